@@ -1,0 +1,70 @@
+//! The command line: arguments, settings files, wiring and progress. The only code that prints.
+
+mod output;
+mod settings;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::cancel::Cancel;
+use crate::error::{Blame, Error, Result};
+
+/// Repairs code against its tests with an open model on your own machine.
+#[derive(Parser)]
+#[command(name = "restitch", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check what this host can do
+    Doctor,
+}
+
+const INTERRUPTED: u8 = 130;
+
+/// Runs the `restitch` command line on this process's arguments.
+pub fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        output::note(format!("restitch: {error}"));
+        ExitCode::from(match error {
+            Error::Input(_) => 2,
+            Error::Environment(_) => 3,
+            Error::Interrupted => INTERRUPTED,
+        })
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    let cli = parse()?;
+    let cancel = cancel_on_signal()?;
+    match cli.command {
+        Command::Doctor => cancel.check().map(|()| ExitCode::SUCCESS),
+    }
+}
+
+/// Parses twice, because `-C` says where the project's settings are.
+fn parse() -> Result<Cli> {
+    let first = Cli::command().get_matches();
+    let dir = first.subcommand().and_then(|(_, args)| args.try_get_one::<PathBuf>("dir").ok()?);
+    let command = settings::apply(Cli::command(), dir.map_or(".".as_ref(), PathBuf::as_path))?;
+    Ok(Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
+}
+
+/// The first Ctrl-C lets the work wind down; the second ends the process.
+fn cancel_on_signal() -> Result<Cancel> {
+    let cancel = Cancel::default();
+    let flag = cancel.clone();
+    ctrlc::set_handler(move || {
+        if flag.check().is_err() {
+            std::process::exit(INTERRUPTED.into());
+        }
+        flag.cancel();
+    })
+    .or_environment(|| "cannot handle Ctrl-C")?;
+    Ok(cancel)
+}

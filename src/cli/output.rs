@@ -1,0 +1,40 @@
+//! The two streams: results on stdout, notes on stderr.
+
+use std::io::{ErrorKind, Write};
+
+use serde::Serialize;
+
+use crate::error::{Blame, Result};
+
+/// Writes a result. A reader that has gone away (`| head`) is not an error.
+pub fn result(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.or_environment(|| "cannot write to standard output"),
+    }
+}
+
+/// Writes a result as one line of compact JSON.
+pub fn json(value: &impl Serialize) -> Result<()> {
+    let line = serde_json::to_string(value).or_environment(|| "cannot write JSON")?;
+    result(line + "\n")
+}
+
+/// Writes a line to stderr. With stderr closed there is nowhere to complain, so failures are dropped.
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));
+}
+
+/// Text from a model or a test, made safe for a terminal: control codes are shown as escapes.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && !matches!(c, '\n' | '\t') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}

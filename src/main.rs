@@ -1,0 +1,5 @@
+//! The `restitch` command.
+
+fn main() -> std::process::ExitCode {
+    restitch::main()
+}
