@@ -1,13 +1,44 @@
 //! Repairs code against its tests with an open model on your own machine.
+//!
+//! The library loads a model and generates with it. Requests decode as one batch, and whatever
+//! they have in common, with each other or with earlier requests, is computed once.
+//!
+//! ```no_run
+//! use restitch::{Engine, Generator, ModelOptions, Prompt, Request, Turn, Watcher};
+//!
+//! let mut engine = Engine::load(&ModelOptions::new("smollm2-360m"), &Watcher::default())?;
+//! let question = Turn::User("Write quicksort in Python.".into());
+//! engine.submit(Request::new(Prompt::Chat(vec![question])))?;
+//! let reply = loop {
+//!     if let Some(reply) = engine.step()?.pop() {
+//!         break reply;
+//!     }
+//! };
+//! println!("{}", reply.text);
+//! # Ok::<(), restitch::Error>(())
+//! ```
 
+mod bench;
 mod cancel;
 mod cli;
+mod engine;
 mod error;
+mod generation;
+mod hub;
+mod model;
+mod ops;
 mod problem;
 mod source;
 
+pub use cancel::Cancel;
 pub use cli::main;
+pub use engine::Engine;
 pub use error::{Error, Result};
+pub use generation::{
+    Completion, Cost, Finish, Generator, Prompt, Request, Sampling, Ticket, Transcript, Turn,
+};
+pub use hub::{Loading, Watcher};
+pub use model::{Device, ModelOptions, Quant};
 
 /// The crate's insides, for its own tests and benchmarks. No promise covers them.
 #[cfg(feature = "internals")]
@@ -15,4 +46,17 @@ pub use error::{Error, Result};
 pub mod internals {
     pub use crate::cancel::Cancel;
     pub use crate::problem::*;
+
+    pub mod bench {
+        pub use crate::bench::*;
+    }
+    pub mod engine {
+        pub use crate::engine::*;
+    }
+    pub mod model {
+        pub use crate::model::*;
+    }
+    pub mod ops {
+        pub use crate::ops::*;
+    }
 }

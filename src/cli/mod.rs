@@ -1,6 +1,10 @@
 //! The command line: arguments, settings files, wiring and progress. The only code that prints.
 
+mod bench;
+mod generate;
+mod model_args;
 mod output;
+mod progress;
 mod settings;
 
 use std::path::PathBuf;
@@ -21,8 +25,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Check what this host can do
-    Doctor,
+    Generate(generate::Args),
+    Bench(bench::Args),
 }
 
 const INTERRUPTED: u8 = 130;
@@ -43,7 +47,8 @@ fn run() -> Result<ExitCode> {
     let cli = parse()?;
     let cancel = cancel_on_signal()?;
     match cli.command {
-        Command::Doctor => cancel.check().map(|()| ExitCode::SUCCESS),
+        Command::Generate(args) => generate::run(args, &cancel),
+        Command::Bench(args) => bench::run(args, &cancel),
     }
 }
 

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use serde::Serialize;
 
 use crate::error::{Blame, Result};
+use crate::generation::Cost;
 
 /// Writes a result. A reader that has gone away (`| head`) is not an error.
 pub fn result(bytes: impl AsRef<[u8]>) -> Result<()> {
@@ -37,4 +38,17 @@ pub fn printable(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Notes what a command spent.
+pub fn cost(cost: &Cost) {
+    let Cost { generated_tokens, computed_tokens, prompt_tokens, cached_tokens, steps, .. } = cost;
+    let Cost { seconds, model_seconds, test_seconds, load_seconds, .. } = cost;
+    let tests =
+        if *test_seconds > 0.0 { format!(", tests {test_seconds:.1} s") } else { String::new() };
+    note(format!(
+        "tokens: {generated_tokens} generated, {prompt_tokens} prompt ({cached_tokens} cached), \
+         {computed_tokens} computed in {steps} steps\n\
+         time: {seconds:.1} s (model {model_seconds:.1} s{tests}) after {load_seconds:.1} s of loading"
+    ));
 }

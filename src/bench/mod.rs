@@ -1,0 +1,22 @@
+//! Timing the engine, through the same scheduler that repairs use and with no tokenizer.
+
+mod replay;
+mod rows;
+
+pub use replay::{Workload, replay};
+pub use rows::{RowsBench, RowsTiming};
+
+use crate::cancel::Cancel;
+use crate::engine::{Reply, Scheduler};
+use crate::error::Result;
+
+/// Steps until every branch has ended.
+pub fn drain(scheduler: &mut Scheduler, cancel: &Cancel) -> Result<Vec<Reply>> {
+    let mut replies = Vec::new();
+    while !scheduler.is_idle() {
+        cancel.check()?;
+        replies.extend(scheduler.step()?);
+    }
+    replies.sort_by_key(|reply| reply.ticket);
+    Ok(replies)
+}

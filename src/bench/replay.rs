@@ -1,0 +1,116 @@
+//! Replays recorded branches. The model does all its work, and then the recorded token takes the
+//! sampler's place. The scheduler never sees the recording, so no draft can know a branch's future.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Instant;
+
+use serde::Deserialize;
+
+use super::drain;
+use crate::cancel::Cancel;
+use crate::engine::{Job, Scheduler, Stream, Techniques};
+use crate::error::{Blame, Error, Result};
+use crate::generation::{Cost, Finish, Sampling};
+use crate::model::{Forward, Limits};
+use crate::ops::Plan;
+
+/// Tasks to replay, one after another.
+pub struct Workload(pub Vec<Recording>);
+
+#[derive(Deserialize)]
+pub struct Recording {
+    pub prompt: Vec<u32>,
+    pub branches: Vec<Vec<u32>>,
+}
+
+impl Workload {
+    /// Reads JSON lines, or one JSON array.
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let text = std::fs::File::open(path)
+            .and_then(|file| std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file)))
+            .or_input(|| format!("cannot read {name}"))?;
+        let tasks: serde_json::Result<Vec<Recording>> = if text.trim_start().starts_with('[') {
+            serde_json::from_str(&text)
+        } else {
+            serde_json::Deserializer::from_str(&text).into_iter().collect()
+        };
+        let form = r#"{"prompt": [ids], "branches": [[ids], ...]}"#;
+        let tasks = tasks.or_input(|| format!("each line of {name} must be {form}"))?;
+        if tasks.is_empty() {
+            return Err(Error::Input(format!("{name} is empty; each line must be {form}")));
+        }
+        let hollow =
+            |task: &Recording| task.prompt.is_empty() || task.branches.iter().any(Vec::is_empty);
+        match tasks.iter().position(hollow) {
+            Some(at) => Err(Error::Input(format!(
+                "task {} of {name} has an empty prompt or branch",
+                at + 1
+            ))),
+            None => Ok(Self(tasks)),
+        }
+    }
+}
+
+/// Each task starts with an empty cache, as a `fix` does. `done` hears of each one finished.
+pub fn replay(
+    model: Box<dyn Forward>,
+    workload: &Workload,
+    techniques: Techniques,
+    cancel: &Cancel,
+    mut done: impl FnMut(usize),
+) -> Result<Cost> {
+    let vocabulary = model.limits().vocabulary as u32;
+    let stream =
+        |task: usize, branch: usize| Stream::new(0, "replay", &[task as u32, branch as u32]);
+    let mut recorded = HashMap::new();
+    for (task, recording) in workload.0.iter().enumerate() {
+        for (branch, ids) in recording.branches.iter().enumerate() {
+            let stream = stream(task, branch);
+            recorded
+                .extend(ids.iter().enumerate().map(|(at, id)| (stream.key(at), id % vocabulary)));
+        }
+    }
+    let mut scheduler = Scheduler::new(Box::new(Dubbed { model, recorded }), techniques);
+
+    let start = Instant::now();
+    for (task, recording) in workload.0.iter().enumerate() {
+        scheduler.clear_cache();
+        for (branch, length) in recording.branches.iter().map(Vec::len).enumerate() {
+            scheduler.submit(Job {
+                prompt: recording.prompt.iter().map(|id| id % vocabulary).collect(),
+                stream: stream(task, branch),
+                sampling: Sampling::default(),
+                max_tokens: usize::MAX,
+                stop: Box::new(move |ids| (ids.len() == length).then_some(Finish::End)),
+            })?;
+        }
+        if drain(&mut scheduler, cancel)?.iter().any(|reply| reply.finish != Finish::End) {
+            return Err(Error::Input(format!(
+                "task {} is longer than the {} tokens that the model and --kv-memory allow",
+                task + 1,
+                scheduler.context()
+            )));
+        }
+        done(task + 1);
+    }
+    Ok(Cost { seconds: start.elapsed().as_secs_f64(), ..scheduler.cost() })
+}
+
+/// A model whose samples are replaced by the recording's, found by their sampling keys.
+struct Dubbed {
+    model: Box<dyn Forward>,
+    recorded: HashMap<u64, u32>,
+}
+
+impl Forward for Dubbed {
+    fn limits(&self) -> Limits {
+        self.model.limits()
+    }
+
+    fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
+        let sampled = self.model.forward(plan)?.into_iter().zip(&plan.draws);
+        Ok(sampled.map(|(id, draw)| *self.recorded.get(&draw.key).unwrap_or(&id)).collect())
+    }
+}

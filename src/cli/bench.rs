@@ -1,0 +1,132 @@
+//! `restitch bench`.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use serde_json::json;
+
+use super::model_args::ModelArgs;
+use super::output;
+use super::progress::Progress;
+use crate::bench::{self, RowsBench, RowsTiming, Workload};
+use crate::cancel::Cancel;
+use crate::engine::Techniques;
+use crate::error::Result;
+use crate::generation::Cost;
+use crate::model::{Model, Source, random_model};
+
+/// Time the engine on recorded branches, or one decode step at several batch sizes
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("work").required(true).args(["replay", "rows"]))]
+#[command(
+    after_help = "Example:\n  restitch bench --model smollm2-1.7b --random-weights --rows 1,8,32"
+)]
+pub struct Args {
+    /// Use random weights of the model's shape; nothing is downloaded
+    #[arg(long)]
+    random_weights: bool,
+    /// JSON lines of {"prompt": [ids], "branches": [[ids], ...]} to replay
+    #[arg(long, value_name = "FILE")]
+    replay: Option<PathBuf>,
+    /// Replay only the first N tasks
+    #[arg(long, value_name = "N", conflicts_with = "rows")]
+    limit: Option<NonZeroUsize>,
+    /// Give each branch its own copy of the prompt, which also parts twins
+    #[arg(long, conflicts_with = "rows")]
+    no_prefix_sharing: bool,
+    /// Compute a row for each branch, even while branches agree
+    #[arg(long, conflicts_with = "rows")]
+    no_twins: bool,
+    /// Decode one token a step
+    #[arg(long, conflicts_with_all = ["rows", "draft"])]
+    no_drafts: bool,
+    /// Always draft N tokens, instead of as many as pay
+    #[arg(long, value_name = "N", conflicts_with = "rows")]
+    draft: Option<usize>,
+    /// The numbers of branches to time a step for
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',')]
+    rows: Vec<NonZeroUsize>,
+    /// The tokens that all branches share
+    #[arg(long, value_name = "N", default_value_t = 1024, conflicts_with = "replay")]
+    prefix: usize,
+    /// The tokens of each branch's own
+    #[arg(long, value_name = "N", default_value_t = 64, conflicts_with = "replay")]
+    suffix: usize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+}
+
+pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
+    let progress = Progress::default();
+    match &args.replay {
+        Some(path) => replay(&args, path, &progress, cancel)?,
+        None => rows(&args, &progress, cancel)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn load(args: &Args, progress: &Progress, cancel: &Cancel) -> Result<Box<dyn Model>> {
+    let (options, watcher) = (args.model.options()?, progress.watcher(cancel));
+    if args.random_weights {
+        random_model(&options, &watcher)
+    } else {
+        Source::open(&options, &watcher)?.load(&options, &watcher)
+    }
+}
+
+fn replay(args: &Args, path: &Path, progress: &Progress, cancel: &Cancel) -> Result<()> {
+    let mut workload = Workload::read(path)?;
+    workload.0.truncate(args.limit.map_or(usize::MAX, Into::into));
+    let tasks = workload.0.len();
+    let techniques = Techniques {
+        sharing: !args.no_prefix_sharing,
+        twins: !args.no_twins,
+        draft: args.no_drafts.then_some(0).or(args.draft),
+    };
+    let start = Instant::now();
+    let model = load(args, progress, cancel)?;
+    let load_seconds = start.elapsed().as_secs_f64();
+    let cost = bench::replay(model, &workload, techniques, cancel, |done| {
+        progress.count("tasks", done, tasks)
+    })?;
+    let cost = Cost { load_seconds, ..cost };
+    if args.json {
+        return output::json(&json!({ "tasks": tasks, "cost": cost }));
+    }
+    output::cost(&cost);
+    let speed = cost.generated_tokens as f64 / cost.seconds;
+    output::result(format!(
+        "{tasks} tasks in {:.1} s: {speed:.1} generated tokens a second\n",
+        cost.seconds
+    ))
+}
+
+fn rows(args: &Args, progress: &Progress, cancel: &Cancel) -> Result<()> {
+    let mut bench =
+        RowsBench::new(load(args, progress, cancel)?, args.prefix, args.suffix, cancel)?;
+    output::note(format!(
+        "ceilings: {:.1} GB/s, {:.0} GFLOP/s; a prompt of {} tokens takes {:.1} ms",
+        bench.floor.ceilings.bytes_per_second / 1e9,
+        bench.floor.ceilings.flops_per_second / 1e9,
+        args.prefix + args.suffix,
+        bench.prompt_ms
+    ));
+    for rows in &args.rows {
+        let timing = bench.time(rows.get(), cancel)?;
+        let RowsTiming { rows, step_ms, floor_ms, .. } = timing;
+        if args.json {
+            output::json(&timing)?;
+        } else {
+            let ratio = step_ms / floor_ms;
+            output::result(format!(
+                "rows {rows:4}  step {step_ms:8.2} ms  floor {floor_ms:8.2} ms  {ratio:.2}x\n"
+            ))?;
+        }
+    }
+    Ok(())
+}

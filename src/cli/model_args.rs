@@ -1,0 +1,84 @@
+//! The options of every command that uses a model.
+
+use std::num::NonZeroUsize;
+
+use bytesize::ByteSize;
+use clap::builder::FalseyValueParser;
+
+use crate::error::{Error, Result};
+use crate::generation::Sampling;
+use crate::hub::catalogue;
+use crate::model::{Device, ModelOptions, Quant};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// A catalogue name (codellama-13b-instruct, smollm2-1.7b, ...), Hub id, folder or .gguf file
+    #[arg(long, env = "RESTITCH_MODEL")]
+    model: Option<String>,
+    /// auto, cpu, cuda or cuda:N
+    #[arg(long, env = "RESTITCH_DEVICE", default_value = "auto")]
+    device: Device,
+    /// How to hold the weights; they are quantised once and cached on disk
+    #[arg(long, env = "RESTITCH_QUANT", default_value = "auto", ignore_case = true)]
+    quant: Quant,
+    /// Never download (HF_HUB_OFFLINE does the same)
+    #[arg(long, env = "RESTITCH_OFFLINE", value_parser = FalseyValueParser::new())]
+    offline: bool,
+    /// CPU threads for the model [default: all cores]
+    #[arg(long, env = "RESTITCH_THREADS", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Size of the KV cache, such as 4GiB [default: a quarter of memory, or what the GPU has left]
+    #[arg(long, env = "RESTITCH_KV_MEMORY", value_name = "SIZE")]
+    kv_memory: Option<ByteSize>,
+    /// The CPU's vector instructions: portable, avx2 or avx512-vnni [default: the fastest]
+    #[arg(long, env = "RESTITCH_ISA")]
+    isa: Option<String>,
+    /// Fixes the random stream of every branch
+    #[arg(long, env = "RESTITCH_SEED", default_value_t = 0)]
+    seed: u64,
+    /// 0 always takes the likeliest token
+    #[arg(long, env = "RESTITCH_TEMPERATURE", default_value_t = Sampling::default().temperature)]
+    temperature: f32,
+    /// Sample from the likeliest tokens that hold this share of the probability
+    #[arg(long, env = "RESTITCH_TOP_P", default_value_t = Sampling::default().top_p)]
+    top_p: f32,
+    /// The most tokens in one reply [default: 512; for fix, enough for the code being rewritten]
+    #[arg(long, env = "RESTITCH_MAX_TOKENS")]
+    pub max_tokens: Option<NonZeroUsize>,
+}
+
+impl ModelArgs {
+    pub fn options(&self) -> Result<ModelOptions> {
+        let Some(model) = &self.model else {
+            return Err(Error::Input(format!(
+                "choose a model with --model: a folder, a .gguf file, a Hub id, or one of {}",
+                catalogue::names()
+            )));
+        };
+        let hub_offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        Ok(ModelOptions {
+            model: model.clone(),
+            device: self.device,
+            quant: self.quant,
+            offline: self.offline || ["1", "true", "yes", "on"].contains(&hub_offline.as_str()),
+            threads: self.threads.map(Into::into),
+            kv_memory: self.kv_memory.map(|size| size.as_u64()),
+            isa: self.isa.clone(),
+        })
+    }
+
+    pub fn sampling(&self) -> Result<Sampling> {
+        let Self { seed, temperature, top_p, .. } = *self;
+        let sampling = Sampling { seed, temperature, top_p, biases: Vec::new() };
+        sampling.check().map(|()| sampling)
+    }
+}
+
+/// An argument's own text, or for `@FILE` that file's.
+pub fn text_or_file(argument: &str) -> Result<String> {
+    use crate::error::Blame;
+    let Some(path) = argument.strip_prefix('@') else { return Ok(argument.to_owned()) };
+    let text = super::settings::read_text(path.as_ref());
+    Ok(text.or_input(|| format!("cannot read {path} as UTF-8 text"))?.replace("\r\n", "\n"))
+}

@@ -1,0 +1,76 @@
+//! Progress on stderr: a bar on a terminal, plain lines elsewhere.
+
+use std::io::IsTerminal;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::output;
+use crate::cancel::Cancel;
+use crate::hub::{Loading, Watcher};
+
+/// Shows one job at a time. Clones share the display.
+#[derive(Clone, Default)]
+pub struct Progress(Arc<Mutex<Option<Job>>>);
+
+struct Job {
+    name: String,
+    bar: ProgressBar,
+    /// The quarters already told, where there is no bar.
+    told: u64,
+}
+
+impl Progress {
+    pub fn watcher(&self, cancel: &Cancel) -> Watcher {
+        let progress = self.clone();
+        let report = move |event| match event {
+            Loading::Note(text) => progress.note(text),
+            Loading::Progress { job, done, total } => {
+                progress.advance(
+                    &job,
+                    "{decimal_bytes}/{decimal_total_bytes}, {eta} left",
+                    done,
+                    total,
+                );
+            }
+        };
+        Watcher { report: Arc::new(report), cancel: cancel.clone() }
+    }
+
+    /// Writes a line above the bar.
+    pub fn note(&self, text: impl AsRef<str>) {
+        match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(job) => job.bar.suspend(|| output::note(text)),
+            None => output::note(text),
+        }
+    }
+
+    pub fn count(&self, name: &str, done: usize, total: usize) {
+        self.advance(name, "{pos}/{len}, {elapsed}", done as u64, total as u64);
+    }
+
+    pub fn clear(&self) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
+    fn advance(&self, name: &str, figures: &str, done: u64, total: u64) {
+        let mut current = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        current.take_if(|job| job.name != name);
+        let job = current.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {figures}"));
+            let bar = ProgressBar::new(total).with_style(style.expect("the template is ours"));
+            let bar =
+                bar.with_message(output::printable(name)).with_finish(ProgressFinish::AndClear);
+            Job { name: name.to_owned(), bar, told: 0 }
+        });
+        job.bar.set_position(done);
+        if done >= total {
+            job.bar.finish_and_clear();
+        }
+        let quarters = (done.saturating_mul(4) / total.max(1)).min(4);
+        if quarters > job.told && !std::io::stderr().is_terminal() {
+            job.told = quarters;
+            output::note(format!("{name}: {}%", 25 * quarters));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The rows and draws of one step, and their layout as a [`Plan`].
+//!
+//! A row belongs to a node of the tree, not to a branch. Branches that reach one node in one step
+//! therefore share its row, which is all there is to twins.
+
+use std::collections::HashMap;
+
+use super::tree::{Slot, Tree};
+use crate::generation::Sampling;
+use crate::ops::{Bias, Draw, Plan, Segment};
+
+#[derive(Default)]
+pub struct Batch {
+    /// For each node to compute, the indices of the draws to make from its logits.
+    rows: HashMap<Slot, Vec<usize>>,
+    draws: Vec<Draw>,
+    biases: Vec<Bias>,
+}
+
+impl Batch {
+    pub fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn has_row(&self, slot: Slot) -> bool {
+        self.rows.contains_key(&slot)
+    }
+
+    /// Returns whether the row is new.
+    pub fn add_row(&mut self, slot: Slot) -> bool {
+        let before = self.rows.len();
+        self.rows.entry(slot).or_default();
+        self.rows.len() > before
+    }
+
+    /// Asks for a token from each of `slots` with its key, and returns the index of the first draw.
+    pub fn add_draws(
+        &mut self,
+        sampling: &Sampling,
+        draws: impl Iterator<Item = (Slot, u64)>,
+    ) -> usize {
+        let (first_bias, bias_count) = (self.biases.len() as u32, sampling.biases.len() as u32);
+        self.biases.extend(sampling.biases.iter().map(|&(id, amount)| Bias { id, amount }));
+        let (first, temperature, top_p) = (self.draws.len(), sampling.temperature, sampling.top_p);
+        for (slot, key) in draws {
+            self.rows.entry(slot).or_default().push(self.draws.len());
+            self.draws.push(Draw {
+                key,
+                output: 0,
+                temperature,
+                top_p,
+                first_bias,
+                bias_count,
+                padding: 0,
+            });
+        }
+        first
+    }
+
+    /// Lays the step out depth first. Also returns each draw's place in the plan.
+    pub fn into_plan(self, tree: &Tree) -> (Plan, Vec<usize>) {
+        enum Visit {
+            Open(Slot),
+            Close(usize),
+        }
+        let marks = self.mark(tree);
+        let needed =
+            |parent| tree.children(parent).filter(|&child| marks[child as usize] != Mark::Unread);
+        let mut plan = Plan::default();
+        let mut places = vec![0; self.draws.len()];
+        let mut visits: Vec<_> = needed(None).map(Visit::Open).collect();
+        while let Some(visit) = visits.pop() {
+            let mut slot = match visit {
+                Visit::Open(slot) => slot,
+                Visit::Close(index) => {
+                    plan.segments[index].row_count =
+                        plan.rows() as u32 - plan.segments[index].first_row;
+                    continue;
+                }
+            };
+            let (first_key, first_row) = (plan.keys.len() as u32, plan.rows() as u32);
+            let position = tree.position(slot);
+            visits.push(Visit::Close(plan.segments.len()));
+            loop {
+                plan.keys.push(slot);
+                if marks[slot as usize] == Mark::Row {
+                    self.lay_row(tree, slot, &mut plan, &mut places);
+                }
+                let mut children = needed(Some(slot));
+                match (children.next(), children.next()) {
+                    (Some(only), None) => slot = only,
+                    _ => break visits.extend(needed(Some(slot)).map(Visit::Open)),
+                }
+            }
+            let key_count = plan.keys.len() as u32 - first_key;
+            plan.segments.push(Segment { first_key, key_count, position, first_row, row_count: 0 });
+        }
+        plan.biases = self.biases;
+        (plan, places)
+    }
+
+    fn mark(&self, tree: &Tree) -> Vec<Mark> {
+        let mut marks = vec![Mark::Unread; tree.extent()];
+        for &row in self.rows.keys() {
+            for slot in tree.ancestry(row) {
+                if marks[slot as usize] != Mark::Unread {
+                    break;
+                }
+                marks[slot as usize] = Mark::Read;
+            }
+            marks[row as usize] = Mark::Row;
+        }
+        marks
+    }
+
+    fn lay_row(&self, tree: &Tree, slot: Slot, plan: &mut Plan, places: &mut [usize]) {
+        let draws = &self.rows[&slot];
+        for &index in draws {
+            places[index] = plan.draws.len();
+            plan.draws.push(Draw { output: plan.outputs.len() as u32, ..self.draws[index] });
+        }
+        if !draws.is_empty() {
+            plan.outputs.push(plan.rows() as u32);
+        }
+        plan.tokens.push(tree.token(slot));
+        plan.positions.push(tree.position(slot));
+        plan.slots.push(slot);
+    }
+}
+
+/// A node's part in a step.
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    Unread,
+    Read,
+    Row,
+}

@@ -1,0 +1,147 @@
+//! The inference engine: a [`Generator`] over a model in this process.
+//!
+//! This file turns requests into ids and replies into text. Below it, everything is ids: the
+//! [`Scheduler`] batches branches over one KV tree, where stages and siblings share what they can.
+
+mod batch;
+mod branch;
+mod draft;
+mod pace;
+mod scheduler;
+mod tree;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use branch::{Job, Reply, Stream};
+pub use scheduler::{Scheduler, Techniques};
+
+use crate::error::Result;
+use crate::generation::{
+    Completion, Cost, Finish, Generator, Prompt, Request, Ticket, Transcript, Turn,
+};
+use crate::hub::Watcher;
+use crate::model::{Chat, Message, ModelOptions, Source, Tokenizer};
+
+/// A model loaded in this process, decoding all its requests as one batch.
+pub struct Engine {
+    scheduler: Scheduler,
+    chat: Arc<Chat>,
+    requests: HashMap<Ticket, Request>,
+    load_seconds: f64,
+}
+
+impl Engine {
+    /// Finds or downloads a model and loads it.
+    pub fn load(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
+        let start = Instant::now();
+        let source = Source::open(options, watcher)?;
+        let chat = source.chat()?;
+        let scheduler = Scheduler::new(source.load(options, watcher)?, Techniques::default());
+        Ok(Self { load_seconds: start.elapsed().as_secs_f64(), ..Self::new(scheduler, chat) })
+    }
+
+    #[doc(hidden)]
+    pub fn new(scheduler: Scheduler, chat: Chat) -> Self {
+        Self { scheduler, chat: Arc::new(chat), requests: HashMap::new(), load_seconds: 0.0 }
+    }
+
+    fn encode(&self, request: &Request) -> Result<Vec<u32>> {
+        let (chat, prefix) = (&self.chat, &request.reply_prefix);
+        match &request.prompt {
+            Prompt::Raw(text) => chat.tokenizer.encode(&(chat.tokenizer.arm(text) + prefix), true),
+            Prompt::Chat(turns) => chat.open(&messages(turns), prefix),
+            Prompt::After(Transcript { turns: history, ids, unencoded }, turns) => {
+                chat.extend(ids.clone(), &messages(history), unencoded, &messages(turns), prefix)
+            }
+        }
+    }
+
+    fn complete(&mut self, reply: Reply) -> Completion {
+        let Reply { ticket, prompt: prompt_ids, ids, finish, cost } = reply;
+        let request = self.requests.remove(&ticket).expect("every reply had a request");
+        let (text, kept, unencoded) = cut_at_stop(&self.chat.tokenizer, &ids, &request.stops);
+        let text = request.reply_prefix + &text;
+        let mut turns = match request.prompt {
+            Prompt::Raw(text) => vec![Turn::User(text)],
+            Prompt::Chat(turns) => turns,
+            Prompt::After(parent, turns) => [parent.turns, turns].concat(),
+        };
+        turns.push(Turn::Assistant(text.clone()));
+        let transcript = Transcript { turns, ids: [&prompt_ids, &ids[..kept]].concat(), unencoded };
+        Completion { ticket, prompt_ids, ids, text, finish, cost, transcript }
+    }
+}
+
+impl Generator for Engine {
+    fn submit(&mut self, request: Request) -> Result<Ticket> {
+        let (chat, stops) = (Arc::clone(&self.chat), request.stops.clone());
+        // A token has at least a byte, so a stop string just completed lies in this many.
+        let window = stops.iter().map(String::len).max().unwrap_or(0);
+        let stop = move |ids: &[u32]| {
+            if chat.tokenizer.is_end(*ids.last()?) {
+                return Some(Finish::End);
+            }
+            let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(window)..]);
+            first_stop(&tail, &stops).map(|_| Finish::Stop)
+        };
+        let ticket = self.scheduler.submit(Job {
+            prompt: self.encode(&request)?,
+            stream: Stream::new(request.sampling.seed, &request.task, &request.path),
+            sampling: request.sampling.clone(),
+            max_tokens: request.max_tokens,
+            stop: Box::new(stop),
+        })?;
+        self.requests.insert(ticket, request);
+        Ok(ticket)
+    }
+
+    fn step(&mut self) -> Result<Vec<Completion>> {
+        Ok(self.scheduler.step()?.into_iter().map(|reply| self.complete(reply)).collect())
+    }
+
+    fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
+        self.scheduler.cancel(ticket).map(|reply| self.complete(reply))
+    }
+
+    fn prompt_tokens(&self, request: &Request) -> Result<usize> {
+        Ok(self.encode(request)?.len())
+    }
+
+    fn count_tokens(&self, text: &str) -> Result<usize> {
+        Ok(self.chat.tokenizer.encode_continuation(text)?.len())
+    }
+
+    fn context(&self) -> usize {
+        self.scheduler.context()
+    }
+
+    fn cost(&self) -> Cost {
+        Cost { load_seconds: self.load_seconds, ..self.scheduler.cost() }
+    }
+}
+
+fn messages(turns: &[Turn]) -> Vec<Message> {
+    let message = |turn: &Turn| match turn.clone() {
+        Turn::System(content) => Message { role: "system", content },
+        Turn::User(content) => Message { role: "user", content },
+        Turn::Assistant(content) => Message { role: "assistant", content },
+    };
+    turns.iter().map(message).collect()
+}
+
+fn first_stop(text: &str, stops: &[String]) -> Option<usize> {
+    stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| text.find(stop)).min()
+}
+
+/// The text before the first stop string, how many ids lie wholly within it, and its part beyond those.
+fn cut_at_stop(tokenizer: &Tokenizer, ids: &[u32], stops: &[String]) -> (String, usize, String) {
+    let mut text = tokenizer.decode_continuation(ids);
+    text.truncate(first_stop(&text, stops).unwrap_or(text.len()));
+    let beyond = |kept| {
+        Some((kept, text.strip_prefix(&tokenizer.decode_continuation(&ids[..kept]))?.to_owned()))
+    };
+    let (kept, rest) = (0..=ids.len()).rev().find_map(beyond).unwrap_or_default();
+    (text, kept, rest)
+}

@@ -1,0 +1,356 @@
+//! Continuous batching. A step reads: schedule, draft, run, accept.
+//!
+//! Branches are served oldest first. Each walks down the KV tree along its ids, taking what is
+//! there and adding rows for what is not, so prefill, prefix reuse, twins and recomputation after
+//! eviction are one mechanism. The scheduler holds slot numbers and never a tensor.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use super::batch::Batch;
+use super::branch::{Branch, Job, Reply};
+use super::draft::{Drafter, Guess};
+use super::pace::Pace;
+use super::tree::{Cursor, Slot, Tree};
+use crate::error::{Error, Result};
+use crate::generation::{Cost, Ticket};
+use crate::model::{Forward, Limits};
+
+/// The longest draft.
+const MOST_GUESSES: usize = 24;
+/// Slots kept back for each decoding branch when a prompt asks for room, or the newcomer would be
+/// preempted as soon as it was read.
+const HEADROOM: usize = 16;
+
+/// The savings, each of which can be turned off to measure it. None changes what is sampled.
+#[derive(Debug, Clone, Copy)]
+pub struct Techniques {
+    /// Branches share the nodes of equal prefixes. Without it there are no twins either.
+    pub sharing: bool,
+    /// Sharing goes on into the replies.
+    pub twins: bool,
+    /// A fixed draft length, or `None` for whatever pays.
+    pub draft: Option<usize>,
+}
+
+impl Default for Techniques {
+    fn default() -> Self {
+        Self { sharing: true, twins: true, draft: None }
+    }
+}
+
+pub struct Scheduler {
+    model: Box<dyn Forward>,
+    limits: Limits,
+    techniques: Techniques,
+    tree: Tree,
+    /// Oldest first.
+    branches: Vec<Branch>,
+    drafter: Drafter,
+    pace: Pace,
+    tickets: u64,
+    /// The tokens of branches that have ended, and the steps and time of all.
+    spent: Cost,
+}
+
+/// Branches that are at one node and draw from its row.
+struct Twins {
+    /// Indices of branches, each with the index of its first draw.
+    members: Vec<(usize, usize)>,
+    /// The node, then those of its draft.
+    rows: Vec<Slot>,
+    guesses: Vec<Guess>,
+    /// Holds the draft's nodes through the step.
+    cursor: Cursor,
+}
+
+impl Scheduler {
+    pub fn new(model: Box<dyn Forward>, techniques: Techniques) -> Self {
+        let limits = model.limits();
+        let (tree, pace) = (Tree::new(limits.slots), Pace::new(limits.cheap_rows));
+        let (branches, drafter, tickets, spent) = Default::default();
+        Self { model, limits, techniques, tree, branches, drafter, pace, tickets, spent }
+    }
+
+    /// The most ids that a prompt and its reply can have.
+    pub fn context(&self) -> usize {
+        self.limits.context.min(self.limits.slots)
+    }
+
+    pub fn cost(&self) -> Cost {
+        let mut cost = self.spent;
+        self.branches.iter().for_each(|branch| cost += tokens_of(branch));
+        cost
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.branches.is_empty()
+    }
+
+    /// Forgets all KV. Branches under way compute theirs again.
+    pub fn clear_cache(&mut self) {
+        self.branches.iter_mut().for_each(|branch| branch.cursor = Cursor::default());
+        self.tree = Tree::new(self.limits.slots);
+    }
+
+    pub fn submit(&mut self, job: Job) -> Result<Ticket> {
+        self.check(&job)?;
+        self.tickets += 1;
+        self.branches.push(Branch::new(Ticket(self.tickets), job, self.context()));
+        Ok(Ticket(self.tickets))
+    }
+
+    fn check(&self, job: &Job) -> Result<()> {
+        job.sampling.check()?;
+        let Limits { context, slots, vocabulary, .. } = self.limits;
+        let (length, biases) = (job.prompt.len(), &job.sampling.biases);
+        let mut ids = job.prompt.iter().chain(biases.iter().map(|(id, _)| id));
+        Err(Error::Input(if length == 0 {
+            "the prompt is empty; give the model some text".into()
+        } else if length >= context {
+            format!(
+                "the prompt has {length} tokens, and the model's context holds {context} with the \
+                 reply; shorten it or choose a --model with a longer context"
+            )
+        } else if length >= slots {
+            format!(
+                "the prompt has {length} tokens and the KV cache holds {slots}; raise --kv-memory"
+            )
+        } else if job.max_tokens == 0 {
+            "--max-tokens must be at least 1".into()
+        } else if let Some(id) = ids.find(|&&id| id as usize >= vocabulary) {
+            format!(
+                "id {id} is outside the model's {vocabulary}; is the tokenizer the model's own?"
+            )
+        } else {
+            return Ok(());
+        }))
+    }
+
+    pub fn cancel(&mut self, ticket: Ticket) -> Option<Reply> {
+        let index = self.branches.binary_search_by_key(&ticket, |branch| branch.ticket).ok()?;
+        let branch = self.branches.remove(index);
+        Some(self.retire(branch))
+    }
+
+    /// Runs one forward pass, and returns the replies that it ended.
+    pub fn step(&mut self) -> Result<Vec<Reply>> {
+        if self.is_idle() {
+            return Ok(Vec::new());
+        }
+        let mut batch = Batch::default();
+        let mut ready = self.schedule(&mut batch);
+        let drafted = self.draft(&mut batch, &mut ready);
+        let sampled = self.run(batch, &mut ready).inspect_err(|_| self.clear_cache())?;
+        for twins in ready {
+            self.accept(twins, &sampled);
+        }
+        // What a branch accepted, it holds by now.
+        drafted.into_iter().rev().for_each(|slot| self.tree.prune(slot));
+
+        let ended: Vec<_> =
+            self.branches.extract_if(.., |branch| branch.finish.is_some()).collect();
+        Ok(ended.into_iter().map(|branch| self.retire(branch)).collect())
+    }
+
+    /// Gives rows to branches, and returns those that will have logits.
+    fn schedule(&mut self, batch: &mut Batch) -> Vec<Twins> {
+        let mut ready: Vec<Twins> = Vec::new();
+        let mut by_tip = HashMap::new();
+        let mut admitting = true;
+        for index in 0..self.branches.len() {
+            self.follow(index, batch);
+            let branch = &self.branches[index];
+            let missing = branch.ids.len() - self.tree.depth(&branch.cursor);
+            if missing > 1 && index > 0 {
+                admitting &= self.tree.available() >= missing + HEADROOM * ready.len();
+                if !admitting {
+                    continue;
+                }
+            }
+            let Some(tip) = self.extend(index, batch) else { continue };
+            let group = *by_tip.entry(tip).or_insert_with(|| {
+                let cursor = self.tree.fork(&self.branches[index].cursor);
+                ready.push(Twins {
+                    members: Vec::new(),
+                    rows: vec![tip],
+                    guesses: Vec::new(),
+                    cursor,
+                });
+                ready.len() - 1
+            });
+            ready[group].members.push((index, 0));
+        }
+        ready
+    }
+
+    /// Moves a branch over the ids that the tree has. Its last id needs logits, so it is taken
+    /// only if it is a row of this step.
+    fn follow(&mut self, index: usize, batch: &Batch) {
+        let start = self.tree.depth(&self.branches[index].cursor);
+        let mut tip = self.branches[index].cursor.tip();
+        for at in start..self.branches[index].ids.len() {
+            let Some(child) = self.shared_child(index, at, tip, self.branches[index].ids[at])
+            else {
+                break;
+            };
+            let branch = &mut self.branches[index];
+            if at + 1 == branch.ids.len() && !batch.has_row(child) {
+                break;
+            }
+            branch.reach(at, true);
+            self.tree.seek(&mut branch.cursor, child);
+            tip = Some(child);
+        }
+    }
+
+    /// The node for `token` after `parent`, if there is one and the branch may share it at `at`.
+    fn shared_child(
+        &self,
+        index: usize,
+        at: usize,
+        parent: Option<Slot>,
+        token: u32,
+    ) -> Option<Slot> {
+        let Techniques { sharing, twins, .. } = self.techniques;
+        let shares = sharing && (twins || at < self.branches[index].prompt_len);
+        shares.then(|| self.tree.child(parent, token))?
+    }
+
+    /// Adds rows for the rest of a branch's ids. Returns the last, if the step had room for all.
+    fn extend(&mut self, index: usize, batch: &mut Batch) -> Option<Slot> {
+        let start = self.tree.depth(&self.branches[index].cursor);
+        for at in start..self.branches[index].ids.len() {
+            if batch.rows() == self.limits.rows {
+                return None;
+            }
+            let (tip, token) = (self.branches[index].cursor.tip(), self.branches[index].ids[at]);
+            let cached = self.shared_child(index, at, tip, token);
+            if cached.is_none() {
+                self.make_room(index)?;
+            }
+            let branch = &mut self.branches[index];
+            match cached {
+                Some(slot) => self.tree.seek(&mut branch.cursor, slot),
+                None => _ = self.tree.push(&mut branch.cursor, token)?,
+            }
+            branch.reach(at, false);
+            branch.rows += usize::from(batch.add_row(branch.cursor.tip()?));
+        }
+        self.branches[index].cursor.tip()
+    }
+
+    /// Preempts younger branches, youngest first, until a slot is available. They lose only the
+    /// nodes that are in fact evicted. The oldest branch always succeeds, so there is progress.
+    fn make_room(&mut self, index: usize) -> Option<()> {
+        let mut younger = self.branches[index + 1..].iter_mut().rev();
+        while self.tree.available() == 0 {
+            self.tree.rewind(&mut younger.next()?.cursor);
+        }
+        Some(())
+    }
+
+    /// Adds the draft rows that pay, likeliest first, and returns the nodes made for them.
+    fn draft(&mut self, batch: &mut Batch, ready: &mut [Twins]) -> Vec<Slot> {
+        let most = self.techniques.draft.unwrap_or(MOST_GUESSES);
+        let mut offers = Vec::new();
+        for (group, twins) in ready.iter_mut().enumerate().filter(|_| most > 0) {
+            let room = self.context() - self.tree.depth(&twins.cursor);
+            twins.guesses = self.drafter.guess(&self.tree, twins.rows[0], most.min(room));
+            offers.extend(twins.guesses.iter().map(|guess| (guess.chance, group)));
+        }
+        offers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        if self.techniques.draft.is_none() {
+            offers
+                .truncate(self.pace.worth_adding(batch.rows(), offers.iter().map(|offer| offer.0)));
+        }
+        offers.truncate((self.limits.rows - batch.rows()).min(self.tree.available()));
+
+        let mut made = Vec::new();
+        for (_, group) in offers {
+            let Twins { members, rows, guesses, cursor } = &mut ready[group];
+            let (first, token) = (members[0].0, guesses[rows.len() - 1].token);
+            match self.shared_child(first, self.tree.depth(cursor), cursor.tip(), token) {
+                Some(slot) => self.tree.seek(cursor, slot),
+                None => made.extend(self.tree.push(cursor, token)),
+            }
+            let slot = cursor.tip().expect("a draft follows a node");
+            rows.push(slot);
+            self.branches[first].rows += usize::from(batch.add_row(slot));
+        }
+        made
+    }
+
+    /// Runs the model and charges for it. Returns an id for each draw.
+    fn run(&mut self, mut batch: Batch, ready: &mut [Twins]) -> Result<Vec<u32>> {
+        for Twins { members, rows, .. } in ready.iter_mut() {
+            for (index, first_draw) in members {
+                let branch = &self.branches[*index];
+                let keys = (branch.generated()..).map(|at| branch.stream.key(at));
+                *first_draw = batch.add_draws(&branch.sampling, rows.iter().copied().zip(keys));
+            }
+        }
+        let (plan, places) = batch.into_plan(&self.tree);
+        let start = Instant::now();
+        let sampled = self.model.forward(&plan)?;
+        let seconds = start.elapsed().as_secs_f64();
+
+        self.pace.observe(plan.rows(), seconds);
+        self.spent += Cost { steps: 1, model_seconds: seconds, ..Cost::default() };
+        for branch in self.branches.iter_mut().filter(|branch| branch.rows > 0) {
+            let rows = std::mem::take(&mut branch.rows);
+            let model_seconds = seconds * rows as f64 / plan.rows() as f64;
+            branch.cost +=
+                Cost { computed_tokens: rows as u64, steps: 1, model_seconds, ..Cost::default() };
+        }
+        Ok(places.into_iter().map(|place| sampled[place]).collect())
+    }
+
+    /// Each branch takes its samples in turn, for as long as each is the token that the next row
+    /// assumed. Every token is thus an ordinary draw from its true prefix.
+    fn accept(&mut self, mut twins: Twins, sampled: &[u32]) {
+        let (mut checked, mut right) = (0, 0);
+        for (index, first_draw) in twins.members {
+            let branch = &mut self.branches[index];
+            for (depth, &id) in sampled[first_draw..][..twins.rows.len()].iter().enumerate() {
+                branch.append(id);
+                checked = checked.max(depth + 1);
+                if twins.guesses.get(depth).is_none_or(|guess| guess.token != id) {
+                    break;
+                }
+                right = right.max(depth + 1);
+                let Some(&next) = twins.rows.get(depth + 1) else { break };
+                self.tree.seek(&mut branch.cursor, next);
+                if branch.finish.is_some() {
+                    break;
+                }
+            }
+        }
+        for (depth, guess) in twins.guesses.iter().enumerate().take(checked) {
+            self.drafter.learn(guess, depth < right);
+        }
+        self.tree.rewind(&mut twins.cursor);
+    }
+
+    fn retire(&mut self, mut branch: Branch) -> Reply {
+        self.tree.rewind(&mut branch.cursor);
+        self.spent += tokens_of(&branch);
+        branch.into_reply()
+    }
+
+    /// Panics unless the tree is sound and holds each branch's own ids.
+    #[cfg(any(test, feature = "internals"))]
+    pub fn check_integrity(&self) {
+        self.tree.check_integrity(self.branches.iter().map(|branch| &branch.cursor));
+        for branch in &self.branches {
+            let path = branch.cursor.tip().into_iter().flat_map(|tip| self.tree.ancestry(tip));
+            let ids = branch.ids[..self.tree.depth(&branch.cursor)].iter().rev();
+            assert!(path.map(|slot| self.tree.token(slot)).eq(ids.copied()));
+        }
+    }
+}
+
+/// Steps are shared, so they are not summed over branches.
+fn tokens_of(branch: &Branch) -> Cost {
+    Cost { steps: 0, model_seconds: 0.0, ..branch.cost }
+}

@@ -1,0 +1,215 @@
+//! What the repair loop asks of a language model, as plain data. Nothing here says that the model
+//! is in this process.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// Writes replies, many at a time. No method waits for a whole reply.
+pub trait Generator {
+    /// Queues a request. Work happens in [`step`](Self::step).
+    fn submit(&mut self, request: Request) -> Result<Ticket>;
+    /// Advances every queued request a little, and returns those that finished.
+    fn step(&mut self) -> Result<Vec<Completion>>;
+    /// Stops a request and returns what it had written, unless it has finished already.
+    fn cancel(&mut self, ticket: Ticket) -> Option<Completion>;
+    /// The length of a request's prompt.
+    fn prompt_tokens(&self, request: &Request) -> Result<usize>;
+    /// The length of a piece of text.
+    fn count_tokens(&self, text: &str) -> Result<usize>;
+    /// The most tokens that a prompt and its reply can have together.
+    fn context(&self) -> usize;
+    /// All that has been spent so far, on finished requests and others.
+    fn cost(&self) -> Cost;
+}
+
+/// Names a submitted request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ticket(pub u64);
+
+/// One reply to write.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// What the reply follows.
+    pub prompt: Prompt,
+    /// Text that the reply is known to start with. It is read as prompt, not generated.
+    pub reply_prefix: String,
+    /// The reply ends before the first of these that is generated.
+    pub stops: Vec<String>,
+    /// The most tokens to generate.
+    pub max_tokens: usize,
+    /// How tokens are chosen.
+    pub sampling: Sampling,
+    /// With the seed and `path`, fixes the random stream, whatever else is in the batch.
+    pub task: String,
+    /// The branch's place in its task's tree.
+    pub path: Vec<u32>,
+}
+
+impl Request {
+    /// Asks for up to 512 tokens, with default sampling.
+    pub fn new(prompt: Prompt) -> Self {
+        let (reply_prefix, stops, sampling, task, path) = Default::default();
+        Self { prompt, reply_prefix, stops, max_tokens: 512, sampling, task, path }
+    }
+}
+
+/// What a reply follows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Prompt {
+    /// Text as it is, with no chat template. Control tokens written in it count as such.
+    Raw(String),
+    /// A new conversation.
+    Chat(Vec<Turn>),
+    /// More turns after an earlier reply, whose KV is reused if it is still cached.
+    After(Transcript, Vec<Turn>),
+}
+
+/// One message of a conversation. Its text is never taken for control tokens.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Turn {
+    /// Standing instructions.
+    System(String),
+    /// What the user says.
+    User(String),
+    /// What the model says.
+    Assistant(String),
+}
+
+/// A conversation that ends with a reply, and the very ids that the model saw and wrote.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Transcript {
+    /// The conversation as text.
+    pub turns: Vec<Turn>,
+    /// The conversation as ids, all but `unencoded`.
+    pub ids: Vec<u32>,
+    /// The end of the last reply, where a stop string cut a token in two or text was appended.
+    pub unencoded: String,
+}
+
+impl Transcript {
+    /// Adds text to the last reply: the closing fence that it was stopped at, say.
+    pub fn append(&mut self, text: &str) {
+        if let Some(Turn::Assistant(reply)) = self.turns.last_mut() {
+            reply.push_str(text);
+            self.unencoded.push_str(text);
+        }
+    }
+}
+
+/// How tokens are chosen.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// Varies the random streams of all branches.
+    pub seed: u64,
+    /// 0 takes the likeliest token.
+    pub temperature: f32,
+    /// The share of the probability, likeliest tokens first, that is sampled from.
+    pub top_p: f32,
+    /// Amounts added to the logits of a few ids.
+    pub biases: Vec<(u32, f32)>,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self { seed: 0, temperature: 0.8, top_p: 0.95, biases: Vec::new() }
+    }
+}
+
+impl Sampling {
+    pub(crate) fn check(&self) -> Result<()> {
+        if !(self.temperature.is_finite() && self.temperature >= 0.0) {
+            return Err(Error::Input(format!(
+                "--temperature must be 0 or more, not {}",
+                self.temperature
+            )));
+        }
+        if !(self.top_p > 0.0 && self.top_p <= 1.0) {
+            return Err(Error::Input(format!(
+                "--top-p must be above 0 and at most 1, not {}",
+                self.top_p
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// A reply that has ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The request that it answers.
+    pub ticket: Ticket,
+    /// The prompt, with the reply prefix.
+    pub prompt_ids: Vec<u32>,
+    /// Every generated id, the end token or stop string included.
+    pub ids: Vec<u32>,
+    /// The reply from its prefix on, without the stop string.
+    pub text: String,
+    /// Why it ended.
+    pub finish: Finish,
+    /// Its tokens, the steps that it took part in, and its share of their time.
+    pub cost: Cost,
+    /// The conversation so far, to continue from.
+    pub transcript: Transcript,
+}
+
+/// Why a reply ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model ended it.
+    End,
+    /// It reached a stop string.
+    Stop,
+    /// It reached `max_tokens` or the end of the context.
+    Length,
+    /// It was cancelled.
+    Cancelled,
+}
+
+/// What some work took.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cost {
+    /// What a stateless server would be sent, summed over requests.
+    pub prompt_tokens: u64,
+    /// Those of them whose KV was already there.
+    pub cached_tokens: u64,
+    /// Tokens in replies, cancelled ones too.
+    pub generated_tokens: u64,
+    /// Rows that went through the model: prefill, decode, rejected drafts and recomputation. A
+    /// shared row counts once, for the first branch that needed it.
+    pub computed_tokens: u64,
+    /// Forward passes.
+    pub steps: u64,
+    /// Time in the model.
+    pub model_seconds: f64,
+    /// Time in tests, summed over workers.
+    pub test_seconds: f64,
+    /// Time on the clock after loading.
+    pub seconds: f64,
+    /// Time to load the model.
+    pub load_seconds: f64,
+}
+
+impl std::ops::AddAssign for Cost {
+    fn add_assign(&mut self, other: Self) {
+        self.prompt_tokens += other.prompt_tokens;
+        self.cached_tokens += other.cached_tokens;
+        self.generated_tokens += other.generated_tokens;
+        self.computed_tokens += other.computed_tokens;
+        self.steps += other.steps;
+        self.model_seconds += other.model_seconds;
+        self.test_seconds += other.test_seconds;
+        self.seconds += other.seconds;
+        self.load_seconds += other.load_seconds;
+    }
+}

@@ -1,0 +1,37 @@
+//! The models known by a short name: one file each in `models/`, compiled in.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    pub name: String,
+    pub repo: String,
+    pub revision: Option<String>,
+    pub licence: String,
+    pub weight_bytes: u64,
+    /// The keys of `config.json` that fix the model's size.
+    pub shape: serde_json::Value,
+}
+
+pub static CATALOGUE: LazyLock<[Entry; 4]> = LazyLock::new(|| {
+    [
+        include_str!("../../models/codellama-13b-instruct.toml"),
+        include_str!("../../models/smollm2-1.7b.toml"),
+        include_str!("../../models/smollm2-360m.toml"),
+        include_str!("../../models/smollm2-135m.toml"),
+    ]
+    .map(|text| toml::from_str(text).expect("the catalogue is compiled in and tested"))
+});
+
+/// Finds a model by its short name or its Hub id.
+pub fn entry(name: &str) -> Option<&'static Entry> {
+    let is = |known: &str| known.eq_ignore_ascii_case(name);
+    CATALOGUE.iter().find(|entry| is(&entry.name) || is(&entry.repo))
+}
+
+pub fn names() -> String {
+    CATALOGUE.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,194 @@
+//! From a model's name to its files on this machine. Downloads go to the standard Hugging Face
+//! cache, and a model that is already there is used without touching the network.
+
+pub mod catalogue;
+#[cfg(feature = "hub")]
+mod download;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::cancel::Cancel;
+use crate::error::{Blame, Error, Result};
+
+const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
+
+/// How loading a model is going.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loading {
+    /// Something that the user should know, such as a choice made for them.
+    Note(String),
+    /// Part of a long job is done.
+    Progress {
+        /// What is being done, in a few words.
+        job: String,
+        /// Bytes done.
+        done: u64,
+        /// Bytes in all.
+        total: u64,
+    },
+}
+
+/// Hears how loading is going, and can stop it.
+#[derive(Clone)]
+pub struct Watcher {
+    /// Called from any thread.
+    pub report: Arc<dyn Fn(Loading) + Send + Sync>,
+    /// Stops the loading.
+    pub cancel: Cancel,
+}
+
+impl Default for Watcher {
+    fn default() -> Self {
+        Self { report: Arc::new(drop), cancel: Cancel::default() }
+    }
+}
+
+impl Watcher {
+    pub(crate) fn note(&self, text: String) {
+        (self.report)(Loading::Note(text));
+    }
+
+    pub(crate) fn progress(&self, job: &str, done: u64, total: u64) {
+        (self.report)(Loading::Progress { job: job.to_owned(), done, total });
+    }
+}
+
+/// A Hub repository at one revision.
+#[derive(Debug, Clone)]
+struct Repo {
+    id: String,
+    revision: String,
+}
+
+/// Finds the folder or GGUF file that `model` names, downloading it if need be.
+pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> {
+    let entry = catalogue::entry(model);
+    if Path::new(model).exists() {
+        return Ok(model.into());
+    }
+    let id = match entry {
+        Some(entry) => entry.repo.clone(),
+        None if is_hub_id(model) => model.to_owned(),
+        None => {
+            return Err(Error::Environment(format!(
+                "there is no model `{model}`. Give --model a folder, a .gguf file, a Hugging Face \
+                 id (owner/name) or one of: {}",
+                catalogue::names()
+            )));
+        }
+    };
+    let revision = entry.and_then(|entry| entry.revision.clone()).unwrap_or_else(|| "main".into());
+    let repo = Repo { id, revision };
+    if let Some(folder) = repo.cached() {
+        return Ok(folder);
+    }
+    #[cfg(feature = "hub")]
+    if !offline {
+        if let Some(entry) = entry {
+            let size = bytesize::ByteSize(entry.weight_bytes).display().si();
+            let (licence, cache) = (&entry.licence, cache());
+            watcher.note(format!(
+                "downloading {} ({size}, {licence}) to {}",
+                repo.id,
+                cache.display()
+            ));
+        }
+        return download::fetch(&repo, watcher);
+    }
+    watcher.cancel.check()?;
+    let why =
+        if offline { "--offline or HF_HUB_OFFLINE is set" } else { "this build cannot download" };
+    Err(Error::Environment(format!(
+        "{} is not in {}, and {why}. Download it on a connected machine and give --model its folder",
+        repo.id,
+        cache().display()
+    )))
+}
+
+fn is_hub_id(text: &str) -> bool {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    let is_file = text.to_ascii_lowercase().ends_with(".gguf");
+    !is_file && text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+}
+
+/// `$XDG_CACHE_HOME`, or `~/.cache` on every system, as Python's tools have it.
+pub fn cache_home() -> PathBuf {
+    variable("XDG_CACHE_HOME")
+        .unwrap_or_else(|| dirs::home_dir().unwrap_or_default().join(".cache"))
+}
+
+fn cache() -> PathBuf {
+    let home = || variable("HF_HOME").unwrap_or_else(|| cache_home().join("huggingface"));
+    variable("HF_HUB_CACHE").unwrap_or_else(|| home().join("hub"))
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+impl Repo {
+    /// The snapshot in the cache, if it is whole.
+    fn cached(&self) -> Option<PathBuf> {
+        let root = cache().join(format!("models--{}", self.id.replace('/', "--")));
+        let commit = std::fs::read_to_string(root.join("refs").join(&self.revision));
+        let folder =
+            root.join("snapshots").join(commit.as_deref().unwrap_or(&self.revision).trim());
+        let weights = weight_files(&folder).ok()?;
+        let mut files = weights.iter().map(String::as_str).chain(REQUIRED);
+        files.all(|file| folder.join(file).exists()).then_some(folder)
+    }
+}
+
+/// The names of the safetensors files that make up the model in `folder`.
+pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let path = folder.join(SHARD_INDEX);
+    if !path.exists() {
+        return Ok([WEIGHTS.to_owned()].into());
+    }
+    let files: BTreeSet<_> = read_json::<Index>(&path)?.weight_map.into_values().collect();
+    let inside =
+        |file: &&String| Path::new(file).components().all(|c| matches!(c, Component::Normal(_)));
+    match files.iter().find(|file| !inside(file)) {
+        Some(file) => Err(Error::Environment(format!(
+            "{} names `{file}`, outside its folder; download the model again",
+            path.display()
+        ))),
+        None => Ok(files),
+    }
+}
+
+/// Reads one of a model's JSON files.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    let file = std::fs::File::open(path).or_environment(|| missing(path))?;
+    let text = std::io::BufReader::new(encoding_rs_io::DecodeReaderBytes::new(file));
+    serde_json::from_reader(text).or_environment(|| damaged(path))
+}
+
+pub fn missing(path: &Path) -> String {
+    format!(
+        "cannot open {}; a model's folder needs {} and its .safetensors files",
+        path.display(),
+        REQUIRED.join(", ")
+    )
+}
+
+pub fn damaged(path: &Path) -> String {
+    // In the Hub's cache the name is a link, and deleting only that would bring the same bytes back.
+    let file = path.canonicalize().ok().filter(|_| path.is_symlink());
+    let file = file.map_or("it".to_owned(), |file| file.display().to_string());
+    format!("{} is cut off or damaged; delete {file} and download it again", path.display())
+}

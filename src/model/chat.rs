@@ -1,0 +1,119 @@
+//! Conversations to ids, through the model's own template.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind, context};
+use serde::Serialize;
+
+use super::Tokenizer;
+use crate::error::{Blame, Error, Result};
+
+const TEMPLATE: &str = "chat";
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Message {
+    pub role: &'static str,
+    pub content: String,
+}
+
+pub struct Chat {
+    pub tokenizer: Tokenizer,
+    /// `None` for a base model.
+    templates: Option<Environment<'static>>,
+}
+
+impl Chat {
+    pub fn new(
+        tokenizer: Tokenizer,
+        template: Option<String>,
+        bos: &str,
+        eos: &str,
+    ) -> Result<Self> {
+        let compile = |template| {
+            let mut templates = Environment::new();
+            templates
+                .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+            templates
+                .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+            templates.add_function("raise_exception", |message: String| {
+                Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+            });
+            templates.add_global("bos_token", bos.to_owned());
+            templates.add_global("eos_token", eos.to_owned());
+            templates.add_template_owned(TEMPLATE, template).map(|()| templates)
+        };
+        let templates = template.map(compile).transpose();
+        let templates =
+            templates.or_environment(|| "the model's chat template does not compile")?;
+        Ok(Self { tokenizer, templates })
+    }
+
+    /// The ids of a new conversation, up to where the model carries on from `reply_prefix`.
+    pub fn open(&self, messages: &[Message], reply_prefix: &str) -> Result<Vec<u32>> {
+        self.tokenizer.encode(&self.render(messages.to_vec(), reply_prefix)?, false)
+    }
+
+    /// Extends `ids`, which stand for `history`, with the text `unencoded` that ends its last reply,
+    /// what the template writes after a reply, and `messages`.
+    ///
+    /// Tokenizing the whole conversation afresh would give other ids than the model sampled, and
+    /// miss their KV.
+    pub fn extend(
+        &self,
+        mut ids: Vec<u32>,
+        history: &[Message],
+        unencoded: &str,
+        messages: &[Message],
+        reply_prefix: &str,
+    ) -> Result<Vec<u32>> {
+        let marker = self.tokenizer.marker("history");
+        let mut all = history.to_vec();
+        match all.last_mut() {
+            Some(last) if last.role == "assistant" => last.content.clone_from(&marker),
+            _ => return Err(Error::Input("a parent transcript must end with a reply".into())),
+        }
+        all.extend_from_slice(messages);
+        let text = self.render(all, reply_prefix)?;
+        let mut rest = text.split_once(&marker).ok_or_else(drops_replies)?.1;
+        // The template writes the end token again. Any space before it was the model's to write.
+        if ids.pop_if(|id| self.tokenizer.is_end(*id)).is_some() {
+            rest = rest.trim_start_matches(' ');
+        }
+        ids.extend(self.tokenizer.encode_continuation(&format!("{unencoded}{rest}"))?);
+        Ok(ids)
+    }
+
+    /// Text in which only the template's own control tokens are armed.
+    fn render(&self, mut messages: Vec<Message>, reply_prefix: &str) -> Result<String> {
+        let Some(templates) = &self.templates else {
+            return Err(Error::Input(
+                "this model has no chat template; choose an instruct model, or `generate --raw`"
+                    .into(),
+            ));
+        };
+        for message in &mut messages {
+            message.content = self.tokenizer.shield(&message.content);
+        }
+        // A generation prompt may lack what comes before a written reply: CodeLlama's, a space.
+        let marker = self.tokenizer.marker("reply");
+        let add_generation_prompt = reply_prefix.is_empty();
+        if !add_generation_prompt {
+            messages.push(Message { role: "assistant", content: marker.clone() });
+        }
+        let variables = context! { messages => Serde(&messages), add_generation_prompt };
+        let text = templates.get_template(TEMPLATE).and_then(|template| template.render(variables));
+        let text = self
+            .tokenizer
+            .arm(&text.or_input(|| "the model's chat template refused the conversation")?);
+        if add_generation_prompt {
+            return Ok(text);
+        }
+        Ok(text.split_once(&marker).ok_or_else(drops_replies)?.0.to_owned() + reply_prefix)
+    }
+}
+
+fn drops_replies() -> Error {
+    Error::Environment(
+        "the model's chat template leaves replies out; choose another --model".into(),
+    )
+}

@@ -1,0 +1,43 @@
+//! The tokenizer, template and end tokens of a model in transformers' folder layout.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Chat, Tokenizer};
+use crate::error::{Blame, Result};
+use crate::hub::{damaged, read_json};
+
+pub fn chat(folder: &Path) -> Result<Chat> {
+    let optional = |name: &str| -> Result<Value> {
+        let path = folder.join(name);
+        if path.exists() { read_json(&path) } else { Ok(Value::Null) }
+    };
+    let settings = optional("tokenizer_config.json")?;
+    let token = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str());
+    let (bos, eos) = (token("bos_token").unwrap_or(""), token("eos_token").unwrap_or(""));
+
+    let path = folder.join("tokenizer.json");
+    let inner: tokenizers::Tokenizer = read_json(&path)?;
+    // Models disagree on where the end of a turn is declared, so any of them ends it.
+    let mut ends: Vec<u32> = inner.token_to_id(eos).into_iter().collect();
+    for name in ["config.json", "generation_config.json"] {
+        let ids = optional(name)?["eos_token_id"].clone();
+        let ids = ids.as_array().cloned().unwrap_or_else(|| vec![ids]);
+        ends.extend(ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()));
+    }
+    let tokenizer = Tokenizer::new(inner, ends).or_environment(|| damaged(&path))?;
+
+    let path = folder.join("chat_template.jinja");
+    let template = match &settings["chat_template"] {
+        _ if path.exists() => {
+            Some(std::fs::read_to_string(&path).or_environment(|| damaged(&path))?)
+        }
+        Value::Array(named) => {
+            let default = named.iter().find(|entry| entry["name"] == "default");
+            default.and_then(|entry| entry["template"].as_str()).map(Into::into)
+        }
+        template => template.as_str().map(Into::into),
+    };
+    Chat::new(tokenizer, template, bos, eos)
+}

@@ -1,0 +1,221 @@
+//! From options to a running model: which files, which device, which precision.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::decoder::Decoder;
+use super::gguf::Gguf;
+use super::weights::{Checkpoint, Part, Quantised, Random, Tensor, Weights};
+use super::{Chat, Config, Model, Quant, folder};
+use crate::error::{Blame, Error, Result};
+use crate::hub::{self, Watcher, catalogue};
+use crate::ops::cpu::{Cpu, Isa};
+
+/// Which model to load, and how.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ModelOptions {
+    /// A catalogue name, a Hugging Face id, a folder or a `.gguf` file.
+    pub model: String,
+    /// Where it runs.
+    pub device: Device,
+    /// How its weights are held.
+    pub quant: Quant,
+    /// Never download.
+    pub offline: bool,
+    /// CPU threads; all cores if `None`.
+    pub threads: Option<usize>,
+    /// Bytes for the KV cache. If `None`, a quarter of main memory, or what a GPU has left.
+    pub kv_memory: Option<u64>,
+    /// The CPU's instruction set by name; the fastest if `None`.
+    pub(crate) isa: Option<String>,
+}
+
+impl ModelOptions {
+    /// `model` on the best device, at the precision that suits it.
+    pub fn new(model: impl Into<String>) -> Self {
+        let (device, quant, offline, threads, kv_memory, isa) = Default::default();
+        Self { model: model.into(), device, quant, offline, threads, kv_memory, isa }
+    }
+
+    fn isa(&self) -> Result<Isa> {
+        let Some(name) = &self.isa else { return Ok(Isa::best()) };
+        let available = Isa::available();
+        available.iter().copied().find(|isa| isa.name() == name).ok_or_else(|| {
+            let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
+            Error::Input(format!(
+                "--isa {name} is not one of this processor's: {}",
+                names.join(", ")
+            ))
+        })
+    }
+}
+
+/// Where a model runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first GPU in a build with CUDA, otherwise the CPU. A GPU that fails is an error, never
+    /// a reason to use the CPU.
+    #[default]
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// The CUDA device with this number.
+    Cuda(usize),
+}
+
+impl Device {
+    /// The number of the GPU that this means, if it means one.
+    pub(crate) fn gpu(self) -> Result<Option<usize>> {
+        match self {
+            Self::Auto => Ok(cfg!(feature = "cuda").then_some(0)),
+            Self::Cpu => Ok(None),
+            Self::Cuda(number) if cfg!(feature = "cuda") => Ok(Some(number)),
+            Self::Cuda(_) => Err(Error::Environment(
+                "this build has no CUDA; install one made with `--features cuda`, or pass --device cpu".into(),
+            )),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let number = text.strip_prefix("cuda:").and_then(|number| number.parse().ok());
+        match (text, number) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Ok(Self::Cuda(0)),
+            (_, Some(number)) => Ok(Self::Cuda(number)),
+            _ => Err(Error::Input("expected auto, cpu, cuda or cuda:N".into())),
+        }
+    }
+}
+
+/// A model found on disk and checked, whose weights are yet to be read.
+pub struct Source {
+    path: PathBuf,
+    gguf: Option<Gguf>,
+    config: Config,
+    checkpoint: Checkpoint,
+}
+
+impl Source {
+    pub fn open(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
+        // Better to hear of a wrong device before a download than after.
+        options.device.gpu()?;
+        let path = hub::locate(&options.model, options.offline, watcher)?;
+        if path.is_dir() {
+            let config = config(&path, &hub::read_json(&path.join("config.json"))?)?;
+            let checkpoint = Checkpoint::safetensors(&path, &config)?;
+            return Ok(Self { path, gguf: None, config, checkpoint });
+        }
+        let gguf = Gguf::open(&path)?;
+        let config = gguf.config()?;
+        let checkpoint = Checkpoint::gguf(&path, &gguf.content, &config)?;
+        Ok(Self { path, gguf: Some(gguf), config, checkpoint })
+    }
+
+    pub fn chat(&self) -> Result<Chat> {
+        self.gguf.as_ref().map_or_else(|| folder::chat(&self.path), Gguf::chat)
+    }
+
+    pub fn load(self, options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn Model>> {
+        let Self { config, mut checkpoint, .. } = self;
+        let dtype = checkpoint.dtype(Tensor::Layer(0, Part::Query));
+        let already_quantised = dtype.block_size() > 1;
+        if already_quantised && !matches!(options.quant, Quant::Auto | Quant::None) {
+            return Err(Error::Input(format!(
+                "{} is quantised already ({dtype:?}), and converting it again would only lose \
+                 precision; drop --quant",
+                options.model
+            )));
+        }
+        let quant =
+            if already_quantised { Quant::None } else { choose(options, &config, watcher)? };
+        if quant != Quant::None {
+            let mut weights = Quantised::new(checkpoint, quant, &config, watcher)?;
+            return start(options, &config, &mut weights, &quant.to_string(), true, watcher);
+        }
+        let precision = format!("{dtype:?}").to_lowercase();
+        start(options, &config, &mut checkpoint, &precision, already_quantised, watcher)
+    }
+}
+
+/// A model of the shape that `options` names, with random weights. Nothing is downloaded.
+pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn Model>> {
+    let path = Path::new(&options.model);
+    let shape = match catalogue::entry(&options.model) {
+        Some(entry) => entry.shape.clone(),
+        None if path.is_dir() => hub::read_json(&path.join("config.json"))?,
+        None => {
+            return Err(Error::Input(format!(
+                "random weights need a shape: give --model a folder with a config.json, or one of: {}",
+                catalogue::names()
+            )));
+        }
+    };
+    let config = config(path, &shape)?;
+    let quant = choose(options, &config, watcher)?;
+    let mut weights = Random { config: &config, quant };
+    let precision = if quant == Quant::None { "bf16".to_owned() } else { quant.to_string() };
+    start(
+        options,
+        &config,
+        &mut weights,
+        &format!("random {precision}"),
+        quant != Quant::None,
+        watcher,
+    )
+}
+
+pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {
+    Config::from_json(json)
+        .or_environment(|| format!("cannot run {}; choose another --model", model.display()))
+}
+
+/// Settles `--quant auto`.
+fn choose(options: &ModelOptions, config: &Config, watcher: &Watcher) -> Result<Quant> {
+    let fits_k_blocks =
+        config.hidden.is_multiple_of(256) && config.feed_forward.is_multiple_of(256);
+    Ok(match (options.quant, options.device.gpu()?) {
+        (Quant::Auto, Some(_)) => Quant::None,
+        (Quant::Auto, None) if fits_k_blocks => Quant::Q4K,
+        (Quant::Auto, None) => Quant::Q8_0,
+        (quant @ (Quant::Q4K | Quant::Q6K), _) if !fits_k_blocks => {
+            watcher.note(format!(
+                "{quant} needs widths that are multiples of 256; the other tensors get q8_0"
+            ));
+            quant
+        }
+        (quant, _) => quant,
+    })
+}
+
+fn start(
+    options: &ModelOptions,
+    config: &Config,
+    weights: &mut dyn Weights,
+    precision: &str,
+    quantised: bool,
+    watcher: &Watcher,
+) -> Result<Box<dyn Model>> {
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(options.threads.unwrap_or(0)).build();
+    let threads = Arc::new(threads.or_environment(|| "cannot start threads; lower --threads")?);
+    let (kv_memory, cancel) = (options.kv_memory, &watcher.cancel);
+    let (model, device): (Box<dyn Model>, String) = threads.install(|| {
+        let isa = options.isa()?;
+        let cpu =
+            Cpu::new(isa, threads.clone(), config.heads, config.frequencies.clone(), !quantised);
+        let model = Decoder::load(cpu, config, weights, kv_memory, cancel)?;
+        let device = format!("{} CPU threads ({})", threads.current_num_threads(), isa.name());
+        Ok((Box::new(model) as _, device))
+    })?;
+    let slots = model.limits().slots;
+    watcher
+        .note(format!("{} at {precision} on {device}, KV cache of {slots} tokens", options.model));
+    Ok(model)
+}

@@ -1,0 +1,49 @@
+//! A language model: its shape, weights, tokenizer and chat template, and the decoder that runs it.
+//! The model owns the KV pool but not its bookkeeping: a [`Plan`] tells it which slots to use.
+
+mod chat;
+mod config;
+mod decoder;
+mod floor;
+mod folder;
+mod gguf;
+mod load;
+mod tokenizer;
+pub mod weights;
+
+pub use chat::{Chat, Message};
+pub use config::Config;
+pub use floor::Floor;
+pub use load::{Device, ModelOptions, Source, random_model};
+pub use tokenizer::Tokenizer;
+pub use weights::Quant;
+
+use crate::error::Result;
+use crate::ops::Plan;
+
+/// A loaded model, as the engine sees it.
+pub trait Forward: Send {
+    fn limits(&self) -> Limits;
+    /// Runs one step and returns an id for each of the plan's draws.
+    fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>>;
+}
+
+/// A model with real weights, which tests and benchmarks can look into.
+pub trait Model: Forward {
+    /// Measures the device.
+    fn floor(&mut self) -> Result<Floor>;
+    /// The logits of `plan`, which was the last to run: a row for each output.
+    fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// The tokens that the KV pool holds.
+    pub slots: usize,
+    /// The most rows in a step.
+    pub rows: usize,
+    /// About how many rows cost as much as reading the weights does.
+    pub cheap_rows: usize,
+    pub context: usize,
+    pub vocabulary: usize,
+}

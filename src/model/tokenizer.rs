@@ -1,0 +1,121 @@
+//! Text to ids and back, without the traps that ruin code.
+//!
+//! Text is plain unless said otherwise: a `</s>` in a source file stays four characters. To ask
+//! for a control token, a caller passes its text through [`Tokenizer::arm`], which swaps in an
+//! alias that no outside text can hold. The library still sees the prompt whole, so it splits and
+//! spaces it exactly as transformers does.
+
+use std::collections::HashMap;
+
+use regex::{Captures, Regex};
+use tokenizers::AddedToken;
+
+use crate::error::{Blame, Result};
+
+/// A character that merges with nothing, to stand before text that continues other text.
+const ANCHOR: &str = "\u{1}";
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    ends: Vec<u32>,
+    /// Matches any control token.
+    control: Regex,
+    /// Part of every alias, and different in every process.
+    secret: String,
+    /// The true id for each alias's id.
+    aliases: HashMap<u32, u32>,
+    /// Where the tokenizer puts a space before a text, the ids of [`ANCHOR`]; otherwise empty.
+    anchor: Vec<u32>,
+}
+
+impl Tokenizer {
+    /// `ends` are the ids that end a reply.
+    pub fn new(mut inner: tokenizers::Tokenizer, ends: Vec<u32>) -> tokenizers::Result<Self> {
+        inner.with_truncation(None)?.with_padding(None);
+        let mut added = inner.get_added_tokens_decoder();
+        added.retain(|id, token| token.special || ends.contains(id));
+        inner.add_special_tokens(added.values().map(|token| token.clone().special(true)))?;
+        inner.set_encode_special_tokens(true);
+
+        let secret = format!("\u{fdd0}{:016x}", fastrand::u64(..));
+        let alias = |token: &AddedToken| alias(&secret, &token.content);
+        inner.add_tokens(added.values().map(|token| AddedToken {
+            content: alias(token),
+            normalized: false,
+            special: false,
+            ..token.clone()
+        }))?;
+        let aliases =
+            added.iter().filter_map(|(&id, token)| Some((inner.token_to_id(&alias(token))?, id)));
+        let aliases = aliases.collect();
+
+        let mut names: Vec<_> = added.values().map(|token| regex::escape(&token.content)).collect();
+        names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+        names.push(r"[^\s\S]".into());
+        let control = Regex::new(&names.join("|"))?;
+
+        let adds_space = inner.encode("a", false)?.get_tokens() != ["a"];
+        let anchor =
+            if adds_space { inner.encode(ANCHOR, false)?.get_ids().to_vec() } else { vec![] };
+        Ok(Self { inner, ends, control, secret, aliases, anchor })
+    }
+
+    pub fn is_end(&self, id: u32) -> bool {
+        self.ends.contains(&id)
+    }
+
+    /// Marks the control tokens in `text` so that a later [`arm`](Self::arm) passes over them.
+    pub fn shield(&self, text: &str) -> String {
+        let split = |found: &Captures| {
+            let (first, rest) = found[0].split_at(found[0].ceil_char_boundary(1));
+            format!("{first}{}!{rest}", self.secret)
+        };
+        self.control.replace_all(text, split).into_owned()
+    }
+
+    /// Makes the unshielded control tokens in `text` encode as themselves.
+    pub fn arm(&self, text: &str) -> String {
+        let armed =
+            self.control.replace_all(text, |found: &Captures| alias(&self.secret, &found[0]));
+        armed.replace(&format!("{}!", self.secret), "")
+    }
+
+    /// A string that no template or outside text holds, and that encoding must not see.
+    pub fn marker(&self, name: &str) -> String {
+        format!("{}{name}", self.secret)
+    }
+
+    /// Encodes the start of a sequence, with the tokens that the tokenizer adds if `framed`.
+    pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
+        let encoding =
+            self.inner.encode_fast(text, framed).or_input(|| "cannot tokenize the prompt")?;
+        Ok(encoding.get_ids().iter().map(|id| *self.aliases.get(id).unwrap_or(id)).collect())
+    }
+
+    /// Encodes text that follows other ids, so with no space put before it.
+    pub fn encode_continuation(&self, text: &str) -> Result<Vec<u32>> {
+        if self.anchor.is_empty() {
+            return self.encode(text, false);
+        }
+        let ids = self.encode(&format!("{ANCHOR}{text}"), false)?;
+        Ok(ids.strip_prefix(&self.anchor[..]).unwrap_or(&ids).to_vec())
+    }
+
+    /// Decodes ids that follow other ids, so with any leading space kept. Control tokens are left out.
+    pub fn decode_continuation(&self, ids: &[u32]) -> String {
+        // A model may have more logits than tokens, and the aliases took some of those ids.
+        let real = ids.iter().filter(|id| !self.aliases.contains_key(id));
+        let ids: Vec<u32> = self.anchor.iter().chain(real).copied().collect();
+        let text = self.inner.decode(&ids, true).unwrap_or_default();
+        match text.split_once(ANCHOR) {
+            Some((_, rest)) if !self.anchor.is_empty() => rest.to_owned(),
+            _ => text,
+        }
+    }
+}
+
+/// In hex, so that the token's own text is not there to be found.
+fn alias(secret: &str, token: &str) -> String {
+    let hex: String = token.bytes().map(|byte| format!("{byte:02x}")).collect();
+    format!("{secret}:{hex};")
+}

@@ -1,0 +1,143 @@
+//! Quantising a checkpoint as it loads, once: each converted tensor is kept in a file of its own,
+//! so an interrupted first load resumes and two processes can share the work.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use candle_core::quantized::GgmlDType;
+
+use super::{Checkpoint, Part, Tensor, Weights};
+use crate::error::Result;
+use crate::hub::{Watcher, cache_home};
+use crate::model::Config;
+use crate::ops::Stored;
+
+/// How to hold a model's weights.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Quant {
+    /// Choose for the device, and say what was chosen
+    #[default]
+    Auto,
+    /// As the files have them
+    None,
+    /// 8 bits a weight
+    #[value(name = "q8_0")]
+    Q8_0,
+    /// 6 bits a weight
+    #[value(name = "q6_k")]
+    Q6K,
+    /// 4 bits a weight, and 6 for the most sensitive tensors
+    #[value(name = "q4_k", alias = "q4_k_m")]
+    Q4K,
+}
+
+impl std::fmt::Display for Quant {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        clap::ValueEnum::to_possible_value(self)
+            .map_or(Ok(()), |name| out.write_str(name.get_name()))
+    }
+}
+
+impl Quant {
+    /// The type that a tensor is converted to, if any. A tensor too narrow for the blocks of a
+    /// K-quant gets 8 bits. `Q4K` spends its extra bits where llama.cpp's Q4_K_M does.
+    pub(crate) fn dtype(self, tensor: Tensor, config: &Config) -> Option<GgmlDType> {
+        let (rows, columns) = tensor.shape(config);
+        let sensitive = match tensor {
+            Tensor::Head => true,
+            Tensor::Embedding => config.tied,
+            Tensor::Layer(layer, Part::Value | Part::Down) => {
+                let (first, last) = (config.layers / 8, 7 * config.layers / 8);
+                !(first..last).contains(&layer) || (layer - first) % 3 == 2
+            }
+            _ => false,
+        };
+        let wanted = match self {
+            _ if rows == 1 => return None,
+            Self::Auto | Self::None => return None,
+            Self::Q8_0 => GgmlDType::Q8_0,
+            Self::Q4K if !sensitive => GgmlDType::Q4K,
+            Self::Q4K | Self::Q6K => GgmlDType::Q6K,
+        };
+        [wanted, GgmlDType::Q8_0]
+            .into_iter()
+            .find(|dtype| columns.is_multiple_of(dtype.block_size()))
+    }
+}
+
+pub struct Quantised<'a> {
+    source: Checkpoint,
+    quant: Quant,
+    config: &'a Config,
+    watcher: &'a Watcher,
+    folder: PathBuf,
+    can_save: bool,
+    /// Bytes of the source that had no cached copy, and how many of them are converted by now.
+    total: u64,
+    done: u64,
+}
+
+impl<'a> Quantised<'a> {
+    pub fn new(
+        source: Checkpoint,
+        quant: Quant,
+        config: &'a Config,
+        watcher: &'a Watcher,
+    ) -> Result<Self> {
+        let folder = cache_home().join("restitch/quantised").join(source.fingerprint()?);
+        let mut new =
+            Self { source, quant, config, watcher, folder, can_save: true, total: 0, done: 0 };
+        let uncached =
+            |tensor: &Tensor| new.target(*tensor).is_some_and(|(_, path)| !path.exists());
+        new.total =
+            Tensor::all(config).filter(uncached).map(|tensor| new.source.bytes(tensor)).sum();
+        if new.total > 0 {
+            watcher.note(format!("quantising to {quant}, once, into {}", new.folder.display()));
+        }
+        Ok(new)
+    }
+
+    fn target(&self, tensor: Tensor) -> Option<(GgmlDType, PathBuf)> {
+        let dtype = self.quant.dtype(tensor, self.config)?;
+        let [_, name] = tensor.names();
+        Some((dtype, self.folder.join(format!("{name}.{dtype:?}"))))
+    }
+}
+
+impl Weights for Quantised<'_> {
+    fn read(&mut self, tensor: Tensor) -> Result<Stored> {
+        let Some((dtype, path)) = self.target(tensor) else {
+            return self.source.read(tensor);
+        };
+        let (rows, columns) = tensor.shape(self.config);
+        let cached =
+            Stored { dtype, rows, columns, bytes: std::fs::read(&path).unwrap_or_default() };
+        if cached.bytes.len() == rows * cached.row_bytes() {
+            return Ok(cached);
+        }
+        let converted = self.source.read(tensor)?.convert(dtype)?;
+        if self.can_save
+            && let Err(error) = save(&self.folder, &path, &converted.bytes)
+        {
+            self.can_save = false;
+            self.watcher.note(format!(
+                "cannot write to {} ({error}), so every load will quantise again; \
+                 point XDG_CACHE_HOME at a folder with room",
+                self.folder.display()
+            ));
+        }
+        self.done += self.source.bytes(tensor);
+        self.watcher.progress("quantising", self.done, self.total.max(self.done));
+        Ok(converted)
+    }
+}
+
+fn save(folder: &Path, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_data()?;
+    file.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! Random weights of a true shape, for timing and checking a model that is not on disk.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use candle_core::quantized::GgmlDType;
+
+use super::{Quant, Tensor, Weights};
+use crate::error::Result;
+use crate::model::Config;
+use crate::ops::Stored;
+
+/// Gives the same values every time, as bf16 unless `quant` says otherwise.
+pub struct Random<'a> {
+    pub config: &'a Config,
+    pub quant: Quant,
+}
+
+impl Weights for Random<'_> {
+    fn read(&mut self, tensor: Tensor) -> Result<Stored> {
+        /// Only this many rows are drawn and converted, then repeated: 13 billion would take minutes.
+        const DISTINCT_ROWS: usize = 509;
+        let (rows, columns) = tensor.shape(self.config);
+        let mut hasher = DefaultHasher::new();
+        tensor.hash(&mut hasher);
+        let mut random = fastrand::Rng::with_seed(hasher.finish());
+        // Norms are near 1, and products keep their input's variance.
+        let (mean, spread) =
+            if rows == 1 { (1.0, 0.2) } else { (0.0, (12.0 / columns as f32).sqrt()) };
+        let count = rows.min(DISTINCT_ROWS) * columns;
+        let values: Vec<_> = (0..count).map(|_| mean + spread * (random.f32() - 0.5)).collect();
+        let dtype = self.quant.dtype(tensor, self.config).unwrap_or(GgmlDType::BF16);
+        let mut stored = Stored::from_f32(&values, columns).convert(dtype)?;
+        stored.bytes = stored.bytes.repeat(rows.div_ceil(stored.rows));
+        stored.bytes.truncate(rows * stored.row_bytes());
+        Ok(Stored { rows, ..stored })
+    }
+}

@@ -1,0 +1,227 @@
+//! Attention over the KV tree.
+//!
+//! Keys and values are fetched sixteen slots at a time, widened once, and then met by every query
+//! below them, so a node that all branches share is read from memory once. Each query keeps a
+//! running softmax, which is how the segments of its path merge.
+
+use std::ops::Range;
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
+
+use super::rows::{Rows, Strip};
+use super::simd::{Element, Isa, LANES, Lanes, Simd, exp, larger, prefetch, reduce, vectorised};
+use crate::ops::{Heads, Plan};
+
+/// One layer's `[kv head][slot][key, value]`. Pages that no slot has used yet take no memory.
+pub enum Cache {
+    Half(Vec<f16>),
+    Full(Vec<f32>),
+}
+
+impl Cache {
+    pub fn new(heads: Heads, slots: usize, full: bool) -> Option<Self> {
+        let len = slots.checked_mul(heads.kv * 2 * heads.dim)?;
+        if full {
+            bytemuck::try_zeroed_vec(len).map(Self::Full).ok()
+        } else {
+            bytemuck::try_zeroed_vec(len).map(Self::Half).ok()
+        }
+    }
+
+    pub fn store(&mut self, heads: Heads, slots: &[u32], qkv: &Rows) {
+        match self {
+            Self::Half(cache) => store(cache, heads, slots, qkv, <[f16]>::convert_from_f32_slice),
+            Self::Full(cache) => store(cache, heads, slots, qkv, <[f32]>::copy_from_slice),
+        }
+    }
+
+    pub fn attend(&self, isa: Isa, heads: Heads, plan: &Plan, qkv: &Rows, out: &mut Rows) {
+        match self {
+            Self::Half(cache) => attend(cache, isa, heads, plan, qkv, out),
+            Self::Full(cache) => attend(cache, isa, heads, plan, qkv, out),
+        }
+    }
+}
+
+fn store<T: Element>(
+    cache: &mut [T],
+    heads: Heads,
+    slots: &[u32],
+    qkv: &Rows,
+    narrow: fn(&mut [T], &[f32]),
+) {
+    let dim = heads.dim;
+    let by_head = cache.par_chunks_mut(cache.len() / heads.kv).enumerate();
+    by_head.with_min_len(Rows::GRAIN.div_ceil(slots.len() * 2 * dim)).for_each(|(head, cache)| {
+        for (&slot, row) in slots.iter().zip(qkv.iter()) {
+            let (key, value) = cache[slot as usize * 2 * dim..][..2 * dim].split_at_mut(dim);
+            narrow(key, &row[(heads.queries + head) * dim..][..dim]);
+            narrow(value, &row[(heads.queries + heads.kv + head) * dim..][..dim]);
+        }
+    });
+}
+
+fn attend<T: Element>(
+    cache: &[T],
+    isa: Isa,
+    heads: Heads,
+    plan: &Plan,
+    qkv: &Rows,
+    out: &mut Rows,
+) {
+    out.set_len(plan.rows());
+    // A task takes all the query heads of one KV head, unless that would leave cores idle.
+    let group = heads.queries / heads.kv;
+    let together = if heads.kv >= 2 * rayon::current_num_threads() { group } else { 1 };
+    let head_len = cache.len() / heads.kv;
+    out.strip().par_split(together * heads.dim).enumerate().for_each(|(task, out)| {
+        let first = task * together;
+        let cache = cache[first / group * head_len..][..head_len].as_chunks().0;
+        let task = Task { plan, qkv, cache, heads: first..first + together };
+        vectorised!(isa, |simd| match heads.dim {
+            // Spelled out so that these loops unroll.
+            64 => task.run(simd, 4, out),
+            128 => task.run(simd, 8, out),
+            dim => task.run(simd, dim / LANES, out),
+        });
+    });
+}
+
+/// Some query heads that share one KV head.
+struct Task<'a, T> {
+    plan: &'a Plan,
+    qkv: &'a Rows,
+    cache: &'a [Lanes<T>],
+    heads: Range<usize>,
+}
+
+/// One query's softmax so far: its weights are `exp(score - peak)`, and `mass` is their sum by lane.
+#[derive(Clone)]
+struct Softmax {
+    peak: f32,
+    mass: Lanes<f32>,
+}
+
+impl<T: Element> Task<'_, T> {
+    /// `n` is the number of vectors in a head.
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, n: usize, mut out: Strip<'_>) {
+        let (plan, together) = (self.plan, self.heads.len());
+        let scale = 1.0 / ((n * LANES) as f32).sqrt();
+        let fresh = Softmax { peak: f32::NEG_INFINITY, mass: [0.0; LANES] };
+        let mut softmaxes = vec![fresh; plan.rows() * together];
+        let mut mixes = vec![simd.splat(0.0); softmaxes.len() * n];
+        // Side by side, or the rows' queries would all fall in the same few cache sets.
+        let mut queries = Vec::with_capacity(mixes.len());
+        for row in self.qkv.iter() {
+            for vector in &row.as_chunks().0[self.heads.start * n..self.heads.end * n] {
+                queries.push(simd.mul(simd.load(vector), simd.splat(scale)));
+            }
+        }
+
+        let mut tile = vec![simd.splat(0.0); LANES * 2 * n];
+        for segment in &plan.segments {
+            for first in segment.keys().step_by(LANES) {
+                let keys = first..segment.keys().end.min(first + LANES);
+                let position = segment.position as usize + first - segment.keys().start;
+                self.fetch(simd, n, keys.clone(), &mut tile);
+                for row in segment.rows() {
+                    let visible = (plan.positions[row] as usize + 1).saturating_sub(position);
+                    let visible = visible.min(keys.len());
+                    if visible == 0 {
+                        continue;
+                    }
+                    for q in row * together..(row + 1) * together {
+                        let scores = score(simd, &queries[q * n..][..n], &tile, visible);
+                        softmaxes[q].absorb(simd, scores, &tile, visible, &mut mixes[q * n..][..n]);
+                    }
+                }
+            }
+        }
+
+        for (q, (softmax, mix)) in softmaxes.iter().zip(mixes.chunks_exact(n)).enumerate() {
+            let inverse = simd.splat(1.0 / softmax.mass.iter().sum::<f32>());
+            let out = &mut out.row(q / together).as_chunks_mut().0[q % together * n..];
+            for (out, &mix) in out.iter_mut().zip(mix) {
+                *out = simd.store(simd.mul(mix, inverse));
+            }
+        }
+    }
+
+    /// Widens some slots into `tile`, and asks memory for the tile after it.
+    #[inline(always)]
+    fn fetch<S: Simd>(&self, simd: S, n: usize, keys: Range<usize>, tile: &mut [S::F32]) {
+        let entry = |slot: u32| &self.cache[slot as usize * 2 * n..][..2 * n];
+        for (key, wide) in keys.zip(tile.chunks_exact_mut(2 * n)) {
+            if let Some(&later) = self.plan.keys.get(key + LANES) {
+                for line in bytemuck::cast_slice::<_, u8>(entry(later)).chunks(64) {
+                    prefetch(line.as_ptr());
+                }
+            }
+            for (wide, narrow) in wide.iter_mut().zip(entry(self.plan.keys[key])) {
+                *wide = T::load(simd, narrow);
+            }
+        }
+    }
+}
+
+/// The query against the tile's first `visible` keys; minus infinity for the others.
+#[inline(always)]
+fn score<S: Simd>(simd: S, query: &[S::F32], tile: &[S::F32], visible: usize) -> Lanes<f32> {
+    let n = query.len();
+    let mut scores = [0.0; LANES];
+    for (scores, entries) in scores.as_chunks_mut().0.iter_mut().zip(tile.chunks_exact(4 * 2 * n)) {
+        let mut products = [simd.splat(0.0); 4];
+        for (i, &query) in query.iter().enumerate() {
+            for (key, product) in products.iter_mut().enumerate() {
+                *product = simd.mul_add(query, entries[key * 2 * n + i], *product);
+            }
+        }
+        *scores = simd.sums(products);
+    }
+    for (lane, score) in (0u32..).zip(&mut scores) {
+        *score = if lane < visible as u32 { *score } else { f32::NEG_INFINITY };
+    }
+    scores
+}
+
+impl Softmax {
+    /// Adds the tile's first `visible` values to `mix`, weighted by `scores`.
+    #[inline(always)]
+    fn absorb<S: Simd>(
+        &mut self,
+        simd: S,
+        mut scores: Lanes<f32>,
+        tile: &[S::F32],
+        visible: usize,
+        mix: &mut [S::F32],
+    ) {
+        let n = mix.len();
+        let peak = reduce(&scores, self.peak, |score| score, larger);
+        if peak > self.peak {
+            let shrink = simd.splat(exp(self.peak - peak));
+            self.mass = simd.store(simd.mul(simd.load(&self.mass), shrink));
+            for mix in mix.iter_mut() {
+                *mix = simd.mul(*mix, shrink);
+            }
+            self.peak = peak;
+        }
+        for (score, mass) in scores.iter_mut().zip(&mut self.mass) {
+            *score = exp(*score - peak);
+            *mass += *score;
+        }
+        // Four vectors at a time stay in registers.
+        for (part, mix) in mix.chunks_mut(4).enumerate() {
+            let mut sums = [simd.splat(0.0); 4];
+            sums[..mix.len()].copy_from_slice(mix);
+            for (&weight, entry) in scores[..visible].iter().zip(tile.chunks_exact(2 * n)) {
+                for (sum, &value) in sums.iter_mut().zip(&entry[n + part * 4..]) {
+                    *sum = simd.mul_add(simd.splat(weight), value, *sum);
+                }
+            }
+            mix.copy_from_slice(&sums[..mix.len()]);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! A matrix as panels of sixteen outputs, each a line of [`Block`]s, and the loop that drives them.
+//!
+//! A thread walks a panel front to back, so weights stream from memory in order, once. Each block
+//! meets every row while it is in the first-level cache.
+
+use std::marker::PhantomData;
+
+use bytemuck::Zeroable;
+use memmap2::MmapMut;
+use rayon::prelude::*;
+
+use super::Product;
+use super::blocks::Block;
+use super::inputs::Input;
+use crate::error::{Blame, Result};
+use crate::ops::Stored;
+use crate::ops::cpu::rows::{Rows, Strip};
+use crate::ops::cpu::simd::{Dot, LANES, Lanes, prefetch};
+
+/// How far ahead of the block in use weights are asked for.
+const PREFETCH_BYTES: usize = 4096;
+/// Panels that one task takes. Tasks are small so that a core lost to a test run delays little.
+const PANELS_A_TASK: usize = 4;
+
+pub struct Panels<S, B> {
+    simd: S,
+    /// `[panel][block]`; lanes past the last output are zero.
+    memory: MmapMut,
+    blocks_a_panel: usize,
+    outputs: usize,
+    format: PhantomData<B>,
+}
+
+impl<S: Dot, B: Block> Panels<S, B> {
+    pub fn new(simd: S, stored: &Stored) -> Result<Self> {
+        let blocks_a_panel = stored.columns / B::Input::WIDTH;
+        let panel_bytes = blocks_a_panel * size_of::<B>();
+        let bytes = stored.rows.div_ceil(LANES) * panel_bytes;
+        let mut memory = huge_pages(bytes).or_environment(
+            || "not enough memory for the weights; choose a smaller --quant or --model",
+        )?;
+        memory[..bytes].par_chunks_mut(panel_bytes).enumerate().for_each(|(panel, bytes)| {
+            let blocks: &mut [B] = bytemuck::cast_slice_mut(bytes);
+            for lane in 0..LANES.min(stored.rows - panel * LANES) {
+                let row = stored.row(panel * LANES + lane);
+                for (block, bytes) in blocks.iter_mut().zip(row.chunks(row.len() / blocks_a_panel))
+                {
+                    block.set(lane, bytes);
+                }
+            }
+        });
+        Ok(Self { simd, memory, blocks_a_panel, outputs: stored.rows, format: PhantomData })
+    }
+
+    fn panel(&self, index: usize) -> &[B] {
+        let bytes = self.blocks_a_panel * size_of::<B>();
+        bytemuck::cast_slice(&self.memory[index * bytes..][..bytes])
+    }
+
+    /// Returns `[block][row]`: the order in which a panel reads them.
+    fn prepare(&self, input: &Rows) -> Vec<B::Input> {
+        let (rows, width) = (input.len(), B::Input::WIDTH);
+        let mut prepared = vec![B::Input::zeroed(); self.blocks_a_panel * rows];
+        let blocks = prepared.par_chunks_mut(rows).enumerate();
+        blocks.with_min_len(Rows::GRAIN.div_ceil(rows * width)).for_each(|(block, prepared)| {
+            self.simd.enter(
+                #[inline(always)]
+                || {
+                    for (prepared, row) in prepared.iter_mut().zip(input.iter()) {
+                        *prepared = Input::new::<S>(&row[block * width..][..width]);
+                    }
+                },
+            );
+        });
+        prepared
+    }
+}
+
+impl<S: Dot, B: Block> Product for Panels<S, B> {
+    fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    fn multiply(&self, input: &Rows, out: Strip<'_>) -> Result<()> {
+        let inputs = self.prepare(input);
+        out.par_split(PANELS_A_TASK * LANES).enumerate().for_each(|(task, mut out)| {
+            let mut sums = vec![[0.0; LANES]; input.len()];
+            for first in (0..out.width()).step_by(LANES) {
+                let panel = self.panel(task * PANELS_A_TASK + first / LANES);
+                self.simd.enter(
+                    #[inline(always)]
+                    || sweep(self.simd, panel, &inputs, &mut sums),
+                );
+                let width = LANES.min(out.width() - first);
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    out.row(row)[first..][..width].copy_from_slice(&std::mem::take(sums)[..width]);
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Multiplies one panel by every row.
+#[inline(always)]
+fn sweep<S: Dot, B: Block>(simd: S, panel: &[B], inputs: &[B::Input], sums: &mut [Lanes<f32>]) {
+    let rows = sums.len();
+    // Each tile asks for its share of a later block, which keeps memory busy at an even rate.
+    let lines_a_tile = size_of::<B>().div_ceil(64 * rows.div_ceil(S::TILE));
+    for (block, inputs) in panel.iter().zip(inputs.chunks_exact(rows)) {
+        let mut ahead = std::ptr::from_ref(block).cast::<u8>().wrapping_add(PREFETCH_BYTES);
+        for (inputs, sums) in inputs.chunks(S::TILE).zip(sums.chunks_mut(S::TILE)) {
+            for _ in 0..lines_a_tile {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(64);
+            }
+            macro_rules! tile {
+                ($($rows:literal)*) => {
+                    match inputs.len() {
+                        $($rows if $rows <= S::TILE => block.accumulate::<S, $rows>(
+                            simd,
+                            &inputs.as_chunks().0[0],
+                            &mut sums.as_chunks_mut().0[0],
+                        ),)*
+                        _ => unreachable!("a tile has 1 to 8 rows"),
+                    }
+                };
+            }
+            tile!(1 2 3 4 5 6 7 8);
+        }
+    }
+}
+
+/// Zeroed memory on 2 MiB pages where the system has them, which spares a page walk every 4 KiB of
+/// weights. The mapping is rounded up so that it is aligned; its tail stays on small pages.
+fn huge_pages(bytes: usize) -> std::io::Result<MmapMut> {
+    const PAGE: usize = 2 << 20;
+    let memory = MmapMut::map_anon(bytes.next_multiple_of(PAGE))?;
+    // Advice only: a kernel without huge pages refuses it, and nothing is lost but speed.
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise_range(memmap2::Advice::HugePage, 0, bytes / PAGE * PAGE);
+    Ok(memory)
+}

@@ -1,0 +1,205 @@
+//! The CPU backend. Activations are f32, and vector instructions are chosen at run time.
+
+mod attention;
+mod ceilings;
+mod matmul;
+mod rows;
+mod sample;
+mod simd;
+
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use self::attention::Cache;
+pub use self::matmul::Matrix;
+pub use self::rows::Rows;
+pub use self::simd::Isa;
+use self::simd::{exp, reduce, vectorised};
+use super::{Backend, Ceilings, Heads, Plan, Stored};
+use crate::error::{Error, Result};
+
+pub struct Cpu {
+    isa: Isa,
+    threads: Arc<ThreadPool>,
+    heads: Heads,
+    frequencies: Vec<f32>,
+    full_cache: bool,
+    /// This step's `[row][sine, cosine][frequency]`, shared by all heads and layers.
+    rotations: Vec<f32>,
+    sampled: Vec<u32>,
+}
+
+impl Cpu {
+    /// `frequencies` are RoPE's, in radians a position. The cache holds f32 if `full_cache`, else f16.
+    pub fn new(
+        isa: Isa,
+        threads: Arc<ThreadPool>,
+        heads: Heads,
+        frequencies: Vec<f32>,
+        full_cache: bool,
+    ) -> Self {
+        let (rotations, sampled) = Default::default();
+        Self { isa, threads, heads, frequencies, full_cache, rotations, sampled }
+    }
+}
+
+impl Backend for Cpu {
+    type Table = Stored;
+    type Matrix = Matrix;
+    type Vector = Vec<f32>;
+    type Rows = Rows;
+    type Cache = Cache;
+
+    /// Products reach full speed well below this, and a longer step only delays cancellation.
+    fn max_rows(&self) -> usize {
+        128
+    }
+
+    fn cheap_rows(&self) -> usize {
+        6
+    }
+
+    fn cache_element_bytes(&self) -> usize {
+        if self.full_cache { 4 } else { 2 }
+    }
+
+    /// A quarter of the machine's memory, which leaves room for the weights and the tests.
+    fn spare_memory(&self) -> Result<u64> {
+        #[cfg(target_os = "linux")]
+        let total = {
+            let info = rustix::system::sysinfo();
+            info.totalram * u64::from(info.mem_unit)
+        };
+        #[cfg(not(target_os = "linux"))]
+        let total = 16 << 30;
+        Ok(total / 4)
+    }
+
+    fn ceilings(&mut self) -> Result<Ceilings> {
+        self.threads.install(|| ceilings::measure(self.isa))
+    }
+
+    fn table(&mut self, weights: Stored) -> Result<Stored> {
+        Ok(weights)
+    }
+
+    fn matrix(&mut self, parts: Vec<Stored>) -> Result<Matrix> {
+        self.threads.install(|| Matrix::new(self.isa, parts))
+    }
+
+    fn vector(&mut self, values: Vec<f32>) -> Result<Vec<f32>> {
+        Ok(values)
+    }
+
+    fn rows(&mut self, width: usize) -> Result<Rows> {
+        Ok(Rows::new(Vec::new(), width))
+    }
+
+    fn cache(&mut self, slots: usize) -> Result<Cache> {
+        Cache::new(self.heads, slots, self.full_cache).ok_or_else(|| {
+            Error::Environment("not enough memory for the KV cache; lower --kv-memory".into())
+        })
+    }
+
+    /// The whole pass runs on a worker, so the others stay awake between its operations.
+    fn step(
+        &mut self,
+        plan: &Plan,
+        pass: impl FnOnce(&mut Self) -> Result<()> + Send,
+    ) -> Result<Vec<u32>> {
+        self.rotations.clear();
+        for &position in &plan.positions {
+            let angles = self.frequencies.iter().map(|frequency| position as f32 * frequency);
+            self.rotations.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
+        }
+        Arc::clone(&self.threads).install(|| pass(self))?;
+        Ok(std::mem::take(&mut self.sampled))
+    }
+
+    fn embed(&mut self, plan: &Plan, table: &Stored, out: &mut Rows) -> Result<()> {
+        out.set_len(plan.rows());
+        out.par_iter_mut().zip(&plan.tokens).try_for_each(|(out, &token)| {
+            out.copy_from_slice(&table.to_f32(token as usize..token as usize + 1)?);
+            Ok(())
+        })
+    }
+
+    fn add_norm(
+        &mut self,
+        residual: &mut Rows,
+        delta: Option<&Rows>,
+        weight: &Vec<f32>,
+        epsilon: f32,
+        out: &mut Rows,
+    ) -> Result<()> {
+        out.set_len(residual.len());
+        residual.par_iter_mut().zip(out.par_iter_mut()).enumerate().for_each(|(row, (x, out))| {
+            vectorised!(self.isa, |_| {
+                for (x, delta) in x.iter_mut().zip(delta.map_or(&[][..], |delta| delta.row(row))) {
+                    *x += delta;
+                }
+                let mean_square = reduce(x, 0.0, |x| x * x, |a, b| a + b) / x.len() as f32;
+                let scale = 1.0 / (mean_square + epsilon).sqrt();
+                for ((out, x), weight) in out.iter_mut().zip(&*x).zip(weight) {
+                    *out = x * scale * weight;
+                }
+            });
+        });
+        Ok(())
+    }
+
+    fn project(&mut self, matrix: &Matrix, input: &Rows, out: &mut Rows) -> Result<()> {
+        matrix.multiply(input, out)
+    }
+
+    fn rotate_and_store(&mut self, plan: &Plan, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
+        let Heads { queries, kv, dim } = self.heads;
+        qkv.par_iter_mut().zip(self.rotations.par_chunks(dim)).for_each(|(row, rotations)| {
+            let (sines, cosines) = rotations.split_at(dim / 2);
+            for head in row.chunks_exact_mut(dim).take(queries + kv) {
+                let (front, back) = head.split_at_mut(dim / 2);
+                for ((x, y), (sin, cos)) in
+                    front.iter_mut().zip(back).zip(sines.iter().zip(cosines))
+                {
+                    (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);
+                }
+            }
+        });
+        cache.store(self.heads, &plan.slots, qkv);
+        Ok(())
+    }
+
+    fn attend(&mut self, plan: &Plan, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
+        cache.attend(self.isa, self.heads, plan, qkv, out);
+        Ok(())
+    }
+
+    fn gate(&mut self, gate_up: &Rows, out: &mut Rows) -> Result<()> {
+        out.set_len(gate_up.len());
+        out.par_iter_mut().enumerate().for_each(|(row, out)| {
+            let (gate, up) = gate_up.row(row).split_at(out.len());
+            vectorised!(self.isa, |_| {
+                for ((out, gate), up) in out.iter_mut().zip(gate).zip(up) {
+                    *out = gate / (1.0 + exp(-gate)) * up;
+                }
+            });
+        });
+        Ok(())
+    }
+
+    fn keep_outputs(&mut self, plan: &Plan, rows: &mut Rows) -> Result<()> {
+        rows.keep(&plan.outputs);
+        Ok(())
+    }
+
+    fn sample(&mut self, plan: &Plan, logits: &Rows) -> Result<()> {
+        self.sampled = sample::sample(self.isa, plan, logits);
+        Ok(())
+    }
+
+    fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {
+        Ok(rows.values()[..count * rows.width()].to_vec())
+    }
+}

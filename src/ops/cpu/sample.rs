@@ -1,0 +1,75 @@
+//! Sampling, as [`Draw`] defines it. Twins share the work on their row and differ only in the key.
+
+use rayon::prelude::*;
+
+use super::rows::Rows;
+use super::simd::{Isa, exp, larger, reduce, vectorised};
+use crate::ops::{Bias, Draw, Plan};
+
+pub fn sample(isa: Isa, plan: &Plan, logits: &Rows) -> Vec<u32> {
+    let biases = |draw: &Draw| &plan.biases[draw.biases()];
+    let alike = |a: &Draw, b: &Draw| {
+        (a.output, a.temperature, a.top_p, biases(a))
+            == (b.output, b.temperature, b.top_p, biases(b))
+    };
+    let ids = plan.draws.par_chunk_by(alike).flat_map_iter(|draws| {
+        let (first, logits) = (&draws[0], logits.row(draws[0].output as usize));
+        let nucleus = vectorised!(isa, |_| Nucleus::new(logits, first, biases(first)));
+        draws.iter().map(move |draw| nucleus.pick(draw.uniform()))
+    });
+    ids.collect()
+}
+
+/// The ids that may be drawn, ascending, each with the weight of it and all before it. Never empty.
+struct Nucleus(Vec<(u32, f64)>);
+
+impl Nucleus {
+    #[inline(always)]
+    fn new(logits: &[f32], draw: &Draw, biases: &[Bias]) -> Self {
+        let mut weights = logits.to_vec();
+        for bias in biases {
+            weights[bias.id as usize] += bias.amount;
+        }
+        let peak = reduce(&weights, f32::NEG_INFINITY, |logit| logit, larger);
+        let likeliest = weights.iter().position(|&logit| logit == peak).unwrap_or(0);
+        let greedy = Self(vec![(likeliest as u32, 1.0)]);
+        if draw.temperature == 0.0 {
+            return greedy;
+        }
+        for weight in &mut weights {
+            *weight = exp((*weight - peak) / draw.temperature);
+        }
+        let least = least_weight(&weights, draw.top_p);
+        let mut sum = 0.0;
+        let members = (0..).zip(weights).filter(|&(_, weight)| weight >= least && weight > 0.0);
+        let members = members.map(|(id, weight)| {
+            sum += f64::from(weight);
+            (id, sum)
+        });
+        Some(Self(members.collect())).filter(|all| !all.0.is_empty()).unwrap_or(greedy)
+    }
+
+    fn pick(&self, uniform: f32) -> u32 {
+        let target = f64::from(uniform) * self.0[self.0.len() - 1].1;
+        self.0[self.0.partition_point(|&(_, sum)| sum <= target)].0
+    }
+}
+
+/// The weight of the least likely id in the nucleus.
+#[inline(always)]
+fn least_weight(weights: &[f32], top_p: f32) -> f32 {
+    if top_p >= 1.0 {
+        return 0.0;
+    }
+    let total = reduce(weights, 0.0, |weight| weight, |a, b| a + b);
+    // All ids under this weight together hold less than what top-p leaves out: no need to sort them.
+    let floor = (1.0 - top_p) * total / weights.len() as f32;
+    let mut heavy: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= floor).collect();
+    heavy.sort_unstable_by(|a, b| b.total_cmp(a));
+    let mut missing = f64::from(top_p * total);
+    let last = heavy.into_iter().find(|&weight| {
+        missing -= f64::from(weight);
+        missing <= 0.0
+    });
+    last.unwrap_or(floor)
+}

@@ -1,0 +1,186 @@
+//! Sixteen lanes as two 256-bit registers.
+//!
+//! Without VNNI the fastest product is `maddubs`, which leaves 16-bit sums. They are kept that
+//! narrow for as long as they fit, so a product costs one multiply and one add.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{Dot, Lanes, Simd};
+
+/// Proof of AVX2, FMA and F16C.
+#[derive(Debug, Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+/// Evaluates `$body` for each half of the named vectors.
+#[rustfmt::skip]
+macro_rules! halves {
+    (=> $body:expr) => {
+        halves!(| | $body)
+    };
+    (|$($vector:ident),*| $body:expr) => {
+        // SAFETY: used only in methods of `Avx2`, on intrinsics that touch no memory.
+        unsafe {
+            [{ $(let $vector = $vector[0];)* $body }, { $(let $vector = $vector[1];)* $body }]
+        }
+    };
+}
+
+impl Simd for Avx2 {
+    type F32 = [__m256; 2];
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: `self` proves the features.
+        unsafe { enabled(work) }
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::F32 {
+        halves!(=> _mm256_set1_ps(value))
+    }
+
+    #[inline(always)]
+    fn load(self, values: &Lanes<f32>) -> Self::F32 {
+        cast(*values)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &Lanes<f16>) -> Self::F32 {
+        let v: [__m128i; 2] = cast(*values);
+        halves!(|v| _mm256_cvtph_ps(v))
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, values: &Lanes<bf16>) -> Self::F32 {
+        let v: [__m128i; 2] = cast(*values);
+        halves!(|v| _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(v))))
+    }
+
+    #[inline(always)]
+    fn store(self, vector: Self::F32) -> Lanes<f32> {
+        cast(vector)
+    }
+
+    #[inline(always)]
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        halves!(|a, b| _mm256_mul_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
+        halves!(|a, b, c| _mm256_fmadd_ps(a, b, c))
+    }
+
+    #[inline(always)]
+    fn sums(self, [a, b, c, d]: [Self::F32; 4]) -> [f32; 4] {
+        // SAFETY: `self` proves the features.
+        unsafe {
+            let (a, b) = (_mm256_add_ps(a[0], a[1]), _mm256_add_ps(b[0], b[1]));
+            let (c, d) = (_mm256_add_ps(c[0], c[1]), _mm256_add_ps(d[0], d[1]));
+            let abab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let cdcd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            let low = _mm256_shuffle_ps::<0b01_00_01_00>(abab, cdcd);
+            let abcd = _mm256_add_ps(low, _mm256_shuffle_ps::<0b11_10_11_10>(abab, cdcd));
+            cast(_mm_add_ps(_mm256_castps256_ps128(abcd), _mm256_extractf128_ps::<1>(abcd)))
+        }
+    }
+}
+
+impl Dot for Avx2 {
+    type Bytes = [__m256i; 2];
+    type I32 = [__m256i; 2];
+    type Partial = [__m256i; 2];
+    /// The scale in both halves of its lane.
+    type Scale = [__m256i; 2];
+
+    const TILE: usize = 4;
+    const SIGNED_BIAS: i32 = 0;
+
+    #[inline(always)]
+    fn bytes(self, bytes: &Lanes<[u8; 4]>) -> Self::Bytes {
+        cast(*bytes)
+    }
+
+    #[inline(always)]
+    fn bits<const SHIFT: i32>(self, v: Self::Bytes, mask: u8) -> Self::Bytes {
+        halves!(|v| _mm256_and_si256(_mm256_srli_epi16::<SHIFT>(v), _mm256_set1_epi8(mask as i8)))
+    }
+
+    #[inline(always)]
+    fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
+        halves!(|a, b| _mm256_or_si256(a, b))
+    }
+
+    #[inline(always)]
+    fn start(halves: [i16; 2]) -> i32 {
+        cast(halves)
+    }
+
+    #[inline(always)]
+    fn partial(self, start: i32) -> Self::Partial {
+        self.splat_i32(start)
+    }
+
+    #[inline(always)]
+    fn dot(self, sum: Self::Partial, weights: Self::Bytes, inputs: &[i8; 4]) -> Self::Partial {
+        let inputs = self.splat_i32(cast(*inputs));
+        halves!(|sum, weights, inputs| _mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, inputs)))
+    }
+
+    #[inline(always)]
+    fn scale(self, scales: &Lanes<i8>) -> Self::Scale {
+        let v: [i64; 2] = cast(*scales);
+        halves!(|v| {
+            let v = _mm_cvtsi64_si128(v);
+            _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(v, v))
+        })
+    }
+
+    #[inline(always)]
+    fn add_scaled(self, total: Self::I32, sum: Self::Partial, scale: Self::Scale) -> Self::I32 {
+        halves!(|total, sum, scale| _mm256_add_epi32(total, _mm256_madd_epi16(sum, scale)))
+    }
+
+    #[inline(always)]
+    fn splat_i32(self, value: i32) -> Self::I32 {
+        halves!(=> _mm256_set1_epi32(value))
+    }
+
+    #[inline(always)]
+    fn dot_signed(self, total: Self::I32, weights: Self::Bytes, inputs: &[i8; 4]) -> Self::I32 {
+        let inputs = self.splat_i32(cast(*inputs));
+        halves!(|total, weights, inputs| {
+            let pairs =
+                _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
+            _mm256_add_epi32(total, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        })
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, total: Self::I32, weights: &Lanes<[i8; 2]>, inputs: &[i16; 2]) -> Self::I32 {
+        let weights: [__m128i; 2] = cast(*weights);
+        let weights = halves!(|weights| _mm256_cvtepi8_epi16(weights));
+        self.add_scaled(total, weights, self.splat_i32(cast(*inputs)))
+    }
+
+    #[inline(always)]
+    fn to_f32(self, v: Self::I32) -> Self::F32 {
+        halves!(|v| _mm256_cvtepi32_ps(v))
+    }
+}

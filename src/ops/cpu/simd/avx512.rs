@@ -1,0 +1,169 @@
+//! Sixteen lanes as one 512-bit register, where VNNI makes four products a lane one instruction.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+use half::{bf16, f16};
+
+use super::{Avx2, Dot, Lanes, Simd};
+
+/// Proof of AVX-512 F, BW, DQ, VL and VNNI.
+#[derive(Debug, Clone, Copy)]
+pub struct Avx512(Avx2);
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
+        Avx2::detect().filter(|_| present).map(Self)
+    }
+}
+
+macro_rules! proven {
+    ($body:expr) => {
+        // SAFETY: used only in methods of `Avx512`, on code whose one demand is those features.
+        unsafe { $body }
+    };
+}
+
+/// Sixty-four bytes of which every pattern is a valid value.
+trait Register: Copy {}
+impl Register for __m512 {}
+impl Register for __m512i {}
+impl Register for [__m256; 2] {}
+impl Register for Lanes<f32> {}
+impl Register for Lanes<[u8; 4]> {}
+
+#[inline(always)]
+fn same_bits<A: Register, B: Register>(value: A) -> B {
+    // SAFETY: both types are 64 bytes of plain numbers.
+    unsafe { std::mem::transmute_copy(&value) }
+}
+
+impl Simd for Avx512 {
+    type F32 = __m512;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        proven!(enabled(work))
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> __m512 {
+        proven!(_mm512_set1_ps(value))
+    }
+
+    #[inline(always)]
+    fn load(self, values: &Lanes<f32>) -> __m512 {
+        same_bits(*values)
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &Lanes<f16>) -> __m512 {
+        proven!(_mm512_cvtph_ps(cast(*values)))
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, values: &Lanes<bf16>) -> __m512 {
+        proven!(_mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*values)))))
+    }
+
+    #[inline(always)]
+    fn store(self, vector: __m512) -> Lanes<f32> {
+        same_bits(vector)
+    }
+
+    #[inline(always)]
+    fn mul(self, a: __m512, b: __m512) -> __m512 {
+        proven!(_mm512_mul_ps(a, b))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: __m512, b: __m512, c: __m512) -> __m512 {
+        proven!(_mm512_fmadd_ps(a, b, c))
+    }
+
+    #[inline(always)]
+    fn sums(self, [a, b, c, d]: [__m512; 4]) -> [f32; 4] {
+        self.0.sums([same_bits(a), same_bits(b), same_bits(c), same_bits(d)])
+    }
+}
+
+impl Dot for Avx512 {
+    type Bytes = __m512i;
+    type I32 = __m512i;
+    type Partial = __m512i;
+    type Scale = __m512i;
+
+    const TILE: usize = 8;
+    const SIGNED_BIAS: i32 = 128;
+
+    #[inline(always)]
+    fn bytes(self, bytes: &Lanes<[u8; 4]>) -> __m512i {
+        same_bits(*bytes)
+    }
+
+    #[inline(always)]
+    fn bits<const SHIFT: i32>(self, bytes: __m512i, mask: u8) -> __m512i {
+        let shifted = proven!(_mm512_srl_epi16(bytes, _mm_cvtsi32_si128(SHIFT)));
+        proven!(_mm512_and_si512(shifted, _mm512_set1_epi8(mask as i8)))
+    }
+
+    #[inline(always)]
+    fn or(self, a: __m512i, b: __m512i) -> __m512i {
+        proven!(_mm512_or_si512(a, b))
+    }
+
+    #[inline(always)]
+    fn start(halves: [i16; 2]) -> i32 {
+        i32::from(halves[0]) + i32::from(halves[1])
+    }
+
+    #[inline(always)]
+    fn partial(self, start: i32) -> __m512i {
+        self.splat_i32(start)
+    }
+
+    #[inline(always)]
+    fn dot(self, sum: __m512i, weights: __m512i, inputs: &[i8; 4]) -> __m512i {
+        proven!(_mm512_dpbusd_epi32(sum, weights, self.splat_i32(cast(*inputs))))
+    }
+
+    #[inline(always)]
+    fn scale(self, scales: &Lanes<i8>) -> __m512i {
+        proven!(_mm512_cvtepi8_epi32(cast(*scales)))
+    }
+
+    #[inline(always)]
+    fn add_scaled(self, total: __m512i, sum: __m512i, scale: __m512i) -> __m512i {
+        proven!(_mm512_add_epi32(total, _mm512_mullo_epi32(sum, scale)))
+    }
+
+    #[inline(always)]
+    fn splat_i32(self, value: i32) -> __m512i {
+        proven!(_mm512_set1_epi32(value))
+    }
+
+    #[inline(always)]
+    fn dot_signed(self, total: __m512i, weights: __m512i, inputs: &[i8; 4]) -> __m512i {
+        self.dot(total, proven!(_mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN))), inputs)
+    }
+
+    #[inline(always)]
+    fn dot_pairs(self, total: __m512i, weights: &Lanes<[i8; 2]>, inputs: &[i16; 2]) -> __m512i {
+        let inputs = self.splat_i32(cast(*inputs));
+        proven!(_mm512_dpwssd_epi32(total, _mm512_cvtepi8_epi16(cast(*weights)), inputs))
+    }
+
+    #[inline(always)]
+    fn to_f32(self, vector: __m512i) -> __m512 {
+        proven!(_mm512_cvtepi32_ps(vector))
+    }
+}

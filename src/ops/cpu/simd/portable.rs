@@ -1,0 +1,60 @@
+//! Vectors as plain arrays, for the compiler to vectorise as the target allows.
+
+use std::array::from_fn;
+
+use half::{bf16, f16};
+
+use super::{Lanes, Simd};
+
+/// Runs anywhere. It has no integer products: candle's serve on such processors.
+#[derive(Debug, Clone, Copy)]
+pub struct Portable;
+
+impl Simd for Portable {
+    type F32 = Lanes<f32>;
+
+    #[inline(always)]
+    fn enter<R>(self, work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::F32 {
+        [value; _]
+    }
+
+    #[inline(always)]
+    fn load(self, values: &Lanes<f32>) -> Self::F32 {
+        *values
+    }
+
+    #[inline(always)]
+    fn load_f16(self, values: &Lanes<f16>) -> Self::F32 {
+        values.map(f16::to_f32)
+    }
+
+    #[inline(always)]
+    fn load_bf16(self, values: &Lanes<bf16>) -> Self::F32 {
+        values.map(bf16::to_f32)
+    }
+
+    #[inline(always)]
+    fn store(self, vector: Self::F32) -> Lanes<f32> {
+        vector
+    }
+
+    #[inline(always)]
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        from_fn(|i| a[i] * b[i])
+    }
+
+    #[inline(always)]
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
+        from_fn(|i| a[i] * b[i] + c[i])
+    }
+
+    #[inline(always)]
+    fn sums(self, vectors: [Self::F32; 4]) -> [f32; 4] {
+        vectors.map(|vector| vector.iter().sum())
+    }
+}

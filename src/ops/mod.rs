@@ -1,0 +1,120 @@
+//! The arithmetic of a forward pass. [`Backend`] lists the few fused steps that a decoder is made
+//! of, and each device implements them. Nothing here knows what a branch, a chat or a file is.
+
+pub mod cpu;
+mod plan;
+mod stored;
+
+pub use plan::{Bias, Draw, Plan, Segment};
+pub use stored::Stored;
+
+use crate::error::Result;
+
+/// The attention heads of one layer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Heads {
+    pub queries: usize,
+    /// Key and value heads. Each serves `queries / kv` consecutive query heads.
+    pub kv: usize,
+    pub dim: usize,
+}
+
+impl Heads {
+    /// The width of a row that holds all queries, then all keys, then all values.
+    pub fn qkv_width(self) -> usize {
+        (self.queries + 2 * self.kv) * self.dim
+    }
+}
+
+/// The most that a device was seen to do.
+#[derive(Debug, Clone, Copy)]
+pub struct Ceilings {
+    pub bytes_per_second: f64,
+    pub flops_per_second: f64,
+}
+
+/// A device that can run a decoder.
+///
+/// Weights, caches and activations are allocated while loading and only overwritten afterwards,
+/// so that a GPU can record a pass once and replay it. Every operation sets its output's row count.
+pub trait Backend: Send + Sized + 'static {
+    /// Token embeddings, read a row at a time.
+    type Table: Send + Sync;
+    /// Weights `[outputs, inputs]`, in whatever layout multiplies fastest.
+    type Matrix: Send + Sync;
+    type Vector: Send + Sync;
+    /// Activations `[rows, width]`.
+    type Rows: Send;
+    /// One layer's keys and values, addressed by slot.
+    type Cache: Send;
+
+    /// The most rows that a plan may hold.
+    fn max_rows(&self) -> usize;
+    /// About how many rows cost as much as reading the weights does: a first guess, until measured.
+    fn cheap_rows(&self) -> usize;
+    /// The bytes of one key or value element in a cache.
+    fn cache_element_bytes(&self) -> usize;
+    /// The bytes to give to caches when the user names no figure. Asked once all else is allocated.
+    fn spare_memory(&self) -> Result<u64>;
+
+    /// Measures memory bandwidth and the rate of matrix products, for benchmarks.
+    fn ceilings(&mut self) -> Result<Ceilings>;
+
+    fn table(&mut self, weights: Stored) -> Result<Self::Table>;
+    /// One matrix whose outputs are those of `parts`, side by side. Their types may differ.
+    fn matrix(&mut self, parts: Vec<Stored>) -> Result<Self::Matrix>;
+    fn vector(&mut self, values: Vec<f32>) -> Result<Self::Vector>;
+    fn rows(&mut self, width: usize) -> Result<Self::Rows>;
+    fn cache(&mut self, slots: usize) -> Result<Self::Cache>;
+
+    /// Runs `pass`, which must issue the same operations on the same buffers every time and end
+    /// with [`sample`](Self::sample). Returns an id for each of the plan's draws.
+    fn step(
+        &mut self,
+        plan: &Plan,
+        pass: impl FnOnce(&mut Self) -> Result<()> + Send,
+    ) -> Result<Vec<u32>>;
+
+    fn embed(&mut self, plan: &Plan, table: &Self::Table, out: &mut Self::Rows) -> Result<()>;
+    /// `residual += delta`, then `out = rms_norm(residual) * weight`.
+    fn add_norm(
+        &mut self,
+        residual: &mut Self::Rows,
+        delta: Option<&Self::Rows>,
+        weight: &Self::Vector,
+        epsilon: f32,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+    /// `out = input · matrixᵀ`.
+    fn project(
+        &mut self,
+        matrix: &Self::Matrix,
+        input: &Self::Rows,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+    /// Rotates queries and keys by position, pairing element `i` with `i + dim / 2`, and writes
+    /// each row's keys and values to its slot.
+    fn rotate_and_store(
+        &mut self,
+        plan: &Plan,
+        qkv: &mut Self::Rows,
+        cache: &mut Self::Cache,
+    ) -> Result<()>;
+    /// Causal attention over the plan's segments.
+    fn attend(
+        &mut self,
+        plan: &Plan,
+        qkv: &Self::Rows,
+        cache: &Self::Cache,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+    /// `out = silu(gate) * up`, where a row of `gate_up` is the gate, then the up projection.
+    fn gate(&mut self, gate_up: &Self::Rows, out: &mut Self::Rows) -> Result<()>;
+    /// Drops all rows but the plan's outputs.
+    fn keep_outputs(&mut self, plan: &Plan, rows: &mut Self::Rows) -> Result<()>;
+    /// Makes the plan's draws from `logits`, which has a row for each output.
+    fn sample(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<()>;
+
+    /// Copies the first `count` rows to the host.
+    fn read(&mut self, rows: &Self::Rows, count: usize) -> Result<Vec<f32>>;
+}
