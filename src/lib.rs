@@ -4,10 +4,13 @@ mod cancel;
 mod cli;
 mod error;
 mod problem;
+#[allow(missing_docs, reason = "public only through `internals`")]
+mod sandbox;
 mod source;
 
 pub use cli::main;
 pub use error::{Error, Result};
+pub use sandbox::supervise_if_asked;
 
 /// The crate's insides, for its own tests and benchmarks. No promise covers them.
 #[cfg(feature = "internals")]
@@ -15,4 +18,8 @@ pub use error::{Error, Result};
 pub mod internals {
     pub use crate::cancel::Cancel;
     pub use crate::problem::*;
+    /// The sandbox's types, whose names are too plain to stand beside the others.
+    pub mod sandbox {
+        pub use crate::sandbox::*;
+    }
 }

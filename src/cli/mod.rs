@@ -1,6 +1,7 @@
 //! The command line: arguments, settings files, wiring and progress. The only code that prints.
 
 mod output;
+mod sandbox_args;
 mod settings;
 
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ const INTERRUPTED: u8 = 130;
 
 /// Runs the `restitch` command line on this process's arguments.
 pub fn main() -> ExitCode {
+    crate::supervise_if_asked();
     run().unwrap_or_else(|error| {
         output::note(format!("restitch: {error}"));
         ExitCode::from(match error {

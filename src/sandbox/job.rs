@@ -1,0 +1,128 @@
+//! What to run, under which limits, and how it ended.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// What a job may use, all its processes together.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpu: Duration,
+    /// Ends a job that waits for ever. Loose, so that a loaded machine gives the same verdict.
+    pub wall: Duration,
+    /// Resident bytes.
+    pub memory: u64,
+    /// Bytes on stdout and stderr together.
+    pub output: u64,
+}
+
+impl Limits {
+    /// Limits whose wall clock leaves the job its CPU time on a fifth of a core.
+    pub fn new(cpu: Duration, memory: u64, output: u64) -> Self {
+        let wall = cpu.saturating_mul(5).saturating_add(Duration::from_secs(2));
+        Self { cpu, wall, memory, output }
+    }
+
+    /// The limit that a run of this CPU time and peak memory has passed, if any.
+    pub(super) fn breach(&self, cpu: Duration, peak: u64) -> Option<End> {
+        let timeout = (cpu > self.cpu).then_some(End::Timeout);
+        timeout.or((peak > self.memory).then_some(End::Memory))
+    }
+}
+
+/// How much of the host a job sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Profile {
+    /// For a benchmark program: the system's libraries and its own folder, and no sockets.
+    Strict,
+    /// For a compiler or a user's test command: also the toolchains on PATH and their variables, a
+    /// private HOME and TMPDIR, and its own loopback where namespaces work.
+    Toolchain,
+}
+
+/// One confined run of one program.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub profile: Profile,
+    pub argv: Vec<OsString>,
+    /// The working directory, which the job may write.
+    pub dir: PathBuf,
+    /// Where the host can mount, `dir` appears at this path instead.
+    pub mount_at: Option<PathBuf>,
+    /// More that the job may read. A path below `mount_at` covers what `dir` has there.
+    pub read: Vec<PathBuf>,
+    /// More folders that the job may write, such as a compiler's cache.
+    pub write: Vec<PathBuf>,
+    pub env: Vec<(OsString, OsString)>,
+    pub limits: Limits,
+    /// The most processes and threads at once.
+    pub processes: u64,
+    /// The most bytes in files that the job wrote.
+    pub disk: u64,
+}
+
+impl Job {
+    /// A job under [`Profile::Strict`].
+    pub fn strict(argv: Vec<OsString>, dir: PathBuf, limits: Limits) -> Self {
+        Self {
+            profile: Profile::Strict,
+            argv,
+            dir,
+            mount_at: None,
+            read: Vec::new(),
+            write: Vec::new(),
+            env: Vec::new(),
+            limits,
+            processes: 256,
+            disk: 256 << 20,
+        }
+    }
+
+    /// A job under [`Profile::Toolchain`].
+    pub fn toolchain(argv: Vec<OsString>, dir: PathBuf, limits: Limits) -> Self {
+        let strict = Self::strict(argv, dir, limits);
+        Self { profile: Profile::Toolchain, processes: 4096, disk: 32 << 30, ..strict }
+    }
+}
+
+/// Why a job is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Exited(i32),
+    Signalled(i32),
+    Timeout,
+    Memory,
+    OutputLimit,
+    ProcessLimit,
+    DiskLimit,
+}
+
+/// Completes "The program …".
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "exited with status {status}"),
+            Self::Signalled(libc::SIGSEGV) => f.write_str("crashed with a segmentation fault"),
+            Self::Signalled(libc::SIGFPE) => f.write_str("crashed with an arithmetic fault"),
+            Self::Signalled(libc::SIGABRT) => f.write_str("aborted"),
+            Self::Signalled(signal) => write!(f, "was killed by signal {signal}"),
+            Self::Timeout => f.write_str("ran out of time"),
+            Self::Memory => f.write_str("ran out of memory"),
+            Self::OutputLimit => f.write_str("printed more than the output limit"),
+            Self::ProcessLimit => f.write_str("started too many processes or threads"),
+            Self::DiskLimit => f.write_str("wrote more than the disk limit"),
+        }
+    }
+}
+
+/// A job that is over. None of its processes is left.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub end: End,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub elapsed: Duration,
+}

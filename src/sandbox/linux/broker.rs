@@ -1,0 +1,190 @@
+//! The keeper's answers to calls that are harmless inside a job and harmful outside it.
+//!
+//! Without namespaces nothing in the kernel stops a job from changing the mode of a file or, before
+//! Landlock's sixth ABI, from signalling the user's editor. Refusing those calls outright would
+//! break every linker and every test that stops a child, so seccomp hands them to the keeper. A call
+//! on a process names it in a register, and is let through. A call on a file names it in memory,
+//! which the job could change after our check, so the keeper makes that call itself.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use libc::*;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+use rustix::process::{self, Pid};
+
+use super::checked;
+use super::usage::{self, Stat};
+use crate::sandbox::Plan;
+
+/// Calls that act on a process, each with the argument that names it.
+pub const ON_PROCESSES: [(c_long, u8); 11] = [
+    (SYS_kill, 0),
+    (SYS_tkill, 0),
+    (SYS_tgkill, 0),
+    (SYS_rt_sigqueueinfo, 0),
+    (SYS_rt_tgsigqueueinfo, 0),
+    (SYS_prlimit64, 0),
+    (SYS_sched_setaffinity, 0),
+    (SYS_sched_setscheduler, 0),
+    (SYS_sched_setparam, 0),
+    (SYS_sched_setattr, 0),
+    (SYS_setpriority, 1),
+];
+
+/// Calls that change a file without opening it for writing.
+pub const ON_FILES: &[c_long] = &[
+    SYS_fchmod,
+    SYS_fchmodat,
+    SYS_fchown,
+    SYS_fchownat,
+    SYS_utimensat,
+    SYS_truncate,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    SYS_lchown,
+];
+
+/// Answers one waiting call. A caller that has died meanwhile needs no answer.
+pub fn answer(listener: &OwnedFd, plan: &Plan, server: Option<Pid>) {
+    // SAFETY: `seccomp_notif` is plain integers, and the kernel wants it zeroed.
+    let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
+    // SAFETY: this request fills in one `seccomp_notif`.
+    if checked(unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_RECV, &mut call) }).is_err()
+    {
+        return;
+    }
+    let number = c_long::from(call.data.nr);
+    let decision = match ON_PROCESSES.iter().find(|(known, _)| *known == number) {
+        Some((_, at)) => may_touch(call.data.args[usize::from(*at)] as i32, server)
+            .map(|()| SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+        None => change_file(&Caller { pid: call.pid, plan }, number, call.data.args).map(|()| 0),
+    };
+    let (flags, error) = match decision {
+        Ok(flags) => (flags, 0),
+        Err(error) => (0, -error.raw_os_error().unwrap_or(EPERM)),
+    };
+    let response = seccomp_notif_resp { id: call.id, val: 0, error, flags };
+    // SAFETY: this request reads one `seccomp_notif_resp`.
+    unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SEND, &response) };
+}
+
+/// `target` is a process or thread or, negated, a group.
+fn may_touch(target: i32, server: Option<Pid>) -> io::Result<()> {
+    let pid = target.checked_abs().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
+    let keeper = process::getpid();
+    let ours = if target < 0 {
+        // The job has its own session, so a group with one of its processes has no others.
+        let is_member = |process| Stat::of(process).is_some_and(|stat| stat.group == Some(pid));
+        if target != -1 && !usage::descendants().any(is_member) {
+            return Err(Errno::SRCH.into());
+        }
+        target != -1
+    } else {
+        let parent = Stat::of(pid).ok_or(Errno::SRCH)?.parent;
+        std::iter::successors(parent, |pid| Stat::of(*pid)?.parent).any(|above| above == keeper)
+    };
+    if ours && Some(pid) != server { Ok(()) } else { Err(Errno::PERM.into()) }
+}
+
+#[allow(non_upper_case_globals, reason = "libc spells them so")]
+fn change_file(caller: &Caller<'_>, call: c_long, args: [u64; 6]) -> io::Result<()> {
+    let [a, b, c, d, e, _] = args;
+    let here = AT_FDCWD as u64;
+    match call {
+        SYS_fchmod => chmod(&caller.open(a, 0, 0)?, b),
+        SYS_fchmodat => chmod(&caller.open(a, b, 0)?, c),
+        SYS_fchown => caller.open(a, 0, 0).and_then(|_| chown(b, c)),
+        SYS_fchownat => caller.open(a, b, e).and_then(|_| chown(c, d)),
+        SYS_utimensat => {
+            let file = caller.open(a, b, d)?;
+            Ok(rustix::fs::utimensat(CWD, link_to(&file), &caller.times(c)?, AtFlags::empty())?)
+        }
+        SYS_truncate if b > caller.plan.disk => Err(Errno::FBIG.into()),
+        SYS_truncate => {
+            let file = caller.open(here, a, 0)?;
+            // Without waiting, in case it is a FIFO.
+            let flags = OFlags::WRONLY | OFlags::NONBLOCK;
+            Ok(rustix::fs::ftruncate(rustix::fs::open(link_to(&file), flags, Mode::empty())?, b)?)
+        }
+        #[cfg(target_arch = "x86_64")]
+        SYS_chmod => chmod(&caller.open(here, a, 0)?, b),
+        #[cfg(target_arch = "x86_64")]
+        SYS_chown | SYS_lchown => {
+            caller.open(here, a, AT_SYMLINK_NOFOLLOW as u64).and_then(|_| chown(b, c))
+        }
+        _ => Err(Errno::PERM.into()),
+    }
+}
+
+/// Never sets the setuid and setgid bits.
+fn chmod(file: &OwnedFd, mode: u64) -> io::Result<()> {
+    Ok(rustix::fs::chmod(link_to(file), Mode::from_raw_mode(mode as u32 & 0o1777))?)
+}
+
+/// A job's files are its user's, and all that it may ask is that they stay so.
+fn chown(user: u64, group: u64) -> io::Result<()> {
+    let keeps = |asked: u64, own: u32| [own, u32::MAX].contains(&(asked as u32));
+    let same = keeps(user, process::getuid().as_raw()) && keeps(group, process::getgid().as_raw());
+    if same { Ok(()) } else { Err(Errno::PERM.into()) }
+}
+
+/// A path that leads to this very file, whatever is renamed meanwhile.
+fn link_to(file: &OwnedFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+struct Caller<'a> {
+    pid: u32,
+    plan: &'a Plan,
+}
+
+impl Caller<'_> {
+    /// Finds a file as an `*at` call would, provided that it lies in a folder that the job may
+    /// write. With no path, the file is `dir` itself.
+    fn open(&self, dir: u64, path: u64, flags: u64) -> io::Result<OwnedFd> {
+        let own = PathBuf::from(format!("/proc/{}", self.pid));
+        let mut full = match dir as i32 {
+            AT_FDCWD => own.join("cwd"),
+            fd => own.join(format!("fd/{fd}")),
+        };
+        let mut open = OFlags::PATH | OFlags::CLOEXEC;
+        let mut bytes = [0; PATH_MAX as usize];
+        if path != 0 {
+            self.memory()?.read_at(&mut bytes, path)?;
+        }
+        let path = CStr::from_bytes_until_nul(&bytes).map_err(|_| Errno::NAMETOOLONG)?;
+        if !path.is_empty() {
+            let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+            full.push(path.strip_prefix("/proc/self").map_or(path.into(), |rest| own.join(rest)));
+            open.set(OFlags::NOFOLLOW, flags as i32 & AT_SYMLINK_NOFOLLOW != 0);
+        }
+        let file = rustix::fs::open(full, open, Mode::empty())?;
+        let real = link_to(&file).read_link()?;
+        let inside = self.plan.write.iter().any(|dir| real.starts_with(&dir.at));
+        if inside { Ok(file) } else { Err(Errno::PERM.into()) }
+    }
+
+    fn times(&self, address: u64) -> io::Result<Timestamps> {
+        let mut times = [[0, UTIME_NOW]; 2];
+        if address != 0 {
+            self.memory()?.read_exact_at(bytemuck::bytes_of_mut(&mut times), address)?;
+        }
+        let [last_access, last_modification] =
+            times.map(|[tv_sec, tv_nsec]| Timespec { tv_sec, tv_nsec });
+        Ok(Timestamps { last_access, last_modification })
+    }
+
+    fn memory(&self) -> io::Result<File> {
+        File::open(format!("/proc/{}/mem", self.pid))
+    }
+}

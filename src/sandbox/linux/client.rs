@@ -1,0 +1,203 @@
+//! The caller's side of a job: hands the plan to a keeper, gathers the output, and enforces the two
+//! limits that need no view of the processes, output and the wall clock.
+
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Seek, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::fs::MemfdFlags;
+
+use super::keeper::Ending;
+use super::wire;
+use crate::cancel::Cancel;
+use crate::error::{Blame, Error, Result};
+use crate::sandbox::{End, Finished, Limits, Plan, SUPERVISE};
+
+/// How soon a cancellation is noticed.
+const PATIENCE: Duration = Duration::from_millis(20);
+
+pub struct Supervisor {
+    socket: OwnedFd,
+    process: Child,
+}
+
+impl Supervisor {
+    pub fn spawn(binary: Option<&Path>) -> Result<Self> {
+        // Unlike our path, this still names our code after an upgrade replaces the file.
+        let binary = binary.unwrap_or("/proc/self/exe".as_ref());
+        let what = || "cannot start the sandbox's supervisor";
+        let (socket, theirs) = wire::packet_pair().or_environment(what)?;
+        // No `pre_exec` here, so this is `posix_spawn`. In its own group it is spared Ctrl-C.
+        let mut command = Command::new(binary);
+        command
+            .arg0("restitch")
+            .arg(SUPERVISE)
+            .process_group(0)
+            .stdin(theirs)
+            .stdout(Stdio::null());
+        Ok(Self { socket, process: command.spawn().or_environment(what)? })
+    }
+
+    /// Runs `plan` to its end. `channel` becomes its descriptor 3.
+    pub fn run(
+        &self,
+        plan: &Plan,
+        stdin: &[u8],
+        channel: Option<&File>,
+        cancel: &Cancel,
+    ) -> Result<Finished> {
+        cancel.check()?;
+        let (mut output, fds) = Output::open(stdin, channel, plan.limits)?;
+        let keeper = self.launch(plan, fds)?;
+        let breach = output.gather([Some(keeper.as_fd()), None], cancel)?;
+        let end = keeper.stop()?;
+        output.finish(breach.unwrap_or(end))
+    }
+
+    /// Starts `plan` with `fds` as its descriptors 0, 1, 2 and so on.
+    pub(super) fn launch(&self, plan: &Plan, fds: Vec<OwnedFd>) -> Result<Keeper> {
+        let (line, theirs) = UnixStream::pair().or_environment(|| "cannot start a job")?;
+        let fds: Vec<_> = [theirs.into()].into_iter().chain(fds).collect();
+        let borrowed: Vec<_> = fds.iter().map(OwnedFd::as_fd).collect();
+        wire::send(&self.socket, &[plan.layers.namespaces.into()], &borrowed)
+            .map_err(|_| gone())?;
+        drop(fds);
+        match wire::write_json(&line, plan) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(error).or_environment(|| "cannot describe a job to the sandbox")
+            }
+            // A keeper that could not start has hung up, and has left its reason on the line.
+            _ => Ok(Keeper(line)),
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        // It holds nothing: keepers end when their own lines close.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn gone() -> Error {
+    Error::Environment("the sandbox's supervisor has died; run the command again".into())
+}
+
+/// The line to a job's keeper. It can be read once the job is over; dropping it ends the job.
+pub(super) struct Keeper(UnixStream);
+
+impl Keeper {
+    /// Ends the job if it still runs, and waits until none of its processes is left.
+    pub fn stop(&self) -> Result<End> {
+        let _ = self.0.shutdown(Shutdown::Write);
+        wire::read_json::<Ending>(&self.0).map_err(|_| gone())?.map_err(Error::Environment)
+    }
+}
+
+impl AsFd for Keeper {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}
+
+/// A regular file with no name, holding `bytes`, to be read from its start.
+pub fn memory_file(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create("restitch", MemfdFlags::CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+/// A job's stdout and stderr, as far as they have been read.
+pub(super) struct Output {
+    pipes: [Option<PipeReader>; 2],
+    bytes: [Vec<u8>; 2],
+    limits: Limits,
+    started: Instant,
+}
+
+impl Output {
+    /// Also gives the job's ends: stdin, stdout, stderr and the channel.
+    pub fn open(
+        stdin: &[u8],
+        channel: Option<&File>,
+        limits: Limits,
+    ) -> Result<(Self, Vec<OwnedFd>)> {
+        let open = || -> io::Result<_> {
+            let (stdout, stderr) = (io::pipe()?, io::pipe()?);
+            let mut fds = vec![memory_file(stdin)?.into(), stdout.1.into(), stderr.1.into()];
+            fds.extend(channel.map(File::try_clone).transpose()?.map(OwnedFd::from));
+            Ok(([Some(stdout.0), Some(stderr.0)], fds))
+        };
+        let (pipes, fds) = open().or_environment(|| "cannot open a job's streams; lower --jobs")?;
+        Ok((Self { pipes, bytes: Default::default(), limits, started: Instant::now() }, fds))
+    }
+
+    /// Reads until one of `done` can be read, or a limit is passed, which it then names. It never
+    /// waits for the end of a pipe, which a stray child may hold open.
+    pub fn gather(
+        &mut self,
+        done: [Option<BorrowedFd<'_>>; 2],
+        cancel: &Cancel,
+    ) -> Result<Option<End>> {
+        loop {
+            cancel.check()?;
+            let (_, is_done) = self.read(done, PATIENCE)?;
+            if self.is_full() {
+                return Ok(Some(End::OutputLimit));
+            } else if is_done {
+                return Ok(None);
+            } else if self.started.elapsed() > self.limits.wall {
+                return Ok(Some(End::Timeout));
+            }
+        }
+    }
+
+    /// Takes what is left in the pipes of a job that is over.
+    pub fn finish(mut self, end: End) -> Result<Finished> {
+        while !self.is_full() && self.read([None, None], Duration::ZERO)?.0 {}
+        let end = if self.is_full() { End::OutputLimit } else { end };
+        let [stdout, stderr] = self.bytes;
+        Ok(Finished { end, stdout, stderr, elapsed: self.started.elapsed() })
+    }
+
+    fn is_full(&self) -> bool {
+        (self.bytes[0].len() + self.bytes[1].len()) as u64 > self.limits.output
+    }
+
+    /// One wait and one read of each ready pipe. Says whether a pipe was ready, and one of `done`.
+    fn read(
+        &mut self,
+        done: [Option<BorrowedFd<'_>>; 2],
+        timeout: Duration,
+    ) -> Result<(bool, bool)> {
+        let what = || "cannot read a job's output";
+        let [stdout, stderr] = self.pipes.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd));
+        let events =
+            wire::wait([stdout, stderr, done[0], done[1]], timeout).or_environment(what)?;
+        let ready = events.map(|events| !events.is_empty());
+        for ((slot, bytes), ready) in self.pipes.iter_mut().zip(&mut self.bytes).zip(ready) {
+            if let Some(pipe) = slot.as_mut().filter(|_| ready) {
+                let mut chunk = [0; 1 << 15];
+                match pipe.read(&mut chunk).or_environment(what)? {
+                    0 => *slot = None,
+                    length => bytes.extend_from_slice(&chunk[..length]),
+                }
+            }
+        }
+        Ok((ready[0] || ready[1], ready[2] || ready[3]))
+    }
+}

@@ -1,0 +1,113 @@
+//! What a process does to itself between fork and exec: a session of its own, resource limits, no
+//! privileges, Landlock, and last seccomp.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use landlock::{
+    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetError, Scope, path_beneath_rules,
+};
+use rustix::process::{self, Resource, Rlimit, Signal};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::seccomp;
+use crate::error::{Blame, Result};
+use crate::sandbox::{Plan, Profile};
+
+/// The only devices that a job may open.
+pub const DEVICES: [&str; 5] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+/// The newest ABI whose rights we have thought through.
+const NEWEST_ABI: u32 = 9;
+
+/// The kernel's Landlock ABI as far as we use it, or 0.
+pub fn landlock_abi() -> u32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag and no attributes, the call only returns a number.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, VERSION) };
+    u32::try_from(abi).unwrap_or(0).min(NEWEST_ABI)
+}
+
+/// Confines this process for good. Returns the listener for its brokered calls, if it has any.
+pub fn apply(plan: &Plan) -> Result<Option<OwnedFd>> {
+    detach(plan).or_environment(|| "cannot set a job's limits")?;
+    if !plan.layers.any() {
+        // A site's command may be setuid, and mounts: every step below would break it.
+        return Ok(None);
+    }
+    drop_privileges().or_environment(|| "cannot drop a job's privileges")?;
+    if plan.layers.landlock > 0 {
+        restrict_files(plan).or_environment(|| "cannot apply Landlock")?;
+    }
+    seccomp::install(plan).or_environment(|| "cannot apply seccomp")
+}
+
+fn detach(plan: &Plan) -> io::Result<()> {
+    process::setsid()?;
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    std::env::set_current_dir(&plan.cwd)?;
+    // If memory runs out, the kernel should take this and not the model. A wish, not a wall.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    limit(Resource::Core, 0)?;
+    limit(Resource::Fsize, plan.disk)?;
+    // The keeper enforces the plan's figures. These hold a job that outruns or outlives it.
+    limit(Resource::Cpu, plan.limits.cpu.as_secs().saturating_add(5))?;
+    if plan.profile == Profile::Strict {
+        limit(Resource::Data, plan.limits.memory.saturating_mul(2).saturating_add(2 << 30))?;
+    }
+    if plan.layers.namespaces {
+        // Outside a user namespace this would count all of the user's processes.
+        limit(Resource::Nproc, plan.processes * 2)?;
+    }
+    Ok(())
+}
+
+fn limit(resource: Resource, wanted: u64) -> io::Result<()> {
+    let value = Some(process::getrlimit(resource).maximum.map_or(wanted, |hard| hard.min(wanted)));
+    Ok(process::setrlimit(resource, Rlimit { current: value, maximum: value })?)
+}
+
+/// With no new privileges, not even root regains a capability at exec.
+fn drop_privileges() -> io::Result<()> {
+    thread::set_no_new_privs(true)?;
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    Ok(thread::set_capabilities(None, sets)?)
+}
+
+fn restrict_files(plan: &Plan) -> Result<(), RulesetError> {
+    let abi = ABI::from(plan.layers.landlock as i32);
+    let all = AccessFs::from_all(abi);
+    let mut read = AccessFs::from_read(abi);
+    if plan.network {
+        read |= all & AccessFs::ResolveUnix;
+    }
+    let use_files = all & (AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate);
+
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut ruleset = ruleset.handle_access(all)?;
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    // These rules skip a path that does not exist, and give a file only the rights of a file.
+    let rules = ruleset
+        .create()?
+        .add_rules(path_beneath_rules(plan.write.iter().map(|dir| &dir.at), all))?
+        .add_rules(path_beneath_rules(DEVICES, use_files))?;
+    let rules = if plan.layers.namespaces {
+        // This root holds nothing but what the job may read.
+        rules
+            .add_rules(path_beneath_rules(["/"], read))?
+            .add_rules(path_beneath_rules(["/dev/shm"], all))?
+    } else {
+        // POSIX semaphores live in the host's /dev/shm. The job cannot list what else does.
+        let semaphores = use_files | AccessFs::MakeReg | AccessFs::RemoveFile;
+        rules
+            .add_rules(path_beneath_rules(&plan.read, read))?
+            .add_rules(path_beneath_rules(["/proc"], read))?
+            .add_rules(path_beneath_rules(["/dev/shm"], semaphores))?
+    };
+    rules.restrict_self().map(drop)
+}

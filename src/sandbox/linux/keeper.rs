@@ -1,0 +1,167 @@
+//! The supervisor and its keepers. A keeper outlives one job: it starts the program, watches it,
+//! answers its brokered system calls, and kills every process that is left. In namespaces it is the
+//! job's process 1; elsewhere it is a subreaper, so that no double fork gets away from it.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::event::PollFlags;
+use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, Signal, WaitOptions};
+
+use super::usage::{self, Meter};
+use super::{broker, checked, confine, namespaces, wire};
+use crate::error::{Blame, Error, Result};
+use crate::sandbox::{End, Plan};
+
+/// A keeper's one message: how the job ended, or why it could not start.
+pub type Ending = Result<End, String>;
+
+/// How often a job's use of the machine is measured.
+const TICK: Duration = Duration::from_millis(20);
+
+/// Forks a keeper for each packet on stdin, until the caller is gone.
+pub fn supervise() -> ! {
+    // SAFETY: neither call involves memory, and nothing in this process owns a descriptor above 2.
+    unsafe {
+        libc::signal(libc::SIGCHLD, libc::SIG_IGN);
+        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
+    }
+    let ids = (process::getuid(), process::getgid());
+    while let Some((bytes, mut fds)) = wire::receive(io::stdin()) {
+        let line = UnixStream::from(fds.remove(0));
+        let ending: Ending = match fork(if bytes == [1] { namespaces::fresh() } else { 0 }) {
+            Ok(Some(_)) => continue,
+            Ok(None) => {
+                let ending = keep(&line, fds, ids).map_err(|error| error.to_string());
+                usage::kill_all();
+                let _ = wire::write_json(&line, &ending);
+                exit(0)
+            }
+            Err(error) => Err(format!("the sandbox cannot start a process: {error}")),
+        };
+        let _ = wire::write_json(&line, &ending);
+    }
+    exit(0)
+}
+
+/// Like `fork`, into new `namespaces`. The child gets `None`.
+fn fork(namespaces: i32) -> io::Result<Option<Pid>> {
+    // SAFETY: with no stack and no sharing flags, clone copies the process as fork does. We have one
+    // thread, so the copy holds no lock that another thread took.
+    let pid =
+        checked(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+fn exit(status: i32) -> ! {
+    // SAFETY: ends the process at once, without the exit handlers that a fork has copied.
+    unsafe { libc::_exit(status) }
+}
+
+fn keep(line: &UnixStream, fds: Vec<OwnedFd>, ids: (process::Uid, process::Gid)) -> Result<End> {
+    let what = || "the sandbox cannot watch a job";
+    // SAFETY: restores the default action, so that children can be waited for.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    // Lets go of the supervisor's socket, so that the caller notices when the supervisor dies.
+    rustix::stdio::dup2_stdin(io::stdout()).or_environment(what)?;
+    let plan: Plan = wire::read_json(line).or_environment(what)?;
+    if plan.layers.namespaces {
+        namespaces::enter(&plan, ids).or_environment(|| "cannot set up a job's namespaces")?;
+    }
+    process::set_child_subreaper(Some(process::getpid())).or_environment(what)?;
+    let meter = Meter::start(&plan)?;
+    let (program, listener) = start(&plan, fds)?;
+    watch(&plan, program, meter, listener, line).or_environment(what)
+}
+
+/// Starts the program, and returns once it runs. Also gives the listener for its brokered calls.
+fn start(plan: &Plan, fds: Vec<OwnedFd>) -> Result<(Pid, Option<OwnedFd>)> {
+    let what = || "the sandbox cannot start a process";
+    let (ours, theirs) = wire::packet_pair().or_environment(what)?;
+    let Some(program) = fork(0).or_environment(what)? else {
+        let Err(error) = become_program(plan, &fds, &theirs);
+        let _ = wire::send(&theirs, error.to_string().as_bytes(), &[]);
+        exit(127)
+    };
+    drop((theirs, fds));
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).or_environment(what)?;
+    let mut listener = None;
+    while let Some((message, mut fds)) = wire::receive(&ours) {
+        let failure = || Error::Environment(String::from_utf8_lossy(&message).into());
+        listener = Some(fds.pop().ok_or_else(failure)?);
+    }
+    Ok((program, listener))
+}
+
+fn become_program(plan: &Plan, fds: &[OwnedFd], keeper: &OwnedFd) -> Result<Infallible> {
+    let what = || "cannot confine a job";
+    for (target, fd) in (0..).zip(fds) {
+        // SAFETY: descriptors 0 to 3 are the supervisor's streams and the line, which this copy of
+        // the keeper never uses again. All of `fds` arrived after the line, so they lie above.
+        checked(unsafe { libc::dup2(fd.as_raw_fd(), target) }).or_environment(what)?;
+    }
+    if let Some(listener) = confine::apply(plan)? {
+        wire::send(keeper, b"listener", &[listener.as_fd()]).or_environment(what)?;
+    }
+    let Some((program, arguments)) = plan.argv.split_first() else {
+        return Err(Error::Environment("the command is empty".into()));
+    };
+    let error = Command::new(program).args(arguments).env_clear().envs(plan.env.clone()).exec();
+    let remedy = match error.kind() {
+        io::ErrorKind::NotFound => "check its spelling, that it is installed, and PATH",
+        _ => "check that it is executable; if it needs files elsewhere, give --allow-read PATH",
+    };
+    Err(Error::Environment(format!("cannot run `{}`: {error}; {remedy}", program.display())))
+}
+
+fn watch(
+    plan: &Plan,
+    program: Pid,
+    mut meter: Meter<'_>,
+    mut listener: Option<OwnedFd>,
+    line: &UnixStream,
+) -> io::Result<End> {
+    let exited = process::pidfd_open(program, PidfdFlags::empty())?;
+    let server = plan.serves.then_some(program);
+    let mut next_tick = Instant::now() + TICK;
+    loop {
+        let fds = [Some(line.as_fd()), Some(exited.as_fd()), listener.as_ref().map(AsFd::as_fd)];
+        let [stop, _, call] = wire::wait(fds, next_tick.saturating_duration_since(Instant::now()))?;
+        if !stop.is_empty() {
+            return Ok(End::Signalled(libc::SIGKILL));
+        }
+        if let Some(listener) = listener.as_ref().filter(|_| call.contains(PollFlags::IN)) {
+            broker::answer(listener, plan, server);
+        } else if !call.is_empty() {
+            listener = None;
+        }
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if pid == program {
+                let breach = if plan.serves { None } else { meter.final_breach() };
+                return Ok(breach.unwrap_or(end_of(status.as_raw())));
+            }
+        }
+        if Instant::now() >= next_tick {
+            if let Some(breach) = meter.breach(server) {
+                return Ok(breach);
+            }
+            next_tick = Instant::now() + TICK;
+        }
+    }
+}
+
+/// Reads a status from `wait`.
+pub fn end_of(status: i32) -> End {
+    let status = ExitStatus::from_raw(status);
+    match status.signal() {
+        None => End::Exited(status.code().unwrap_or_default()),
+        Some(signal) if signal == Signal::XCPU.as_raw() => End::Timeout,
+        Some(signal) if signal == Signal::XFSZ.as_raw() => End::DiskLimit,
+        Some(signal) => End::Signalled(signal),
+    }
+}

@@ -1,0 +1,175 @@
+//! A job's own view of the machine: a root that holds only what its plan names, read-only but for
+//! its folders, with its own processes and a network that is only a loopback.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType};
+use rustix::mount::{
+    self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{Gid, Uid};
+use rustix::thread::UnshareFlags;
+
+use super::checked;
+use super::confine::DEVICES;
+use crate::sandbox::{Plan, Profile};
+
+/// The namespaces that a keeper is born into. The network's follows, if the plan wants one.
+pub fn fresh() -> i32 {
+    libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC
+}
+
+/// Furnishes the [`fresh`] namespaces of this process. The user keeps the ids that they had outside.
+pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<()> {
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{0} {0} 1", uid.as_raw()))?;
+    fs::write("/proc/self/gid_map", format!("{0} {0} 1", gid.as_raw()))?;
+    // The new /proc will be read-only. A job inherits this from its keeper.
+    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    if !plan.network {
+        // SAFETY: only unsharing the descriptor table could break Rust's assumptions.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+        if plan.profile == Profile::Toolchain {
+            raise_loopback()?;
+        }
+    }
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    let view = View::of(plan)?;
+    pivot_to_empty_root(plan)?;
+    // The host is out of reach by now, so no link in a job's folder can lead these astray.
+    view.furnish()?;
+    make_read_only(&fs::File::open("/")?.into(), 0)
+}
+
+/// What the new root will hold, by path, and so parents first.
+#[derive(Default)]
+struct View(BTreeMap<PathBuf, Entry>);
+
+enum Entry {
+    Link(PathBuf),
+    /// A detached copy of a mount.
+    Tree(OwnedFd),
+}
+
+impl View {
+    fn of(plan: &Plan) -> io::Result<Self> {
+        let mut view = Self::default();
+        let readable = plan.read.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new));
+        for path in readable.filter(|path| path.exists()) {
+            let real = view.follow(path)?;
+            let in_writable = plan.write.iter().any(|dir| real.starts_with(&dir.at));
+            let mut trees = real.ancestors().filter_map(|above| view.0.get(above));
+            if in_writable || !trees.any(|entry| matches!(entry, Entry::Tree(_))) {
+                let tree = copy_mount(&real)?;
+                make_read_only(&tree, libc::AT_RECURSIVE)?;
+                view.0.insert(real, Entry::Tree(tree));
+            }
+        }
+        for dir in &plan.write {
+            view.0.insert(dir.at.clone(), Entry::Tree(copy_mount(&dir.source)?));
+        }
+        for (name, fd) in [("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2")] {
+            let target = Path::new("/proc/self/fd").join(fd);
+            view.0.insert(Path::new("/dev").join(name), Entry::Link(target));
+        }
+        Ok(view)
+    }
+
+    /// Resolves `path`, which exists, and keeps the links on the way: `/bin` is often one.
+    fn follow(&mut self, path: &Path) -> io::Result<PathBuf> {
+        let mut real = PathBuf::new();
+        for part in path.components() {
+            let next = real.join(part);
+            if let Ok(target) = next.read_link() {
+                real = self.follow(&real.join(&target))?;
+                self.0.insert(next, Entry::Link(target));
+            } else if part == std::path::Component::ParentDir {
+                real.pop();
+            } else {
+                real = next;
+            }
+        }
+        Ok(real)
+    }
+
+    fn furnish(self) -> io::Result<()> {
+        for (path, entry) in self.0 {
+            let place = || -> io::Result<()> {
+                if path.symlink_metadata().is_err() {
+                    fs::create_dir_all(path.parent().unwrap_or(&path))?;
+                    match &entry {
+                        Entry::Link(target) => symlink(target, &path)?,
+                        Entry::Tree(tree) if is_dir(tree)? => fs::create_dir(&path)?,
+                        Entry::Tree(_) => fs::write(&path, "")?,
+                    }
+                }
+                if let Entry::Tree(tree) = &entry {
+                    mount::move_mount(
+                        tree,
+                        "",
+                        CWD,
+                        &path,
+                        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+                    )?;
+                }
+                Ok(())
+            };
+            place().map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_dir(tree: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode).is_dir())
+}
+
+fn copy_mount(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    Ok(mount::open_tree(CWD, path, flags | OpenTreeFlags::AT_RECURSIVE)?)
+}
+
+fn make_read_only(tree: &OwnedFd, flags: i32) -> io::Result<()> {
+    let attr_set = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
+    let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (fd, flags, size) = (tree.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&change));
+    // SAFETY: the kernel only reads the empty path and `size` bytes of `change`.
+    checked(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &change, size)
+    })?;
+    Ok(())
+}
+
+/// The root is put together over `/dev`, which every host has. What we want of it is copied.
+fn pivot_to_empty_root(plan: &Plan) -> io::Result<()> {
+    let plain = MountFlags::NOSUID | MountFlags::NODEV;
+    mount::mount("tmpfs", "/dev", "tmpfs", plain, c"mode=755")?;
+    std::env::set_current_dir("/dev")?;
+    fs::create_dir("proc")?;
+    // Read-only, because root needs no capability to write much of /proc/sys.
+    mount::mount("proc", "proc", "proc", plain | MountFlags::NOEXEC | MountFlags::RDONLY, None)?;
+    fs::create_dir_all("dev/shm")?;
+    let size = std::ffi::CString::new(format!("size={}", plan.limits.memory.min(plan.disk)))?;
+    mount::mount("tmpfs", "dev/shm", "tmpfs", plain, size.as_c_str())?;
+    rustix::process::pivot_root(".", ".")?;
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    std::env::set_current_dir("/")
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: `ifreq` is plain data, for which zero is valid, and the ioctl only reads it.
+    checked(unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+    })?;
+    Ok(())
+}

@@ -1,0 +1,247 @@
+//! System-call filters, which close what Landlock and namespaces leave open on this host. Each
+//! filter has one answer: forbidden, unsupported, absent, or "ask the keeper" (see `broker`).
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use libc::*;
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+use super::{broker, checked};
+use crate::sandbox::{Plan, Profile};
+
+/// Parts of the kernel that no test needs, and ways to leave or rebuild the sandbox.
+const NEVER: &[c_long] = &[
+    SYS_unshare,
+    SYS_setns,
+    SYS_mount,
+    SYS_umount2,
+    SYS_pivot_root,
+    SYS_open_tree,
+    SYS_move_mount,
+    SYS_fsopen,
+    SYS_mount_setattr,
+    SYS_open_by_handle_at,
+    SYS_bpf,
+    SYS_perf_event_open,
+    SYS_userfaultfd,
+    SYS_keyctl,
+    SYS_add_key,
+    SYS_request_key,
+    SYS_syslog,
+    SYS_ioprio_set,
+];
+
+const DEBUGGING: &[c_long] = &[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev];
+
+/// Objects that outlive a process, and that the whole host shares without an IPC namespace.
+const SHARED_IPC: &[c_long] = &[
+    SYS_shmget,
+    SYS_shmat,
+    SYS_shmctl,
+    SYS_semget,
+    SYS_semop,
+    SYS_semtimedop,
+    SYS_semctl,
+    SYS_msgget,
+    SYS_msgsnd,
+    SYS_msgrcv,
+    SYS_msgctl,
+    SYS_mq_open,
+    SYS_mq_unlink,
+];
+
+const ATTRIBUTES: &[c_long] = &[
+    SYS_setxattr,
+    SYS_lsetxattr,
+    SYS_fsetxattr,
+    SYS_removexattr,
+    SYS_lremovexattr,
+    SYS_fremovexattr,
+];
+
+/// Calls whose arguments a filter cannot see. Their users all fall back on older ones.
+const OPAQUE: &[c_long] =
+    &[SYS_clone3, SYS_openat2, SYS_io_uring_setup, SYS_pidfd_open, SYS_pidfd_send_signal];
+
+/// `fchmodat2`. It and all later calls are absent too, as is the x32 ABI, whose numbers are higher.
+const FIRST_UNKNOWN: u32 = 452;
+
+const F_SETOWN_EX: c_int = 15;
+const FIOSETOWN: c_int = 0x8901;
+const SIOCSPGRP: c_int = 0x8902;
+const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
+
+/// Installs the filters for `plan`. Returns the listener for brokered calls, if there are any.
+pub fn install(plan: &Plan) -> io::Result<Option<OwnedFd>> {
+    let mut absent = Calls::default();
+    absent.always(OPAQUE);
+    load(&absent.compile(fail(ENOSYS))?, 0)?;
+    load(&unknown_calls(), 0)?;
+    load(&forbidden(plan).compile(fail(EPERM))?, 0)?;
+    load(&sockets(plan).compile(fail(EAFNOSUPPORT))?, 0)?;
+    if !plan.layers.namespaces {
+        let mut unsupported = Calls::default();
+        unsupported.always(ATTRIBUTES);
+        load(&unsupported.compile(fail(EOPNOTSUPP))?, 0)?;
+    } else if !plan.serves {
+        return Ok(None);
+    }
+    let brokered = brokered(plan);
+    match load(&brokered.compile(SECCOMP_RET_USER_NOTIF)?, SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+        // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
+        Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener) })),
+        // A process gets one listener, and a container may have taken it. Then the answer is no.
+        Err(error) if error.raw_os_error() == Some(EBUSY) => {
+            load(&brokered.compile(fail(EPERM))?, 0).map(|_| None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn forbidden(plan: &Plan) -> Calls {
+    let mut calls = Calls::default();
+    calls.always(NEVER);
+    calls.when(SYS_clone, [(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)]);
+    calls.when(SYS_setpriority, [(0, Ne, PRIO_PROCESS as c_int)]);
+    // Typing into a terminal, setting a file's flags, and having SIGIO sent to another process.
+    for request in
+        [TIOCSTI as c_int, FS_IOC_SETFLAGS as c_int, FS_IOC_FSSETXATTR, FIOSETOWN, SIOCSPGRP]
+    {
+        calls.when(SYS_ioctl, [(1, Eq, request)]);
+    }
+    for command in [F_SETOWN, F_SETOWN_EX] {
+        calls.when(SYS_fcntl, [(1, Eq, command)]);
+    }
+    if plan.profile == Profile::Strict {
+        calls.always(DEBUGGING);
+    }
+    if plan.profile == Profile::Strict || !plan.layers.namespaces {
+        calls.always(SHARED_IPC);
+    }
+    if !plan.layers.namespaces {
+        // Before its third ABI, Landlock lets a file that is not opened for writing be truncated.
+        for mode in [O_RDONLY, O_RDWR | O_WRONLY] {
+            let truncates =
+                |at| [(at, MaskedEq((O_RDWR | O_WRONLY | O_TRUNC) as u64), mode | O_TRUNC)];
+            calls.when(SYS_openat, truncates(2));
+            #[cfg(target_arch = "x86_64")]
+            calls.when(SYS_open, truncates(1));
+        }
+        #[cfg(target_arch = "x86_64")]
+        calls.always(&[SYS_utime, SYS_utimes, SYS_futimesat]);
+    }
+    calls
+}
+
+/// Refuses the sockets that could reach beyond the job.
+fn sockets(plan: &Plan) -> Calls {
+    let toolchain = plan.profile == Profile::Toolchain;
+    let families: &[c_int] = if plan.network || toolchain && plan.layers.namespaces {
+        &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK]
+    } else if toolchain && plan.layers.landlock >= 9 {
+        &[AF_UNIX]
+    } else {
+        &[]
+    };
+    let mut calls = Calls::default();
+    if families.is_empty() {
+        calls.always(&[SYS_socket]);
+        // One of a pair of datagram sockets can still send to any path.
+        for kind in [SOCK_DGRAM, SOCK_RAW] {
+            calls.when(SYS_socketpair, [(1, MaskedEq(0xf), kind)]);
+        }
+    } else {
+        calls.when(SYS_socket, families.iter().map(|family| (0, Ne, *family)));
+    }
+    calls
+}
+
+fn brokered(plan: &Plan) -> Calls {
+    let mut calls = Calls::default();
+    for (call, target) in broker::ON_PROCESSES {
+        // Zero means the caller or its group, both within the job.
+        calls.when(call, [(target, Ne, 0)]);
+    }
+    if !plan.layers.namespaces {
+        calls.always(broker::ON_FILES);
+    }
+    calls
+}
+
+/// System calls, each with the cases in which it matches. No cases means always.
+#[derive(Default)]
+struct Calls(BTreeMap<c_long, Vec<Vec<Test>>>);
+
+/// An argument's position, a comparison, and a value.
+type Test = (u8, SeccompCmpOp, c_int);
+
+impl Calls {
+    fn always(&mut self, calls: &[c_long]) {
+        self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
+    }
+
+    fn when(&mut self, call: c_long, all_of: impl IntoIterator<Item = Test>) {
+        self.0.entry(call).or_default().push(all_of.into_iter().collect());
+    }
+
+    /// A program that gives `answer` to these calls and allows the rest.
+    fn compile(&self, answer: u32) -> io::Result<BpfProgram> {
+        let condition = |(at, comparison, value): &Test| {
+            SeccompCondition::new(*at, SeccompCmpArgLen::Dword, comparison.clone(), *value as u64)
+        };
+        let rule = |tests: &Vec<Test>| {
+            SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)
+        };
+        let build = || {
+            let rules = self.0.iter().map(|(call, cases)| {
+                cases.iter().map(rule).collect::<Result<_, _>>().map(|rules| (*call, rules))
+            });
+            let (rules, arch) =
+                (rules.collect::<Result<_, _>>()?, std::env::consts::ARCH.try_into()?);
+            BpfProgram::try_from(SeccompFilter::new(
+                rules,
+                SeccompAction::Allow,
+                SeccompAction::Log,
+                arch,
+            )?)
+        };
+        // seccompiler cannot say "notify", so `Log` holds the place of the answer.
+        let mut program = build().map_err(io::Error::other)?;
+        for step in &mut program {
+            if (u32::from(step.code), step.k) == (BPF_RET | BPF_K, SECCOMP_RET_LOG) {
+                step.k = answer;
+            }
+        }
+        Ok(program)
+    }
+}
+
+/// Written out, because seccompiler cannot match a range of calls.
+fn unknown_calls() -> BpfProgram {
+    let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    vec![
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JGE | BPF_K, FIRST_UNKNOWN, 1),
+        step(BPF_RET | BPF_K, fail(ENOSYS), 0),
+        step(BPF_RET | BPF_K, SECCOMP_RET_ALLOW, 0),
+    ]
+}
+
+fn fail(errno: c_int) -> u32 {
+    SECCOMP_RET_ERRNO | errno as u32
+}
+
+fn load(program: &BpfProgram, flags: c_ulong) -> io::Result<c_int> {
+    let program =
+        sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
+    // SAFETY: seccompiler's steps have the kernel's layout, and the kernel only reads `len` of them.
+    let returned =
+        checked(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) });
+    Ok(returned? as c_int)
+}

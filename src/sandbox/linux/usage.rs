@@ -1,0 +1,173 @@
+//! What a keeper's descendants use, read from `/proc`. The kernel's own limits are per process, do
+//! not bind root, or break runtimes that reserve address space, so the keeper adds up and polls.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::io::Errno;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+use crate::error::{Blame, Result};
+use crate::sandbox::{End, Plan};
+
+/// The fields of `/proc/PID/stat` that we use.
+pub struct Stat {
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    /// Its own CPU time and that of the children it has waited for.
+    ticks: u64,
+    threads: u64,
+}
+
+impl Stat {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        // The name comes second, in brackets, and may hold anything. proc(5) counts from 1.
+        let fields: Vec<_> = text.rsplit_once(')')?.1.split_whitespace().collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let pid = |number| Pid::from_raw(field(number)? as i32);
+        let ticks = (14..=17).map(field).sum::<Option<_>>()?;
+        Some(Self { parent: pid(4), group: pid(5), ticks, threads: field(20)? })
+    }
+}
+
+/// Every process below this one, parents first. Lazy, so that a caller can stop at a limit.
+pub fn descendants() -> impl Iterator<Item = Pid> {
+    let mut pending = children(process::getpid());
+    std::iter::from_fn(move || {
+        let pid = pending.pop()?;
+        pending.extend(children(pid));
+        Some(pid)
+    })
+}
+
+fn children(pid: Pid) -> Vec<Pid> {
+    let threads = entries(format!("/proc/{pid}/task"));
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let all: String = lists.collect();
+    all.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+}
+
+/// Kills and reaps every descendant. Orphans become our children, so the rounds come to an end.
+pub fn kill_all() {
+    while !matches!(process::wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
+        for pid in descendants() {
+            // Jobs have sessions of their own. A group dies at once, even while it forks.
+            let _ = process::kill_process_group(pid, Signal::KILL);
+            let _ = process::kill_process(pid, Signal::KILL);
+        }
+        std::thread::sleep(Duration::from_micros(200));
+        while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+    }
+}
+
+/// Holds one job to its plan's limits.
+pub struct Meter<'a> {
+    plan: &'a Plan,
+    /// Files changed since this second count as the job's.
+    started: i64,
+    next_walk: Instant,
+}
+
+impl<'a> Meter<'a> {
+    pub fn start(plan: &'a Plan) -> Result<Self> {
+        fs::metadata("/proc/thread-self/children").or_environment(
+            || "the sandbox needs /proc, and a kernel built with CONFIG_PROC_CHILDREN",
+        )?;
+        let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 - 1);
+        Ok(Self { plan, started, next_walk: Instant::now() })
+    }
+
+    /// The limit that the job has passed, if any. A fork `server` is not charged for.
+    pub fn breach(&mut self, server: Option<Pid>) -> Option<End> {
+        let (mut cpu, mut memory, mut threads) = (reaped().0, 0, 0);
+        let mut pids = Vec::new();
+        for pid in descendants().filter(|pid| Some(*pid) != server) {
+            let Some(stat) = Stat::of(pid) else { continue };
+            cpu += Duration::from_secs(stat.ticks) / rustix::param::clock_ticks_per_second() as u32;
+            memory += resident(pid, "status", ["RssAnon:", "RssShmem:"]);
+            threads += stat.threads;
+            if threads > self.plan.processes {
+                return Some(End::ProcessLimit);
+            }
+            pids.push(pid);
+        }
+        // Forks share pages, which the quick sum counts once each. The fair one is slow to read.
+        let fair = || pids.iter().map(|pid| resident(*pid, "smaps_rollup", ["Pss:", "SwapPss:"]));
+        let limits = self.plan.limits;
+        if cpu > limits.cpu {
+            Some(End::Timeout)
+        } else if memory > limits.memory && !(1..=limits.memory).contains(&fair().sum()) {
+            Some(End::Memory)
+        } else {
+            self.overfills_disk(&pids).then_some(End::DiskLimit)
+        }
+    }
+
+    /// A limit that a job passed between the last tick and its exit.
+    pub fn final_breach(&self) -> Option<End> {
+        let (cpu, peak) = reaped();
+        self.plan.limits.breach(cpu, peak)
+    }
+
+    /// A build tree is slow to walk, so walks take a twentieth of the time at most.
+    fn overfills_disk(&mut self, pids: &[Pid]) -> bool {
+        let began = Instant::now();
+        if began < self.next_walk {
+            return false;
+        }
+        let mut bytes = pids.iter().map(|pid| unlinked_bytes(*pid)).sum::<u64>();
+        let mut folders: Vec<PathBuf> = self.plan.write.iter().map(|dir| dir.at.clone()).collect();
+        while let Some(folder) = folders.pop().filter(|_| bytes <= self.plan.disk) {
+            for entry in entries(folder) {
+                let Ok(file) = entry.metadata() else { continue };
+                if file.ctime() >= self.started {
+                    // Even an empty file takes an inode.
+                    bytes += (file.blocks() * 512).max(4096);
+                }
+                if file.is_dir() {
+                    folders.push(entry.path());
+                }
+            }
+        }
+        self.next_walk = began + began.elapsed() * 20;
+        bytes > self.plan.disk
+    }
+}
+
+/// The CPU time of the children that we have reaped, and the peak memory of the largest.
+fn reaped() -> (Duration, u64) {
+    // SAFETY: `rusage` is plain integers, for which zero is valid, and the call only fills it in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let time = |t: libc::timeval| Duration::new(t.tv_sec as u64, t.tv_usec as u32 * 1000);
+    (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * 1024)
+}
+
+/// The sum of two `Name: N kB` lines of `/proc/PID/{file}`, in bytes.
+fn resident(pid: Pid, file: &str, names: [&str; 2]) -> u64 {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let kilobytes = |line: &str| {
+        let value = names.iter().find_map(|name| line.strip_prefix(name))?;
+        value.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    String::from_utf8_lossy(&bytes).lines().filter_map(kilobytes).sum::<u64>() * 1024
+}
+
+/// Files that are open but have no name, which no walk finds.
+fn unlinked_bytes(pid: Pid) -> u64 {
+    let open = entries(format!("/proc/{pid}/fd")).filter_map(|fd| fs::metadata(fd.path()).ok());
+    open.filter(|file| file.is_file() && file.nlink() == 0).map(|file| file.blocks() * 512).sum()
+}
+
+/// Whatever is still there: processes and their files vanish while we look.
+fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(dir).into_iter().flatten().flatten()
+}

@@ -1,0 +1,188 @@
+//! Runs a process confined; the only code that spawns.
+//!
+//! The caller's process may hold a model, so it never forks. It starts a small *supervisor* (this
+//! same binary) once, and the supervisor forks a *keeper* for each [`Job`]. The keeper confines
+//! the program, watches what it uses and kills whatever it leaves behind. [`plan`] decides what a
+//! job may touch, with no system calls of note; the `linux` module enforces it.
+
+mod job;
+mod paths;
+mod plan;
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod os;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+pub use job::{End, Finished, Job, Limits, Profile};
+
+use crate::cancel::Cancel;
+use crate::error::{Blame, Error, Result};
+use plan::{Plan, Planner};
+
+/// The argument that turns this binary into a supervisor.
+const SUPERVISE: &str = "__supervise";
+
+/// Becomes the sandbox's supervisor, and never returns, if this process was started as one.
+///
+/// A program that runs tests through this crate must call this first in its `main`.
+pub fn supervise_if_asked() {
+    if asked_to_supervise() {
+        os::supervise();
+    }
+}
+
+fn asked_to_supervise() -> bool {
+    std::env::args_os().nth(1).is_some_and(|argument| argument == SUPERVISE)
+}
+
+/// The user's choices, wherever tests run. `None` means the caller's default.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub timeout: Option<Duration>,
+    pub memory: Option<u64>,
+    pub max_output: Option<u64>,
+    pub jobs: Option<usize>,
+    pub work_dir: Option<PathBuf>,
+    pub allow_read: Vec<PathBuf>,
+    /// Names of variables to pass on.
+    pub env: Vec<String>,
+    pub allow_network: bool,
+    pub confinement: Confinement,
+    /// Acts as on an older host: uses no more than these layers.
+    pub at_most: Option<Layers>,
+    /// A binary that calls [`supervise_if_asked`], if this one does not.
+    pub supervisor: Option<PathBuf>,
+}
+
+/// Who confines a job. Limits, the clean environment and the final sweep apply with all three.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Confinement {
+    #[default]
+    BuiltIn,
+    /// The site's command, put before each program. `{dir}` in it becomes the job's folder.
+    Site(Vec<String>),
+    None,
+}
+
+/// The built-in layers that hold. seccomp goes with either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layers {
+    /// The Landlock ABI, or 0.
+    pub landlock: u32,
+    pub namespaces: bool,
+}
+
+impl Layers {
+    fn any(self) -> bool {
+        self != Self::default()
+    }
+}
+
+/// A running supervisor, and what was found to hold on this host.
+pub struct Sandbox {
+    supervisor: os::Supervisor,
+    planner: Planner,
+    /// Holds every scratch folder.
+    root: TempDir,
+}
+
+impl Sandbox {
+    /// Starts the supervisor and tries each layer for real. Refuses where nothing can confine.
+    pub fn start(options: &Options) -> Result<Self> {
+        if asked_to_supervise() {
+            let remedy = "call restitch::supervise_if_asked() first in main";
+            return Err(Error::Environment(format!("this program cannot supervise: {remedy}")));
+        }
+        let supervisor = os::Supervisor::spawn(options.supervisor.as_deref())?;
+        let mut sandbox =
+            Self { supervisor, planner: Planner::new(options)?, root: work_root(options)? };
+        match &options.confinement {
+            Confinement::BuiltIn => sandbox.find_layers(options.at_most)?,
+            Confinement::Site(_) => sandbox.probe().or_environment(|| "--sandbox-command fails")?,
+            Confinement::None => sandbox.probe()?,
+        }
+        Ok(sandbox)
+    }
+
+    fn find_layers(&mut self, at_most: Option<Layers>) -> Result<()> {
+        let at_most = at_most.unwrap_or(Layers { landlock: u32::MAX, namespaces: true });
+        let landlock = os::landlock_abi().min(at_most.landlock);
+        self.planner.layers = Layers { landlock, namespaces: true };
+        if at_most.namespaces && self.probe().is_ok() {
+            return Ok(());
+        }
+        self.planner.layers.namespaces = false;
+        self.probe()?;
+        if self.layers().any() {
+            return Ok(());
+        }
+        Err(Error::Environment(
+            "this host has neither Landlock nor user namespaces, so nothing can confine the tests; \
+             give your site's own confinement with --sandbox-command (bubblewrap or Apptainer, \
+             say), or run them unconfined with --no-sandbox"
+                .into(),
+        ))
+    }
+
+    /// Takes a program that does nothing through the whole sequence.
+    fn probe(&self) -> Result<()> {
+        let dir = self.scratch()?;
+        let limits = Limits::new(Duration::from_secs(20), 1 << 30, 1 << 20);
+        let argv = ["/bin/sh", "-c", ":"].map(Into::into).into();
+        let finished =
+            self.run(&Job::strict(argv, dir.path().into(), limits), &Cancel::default())?;
+        if finished.end == End::Exited(0) {
+            return Ok(());
+        }
+        let said = String::from_utf8_lossy(&finished.stderr);
+        Err(Error::Environment(format!("a trial run of sh {}: {}", finished.end, said.trim())))
+    }
+
+    /// The built-in layers that jobs run under.
+    pub fn layers(&self) -> Layers {
+        self.planner.layers
+    }
+
+    /// Whether [`Job::mount_at`] takes effect.
+    pub fn can_mount(&self) -> bool {
+        self.layers().namespaces
+    }
+
+    /// A fresh folder under `--work-dir` that only this user can enter.
+    pub fn scratch(&self) -> Result<TempDir> {
+        os::private_dir(self.root.path(), "")
+    }
+
+    /// Runs `job` to its end, with nothing on its stdin. Many threads may call this at once.
+    pub fn run(&self, job: &Job, cancel: &Cancel) -> Result<Finished> {
+        let private = (job.profile == Profile::Toolchain).then(|| self.scratch()).transpose()?;
+        let plan: Plan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
+        self.supervisor.run(&plan, b"", None, cancel)
+    }
+
+    /// If a failure in `output` looks like the sandbox's doing, names the flag that lifts it.
+    pub fn denial_hint(&self, output: &str) -> Option<String> {
+        self.planner.denial_hint(output)
+    }
+}
+
+fn work_root(options: &Options) -> Result<TempDir> {
+    let parent = options.work_dir.clone().unwrap_or_else(std::env::temp_dir);
+    let what = || format!("cannot work in {}; choose a folder with --work-dir", parent.display());
+    std::fs::create_dir_all(&parent).or_environment(what)?;
+    let parent = parent.canonicalize().or_environment(what)?;
+    if os::is_noexec(&parent) {
+        return Err(Error::Environment(format!(
+            "{} is mounted noexec, so compiled tests cannot run there; choose another folder with \
+             --work-dir",
+            parent.display()
+        )));
+    }
+    os::private_dir(&parent, "restitch-")
+}

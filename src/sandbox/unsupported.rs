@@ -1,0 +1,43 @@
+//! Stands in for the `linux` module elsewhere: no supervisor can start, and the error says why.
+
+use std::fs::File;
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use super::{Finished, Plan};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+
+fn unsupported<T>() -> Result<T> {
+    Err(Error::Environment(format!(
+        "running tests needs Linux, and this is {}; use a Linux container, a virtual machine or WSL 2",
+        std::env::consts::OS
+    )))
+}
+
+pub enum Supervisor {}
+
+impl Supervisor {
+    pub fn spawn(_: Option<&Path>) -> Result<Self> {
+        unsupported()
+    }
+
+    pub fn run(&self, _: &Plan, _: &[u8], _: Option<&File>, _: &Cancel) -> Result<Finished> {
+        match *self {}
+    }
+}
+
+pub fn supervise() {}
+
+pub fn landlock_abi() -> u32 {
+    0
+}
+
+pub fn is_noexec(_: &Path) -> bool {
+    false
+}
+
+pub fn private_dir(_: &Path, _: &str) -> Result<TempDir> {
+    unsupported()
+}

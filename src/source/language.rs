@@ -1,0 +1,50 @@
+//! The languages that we can extract and judge, and the names that they go by.
+
+use std::fmt;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Language {
+    Python,
+    Cpp,
+    JavaScript,
+    Rust,
+    Go,
+    Java,
+    Sql,
+}
+
+impl Language {
+    /// By the file's extension, in either case.
+    pub fn from_path(path: &Path) -> Option<Self> {
+        Self::from_name(path.extension()?.to_str()?)
+    }
+
+    /// By a name, an extension or a fence's tag, in either case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Some(match name.to_ascii_lowercase().as_str() {
+            "python" | "python3" | "py" | "pyi" => Self::Python,
+            "c++" | "cpp" | "cc" | "cxx" | "hpp" | "hh" => Self::Cpp,
+            "javascript" | "js" | "mjs" | "cjs" | "node" => Self::JavaScript,
+            "rust" | "rs" => Self::Rust,
+            "go" | "golang" => Self::Go,
+            "java" => Self::Java,
+            "sql" | "sqlite" => Self::Sql,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Language {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Python => "Python",
+            Self::Cpp => "C++",
+            Self::JavaScript => "JavaScript",
+            Self::Rust => "Rust",
+            Self::Go => "Go",
+            Self::Java => "Java",
+            Self::Sql => "SQL",
+        })
+    }
+}
