@@ -28,6 +28,8 @@ mod hub;
 mod model;
 mod ops;
 mod problem;
+#[allow(missing_docs, reason = "public only through `internals`")]
+mod sandbox;
 mod source;
 
 pub use cancel::Cancel;
@@ -39,6 +41,7 @@ pub use generation::{
 };
 pub use hub::{Loading, Watcher};
 pub use model::{Device, ModelOptions, Quant};
+pub use sandbox::supervise_if_asked;
 
 /// The crate's insides, for its own tests and benchmarks. No promise covers them.
 #[cfg(feature = "internals")]
@@ -58,5 +61,9 @@ pub mod internals {
     }
     pub mod ops {
         pub use crate::ops::*;
+    }
+    /// The sandbox's types, whose names are too plain to stand beside the others.
+    pub mod sandbox {
+        pub use crate::sandbox::*;
     }
 }

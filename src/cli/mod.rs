@@ -5,6 +5,7 @@ mod generate;
 mod model_args;
 mod output;
 mod progress;
+mod sandbox_args;
 mod settings;
 
 use std::path::PathBuf;
@@ -33,6 +34,7 @@ const INTERRUPTED: u8 = 130;
 
 /// Runs the `restitch` command line on this process's arguments.
 pub fn main() -> ExitCode {
+    crate::supervise_if_asked();
     run().unwrap_or_else(|error| {
         output::note(format!("restitch: {error}"));
         ExitCode::from(match error {
