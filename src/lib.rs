@@ -28,6 +28,8 @@ mod hub;
 mod model;
 mod ops;
 mod problem;
+mod project;
+mod repair;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod sandbox;
 mod source;
@@ -58,6 +60,12 @@ pub mod internals {
     }
     pub mod model {
         pub use crate::model::*;
+    }
+    pub mod project {
+        pub use crate::project::*;
+    }
+    pub mod repair {
+        pub use crate::repair::*;
     }
     pub mod ops {
         pub use crate::ops::*;

@@ -1,6 +1,7 @@
 //! The command line: arguments, settings files, wiring and progress. The only code that prints.
 
 mod bench;
+mod fix;
 mod generate;
 mod model_args;
 mod output;
@@ -26,6 +27,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Fix(fix::Args),
     Generate(generate::Args),
     Bench(bench::Args),
 }
@@ -49,6 +51,7 @@ fn run() -> Result<ExitCode> {
     let cli = parse()?;
     let cancel = cancel_on_signal()?;
     match cli.command {
+        Command::Fix(args) => fix::run(args, &cancel),
         Command::Generate(args) => generate::run(args, &cancel),
         Command::Bench(args) => bench::run(args, &cancel),
     }

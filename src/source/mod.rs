@@ -1,7 +1,13 @@
 //! Source code as text: languages, outlines, code extraction, splicing and diffs. No I/O.
 
 mod clip;
+mod diff;
 mod language;
+mod outline;
+mod splice;
 
 pub use clip::clip;
+pub use diff::diff;
 pub use language::Language;
+pub use outline::{Function, Outline};
+pub use splice::Excerpt;

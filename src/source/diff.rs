@@ -1,0 +1,46 @@
+//! Unified diffs of bytes, for `git apply` and `patch -p1`. Only `\n` ends a line, as for them.
+
+use std::ops::Range;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use similar::{Algorithm, DiffTag, capture_diff_slices, group_diff_ops};
+
+const CONTEXT: usize = 3;
+
+pub fn diff(path: &Path, old: &[u8], new: &[u8]) -> Vec<u8> {
+    let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
+    let name = path.as_os_str().as_encoded_bytes();
+    // A tab tells `patch` where a name with spaces ends.
+    let end: &[u8] = if name.contains(&b' ') { b"\t\n" } else { b"\n" };
+    let mut out = [b"--- a/", name, end, b"+++ b/", name, end].concat();
+    for hunk in group_diff_ops(capture_diff_slices(Algorithm::Myers, &old, &new), CONTEXT) {
+        let (first, last) = (hunk[0], hunk[hunk.len() - 1]);
+        let from = span(first.old_range().start..last.old_range().end);
+        let to = span(first.new_range().start..last.new_range().end);
+        out.extend(format!("@@ -{from} +{to} @@\n").bytes());
+        for (tag, from, to) in hunk.iter().map(similar::DiffOp::as_tag_tuple) {
+            if tag == DiffTag::Equal {
+                mark(&mut out, b' ', &old[from]);
+            } else {
+                mark(&mut out, b'-', &old[from]);
+                mark(&mut out, b'+', &new[to]);
+            }
+        }
+    }
+    out
+}
+
+fn span(lines: Range<usize>) -> String {
+    format!("{},{}", lines.start + usize::from(!lines.is_empty()), lines.len())
+}
+
+fn mark(out: &mut Vec<u8>, sign: u8, lines: &[&[u8]]) {
+    for line in lines {
+        out.push(sign);
+        out.extend(*line);
+        if !line.ends_with(b"\n") {
+            out.extend(b"\n\\ No newline at end of file\n");
+        }
+    }
+}
