@@ -6,23 +6,29 @@ use std::time::Instant;
 use candle_core::quantized::GgmlDType;
 use rayon::prelude::*;
 
-use super::simd::{Isa, prefetch, vectorised};
+use super::memory::huge_pages;
+use super::simd::{Isa, prefetch};
 use super::{Matrix, Rows};
-use crate::error::Result;
+use crate::error::{Blame, Result};
 use crate::ops::{Ceilings, Stored};
 
-/// Bandwidth is that of summing an array far larger than the caches. The rate is that of the
+/// Bandwidth is that of touching every line of an array far larger than the caches. The rate is that of the
 /// fastest product, 4-bit, on a full batch.
 pub fn measure(isa: Isa) -> Result<Ceilings> {
-    let lines = vec![[1u64; 8]; 8 << 20];
+    let mut memory =
+        huge_pages(512 << 20).or_environment(|| "no memory to measure bandwidth with")?;
+    memory.fill(1);
     let read = best_seconds(|| {
-        let sum = |lines: &[[u64; 8]]| {
-            vectorised!(isa, |_| lines.iter().fold(0, |sum, line| {
-                prefetch(line.as_ptr().wrapping_add(512).cast());
-                sum ^ line[0]
-            }))
+        let sum = |bytes: &[u8]| {
+            // Two streams, since one does not keep a core's memory queue full.
+            let (front, back) = bytes.split_at(bytes.len() / 2);
+            front.chunks_exact(64).zip(back.chunks_exact(64)).fold(0, |sum, (a, b)| {
+                prefetch(a.as_ptr().wrapping_add(1024));
+                prefetch(b.as_ptr().wrapping_add(1024));
+                sum ^ a[0] ^ b[0]
+            })
         };
-        black_box(lines.par_chunks(1 << 16).map(sum).sum::<u64>());
+        black_box(memory.par_chunks(4 << 20).map(sum).max());
         Ok(())
     })?;
 
@@ -35,7 +41,7 @@ pub fn measure(isa: Isa) -> Result<Ceilings> {
     let multiply = best_seconds(|| matrix.multiply(&input, &mut out))?;
 
     Ok(Ceilings {
-        bytes_per_second: size_of_val(&lines[..]) as f64 / read,
+        bytes_per_second: memory.len() as f64 / read,
         flops_per_second: (2 * rows * columns * outputs) as f64 / multiply,
     })
 }

@@ -3,6 +3,7 @@
 mod attention;
 mod ceilings;
 mod matmul;
+mod memory;
 mod rows;
 mod sample;
 mod simd;

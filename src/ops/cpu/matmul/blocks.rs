@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::inputs::{Input, Long, Short};
-use crate::ops::cpu::simd::{Dot, Element, Lanes};
+use crate::ops::cpu::simd::{Dot, Element, Lanes, prefetch};
 
 /// The weights of sixteen outputs for one run of inputs.
 pub trait Block: Pod + Send + Sync {
@@ -21,7 +21,25 @@ pub trait Block: Pod + Send + Sync {
         simd: S,
         inputs: &[Self::Input; R],
         sums: &mut [Lanes<f32>; R],
+        ahead: &mut Ahead,
     );
+}
+
+/// Asks memory for weights before they are needed, at an even rate: a burst would stall the core.
+pub struct Ahead {
+    pub address: *const u8,
+    /// How far to move for each 32 bytes of weights used: less, the more tiles reuse them.
+    pub stride: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    fn fetch(&mut self, used: usize) {
+        for line in 0..used.div_ceil(64) {
+            prefetch(self.address);
+            self.address = self.address.wrapping_add(self.stride * (used - 64 * line).min(64) / 32);
+        }
+    }
 }
 
 fn half_at(bytes: &[u8], at: usize) -> f16 {
@@ -76,6 +94,7 @@ impl Block for Q4K {
         simd: S,
         inputs: &[Long; R],
         sums: &mut [Lanes<f32>; R],
+        ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat_i32(0); R];
         for group in 0..8 {
@@ -83,6 +102,7 @@ impl Block for Q4K {
             let mut partials = [simd.partial(0); R];
             for i in 0..4 {
                 let packed = simd.bytes(&self.quants[group][i]);
+                ahead.fetch(64);
                 let quad = group * 8 + 2 * i;
                 dot(simd, &mut partials, simd.bits::<0>(packed, 15), inputs, quad);
                 dot(simd, &mut partials, simd.bits::<4>(packed, 15), inputs, quad + 1);
@@ -92,6 +112,7 @@ impl Block for Q4K {
                 totals[r] = simd.add_scaled(totals[r], partials[r], scale);
             }
         }
+        ahead.fetch(size_of::<Self>() - size_of_val(&self.quants));
         let (step, floor) = (simd.load_f16(&self.step), simd.load_f16(&self.floor));
         for r in 0..R {
             let mut mins = simd.splat_i32(0);
@@ -158,6 +179,7 @@ impl Block for Q6K {
         simd: S,
         inputs: &[Long; R],
         sums: &mut [Lanes<f32>; R],
+        ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat_i32(0); R];
         for group in 0..16 {
@@ -166,6 +188,7 @@ impl Block for Q6K {
             for r in 0..R {
                 partials[r] = simd.partial(inputs[r].centring[group]);
             }
+            ahead.fetch(3 * 64);
             let [a, b, c] = &self.quants[group];
             let (a, b, c) = (simd.bytes(a), simd.bytes(b), simd.bytes(c));
             dot(simd, &mut partials, simd.bits::<0>(a, 63), inputs, group * 4);
@@ -179,6 +202,7 @@ impl Block for Q6K {
                 totals[r] = simd.add_scaled(totals[r], partials[r], scale);
             }
         }
+        ahead.fetch(size_of::<Self>() - size_of_val(&self.quants));
         let step = simd.load_f16(&self.step);
         for r in 0..R {
             add(simd, &mut sums[r], simd.mul(simd.to_f32(totals[r]), step), inputs[r].scale);
@@ -210,17 +234,20 @@ impl Block for Q8 {
         simd: S,
         inputs: &[Short; R],
         sums: &mut [Lanes<f32>; R],
+        ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat_i32(0); R];
         for r in 0..R {
             totals[r] = simd.splat_i32(inputs[r].centring);
         }
         for quad in 0..8 {
+            ahead.fetch(64);
             let weights = simd.bytes(&self.quants[quad]);
             for r in 0..R {
                 totals[r] = simd.dot_signed(totals[r], weights, &inputs[r].quads[quad]);
             }
         }
+        ahead.fetch(size_of::<Self>() - size_of_val(&self.quants));
         let step = simd.load_f16(&self.step);
         for r in 0..R {
             add(simd, &mut sums[r], simd.mul(simd.to_f32(totals[r]), step), inputs[r].scale);
@@ -244,9 +271,11 @@ impl<T: Element> Block for [Lanes<T>; 32] {
         simd: S,
         inputs: &[[f32; 32]; R],
         sums: &mut [Lanes<f32>; R],
+        ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat(0.0); R];
         for (i, weights) in self.iter().enumerate() {
+            ahead.fetch(size_of_val(weights));
             let weights = T::load(simd, weights);
             for r in 0..R {
                 totals[r] = simd.mul_add(weights, simd.splat(inputs[r][i]), totals[r]);

@@ -10,17 +10,18 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::Product;
-use super::blocks::Block;
+use super::blocks::{Ahead, Block};
 use super::inputs::Input;
 use crate::error::{Blame, Result};
 use crate::ops::Stored;
+use crate::ops::cpu::memory::huge_pages;
 use crate::ops::cpu::rows::{Rows, Strip};
-use crate::ops::cpu::simd::{Dot, LANES, Lanes, prefetch};
+use crate::ops::cpu::simd::{Dot, LANES, Lanes};
 
 /// How far ahead of the block in use weights are asked for.
-const PREFETCH_BYTES: usize = 4096;
+const PREFETCH_BYTES: usize = 5120;
 /// Panels that one task takes. Tasks are small so that a core lost to a test run delays little.
-const PANELS_A_TASK: usize = 4;
+const PANELS_A_TASK: usize = 8;
 
 pub struct Panels<S, B> {
     simd: S,
@@ -105,15 +106,11 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
 #[inline(always)]
 fn sweep<S: Dot, B: Block>(simd: S, panel: &[B], inputs: &[B::Input], sums: &mut [Lanes<f32>]) {
     let rows = sums.len();
-    // Each tile asks for its share of a later block, which keeps memory busy at an even rate.
-    let lines_a_tile = size_of::<B>().div_ceil(64 * rows.div_ceil(S::TILE));
+    let stride = 32usize.div_ceil(rows.div_ceil(S::TILE));
     for (block, inputs) in panel.iter().zip(inputs.chunks_exact(rows)) {
-        let mut ahead = std::ptr::from_ref(block).cast::<u8>().wrapping_add(PREFETCH_BYTES);
+        let address = std::ptr::from_ref(block).cast::<u8>().wrapping_add(PREFETCH_BYTES);
+        let mut ahead = Ahead { address, stride };
         for (inputs, sums) in inputs.chunks(S::TILE).zip(sums.chunks_mut(S::TILE)) {
-            for _ in 0..lines_a_tile {
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(64);
-            }
             macro_rules! tile {
                 ($($rows:literal)*) => {
                     match inputs.len() {
@@ -121,6 +118,7 @@ fn sweep<S: Dot, B: Block>(simd: S, panel: &[B], inputs: &[B::Input], sums: &mut
                             simd,
                             &inputs.as_chunks().0[0],
                             &mut sums.as_chunks_mut().0[0],
+                            &mut ahead,
                         ),)*
                         _ => unreachable!("a tile has 1 to 8 rows"),
                     }
@@ -129,15 +127,4 @@ fn sweep<S: Dot, B: Block>(simd: S, panel: &[B], inputs: &[B::Input], sums: &mut
             tile!(1 2 3 4 5 6 7 8);
         }
     }
-}
-
-/// Zeroed memory on 2 MiB pages where the system has them, which spares a page walk every 4 KiB of
-/// weights. The mapping is rounded up so that it is aligned; its tail stays on small pages.
-fn huge_pages(bytes: usize) -> std::io::Result<MmapMut> {
-    const PAGE: usize = 2 << 20;
-    let memory = MmapMut::map_anon(bytes.next_multiple_of(PAGE))?;
-    // Advice only: a kernel without huge pages refuses it, and nothing is lost but speed.
-    #[cfg(target_os = "linux")]
-    let _ = memory.advise_range(memmap2::Advice::HugePage, 0, bytes / PAGE * PAGE);
-    Ok(memory)
 }
