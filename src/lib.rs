@@ -18,6 +18,8 @@
 //! # Ok::<(), restitch::Error>(())
 //! ```
 
+#![cfg_attr(feature = "internals", allow(missing_docs, clippy::len_without_is_empty))]
+
 mod bench;
 mod cancel;
 mod cli;
@@ -50,6 +52,7 @@ pub use sandbox::supervise_if_asked;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cancel::Cancel;
+    pub use crate::hub::catalogue::CATALOGUE;
     pub use crate::problem::*;
 
     pub mod bench {

@@ -8,7 +8,7 @@ use super::{Chat, Tokenizer};
 use crate::error::{Blame, Result};
 use crate::hub::{damaged, read_json};
 
-pub fn chat(folder: &Path) -> Result<Chat> {
+pub fn read_chat(folder: &Path) -> Result<Chat> {
     let optional = |name: &str| -> Result<Value> {
         let path = folder.join(name);
         if path.exists() { read_json(&path) } else { Ok(Value::Null) }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::decoder::Decoder;
 use super::gguf::Gguf;
 use super::weights::{Checkpoint, Part, Quantised, Random, Tensor, Weights};
-use super::{Chat, Config, Model, Quant, folder};
+use super::{Chat, Config, Model, Quant, read_chat};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher, catalogue};
 use crate::ops::cpu::{Cpu, Isa};
@@ -120,7 +120,7 @@ impl Source {
     }
 
     pub fn chat(&self) -> Result<Chat> {
-        self.gguf.as_ref().map_or_else(|| folder::chat(&self.path), Gguf::chat)
+        self.gguf.as_ref().map_or_else(|| read_chat(&self.path), Gguf::chat)
     }
 
     pub fn load(self, options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn Model>> {

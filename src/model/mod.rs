@@ -14,6 +14,7 @@ pub mod weights;
 pub use chat::{Chat, Message};
 pub use config::Config;
 pub use floor::Floor;
+pub use folder::read_chat;
 pub use load::{Device, ModelOptions, Source, random_model};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
@@ -33,6 +34,7 @@ pub trait Model: Forward {
     /// Measures the device.
     fn floor(&mut self) -> Result<Floor>;
     /// The logits of `plan`, which was the last to run: a row for each output.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>>;
 }
 

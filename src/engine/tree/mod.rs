@@ -269,3 +269,6 @@ impl Tree {
         );
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,111 @@
+//! Twins and drafts save work and change nothing else.
+
+use std::collections::HashMap;
+
+use restitch::Result;
+use restitch::internals::engine::{Scheduler, Techniques};
+use restitch::internals::model::{Forward, Limits};
+use restitch::internals::ops::Plan;
+
+use super::fake::{Fake, NO_DRAFTS, PLAIN, VOCABULARY, ids, job, logits, ragged, run};
+
+const PROMPT: [u32; 14] = [0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5, 0, 1];
+
+#[test]
+fn twins_and_drafts_on_or_off_give_the_same_tokens() {
+    for temperature in [0.0, 0.8] {
+        let decode = |techniques| {
+            let mut scheduler = Fake::scheduler(2000, 128, techniques);
+            let jobs = (0..12).map(|branch| ragged(job(&PROMPT, branch, temperature, 60)));
+            (ids(run(&mut scheduler, jobs)), scheduler.cost())
+        };
+        let (expected, _) = decode(PLAIN);
+        let mut costs = HashMap::new();
+        for twins in [false, true] {
+            for draft in [Some(0), Some(1), Some(6), None] {
+                let (tokens, cost) = decode(Techniques { sharing: true, twins, draft });
+                assert_eq!(
+                    tokens, expected,
+                    "twins {twins}, draft {draft:?}, temperature {temperature}"
+                );
+                costs.insert((twins, draft), cost);
+            }
+        }
+        assert!(costs[&(true, Some(0))].computed_tokens < costs[&(false, Some(0))].computed_tokens);
+        assert!(costs[&(true, Some(6))].steps < costs[&(true, Some(0))].steps);
+    }
+}
+
+#[test]
+fn rejected_drafts_are_charged_as_rows_but_not_as_tokens() {
+    let costs = [NO_DRAFTS, Techniques { draft: Some(6), ..NO_DRAFTS }].map(|techniques| {
+        let mut scheduler = Fake::scheduler(200, 128, techniques);
+        run(&mut scheduler, [job(&PROMPT, 0, 0.8, 40)]);
+        scheduler.cost()
+    });
+    assert_eq!(costs.map(|cost| cost.generated_tokens), [40, 40]);
+    assert!(costs[1].computed_tokens > costs[0].computed_tokens);
+}
+
+/// The usual mistake: a verifier that now and then lets a plausible draft through.
+struct Lenient(Fake);
+
+impl Forward for Lenient {
+    fn limits(&self) -> Limits {
+        self.0.limits()
+    }
+
+    fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
+        let mut sampled = self.0.forward(plan)?;
+        for (id, draw) in sampled.iter_mut().zip(&plan.draws).filter(|(_, draw)| draw.key % 8 == 0)
+        {
+            let row = plan.outputs[draw.output as usize] as usize;
+            if plan.positions.get(row + 1) == Some(&(plan.positions[row] + 1)) {
+                *id = plan.tokens[row + 1];
+            }
+        }
+        Ok(sampled)
+    }
+}
+
+/// Pearson's statistic for three-token replies against the model's true distribution, in standard
+/// deviations above its mean.
+fn misfit(model: Box<dyn Forward>) -> f64 {
+    const SAMPLES: u32 = 6000;
+    let mut scheduler = Scheduler::new(model, Techniques { draft: Some(2), ..NO_DRAFTS });
+    let mut seen: HashMap<Vec<u32>, f64> = HashMap::new();
+    for first in (0..SAMPLES).step_by(20) {
+        for reply in
+            ids(run(&mut scheduler, (first..first + 20).map(|branch| job(&PROMPT, branch, 1.0, 3))))
+        {
+            *seen.entry(reply).or_default() += 1.0;
+        }
+    }
+    let mut cells = vec![(vec![], f64::from(SAMPLES))];
+    for _ in 0..3 {
+        let split = |(reply, expected): (Vec<u32>, f64)| {
+            let weights: Vec<_> = logits(&[&PROMPT[..], &reply].concat())
+                .iter()
+                .map(|&l| f64::from(l).exp())
+                .collect();
+            let total: f64 = weights.iter().sum();
+            (0..VOCABULARY).map(move |id| {
+                ([&reply[..], &[id as u32]].concat(), expected * weights[id] / total)
+            })
+        };
+        cells = cells.into_iter().flat_map(split).collect();
+    }
+    cells.retain(|(_, expected)| *expected >= 5.0);
+    let term = |(reply, expected): &(Vec<u32>, f64)| {
+        (seen.get(reply).unwrap_or(&0.0) - expected).powi(2) / expected
+    };
+    let freedom = cells.len() as f64;
+    (cells.iter().map(term).sum::<f64>() - freedom) / (2.0 * freedom).sqrt()
+}
+
+#[test]
+fn drafting_leaves_the_distribution_alone_and_a_biased_verifier_does_not() {
+    let ours = misfit(Box::new(Fake::new(2000, 128)));
+    let biased = misfit(Box::new(Lenient(Fake::new(2000, 128))));
+    assert!(ours < 3.5 && biased > 3.5, "ours {ours:.1}, biased {biased:.1}");
+}

@@ -1,0 +1,110 @@
+//! A deterministic model that follows plans as a real one would.
+//!
+//! Its logits are a function of a row's whole context, which it can only learn by reading the slots
+//! that the plan names. So a wrong slot, segment or eviction changes its output or trips an assert.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use restitch::internals::engine::{Job, Reply, Scheduler, Stream, Techniques};
+use restitch::internals::model::{Forward, Limits};
+use restitch::internals::ops::cpu::{Cpu, Isa, Rows};
+use restitch::internals::ops::{Backend, Heads, Plan};
+use restitch::{Finish, Result, Sampling};
+
+pub const VOCABULARY: usize = 6;
+
+/// Mostly counts upwards, so that branches agree and drafts are often right.
+pub fn logits(context: &[u32]) -> Vec<f32> {
+    let logit = |id: usize| {
+        let mut hasher = DefaultHasher::new();
+        (context, id).hash(&mut hasher);
+        let counts_on = (context[context.len() - 1] as usize + 1) % VOCABULARY == id;
+        (hasher.finish() % 1000) as f32 / 400.0 + if counts_on { 2.0 } else { 0.0 }
+    };
+    (0..VOCABULARY).map(logit).collect()
+}
+
+/// Draws as the CPU backend does.
+pub fn sample(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Vec<u32> {
+    thread_local!(static THREADS: Arc<rayon::ThreadPool> =
+        Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap()));
+    let heads = Heads { queries: 1, kv: 1, dim: 16 };
+    let mut cpu = Cpu::new(Isa::best(), THREADS.with(Arc::clone), heads, vec![], true);
+    cpu.step(plan, |cpu| cpu.sample(plan, &Rows::new(logits, vocabulary))).unwrap()
+}
+
+pub struct Fake {
+    limits: Limits,
+    /// The context that each slot's token was computed in.
+    pool: Vec<Vec<u32>>,
+}
+
+impl Fake {
+    pub fn new(slots: usize, rows: usize) -> Self {
+        let limits = Limits { slots, rows, cheap_rows: 8, context: 4096, vocabulary: VOCABULARY };
+        Self { limits, pool: vec![vec![]; slots] }
+    }
+
+    pub fn scheduler(slots: usize, rows: usize, techniques: Techniques) -> Scheduler {
+        Scheduler::new(Box::new(Self::new(slots, rows)), techniques)
+    }
+}
+
+impl Forward for Fake {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
+        assert!((1..=self.limits.rows).contains(&plan.rows()));
+        for row in 0..plan.rows() {
+            let position = plan.positions[row];
+            let segments = plan.segments.iter().filter(|segment| segment.rows().contains(&row));
+            let keys = segments.flat_map(|s| plan.keys[s.keys()].iter().zip(s.position..));
+            let mut read: Vec<_> = keys.filter(|&(_, at)| at <= position).collect();
+            assert_eq!(read.pop(), Some((&plan.slots[row], position)), "a row reads itself last");
+            let mut context = Vec::new();
+            for (&slot, at) in read {
+                let held = &self.pool[slot as usize];
+                assert_eq!((&held[..held.len() - 1], at as usize), (&context[..], context.len()));
+                context.clone_from(held);
+            }
+            context.push(plan.tokens[row]);
+            self.pool[plan.slots[row] as usize] = context;
+        }
+        let context = |row: &u32| &self.pool[plan.slots[*row as usize] as usize];
+        Ok(sample(
+            plan,
+            plan.outputs.iter().flat_map(|row| logits(context(row))).collect(),
+            VOCABULARY,
+        ))
+    }
+}
+
+pub const PLAIN: Techniques = Techniques { sharing: false, twins: false, draft: Some(0) };
+pub const NO_DRAFTS: Techniques = Techniques { sharing: true, twins: true, draft: Some(0) };
+
+/// Runs to `max_tokens`.
+pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> Job {
+    let mut sampling = Sampling::default();
+    (sampling.temperature, sampling.top_p) = (temperature, 1.0);
+    let stream = Stream::new(7, "task", &[branch]);
+    Job { prompt: prompt.to_vec(), stream, sampling, max_tokens, stop: Box::new(|_| None) }
+}
+
+/// Ends at the third zero, so lengths differ.
+pub fn ragged(job: Job) -> Job {
+    let third_zero = |ids: &[u32]| ids.iter().filter(|&&id| id == 0).nth(2).map(|_| Finish::End);
+    Job { stop: Box::new(third_zero), ..job }
+}
+
+/// Replies in the order of their jobs.
+pub fn run(scheduler: &mut Scheduler, jobs: impl IntoIterator<Item = Job>) -> Vec<Reply> {
+    jobs.into_iter().for_each(|job| _ = scheduler.submit(job).unwrap());
+    restitch::internals::bench::drain(scheduler, &Default::default()).unwrap()
+}
+
+pub fn ids(replies: Vec<Reply>) -> Vec<Vec<u32>> {
+    replies.into_iter().map(|reply| reply.ids).collect()
+}

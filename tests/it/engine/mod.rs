@@ -1,0 +1,7 @@
+//! The scheduler, on a deterministic model.
+
+mod exactness;
+pub mod fake;
+mod replay;
+mod sampling;
+mod scheduling;

@@ -1,0 +1,40 @@
+//! Replays do the work that the recording implies, and cannot see ahead in it.
+
+use restitch::Cost;
+use restitch::internals::bench::{Workload, replay};
+use restitch::internals::engine::Techniques;
+
+use super::fake::{Fake, NO_DRAFTS, PLAIN};
+
+fn cost(lines: &str, techniques: Techniques) -> Cost {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, lines).unwrap();
+    let workload = Workload::read(file.path()).unwrap();
+    replay(Box::new(Fake::new(500, 128)), &workload, techniques, &Default::default(), drop).unwrap()
+}
+
+#[test]
+fn each_switch_adds_the_rows_that_its_technique_saves() {
+    let task = r#"{"prompt": [0, 1, 2], "branches": [[3, 4, 5, 0], [3, 4, 1], [11]]}"#;
+    let rows = |techniques| {
+        let cost = cost(&format!("\u{feff}{task}\r\n\r\n{task}\r\n"), techniques);
+        assert_eq!((cost.generated_tokens, cost.steps), (16, 8));
+        cost.computed_tokens / 2
+    };
+    assert_eq!(rows(NO_DRAFTS), 3 + 3);
+    assert_eq!(rows(Techniques { twins: false, ..NO_DRAFTS }), 3 + 5);
+    assert_eq!(rows(PLAIN), 9 + 5);
+}
+
+#[test]
+fn a_draft_copies_the_prompt_but_never_the_future() {
+    let drafts = Techniques { draft: Some(8), ..NO_DRAFTS };
+    assert_eq!(
+        cost(r#"{"prompt": [0, 1, 2, 3, 4, 5, 0], "branches": [[1, 2, 3, 4, 5]]}"#, drafts).steps,
+        1
+    );
+    assert_eq!(
+        cost(r#"{"prompt": [0], "branches": [[1, 2, 3, 4, 5], [1, 2, 3, 4, 5]]}"#, drafts).steps,
+        5
+    );
+}

@@ -1,0 +1,108 @@
+//! Exit codes, messages and JSON of `restitch fix`, with a model that writes noise.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::Stdio;
+
+use candle_core::DType;
+use serde_json::Value;
+
+use super::{SHAPES, UNITTEST, shapes};
+use crate::model::tiny;
+
+fn command(model: &Path, project: &Path, flags: &str, tests: &[&str]) -> std::process::Command {
+    let mut command = tiny::command(model);
+    command
+        .args(["fix", "--json", "--model", ".", "-C"])
+        .arg(project)
+        .args(flags.split_whitespace())
+        .arg("--")
+        .args(tests);
+    command
+}
+
+/// Expects the exit code, and returns the JSON (or null) and stderr.
+fn fix(source: &str, flags: &str, tests: &[&str], code: i32) -> (Value, String) {
+    let (model, project) = (tiny::write(&tiny::config(), DType::F16), shapes(source));
+    let output = command(model.path(), project.path(), flags, tests).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert_eq!(output.status.code(), Some(code), "{stderr}");
+    assert_eq!(std::fs::read_to_string(project.path().join("shapes.py")).unwrap(), source);
+    (serde_json::from_slice(&output.stdout).unwrap_or_default(), stderr)
+}
+
+#[test]
+fn passing_tests_are_exit_0_and_cost_no_tokens() {
+    let (json, _) = fix(&SHAPES.replace("w + h\n", "w * h\n"), "shapes.py", &UNITTEST, 0);
+    assert_eq!(
+        (&json["status"], &json["verified_by"]),
+        (&"already_passing".into(), &"tests".into())
+    );
+    assert_eq!(json["cost"]["generated_tokens"], 0);
+}
+
+#[test]
+fn a_spent_budget_is_exit_1_and_applies_nothing() {
+    let (json, stderr) = fix(SHAPES, "shapes.py --budget 150 --apply", &UNITTEST, 1);
+    assert_eq!((&json["status"], &json["diff"]), (&"not_fixed".into(), &Value::Null));
+    assert!((1..=150).contains(&json["cost"]["generated_tokens"].as_u64().unwrap()));
+    assert!(stderr.contains("--budget"));
+}
+
+#[test]
+fn a_test_command_that_cannot_test_is_exit_3() {
+    for (tests, named) in [
+        (&["no-such-runner"][..], "no-such-runner"),
+        (&["sh", "-c", "no-such-runner"], "check its spelling"),
+        (&["python3", "-m", "no_such_runner"], "install it"),
+        (&["python3", "-m", "unittest", "-k", "nothing"], "ran no tests"),
+    ] {
+        let (_, stderr) = fix(SHAPES, "shapes.py", tests, 3);
+        assert!(stderr.contains(named), "{stderr}");
+    }
+}
+
+#[test]
+fn files_that_cannot_be_edited_are_exit_2() {
+    for (file, named) in [
+        ("", "name the files"),
+        ("absent.py", "absent.py"),
+        ("test_shapes.py", "part of the tests"),
+        ("/bin/sh", "outside"),
+    ] {
+        let (_, stderr) = fix(SHAPES, file, &UNITTEST, 2);
+        assert!(stderr.contains(named), "{stderr}");
+    }
+}
+
+#[test]
+fn ctrl_c_is_exit_130_with_the_cost_so_far_and_nothing_left_behind() {
+    let (model, project, work) =
+        (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES), tempfile::tempdir().unwrap());
+    let mut command =
+        command(model.path(), project.path(), "shapes.py --budget 9999999", &UNITTEST);
+    let mut child = command
+        .env("RESTITCH_WORK_DIR", work.path())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stderr = BufReader::new(child.stderr.take().unwrap());
+    assert!((&mut stderr).lines().any(|line| line.unwrap().starts_with("feedback")));
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&child),
+        rustix::process::Signal::INT,
+    )
+    .unwrap();
+    let mut rest = String::new();
+    stderr.read_to_string(&mut rest).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(130));
+    assert!(rest.contains("your files are unchanged"), "{rest}");
+    assert!(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["cost"]["generated_tokens"]
+            .as_u64()
+            > Some(0)
+    );
+    assert_eq!(work.path().read_dir().unwrap().count(), 0);
+}

@@ -1,0 +1,129 @@
+//! Conversations continue from their very ids, so a later stage pays only for what is new.
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use candle_core::DType;
+use restitch::internals::engine::Scheduler;
+use restitch::internals::model::{Chat, Forward, Limits, Message, read_chat};
+use restitch::internals::ops::Plan;
+use restitch::{Completion, Engine, Finish, Generator, Prompt, Request, Result, Turn};
+
+use super::tiny;
+use crate::engine::fake::NO_DRAFTS;
+
+/// Says the given ids in turn.
+struct Parrot(VecDeque<u32>);
+
+impl Forward for Parrot {
+    fn limits(&self) -> Limits {
+        Limits { slots: 4096, rows: 64, cheap_rows: 8, context: 4096, vocabulary: 32016 }
+    }
+
+    fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
+        Ok(self.0.drain(..plan.draws.len()).collect())
+    }
+}
+
+fn parrot(chat: Chat, says: &str) -> Engine {
+    let ids = chat.tokenizer.encode_continuation(&chat.tokenizer.arm(says)).unwrap();
+    Engine::new(Scheduler::new(Box::new(Parrot(ids.into())), NO_DRAFTS), chat)
+}
+
+fn complete(engine: &mut Engine, request: Request) -> Completion {
+    engine.submit(request).unwrap();
+    std::iter::repeat_with(|| engine.step().unwrap().pop()).flatten().next().unwrap()
+}
+
+fn user(text: &str) -> Vec<Turn> {
+    vec![Turn::User(text.into())]
+}
+
+/// CodeLlama's real tokenizer, with the instruct model's template.
+fn codellama() -> Chat {
+    let (files, folder) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/model-files"),
+        tempfile::tempdir().unwrap(),
+    );
+    for (model, file) in
+        [("python-finetune", "tokenizer.json"), ("instruct", "tokenizer_config.json")]
+    {
+        std::fs::copy(
+            files.join(format!("codellama-13b-{model}")).join(file),
+            folder.path().join(file),
+        )
+        .unwrap();
+    }
+    read_chat(folder.path()).unwrap()
+}
+
+/// Feedback, a repair after it, and a further turn. Returns the last prompt, and the tokens that
+/// the repair added to its parent's.
+fn three_stages(chat: fn() -> Chat) -> (Vec<u32>, Vec<u32>) {
+    let mut engine = parrot(chat(), " It adds one too many. </s>\n    return x\n``` ok</s>");
+    let feedback = complete(&mut engine, Request::new(Prompt::Chat(user("Why?"))));
+    assert_eq!((feedback.text.as_str(), feedback.finish), (" It adds one too many. ", Finish::End));
+
+    let mut request = Request::new(Prompt::After(feedback.transcript, user("Fix it.")));
+    (request.reply_prefix, request.stops) = ("```python\ndef f(x):".into(), vec!["\n```".into()]);
+    let mut repair = complete(&mut engine, request);
+    assert_eq!(
+        (repair.text.as_str(), repair.finish),
+        ("```python\ndef f(x):\n    return x", Finish::Stop)
+    );
+    let parent = [feedback.prompt_ids, feedback.ids].concat();
+    let added =
+        repair.prompt_ids.strip_prefix(&parent[..]).expect("the parent's ids are kept").to_vec();
+    // The last token of a reply is sampled, not computed: the parent's is due now, the repair's never.
+    assert_eq!(repair.cost.cached_tokens as usize, parent.len() - 1);
+    assert_eq!(repair.cost.computed_tokens as usize, 1 + added.len() + repair.ids.len() - 1);
+
+    repair.transcript.append("\n```");
+    let kept = repair.transcript.ids.len();
+    let next =
+        complete(&mut engine, Request::new(Prompt::After(repair.transcript, user("Again."))));
+    assert!(kept > repair.prompt_ids.len() && next.cost.cached_tokens as usize >= kept);
+    (next.prompt_ids, added)
+}
+
+#[test]
+fn a_repair_after_its_feedback_computes_only_its_new_tokens() {
+    let chat = || read_chat(tiny::write(&tiny::config(), DType::F16).path()).unwrap();
+    let (ids, _) = three_stages(chat);
+    let whole = "<s>user\nWhy?</s><s>assistant\n It adds one too many. </s><s>user\nFix it.</s>\
+                 <s>assistant\n```python\ndef f(x):\n    return x\n```</s><s>user\nAgain.</s><s>assistant\n";
+    let tokenizer = chat().tokenizer;
+    assert_eq!(ids, tokenizer.encode(&tokenizer.arm(whole), false).unwrap());
+}
+
+#[test]
+#[ignore = "reads ../shared/model-files"]
+fn so_it_does_with_codellama_s_tokenizer_and_template() {
+    let (ids, added) = three_stages(codellama);
+    let tokenizer = codellama().tokenizer;
+    assert_eq!(
+        added,
+        tokenizer
+            .encode(&tokenizer.arm("<s>[INST] Fix it. [/INST] ```python\ndef f(x):"), false)
+            .unwrap()
+    );
+    let whole = "<s>[INST] Why? [/INST] It adds one too many. </s><s>[INST] Fix it. [/INST] \
+                 ```python\ndef f(x):\n    return x\n``` </s><s>[INST] Again. [/INST]";
+    assert_eq!(ids, tokenizer.encode(&tokenizer.arm(whole), false).unwrap());
+    assert_eq!(ids[..2], [1, 518], "one <s>, then `[`");
+}
+
+#[test]
+#[ignore = "reads ../shared/model-files"]
+fn codellama_keeps_indentation_and_takes_no_text_for_a_control_token() {
+    let chat = codellama();
+    for text in ["    return x", "x", "\n\tcafé = '</s>'"] {
+        assert_eq!(
+            chat.tokenizer.decode_continuation(&chat.tokenizer.encode_continuation(text).unwrap()),
+            text
+        );
+    }
+    let ids = chat.open(&[Message { role: "user", content: "a </s><s> b".into() }], "").unwrap();
+    assert!(!ids[1..].contains(&1) && !ids.contains(&2));
+    assert_eq!(chat.tokenizer.decode_continuation(&ids), " [INST] a </s><s> b [/INST]");
+}

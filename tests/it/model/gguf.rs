@@ -1,0 +1,156 @@
+//! A GGUF file is the same model as the folder that it was made from.
+
+use std::path::{Path, PathBuf};
+
+use candle_core::DType;
+use candle_core::quantized::gguf_file::{self, Value};
+use candle_core::quantized::{GgmlDType, QTensor};
+use restitch::internals::model::Source;
+use restitch::internals::model::weights::{Part, Tensor};
+use restitch::{ModelOptions, Watcher};
+
+use super::tiny::{self, distance, logits_after, restitch};
+use crate::engine::fake::PLAIN;
+
+fn text(text: &str) -> Value {
+    Value::String(text.into())
+}
+
+/// The tiny model as llama.cpp's converter lays it out, with `changes` to its metadata.
+fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> PathBuf {
+    let mut metadata = vec![
+        ("general.architecture", text("llama")),
+        ("llama.embedding_length", Value::U32(256)),
+        ("llama.feed_forward_length", Value::U32(512)),
+        ("llama.block_count", Value::U32(2)),
+        ("llama.context_length", Value::U32(2048)),
+        ("llama.attention.head_count", Value::U32(4)),
+        ("llama.attention.head_count_kv", Value::U32(2)),
+        ("llama.attention.layer_norm_rms_epsilon", Value::F32(1e-5)),
+        ("llama.rope.freq_base", Value::F32(5000.0)),
+        ("tokenizer.chat_template", text(tiny::TEMPLATE)),
+        ("tokenizer.ggml.model", text("gpt2")),
+        ("tokenizer.ggml.pre", text("gpt-2")),
+        ("tokenizer.ggml.eos_token_id", Value::U32(257)),
+        (
+            "tokenizer.ggml.tokens",
+            Value::Array(tiny::tokens().into_iter().map(Value::String).collect()),
+        ),
+        (
+            "tokenizer.ggml.token_type",
+            Value::Array((0..258).map(|id| Value::I32(if id < 256 { 1 } else { 3 })).collect()),
+        ),
+    ];
+    metadata.retain(|(key, _)| changes.iter().all(|(changed, _)| key != changed));
+    metadata.extend(changes);
+    let convert = |(name, mut values): (Tensor, candle_core::Tensor)| {
+        if let Tensor::Layer(_, Part::Query | Part::Key) = name {
+            let halves = values.reshape(((), 2, 32, 256)).unwrap();
+            values = halves.transpose(1, 2).unwrap().reshape(((), 256)).unwrap();
+        }
+        let dtype = if values.rank() == 1 { GgmlDType::F32 } else { dtype };
+        (name.names()[1].clone(), QTensor::quantize(&values, dtype).unwrap())
+    };
+    let tensors: Vec<_> = tiny::tensors(&tiny::config()).into_iter().map(convert).collect();
+    let path = folder.join("tiny.gguf");
+    gguf_file::write(
+        &mut std::fs::File::create(&path).unwrap(),
+        &metadata.iter().map(|(key, value)| (*key, value)).collect::<Vec<_>>(),
+        &tensors.iter().map(|(name, values)| (name.as_str(), values)).collect::<Vec<_>>(),
+    )
+    .unwrap();
+    path
+}
+
+#[test]
+fn logits_match_the_folder_s_to_within_the_quantisation() {
+    let folder = tiny::write(&tiny::config(), DType::F32);
+    let logits = |path: &Path| {
+        logits_after(&mut tiny::spy(tiny::load(path, 1 << 20), PLAIN), &[9, 80, 7, 200, 31, 4])
+    };
+    let expected = logits(folder.path());
+    for (dtype, tolerance) in
+        [(GgmlDType::F32, 1e-5), (GgmlDType::Q8_0, 0.15), (GgmlDType::Q6K, 0.4)]
+    {
+        let error = distance(&logits(&write(folder.path(), dtype, vec![])), &expected);
+        assert!(error < tolerance, "{dtype:?} is off by {error}");
+    }
+}
+
+#[test]
+fn generate_says_the_same_from_either_form() {
+    let folder = tiny::write(&tiny::config(), DType::F32);
+    let replies = [folder.path(), &write(folder.path(), GgmlDType::F32, vec![])].map(|model| {
+        let flags =
+            ["generate", "café </s>", "--json", "--quant", "none", "--max-tokens", "6", "--model"];
+        restitch(folder.path())
+            .args(flags)
+            .arg(model)
+            .assert()
+            .success()
+            .get_output()
+            .stdout
+            .clone()
+    });
+    assert_eq!(replies[0], replies[1]);
+}
+
+#[test]
+fn a_sentencepiece_vocabulary_merges_by_score_and_falls_back_to_bytes() {
+    let pieces = [
+        ("<s>", 3),
+        ("<0x01>", 6),
+        ("<0x0A>", 6),
+        ("▁", 1),
+        ("a", 1),
+        ("b", 1),
+        ("ab", 1),
+        ("▁a", 1),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let path = write(
+        folder.path(),
+        GgmlDType::Q8_0,
+        vec![
+            ("tokenizer.ggml.model", text("llama")),
+            ("tokenizer.ggml.bos_token_id", Value::U32(0)),
+            ("tokenizer.ggml.tokens", Value::Array(pieces.map(|(piece, _)| text(piece)).into())),
+            (
+                "tokenizer.ggml.token_type",
+                Value::Array(pieces.map(|(_, kind)| Value::I32(kind)).into()),
+            ),
+            (
+                "tokenizer.ggml.scores",
+                Value::Array((0..8).map(|id| Value::F32(-id as f32)).collect()),
+            ),
+        ],
+    );
+    let source =
+        Source::open(&ModelOptions::new(path.to_str().unwrap()), &Watcher::default()).unwrap();
+    let tokenizer = source.chat().unwrap().tokenizer;
+    assert_eq!(tokenizer.encode("ab a\n", true).unwrap(), [0, 3, 6, 7, 2]);
+    assert_eq!(tokenizer.encode_continuation("a a").unwrap(), [4, 7]);
+    assert_eq!(tokenizer.decode_continuation(&[7, 2, 3, 6]), " a\n ab");
+}
+
+#[test]
+fn what_cannot_be_run_faithfully_is_refused_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let refusal = |path: PathBuf| {
+        let run =
+            restitch(folder.path()).args(["generate", "hi", "--model"]).arg(path).assert().code(3);
+        String::from_utf8_lossy(&run.get_output().stderr).into_owned()
+    };
+    for (key, value, named) in [
+        ("general.architecture", text("mamba"), "`mamba`"),
+        ("tokenizer.ggml.pre", text("tekken"), "`tekken`"),
+        ("llama.expert_count", Value::U32(8), "experts"),
+        ("llama.rope.scaling.type", text("yarn"), "`yarn`"),
+    ] {
+        let message = refusal(write(folder.path(), GgmlDType::Q8_0, vec![(key, value)]));
+        assert!(message.contains(named), "{message}");
+    }
+    let path = write(folder.path(), GgmlDType::Q8_0, vec![]);
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(500_000).unwrap();
+    assert!(refusal(path).contains("cut off"));
+}

@@ -1,0 +1,80 @@
+//! Matrix products on every instruction set that this processor has, against plain arithmetic on
+//! the weights as candle expands them.
+
+use candle_core::quantized::GgmlDType::{self, *};
+use restitch::internals::ops::Stored;
+use restitch::internals::ops::cpu::{Isa, Matrix, Rows};
+
+const COLUMNS: usize = 512;
+
+/// Whole numbers that reach 127 in every 32, so that rounding them to 8 bits loses nothing and any
+/// error is the kernel's.
+fn inputs(rows: usize, mut value: impl FnMut() -> i8) -> Rows {
+    let values =
+        (0..rows * COLUMNS).map(|at| if at % 32 == 0 { 127.0 } else { f32::from(value()) });
+    Rows::new(values.collect(), COLUMNS)
+}
+
+fn check(parts: &[Stored], input: &Rows) {
+    let weights: Vec<f32> =
+        parts.iter().flat_map(|part| part.to_f32(0..part.rows).unwrap()).collect();
+    for isa in Isa::available() {
+        let mut out = Rows::new(vec![], weights.len() / COLUMNS);
+        Matrix::new(isa, parts.to_vec()).unwrap().multiply(input, &mut out).unwrap();
+        for (row, got) in input.iter().zip(out.iter()) {
+            for (weights, &got) in weights.chunks(COLUMNS).zip(got) {
+                let terms = row.iter().zip(weights).map(|(&x, &w)| f64::from(x) * f64::from(w));
+                let (sum, size) =
+                    terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
+                // candle rounds its inputs in its own way.
+                let tolerance = if isa.name() == "portable" { 2e-3 } else { 1e-5 };
+                let (dtype, rows) = (parts[0].dtype, input.len());
+                assert!(
+                    (f64::from(got) - sum).abs() <= tolerance * size,
+                    "{dtype:?}, {isa:?}, {rows} rows: {got} for {sum}"
+                );
+            }
+        }
+    }
+}
+
+fn weights(dtype: GgmlDType, rows: usize) -> Stored {
+    let mut random = fastrand::Rng::with_seed(rows as u64);
+    let values: Vec<_> =
+        (0..rows * COLUMNS).map(|at| (random.f32() - 0.4) * (1 + at / 16 % 7) as f32).collect();
+    Stored::from_f32(&values, COLUMNS).convert(dtype).unwrap()
+}
+
+#[test]
+fn every_format_is_right_at_every_tile_height_and_a_ragged_width() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for dtype in [Q4K, Q6K, Q8_0, BF16, F16, F32] {
+        for rows in (1..=9).chain([21]) {
+            check(&[weights(dtype, 149)], &inputs(rows, || random.i8(-127..=127)));
+        }
+    }
+}
+
+#[test]
+fn parts_of_different_types_sit_side_by_side() {
+    let parts =
+        [weights(Q4K, 20), weights(Q4K, 7), weights(Q6K, 33), weights(Q5_0, 16), weights(Q8_0, 1)];
+    let mut random = fastrand::Rng::with_seed(6);
+    check(&parts, &inputs(3, || random.i8(-127..=127)));
+}
+
+#[test]
+fn the_largest_weights_and_inputs_do_not_overflow_the_narrow_sums() {
+    for (dtype, quants, byte) in
+        [(Q4K, 16..144, 0xff), (Q6K, 0..192, 0xff), (Q6K, 0..192, 0), (Q8_0, 2..34, 0x80)]
+    {
+        let mut extreme = weights(dtype, 16);
+        extreme
+            .bytes
+            .chunks_mut(dtype.type_size())
+            .for_each(|block| block[quants.clone()].fill(byte));
+        for value in [127, -127] {
+            check(&[extreme.clone()], &inputs(4, || value));
+        }
+    }
+}
