@@ -34,6 +34,7 @@ mod project;
 mod repair;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod sandbox;
+#[allow(missing_docs, reason = "public only through `internals`")]
 mod source;
 
 pub use cancel::Cancel;
@@ -73,6 +74,7 @@ pub mod internals {
     pub mod ops {
         pub use crate::ops::*;
     }
+    pub use crate::source::{Language, extract::extract};
     /// The sandbox's types, whose names are too plain to stand beside the others.
     pub mod sandbox {
         pub use crate::sandbox::*;

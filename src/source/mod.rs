@@ -2,12 +2,14 @@
 
 mod clip;
 mod diff;
+pub mod extract;
 mod language;
 mod outline;
 mod splice;
 
 pub use clip::clip;
 pub use diff::diff;
+pub use extract::extract;
 pub use language::Language;
 pub use outline::{Function, Outline};
 pub use splice::Excerpt;

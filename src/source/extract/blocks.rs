@@ -1,0 +1,192 @@
+//! Cuts a reply into stretches that may be code. Models misplace fences, so what lies outside them
+//! is kept too, cut at each line of prose.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::source::Language;
+
+#[derive(Debug, Default)]
+pub struct Block {
+    /// Flush left.
+    pub text: String,
+    /// What the fence says that it holds.
+    pub tag: String,
+    pub fenced: bool,
+    /// False if the reply ended inside it.
+    pub closed: bool,
+}
+
+impl Block {
+    pub fn may_be(&self, language: Language) -> bool {
+        const OTHER: &str = "tests bash sh shell console output json diff toml";
+        match Language::from_name(&self.tag) {
+            Some(tagged) => tagged == language,
+            None => !OTHER.split(' ').any(|other| self.tag.eq_ignore_ascii_case(other)),
+        }
+    }
+}
+
+/// A fence that opens, alone or after a sentence.
+static OPENER: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(?:[^`]*[:.!]\s*|\s*)(`{3,}|~{3,})[ \t]*([^`]*)$").expect("a valid pattern")
+});
+/// CodeLlama's `[PYTHON]` and `[/PYTHON]`, and their kin.
+static BRACKET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\[(/?)(PYTHON|JAVASCRIPT|JAVA|CPP|RUST|GO|SQL|CODE|TESTS)\]")
+        .expect("a valid pattern")
+});
+/// A line that starts as a sentence, a heading or a list item does.
+static PROSE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^ {0,2}(\*\*|[-*] |\d+\. |`|[A-Z][a-z'’]*([,!.]( |$)|:$|: [^=]*$| [^ =(]).*[^{;]$|[A-Z][a-z]+[:.!]$)")
+        .expect("a valid pattern")
+});
+
+pub fn split(reply: &str) -> Vec<Block> {
+    let reply = reply.replace("\r\n", "\n");
+    let mut cutter = Cutter::default();
+    let mut rest = &*reply;
+    for line in reply.split_inclusive('\n') {
+        rest = &rest[line.len()..];
+        cutter.take(line.trim_end_matches('\n'), rest);
+    }
+    cutter.cut(false);
+    cutter.blocks
+}
+
+#[derive(Default)]
+struct Cutter<'a> {
+    blocks: Vec<Block>,
+    lines: Vec<&'a str>,
+    open: Option<Fence<'a>>,
+    in_docstring: bool,
+}
+
+struct Fence<'a> {
+    /// Empty for a bracket.
+    mark: &'a str,
+    indent: usize,
+    tag: &'a str,
+}
+
+impl<'a> Cutter<'a> {
+    fn take(&mut self, line: &'a str, rest: &str) {
+        let bare = line.trim();
+        if self.in_docstring {
+            self.push(line, rest);
+        } else if let Some(tag) = BRACKET
+            .captures(line)
+            .filter(|tag| bare.starts_with(&tag[0]) || bare.ends_with(&tag[0]))
+        {
+            let (whole, [slash, name]) = tag.extract();
+            let (before, after) = line.split_once(whole).unwrap_or_default();
+            self.take(before, rest);
+            self.cut(true);
+            self.open = slash.is_empty().then_some(Fence { mark: "", indent: 0, tag: name });
+            self.take(after.trim_start(), rest);
+        } else if let Some(code) = self.before_closer(line) {
+            self.push(code, rest);
+            self.cut(true);
+        } else if let Some(fence) = self.opener(line) {
+            // With its opener in the prompt, a reply's only fence is a closer.
+            let introduced =
+                self.lines.iter().all(|line| line.trim().is_empty() || line.ends_with(':'));
+            let closes = fence.tag.is_empty()
+                && self.blocks.is_empty()
+                && !introduced
+                && !rest.contains(fence.mark);
+            let (opens, closed) =
+                if closes { (None, Some(fence)) } else { (Some(fence), self.open.take()) };
+            self.open = closed;
+            self.cut(true);
+            self.open = opens;
+        } else if let Some(inline) =
+            bare.strip_prefix("```").and_then(|bare| bare.strip_suffix("```"))
+        {
+            let tagged =
+                inline.split_once(' ').filter(|(tag, _)| Language::from_name(tag).is_some());
+            let (tag, code) = tagged.unwrap_or(("", inline));
+            self.cut(true);
+            self.open = Some(Fence { mark: "```", indent: 0, tag });
+            self.push(code, rest);
+            self.cut(true);
+        } else if self.open.is_none() && PROSE.is_match(line) {
+            self.cut(true);
+        } else if let Some(open) = &mut self.open
+            && self.lines.is_empty()
+            && open.tag.is_empty()
+            && Language::from_name(bare).is_some()
+        {
+            open.tag = bare;
+        } else {
+            self.push(line, rest);
+        }
+    }
+
+    fn push(&mut self, line: &'a str, rest: &str) {
+        if line.matches("\"\"\"").count() % 2 == 1 {
+            self.in_docstring = !self.in_docstring && rest.contains("\"\"\"");
+        }
+        if !(self.lines.is_empty() && line.trim().is_empty()) {
+            self.lines.push(line);
+        }
+    }
+
+    /// If `line` closes the open fence, the code that stands before the closer.
+    fn before_closer(&self, line: &'a str) -> Option<&'a str> {
+        let open = self.open.as_ref().filter(|open| !open.mark.is_empty())?;
+        let code = line.trim_end().strip_suffix(open.mark)?.trim_end_matches(['`', '~']);
+        let quoted = ["#", "//", "*"].iter().any(|comment| code.trim_start().starts_with(comment));
+        let closes = if code.trim().is_empty() { code.len() < open.indent + 4 } else { !quoted };
+        closes.then_some(code)
+    }
+
+    fn opener(&self, line: &'a str) -> Option<Fence<'a>> {
+        let (_, [mark, info]) = OPENER.captures(line)?.extract();
+        let indent = indent_of(line);
+        let nested = self.open.as_ref().is_some_and(|open| {
+            mark.len() < open.mark.len()
+                || indent > open.indent + 2
+                || !line.trim_start().starts_with(mark)
+        });
+        let tag = info.split([' ', ':', ',', '{']).next().unwrap_or_default();
+        // A reply's own leading blanks are no indentation.
+        let indent = if self.blocks.is_empty() && indent <= 2 { 0 } else { indent };
+        (!nested).then_some(Fence { mark, indent, tag })
+    }
+
+    fn cut(&mut self, closed: bool) {
+        let (lines, fence) = (std::mem::take(&mut self.lines), self.open.take());
+        if !lines.is_empty() {
+            let tag = fence.as_ref().map_or("", |fence| fence.tag).to_owned();
+            self.blocks.push(Block {
+                text: flush_left(&lines),
+                tag,
+                fenced: fence.is_some(),
+                closed,
+            });
+        }
+    }
+}
+
+fn indent_of(line: &str) -> usize {
+    line.len() - line.trim_start_matches([' ', '\t']).len()
+}
+
+/// Removes the common indentation. The first line's own is not trusted: chat templates trim it, and
+/// tokenizers add to it.
+fn flush_left(lines: &[&str]) -> String {
+    let (first, rest) = (lines[0], &lines[1..]);
+    let indents = || rest.iter().filter(|line| !line.trim().is_empty()).map(|line| indent_of(line));
+    let (own, second) = (indent_of(first), indents().next().unwrap_or(0));
+    // Deep in a body, a line that is flush left is in a string, or is a helper that follows.
+    let least = indents().filter(|indent| own < 4 || *indent > 0).min().unwrap_or(0);
+    let opens = first.trim_end().ends_with([':', '{', '(', '[', ','])
+        || first.contains(": #")
+        || first.contains(":  #");
+    let margin = if opens && second == least { own.min(least.saturating_sub(1)) } else { least };
+    let margin = if own >= 4 { margin.min(own) } else { margin };
+    let rest = rest.iter().map(|line| &line[indent_of(line).min(margin)..]);
+    [first.trim_start()].into_iter().chain(rest).flat_map(|line| [line, "\n"]).collect()
+}

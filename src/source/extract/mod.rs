@@ -1,0 +1,258 @@
+//! Finds the code in a model's raw reply.
+//!
+//! `blocks` cuts a reply into stretches that may be code, `python` and `braces` cut a stretch into
+//! top-level [`Item`]s, and this module chooses: the last block that defines the wanted name,
+//! without its demonstrations, and with the helpers that it needs from other blocks.
+
+mod blocks;
+mod braces;
+mod python;
+
+use std::collections::HashSet;
+
+use super::Language;
+use blocks::Block;
+pub use braces::{code_chars, depth};
+
+/// One top-level statement or definition, with the comments and blank lines before it.
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub text: String,
+    pub kind: Kind,
+    /// The names that it binds.
+    pub names: Vec<String>,
+    /// False if it is cut off or does not parse.
+    pub whole: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Import,
+    /// A function, class or type.
+    Definition,
+    Statement,
+}
+
+/// The code of `reply`, or `None` if it has none.
+///
+/// With a `wanted` name, demonstrations are dropped, and a reply that is only that function's body
+/// comes back flush left. With no language, the result is just the fenced text.
+pub fn extract(reply: &str, language: Option<Language>, wanted: Option<&str>) -> Option<String> {
+    let mut blocks = blocks::split(without_thinking(reply));
+    let code = match language {
+        None => main_block(blocks.iter().filter(|block| block.fenced))?.text.clone(),
+        Some(language) => {
+            blocks.retain(|block| block.may_be(language));
+            match (language, wanted) {
+                (Language::Sql, _) => query(&blocks)?,
+                (_, Some(wanted)) => function(&blocks, language, wanted)?,
+                (_, None) => program(&blocks, language)?,
+            }
+        }
+    };
+    let code = code.trim_start_matches('\n').trim_end();
+    (!code.is_empty()).then(|| format!("{code}\n"))
+}
+
+/// The top-level items of `code`. Together they are its whole text, but for trailing blanks.
+pub fn items(code: &str, language: Language) -> Vec<Item> {
+    match language {
+        Language::Python => python::items(code),
+        _ => braces::items(code, language),
+    }
+}
+
+/// Whether `code` defines `name`, at the top or as a method.
+pub fn defines(code: &str, language: Language, name: &str) -> bool {
+    items(code, language).iter().any(|item| item.defines(language, name))
+}
+
+/// Whether `code` is the inside of a function: it returns, and not from a function of its own.
+pub fn is_body(code: &str, language: Language) -> bool {
+    let items = items(code, language);
+    let returns = |item: &Item| {
+        let leaves = |line: &str| {
+            let code = line.split('#').next().unwrap_or_default();
+            words(code).any(|word| matches!(word, "return" | "yield"))
+        };
+        item.kind == Kind::Statement && item.text.lines().any(leaves)
+    };
+    let only_statements = || items.iter().all(|item| item.kind == Kind::Statement);
+    // Rust returns its last expression.
+    items.iter().any(returns) || language == Language::Rust && only_statements()
+}
+
+/// The identifiers in `text`, and the words of its comments and strings.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+}
+
+impl Item {
+    fn defines(&self, language: Language, name: &str) -> bool {
+        let as_member = || match language {
+            Language::Python => python::defines_method(&self.text, name),
+            _ => self.members(language).iter().any(|member| member.binds(name)),
+        };
+        self.kind != Kind::Import && self.binds(name)
+            || self.kind == Kind::Definition && as_member()
+    }
+
+    pub fn binds(&self, name: &str) -> bool {
+        self.names.iter().any(|bound| bound == name)
+    }
+
+    /// The items inside a class or an `impl`, in a language with braces.
+    pub fn members(&self, language: Language) -> Vec<Item> {
+        braces::members(&self.text, language)
+    }
+
+    fn mentions(&self, name: &str) -> bool {
+        words(&self.text).any(|word| word == name)
+    }
+}
+
+fn without_thinking(reply: &str) -> &str {
+    let answer = reply.rsplit("</think>").next().unwrap_or(reply);
+    answer.split("<think>").next().unwrap_or(answer)
+}
+
+/// The last block, passing over short ones: those show usage or output.
+fn main_block<'a>(blocks: impl DoubleEndedIterator<Item = &'a Block> + Clone) -> Option<&'a Block> {
+    let longest = blocks.clone().map(|block| block.text.len()).max()?;
+    blocks.rev().find(|block| block.text.len() * 2 >= longest)
+}
+
+fn program(blocks: &[Block], language: Language) -> Option<String> {
+    let is_code = |block: &&Block| block.text.contains(['(', '=']);
+    let tagged = blocks.iter().filter(|block| !block.tag.is_empty());
+    let fenced = blocks.iter().filter(|block| block.fenced).filter(is_code);
+    if let Some(block) = main_block(tagged).or_else(|| main_block(fenced)) {
+        return Some(block.text.clone());
+    }
+    let bare = main_block(blocks.iter().filter(is_code))?;
+    items(&bare.text, language).iter().any(|item| item.whole).then(|| bare.text.clone())
+}
+
+fn query(blocks: &[Block]) -> Option<String> {
+    let start = |block: &Block| {
+        let opens = |line: &&str| {
+            words(line).next().is_some_and(|word| {
+                ["select", "with"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
+            })
+        };
+        let lines: Vec<_> = block.text.lines().skip_while(|line| !opens(line)).collect();
+        let text = lines.join("\n");
+        let end = if block.fenced { None } else { text.find("\n\n") };
+        (!text.is_empty()).then(|| text[..end.unwrap_or(text.len())].to_owned())
+    };
+    let fenced = blocks.iter().rev().filter(|block| block.fenced);
+    fenced.chain(blocks.iter().rev()).find_map(start)
+}
+
+fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String> {
+    let parsed: Vec<_> = blocks.iter().map(|block| (block, items(&block.text, language))).collect();
+    let latest_first = || parsed.iter().rev();
+    let definition = |items: &[Item]| {
+        items.iter().rfind(|item| item.defines(language, wanted)).map(|item| item.whole)
+    };
+    // A reply that is cut off while it repeats itself has already given its answer.
+    let answer = latest_first()
+        .find(|(block, items)| definition(items).is_some_and(|whole| whole || block.closed))
+        .or_else(|| latest_first().find(|(_, items)| definition(items).is_some()));
+    let own = match answer {
+        Some((_, items)) => items,
+        None => {
+            let is_code = |block: &&Block| {
+                block.fenced
+                    || block.text.contains(['(', '=', ';'])
+                    || words(&block.text).any(|word| word == "return")
+            };
+            let mut bodies = blocks.iter().rev().filter(is_code);
+            if let Some(body) = bodies.find(|block| is_body(&block.text, language)) {
+                return Some(body.text.clone());
+            }
+            let misnamed = |items: &[Item]| items.iter().any(|item| item.kind == Kind::Definition);
+            &latest_first().find(|(_, items)| misnamed(items))?.1
+        }
+    };
+    let own = without_demos(own, language, wanted);
+    let others = parsed.iter().flat_map(|(_, items)| without_demos(items, language, wanted));
+    Some(with_helpers(own, others.filter(|item| item.whole).collect()))
+}
+
+/// Drops what shows or tests the answer rather than being part of it.
+fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> {
+    let is_answer = |item: &Item| item.defines(language, wanted);
+    let has_whole_answer = items.iter().any(|item| item.whole && is_answer(item));
+    let needed = |name: &String| {
+        let user = |item: &&Item| item.kind == Kind::Definition && !item.binds(name);
+        items.iter().filter(user).any(|item| !is_driver(item, language) && item.mentions(name))
+    };
+    let mut tainted = HashSet::from([wanted]);
+    let mut kept = Vec::new();
+    for (at, item) in items.iter().enumerate() {
+        let is_last = at + 1 == items.len();
+        let keep = match item.kind {
+            _ if is_answer(item) => item.whole || !(is_last && has_whole_answer),
+            Kind::Import => item.whole,
+            Kind::Definition if item.names.iter().any(needed) => true,
+            Kind::Definition => !is_driver(item, language) && (item.whole || !has_whole_answer),
+            Kind::Statement => {
+                let shows = python::shows(&item.text) || braces::shows(&item.text);
+                item.whole && !shows && !words(&item.text).any(|word| tainted.contains(word))
+            }
+        };
+        if keep {
+            kept.push(item.clone());
+        } else {
+            tainted.extend(item.names.iter().map(String::as_str));
+        }
+    }
+    // What follows the last definition stays only if a definition relies on it.
+    let tail = kept.iter().rposition(|item| item.kind == Kind::Definition || is_answer(item));
+    let scripted = matches!(language, Language::Python | Language::JavaScript);
+    let Some(tail) = tail.filter(|_| scripted).map(|last| kept.split_off(last + 1)) else {
+        return kept;
+    };
+    let globals: Vec<_> = kept
+        .iter()
+        .chain(&tail)
+        .filter(|item| item.kind != Kind::Definition)
+        .flat_map(|item| item.names.clone())
+        .filter(needed)
+        .collect();
+    let matters = |item: &Item| {
+        item.mentions("setrecursionlimit")
+            || item.mentions("sys") && item.kind == Kind::Import
+            || globals.iter().any(|name| item.mentions(name))
+    };
+    kept.extend(tail.into_iter().filter(matters));
+    kept
+}
+
+/// A `main` or a test.
+fn is_driver(item: &Item, language: Language) -> bool {
+    let drives = |name: &String| {
+        let name = name.to_lowercase();
+        name == "main"
+            || name.starts_with("test")
+            || language == Language::Java && name.ends_with("test")
+    };
+    item.names.iter().any(drives)
+}
+
+/// Puts before `own` whatever it uses, directly or not, that only `others` define.
+fn with_helpers(own: Vec<Item>, others: Vec<Item>) -> String {
+    let mut borrowed = vec![false; others.len()];
+    loop {
+        let taken = others.iter().zip(&borrowed).filter_map(|(item, taken)| taken.then_some(item));
+        let all: Vec<_> = taken.chain(&own).collect();
+        let used: HashSet<_> = all.iter().flat_map(|item| words(&item.text)).collect();
+        let missing =
+            |name: &String| used.contains(&**name) && !all.iter().any(|item| item.binds(name));
+        match others.iter().rposition(|item| item.names.iter().any(missing)) {
+            Some(helper) => borrowed[helper] = true,
+            None => return all.iter().map(|item| &*item.text).collect(),
+        }
+    }
+}
