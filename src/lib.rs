@@ -23,10 +23,12 @@
 mod bench;
 mod cancel;
 mod cli;
+mod doctor;
 mod engine;
 mod error;
 mod generation;
 mod hub;
+mod judge;
 mod model;
 mod ops;
 mod problem;
@@ -36,6 +38,7 @@ mod repair;
 mod sandbox;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod source;
+mod task;
 
 pub use cancel::Cancel;
 pub use cli::main;

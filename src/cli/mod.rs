@@ -1,12 +1,14 @@
 //! The command line: arguments, settings files, wiring and progress. The only code that prints.
 
 mod bench;
+mod doctor;
 mod fix;
 mod generate;
 mod model_args;
 mod output;
 mod progress;
 mod sandbox_args;
+mod score;
 mod settings;
 
 use std::path::PathBuf;
@@ -30,6 +32,10 @@ enum Command {
     Fix(fix::Args),
     Generate(generate::Args),
     Bench(bench::Args),
+    /// Judge existing programs against a benchmark's tests
+    Score(score::Args),
+    /// Check what this host can do
+    Doctor(doctor::Args),
 }
 
 const INTERRUPTED: u8 = 130;
@@ -54,6 +60,8 @@ fn run() -> Result<ExitCode> {
         Command::Fix(args) => fix::run(args, &cancel),
         Command::Generate(args) => generate::run(args, &cancel),
         Command::Bench(args) => bench::run(args, &cancel),
+        Command::Score(args) => score::run(&args, &cancel),
+        Command::Doctor(args) => doctor::run(&args, &cancel),
     }
 }
 

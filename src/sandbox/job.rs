@@ -57,6 +57,8 @@ pub struct Job {
     /// More folders that the job may write, such as a compiler's cache.
     pub write: Vec<PathBuf>,
     pub env: Vec<(OsString, OsString)>,
+    /// What it finds on stdin, which is a regular file.
+    pub stdin: Vec<u8>,
     pub limits: Limits,
     /// The most processes and threads at once.
     pub processes: u64,
@@ -75,6 +77,7 @@ impl Job {
             read: Vec::new(),
             write: Vec::new(),
             env: Vec::new(),
+            stdin: Vec::new(),
             limits,
             processes: 256,
             disk: 256 << 20,
@@ -125,4 +128,14 @@ pub struct Finished {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub elapsed: Duration,
+}
+
+impl Finished {
+    /// How it ended, and what it said on stderr. Completes "The program …".
+    pub fn summary(&self) -> String {
+        match String::from_utf8_lossy(&self.stderr).trim() {
+            "" => self.end.to_string(),
+            said => format!("{}: {said}", self.end),
+        }
+    }
 }

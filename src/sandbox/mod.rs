@@ -8,11 +8,13 @@
 mod job;
 mod paths;
 mod plan;
+mod python;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod os;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 pub use job::{End, Finished, Job, Limits, Profile};
+pub use python::Python;
 
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
@@ -132,16 +135,32 @@ impl Sandbox {
 
     /// Takes a program that does nothing through the whole sequence.
     fn probe(&self) -> Result<()> {
+        self.succeed(Job::strict, &["/bin/sh", "-c", ":"], &Cancel::default()).map(drop)
+    }
+
+    /// What a toolchain prints when asked for its version, say. Its failure is the host's fault.
+    pub fn ask(&self, argv: &[&str], cancel: &Cancel) -> Result<String> {
+        self.succeed(Job::toolchain, argv, cancel)
+    }
+
+    fn succeed(
+        &self,
+        job: fn(Vec<OsString>, PathBuf, Limits) -> Job,
+        argv: &[&str],
+        cancel: &Cancel,
+    ) -> Result<String> {
         let dir = self.scratch()?;
-        let limits = Limits::new(Duration::from_secs(20), 1 << 30, 1 << 20);
-        let argv = ["/bin/sh", "-c", ":"].map(Into::into).into();
-        let finished =
-            self.run(&Job::strict(argv, dir.path().into(), limits), &Cancel::default())?;
-        if finished.end == End::Exited(0) {
-            return Ok(());
+        let limits = Limits::new(Duration::from_secs(20), 2 << 30, 1 << 20);
+        let job = job(argv.iter().map(Into::into).collect(), dir.path().into(), limits);
+        let finished = self.run(&job, cancel)?;
+        if finished.end != End::Exited(0) {
+            return Err(Error::Environment(format!("`{}` {}", argv[0], finished.summary())));
         }
-        let said = String::from_utf8_lossy(&finished.stderr);
-        Err(Error::Environment(format!("a trial run of sh {}: {}", finished.end, said.trim())))
+        Ok(String::from_utf8_lossy(&finished.stdout).trim().into())
+    }
+
+    pub fn confinement(&self) -> &Confinement {
+        self.planner.confinement()
     }
 
     /// The built-in layers that jobs run under.
@@ -159,11 +178,11 @@ impl Sandbox {
         os::private_dir(self.root.path(), "")
     }
 
-    /// Runs `job` to its end, with nothing on its stdin. Many threads may call this at once.
+    /// Runs `job` to its end. Many threads may call this at once.
     pub fn run(&self, job: &Job, cancel: &Cancel) -> Result<Finished> {
         let private = (job.profile == Profile::Toolchain).then(|| self.scratch()).transpose()?;
         let plan: Plan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
-        self.supervisor.run(&plan, b"", None, cancel)
+        self.supervisor.run(&plan, &job.stdin, None, cancel)
     }
 
     /// If a failure in `output` looks like the sandbox's doing, names the flag that lifts it.

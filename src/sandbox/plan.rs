@@ -60,6 +60,10 @@ impl Planner {
         Ok(Self { layers, options: options.clone(), common, toolchains: OnceLock::new() })
     }
 
+    pub fn confinement(&self) -> &Confinement {
+        &self.options.confinement
+    }
+
     /// `private` is an empty folder to serve as HOME and TMPDIR; without one, the job's own does.
     pub fn plan(&self, job: &Job, private: Option<&Path>) -> Result<Plan> {
         let place = |source: &Path, at: Option<&Path>| -> Result<Writable> {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::{Finished, Plan};
+use super::{Finished, Limits, Plan};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 
@@ -26,6 +26,26 @@ impl Supervisor {
     pub fn run(&self, _: &Plan, _: &[u8], _: Option<&File>, _: &Cancel) -> Result<Finished> {
         match *self {}
     }
+}
+
+pub enum Server {}
+
+impl Server {
+    pub fn start(_: &Supervisor, _: &Plan, _: &Cancel) -> Result<Self> {
+        unsupported()
+    }
+
+    pub fn run(&mut self, _: &[u8], _: &File, _: Limits, _: &Cancel) -> Result<Finished> {
+        match *self {}
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        match *self {}
+    }
+}
+
+pub fn memory_file(_: &[u8]) -> std::io::Result<File> {
+    Err(std::io::ErrorKind::Unsupported.into())
 }
 
 pub fn supervise() {}

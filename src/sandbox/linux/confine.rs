@@ -47,6 +47,9 @@ pub fn apply(plan: &Plan) -> Result<Option<OwnedFd>> {
 fn detach(plan: &Plan) -> io::Result<()> {
     process::setsid()?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if plan.serves {
+        process::set_child_subreaper(Some(process::getpid()))?;
+    }
     std::env::set_current_dir(&plan.cwd)?;
     // If memory runs out, the kernel should take this and not the model. A wish, not a wall.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");

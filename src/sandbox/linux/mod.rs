@@ -1,5 +1,5 @@
-//! Enforcement on Linux. `client` runs in the caller's process and the rest in the supervisor and
-//! its keepers, which have one thread each and so may fork freely.
+//! Enforcement on Linux. `client` and `server` run in the caller's process, and the rest in the
+//! supervisor and its keepers, which have one thread each and so may fork freely.
 
 mod broker;
 mod client;
@@ -7,6 +7,7 @@ mod confine;
 mod keeper;
 mod namespaces;
 mod seccomp;
+mod server;
 mod usage;
 mod wire;
 
@@ -17,9 +18,10 @@ use std::path::Path;
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
 
-pub use client::Supervisor;
+pub use client::{Supervisor, memory_file};
 pub use confine::landlock_abi;
 pub use keeper::supervise;
+pub use server::Server;
 
 use crate::error::{Blame, Result};
 

@@ -1,0 +1,37 @@
+//! `restitch doctor`: says what this host can do.
+
+use std::process::ExitCode;
+
+use super::output;
+use super::sandbox_args::SandboxArgs;
+use crate::cancel::Cancel;
+use crate::doctor::{self, Check, Status};
+use crate::error::Result;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  restitch doctor --work-dir /scratch/me")]
+pub struct Args {
+    /// Print a line of JSON for each check
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+}
+
+pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+    let checks = doctor::testing(&args.sandbox.options()?, cancel)?;
+    for check in &checks {
+        if args.json { output::json(check) } else { output::result(line(check)) }?;
+    }
+    let failed = checks.iter().any(|check| check.status == Status::Fail);
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn line(Check { name, status, detail }: &Check) -> String {
+    let status = match status {
+        Status::Ok => "ok",
+        Status::Warn => "warn",
+        Status::Fail => "FAIL",
+    };
+    output::printable(&format!("{status:<5} {name:<12} {detail}\n"))
+}

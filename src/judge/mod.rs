@@ -1,0 +1,106 @@
+//! Gives a program its verdict on a benchmark task.
+//!
+//! A pass needs proof that the tests ran to their end: a word chosen at random for the run, which
+//! only our own code prints. A wrong answer, a crash or a timeout is a verdict. A missing toolchain
+//! or a broken test is an `Err`, and is never held against the program.
+
+mod batch;
+mod failure;
+mod native;
+mod needs;
+mod program;
+mod python;
+mod sql;
+mod streams;
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+pub use batch::Counts;
+pub use needs::{NEEDS, Need};
+pub use program::Program;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::problem::{Outcome, Verdict};
+use crate::sandbox::{Limits, Options, Python, Sandbox};
+use crate::source::Language;
+use crate::task::{Answer, Task, Tests};
+
+/// Judges programs, from many threads at once. Toolchains are found when first needed.
+pub struct Judge<'a> {
+    sandbox: &'a Sandbox,
+    limits: Limits,
+    cancel: Cancel,
+    python: OnceLock<Result<Python<'a>>>,
+    native: native::Toolchains,
+    /// What became of each [`Need`] that has been tried.
+    tried: Mutex<HashMap<&'static str, Result<()>>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(sandbox: &'a Sandbox, options: &Options, cancel: &Cancel) -> Self {
+        let limits = Limits::new(
+            options.timeout.unwrap_or(Duration::from_secs(10)),
+            options.memory.unwrap_or(2 << 30),
+            options.max_output.unwrap_or(16 << 20),
+        );
+        Self {
+            sandbox,
+            limits,
+            cancel: cancel.clone(),
+            python: OnceLock::new(),
+            native: native::Toolchains::default(),
+            tried: Mutex::default(),
+        }
+    }
+
+    /// Fails unless this host has all that `task` needs. Cheap after the first task of its kind.
+    pub fn prepare(&self, task: &Task) -> Result<()> {
+        NEEDS.iter().filter(|need| need.applies_to(task)).try_for_each(|need| self.require(need))
+    }
+
+    /// Proves that `need` is met, by judging a right program that relies on it.
+    pub fn require(&self, need: &Need) -> Result<()> {
+        let mut tried = self.tried.lock().expect("no holder panics");
+        tried.entry(need.name).or_insert_with(|| need.try_with(self)).clone()
+    }
+
+    /// The verdict on `answer` by all of the task's tests, the hidden ones too.
+    pub fn score(&self, task: &Task, answer: &Answer) -> Result<Verdict> {
+        let Some(program) = Program::assemble(task, answer) else {
+            return Ok(Verdict::fail(Outcome::NoCode, "There is no code in the answer."));
+        };
+        let mut last = None;
+        for tests in [&task.tests].into_iter().chain(&task.hidden).filter(|tests| !tests.is_empty())
+        {
+            if !last.insert(self.check(task, &program, tests)?).passed() {
+                break;
+            }
+        }
+        last.ok_or_else(|| Error::Input(format!("task {} has no tests", task.id)))
+    }
+
+    /// The verdict on `program` by `tests`, which are some of the task's.
+    pub fn check(&self, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
+        self.prepare(task)?;
+        self.run(task, program, tests)
+    }
+
+    fn run(&self, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
+        match (task.language, tests) {
+            (_, Tests::Query { database, gold }) => {
+                sql::check(self, task, database, gold, &program.code)
+            }
+            (Language::Python, _) => python::check(self, task, program, tests),
+            _ => native::check(self, task, program, tests),
+        }
+    }
+}
+
+/// A word that no program prints by accident or by habit.
+fn nonce() -> String {
+    format!("{:016x}", RandomState::new().hash_one(()))
+}

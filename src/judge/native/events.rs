@@ -1,0 +1,82 @@
+//! For languages whose assertions say only that they failed. Each call of the entry point in the
+//! tests is wrapped, and prints events: `at LINE` before it, and `got VALUE` after. A failed
+//! assertion adds `failed LINE`, or `nth N` where the tests gather their results in a list.
+
+use regex::Regex;
+
+use super::{Order, Progress};
+use crate::problem::Outcome;
+use crate::sandbox::Finished;
+use crate::source::extract::code_chars;
+
+/// The tests, with `opening(line)` before each call of the entry point and `closing` after it.
+pub fn watch_calls(
+    order: &Order<'_, '_>,
+    tests: &str,
+    opening: impl Fn(usize) -> String,
+    closing: &str,
+) -> String {
+    let returns = |entry: &&String| {
+        !format!("{}{}", order.task.stub, order.code).contains(&format!("void {entry}"))
+    };
+    let Some(entry) = order.task.entry.as_ref().filter(returns) else { return tests.into() };
+    let pattern = format!(
+        r"\b(?:new \w+\(\)\.|(?:\w+(?:\.|::|->))+)?(?:{}|candidate)\s*\(",
+        regex::escape(entry)
+    );
+    let Ok(calls) = Regex::new(&pattern) else { return tests.into() };
+    let code: Vec<_> = code_chars(tests, order.task.language).collect();
+    let mut insertions = Vec::new();
+    for call in calls.find_iter(tests).filter(|call| !tests[..call.start()].ends_with('.')) {
+        let Ok(bracket) = code.binary_search(&(call.end() - 1, '(')) else { continue };
+        let mut open = 0;
+        let end = code[bracket..].iter().find(|(_, c)| {
+            open += i32::from(*c == '(') - i32::from(*c == ')');
+            open == 0
+        });
+        if let Some((end, _)) = end {
+            let line = 1 + tests[..call.start()].matches('\n').count();
+            insertions.extend([(call.start(), opening(line)), (end + 1, closing.into())]);
+        }
+    }
+    insertions.sort_by_key(|(at, _)| *at);
+    let mut watched = tests.to_owned();
+    for (at, text) in insertions.iter().rev() {
+        watched.insert_str(*at, text);
+    }
+    watched
+}
+
+pub fn read(order: &Order<'_, '_>, finished: &Finished) -> Progress {
+    let stdout = String::from_utf8_lossy(&finished.stdout);
+    let mut calls: Vec<(Option<usize>, Option<&str>)> = Vec::new();
+    let mut progress = Progress::default();
+    for event in stdout.lines().filter_map(|line| line.strip_prefix(order.nonce)) {
+        let (name, value) = event.split_once(' ').unwrap_or((event, ""));
+        let (line, actual) = calls.last().copied().unwrap_or_default();
+        let (outcome, (line, actual)) = match (name, value.parse::<usize>().ok()) {
+            ("at", line) => {
+                calls.push((line, None));
+                progress.line = line;
+                continue;
+            }
+            ("got", _) => {
+                calls.pop();
+                calls.push((line, Some(value)));
+                continue;
+            }
+            ("failed", failed) => (Outcome::WrongAnswer, (failed.or(line), actual)),
+            ("nth", Some(nth)) => {
+                (Outcome::WrongAnswer, calls.get(nth).copied().unwrap_or_default())
+            }
+            ("syntax", _) => {
+                progress.failure.error = Some(String::from_utf8_lossy(&finished.stderr).into());
+                (Outcome::SyntaxError, (None, None))
+            }
+            _ => continue,
+        };
+        progress.failure.actual = actual.map(String::from);
+        return Progress { line, outcome: Some(outcome), ..progress };
+    }
+    progress
+}

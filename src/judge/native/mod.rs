@@ -1,0 +1,168 @@
+//! Tasks in C++, Go, Java, JavaScript and Rust. Each language writes a [`Recipe`]; this module
+//! compiles it under the toolchain profile, runs it under the strict one, and reads the result.
+
+mod cpp;
+mod events;
+mod go;
+mod java;
+mod javascript;
+mod rust;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::failure::Failure;
+use super::{Judge, Program, nonce, streams};
+use crate::error::{Blame, Error, Result};
+use crate::problem::{Outcome, Verdict};
+use crate::sandbox::{End, Finished, Job, Limits};
+use crate::source::Language;
+use crate::task::{Task, Tests};
+
+/// Compiling is not the program's own time. The first Go build also compiles the standard library.
+const COMPILE_TIME: Duration = Duration::from_secs(120);
+
+/// What is found or made once, and shared by all programs.
+#[derive(Default)]
+pub struct Toolchains {
+    node: OnceLock<Result<String>>,
+    java: OnceLock<Result<String>>,
+    go_cache: OnceLock<Result<TempDir>>,
+}
+
+/// What a language is asked to build.
+struct Order<'a, 's> {
+    judge: &'a Judge<'s>,
+    task: &'a Task,
+    code: &'a str,
+    /// None for a program with its own `main`.
+    tests: Option<&'a str>,
+    /// Starts each line that our own code prints.
+    nonce: &'a str,
+}
+
+#[derive(Default)]
+struct Recipe {
+    files: Vec<(String, String)>,
+    /// Empty if there is nothing to compile.
+    compile: Vec<String>,
+    compile_env: Vec<(OsString, OsString)>,
+    /// Only the compiler writes here.
+    cache: Option<PathBuf>,
+    /// Libraries, which both the compiler and the program may read.
+    read: Vec<PathBuf>,
+    run: Vec<String>,
+}
+
+/// What a run's output says of its tests.
+#[derive(Default)]
+struct Progress {
+    /// The line of the test that failed, or else of the last that began.
+    line: Option<usize>,
+    /// Set if the failure was seen, rather than inferred from an early end.
+    outcome: Option<Outcome>,
+    failure: Failure,
+}
+
+pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
+    let script = if let Tests::Script(script) = tests { Some(&**script) } else { None };
+    let nonce = &nonce();
+    let order = Order { judge, task, code: &program.code, tests: script, nonce };
+    let (recipe, read): (_, fn(&Order<'_, '_>, &Finished) -> Progress) = match task.language {
+        Language::Cpp => (cpp::recipe(&order), events::read),
+        Language::Go => (go::recipe(&order)?, go::read),
+        Language::Java => (java::recipe(&order)?, events::read),
+        Language::JavaScript => (javascript::recipe(&order)?, events::read),
+        _ => (rust::recipe(&order), rust::read),
+    };
+    let dir = judge.sandbox.scratch()?;
+    if let Some(rejected) = build(judge, &recipe, dir.path())? {
+        return Ok(rejected);
+    }
+    let run = |stdin: &str| {
+        let mut job = Job::strict(arguments(&recipe.run), dir.path().into(), judge.limits);
+        (job.stdin, job.read) = (stdin.into(), recipe.read.clone());
+        judge.sandbox.run(&job, &judge.cancel)
+    };
+    if let Tests::Streams(cases) = tests {
+        return streams::check(cases, judge.limits, |input| Ok((run(input)?, None)));
+    }
+    let finished = run("")?;
+    let ran_to_the_end =
+        String::from_utf8_lossy(&finished.stdout).contains(&format!("{nonce}done"));
+    let Progress { line, outcome, mut failure } = read(&order, &finished);
+    if finished.end == End::Exited(0) && ran_to_the_end && outcome.is_none() {
+        return Ok(Verdict::pass());
+    }
+    let lines: Vec<_> = script.unwrap_or_default().lines().collect();
+    let at = line.and_then(|line| line.checked_sub(1)).filter(|at| *at < lines.len());
+    failure.test = at.map(|at| statement(&lines[at..]));
+    // These tests stop at the first failure, so the share is that of the calls before it.
+    let is_test = |line: &&&str| {
+        line.contains("assert")
+            || task.entry.as_ref().is_some_and(|entry| line.contains(&format!(".{entry}(")))
+    };
+    let share = lines[..at.unwrap_or(0)].iter().filter(is_test).count() as f64
+        / (lines.iter().filter(is_test).count() + 1) as f64;
+    Ok(match outcome {
+        Some(outcome) => failure.verdict(outcome, share),
+        None => failure.cut_short(&finished, judge.limits, share),
+    })
+}
+
+/// Writes and compiles the recipe in `dir`. Gives a verdict if the compiler rejects it.
+fn build(judge: &Judge<'_>, recipe: &Recipe, dir: &Path) -> Result<Option<Verdict>> {
+    for (name, text) in &recipe.files {
+        std::fs::write(dir.join(name), text).or_environment(|| {
+            format!("cannot write in {}; free space or use --work-dir", dir.display())
+        })?;
+    }
+    if recipe.compile.is_empty() {
+        return Ok(None);
+    }
+    let limits = Limits::new(COMPILE_TIME, judge.limits.memory.max(2 << 30), 16 << 20);
+    let mut job = Job::toolchain(arguments(&recipe.compile), dir.into(), limits);
+    (job.env, job.read) = (recipe.compile_env.clone(), recipe.read.clone());
+    job.write.extend(recipe.cache.clone());
+    let compiled = judge.sandbox.run(&job, &judge.cancel)?;
+    let said = String::from_utf8_lossy(&compiled.stderr);
+    match compiled.end {
+        End::Exited(0) => Ok(None),
+        _ if said.contains(": No space left on device") => Err(Error::Environment(format!(
+            "{} is full; free space or use --work-dir",
+            dir.display()
+        ))),
+        End::Exited(_) => Ok(Some(Failure::error(said).verdict(Outcome::SyntaxError, 0.0))),
+        _ => Ok(Some(
+            Failure::error("while it was being compiled").cut_short(&compiled, limits, 0.0),
+        )),
+    }
+}
+
+/// The statement that starts on the first of `lines`: as many as it takes to close its brackets.
+fn statement(lines: &[&str]) -> String {
+    let mut open = 0;
+    let last = lines.iter().position(|line| {
+        open += line.matches('(').count() as isize - line.matches(')').count() as isize;
+        open <= 0
+    });
+    let parts: Vec<_> = lines[..=last.unwrap_or(0)].iter().map(|line| line.trim()).collect();
+    parts.join(" ")
+}
+
+fn arguments(words: &[String]) -> Vec<OsString> {
+    words.iter().map(Into::into).collect()
+}
+
+fn command(line: &str) -> Vec<String> {
+    line.split_whitespace().map(String::from).collect()
+}
+
+/// The number that follows the first `prefix` in `text`.
+fn number_after(text: &str, prefix: &str) -> Option<usize> {
+    text.split_once(prefix)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}

@@ -1,0 +1,90 @@
+//! What tasks need of the host: a toolchain, and for some published sets a library. Each is proved
+//! by judging a right program that uses it, so that its absence is never taken for a failed sample.
+
+use super::{Judge, Program};
+use crate::error::{Error, Result};
+use crate::problem::Outcome;
+use crate::source::Language;
+use crate::task::{Task, Tests};
+
+pub struct Need {
+    pub name: &'static str,
+    pub language: Language,
+    /// A task needs it if its stub or tests hold this. Empty for the toolchain itself.
+    pub sign: &'static str,
+    /// A program that runs only if the need is met.
+    code: &'static str,
+    remedy: &'static str,
+}
+
+const CRATES: &str = "build the crates as docs/scoring.md says";
+
+/// Each toolchain comes before its libraries.
+#[rustfmt::skip]
+pub const NEEDS: [Need; 14] = {
+    use Language::*;
+    const fn need(name: &'static str, language: Language, sign: &'static str, code: &'static str, remedy: &'static str) -> Need {
+        Need { name, language, sign, code, remedy }
+    }
+    [
+        need("python3", Python, "", "", "install Python 3.9 or later"),
+        need("numpy", Python, "import numpy", "import numpy", "run `python3 -m pip install numpy`"),
+        need("g++", Cpp, "", "", "install g++"),
+        need("Boost", Cpp, "<boost/", "#include <boost/any.hpp>", "install libboost-dev"),
+        need("OpenSSL", Cpp, "<openssl/", "#include <openssl/md5.h>", "install libssl-dev"),
+        need("node", JavaScript, "", "", "install Node.js"),
+        need("rustc", Rust, "", "", "install Rust"),
+        need("rand crate", Rust, "use rand", "use rand::Rng;", CRATES),
+        need("regex crate", Rust, "use regex", "use regex::Regex;", CRATES),
+        need("md5 crate", Rust, "use md5", "use md5::compute;", CRATES),
+        need("go", Go, "", "", "install Go"),
+        need("testify", Go, "stretchr/testify", "import _ \"github.com/stretchr/testify/assert\"",
+            "install golang-github-stretchr-testify-dev, or put testify in GOPATH"),
+        need("javac", Java, "", "", "install a JDK"),
+        need("javatuples", Java, "org.javatuples", "import org.javatuples.*;", "put javatuples.jar on CLASSPATH"),
+    ]
+};
+
+impl Need {
+    pub(super) fn applies_to(&self, task: &Task) -> bool {
+        let in_tests =
+            |tests: &Tests| matches!(tests, Tests::Script(code) if code.contains(self.sign));
+        self.language == task.language
+            && (task.stub.contains(self.sign)
+                || in_tests(&task.tests)
+                || task.hidden.iter().any(in_tests))
+    }
+
+    pub(super) fn try_with(&self, judge: &Judge<'_>) -> Result<()> {
+        let tests = match self.language {
+            Language::Cpp => "int main() {}",
+            Language::Java => "class Main { public static void main(String[] arguments) {} }",
+            Language::Python => "assert True",
+            _ => "",
+        };
+        let stub = self.code.to_owned();
+        let task = Task {
+            stub,
+            ..Task::new(self.name.into(), self.language, Tests::Script(tests.into()))
+        };
+        let program = Program { code: self.code.into(), after_stub: false };
+        let (cause, remedy) = match judge.run(&task, &program, &task.tests) {
+            Ok(verdict) if verdict.passed() => return Ok(()),
+            Ok(verdict)
+                if matches!(
+                    verdict.outcome,
+                    Outcome::Timeout | Outcome::Memory | Outcome::OutputLimit
+                ) =>
+            {
+                (verdict.message, "raise --timeout, --memory or --max-output")
+            }
+            Ok(verdict) => (verdict.message, self.remedy),
+            Err(Error::Environment(cause)) => (cause, self.remedy),
+            Err(error) => return Err(error),
+        };
+        let Self { name, language, .. } = self;
+        Err(Error::Environment(format!(
+            "these {language} tasks need {name}, which does not work here; {remedy}\n{cause}"
+        )))
+    }
+}

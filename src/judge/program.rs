@@ -1,0 +1,171 @@
+//! Makes a whole program of an answer. A solution runs as written. A completion follows the stub.
+//! A reply's code also sees the stub's imports and helpers, and we add no others.
+
+use std::collections::BTreeSet;
+
+use crate::source::extract::{Item, Kind, defines, depth, is_body, items};
+use crate::source::{Language, extract};
+use crate::task::{Answer, Task};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    pub code: String,
+    /// Python only: the stub runs first, apart, so that line numbers are the reply's own.
+    pub after_stub: bool,
+}
+
+impl Program {
+    /// `None` if the answer holds no code.
+    pub fn assemble(task: &Task, answer: &Answer) -> Option<Self> {
+        let (Answer::Completion(text) | Answer::Solution(text) | Answer::Reply(text)) = answer;
+        if text.trim().is_empty() {
+            return None;
+        }
+        let mut after_stub = false;
+        let code = match answer {
+            Answer::Solution(code) => code.clone(),
+            Answer::Completion(code) => completed(task, code),
+            Answer::Reply(reply) => {
+                let (language, entry) = (task.language, task.entry.as_deref());
+                let code = extract(reply, Some(language), entry)?;
+                let is_whole = |entry| defines(&code, language, entry) || !is_body(&code, language);
+                if !task.stub.is_empty() && !entry.is_none_or(is_whole) {
+                    completed(task, &indented(task, &code))
+                } else if matches!(language, Language::Python | Language::Sql) {
+                    after_stub = true;
+                    code
+                } else {
+                    with_stub(task, &code)
+                }
+            }
+        };
+        Some(Self { code, after_stub })
+    }
+}
+
+fn completed(task: &Task, rest: &str) -> String {
+    let code = format!("{}{rest}", task.stub);
+    match task.language {
+        Language::Python | Language::Sql => code,
+        language => {
+            // Sampling often stops at the closing brace, without it.
+            let code = format!("{code}{}", "\n}".repeat(depth(&code, language).max(0) as usize));
+            if language == Language::Go { with_go_imports(&code, &task.stub) } else { code }
+        }
+    }
+}
+
+/// A flush-left body, moved in under the stub's last head. Functions that follow it stay put.
+fn indented(task: &Task, body: &str) -> String {
+    if task.language != Language::Python {
+        return body.into();
+    }
+    let last = task.stub.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+    let margin = &last[..last.len() - last.trim_start().len()];
+    let deeper = if last.trim_end().ends_with(':') { "    " } else { "" };
+    let items = items(body, Language::Python);
+    let end = items
+        .iter()
+        .rposition(|item| is_body(&item.text, Language::Python))
+        .map_or(0, |last| last + 1);
+    let inside = items[..end]
+        .iter()
+        .flat_map(|item| item.text.lines())
+        .map(|line| format!("{margin}{deeper}{line}\n"));
+    let helpers = items[end..]
+        .iter()
+        .filter(|item| item.kind == Kind::Definition)
+        .map(|item| item.text.clone());
+    let start = if task.stub.ends_with('\n') { "" } else { "\n" };
+    [start.to_owned()].into_iter().chain(inside).chain(helpers).collect()
+}
+
+/// `code`, after those of the stub's items that it does not replace.
+fn with_stub(task: &Task, code: &str) -> String {
+    let language = task.language;
+    let (given, own) = (items(&task.stub, language), items(code, language));
+    let (imports, helpers): (Vec<_>, Vec<_>) =
+        missing(&given, &own).partition(|item| item.kind == Kind::Import);
+    let (imports, helpers) = (text(imports), text(helpers));
+    match language {
+        // Names from a glob give way to the reply's own imports, where a second `use` would clash.
+        Language::Rust => {
+            let imports = imports.replace("use ", "pub(crate) use ");
+            format!("{code}\nmod given {{\n{imports}}}\nuse given::*;\n{helpers}")
+        }
+        Language::Go => with_go_imports(&format!("{code}{helpers}"), &task.stub),
+        Language::Java => format!("{imports}{}", in_class(&given, &own)),
+        _ => format!("{imports}{helpers}{code}"),
+    }
+}
+
+/// The whole items of `given` that `own` has no namesake for.
+fn missing<'a>(given: &'a [Item], own: &[Item]) -> impl Iterator<Item = &'a Item> {
+    let replaced = |item: &Item| {
+        own.iter().any(|own| {
+            own.text.trim() == item.text.trim() || item.names.iter().any(|name| own.binds(name))
+        })
+    };
+    given.iter().filter(move |item| item.whole && !replaced(item))
+}
+
+fn text<'a>(items: impl IntoIterator<Item = &'a Item>) -> String {
+    items.into_iter().map(|item| &*item.text).collect()
+}
+
+/// Java's helpers are methods of the stub's class, which a reply may or may not repeat.
+fn in_class(given: &[Item], own: &[Item]) -> String {
+    let (imports, own): (Vec<_>, Vec<_>) =
+        own.iter().cloned().partition(|item| item.kind == Kind::Import);
+    let class =
+        given.last().and_then(|class| Some((class.names.first()?, class.members(Language::Java))));
+    let Some((name, methods)) = class else { return text(imports.iter().chain(&own)) };
+    let body = if own.iter().any(|item| item.binds(name)) {
+        let with_helpers = |item: &Item| match item.text.rfind('}').filter(|_| item.binds(name)) {
+            Some(end) => format!(
+                "{}{}}}\n",
+                &item.text[..end],
+                text(missing(&methods, &item.members(Language::Java)))
+            ),
+            None => item.text.clone(),
+        };
+        own.iter().map(with_helpers).collect()
+    } else {
+        format!("class {name} {{\n{}{}}}\n", text(&own), text(missing(&methods, &own)))
+    };
+    text(&imports) + &body
+}
+
+/// Go refuses an unused import, so `code` gets just those of its own and of `stub` that it uses.
+pub fn with_go_imports(code: &str, stub: &str) -> String {
+    let (own, given) = (items(code, Language::Go), items(stub, Language::Go));
+    let rest = text(own.iter().filter(|item| item.kind != Kind::Import));
+    let bare: String =
+        crate::source::extract::code_chars(&rest, Language::Go).map(|(_, c)| c).collect();
+    let lines = own
+        .iter()
+        .chain(&given)
+        .filter(|item| item.kind == Kind::Import)
+        .flat_map(|item| item.text.lines());
+    let specs = lines.map(|line| {
+        line.split("//")
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .trim_start_matches("import")
+            .trim_matches([' ', '(', ')'])
+    });
+    let is_used = |spec: &&str| {
+        let Some((alias, path)) = spec.split_once('"') else { return false };
+        let name = Some(alias.trim())
+            .filter(|alias| !alias.is_empty())
+            .or(path.trim_end_matches('"').rsplit('/').next());
+        let selects = |name| {
+            bare.match_indices(&format!("{name}."))
+                .any(|(at, _)| !bare[..at].ends_with(|c: char| c.is_alphanumeric() || c == '_'))
+        };
+        name.is_some_and(selects)
+    };
+    let used: BTreeSet<_> = specs.filter(is_used).collect();
+    format!("package main; import ({})\n{rest}", Vec::from_iter(used).join("; "))
+}

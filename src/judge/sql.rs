@@ -1,0 +1,198 @@
+//! Execution match: a query is right if it gives the gold query's rows. As in Spider's own
+//! evaluation, rows may come in any order unless the gold query sorts, and columns in any order.
+//!
+//! SQL runs in this process. The database is opened read-only, an authorizer allows nothing but
+//! reading, and a progress handler enforces the limits.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+use rusqlite::limits::Limit;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use super::Judge;
+use super::failure::Failure;
+use crate::error::{Blame, Result};
+use crate::problem::{Outcome, Verdict};
+use crate::source::extract::words;
+use crate::task::Task;
+
+/// Each value as text, in a form that is equal for equal values: 1 and 1.0, say.
+type Table = Vec<Vec<String>>;
+
+/// How many rows beyond the gold's are read, to show what the query gave.
+const EXTRA_ROWS: usize = 20;
+
+pub fn check(
+    judge: &Judge<'_>,
+    task: &Task,
+    database: &Path,
+    gold: &str,
+    query: &str,
+) -> Result<Verdict> {
+    let mut connection =
+        open(database).or_input(|| format!("cannot read {}", database.display()))?;
+    let expected = select(judge, &mut connection, gold, usize::MAX);
+    judge.cancel.check()?;
+    let expected = expected.or_input(|| format!("task {}: its own query fails", task.id))?;
+    let started = cpu_time();
+    let actual = select(judge, &mut connection, query, expected.len() + EXTRA_ROWS);
+    judge.cancel.check()?;
+    let (outcome, failure) = match actual {
+        Ok(actual) if same_rows(&expected, &actual, sorts(gold)) => return Ok(Verdict::pass()),
+        Ok(actual) => {
+            let more = if actual.len() == expected.len() + EXTRA_ROWS { " or more" } else { "" };
+            let (expected, actual) = (Some(show(&expected, "")), Some(show(&actual, more)));
+            (Outcome::WrongAnswer, Failure { expected, actual, ..Failure::default() })
+        }
+        Err(error) => match error.sqlite_error_code() {
+            Some(ErrorCode::OperationInterrupted) if cpu_time() - started >= judge.limits.cpu => (
+                Outcome::Timeout,
+                Failure::error(format!(
+                    "The query ran out of time (the limit is {:?})",
+                    judge.limits.cpu
+                )),
+            ),
+            Some(ErrorCode::OperationInterrupted | ErrorCode::TooBig | ErrorCode::OutOfMemory) => {
+                (Outcome::Memory, Failure::error("The query ran out of memory"))
+            }
+            Some(ErrorCode::AuthorizationForStatementDenied) => {
+                (Outcome::Error, Failure::error("Only a SELECT may be run"))
+            }
+            _ => {
+                let error = error.to_string();
+                let unparsed = ["syntax error", "incomplete input", "unrecognized token"]
+                    .iter()
+                    .any(|sign| error.contains(sign));
+                (
+                    if unparsed { Outcome::SyntaxError } else { Outcome::Error },
+                    Failure::error(error),
+                )
+            }
+        },
+    };
+    Ok(failure.verdict(outcome, 0.0))
+}
+
+fn open(database: &Path) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    // A large sort then meets the memory limit rather than filling the disk.
+    connection.pragma_update(None, "temp_store", "MEMORY")?;
+    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, 1 << 20)?;
+    connection.authorizer(Some(|context: AuthContext<'_>| match context.action {
+        AuthAction::Select
+        | AuthAction::Read { .. }
+        | AuthAction::Function { .. }
+        | AuthAction::Recursive => Authorization::Allow,
+        _ => Authorization::Deny,
+    }))?;
+    Ok(connection)
+}
+
+fn select(
+    judge: &Judge<'_>,
+    connection: &mut Connection,
+    query: &str,
+    most_rows: usize,
+) -> rusqlite::Result<Table> {
+    let (cancel, limits) = (judge.cancel.clone(), judge.limits);
+    let (deadline, before) = (cpu_time() + limits.cpu, heap());
+    let stop = move || {
+        cancel.check().is_err()
+            || cpu_time() > deadline
+            || heap().saturating_sub(before) > limits.memory
+    };
+    connection.progress_handler(1000, Some(stop))?;
+    let mut statement = connection.prepare(query)?;
+    let columns = statement.column_count();
+    if columns == 0 {
+        return Err(rusqlite::Error::InvalidQuery);
+    }
+    let rows = statement
+        .query_map([], |row| (0..columns).map(|at| row.get_ref(at).map(text_of)).collect())?;
+    rows.take(most_rows).collect()
+}
+
+fn text_of(value: ValueRef<'_>) -> String {
+    match value {
+        ValueRef::Null => "NULL".into(),
+        ValueRef::Integer(number) => number.to_string(),
+        ValueRef::Real(number) if number.fract() == 0.0 => (number + 0.0).to_string(),
+        // Ten digits, so that the order in which a sum was taken does not matter.
+        ValueRef::Real(number) => format!("{number:.9e}").parse().unwrap_or(number).to_string(),
+        ValueRef::Text(text) => format!("'{}'", String::from_utf8_lossy(text)),
+        ValueRef::Blob(bytes) => format!("x'{}'", bytes.escape_ascii()),
+    }
+}
+
+/// Whether the outermost query has an ORDER BY.
+fn sorts(query: &str) -> bool {
+    let mut depth = 0;
+    let outermost = query.chars().filter(|c| {
+        depth += i32::from(*c == '(') - i32::from(*c == ')');
+        depth == 0
+    });
+    let outermost = outermost.collect::<String>().to_lowercase();
+    words(&outermost).zip(words(&outermost).skip(1)).any(|pair| pair == ("order", "by"))
+}
+
+fn same_rows(expected: &Table, actual: &Table, in_order: bool) -> bool {
+    let width = |table: &Table| table.first().map_or(0, Vec::len);
+    let shapes_agree = expected.len() == actual.len() && width(expected) == width(actual);
+    shapes_agree && pair_columns(expected, actual, in_order, &mut Vec::new())
+}
+
+/// `chosen` are the columns of `actual` that stand for the first of `expected`. Finds the rest.
+fn pair_columns(expected: &Table, actual: &Table, in_order: bool, chosen: &mut Vec<usize>) -> bool {
+    fn project<'a>(table: &'a Table, columns: &[usize], in_order: bool) -> Vec<Vec<&'a String>> {
+        let mut rows: Vec<Vec<_>> =
+            table.iter().map(|row| columns.iter().map(|at| &row[*at]).collect()).collect();
+        if !in_order {
+            rows.sort();
+        }
+        rows
+    }
+    let first: Vec<_> = (0..chosen.len()).collect();
+    if project(expected, &first, in_order) != project(actual, chosen, in_order) {
+        return false;
+    }
+    let free: Vec<_> =
+        (0..actual.first().map_or(0, Vec::len)).filter(|at| !chosen.contains(at)).collect();
+    // Of columns with the same values only one is tried, or the search could take factorial time.
+    let repeats = |at: usize| {
+        free.iter().any(|other| *other < at && actual.iter().all(|row| row[*other] == row[at]))
+    };
+    free.is_empty()
+        || free.iter().filter(|at| !repeats(**at)).any(|at| {
+            chosen.push(*at);
+            let found = pair_columns(expected, actual, in_order, chosen);
+            chosen.pop();
+            found
+        })
+}
+
+fn show(table: &Table, more: &str) -> String {
+    let rows: String = table.iter().map(|row| format!(" ({})", row.join(", "))).collect();
+    format!("{}{more} row(s){rows}", table.len())
+}
+
+/// This thread's CPU time.
+fn cpu_time() -> Duration {
+    #[cfg(not(unix))]
+    return std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    #[cfg(unix)]
+    {
+        let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call only fills in `now`.
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut now) };
+        Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+    }
+}
+
+/// The bytes that SQLite holds, for all connections together.
+fn heap() -> u64 {
+    // SAFETY: the call takes no arguments, and locks what it reads.
+    unsafe { rusqlite::ffi::sqlite3_memory_used() as u64 }
+}

@@ -1,0 +1,113 @@
+//! Programs that read stdin and print their answer. Lines are compared in order, ignoring trailing
+//! blanks; floats to 1e-6, and integers exactly, at any length.
+
+use super::failure::Failure;
+use crate::error::Result;
+use crate::problem::{Outcome, Verdict};
+use crate::sandbox::{End, Finished, Limits};
+use crate::task::Case;
+
+const TOLERANCE: f64 = 1e-6;
+
+/// What a runtime itself reported of a crash, which is better than its stderr.
+pub type Crash = Option<(Outcome, Failure)>;
+
+/// Runs every case, and reports the first that fails. A failure that is slow, or that every case
+/// would share, ends the series.
+pub fn check(
+    cases: &[Case],
+    limits: Limits,
+    run: impl Fn(&str) -> Result<(Finished, Crash)>,
+) -> Result<Verdict> {
+    let (mut passed, mut first) = (0_u32, None);
+    for case in cases {
+        let (finished, crash) = run(&case.input)?;
+        let actual = String::from_utf8_lossy(&finished.stdout);
+        let at = Failure { input: Some(case.input.clone()), ..Failure::default() };
+        let verdict = match (finished.end, crash) {
+            (End::Exited(0), _) if same_output(&case.output, &actual) => {
+                passed += 1;
+                continue;
+            }
+            (End::Exited(0), _) => {
+                let actual =
+                    if actual.trim().is_empty() { "(nothing was printed)" } else { &actual };
+                let (expected, actual) = (Some(case.output.clone()), Some(actual.into()));
+                let error =
+                    first_difference(&case.output, &String::from_utf8_lossy(&finished.stdout));
+                Failure { expected, actual, error, ..at }.verdict(Outcome::WrongAnswer, 0.0)
+            }
+            (End::Exited(_), Some((outcome, Failure { error, .. }))) => {
+                Failure { error, ..at }.verdict(outcome, 0.0)
+            }
+            _ => at.cut_short(&finished, limits, 0.0),
+        };
+        let goes_on = matches!(verdict.outcome, Outcome::WrongAnswer | Outcome::Error);
+        first.get_or_insert(verdict);
+        if !goes_on {
+            break;
+        }
+    }
+    let share = f64::from(passed) / cases.len() as f64;
+    Ok(first.map_or_else(Verdict::pass, |verdict| Verdict { share, ..verdict }))
+}
+
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.trim_end().lines().map(str::trim_end)
+}
+
+fn same_output(expected: &str, actual: &str) -> bool {
+    lines(expected).count() == lines(actual).count()
+        && lines(expected).zip(lines(actual)).all(same_line)
+}
+
+/// Long output is cut in the middle, which may be just where it differs.
+fn first_difference(expected: &str, actual: &str) -> Option<String> {
+    let (at, (expected, actual)) =
+        lines(expected).zip(lines(actual)).enumerate().find(|(_, pair)| !same_line(*pair))?;
+    (at > 0).then(|| {
+        format!("Line {} is the first to differ: `{actual}` should be `{expected}`", at + 1)
+    })
+}
+
+fn same_line((expected, actual): (&str, &str)) -> bool {
+    let tokens = |line| str::split(line, ' ');
+    expected == actual
+        || tokens(expected).count() == tokens(actual).count()
+            && tokens(expected).zip(tokens(actual)).all(same_token)
+}
+
+/// Only an expected float is approximate: where `3` is expected, `3.0` is a wrong answer.
+fn same_token((expected, actual): (&str, &str)) -> bool {
+    let number = |token: &str| token.parse::<f64>().ok().filter(|number| number.is_finite());
+    let is_float = expected.contains('.') || expected.contains("e-");
+    let close = |(want, got): (f64, f64)| (want - got).abs() <= TOLERANCE * want.abs().max(1.0);
+    expected == actual || is_float && number(expected).zip(number(actual)).is_some_and(close)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::same_output;
+
+    #[test]
+    fn only_trailing_blanks_and_the_last_digits_of_floats_may_differ() {
+        let same =
+            [("1 2\n", "1 2 \r\n\n"), ("0.3333333", "0.33333333333"), ("2.000", "2"), ("", "\n")];
+        for (expected, actual) in same {
+            assert!(same_output(expected, actual), "{expected:?} {actual:?}");
+        }
+        let different = [
+            ("1\n2", "2\n1"),
+            ("1\n2", "1 2"),
+            ("1", "1\n1"),
+            (" *", "*"),
+            ("3", "3.0"),
+            ("0.5", "nan"),
+            ("0.333333", "0.333"),
+            ("100000000000000000001", "100000000000000000000"),
+        ];
+        for (expected, actual) in different {
+            assert!(!same_output(expected, actual), "{expected:?} {actual:?}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The caller's side of a fork server: one long job, whose keeper holds each run to the limits.
+
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use super::client::{Keeper, Output, Supervisor};
+use super::keeper::end_of;
+use super::wire;
+use crate::cancel::Cancel;
+use crate::error::{Blame, Error, Result};
+use crate::sandbox::{End, Finished, Limits, Plan};
+
+/// A server's own CPU time counts against its `RLIMIT_CPU`, so it retires long before that.
+const MOST_RUNS: u32 = 1000;
+
+const START_UP: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    keeper: Keeper,
+    control: OwnedFd,
+    runs_left: u32,
+}
+
+impl Server {
+    /// The plan's program must speak as `fork_server.py` does, on its stdin.
+    pub fn start(supervisor: &Supervisor, plan: &Plan, cancel: &Cancel) -> Result<Self> {
+        let (control, theirs) = wire::packet_pair().or_environment(|| "cannot start Python")?;
+        let limits = Limits { wall: START_UP, output: 1 << 20, ..plan.limits };
+        let (mut output, mut fds) = Output::open(b"", None, limits)?;
+        fds[0] = theirs;
+        let keeper = supervisor.launch(plan, fds)?;
+        let breach = output.gather([Some(control.as_fd()), None], cancel)?;
+        if breach.is_none() && wire::receive(&control).is_some() {
+            return Ok(Self { keeper, control, runs_left: MOST_RUNS });
+        }
+        let finished = output.finish(breach.unwrap_or(keeper.stop()?))?;
+        Err(Error::Environment(format!(
+            "Python cannot start in the sandbox: it {}",
+            finished.summary()
+        )))
+    }
+
+    pub fn run(
+        &mut self,
+        stdin: &[u8],
+        channel: &File,
+        limits: Limits,
+        cancel: &Cancel,
+    ) -> Result<Finished> {
+        let (mut output, fds) = Output::open(stdin, Some(channel), limits)?;
+        let borrowed: Vec<_> = fds.iter().map(OwnedFd::as_fd).collect();
+        wire::send(&self.control, b"r", &borrowed)
+            .or_environment(|| "the sandbox's Python has died; run the command again")?;
+        drop(fds);
+        let runs_left = std::mem::take(&mut self.runs_left);
+        if let Some(breach) = output.gather([Some(self.control.as_fd()), None], cancel)? {
+            self.keeper.stop()?;
+            return output.finish(breach);
+        }
+        let reply =
+            wire::receive(&self.control).and_then(|(bytes, _)| serde_json::from_slice(&bytes).ok());
+        let Some((status, microseconds, peak, clean)): Option<(i32, u64, u64, u8)> = reply else {
+            // The keeper has killed the server along with a run that passed a limit.
+            return output.finish(self.keeper.stop()?);
+        };
+        let end =
+            limits.breach(Duration::from_micros(microseconds), peak).unwrap_or(end_of(status));
+        if clean == 1 && matches!(end, End::Exited(_)) {
+            self.runs_left = runs_left - 1;
+        } else {
+            self.keeper.stop()?;
+        }
+        output.finish(end)
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        self.runs_left > 0
+    }
+}

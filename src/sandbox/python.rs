@@ -1,0 +1,110 @@
+//! Python under the strict profile, kept warm. Starting an interpreter and its namespaces costs ten
+//! times what a typical test does, so each worker keeps a confined fork server. A server is used
+//! again only after a run that left nothing behind; otherwise it is killed with all that it holds.
+
+use std::ffi::OsString;
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use super::{Confinement, Finished, Job, Limits, Plan, Sandbox, os, paths};
+use crate::cancel::Cancel;
+use crate::error::{Blame, Result};
+
+const SERVER: &str = include_str!("fork_server.py");
+
+const ASK_FOR_PLACES: &str = "import json, site, sys; print(json.dumps({'executable': sys.executable, \
+    'prefixes': [sys.prefix, sys.base_prefix], 'user_base': site.getuserbase()}))";
+
+/// Where the interpreter on PATH really is. Asked once, since a pyenv shim is slow.
+#[derive(Deserialize)]
+struct Places {
+    executable: PathBuf,
+    prefixes: Vec<PathBuf>,
+    user_base: PathBuf,
+}
+
+/// Runs one Python entry point many times, each in a fresh confined process.
+pub struct Python<'a> {
+    sandbox: &'a Sandbox,
+    places: Places,
+    modules: &'a [(&'a str, &'a str)],
+    limits: Limits,
+    /// Each server with its folder, which must outlive it.
+    idle: Mutex<Vec<(os::Server, TempDir)>>,
+}
+
+impl<'a> Python<'a> {
+    /// `modules` are names and sources, loaded in order. A run calls `main()` of the last.
+    pub fn find(
+        sandbox: &'a Sandbox,
+        modules: &'a [(&'a str, &'a str)],
+        limits: Limits,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let answer = sandbox.ask(&["python3", "-c", ASK_FOR_PLACES], cancel)?;
+        let places = serde_json::from_str(answer.lines().last().unwrap_or_default())
+            .or_environment(|| "python3 does not say where it is installed")?;
+        Ok(Self { sandbox, places, modules, limits, idle: Mutex::default() })
+    }
+
+    /// Descriptor 3 is a file that holds `request`. Also returns what that file holds afterwards.
+    pub fn run(
+        &self,
+        request: &[u8],
+        stdin: &[u8],
+        cancel: &Cancel,
+    ) -> Result<(Finished, Vec<u8>)> {
+        let what = || "cannot exchange a file with Python";
+        let mut channel = os::memory_file(request).or_environment(what)?;
+        let finished = if matches!(self.sandbox.confinement(), Confinement::Site(_)) {
+            // The site's command must stand before every test process, so nothing stays warm.
+            let dir = self.sandbox.scratch()?;
+            self.sandbox.supervisor.run(&self.plan(&dir, false)?, stdin, Some(&channel), cancel)?
+        } else {
+            let (mut server, dir) = self.server(cancel)?;
+            let finished = server.run(stdin, &channel, self.limits, cancel)?;
+            if server.is_reusable() {
+                self.idle.lock().expect("no holder panics").push((server, dir));
+            }
+            finished
+        };
+        let mut report = Vec::new();
+        channel.rewind().and_then(|()| channel.read_to_end(&mut report)).or_environment(what)?;
+        Ok((finished, report))
+    }
+
+    fn server(&self, cancel: &Cancel) -> Result<(os::Server, TempDir)> {
+        cancel.check()?;
+        if let Some(warm) = self.idle.lock().expect("no holder panics").pop() {
+            return Ok(warm);
+        }
+        let dir = self.sandbox.scratch()?;
+        Ok((os::Server::start(&self.sandbox.supervisor, &self.plan(&dir, true)?, cancel)?, dir))
+    }
+
+    fn plan(&self, dir: &TempDir, serves: bool) -> Result<Plan> {
+        let Places { executable, prefixes, user_base } = &self.places;
+        let sources = self.modules.iter().flat_map(|(name, source)| [*name, *source]);
+        let arguments =
+            ["-B", "-c", SERVER, if serves { "serve" } else { "once" }].into_iter().chain(sources);
+        let argv = [executable.into()].into_iter().chain(arguments.map(OsString::from)).collect();
+        let mut job = Job::strict(argv, dir.path().into(), self.limits);
+        job.read = prefixes
+            .iter()
+            .chain([user_base])
+            .flat_map(|prefix| paths::installation(prefix))
+            .collect();
+        // The same verdict every time, and no thread for each core when numpy loads.
+        let fixed = [("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1"), ("OPENBLAS_NUM_THREADS", "1")];
+        job.env = fixed.map(|(name, value)| (name.into(), value.into())).into();
+        job.env.push(("PYTHONUSERBASE".into(), user_base.into()));
+        job.env.extend(
+            std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path)),
+        );
+        Ok(Plan { serves, ..self.sandbox.planner.plan(&job, None)? })
+    }
+}

@@ -1,0 +1,236 @@
+//! The published formats and our own, each recognised by a field that only it has.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::rows::Row;
+use super::{Answer, Case, Task, Tests, apps};
+use crate::error::Result;
+use crate::source::Language;
+use crate::source::extract::{Kind, defines, items, words};
+
+type Format = fn(&Row<'_>) -> Result<Task>;
+
+/// In order: some formats add fields to a later one.
+const FORMATS: [(&str, Format); 8] = [
+    ("visible_tests", own),
+    ("hidden_tests", own),
+    ("plus_input", evalplus),
+    ("input_output", apps::record),
+    ("db_id", spider),
+    ("test_list", mbpp),
+    ("stop_tokens", multipl_e),
+    ("test", humaneval),
+];
+
+pub fn task(row: &Row<'_>) -> Result<Task> {
+    let Some((_, format)) = FORMATS.iter().find(|(field, _)| row.has(field)) else {
+        return Err(row.fault(format!(
+            "not a task in any known format (HumanEval, EvalPlus, HumanEvalPack, MBPP, MultiPL-E, \
+             APPS, Spider, or ours with `visible_tests`); its fields are {}",
+            row.keys()
+        )));
+    };
+    format(row)
+}
+
+fn language(row: &Row<'_>, name: &str) -> Result<Language> {
+    Language::from_name(name).ok_or_else(|| {
+        row.fault(format!(
+            "we cannot judge {name}, only Python, C++, JavaScript, Rust, Go, Java and SQL"
+        ))
+    })
+}
+
+/// HumanEval and all that is shaped like it, HumanEvalPack's six languages included.
+fn humaneval(row: &Row<'_>) -> Result<Task> {
+    let id = row.id(&["task_id"])?;
+    let language = match row.optional::<String>("language")? {
+        Some(name) => language(row, &name)?,
+        None => id.split('/').next().and_then(Language::from_name).unwrap_or(Language::Python),
+    };
+    let (mut stub, mut tests): (String, String) = (row.get("prompt")?, row.get("test")?);
+    match language {
+        // The solutions rely on headers that only the declaration includes.
+        Language::Cpp => {
+            let declaration = row.text("declaration")?;
+            let includes = declaration
+                .lines()
+                .filter(|line| line.starts_with("#include") && !stub.contains(line));
+            stub = includes.flat_map(|line| [line, "\n"]).chain([&*stub]).collect();
+        }
+        Language::Go => {
+            stub.insert_str(
+                0,
+                &row.text("import")
+                    .map(|imports| if stub.contains(&imports) { String::new() } else { imports })?,
+            );
+            tests.insert_str(0, &row.text("test_setup")?);
+        }
+        _ => {}
+    }
+    // HumanEvalPack misnames a few entry points.
+    let named: String = row.get("entry_point")?;
+    let is_right = language == Language::Python || defines(&stub, language, &named);
+    let entry = if is_right { Some(named) } else { last_function(&stub, language) };
+    let reference = row.optional("canonical_solution")?.map(|code: String| match &entry {
+        // Where MBPP is put in this shape, the solution has its own head.
+        Some(entry)
+            if code.lines().any(|line| {
+                line.strip_prefix("def ").and_then(|rest| words(rest).next()) == Some(entry)
+            }) =>
+        {
+            Answer::Solution(code)
+        }
+        _ => Answer::Completion(code),
+    });
+    let buggy = row.optional("buggy_solution")?.map(Answer::Completion);
+    Ok(Task { stub, entry, reference, buggy, ..Task::new(id, language, Tests::Script(tests)) })
+}
+
+/// The function whose head a stub ends with.
+fn last_function(stub: &str, language: Language) -> Option<String> {
+    let last = items(stub, language).into_iter().rfind(|item| item.kind == Kind::Definition)?;
+    let member = (language == Language::Java).then(|| last.members(language).pop()).flatten();
+    member.unwrap_or(last).names.pop()
+}
+
+/// EvalPlus's native form, which has inputs but no outputs.
+fn evalplus(row: &Row<'_>) -> Result<Task> {
+    let (id, stub) = (row.id(&["task_id"])?, row.get::<String>("prompt")?);
+    if id.to_lowercase().starts_with("mbpp") {
+        return Err(row.fault(
+            "MBPP+ in this form has lost its tuples and sets, so right programs would fail; use \
+             MbppPlus-OriginFmt.jsonl.gz from the same release",
+        ));
+    }
+    let solution: String = row.get("canonical_solution")?;
+    let json = |key| row.get::<&RawValue>(key).map(|inputs| inputs.get().to_owned());
+    let tests = Tests::Oracle {
+        inputs: vec![json("base_input")?, json("plus_input")?],
+        reference: format!("{stub}{solution}"),
+        tolerance: row.optional("atol")?.unwrap_or_default(),
+    };
+    let (entry, reference) = (Some(row.get("entry_point")?), Some(Answer::Completion(solution)));
+    Ok(Task { stub, entry, reference, ..Task::new(id, Language::Python, tests) })
+}
+
+/// MBPP in full, sanitized, and with EvalPlus's `test`. None of them names the entry point.
+fn mbpp(row: &Row<'_>) -> Result<Task> {
+    let (asserts, code): (Vec<String>, _) = (row.get("test_list")?, row.text("code")?);
+    let imports = row.optional::<Vec<String>>("test_imports")?.unwrap_or_default().join("\n");
+    let checks = row.optional("test")?.unwrap_or(asserts.join("\n"));
+    let tests = [imports, row.text("test_setup_code")?, checks].join("\n");
+    let defined: Vec<_> =
+        code.lines().filter_map(|line| words(line.strip_prefix("def ")?).next()).collect();
+    let entry = asserts
+        .iter()
+        .flat_map(|test| words(test))
+        .find(|word| defined.contains(word))
+        .map(String::from);
+    let reference = (!code.is_empty()).then_some(Answer::Solution(code));
+    Ok(Task {
+        entry,
+        reference,
+        ..Task::new(row.id(&["task_id"])?, Language::Python, Tests::Script(tests))
+    })
+}
+
+/// MultiPL-E's tests are the rest of the stub's file. Here they are made to stand alone.
+fn multipl_e(row: &Row<'_>) -> Result<Task> {
+    let name: String = row.get("language")?;
+    let language = language(row, name.rsplit('.').next().unwrap_or_default())?;
+    let (stub, tests): (String, String) = (row.get("prompt")?, row.get("tests")?);
+    let tests = tests.trim_start().strip_prefix('}').unwrap_or(&tests);
+    let tests = match language {
+        Language::Java => format!("class Main extends Problem {{{tests}"),
+        _ => tests.to_owned(),
+    };
+    let entry = last_function(&stub, language);
+    Ok(Task { stub, entry, ..Task::new(row.id(&["name"])?, language, Tests::Script(tests)) })
+}
+
+/// Spider's questions have no ids, so they are numbered from 0.
+fn spider(row: &Row<'_>) -> Result<Task> {
+    let (name, gold): (String, String) = (row.get("db_id")?, row.get("query")?);
+    let file = Path::new(&name).join(format!("{name}.sqlite"));
+    let database = database(
+        row,
+        &["database", "test_database", "../database"].map(|dir| Path::new(dir).join(&file)),
+    )?;
+    let id = if row.has("task_id") { row.id(&["task_id"])? } else { row.index.to_string() };
+    let reference = Some(Answer::Solution(gold.clone()));
+    Ok(Task { reference, ..Task::new(id, Language::Sql, Tests::Query { database, gold }) })
+}
+
+/// The first of `places`, taken from the task file's folder, that exists.
+fn database(row: &Row<'_>, places: &[PathBuf]) -> Result<PathBuf> {
+    let beside = |place: &PathBuf| row.path.with_file_name(place);
+    let missing = || row.fault(format!("its database is not at {}", beside(&places[0]).display()));
+    places.iter().map(beside).find(|path| path.is_file()).ok_or_else(missing)
+}
+
+/// Our own format; see docs/scoring.md.
+fn own(row: &Row<'_>) -> Result<Task> {
+    let language = language(row, &row.optional("language")?.unwrap_or("python".to_owned()))?;
+    let (stub, named) = (row.text("starter")?, row.optional("entry_point")?);
+    let entry = named.or_else(|| last_function(&stub, language));
+    let mut suites = Vec::new();
+    for key in ["visible_tests", "hidden_tests"] {
+        let tests = own_tests(row, key, language)?;
+        if matches!(tests, Tests::Calls(_)) && (language != Language::Python || entry.is_none()) {
+            return Err(
+                row.fault(format!("`{key}`: `args` tests need Python and an `entry_point`"))
+            );
+        }
+        suites.push(tests);
+    }
+    let hidden = suites.pop().filter(|tests| !tests.is_empty());
+    let (reference, buggy) = (
+        row.optional("reference")?.map(Answer::Solution),
+        row.optional("buggy")?.map(Answer::Solution),
+    );
+    let task = Task::new(row.id(&["task_id", "id"])?, language, suites.remove(0));
+    Ok(Task { stub, entry, hidden, reference, buggy, ..task })
+}
+
+fn own_tests(row: &Row<'_>, key: &str, language: Language) -> Result<Tests> {
+    #[derive(Deserialize)]
+    struct Stream<'a> {
+        #[serde(borrow)]
+        input: &'a RawValue,
+        output: &'a RawValue,
+    }
+    #[derive(Deserialize)]
+    struct Call<'a> {
+        #[serde(borrow)]
+        args: &'a RawValue,
+        returns: &'a RawValue,
+    }
+    let lines = || row.get::<Vec<String>>(key).map(|lines| lines.join("\n"));
+    if let Ok(code) = row.text(key).or_else(|_| lines()) {
+        if language != Language::Sql {
+            return Ok(Tests::Script(code));
+        }
+        return Ok(Tests::Query { database: database(row, &[row.get("database")?])?, gold: code });
+    }
+    if let Some(cases) = row.get::<Vec<Stream<'_>>>(key).ok().filter(|_| language != Language::Sql)
+    {
+        let case = |case: Stream<'_>| Case {
+            input: apps::as_lines(case.input),
+            output: apps::as_lines(case.output),
+        };
+        return Ok(Tests::Streams(cases.into_iter().map(case).collect()));
+    }
+    let calls = row.get::<Vec<Call<'_>>>(key).map_err(|_| {
+        row.fault(format!("`{key}` must be code, a list of statements, a list of {{input, output}} or a list of {{args, returns}}"))
+    })?;
+    // Wrapped as APPS wraps it, so that a list of one item is not taken for that item.
+    let case = |call: Call<'_>| Case {
+        input: call.args.get().into(),
+        output: format!("[{}]", call.returns),
+    };
+    Ok(Tests::Calls(calls.into_iter().map(case).collect()))
+}
