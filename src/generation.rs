@@ -190,6 +190,9 @@ pub struct Cost {
     pub computed_tokens: u64,
     /// Forward passes.
     pub steps: u64,
+    /// Those of them that ran as CUDA graphs.
+    #[serde(default)]
+    pub graph_steps: u64,
     /// Time in the model.
     pub model_seconds: f64,
     /// Time in tests, summed over workers.
@@ -207,6 +210,7 @@ impl std::ops::AddAssign for Cost {
         self.generated_tokens += other.generated_tokens;
         self.computed_tokens += other.computed_tokens;
         self.steps += other.steps;
+        self.graph_steps += other.graph_steps;
         self.model_seconds += other.model_seconds;
         self.test_seconds += other.test_seconds;
         self.seconds += other.seconds;

@@ -13,7 +13,7 @@ use crate::engine::{Job, Scheduler, Stream, Techniques};
 use crate::error::{Blame, Error, Result};
 use crate::generation::{Cost, Finish, Sampling};
 use crate::model::{Forward, Limits};
-use crate::ops::Plan;
+use crate::ops::{Plan, Replays};
 
 /// Tasks to replay, one after another.
 pub struct Workload(pub Vec<Recording>);
@@ -107,6 +107,10 @@ struct Dubbed {
 impl Forward for Dubbed {
     fn limits(&self) -> Limits {
         self.model.limits()
+    }
+
+    fn replays(&self) -> Option<Replays> {
+        self.model.replays()
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {

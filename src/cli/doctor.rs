@@ -7,10 +7,14 @@ use super::sandbox_args::SandboxArgs;
 use crate::cancel::Cancel;
 use crate::doctor::{self, Check, Status};
 use crate::error::Result;
+use crate::model::Device;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  restitch doctor --work-dir /scratch/me")]
+#[command(after_help = "Example:\n  restitch doctor --device cuda")]
 pub struct Args {
+    /// The device whose kernels to check: auto, cpu, cuda or cuda:N
+    #[arg(long, env = "RESTITCH_DEVICE", default_value = "auto")]
+    device: Device,
     /// Print a line of JSON for each check
     #[arg(long)]
     json: bool,
@@ -19,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let checks = doctor::testing(&args.sandbox.options()?, cancel)?;
+    let checks = doctor::examine(args.device, &args.sandbox.options()?, cancel)?;
     for check in &checks {
         if args.json { output::json(check) } else { output::result(line(check)) }?;
     }

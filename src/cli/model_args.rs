@@ -31,7 +31,7 @@ pub struct ModelArgs {
     /// Size of the KV cache, such as 4GiB [default: a quarter of memory, or what the GPU has left]
     #[arg(long, env = "RESTITCH_KV_MEMORY", value_name = "SIZE")]
     kv_memory: Option<ByteSize>,
-    /// The CPU's vector instructions: portable, avx2 or avx512-vnni [default: the fastest]
+    /// The CPU's vector instructions: portable, avx2, avx512 or avx512-vnni [default: the fastest]
     #[arg(long, env = "RESTITCH_ISA")]
     isa: Option<String>,
     /// Fixes the random stream of every branch

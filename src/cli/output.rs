@@ -46,9 +46,13 @@ pub fn cost(cost: &Cost) {
     let Cost { seconds, model_seconds, test_seconds, load_seconds, .. } = cost;
     let tests =
         if *test_seconds > 0.0 { format!(", tests {test_seconds:.1} s") } else { String::new() };
+    let graphs = match cost.graph_steps {
+        0 => String::new(),
+        graphs => format!(" ({:.1}% as CUDA graphs)", 100.0 * graphs as f64 / *steps as f64),
+    };
     note(format!(
         "tokens: {generated_tokens} generated, {prompt_tokens} prompt ({cached_tokens} cached), \
-         {computed_tokens} computed in {steps} steps\n\
+         {computed_tokens} computed in {steps} steps{graphs}\n\
          time: {seconds:.1} s (model {model_seconds:.1} s{tests}) after {load_seconds:.1} s of loading"
     ));
 }

@@ -1,5 +1,6 @@
 //! Checks the host: a list of named findings, each tried for real.
 
+mod device;
 mod sandbox;
 mod toolchains;
 
@@ -7,6 +8,7 @@ use serde::Serialize;
 
 use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::model::Device;
 use crate::sandbox::{Options, Sandbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -31,8 +33,15 @@ impl Check {
     }
 }
 
-/// Whether tests can run here: the sandbox's layers, and then the toolchains inside it.
-pub fn testing(options: &Options, cancel: &Cancel) -> Result<Vec<Check>> {
+/// Whether models can run here, and then whether tests can.
+pub fn examine(device: Device, options: &Options, cancel: &Cancel) -> Result<Vec<Check>> {
+    let mut checks = device::checks(device);
+    checks.extend(testing(options, cancel)?);
+    Ok(checks)
+}
+
+/// The sandbox's layers, and then the toolchains inside it.
+fn testing(options: &Options, cancel: &Cancel) -> Result<Vec<Check>> {
     let started = match Sandbox::start(options) {
         Ok(started) => started,
         Err(error) => return Ok(vec![Check::new("sandbox", Status::Fail, error.to_string())]),

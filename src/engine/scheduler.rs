@@ -78,7 +78,8 @@ impl Scheduler {
     }
 
     pub fn cost(&self) -> Cost {
-        let mut cost = self.spent;
+        let graph_steps = self.model.replays().map_or(0, |replays| replays.replayed);
+        let mut cost = Cost { graph_steps, ..self.spent };
         self.branches.iter().for_each(|branch| cost += tokens_of(branch));
         cost
     }

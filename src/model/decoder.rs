@@ -5,7 +5,7 @@ use super::weights::{Part, Tensor, Weights};
 use super::{Config, Floor, Forward, Limits, Model};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::ops::{Backend, Plan};
+use crate::ops::{Backend, Plan, Replays};
 
 pub struct Decoder<B: Backend> {
     backend: B,
@@ -104,6 +104,10 @@ impl<B: Backend> Forward for Decoder<B> {
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
         self.backend.step(plan, |ops| self.network.pass(ops, plan))
     }
+
+    fn replays(&self) -> Option<Replays> {
+        self.backend.replays()
+    }
 }
 
 impl<B: Backend> Model for Decoder<B> {
@@ -133,14 +137,14 @@ impl<B: Backend> Decoder<B> {
         let size = loader.size;
         let embedding = backend.table(weights.read(Tensor::Embedding)?)?;
         let x = Activations {
-            residual: backend.rows(config.hidden)?,
+            residual: backend.precise_rows(config.hidden)?,
             normed: backend.rows(config.hidden)?,
             delta: backend.rows(config.hidden)?,
             qkv: backend.rows(config.heads.qkv_width())?,
             attended: backend.rows(config.heads.queries * config.heads.dim)?,
             gate_up: backend.rows(2 * config.feed_forward)?,
             gated: backend.rows(config.feed_forward)?,
-            logits: backend.rows(config.vocabulary)?,
+            logits: backend.precise_rows(config.vocabulary)?,
         };
         let slots = slots(&backend, size.token_bytes as u64, kv_memory)?;
         let caches = (0..config.layers).map(|_| backend.cache(slots)).collect::<Result<_>>()?;

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::decoder::Decoder;
 use super::gguf::Gguf;
 use super::weights::{Checkpoint, Part, Quantised, Random, Tensor, Weights};
-use super::{Chat, Config, Model, Quant, read_chat};
+use super::{Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher, catalogue};
+use crate::ops::check::{self, Check};
 use crate::ops::cpu::{Cpu, Isa};
 
 /// Which model to load, and how.
@@ -73,10 +73,22 @@ impl Device {
             Self::Auto => Ok(cfg!(feature = "cuda").then_some(0)),
             Self::Cpu => Ok(None),
             Self::Cuda(number) if cfg!(feature = "cuda") => Ok(Some(number)),
-            Self::Cuda(_) => Err(Error::Environment(
-                "this build has no CUDA; install one made with `--features cuda`, or pass --device cpu".into(),
-            )),
+            Self::Cuda(_) => Err(Gpu::not_built()),
         }
+    }
+
+    /// The GPU that this means, if it means one, checked if this is its first use.
+    fn open(self, watcher: &Watcher) -> Result<Option<Gpu>> {
+        let gpu = self.gpu()?.map(Gpu::open).transpose()?;
+        gpu.iter().try_for_each(|gpu| gpu.trust(watcher)).map(|()| gpu)
+    }
+}
+
+/// Names a device, and compares each of its kernels with the portable twin, whatever earlier runs found.
+pub fn check_device(device: Device) -> Result<(String, Vec<Check>)> {
+    match device.gpu()?.map(Gpu::open).transpose()? {
+        Some(gpu) => gpu.check().map(|checks| (gpu.name, checks)),
+        None => Ok((format!("CPU ({})", Isa::best().name()), check::cpu(Isa::best())?)),
     }
 }
 
@@ -101,22 +113,23 @@ pub struct Source {
     gguf: Option<Gguf>,
     config: Config,
     checkpoint: Checkpoint,
+    gpu: Option<Gpu>,
 }
 
 impl Source {
     pub fn open(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
         // Better to hear of a wrong device before a download than after.
-        options.device.gpu()?;
+        let gpu = options.device.open(watcher)?;
         let path = hub::locate(&options.model, options.offline, watcher)?;
         if path.is_dir() {
             let config = config(&path, &hub::read_json(&path.join("config.json"))?)?;
             let checkpoint = Checkpoint::safetensors(&path, &config)?;
-            return Ok(Self { path, gguf: None, config, checkpoint });
+            return Ok(Self { path, gguf: None, config, checkpoint, gpu });
         }
         let gguf = Gguf::open(&path)?;
         let config = gguf.config()?;
         let checkpoint = Checkpoint::gguf(&path, &gguf.content, &config)?;
-        Ok(Self { path, gguf: Some(gguf), config, checkpoint })
+        Ok(Self { path, gguf: Some(gguf), config, checkpoint, gpu })
     }
 
     pub fn chat(&self) -> Result<Chat> {
@@ -124,7 +137,8 @@ impl Source {
     }
 
     pub fn load(self, options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn Model>> {
-        let Self { config, mut checkpoint, .. } = self;
+        let Self { config, mut checkpoint, gpu, .. } = self;
+        let gpu = gpu.as_ref();
         let dtype = checkpoint.dtype(Tensor::Layer(0, Part::Query));
         let already_quantised = dtype.block_size() > 1;
         if already_quantised && !matches!(options.quant, Quant::Auto | Quant::None) {
@@ -135,13 +149,17 @@ impl Source {
             )));
         }
         let quant =
-            if already_quantised { Quant::None } else { choose(options, &config, watcher)? };
+            if already_quantised { Quant::None } else { choose(options, gpu, &config, watcher)? };
         if quant != Quant::None {
             let mut weights = Quantised::new(checkpoint, quant, &config, watcher)?;
-            return start(options, &config, &mut weights, &quant.to_string(), true, watcher);
+            return start(options, gpu, &config, &mut weights, &quant.to_string(), true, watcher);
+        }
+        if gpu.is_some() {
+            let matrices = Tensor::all(&config).filter(|tensor| tensor.shape(&config).0 > 1);
+            gpu::note_conversions(matrices.map(|tensor| checkpoint.dtype(tensor)), watcher);
         }
         let precision = format!("{dtype:?}").to_lowercase();
-        start(options, &config, &mut checkpoint, &precision, already_quantised, watcher)
+        start(options, gpu, &config, &mut checkpoint, &precision, already_quantised, watcher)
     }
 }
 
@@ -159,11 +177,13 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
         }
     };
     let config = config(path, &shape)?;
-    let quant = choose(options, &config, watcher)?;
+    let gpu = options.device.open(watcher)?;
+    let quant = choose(options, gpu.as_ref(), &config, watcher)?;
     let mut weights = Random { config: &config, quant };
     let precision = if quant == Quant::None { "bf16".to_owned() } else { quant.to_string() };
     start(
         options,
+        gpu.as_ref(),
         &config,
         &mut weights,
         &format!("random {precision}"),
@@ -178,11 +198,16 @@ pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {
 }
 
 /// Settles `--quant auto`.
-fn choose(options: &ModelOptions, config: &Config, watcher: &Watcher) -> Result<Quant> {
+fn choose(
+    options: &ModelOptions,
+    gpu: Option<&Gpu>,
+    config: &Config,
+    watcher: &Watcher,
+) -> Result<Quant> {
     let fits_k_blocks =
         config.hidden.is_multiple_of(256) && config.feed_forward.is_multiple_of(256);
-    Ok(match (options.quant, options.device.gpu()?) {
-        (Quant::Auto, Some(_)) => Quant::None,
+    Ok(match (options.quant, gpu) {
+        (Quant::Auto, Some(gpu)) => gpu.choose(config, options.kv_memory, watcher)?,
         (Quant::Auto, None) if fits_k_blocks => Quant::Q4K,
         (Quant::Auto, None) => Quant::Q8_0,
         (quant @ (Quant::Q4K | Quant::Q6K), _) if !fits_k_blocks => {
@@ -197,6 +222,7 @@ fn choose(options: &ModelOptions, config: &Config, watcher: &Watcher) -> Result<
 
 fn start(
     options: &ModelOptions,
+    gpu: Option<&Gpu>,
     config: &Config,
     weights: &mut dyn Weights,
     precision: &str,
@@ -207,6 +233,9 @@ fn start(
     let threads = Arc::new(threads.or_environment(|| "cannot start threads; lower --threads")?);
     let (kv_memory, cancel) = (options.kv_memory, &watcher.cancel);
     let (model, device): (Box<dyn Model>, String) = threads.install(|| {
+        if let Some(gpu) = gpu {
+            return Ok((gpu.load(config, weights, kv_memory, cancel)?, gpu.name.clone()));
+        }
         let isa = options.isa()?;
         let cpu =
             Cpu::new(isa, threads.clone(), config.heads, config.frequencies.clone(), !quantised);

@@ -7,26 +7,33 @@ mod decoder;
 mod floor;
 mod folder;
 mod gguf;
+mod gpu;
 mod load;
 mod tokenizer;
 pub mod weights;
 
 pub use chat::{Chat, Message};
 pub use config::Config;
+pub use decoder::Decoder;
 pub use floor::Floor;
 pub use folder::read_chat;
-pub use load::{Device, ModelOptions, Source, random_model};
+pub use gpu::Gpu;
+pub use load::{Device, ModelOptions, Source, check_device, random_model};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
 
 use crate::error::Result;
-use crate::ops::Plan;
+use crate::ops::{Plan, Replays};
 
 /// A loaded model, as the engine sees it.
 pub trait Forward: Send {
     fn limits(&self) -> Limits;
     /// Runs one step and returns an id for each of the plan's draws.
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>>;
+    /// How many steps so far ran as CUDA graphs. `None` on a CPU.
+    fn replays(&self) -> Option<Replays> {
+        None
+    }
 }
 
 /// A model with real weights, which tests and benchmarks can look into.

@@ -1,7 +1,9 @@
 //! The arithmetic of a forward pass. [`Backend`] lists the few fused steps that a decoder is made
 //! of, and each device implements them. Nothing here knows what a branch, a chat or a file is.
 
+pub mod check;
 pub mod cpu;
+pub mod cuda;
 mod plan;
 mod stored;
 
@@ -33,6 +35,13 @@ pub struct Ceilings {
     pub flops_per_second: f64,
 }
 
+/// How many steps a device has run, and how many of them were replays of a recorded graph.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Replays {
+    pub steps: u64,
+    pub replayed: u64,
+}
+
 /// A device that can run a decoder.
 ///
 /// Weights, caches and activations are allocated while loading and only overwritten afterwards,
@@ -44,7 +53,7 @@ pub trait Backend: Send + Sized + 'static {
     type Matrix: Send + Sync;
     type Vector: Send + Sync;
     /// Activations `[rows, width]`.
-    type Rows: Send;
+    type Rows: Send + Sync;
     /// One layer's keys and values, addressed by slot.
     type Cache: Send;
 
@@ -59,12 +68,20 @@ pub trait Backend: Send + Sized + 'static {
 
     /// Measures memory bandwidth and the rate of matrix products, for benchmarks.
     fn ceilings(&mut self) -> Result<Ceilings>;
+    /// `None` on a device that records nothing.
+    fn replays(&self) -> Option<Replays> {
+        None
+    }
 
     fn table(&mut self, weights: Stored) -> Result<Self::Table>;
     /// One matrix whose outputs are those of `parts`, side by side. Their types may differ.
     fn matrix(&mut self, parts: Vec<Stored>) -> Result<Self::Matrix>;
     fn vector(&mut self, values: Vec<f32>) -> Result<Self::Vector>;
     fn rows(&mut self, width: usize) -> Result<Self::Rows>;
+    /// Rows that stay f32 on any device, as the residual and the logits must.
+    fn precise_rows(&mut self, width: usize) -> Result<Self::Rows> {
+        self.rows(width)
+    }
     fn cache(&mut self, slots: usize) -> Result<Self::Cache>;
 
     /// Runs `pass`, which must issue the same operations on the same buffers every time and end
@@ -117,4 +134,6 @@ pub trait Backend: Send + Sized + 'static {
 
     /// Copies the first `count` rows to the host.
     fn read(&mut self, rows: &Self::Rows, count: usize) -> Result<Vec<f32>>;
+    /// Replaces the rows with these from the host, between steps.
+    fn write(&mut self, rows: &mut Self::Rows, values: &[f32]) -> Result<()>;
 }

@@ -73,13 +73,14 @@ pub fn repair(
     cancel: &Cancel,
     observe: &mut dyn FnMut(Event),
 ) -> Result<Report> {
-    let (start, steps_before) = (Instant::now(), generator.cost().steps);
+    let (start, before) = (Instant::now(), generator.cost());
     let mut report = std::thread::scope(|scope| {
         let testers = Testers::start(scope, problem, settings.jobs);
         Search::new(generator, problem, settings, testers, observe)?.run(cancel)
     })?;
     // Replies share their steps, so those cannot be summed.
-    report.cost.steps = generator.cost().steps - steps_before;
+    report.cost.steps = generator.cost().steps - before.steps;
+    report.cost.graph_steps = generator.cost().graph_steps - before.graph_steps;
     report.cost.seconds = start.elapsed().as_secs_f64();
     Ok(report)
 }

@@ -1,6 +1,8 @@
 //! Every integration test, in one binary: a file for each topic.
 
 mod architecture;
+#[cfg(target_os = "linux")]
+mod cuda;
 mod engine;
 mod fix;
 mod model;

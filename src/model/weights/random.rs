@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use candle_core::quantized::GgmlDType;
+use rayon::prelude::*;
 
 use super::{Quant, Tensor, Weights};
 use crate::error::Result;
@@ -29,9 +30,11 @@ impl Weights for Random<'_> {
         let count = rows.min(DISTINCT_ROWS) * columns;
         let values: Vec<_> = (0..count).map(|_| mean + spread * (random.f32() - 0.5)).collect();
         let dtype = self.quant.dtype(tensor, self.config).unwrap_or(GgmlDType::BF16);
-        let mut stored = Stored::from_f32(&values, columns).convert(dtype)?;
-        stored.bytes = stored.bytes.repeat(rows.div_ceil(stored.rows));
-        stored.bytes.truncate(rows * stored.row_bytes());
-        Ok(Stored { rows, ..stored })
+        let distinct = Stored::from_f32(&values, columns).convert(dtype)?;
+        // On all cores, since touching fresh pages is most of the cost.
+        let mut bytes = vec![0; rows * distinct.row_bytes()];
+        let copies = bytes.par_chunks_mut(distinct.bytes.len());
+        copies.for_each(|copy| copy.copy_from_slice(&distinct.bytes[..copy.len()]));
+        Ok(Stored { rows, bytes, ..distinct })
     }
 }

@@ -203,4 +203,9 @@ impl Backend for Cpu {
     fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {
         Ok(rows.values()[..count * rows.width()].to_vec())
     }
+
+    fn write(&mut self, rows: &mut Rows, values: &[f32]) -> Result<()> {
+        *rows = Rows::new(values.to_vec(), rows.width());
+        Ok(())
+    }
 }

@@ -26,8 +26,9 @@ impl Forward for Parrot {
 }
 
 fn parrot(chat: Chat, says: &str) -> Engine {
-    let ids = chat.tokenizer.encode_continuation(&chat.tokenizer.arm(says)).unwrap();
-    Engine::new(Scheduler::new(Box::new(Parrot(ids.into())), NO_DRAFTS), chat)
+    let encode = |reply| chat.tokenizer.encode_continuation(&chat.tokenizer.arm(reply)).unwrap();
+    let ids = says.split_inclusive("</s>").flat_map(encode).collect();
+    Engine::new(Scheduler::new(Box::new(Parrot(ids)), NO_DRAFTS), chat)
 }
 
 fn complete(engine: &mut Engine, request: Request) -> Completion {

@@ -34,6 +34,8 @@ impl Matrix {
             Isa::Avx2(simd) => fastest(simd, &part),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(simd) => fastest(simd, &part),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Vnni(simd) => fastest(simd, &part),
         });
         products.collect::<Result<_>>().map(Self)
     }

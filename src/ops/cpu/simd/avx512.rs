@@ -1,4 +1,5 @@
-//! Sixteen lanes as one 512-bit register, where VNNI makes four products a lane one instruction.
+//! Sixteen lanes as one 512-bit register. VNNI makes four products a lane one instruction; without
+//! it, sums are kept in 16-bit halves as with AVX2.
 
 use std::arch::x86_64::*;
 
@@ -7,24 +8,25 @@ use half::{bf16, f16};
 
 use super::{Avx2, Dot, Lanes, Simd};
 
-/// Proof of AVX-512 F, BW, DQ, VL and VNNI.
+/// Proof of AVX-512 F, BW, DQ and VL, and perhaps of VNNI.
 #[derive(Debug, Clone, Copy)]
-pub struct Avx512(Avx2);
+pub struct Avx512<const VNNI: bool>(Avx2);
 
-impl Avx512 {
+impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni");
+            && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         Avx2::detect().filter(|_| present).map(Self)
     }
 }
 
 macro_rules! proven {
     ($body:expr) => {
-        // SAFETY: used only in methods of `Avx512`, on code whose one demand is those features.
+        // SAFETY: used only in methods of `Avx512`, on code whose one demand is the features that
+        // it proves: VNNI's instructions are always under `if VNNI`.
         unsafe { $body }
     };
 }
@@ -43,16 +45,20 @@ fn same_bits<A: Register, B: Register>(value: A) -> B {
     unsafe { std::mem::transmute_copy(&value) }
 }
 
-impl Simd for Avx512 {
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = __m512;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+        fn plain<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
-        proven!(enabled(work))
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+        fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        proven!(if VNNI { with_vnni(work) } else { plain(work) })
     }
 
     #[inline(always)]
@@ -96,14 +102,14 @@ impl Simd for Avx512 {
     }
 }
 
-impl Dot for Avx512 {
+impl<const VNNI: bool> Dot for Avx512<VNNI> {
     type Bytes = __m512i;
     type I32 = __m512i;
     type Partial = __m512i;
     type Scale = __m512i;
 
     const TILE: usize = 8;
-    const SIGNED_BIAS: i32 = 128;
+    const SIGNED_BIAS: i32 = if VNNI { 128 } else { 0 };
 
     #[inline(always)]
     fn bytes(self, bytes: &Lanes<[u8; 4]>) -> __m512i {
@@ -123,7 +129,7 @@ impl Dot for Avx512 {
 
     #[inline(always)]
     fn start(halves: [i16; 2]) -> i32 {
-        i32::from(halves[0]) + i32::from(halves[1])
+        if VNNI { i32::from(halves[0]) + i32::from(halves[1]) } else { cast(halves) }
     }
 
     #[inline(always)]
@@ -133,17 +139,30 @@ impl Dot for Avx512 {
 
     #[inline(always)]
     fn dot(self, sum: __m512i, weights: __m512i, inputs: &[i8; 4]) -> __m512i {
-        proven!(_mm512_dpbusd_epi32(sum, weights, self.splat_i32(cast(*inputs))))
+        let inputs = self.splat_i32(cast(*inputs));
+        proven!(if VNNI {
+            _mm512_dpbusd_epi32(sum, weights, inputs)
+        } else {
+            _mm512_add_epi16(sum, _mm512_maddubs_epi16(weights, inputs))
+        })
     }
 
     #[inline(always)]
     fn scale(self, scales: &Lanes<i8>) -> __m512i {
-        proven!(_mm512_cvtepi8_epi32(cast(*scales)))
+        let wide = proven!(_mm512_cvtepi8_epi32(cast(*scales)));
+        let low_half_twice =
+            proven!(_mm512_set4_epi32(0x0d0c_0d0c, 0x0908_0908, 0x0504_0504, 0x0100_0100));
+        if VNNI { wide } else { proven!(_mm512_shuffle_epi8(wide, low_half_twice)) }
     }
 
     #[inline(always)]
     fn add_scaled(self, total: __m512i, sum: __m512i, scale: __m512i) -> __m512i {
-        proven!(_mm512_add_epi32(total, _mm512_mullo_epi32(sum, scale)))
+        let scaled = proven!(if VNNI {
+            _mm512_mullo_epi32(sum, scale)
+        } else {
+            _mm512_madd_epi16(sum, scale)
+        });
+        proven!(_mm512_add_epi32(total, scaled))
     }
 
     #[inline(always)]
@@ -153,13 +172,27 @@ impl Dot for Avx512 {
 
     #[inline(always)]
     fn dot_signed(self, total: __m512i, weights: __m512i, inputs: &[i8; 4]) -> __m512i {
-        self.dot(total, proven!(_mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN))), inputs)
+        if VNNI {
+            let biased = proven!(_mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN)));
+            return self.dot(total, biased, inputs);
+        }
+        // The weights' signs move to the inputs.
+        let (inputs, zero) = (self.splat_i32(cast(*inputs)), self.splat_i32(0));
+        let inputs =
+            proven!(_mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(weights), zero, inputs));
+        let pairs = proven!(_mm512_maddubs_epi16(_mm512_abs_epi8(weights), inputs));
+        self.add_scaled(total, pairs, self.splat_i32(0x0001_0001))
     }
 
     #[inline(always)]
     fn dot_pairs(self, total: __m512i, weights: &Lanes<[i8; 2]>, inputs: &[i16; 2]) -> __m512i {
         let inputs = self.splat_i32(cast(*inputs));
-        proven!(_mm512_dpwssd_epi32(total, _mm512_cvtepi8_epi16(cast(*weights)), inputs))
+        let weights = proven!(_mm512_cvtepi8_epi16(cast(*weights)));
+        if VNNI {
+            proven!(_mm512_dpwssd_epi32(total, weights, inputs))
+        } else {
+            self.add_scaled(total, weights, inputs)
+        }
     }
 
     #[inline(always)]

@@ -102,7 +102,9 @@ pub enum Isa {
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
     #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512),
+    Avx512(Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Vnni(Avx512<true>),
 }
 
 impl Isa {
@@ -110,7 +112,12 @@ impl Isa {
     pub fn available() -> Vec<Self> {
         let portable = Some(Self::Portable(Portable));
         #[cfg(target_arch = "x86_64")]
-        let all = [portable, Avx2::detect().map(Self::Avx2), Avx512::detect().map(Self::Avx512)];
+        let all = [
+            portable,
+            Avx2::detect().map(Self::Avx2),
+            Avx512::detect().map(Self::Avx512),
+            Avx512::detect().map(Self::Vnni),
+        ];
         #[cfg(not(target_arch = "x86_64"))]
         let all = [portable];
         all.into_iter().flatten().collect()
@@ -126,7 +133,9 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => "avx512-vnni",
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Self::Vnni(_) => "avx512-vnni",
         }
     }
 }
@@ -141,6 +150,8 @@ macro_rules! vectorised {
             Isa::Avx2(set) => vectorised!(@ set, $simd, $body),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(set) => vectorised!(@ set, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Vnni(set) => vectorised!(@ set, $simd, $body),
         }
     }};
     (@ $set:ident, $simd:pat_param, $body:expr) => {

@@ -1,0 +1,6 @@
+// Every kernel, as one module. Each has a twin in src/ops/cpu, and src/ops/cuda launches them.
+
+#include "attention.cuh"
+#include "matmul.cuh"
+#include "rows.cuh"
+#include "sample.cuh"

@@ -1,0 +1,203 @@
+// Weight formats: how GGML stores each, and how we repack it for tensor cores.
+//
+// The products widen weights to bf16 in registers, two at a time and without a conversion
+// instruction: the bf16 with bits 0x4300 | n is exactly 128 + n for any n below 128. So everything
+// is repacked with the two members of a pair 16 bits apart, ready to be masked out together.
+
+#pragma once
+
+#include "common.cuh"
+
+// A tile has 16 rows of 256 columns, in 8 groups of 32 columns.
+constexpr u32 TILE_ROWS = 16, TILE_COLUMNS = 256, GROUPS = 8;
+
+// What a lane holds of one row of a tile: from each group, the 4 pairs that start at column 8t.
+template <u32 BITS> struct Share {
+    static constexpr u32 VECTORS = BITS / 2;
+    u32 quants[4 * VECTORS];
+    // These are for the whole row, so a quad's four lanes hold the same.
+    u32 scales[4], factors;
+};
+
+constexpr u32 both(u32 half) { return half << 16 | half; }
+constexpr u32 ONES = both(0x3f80), MINUS_ZEROS = both(0x8000), PLUS_128 = both(0x4300),
+              MINUS_128 = both(0xc300), MINUS_160 = both(0xc320);
+
+__device__ inline u32 add_pair(u32 a, u32 b) { return fma_pair(a, ONES, b); }
+__device__ inline u32 multiply_pair(u32 a, u32 b) { return fma_pair(a, b, MINUS_ZEROS); }
+__device__ inline u32 spread(u32 pair, bool high) {
+    return __byte_perm(pair, 0, high ? 0x3232 : 0x1010);
+}
+
+// Arrays of pairs of `BITS`-bit fields.
+template <u32 BITS> __device__ inline void put_pair(u32* words, u32 index, u32 pair) {
+    words[index * BITS / 16] |= pair << index * BITS % 16;
+}
+template <u32 BITS> __device__ inline u32 unmasked_pair(const u32* words, u32 index) {
+    return words[index * BITS / 16] >> index * BITS % 16;
+}
+
+// Two signed bytes as bf16: (128 + the low seven bits) - (128, or 256 if the sign is set).
+__device__ inline u32 widen_bytes(u32 bits) {
+    return add_pair(mask_and_set(bits, 0x007f007f, PLUS_128),
+                    mask_and_set(bits, 0x00800080, MINUS_128));
+}
+
+__device__ inline float f16_at(const u8* bytes) {
+    return from_f16(*reinterpret_cast<const u16*>(bytes));
+}
+
+// Each format reads a stored `row` with `weight` and `quant`, fills a share with `put_scales` and
+// `put_quants`, and gives a group's four pairs back with `widen`.
+
+struct Bf16 {
+    __device__ static float weight(const u8* row, u32 column) {
+        return low_half(reinterpret_cast<const bf16*>(row)[column]);
+    }
+};
+
+// 32 weights in 34 bytes: f16 d, then signed bytes q. A weight is `d q`.
+struct Q8 {
+    using Lane = Share<8>;
+
+    __device__ static u32 quant(const u8* row, u32 column) {
+        return row[column / 32 * 34 + 2 + column % 32];
+    }
+    __device__ static float weight(const u8* row, u32 column) {
+        return f16_at(row + column / 32 * 34) * static_cast<signed char>(quant(row, column));
+    }
+
+    __device__ static void put_scales(Lane& lane, u32 group, const u8* row, u32 column) {
+        lane.scales[group / 2] |= pack(f16_at(row + column / 32 * 34), 0) << group % 2 * 16;
+    }
+    __device__ static void put_quants(Lane& lane, u32 index, u32 pair) {
+        put_pair<8>(lane.quants, index, pair);
+    }
+
+    __device__ static void widen(const Lane& lane, u32 group, u32 (&pairs)[4]) {
+        const u32 scale = spread(lane.scales[group / 2], group % 2);
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            const u32 quants = widen_bytes(unmasked_pair<8>(lane.quants, 4 * group + i));
+            pairs[i] = multiply_pair(quants, scale);
+        }
+    }
+};
+
+// 256 weights in 144 bytes: f16 d and dmin, a 6-bit scale and min for each group in 12 bytes, then
+// nibbles q. A weight is `d scale q - dmin min`.
+struct Q4K {
+    using Lane = Share<4>;
+
+    __device__ static const u8* block(const u8* row, u32 column) { return row + column / 256 * 144; }
+    __device__ static u32 quant(const u8* row, u32 column) {
+        const u32 group = column / 32 % 8;
+        return block(row, column)[16 + group / 2 * 32 + column % 32] >> group % 2 * 4 & 15;
+    }
+    // The scale in the low half and the min in the high.
+    __device__ static u32 scale_and_min(const u8* row, u32 column) {
+        const u32 group = column / 32 % 8;
+        const u8* bytes = block(row, column) + 4 + group % 4;
+        const u32 early = bytes[0] | bytes[4] << 16, late = bytes[8] | bytes[8] << 12;
+        return group < 4 ? early & 0x003f003f : (late & 0x000f000f) | (early >> 2 & 0x00300030);
+    }
+    __device__ static float weight(const u8* row, u32 column) {
+        const u32 pair = scale_and_min(row, column);
+        const float d = f16_at(block(row, column)), dmin = f16_at(block(row, column) + 2);
+        return d * (pair & 63) * quant(row, column) - dmin * (pair >> 16);
+    }
+
+    __device__ static void put_scales(Lane& lane, u32 group, const u8* row, u32 column) {
+        put_pair<8>(lane.scales, group, scale_and_min(row, column));
+        lane.factors = pack(f16_at(block(row, column)), -f16_at(block(row, column) + 2));
+    }
+    __device__ static void put_quants(Lane& lane, u32 index, u32 pair) {
+        put_pair<4>(lane.quants, index, pair);
+    }
+
+    __device__ static u32 widen_field(u32 bits, u32 mask) {
+        return add_pair(mask_and_set(bits, mask, PLUS_128), MINUS_128);
+    }
+    __device__ static void widen(const Lane& lane, u32 group, u32 (&pairs)[4]) {
+        const u32 small = widen_field(unmasked_pair<8>(lane.scales, group), 0x003f003f);
+        const u32 line = multiply_pair(small, lane.factors);
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            const u32 quants = widen_field(unmasked_pair<4>(lane.quants, 4 * group + i), 0x000f000f);
+            pairs[i] = fma_pair(quants, spread(line, false), spread(line, true));
+        }
+    }
+};
+
+// 256 weights in 210 bytes: the low 4 bits of each q, the high 2 bits, a signed byte of scale for
+// each 16 weights, then f16 d. A weight is `d scale (q - 32)`.
+struct Q6K {
+    using Lane = Share<6>;
+
+    __device__ static const u8* block(const u8* row, u32 column) { return row + column / 256 * 210; }
+    __device__ static u32 quant(const u8* row, u32 column) {
+        const u32 half = column / 128 % 2, quarter = column / 32 % 4;
+        const u32 low = block(row, column)[64 * half + column % 64] >> quarter / 2 * 4;
+        const u32 high = block(row, column)[128 + 32 * half + column % 32] >> quarter * 2;
+        return (low & 15) | (high & 3) << 4;
+    }
+    __device__ static u32 scale(const u8* row, u32 column) {
+        return block(row, column)[192 + column / 16 % 16];
+    }
+    __device__ static float weight(const u8* row, u32 column) {
+        const float d = f16_at(block(row, column) + 208);
+        return d * static_cast<signed char>(scale(row, column)) * (int(quant(row, column)) - 32);
+    }
+
+    __device__ static void put_scales(Lane& lane, u32 group, const u8* row, u32 column) {
+        put_pair<8>(lane.scales, group, scale(row, column) | scale(row, column + 16) << 16);
+        const float d = f16_at(block(row, column) + 208);
+        lane.factors = pack(d, d);
+    }
+    __device__ static void put_quants(Lane& lane, u32 index, u32 pair) {
+        put_pair<4>(lane.quants, index, pair & 0x000f000f);
+        put_pair<2>(lane.quants + 8, index, pair >> 4 & 0x00030003);
+    }
+
+    __device__ static void widen(const Lane& lane, u32 group, u32 (&pairs)[4]) {
+        const u32 small = widen_bytes(unmasked_pair<8>(lane.scales, group));
+        const u32 scale = spread(multiply_pair(small, lane.factors), threadIdx.x % 4 >= 2);
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            const u32 index = 4 * group + i, word = lane.quants[8 + index / 8], at = index % 8 * 2;
+            const u32 high = at < 4 ? word << (4 - at) : word >> (at - 4);
+            const u32 low = mask_and_set(unmasked_pair<4>(lane.quants, index), 0x000f000f, PLUS_128);
+            pairs[i] = multiply_pair(add_pair(mask_and_set(high, 0x00300030, low), MINUS_160), scale);
+        }
+    }
+};
+
+#define QUANTISED_FORMATS(X) X(q8_0, Q8) X(q4_k, Q4K) X(q6_k, Q6K)
+
+// A tile in memory, such that each of a warp's loads is one unbroken run. A lane has shares in rows
+// g and g + 8, which `h` indexes.
+template <class Format> struct Tile {
+    using Lane = typename Format::Lane;
+    uint4 quants[2][Lane::VECTORS][WARP];
+    uint4 scales[TILE_ROWS];
+    u32 factors[TILE_ROWS];
+
+    // Weights are read once a step, so they are the first that the caches should drop.
+    __device__ Lane load(u32 h) const {
+        const u32 row = threadIdx.x % WARP / 4 + 8 * h;
+        const auto unpack = [](u32* to, uint4 v) { to[0] = v.x, to[1] = v.y, to[2] = v.z, to[3] = v.w; };
+        Lane lane;
+        UNROLL for (u32 i = 0; i < Lane::VECTORS; i++) {
+            unpack(lane.quants + 4 * i, __ldcs(&quants[h][i][threadIdx.x % WARP]));
+        }
+        unpack(lane.scales, __ldcs(&scales[row]));
+        lane.factors = __ldcs(&factors[row]);
+        return lane;
+    }
+
+    __device__ void store(u32 h, const Lane& lane) {
+        const u32 row = threadIdx.x % WARP / 4 + 8 * h;
+        const auto vector = [](const u32* from) { return uint4{from[0], from[1], from[2], from[3]}; };
+        UNROLL for (u32 i = 0; i < Lane::VECTORS; i++) {
+            quants[h][i][threadIdx.x % WARP] = vector(lane.quants + 4 * i);
+        }
+        if (threadIdx.x % 4 == 0) scales[row] = vector(lane.scales), factors[row] = lane.factors;
+    }
+};

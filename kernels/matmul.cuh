@@ -1,0 +1,219 @@
+// Products with quantised weights, on tensor cores.
+//
+// A matrix is repacked once into `[strip][depth][warp]` tiles: a strip is 128 outputs, and a unit,
+// which is one strip at one depth, gives each of a block's 8 warps a tile. Weights go from memory
+// straight to registers and are `mma`'s 16-row operand, so a batch is padded only to 8 rows.
+//
+// The grid is as many blocks as the card runs at once, and each takes an equal run of units, so no
+// shape leaves multiprocessors idle (Stream-K, arXiv 2301.03598). Where blocks share a strip, the
+// last to finish adds up their sums in a fixed order: no block ever waits, and results repeat.
+
+#pragma once
+
+#include "formats.cuh"
+
+constexpr u32 STRIP_WARPS = 8, STRIP = STRIP_WARPS * TILE_ROWS, STRIP_THREADS = STRIP_WARPS * WARP;
+
+// A lane's first output within a strip; its other is 8 on.
+__device__ inline u32 own_output() {
+    return threadIdx.x / WARP * TILE_ROWS + threadIdx.x % WARP / 4;
+}
+
+// The place of a warp's tile among all, in a grid of `[depths, strips]`.
+__device__ inline u64 own_tile() {
+    return u64(blockIdx.y * gridDim.x + blockIdx.x) * STRIP_WARPS + threadIdx.x / WARP;
+}
+
+// Makes tiles of `stored[outputs, columns]`, with zeros beyond its edges.
+template <class Format>
+__device__ void repack(const u8* stored, u32 row_bytes, u32 outputs, u32 columns,
+                       Tile<Format>* tiles) {
+    for (u32 h = 0; h < 2; h++) {
+        const u32 output = blockIdx.y * STRIP + own_output() + 8 * h;
+        const u8* row = stored + u64(output) * row_bytes;
+        typename Format::Lane lane = {};
+        UNROLL for (u32 group = 0; group < GROUPS; group++) {
+            const u32 start = blockIdx.x * TILE_COLUMNS + 32 * group;
+            if (output >= outputs || start >= columns) continue;
+            Format::put_scales(lane, group, row, start);
+            UNROLL for (u32 i = 0; i < 4; i++) {
+                const u32 column = start + threadIdx.x % 4 * 8 + 2 * i;
+                const u32 pair = Format::quant(row, column) | Format::quant(row, column + 1) << 16;
+                Format::put_quants(lane, 4 * group + i, pair);
+            }
+        }
+        tiles[own_tile()].store(h, lane);
+    }
+}
+
+// Widens whole strips into `out[outputs, columns]`, for batches so tall that cuBLAS repays it.
+template <class Format> __device__ void expand(const Tile<Format>* tiles, u32 columns, bf16* out) {
+    UNROLL for (u32 h = 0; h < 2; h++) {
+        const auto lane = tiles[own_tile()].load(h);
+        bf16* row = out + u64(blockIdx.y * STRIP + own_output() + 8 * h) * columns;
+        UNROLL for (u32 group = 0; group < GROUPS; group++) {
+            const u32 column = blockIdx.x * TILE_COLUMNS + 32 * group + threadIdx.x % 4 * 8;
+            u32 pairs[4];
+            Format::widen(lane, group, pairs);
+            if (column >= columns) continue;
+            *reinterpret_cast<uint4*>(row + column) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+        }
+    }
+}
+
+// The activations that one unit meets, in shared memory. The padding puts the 64 bytes that each
+// of two neighbouring quads reads in different banks.
+template <u32 ROWS> struct Inputs {
+    uint4 at[ROWS][TILE_COLUMNS / 8 + 4];
+
+    __device__ void fetch(const bf16* input, u32 columns, u32 depth) {
+        const u32 lane = threadIdx.x % WARP, column = depth * TILE_COLUMNS + 8 * lane;
+        const bool real = column < columns;
+        UNROLL for (u32 i = 0; i < ROWS / STRIP_WARPS; i++) {
+            const u32 row = i * STRIP_WARPS + threadIdx.x / WARP;
+            copy_async(&at[row][lane], input + row * columns + (real ? column : 0), real);
+        }
+        commit_copies();
+    }
+};
+
+// The division of units among blocks. There are no more blocks than units.
+struct Division {
+    u32 depths, units;
+
+    __device__ u32 start(u32 block) const { return block * units / gridDim.x; }
+    __device__ u32 owner(u32 unit) const { return ((unit + 1) * gridDim.x - 1) / units; }
+};
+
+// One warp's `[16 outputs, ROWS]`, as results of `mma`.
+template <u32 ROWS> struct Sums {
+    float at[ROWS / 8][4] = {};
+
+    // A sum does not mind the order of its terms. So a lane takes 8 consecutive columns of both
+    // operands, and not the two pairs apart that `mma` would give it.
+    template <class Format>
+    __device__ void add(const typename Format::Lane (&weights)[2], const Inputs<ROWS>& inputs) {
+        UNROLL for (u32 group = 0; group < GROUPS; group++) {
+            u32 upper[4], lower[4];
+            Format::widen(weights[0], group, upper);
+            Format::widen(weights[1], group, lower);
+            const u32 front[4] = {upper[0], lower[0], upper[1], lower[1]};
+            const u32 back[4] = {upper[2], lower[2], upper[3], lower[3]};
+            UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+                const uint4 x = inputs.at[8 * n + threadIdx.x % WARP / 4][4 * group + threadIdx.x % 4];
+                mma(at[n], front, x.x, x.y);
+                mma(at[n], back, x.z, x.w);
+            }
+        }
+    }
+
+    // Hands in the sums of `done` of a strip's units. Returns true, with the whole strip's sums, if
+    // they were the last. `parked` is `[block][its first strip, its last][ROWS / 8][thread]`.
+    __device__ bool pool(Division division, u32 strip, u32 done, float4* parked, u32* arrivals) {
+        const u32 first = strip * division.depths;
+        const auto place = [&](u32 block) {
+            const u32 index = 2 * block + (division.start(block) < first);
+            return parked + index * (ROWS / 8) * STRIP_THREADS + threadIdx.x;
+        };
+        float4* own = place(blockIdx.x);
+        UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+            own[n * STRIP_THREADS] = {at[n][0], at[n][1], at[n][2], at[n][3]};
+        }
+        __threadfence();
+        __syncwarp();
+        u32* count = arrivals + strip * STRIP_WARPS + threadIdx.x / WARP;
+        const u32 before = threadIdx.x % WARP == 0 ? atomicAdd(count, done) : 0;
+        if (__shfl_sync(ALL_LANES, before, 0) + done < division.depths) return false;
+        __threadfence();
+
+        if (threadIdx.x % WARP == 0) *count = 0;  // For the next launch.
+        *this = {};
+        const u32 last = division.owner(first + division.depths - 1);
+#pragma unroll(ROWS <= 16 ? 4 : 1)
+        for (u32 block = division.owner(first); block <= last; block++) {
+            const float4* theirs = place(block);
+            UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+                const float4 part = __ldcg(theirs + n * STRIP_THREADS);
+                at[n][0] += part.x, at[n][1] += part.y, at[n][2] += part.z, at[n][3] += part.w;
+            }
+        }
+        return true;
+    }
+
+    __device__ void store(u32 strip, u32 outputs, void* out, u32 stride, bool precise) const {
+        UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+            UNROLL for (u32 i = 0; i < 4; i++) {
+                const u32 output = strip * STRIP + own_output() + i / 2 * 8;
+                const u32 index = (8 * n + threadIdx.x % 4 * 2 + i % 2) * stride + output;
+                if (output >= outputs) continue;
+                if (precise) {
+                    static_cast<float*>(out)[index] = at[n][i];
+                } else {
+                    static_cast<bf16*>(out)[index] = bf16(pack(at[n][i], 0));
+                }
+            }
+        }
+    }
+};
+
+// `out[ROWS, outputs] = input[ROWS, columns] · tilesᵀ`. Rows of `out` are `stride` apart, and f32
+// if `precise`. `arrivals` has a count for each tile of outputs, zero before and after.
+template <class Format, u32 ROWS>
+__device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outputs, u32 columns,
+                         void* out, u32 stride, bool precise, float4* parked, u32* arrivals) {
+    const u32 depths = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS;
+    const Division division = {depths, (outputs + STRIP - 1) / STRIP * depths};
+    const u32 start = division.start(blockIdx.x), end = division.start(blockIdx.x + 1);
+    Inputs<ROWS>* inputs = reinterpret_cast<Inputs<ROWS>*>(launch_shared());
+    const Tile<Format>* tile = tiles + u64(start) * STRIP_WARPS + threadIdx.x / WARP;
+
+    // Each unit's weights and inputs are fetched while the unit before it is multiplied.
+    typename Format::Lane next[2] = {tile->load(0), tile->load(1)};
+    u32 depth = start % depths, done = 0;
+    inputs[start % 2].fetch(input, columns, depth);
+    Sums<ROWS> sums;
+    for (u32 unit = start; unit < end; unit++) {
+        const typename Format::Lane weights[2] = {next[0], next[1]};
+        const bool more = unit + 1 < end;
+        tile += STRIP_WARPS;
+        depth = depth + 1 == depths ? 0 : depth + 1;
+        if (more) next[0] = tile->load(0), next[1] = tile->load(1);
+        await_copies<0>();
+        __syncthreads();
+        if (more) inputs[(unit + 1) % 2].fetch(input, columns, depth);
+
+        sums.template add<Format>(weights, inputs[unit % 2]);
+        done++;
+        if (more && depth > 0) continue;
+        const u32 strip = unit / depths;
+        if (done == depths || sums.pool(division, strip, done, parked, arrivals)) {
+            sums.store(strip, outputs, out, stride, precise);
+        }
+        sums = {};
+        done = 0;
+    }
+}
+
+#define MULTIPLY(name, Format, ROWS, BLOCKS)                                                       \
+    KERNEL(STRIP_THREADS, BLOCKS)                                                                  \
+    multiply_##name##_##ROWS(const Tile<Format>* tiles, const bf16* input, u32 outputs,            \
+                             u32 columns, void* out, u32 stride, u32 precise, float4* parked,      \
+                             u32* arrivals) {                                                      \
+        multiply<Format, ROWS>(tiles, input, outputs, columns, out, stride, precise, parked,       \
+                               arrivals);                                                          \
+    }
+
+#define PRODUCTS(name, Format)                                                                     \
+    KERNEL(STRIP_THREADS)                                                                          \
+    repack_##name(const u8* stored, u32 row_bytes, u32 outputs, u32 columns, Tile<Format>* tiles) { \
+        repack(stored, row_bytes, outputs, columns, tiles);                                        \
+    }                                                                                              \
+    KERNEL(STRIP_THREADS) expand_##name(const Tile<Format>* tiles, u32 columns, bf16* out) {       \
+        expand(tiles, columns, out);                                                               \
+    }                                                                                              \
+    MULTIPLY(name, Format, 8, 2)                                                                   \
+    MULTIPLY(name, Format, 16, 2)                                                                  \
+    MULTIPLY(name, Format, 32, 2)                                                                  \
+    MULTIPLY(name, Format, 48, 2)                                                                  \
+    MULTIPLY(name, Format, 64, 2)
+QUANTISED_FORMATS(PRODUCTS)

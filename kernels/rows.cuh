@@ -1,0 +1,118 @@
+// The steps between the products, each of which treats every row alone. The grid's x is the row.
+
+#pragma once
+
+#include "formats.cuh"
+#include "step.cuh"
+
+constexpr u32 ROW_THREADS = 256;
+
+// `table` is `[vocabulary, width]` as a file holds it, and `out` is `[rows, width]`.
+template <class Format>
+__device__ void embed(const Step* step, const u8* table, u32 row_bytes, u32 width, float* out) {
+    const u32 row = blockIdx.x, column = own_column();
+    if (column >= width) return;
+    const u8* stored = table + u64(step->tokens[row]) * row_bytes;
+    Eight x;
+    UNROLL for (u32 i = 0; i < 8; i++) x.at[i] = Format::weight(stored, column + i);
+    x.store(out + u64(row) * width + column);
+}
+
+#define EMBED(name, Format)                                                                        \
+    KERNEL(ROW_THREADS)                                                                            \
+    embed_##name(const Step* step, const u8* table, u32 row_bytes, u32 width, float* out) {        \
+        embed<Format>(step, table, row_bytes, width, out);                                         \
+    }
+EMBED(bf16, Bf16)
+QUANTISED_FORMATS(EMBED)
+
+// `residual += delta` unless that is null, then `out = rms_norm(residual) * weight`.
+KERNEL(FULL_BLOCK)
+add_norm(float* residual, const bf16* delta, const float* weight, float epsilon, u32 width,
+         bf16* out) {
+    const u64 row = u64(blockIdx.x) * width;
+    float squares = 0;
+    for (u32 column = own_column(); column < width; column += 8 * FULL_BLOCK) {
+        Eight x = Eight::load(residual + row + column);
+        if (delta) {
+            const Eight change = Eight::load(delta + row + column);
+            UNROLL for (u32 i = 0; i < 8; i++) x.at[i] += change.at[i];
+            x.store(residual + row + column);
+        }
+        UNROLL for (u32 i = 0; i < 8; i++) squares += x.at[i] * x.at[i];
+    }
+    const float scale = rsqrtf(across_block(squares, Sum()) / width + epsilon);
+    for (u32 column = own_column(); column < width; column += 8 * FULL_BLOCK) {
+        Eight x = Eight::load(residual + row + column);
+        const Eight gain = Eight::load(weight + column);
+        UNROLL for (u32 i = 0; i < 8; i++) x.at[i] *= scale * gain.at[i];
+        x.store(out + row + column);
+    }
+}
+
+// Rotates queries in place, and writes rotated keys and plain values to `cache`, which is
+// `[kv head][slot][key, value][dim]`. A thread takes eight elements from each half of one head.
+KERNEL(ROW_THREADS)
+rotate_and_store(const Step* step, const float* frequencies, u32 queries, u32 kv, u32 dim,
+                 bf16* qkv, bf16* cache, u32 slots) {
+    __shared__ float sines[64], cosines[64];
+    const u32 row = blockIdx.x, half = dim / 2, slot = step->slots[row];
+    if (slot == NO_SLOT) return;
+    if (threadIdx.x < half) {
+        const float angle = float(step->positions[row]) * frequencies[threadIdx.x];
+        sincosf(angle, &sines[threadIdx.x], &cosines[threadIdx.x]);
+    }
+    __syncthreads();
+
+    const u32 heads = queries + 2 * kv, head = own_column() / half, column = own_column() % half;
+    if (head >= heads) return;
+    bf16* place = qkv + (u64(row) * heads + head) * dim + column;
+    Eight front = Eight::load(place), back = Eight::load(place + half);
+    const bool is_value = head >= queries + kv;
+    if (!is_value) {
+        UNROLL for (u32 i = 0; i < 8; i++) {
+            const float x = front.at[i], y = back.at[i];
+            front.at[i] = x * cosines[column + i] - y * sines[column + i];
+            back.at[i] = y * cosines[column + i] + x * sines[column + i];
+        }
+    }
+    if (head >= queries) {
+        const u64 entry = u64((head - queries) % kv) * slots + slot;
+        place = cache + (2 * entry + is_value) * dim + column;
+    }
+    front.store(place);
+    back.store(place + half);
+}
+
+// `out[rows, width] = silu(gate) * up`, where `gate_up` is `[rows][gate, up][width]`.
+KERNEL(ROW_THREADS) gate(const bf16* gate_up, u32 width, bf16* out) {
+    const u64 row = u64(blockIdx.x) * width;
+    const u32 column = own_column();
+    if (column >= width) return;
+    Eight x = Eight::load(gate_up + 2 * row + column);
+    const Eight up = Eight::load(gate_up + 2 * row + width + column);
+    UNROLL for (u32 i = 0; i < 8; i++) {
+        x.at[i] = __fdividef(x.at[i], 1 + fast_exp2(-LOG2_E * x.at[i])) * up.at[i];
+    }
+    x.store(out + row + column);
+}
+
+// Moves the output rows to the top, in place; `width` counts 16 bytes. No row moves down, so a
+// thread that owns a column can go down it. The padded count of outputs is a multiple of eight.
+KERNEL(ROW_THREADS) keep_outputs(const Step* step, uint4* rows, u32 width) {
+    const u32 column = blockIdx.x * ROW_THREADS + threadIdx.x, count = step->outputs.count;
+    const u32* outputs = step->outputs.data();
+    if (column >= width) return;
+    for (u32 first = 0; first < count; first += 8) {
+        u32 from[8];
+        bool moves = false;
+        UNROLL for (u32 i = 0; i < 8; i++) {
+            from[i] = outputs[first + i];
+            moves |= from[i] != first + i;
+        }
+        if (!moves) continue;
+        uint4 held[8];
+        UNROLL for (u32 i = 0; i < 8; i++) held[i] = rows[u64(from[i]) * width + column];
+        UNROLL for (u32 i = 0; i < 8; i++) rows[u64(first + i) * width + column] = held[i];
+    }
+}

@@ -1,0 +1,64 @@
+// One step's plan, as src/ops/cuda/step.rs lays it out. All that changes between two replays of a
+// graph is in here. The Rust types of the same names say what the fields mean.
+
+#pragma once
+
+#include "common.cuh"
+
+template <class T> struct List {
+    u32 offset;  // In bytes, from this very field.
+    u32 count;
+
+    __device__ const T* data() const {
+        return reinterpret_cast<const T*>(reinterpret_cast<const u8*>(this) + offset);
+    }
+    __device__ const T& operator[](u32 index) const { return data()[index]; }
+};
+
+struct alignas(4) Span {
+    u16 first, end;
+
+    __device__ bool holds(u32 row) const { return first <= row && row < end; }
+    __device__ bool meets(Span other) const { return first < other.end && other.first < end; }
+    __device__ bool covers(Span other) const { return first <= other.first && other.end <= end; }
+};
+
+struct alignas(8) Key {
+    u32 slot;
+    Span readers;
+};
+
+struct Visit {
+    u32 first_key;
+    Span any, all;
+};
+
+struct alignas(16) Task {
+    Span rows;
+    u32 first_visit, visit_count, first_partial;
+};
+
+struct Draw {
+    u64 key;
+    u32 output;
+    float temperature, top_p;
+    u32 first_bias, bias_count, padding;
+};
+
+struct Bias {
+    u32 id;
+    float amount;
+};
+
+constexpr u32 NO_SLOT = ~0u;
+
+struct Step {
+    List<u32> tokens, positions, slots, outputs;
+    List<Key> keys;
+    List<Visit> visits;
+    List<Task> tasks;
+    List<u32> merge_starts, merges;
+    List<Draw> draws;
+    List<Bias> biases;
+    List<u32> nucleus_starts;
+};

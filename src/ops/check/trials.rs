@@ -1,0 +1,224 @@
+//! What each kernel is asked to do. Sizes are odd on purpose, so that every tile has a ragged edge,
+//! and shapes recur with new data, so that a backend which records its steps replays them too.
+
+use candle_core::quantized::GgmlDType::{self, BF16, Q4K, Q6K, Q8_0};
+use fastrand::Rng;
+use half::bf16;
+
+use super::Tree;
+use crate::error::Result;
+use crate::ops::{Backend, Bias, Draw, Heads, Plan, Stored};
+
+/// What a backend made of one trial.
+pub struct Outcome {
+    pub name: String,
+    pub kind: Kind,
+    pub values: Vec<f32>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Exact,
+    Rounded,
+    Quantised,
+    Draws,
+}
+
+pub fn run<B: Backend>(make: &impl Fn(Heads, &[f32]) -> Result<B>) -> Result<Vec<Outcome>> {
+    let mut outcomes = Vec::new();
+    let mut trial = |name: String, kind, heads: Heads, work: &dyn Fn(Trial<B>) -> Result<_>| {
+        let wave = |i| 1e4f32.powf(-2.0 * i as f32 / heads.dim as f32);
+        let backend = make(heads, &(0..heads.dim / 2).map(wave).collect::<Vec<_>>())?;
+        let random = Rng::with_seed(outcomes.len() as u64);
+        let values = work(Trial { backend, random, seen: Vec::new() })?;
+        outcomes.push(Outcome { name, kind, values });
+        Ok(())
+    };
+    let any = Heads { queries: 1, kv: 1, dim: 64 };
+    for dtype in [BF16, Q8_0, Q6K, Q4K] {
+        let kind = if dtype == BF16 { Kind::Rounded } else { Kind::Quantised };
+        let columns = if dtype.block_size() == 256 { 1024 } else { 864 };
+        trial(format!("embedding, {dtype:?}"), Kind::Exact, any, &|t| t.embed(dtype))?;
+        trial(format!("product, {dtype:?}"), kind, any, &|t| t.project(&[dtype], columns, false))?;
+    }
+    let mixed = [Q4K, Q4K, Q6K, BF16];
+    trial("product, mixed".into(), Kind::Quantised, any, &|t| t.project(&mixed, 256, true))?;
+    trial("add and norm".into(), Kind::Rounded, any, &Trial::add_norm)?;
+    trial("gate".into(), Kind::Rounded, any, &Trial::gate)?;
+    trial("keeping outputs".into(), Kind::Exact, any, &Trial::keep_outputs)?;
+    for (queries, kv, dim) in [(2, 2, 128), (8, 1, 128), (6, 2, 64)] {
+        let (name, heads) =
+            (format!("attention, {queries}/{kv} heads of {dim}"), Heads { queries, kv, dim });
+        trial(name, Kind::Rounded, heads, &|t| t.attend(heads))?;
+    }
+    trial("sampling".into(), Kind::Draws, any, &Trial::sample)?;
+    Ok(outcomes)
+}
+
+struct Trial<B> {
+    backend: B,
+    random: Rng,
+    seen: Vec<f32>,
+}
+
+impl<B: Backend> Trial<B> {
+    /// Values within `±bound` that bf16 holds exactly, so that all backends start alike.
+    fn values(&mut self, count: usize, bound: f32) -> Vec<f32> {
+        let value = |_| bf16::from_f32(bound * (2.0 * self.random.f32() - 1.0)).to_f32();
+        (0..count).map(value).collect()
+    }
+
+    fn fill(&mut self, rows: &mut B::Rows, count: usize, bound: f32) -> Result<()> {
+        let values = self.values(count, bound);
+        self.backend.write(rows, &values)
+    }
+
+    fn look(&mut self, rows: &B::Rows, count: usize) -> Result<()> {
+        self.backend.read(rows, count).map(|values| self.seen.extend(values))
+    }
+
+    /// Each 16 weights have a spread of their own, so that a misplaced scale shows.
+    fn weights(&mut self, dtype: GgmlDType, rows: usize, columns: usize) -> Result<Stored> {
+        let mut values = Vec::new();
+        while values.len() < rows * columns {
+            let spread = 0.1 + self.random.f32();
+            values.extend(self.values(16, spread));
+        }
+        Stored::from_f32(&values, columns).convert(dtype)
+    }
+
+    /// A plan of `rows` rows, whose tokens are all different and below 128.
+    fn plan(&mut self, rows: usize) -> Plan {
+        let tree = Tree::random(&mut self.random, 128);
+        tree.plan(&tree.pick(&mut self.random, rows))
+    }
+
+    fn embed(mut self, dtype: GgmlDType) -> Result<Vec<f32>> {
+        let weights = self.weights(dtype, 128, 512)?;
+        let (table, mut out) = (self.backend.table(weights)?, self.backend.precise_rows(512)?);
+        for rows in [5, 7] {
+            let plan = self.plan(rows);
+            self.backend.step(&plan, |ops| ops.embed(&plan, &table, &mut out))?;
+            self.look(&out, rows)?;
+        }
+        Ok(self.seen)
+    }
+
+    fn project(mut self, dtypes: &[GgmlDType], columns: usize, precise: bool) -> Result<Vec<f32>> {
+        let each = if dtypes.len() == 1 { 393 } else { 72 };
+        let parts = dtypes.iter().map(|&dtype| self.weights(dtype, each, columns));
+        let parts = parts.collect::<Result<_>>()?;
+        let (matrix, mut input) = (self.backend.matrix(parts)?, self.backend.rows(columns)?);
+        let allocate = if precise { B::precise_rows } else { B::rows };
+        let mut out = allocate(&mut self.backend, each * dtypes.len())?;
+        for rows in [1, 8, 13, 30, 41, 64, 70] {
+            let plan = self.plan(rows);
+            self.fill(&mut input, rows * columns, 1.0)?;
+            self.backend.step(&plan, |ops| ops.project(&matrix, &input, &mut out))?;
+            self.look(&out, rows)?;
+        }
+        Ok(self.seen)
+    }
+
+    fn add_norm(mut self) -> Result<Vec<f32>> {
+        const WIDTH: usize = 8208;
+        let weight = self.values(WIDTH, 2.0);
+        let (weight, mut x) = (self.backend.vector(weight)?, self.backend.precise_rows(WIDTH)?);
+        let (mut delta, mut out) = (self.backend.rows(WIDTH)?, self.backend.rows(WIDTH)?);
+        for (rows, adds) in [(3, true), (9, false)] {
+            let plan = self.plan(rows);
+            self.fill(&mut x, rows * WIDTH, 1.0)?;
+            self.fill(&mut delta, rows * WIDTH, 1.0)?;
+            let delta = adds.then_some(&delta);
+            // An epsilon large enough to be missed.
+            self.backend.step(&plan, |ops| ops.add_norm(&mut x, delta, &weight, 0.25, &mut out))?;
+            self.look(&x, rows)?;
+            self.look(&out, rows)?;
+        }
+        Ok(self.seen)
+    }
+
+    fn gate(mut self) -> Result<Vec<f32>> {
+        const WIDTH: usize = 2072;
+        let (mut gate_up, mut out) = (self.backend.rows(2 * WIDTH)?, self.backend.rows(WIDTH)?);
+        let plan = self.plan(5);
+        self.fill(&mut gate_up, 5 * 2 * WIDTH, 6.0)?;
+        self.backend.step(&plan, |ops| ops.gate(&gate_up, &mut out))?;
+        self.look(&out, 5).map(|()| self.seen)
+    }
+
+    fn keep_outputs(mut self) -> Result<Vec<f32>> {
+        const WIDTH: usize = 1048;
+        let mut both = [self.backend.rows(WIDTH)?, self.backend.precise_rows(WIDTH)?];
+        for count in [0, 3, 19, 29, 40] {
+            let mut outputs = self.random.choose_multiple(0..40, count);
+            outputs.sort();
+            let plan = Plan { outputs, ..self.plan(40) };
+            both.iter_mut().try_for_each(|rows| self.fill(rows, 40 * WIDTH, 1.0))?;
+            self.backend.step(&plan, |ops| {
+                both.iter_mut().try_for_each(|rows| ops.keep_outputs(&plan, rows))
+            })?;
+            both.iter().try_for_each(|rows| self.look(rows, count))?;
+        }
+        Ok(self.seen)
+    }
+
+    /// Reads whole trees in chunks, then computes scattered nodes again, as decoding does.
+    fn attend(mut self, heads: Heads) -> Result<Vec<f32>> {
+        const SIZE: usize = 421;
+        let (mut cache, mut qkv) =
+            (self.backend.cache(SIZE)?, self.backend.rows(heads.qkv_width())?);
+        let mut out = self.backend.rows(heads.queries * heads.dim)?;
+        for _ in 0..2 {
+            let tree = Tree::random(&mut self.random, SIZE);
+            let mut steps: Vec<_> = Vec::from_iter(0..SIZE).chunks(123).map(Vec::from).collect();
+            steps.extend([1, 2, 27, 90].map(|rows| tree.pick(&mut self.random, rows)));
+            for plan in steps.iter().map(|nodes| tree.plan(nodes)) {
+                // Wide enough that a few keys stand out, and a wrong one is not averaged away.
+                self.fill(&mut qkv, plan.rows() * heads.qkv_width(), 2.0)?;
+                self.backend.step(&plan, |ops| {
+                    ops.rotate_and_store(&plan, &mut qkv, &mut cache)?;
+                    ops.attend(&plan, &qkv, &cache, &mut out)
+                })?;
+                self.look(&out, plan.rows())?;
+            }
+        }
+        Ok(self.seen)
+    }
+
+    /// The logits are coarse, so there are ties at the top and at the edge of each nucleus.
+    fn sample(mut self) -> Result<Vec<f32>> {
+        const VOCABULARY: usize = 9001;
+        let mut logits = self.backend.precise_rows(VOCABULARY)?;
+        let settings = [
+            (0.0, 0.9, 0),
+            (0.0, 1.0, 3),
+            (1.0, 1.0, 0),
+            (0.8, 0.95, 3),
+            (0.3, 0.5, 0),
+            (2.0, 1e-3, 0),
+        ];
+        for twins in [40, 90] {
+            let mut plan = Plan { outputs: vec![0, 1], ..self.plan(2) };
+            let lifted = self.random.u32(..VOCABULARY as u32);
+            let biases = [(lifted, 16.0), (7, f32::NEG_INFINITY), (lifted, 12.0)];
+            plan.biases = biases.map(|(id, amount)| Bias { id, amount }).into();
+            for output in 0..2 {
+                for (temperature, top_p, bias_count) in settings {
+                    let (first_bias, padding) = (0, 0);
+                    plan.draws.extend((0..twins).map(|_| {
+                        let key = self.random.u64(..);
+                        Draw { key, output, temperature, top_p, first_bias, bias_count, padding }
+                    }));
+                }
+            }
+            let mut values = self.values(2 * VOCABULARY, 1.0);
+            values.iter_mut().for_each(|value| *value = 12.0 * value.powi(15));
+            values[lifted as usize] = -12.0;
+            self.backend.write(&mut logits, &values)?;
+            let ids = self.backend.step(&plan, |ops| ops.sample(&plan, &logits))?;
+            self.seen.extend(ids.into_iter().map(|id| id as f32));
+        }
+        Ok(self.seen)
+    }
+}

@@ -1,0 +1,303 @@
+//! A real card, through the CUDA driver and cuBLAS. The only code that needs the `cuda` feature.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_void};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cudarc::cublas::{self, CudaBlas};
+use cudarc::driver::{CudaContext, CudaGraph, CudaStream, DriverError, result, sys};
+use sha2::{Digest, Sha256};
+
+use super::driver::{Address, Command, Driver, Gemm, Graph, Kernel};
+use crate::error::{Blame, Error, Result};
+
+/// kernels/all.cu, as build.rs compiled it.
+const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
+/// Without a workspace of ours, cuBLAS would allocate inside graphs. This is enough for any card.
+const WORKSPACE_BYTES: usize = 32 << 20;
+
+pub struct Card {
+    name: String,
+    multiprocessors: usize,
+    queue: Arc<Mutex<Queue>>,
+}
+
+struct Queue {
+    stream: Arc<CudaStream>,
+    blas: CudaBlas,
+    workspace: Address,
+    module: sys::CUmodule,
+    functions: HashMap<Kernel, sys::CUfunction>,
+}
+
+// SAFETY: the handles belong to the context and not to a thread, and `enter` binds that context.
+unsafe impl Send for Queue {}
+
+/// Reports what went wrong on a card that opened well.
+fn fault<T, E: std::fmt::Display>(result: Result<T, E>, doing: &str) -> Result<T> {
+    result.map_err(|error| {
+        Error::Environment(format!(
+            "the GPU failed while {doing}: {error}; check it with `nvidia-smi` and \
+             `restitch doctor --device cuda`"
+        ))
+    })
+}
+
+/// Takes the queue for this thread. A capture must have the stream to itself.
+fn enter(queue: &Mutex<Queue>) -> Result<MutexGuard<'_, Queue>> {
+    let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
+    fault(queue.stream.context().bind_to_thread(), "binding its context")?;
+    Ok(queue)
+}
+
+impl Card {
+    pub fn open(number: usize) -> Result<Self> {
+        use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as COUNT;
+        // SAFETY: both only load NVIDIA's own libraries, whose initialisers ask nothing of us.
+        let missing = unsafe {
+            [
+                ("the NVIDIA driver", sys::is_culib_present()),
+                ("cuBLAS", cublas::sys::is_culib_present()),
+            ]
+        };
+        if let Some((library, _)) = missing.iter().find(|(_, present)| !present) {
+            return Err(Error::Environment(format!(
+                "cannot load {library}; install it or add its folder to LD_LIBRARY_PATH, or pass --device cpu"
+            )));
+        }
+        let context = CudaContext::new(number).or_environment(|| {
+            format!("cannot open cuda:{number}; see `nvidia-smi`, or pass --device cpu")
+        })?;
+        let name = fault(context.name(), "giving its name")?;
+        let (major, minor) = fault(context.compute_capability(), "giving its capability")?;
+        if major < 8 {
+            return Err(Error::Environment(format!(
+                "{name} has compute capability {major}.{minor}, and the kernels need 8.0 or above; \
+                 pass --device cpu"
+            )));
+        }
+        let multiprocessors = fault(context.attribute(COUNT), "giving its size")? as usize;
+        let stream = fault(context.new_stream(), "making a stream")?;
+        let blas = fault(CudaBlas::new(stream.clone()), "starting cuBLAS")?;
+
+        let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(KERNELS);
+        // SAFETY: it is a whole fat binary, which the driver copies.
+        let module = unsafe { result::module::load_data(aligned.as_ptr().cast()) };
+        let module = module.or_environment(|| {
+            format!(
+                "cannot load the kernels on {name}; update the driver, or build on this machine"
+            )
+        })?;
+        // SAFETY: the context is bound, and the workspace is freed only with the handle.
+        let workspace = unsafe {
+            let workspace = fault(result::malloc_sync(WORKSPACE_BYTES), "starting cuBLAS")?;
+            let (handle, pointer) = (*blas.handle(), workspace as *mut c_void);
+            let status = cublas::sys::cublasSetWorkspace_v2(handle, pointer, WORKSPACE_BYTES);
+            fault(status.result(), "starting cuBLAS").map(|()| workspace)?
+        };
+        let queue = Queue { stream, blas, workspace, module, functions: HashMap::new() };
+        Ok(Self { name, multiprocessors, queue: Arc::new(Mutex::new(queue)) })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A name that changes with the card, its driver, the kernels and the code that launches them.
+    pub fn fingerprint(&self) -> Result<String> {
+        let uuid = fault(enter(&self.queue)?.stream.context().uuid(), "giving its name")?.bytes;
+        let mut version = 0;
+        // SAFETY: it writes one integer.
+        let status = unsafe { sys::cuDriverGetVersion(&mut version) };
+        fault(status.result(), "giving its driver's version")?;
+        // That number is the same for every release of one series.
+        let release = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
+        let facts = format!("{uuid:?} {version} {release} {}", env!("CARGO_PKG_VERSION"));
+        let hash = Sha256::new().chain_update(facts).chain_update(KERNELS).finalize();
+        Ok(hash[..8].iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+impl Queue {
+    fn function(&mut self, kernel: &Kernel) -> Result<sys::CUfunction> {
+        use sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as SHARED;
+        if let Some(&function) = self.functions.get(kernel) {
+            return Ok(function);
+        }
+        let doing = format!("loading {}", kernel.name);
+        let name = fault(CString::new(kernel.name.as_str()), &doing)?;
+        // SAFETY: the module is loaded for as long as the queue lives.
+        let function = unsafe {
+            result::module::get_function(self.module, name).and_then(|function| {
+                let bytes = kernel.shared_bytes as i32;
+                result::function::set_function_attribute(function, SHARED, bytes).map(|()| function)
+            })
+        };
+        let function = fault(function, &doing)?;
+        self.functions.insert(kernel.clone(), function);
+        Ok(function)
+    }
+
+    /// # Safety
+    /// As for [`Driver::run`].
+    unsafe fn issue(&mut self, command: &Command) -> Result<()> {
+        let stream = self.stream.cu_stream();
+        match *command {
+            Command::Launch { ref kernel, grid: [x, y], ref arguments } => {
+                let function = self.function(kernel)?;
+                let (grid, block) = ((x as u32, y as u32, 1), (kernel.threads as u32, 1, 1));
+                let shared = kernel.shared_bytes as u32;
+                let pointer = |word: &u64| std::ptr::from_ref(word).cast_mut().cast();
+                let mut pointers: Vec<*mut c_void> = arguments.iter().map(pointer).collect();
+                // SAFETY: the caller vouches for the arguments. The driver only reads each one's
+                // first bytes, which are the low ones on every host that CUDA supports.
+                let launched = unsafe {
+                    result::launch_kernel(function, grid, block, shared, stream, &mut pointers)
+                };
+                launched.or_else(|error| fault(Err(error), &format!("starting {}", kernel.name)))
+            }
+            // SAFETY: the caller vouches for the operands.
+            Command::Gemm(gemm) => fault(unsafe { self.gemm(gemm) }, "multiplying"),
+            Command::Copy { to, from, bytes } => {
+                // SAFETY: the caller vouches for both ranges.
+                fault(unsafe { result::memcpy_dtod_async(to, from, bytes, stream) }, "copying")
+            }
+        }
+    }
+
+    /// cuBLAS reads a row-major matrix as its transpose, so it is asked for `outᵀ = weights · inputᵀ`.
+    ///
+    /// # Safety
+    /// The operands lie within live allocations.
+    unsafe fn gemm(&self, gemm: Gemm) -> Result<(), cublas::result::CublasError> {
+        use cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        use cublas::sys::cudaDataType::{CUDA_R_16BF, CUDA_R_32F};
+        let [rows, outputs, columns, stride] =
+            [gemm.rows, gemm.outputs, gemm.columns, gemm.stride].map(|size| size as i32);
+        let (one, zero) = (1f32, 0f32);
+        // SAFETY: the caller vouches for the operands, and the two factors are read at once.
+        unsafe {
+            cublas::result::gemm_ex(
+                *self.blas.handle(),
+                CUBLAS_OP_T,
+                CUBLAS_OP_N,
+                outputs,
+                rows,
+                columns,
+                (&raw const one).cast(),
+                gemm.weights as *const c_void,
+                CUDA_R_16BF,
+                columns,
+                gemm.input as *const c_void,
+                CUDA_R_16BF,
+                columns,
+                (&raw const zero).cast(),
+                gemm.out as *mut c_void,
+                if gemm.precise { CUDA_R_32F } else { CUDA_R_16BF },
+                stride,
+                cublas::sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                cublas::sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+            )
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if self.stream.synchronize().is_ok() {
+            // SAFETY: both are ours, and nothing is left to use them.
+            _ = unsafe { (result::free_sync(self.workspace), result::module::unload(self.module)) };
+        }
+    }
+}
+
+impl Driver for Card {
+    fn free_memory(&self) -> Result<u64> {
+        let memory = enter(&self.queue)?.stream.context().mem_get_info();
+        fault(memory, "counting its memory").map(|(free, _)| free as u64)
+    }
+
+    fn resident_blocks(&self, kernel: &Kernel) -> Result<usize> {
+        let mut queue = enter(&self.queue)?;
+        let (function, threads) = (queue.function(kernel)?, kernel.threads as i32);
+        // SAFETY: the function is of the loaded module.
+        let each = unsafe {
+            let shared = kernel.shared_bytes;
+            result::occupancy::max_active_block_per_multiprocessor(function, threads, shared)
+        };
+        Ok(fault(each, "sizing a grid")?.max(1) as usize * self.multiprocessors)
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<Address>> {
+        let _queue = enter(&self.queue)?;
+        // SAFETY: the context is bound. The host never reads this memory in place.
+        match unsafe { result::malloc_sync(bytes) } {
+            Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
+            other => fault(other, "allocating").map(Some),
+        }
+    }
+
+    unsafe fn free(&self, address: Address) {
+        // A card that has failed keeps its memory until the process ends.
+        if enter(&self.queue).is_ok_and(|queue| queue.stream.synchronize().is_ok()) {
+            // SAFETY: the caller gives the allocation up, and no queued work is left to use it.
+            _ = unsafe { result::free_sync(address) };
+        }
+    }
+
+    unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
+        let queue = enter(&self.queue)?;
+        // SAFETY: the caller vouches for `to`. The driver stages pageable memory before it returns.
+        fault(unsafe { result::memcpy_htod_async(to, from, queue.stream.cu_stream()) }, "uploading")
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
+        let queue = enter(&self.queue)?;
+        if !to.is_empty() {
+            // SAFETY: the caller vouches for `from`, and `to` is held until the copy is done.
+            let copied = unsafe { result::memcpy_dtoh_async(to, from, queue.stream.cu_stream()) };
+            fault(copied, "running a step")?;
+        }
+        fault(queue.stream.synchronize(), "running a step")
+    }
+
+    unsafe fn run(&self, commands: &[Command]) -> Result<()> {
+        let mut queue = enter(&self.queue)?;
+        // SAFETY: the caller vouches for the commands.
+        commands.iter().try_for_each(|command| unsafe { queue.issue(command) })
+    }
+
+    unsafe fn record(&self, commands: &[Command]) -> Result<Box<dyn Graph>> {
+        const DOING: &str = "recording a graph";
+        let mut queue = enter(&self.queue)?;
+        let relaxed = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        fault(queue.stream.begin_capture(relaxed), DOING)?;
+        // SAFETY: the caller vouches for the commands.
+        let issued = commands.iter().try_for_each(|command| unsafe { queue.issue(command) });
+        // The capture is ended whatever happened, or the stream would be of no more use.
+        let graph = queue.stream.end_capture(sys::CUgraphInstantiate_flags(0));
+        let graph = issued.and(fault(graph, DOING))?;
+        let graph = fault(graph.ok_or("nothing was captured"), DOING)?;
+        Ok(Box::new(Recording { graph, queue: self.queue.clone() }))
+    }
+
+    fn finish(&self) -> Result<()> {
+        fault(enter(&self.queue)?.stream.synchronize(), "running")
+    }
+}
+
+struct Recording {
+    graph: CudaGraph,
+    /// Keeps the module and the workspace alive.
+    queue: Arc<Mutex<Queue>>,
+}
+
+// SAFETY: a graph may be used from any thread, by one at a time, and this is not `Sync`.
+unsafe impl Send for Recording {}
+
+impl Graph for Recording {
+    fn replay(&self) -> Result<()> {
+        let _queue = enter(&self.queue)?;
+        fault(self.graph.launch(), "replaying a graph")
+    }
+}

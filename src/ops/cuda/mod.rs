@@ -1,0 +1,387 @@
+//! The CUDA backend. Activations and the KV cache are bf16; the residual, the logits and every sum
+//! are f32.
+//!
+//! An operation computes nothing: it adds commands to a list, which depends only on the step's
+//! padded [`Shape`]. The first step of a shape runs its list and records it as a graph. From then
+//! on such a step is one upload of the plan, one replay and one download of the ids.
+
+mod attention;
+#[cfg(feature = "cuda")]
+mod card;
+mod ceilings;
+pub mod driver;
+mod matmul;
+mod step;
+mod tuning;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use half::bf16;
+
+use self::attention::{Division, QUERY_TILE};
+#[cfg(feature = "cuda")]
+pub use self::card::Card;
+use self::driver::{Address, Argument, Buffer, Command, Driver, Graph, Kernel};
+pub use self::matmul::Format;
+use self::matmul::{Matrix, Products};
+use self::step::Shape;
+pub use self::tuning::Tuning;
+use super::check::{self, Check, Rigour};
+use super::{Backend, Ceilings, Heads, Plan, Replays, Stored};
+use crate::error::{Error, Result};
+
+/// Block sizes, as in kernels/.
+const ROW_THREADS: usize = 256;
+const ATTENTION_THREADS: usize = 128;
+const FULL_BLOCK: usize = 1024;
+
+/// Left free for what comes after the KV pool: graphs, cuBLAS's own kernels and growing plans.
+pub const RESERVE: u64 = 640 << 20;
+
+pub struct Cuda {
+    driver: Arc<dyn Driver>,
+    tuning: Tuning,
+    heads: Heads,
+    frequencies: Buffer,
+    division: Division,
+    products: Products,
+    /// Attention's partial results: `[partial][head][dim]` and `[partial][head]`.
+    means: Buffer,
+    log_masses: Buffer,
+    /// This step's plan, the sampler's scratch, and the ids that it draws.
+    plan: Buffer,
+    weights: Buffer,
+    ids: Buffer,
+    shape: Shape,
+    commands: Vec<Command>,
+    /// They hold addresses, so they are dropped whenever a buffer moves.
+    graphs: HashMap<Shape, Box<dyn Graph>>,
+    replays: Replays,
+}
+
+/// Embeddings, as files hold them.
+pub struct Table {
+    format: Format,
+    row_bytes: usize,
+    weights: Buffer,
+}
+
+/// Activations, with room for the tallest step.
+pub struct Rows {
+    values: Buffer,
+    /// Padded.
+    len: usize,
+    width: usize,
+    /// They are f32, not bf16.
+    precise: bool,
+}
+
+impl Rows {
+    fn bytes(&self, elements: usize) -> usize {
+        elements * if self.precise { 4 } else { 2 }
+    }
+
+    fn at(&self, row: usize, column: usize) -> Address {
+        self.values.at(self.bytes(row * self.width + column))
+    }
+
+    /// A thread for every eight values.
+    fn grid(&self) -> [usize; 2] {
+        [self.len, self.width.div_ceil(8 * ROW_THREADS)]
+    }
+}
+
+impl Argument for Rows {
+    fn word(&self) -> u64 {
+        self.at(0, 0)
+    }
+}
+
+/// One layer's `[kv head][slot][key, value][dim]`.
+pub struct Cache {
+    entries: Buffer,
+    slots: usize,
+}
+
+impl Cuda {
+    /// `frequencies` are RoPE's, in radians a position.
+    pub fn new(
+        driver: Arc<dyn Driver>,
+        tuning: Tuning,
+        heads: Heads,
+        frequencies: &[f32],
+    ) -> Result<Self> {
+        let Heads { queries, kv, dim } = heads;
+        if ![64, 128].contains(&dim) || queries / kv > QUERY_TILE {
+            return Err(Error::Environment(format!(
+                "this model has heads of size {dim}, {} to a KV head, and the GPU kernels take \
+                 sizes 64 and 128, up to {QUERY_TILE} to a KV head; pass --device cpu",
+                queries / kv
+            )));
+        }
+        let tuning = Tuning { max_rows: tuning.max_rows.clamp(8, 8192), ..tuning };
+        let blocks = tuning::blocks(&*driver, &attend(heads), tuning.attention_blocks)?;
+        let division = Division { band: QUERY_TILE / (queries / kv), wanted: (blocks / kv).max(1) };
+        let partials = division.most_partials(tuning.max_rows.into()) * queries;
+        Ok(Self {
+            tuning,
+            heads,
+            frequencies: Buffer::holding(&driver, frequencies)?,
+            division,
+            products: Products::new(&driver, tuning)?,
+            means: Buffer::new(&driver, partials * dim * size_of::<bf16>())?,
+            log_masses: Buffer::new(&driver, partials * size_of::<f32>())?,
+            plan: Buffer::new(&driver, 2 << 20)?,
+            weights: Buffer::new(&driver, 0)?,
+            ids: Buffer::new(&driver, 1 << 16)?,
+            shape: Shape::default(),
+            commands: Vec::new(),
+            graphs: HashMap::new(),
+            replays: Replays::default(),
+            driver,
+        })
+    }
+
+    /// Compares every kernel with the CPU's, twice: as it will run, and then on so few blocks that
+    /// small inputs take the paths that large ones do.
+    pub fn check(driver: &Arc<dyn Driver>) -> Result<Vec<Check>> {
+        let usual = Tuning { max_rows: 128, ..Tuning::default() };
+        let (product_blocks, attention_blocks) = (Some(5), Some(1));
+        let cramped = Tuning {
+            fused_rows: 64,
+            widened_bytes: 1 << 18,
+            product_blocks,
+            attention_blocks,
+            ..usual
+        };
+        let mut checks = Vec::new();
+        for (tuning, suffix) in [(usual, ""), (cramped, ", few blocks")] {
+            let make = |heads, waves: &[f32]| Self::new(driver.clone(), tuning, heads, waves);
+            let found = check::against_portable(make, Rigour::Bf16)?.into_iter();
+            checks.extend(found.map(|check| Check { name: check.name + suffix, ..check }));
+        }
+        Ok(checks)
+    }
+
+    fn allocate_rows(&self, width: usize, precise: bool) -> Result<Rows> {
+        let elements = step::padded(self.max_rows()) * width;
+        let values = Buffer::new(&self.driver, elements * if precise { 4 } else { 2 })?;
+        Ok(Rows { values, len: 0, width, precise })
+    }
+
+    /// A step with no outputs has no rows left towards its end, and so nothing to launch.
+    fn push(&mut self, command: Command) -> Result<()> {
+        if !matches!(command, Command::Launch { grid: [0, _], .. }) {
+            self.commands.push(command);
+        }
+        Ok(())
+    }
+}
+
+fn attend(heads: Heads) -> Kernel {
+    Kernel::new(format!("attend_{}", heads.dim), ATTENTION_THREADS)
+}
+
+/// Kernels move eight values at a time.
+fn check_width(width: usize) -> Result<()> {
+    if width.is_multiple_of(8) {
+        return Ok(());
+    }
+    Err(Error::Environment(format!(
+        "this model has a width of {width}, and the GPU kernels need multiples of 8; pass --device cpu"
+    )))
+}
+
+impl Backend for Cuda {
+    type Table = Table;
+    type Matrix = Matrix;
+    type Vector = Buffer;
+    type Rows = Rows;
+    type Cache = Cache;
+
+    fn max_rows(&self) -> usize {
+        self.tuning.max_rows.into()
+    }
+
+    fn cheap_rows(&self) -> usize {
+        96
+    }
+
+    fn cache_element_bytes(&self) -> usize {
+        size_of::<bf16>()
+    }
+
+    fn spare_memory(&self) -> Result<u64> {
+        Ok(self.driver.free_memory()?.saturating_sub(RESERVE))
+    }
+
+    fn ceilings(&mut self) -> Result<Ceilings> {
+        ceilings::measure(&self.driver)
+    }
+
+    fn replays(&self) -> Option<Replays> {
+        Some(self.replays)
+    }
+
+    fn table(&mut self, weights: Stored) -> Result<Table> {
+        check_width(weights.columns)?;
+        let stored = matmul::held(weights)?;
+        let weights = Buffer::holding(&self.driver, &stored.bytes)?;
+        Ok(Table { format: Format::holding(stored.dtype), row_bytes: stored.row_bytes(), weights })
+    }
+
+    fn matrix(&mut self, parts: Vec<Stored>) -> Result<Matrix> {
+        parts.iter().try_for_each(|part| check_width(part.columns))?;
+        self.graphs.clear();
+        self.products.matrix(parts)
+    }
+
+    fn vector(&mut self, values: Vec<f32>) -> Result<Buffer> {
+        Buffer::holding(&self.driver, &values)
+    }
+
+    fn rows(&mut self, width: usize) -> Result<Rows> {
+        self.allocate_rows(width, false)
+    }
+
+    fn precise_rows(&mut self, width: usize) -> Result<Rows> {
+        self.allocate_rows(width, true)
+    }
+
+    fn cache(&mut self, slots: usize) -> Result<Cache> {
+        let bytes = slots * self.heads.kv * 2 * self.heads.dim * size_of::<bf16>();
+        Ok(Cache { entries: Buffer::new(&self.driver, bytes)?, slots })
+    }
+
+    fn step(
+        &mut self,
+        plan: &Plan,
+        pass: impl FnOnce(&mut Self) -> Result<()> + Send,
+    ) -> Result<Vec<u32>> {
+        assert!(plan.rows() <= self.max_rows());
+        if plan.rows() == 0 {
+            return Ok(Vec::new());
+        }
+        self.shape = Shape::of(plan);
+        let packed = step::pack(plan, self.shape, &self.division.work(plan, self.shape.rows));
+        for (buffer, words) in [(&mut self.plan, packed.len()), (&mut self.ids, plan.draws.len())] {
+            if buffer.reserve(4 * words.next_power_of_two())? {
+                self.graphs.clear();
+            }
+        }
+        self.plan.write(0, &packed)?;
+
+        self.replays.steps += 1;
+        if let Some(graph) = self.graphs.get(&self.shape) {
+            self.replays.replayed += 1;
+            graph.replay()?;
+        } else {
+            self.commands.clear();
+            pass(self)?;
+            // SAFETY: the operations below give each kernel its arguments, in buffers sized for the
+            // tallest step. Every pass uses the same ones, and ours take the graphs along if they
+            // move. The host records while the card is busy with the run.
+            unsafe {
+                self.driver.run(&self.commands)?;
+                if plan.rows() <= self.tuning.graph_rows && !self.commands.is_empty() {
+                    self.graphs.insert(self.shape, self.driver.record(&self.commands)?);
+                }
+            }
+        }
+        self.ids.read(plan.draws.len())
+    }
+
+    fn embed(&mut self, _: &Plan, table: &Table, out: &mut Rows) -> Result<()> {
+        assert!(out.precise);
+        out.len = self.shape.rows;
+        let Table { format, row_bytes, weights } = table;
+        let kernel = Kernel::new(format!("embed_{}", format.name()), ROW_THREADS);
+        self.push(kernel.on(out.grid(), &[&self.plan, weights, row_bytes, &out.width, out]))
+    }
+
+    fn add_norm(
+        &mut self,
+        residual: &mut Rows,
+        delta: Option<&Rows>,
+        weight: &Buffer,
+        epsilon: f32,
+        out: &mut Rows,
+    ) -> Result<()> {
+        assert!(residual.precise);
+        out.len = residual.len;
+        let (kernel, delta) = (Kernel::new("add_norm", FULL_BLOCK), delta.map_or(0, Rows::word));
+        self.push(kernel.on([out.len, 1], &[residual, &delta, weight, &epsilon, &out.width, out]))
+    }
+
+    fn project(&mut self, matrix: &Matrix, input: &Rows, out: &mut Rows) -> Result<()> {
+        out.len = input.len;
+        if input.len == 0 {
+            return Ok(());
+        }
+        self.products.multiply(matrix, input, out, &mut self.commands)
+    }
+
+    fn rotate_and_store(&mut self, _: &Plan, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
+        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (&self.heads, &*cache);
+        let grid = [qkv.len, qkv.width.div_ceil(16 * ROW_THREADS)];
+        self.push(
+            Kernel::new("rotate_and_store", ROW_THREADS)
+                .on(grid, &[&self.plan, &self.frequencies, queries, kv, dim, qkv, entries, slots]),
+        )
+    }
+
+    fn attend(&mut self, _: &Plan, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
+        out.len = qkv.len;
+        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (self.heads, cache);
+        let Self { plan, means, log_masses, .. } = &*self;
+        let (grid, group) = ([kv, self.division.most_tasks(qkv.len)], queries / kv);
+        let commands = [
+            attend(self.heads).on(grid, &[plan, qkv, entries, slots, &group, means, log_masses]),
+            Kernel::new("merge", ROW_THREADS)
+                .on(out.grid(), &[plan, means, log_masses, &queries, &dim, out]),
+        ];
+        self.commands.extend(commands);
+        Ok(())
+    }
+
+    fn gate(&mut self, gate_up: &Rows, out: &mut Rows) -> Result<()> {
+        out.len = gate_up.len;
+        self.push(Kernel::new("gate", ROW_THREADS).on(out.grid(), &[gate_up, &out.width, out]))
+    }
+
+    fn keep_outputs(&mut self, _: &Plan, rows: &mut Rows) -> Result<()> {
+        rows.len = self.shape.outputs;
+        let width = rows.bytes(rows.width) / 16;
+        let grid = [width.div_ceil(ROW_THREADS), 1];
+        self.push(Kernel::new("keep_outputs", ROW_THREADS).on(grid, &[&self.plan, rows, &width]))
+    }
+
+    fn sample(&mut self, _: &Plan, logits: &Rows) -> Result<()> {
+        /// About one to a multiprocessor, so that each one's weights stay in its own cache.
+        const BLOCKS: usize = 128;
+        assert!(logits.precise);
+        if self.weights.reserve(BLOCKS * logits.bytes(logits.width.next_multiple_of(8)))? {
+            self.graphs.clear();
+        }
+        let (kernel, grid) = (Kernel::new("sample", FULL_BLOCK), [BLOCKS.min(logits.len), 1]);
+        self.push(kernel.on(grid, &[&self.plan, logits, &logits.width, &self.weights, &self.ids]))
+    }
+
+    fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {
+        if rows.precise {
+            return rows.values.read(count * rows.width);
+        }
+        Ok(rows.values.read(count * rows.width)?.into_iter().map(bf16::to_f32).collect())
+    }
+
+    fn write(&mut self, rows: &mut Rows, values: &[f32]) -> Result<()> {
+        rows.len = step::padded(values.len() / rows.width);
+        let mut values = values.to_vec();
+        values.resize(rows.len * rows.width, 0.0);
+        if rows.precise {
+            return rows.values.write(0, &values);
+        }
+        rows.values.write(0, &values.into_iter().map(bf16::from_f32).collect::<Vec<_>>())
+    }
+}

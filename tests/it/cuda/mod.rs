@@ -1,0 +1,153 @@
+//! The CUDA backend, kernels and all: on an emulated card, or on a real one in a build with `cuda`.
+
+mod emulator;
+
+use std::sync::Arc;
+
+use candle_core::quantized::GgmlDType;
+use fastrand::Rng;
+use restitch::internals::model::weights::{Random, Tensor, Weights};
+use restitch::internals::model::{Config, Decoder, Gpu, Model};
+use restitch::internals::ops::check::Tree;
+use restitch::internals::ops::cpu::{Cpu, Isa};
+use restitch::internals::ops::cuda::Tuning;
+use restitch::internals::ops::{Draw, Plan, Replays, Stored};
+use restitch::{Cancel, Error, Quant, Result};
+use serde_json::json;
+
+use self::emulator::Emulator;
+
+const VOCABULARY: usize = 301;
+const KV_MEMORY: Option<u64> = Some(1 << 20);
+
+fn emulated(memory: usize) -> Gpu {
+    let (name, fingerprint) = Default::default();
+    let tuning = Tuning { max_rows: 128, ..Tuning::default() };
+    Gpu { driver: Emulator::with_memory(memory), name, fingerprint, tuning }
+}
+
+fn gpu() -> Gpu {
+    if cfg!(feature = "cuda") { Gpu::open(0).unwrap() } else { emulated(1 << 30) }
+}
+
+fn config(head_dim: usize, feed_forward: usize) -> Config {
+    let shape = json!({
+        "model_type": "llama", "vocab_size": VOCABULARY, "hidden_size": 256, "head_dim": head_dim,
+        "intermediate_size": feed_forward, "num_hidden_layers": 2, "num_attention_heads": 4,
+        "num_key_value_heads": 2, "max_position_embeddings": 512, "rms_norm_eps": 1e-5,
+    });
+    Config::from_json(&shape).unwrap()
+}
+
+fn load(gpu: &Gpu, config: &Config, quant: Quant) -> Result<Box<dyn Model>> {
+    gpu.load(config, &mut Random { config, quant }, KV_MEMORY, &Cancel::default())
+}
+
+/// Other weights, with their matrices in one type.
+struct Converted<'a>(&'a mut dyn Weights, GgmlDType);
+
+impl Weights for Converted<'_> {
+    fn read(&mut self, tensor: Tensor) -> Result<Stored> {
+        let stored = self.0.read(tensor)?;
+        if stored.rows == 1 { Ok(stored) } else { stored.convert(self.1) }
+    }
+}
+
+fn greedy(output: u32, key: u64) -> Draw {
+    Draw { key, output, temperature: 0.0, top_p: 1.0, first_bias: 0, bias_count: 0, padding: 0 }
+}
+
+/// Runs a prompt chunk with no outputs, one with a few, and two steps of one shape, against the CPU
+/// in f32.
+fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
+    let cancel = Cancel::default();
+    let mut model = gpu().load(config, weights, KV_MEMORY, &cancel).unwrap();
+    let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
+    let cpu = Cpu::new(Isa::best(), threads, config.heads, config.frequencies.clone(), true);
+    let exact = &mut Converted(weights, GgmlDType::F32);
+    let twin: &mut dyn Model = &mut Decoder::load(cpu, config, exact, KV_MEMORY, &cancel).unwrap();
+
+    let random = &mut Rng::with_seed(1);
+    let tree = Tree::random(random, 100);
+    let steps = [
+        ((0..70).collect(), vec![]),
+        ((70..100).collect(), vec![2, 17, 29]),
+        (tree.pick(random, 5), vec![0, 1, 2, 3, 4]),
+        (tree.pick(random, 7), vec![1, 6]),
+    ];
+    for (nodes, outputs) in steps {
+        let draws = (0..outputs.len() as u32).map(|output| greedy(output, 0)).collect();
+        let plan = Plan { outputs, draws, ..tree.plan(&nodes) };
+        let (ids, _) = (model.forward(&plan).unwrap(), twin.forward(&plan).unwrap());
+        let (found, expected) = (model.logits(&plan).unwrap(), twin.logits(&plan).unwrap());
+        assert_eq!((ids.len(), found.len()), (plan.outputs.len(), expected.len()));
+        // The logits have a spread of about 1.
+        for (found, expected) in found.iter().zip(expected) {
+            assert!((found - expected).abs() < 0.08, "{found} against {expected}");
+        }
+        for (id, row) in ids.into_iter().zip(found.chunks(VOCABULARY)) {
+            assert!(row.iter().all(|&logit| logit <= row[id as usize]));
+        }
+    }
+    assert_eq!(model.replays(), Some(Replays { steps: 4, replayed: 1 }));
+}
+
+#[test]
+fn every_kernel_matches_its_twin() {
+    let checks = gpu().check().unwrap();
+    checks.iter().for_each(|check| println!("{check:?}"));
+    assert!(!checks.is_empty() && checks.iter().all(|check| check.passed()));
+}
+
+#[test]
+fn a_decoder_gives_the_logits_of_the_cpu_at_16_and_at_4_bits() {
+    for (config, quant) in [(config(128, 328), Quant::None), (config(64, 512), Quant::Q4K)] {
+        assert_matches_the_cpu(&config, &mut Random { config: &config, quant });
+    }
+}
+
+#[test]
+fn a_type_with_no_kernel_of_its_own_still_runs() {
+    let config = &config(64, 256);
+    let random = &mut Random { config, quant: Quant::None };
+    assert_matches_the_cpu(config, &mut Converted(random, GgmlDType::Q5K));
+}
+
+#[test]
+fn a_plan_that_outgrows_its_buffers_gets_new_graphs() {
+    let mut model = load(&gpu(), &config(64, 256), Quant::None).unwrap();
+    let tree = Tree::random(&mut Rng::with_seed(0), 3);
+    let mut step = |count: u64| {
+        let draw = |i: u64| Draw { temperature: 1.0, ..greedy(0, i << 62) };
+        let draws = (0..count).map(draw).collect();
+        model.forward(&Plan { outputs: vec![2], draws, ..tree.plan(&[0, 1, 2]) }).unwrap()
+    };
+    let few = step(4);
+    assert!(few.is_sorted() && few[0] < few[3]);
+    assert_eq!(step(80_000), few.repeat(20_000));
+    assert_eq!(step(4), few);
+    assert_eq!(model.replays(), Some(Replays { steps: 3, replayed: 1 }));
+}
+
+fn refusal(loaded: Result<Box<dyn Model>>) -> String {
+    match loaded {
+        Err(Error::Environment(message)) => message,
+        other => panic!("{:?}", other.map(|_| "it loaded")),
+    }
+}
+
+#[test]
+fn running_out_of_memory_is_an_error_that_frees_all_that_was_loaded() {
+    for memory in [1 << 20, 4 << 20, 6 << 20] {
+        let gpu = emulated(memory);
+        let message = refusal(load(&gpu, &config(64, 512), Quant::None));
+        assert!(message.contains("out of memory") && message.contains("--quant"), "{message}");
+        assert_eq!(gpu.driver.free_memory(), Ok(memory as u64));
+    }
+}
+
+#[test]
+fn shapes_that_the_kernels_do_not_take_are_refused_by_name() {
+    assert!(refusal(load(&gpu(), &config(80, 256), Quant::None)).contains("heads of size 80"));
+    assert!(refusal(load(&gpu(), &config(64, 100), Quant::None)).contains("width of 100"));
+}
