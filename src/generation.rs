@@ -19,6 +19,10 @@ pub trait Generator {
     fn count_tokens(&self, text: &str) -> Result<usize>;
     /// The most tokens that a prompt and its reply can have together.
     fn context(&self) -> usize;
+    /// How many requests at once keep it busy without crowding its cache.
+    fn appetite(&self) -> usize {
+        32
+    }
     /// All that has been spent so far, on finished requests and others.
     fn cost(&self) -> Cost;
 }
@@ -37,6 +41,10 @@ pub struct Request {
     pub reply_prefix: String,
     /// The reply ends before the first of these that is generated.
     pub stops: Vec<String>,
+    /// If set, the reply is sampled on condition that it is none of these texts, nor that of a
+    /// request for the same task and prefix which is under way with it. Blank lines and trailing
+    /// blanks make no difference. A model that insists on one of them still gets its way in the end.
+    pub avoid: Option<Vec<String>>,
     /// The most tokens to generate.
     pub max_tokens: usize,
     /// How tokens are chosen.
@@ -50,8 +58,8 @@ pub struct Request {
 impl Request {
     /// Asks for up to 512 tokens, with default sampling.
     pub fn new(prompt: Prompt) -> Self {
-        let (reply_prefix, stops, sampling, task, path) = Default::default();
-        Self { prompt, reply_prefix, stops, max_tokens: 512, sampling, task, path }
+        let (reply_prefix, stops, avoid, sampling, task, path) = Default::default();
+        Self { prompt, reply_prefix, stops, avoid, max_tokens: 512, sampling, task, path }
     }
 }
 
@@ -80,6 +88,14 @@ pub enum Turn {
     Assistant(String),
 }
 
+impl Turn {
+    /// What is said, whoever says it.
+    pub fn text(&self) -> &str {
+        let (Self::System(text) | Self::User(text) | Self::Assistant(text)) = self;
+        text
+    }
+}
+
 /// A conversation that ends with a reply, and the very ids that the model saw and wrote.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -104,6 +120,7 @@ impl Transcript {
 
 /// How tokens are chosen.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Sampling {
     /// Varies the random streams of all branches.
@@ -177,6 +194,7 @@ pub enum Finish {
 
 /// What some work took.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Cost {
     /// What a stateless server would be sent, summed over requests.
@@ -191,7 +209,6 @@ pub struct Cost {
     /// Forward passes.
     pub steps: u64,
     /// Those of them that ran as CUDA graphs.
-    #[serde(default)]
     pub graph_steps: u64,
     /// Time in the model.
     pub model_seconds: f64,
@@ -201,6 +218,30 @@ pub struct Cost {
     pub seconds: f64,
     /// Time to load the model.
     pub load_seconds: f64,
+}
+
+impl Cost {
+    /// What a generator has spent since it reported `before`.
+    pub(crate) fn since(&self, before: &Self) -> Self {
+        Self {
+            prompt_tokens: self.prompt_tokens - before.prompt_tokens,
+            cached_tokens: self.cached_tokens - before.cached_tokens,
+            generated_tokens: self.generated_tokens - before.generated_tokens,
+            computed_tokens: self.computed_tokens - before.computed_tokens,
+            steps: self.steps - before.steps,
+            graph_steps: self.graph_steps - before.graph_steps,
+            model_seconds: self.model_seconds - before.model_seconds,
+            ..*self
+        }
+    }
+}
+
+impl std::iter::Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        let mut sum = Self::default();
+        costs.for_each(|cost| sum += cost);
+        sum
+    }
 }
 
 impl std::ops::AddAssign for Cost {

@@ -23,6 +23,7 @@
 mod bench;
 mod cancel;
 mod cli;
+mod digest;
 mod doctor;
 mod engine;
 mod error;
@@ -33,7 +34,10 @@ mod model;
 mod ops;
 mod problem;
 mod project;
+mod record;
 mod repair;
+mod report;
+mod run;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod sandbox;
 #[allow(missing_docs, reason = "public only through `internals`")]
@@ -73,6 +77,15 @@ pub mod internals {
     }
     pub mod repair {
         pub use crate::repair::*;
+    }
+    pub mod run {
+        pub use crate::judge::{Judge, Setup, Visible};
+        pub use crate::record::{Recorder, Run, Settings};
+        pub use crate::run::*;
+        pub use crate::task::{Answer, Task, read_samples, read_tasks};
+    }
+    pub mod report {
+        pub use crate::report::*;
     }
     pub mod ops {
         pub use crate::ops::*;

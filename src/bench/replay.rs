@@ -84,6 +84,7 @@ pub fn replay(
                 sampling: Sampling::default(),
                 max_tokens: usize::MAX,
                 stop: Box::new(move |ids| (ids.len() == length).then_some(Finish::End)),
+                veto: None,
             })?;
         }
         if drain(&mut scheduler, cancel)?.iter().any(|reply| reply.finish != Finish::End) {

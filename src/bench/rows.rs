@@ -104,6 +104,7 @@ impl RowsBench {
                 sampling: Sampling::default(),
                 max_tokens,
                 stop: Box::new(|_| None),
+                veto: None,
             })?;
         }
         Ok(())

@@ -75,7 +75,7 @@ fn load(args: &Args, progress: &Progress, cancel: &Cancel) -> Result<Box<dyn Mod
     if args.random_weights {
         random_model(&options, &watcher)
     } else {
-        Source::open(&options, &watcher)?.load(&options, &watcher)
+        Source::open(&options, &watcher)?.load(&watcher)
     }
 }
 

@@ -16,9 +16,10 @@ use crate::cancel::Cancel;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Generator};
-use crate::problem::{Outcome, Problem, Verdict};
+use crate::problem::{Outcome, Verdict};
 use crate::project::{Editable, Project};
-use crate::repair::{Attempt, Event, Report, Settings, repair};
+use crate::repair::{Attempt, Method, Prompts, Stage, Strategy};
+use crate::run::{Crew, Event, Findings, repair_one};
 
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]
@@ -53,14 +54,17 @@ pub struct Args {
 pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
     let editable = Editable::read(&args.dir, &args.files)?;
     let (model, sampling, sandbox) =
-        (args.model.options()?, args.model.sampling()?, args.sandbox.options()?);
+        (args.model.options()?, args.model.sampling(Default::default())?, args.sandbox.options()?);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let settings = Settings {
-        budget: args.budget,
+    let method = Method {
+        budget: Some(args.budget),
         max_tokens: args.model.max_tokens.map(Into::into),
         sampling,
-        jobs: sandbox.jobs.unwrap_or((cores / 2).clamp(1, 4)),
+        width: 6,
+        ..Method::new(Strategy::Adaptive)
     };
+    let (prompts, jobs) =
+        (Prompts::load("default")?, sandbox.jobs.unwrap_or((cores / 2).clamp(1, 4)));
 
     // The baseline runs while the model loads, and may show that no model is needed.
     let (progress, loading, start) = (Progress::default(), Cancel::default(), Instant::now());
@@ -79,23 +83,32 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
         (project, loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     progress.clear();
-    let project = project?;
+    let project = std::sync::Arc::new(project?);
     let baseline = Cost { test_seconds: project.baseline_seconds, ..Cost::default() };
     if project.failure().passed() {
         let cost = Cost { seconds: start.elapsed().as_secs_f64(), ..baseline };
         output::note("the tests pass already; nothing to fix");
-        return finish(&args, &project, &Report { best: None, attempts: 0, least_budget: 0, cost });
+        return finish(&args, &project, &Findings { cost, ..Findings::default() });
     }
 
     let mut engine = engine?;
-    let mut report = repair(&mut engine, &project, &settings, cancel, &mut |event| {
-        show(&progress, &event, args.budget)
+    let crew = Crew {
+        model: &mut engine,
+        second_model: None,
+        method: &method,
+        prompts: &prompts,
+        jobs,
+        eager: true,
+    };
+    let mut report = repair_one(crew, "fix", project.clone(), cancel, &mut |event| {
+        show(&progress, event, args.budget);
+        Ok(())
     })?;
     progress.clear();
     let load_seconds = engine.cost().load_seconds;
     report.cost += Cost { load_seconds, ..baseline };
     report.cost.seconds = start.elapsed().as_secs_f64() - load_seconds;
-    if !report.best.as_ref().is_some_and(|best| best.verdict.passed()) {
+    if report.winners().is_empty() {
         output::note(apology(&report, args.budget, cancel));
     }
     let code = finish(&args, &project, &report)?;
@@ -110,18 +123,26 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
 fn show(progress: &Progress, event: &Event, budget: usize) {
     let name =
         |path: &[u32]| path.iter().map(|step| (step + 1).to_string()).collect::<Vec<_>>().join(".");
-    match *event {
-        Event::Spent(tokens) => progress.count("budget spent", tokens, budget),
-        Event::Feedback { path, site, text } => {
-            let site =
-                site.function.clone().unwrap_or_else(|| site.listing.file.display().to_string());
-            let line = format!("feedback {} on {site}: {}", name(path), text.replace('\n', " "));
+    match event {
+        Event::Tick { model, .. } => {
+            progress.count("budget spent", model.generated_tokens as usize, budget)
+        }
+        Event::Note { text, .. } => progress.note(text),
+        Event::Settled { entry, repeat, .. } if entry.attempt.written.is_some() => {
+            let Attempt { path, stage, site, explanation, verdict, .. } = entry.attempt;
+            let repeat = if *repeat { " (seen before)" } else { "" };
+            let line = match verdict {
+                Some(verdict) => {
+                    format!("repair {} of {site}: {}{repeat}", name(path), summary(verdict))
+                }
+                None if *stage == Stage::Feedback => {
+                    format!("feedback {} on {site}: {}", name(path), explanation.replace('\n', " "))
+                }
+                None => return,
+            };
             progress.note(console::truncate_str(&line, 100, "..."));
         }
-        Event::Judged { path, verdict, repeat } => {
-            let repeat = if repeat { " (seen before)" } else { "" };
-            progress.note(format!("  repair {}: {}{repeat}", name(path), summary(verdict)));
-        }
+        _ => {}
     }
 }
 
@@ -144,13 +165,13 @@ fn summary(verdict: &Verdict) -> String {
     }
 }
 
-fn apology(report: &Report, budget: usize, cancel: &Cancel) -> String {
-    let Report { attempts, least_budget, .. } = report;
+fn apology(report: &Findings, budget: usize, cancel: &Cancel) -> String {
+    let (attempts, least_budget) = (report.rewrites(), report.least_budget.unwrap_or(0));
     if cancel.check().is_err() {
         format!(
             "stopped after {attempts} attempts; your files are unchanged. Run the command again to start over"
         )
-    } else if budget < *least_budget {
+    } else if budget < least_budget {
         format!(
             "not fixed: one repair needs about {least_budget} tokens; raise --budget from {budget}"
         )
@@ -162,10 +183,10 @@ fn apology(report: &Report, budget: usize, cancel: &Cancel) -> String {
 }
 
 /// Prints the result, and only then applies it, so that a patch is never lost.
-fn finish(args: &Args, project: &Project, report: &Report) -> Result<ExitCode> {
-    let diff = |attempt: &Attempt| project.editable().diff(&attempt.candidate);
-    let winner = report.best.as_ref().filter(|best| best.verdict.passed());
-    let lead = report.best.as_ref().filter(|_| winner.is_none());
+fn finish(args: &Args, project: &Project, report: &Findings) -> Result<ExitCode> {
+    let diff = |attempt: &Attempt| project.editable().diff(attempt.candidate.as_ref().unwrap());
+    let winner = report.winners().first().copied();
+    let lead = report.lead().filter(|_| winner.is_none());
     let status = match winner {
         Some(_) => "fixed",
         None if project.failure().passed() => "already_passing",
@@ -194,12 +215,12 @@ fn finish(args: &Args, project: &Project, report: &Report) -> Result<ExitCode> {
             "lead": lead.map(|lead| json!({
                 "diff": text(lead),
                 "explanation": lead.explanation,
-                "outcome": lead.verdict.outcome,
-                "message": lead.verdict.message,
-                "share": lead.verdict.share,
+                "outcome": lead.verdict.as_ref().unwrap().outcome,
+                "message": lead.verdict.as_ref().unwrap().message,
+                "share": lead.verdict.as_ref().unwrap().share,
             })),
             "verified_by": if project.counts_tests() { "tests" } else { "exit_status" },
-            "attempts": report.attempts,
+            "attempts": report.rewrites(),
             "cost": report.cost,
         }))?;
     } else if let Some(winner) = winner {
@@ -208,12 +229,12 @@ fn finish(args: &Args, project: &Project, report: &Report) -> Result<ExitCode> {
         let diff = String::from_utf8_lossy(&diff(lead)).replace("\r\n", "\n");
         output::note(format!(
             "the best lead, which still fails ({}):\n{}",
-            summary(&lead.verdict),
+            summary(lead.verdict.as_ref().unwrap()),
             diff.trim_end()
         ));
     }
     if let Some(winner) = winner.filter(|_| args.apply) {
-        project.editable().apply(&winner.candidate)?;
+        project.editable().apply(winner.candidate.as_ref().unwrap())?;
         output::note("applied");
     }
     Ok(ExitCode::from(u8::from(status == "not_fixed")))

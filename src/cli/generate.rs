@@ -37,7 +37,8 @@ pub struct Args {
 pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
     let text = text_or_file(&args.prompt)?;
     let prompt = if args.raw { Prompt::Raw(text) } else { Prompt::Chat(vec![Turn::User(text)]) };
-    let mut request = Request { sampling: args.model.sampling()?, ..Request::new(prompt) };
+    let mut request =
+        Request { sampling: args.model.sampling(Default::default())?, ..Request::new(prompt) };
     request.max_tokens = args.model.max_tokens.map_or(request.max_tokens, Into::into);
     let progress = Progress::default();
     let mut engine = Engine::load(&args.model.options()?, &progress.watcher(cancel))?;

@@ -2,14 +2,18 @@
 
 mod bench;
 mod doctor;
+mod eval;
 mod fix;
 mod generate;
+mod method_args;
 mod model_args;
 mod output;
 mod progress;
+mod report;
 mod sandbox_args;
 mod score;
 mod settings;
+mod task_args;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,12 +34,20 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Fix(fix::Args),
-    Generate(generate::Args),
-    Bench(bench::Args),
+    Eval(eval::Args),
+    Report(report::Args),
+    Export(report::ExportArgs),
     /// Judge existing programs against a benchmark's tests
     Score(score::Args),
+    Generate(generate::Args),
+    Bench(bench::Args),
     /// Check what this host can do
     Doctor(doctor::Args),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  restitch completions bash > restitch.bash")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 const INTERRUPTED: u8 = 130;
@@ -55,14 +67,28 @@ pub fn main() -> ExitCode {
 
 fn run() -> Result<ExitCode> {
     let cli = parse()?;
-    let cancel = cancel_on_signal()?;
+    // A command that only reads has nothing to wind down, so Ctrl-C ends it at once.
+    let only_reads = matches!(cli.command, Command::Report(_) | Command::Export(_));
+    let cancel = if only_reads { Cancel::default() } else { cancel_on_signal()? };
     match cli.command {
         Command::Fix(args) => fix::run(args, &cancel),
         Command::Generate(args) => generate::run(args, &cancel),
         Command::Bench(args) => bench::run(args, &cancel),
         Command::Score(args) => score::run(&args, &cancel),
         Command::Doctor(args) => doctor::run(&args, &cancel),
+        Command::Eval(args) => eval::run(&args, &cancel),
+        Command::Report(args) => report::run(&args),
+        Command::Export(args) => report::export(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "restitch", &mut script);
+            output::result(script).map(|()| ExitCode::SUCCESS)
+        }
     }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Parses twice, because `-C` says where the project's settings are.

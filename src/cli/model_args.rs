@@ -37,9 +37,9 @@ pub struct ModelArgs {
     /// Fixes the random stream of every branch
     #[arg(long, env = "RESTITCH_SEED", default_value_t = 0)]
     seed: u64,
-    /// 0 always takes the likeliest token
-    #[arg(long, env = "RESTITCH_TEMPERATURE", default_value_t = Sampling::default().temperature)]
-    temperature: f32,
+    /// 0 always takes the likeliest token [default: 0.8; for chains, 0]
+    #[arg(long, env = "RESTITCH_TEMPERATURE")]
+    temperature: Option<f32>,
     /// Sample from the likeliest tokens that hold this share of the probability
     #[arg(long, env = "RESTITCH_TOP_P", default_value_t = Sampling::default().top_p)]
     top_p: f32,
@@ -68,9 +68,10 @@ impl ModelArgs {
         })
     }
 
-    pub fn sampling(&self) -> Result<Sampling> {
+    pub fn sampling(&self, usual: Sampling) -> Result<Sampling> {
         let Self { seed, temperature, top_p, .. } = *self;
-        let sampling = Sampling { seed, temperature, top_p, biases: Vec::new() };
+        let temperature = temperature.unwrap_or(usual.temperature);
+        let sampling = Sampling { seed, temperature, top_p, ..usual };
         sampling.check().map(|()| sampling)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -18,6 +19,7 @@ struct Job {
     bar: ProgressBar,
     /// The quarters already told, where there is no bar.
     told: u64,
+    last_told: Instant,
 }
 
 impl Progress {
@@ -39,9 +41,14 @@ impl Progress {
 
     /// Writes a line above the bar.
     pub fn note(&self, text: impl AsRef<str>) {
+        self.suspend(|| output::note(text));
+    }
+
+    /// Takes the bar off the screen while something is written.
+    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
         match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(job) => job.bar.suspend(|| output::note(text)),
-            None => output::note(text),
+            Some(job) => job.bar.suspend(write),
+            None => write(),
         }
     }
 
@@ -61,16 +68,17 @@ impl Progress {
             let bar = ProgressBar::new(total).with_style(style.expect("the template is ours"));
             let bar =
                 bar.with_message(output::printable(name)).with_finish(ProgressFinish::AndClear);
-            Job { name: name.to_owned(), bar, told: 0 }
+            Job { name: name.to_owned(), bar, told: 0, last_told: Instant::now() }
         });
         job.bar.set_position(done);
         if done >= total {
             job.bar.finish_and_clear();
         }
         let quarters = (done.saturating_mul(4) / total.max(1)).min(4);
-        if quarters > job.told && !std::io::stderr().is_terminal() {
-            job.told = quarters;
-            output::note(format!("{name}: {}%", 25 * quarters));
+        let is_due = quarters > job.told || job.last_told.elapsed() > Duration::from_secs(60);
+        if is_due && !std::io::stderr().is_terminal() {
+            (job.told, job.last_told) = (quarters, Instant::now());
+            output::note(format!("{name}: {}%", done.saturating_mul(100) / total.max(1)));
         }
     }
 }

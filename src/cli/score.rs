@@ -1,23 +1,23 @@
 //! `restitch score`: judges existing programs, with no model.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::IsTerminal;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
-use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::output;
+use super::progress::Progress;
 use super::sandbox_args::SandboxArgs;
+use super::task_args::TaskArgs;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::judge::{Counts, Judge};
+use crate::judge::Judge;
 use crate::problem::{Outcome, Verdict};
+use crate::record::{self, Run};
+use crate::report::pass_at_k;
 use crate::sandbox::Sandbox;
-use crate::task::{Sample, Task, read_samples, read_tasks};
+use crate::task::{Answer, Sample, Task, read_samples, read_tasks};
 
 /// How many failures the summary explains. `--json` has them all.
 const SHOWN: usize = 10;
@@ -27,7 +27,7 @@ const SHOWN: usize = 10;
 pub struct Args {
     /// A task file (JSON lines, JSON, gzip or Parquet) or an APPS folder
     tasks: PathBuf,
-    /// JSON lines, each with `task_id` and one of `completion`, `solution` or `reply`
+    /// JSON lines, each with `task_id` and one of `completion`, `solution` or `reply`; or a run file
     #[arg(required_unless_present_any = ["reference", "buggy"])]
     samples: Option<PathBuf>,
     /// Judge each task's own solution
@@ -36,12 +36,8 @@ pub struct Args {
     /// Judge each task's buggy program
     #[arg(long, conflicts_with = "samples")]
     buggy: bool,
-    /// Only the first N tasks
-    #[arg(long, value_name = "N")]
-    limit: Option<NonZeroUsize>,
-    /// Only these tasks
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    ids: Vec<String>,
+    #[command(flatten)]
+    chosen: TaskArgs,
     /// Print a line of JSON for each sample, in order
     #[arg(long)]
     json: bool,
@@ -65,20 +61,20 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let judge = Judge::new(&sandbox, &options, cancel);
     samples.iter().try_for_each(|sample| judge.prepare(sample.task))?;
 
-    let jobs =
-        options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let (mut progress, mut summary) = (Progress::new(samples.len()), Summary::default());
+    let jobs = options.jobs.unwrap_or_else(super::cores);
+    let (progress, mut summary, mut done) = (Progress::default(), Summary::default(), 0);
     judge.score_all(&samples, jobs, |sample, verdict| {
         if args.json {
             let line =
                 Line { task_id: &sample.task.id, passed: verdict.passed(), verdict: &verdict };
-            progress.bar.suspend(|| output::json(&line))?;
+            progress.suspend(|| output::json(&line))?;
         }
-        progress.advance();
+        done += 1;
+        progress.count("samples", done, samples.len());
         summary.add(sample.task, verdict);
         Ok(())
     })?;
-    progress.bar.finish_and_clear();
+    progress.clear();
     if args.json {
         output::note(summary.totals().trim_end());
     } else {
@@ -89,10 +85,14 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
 
 impl Args {
     fn samples<'t>(&self, tasks: &'t [Task]) -> Result<Vec<Sample<'t>>> {
-        let chosen = self.chosen(tasks)?;
+        let chosen = self.chosen.choose(tasks)?;
         let Some(path) = &self.samples else { return self.own_programs(&chosen) };
         let ids: HashSet<_> = chosen.iter().map(|task| &task.id).collect();
-        let mut samples = read_samples(path, tasks)?;
+        let mut samples = if record::is_run(path) {
+            programs_of(&Run::open(path)?, &chosen)?
+        } else {
+            read_samples(path, tasks)?
+        };
         samples.retain(|sample| ids.contains(&sample.task.id));
         let sampled: HashSet<_> = samples.iter().map(|sample| &sample.task.id).collect();
         if sampled.is_empty() {
@@ -108,19 +108,6 @@ impl Args {
             ));
         }
         Ok(samples)
-    }
-
-    fn chosen<'t>(&self, tasks: &'t [Task]) -> Result<Vec<&'t Task>> {
-        let index = crate::task::Index::new(tasks);
-        let find = |id: &String| {
-            index
-                .find(id)
-                .map(|task| &task.id)
-                .map_err(|cause| Error::Input(format!("--ids: {cause}")))
-        };
-        let ids: HashSet<_> = self.ids.iter().map(find).collect::<Result<_>>()?;
-        let chosen = tasks.iter().filter(|task| ids.is_empty() || ids.contains(&task.id));
-        Ok(chosen.take(self.limit.map_or(usize::MAX, usize::from)).collect())
     }
 
     fn own_programs<'t>(&self, tasks: &[&'t Task]) -> Result<Vec<Sample<'t>>> {
@@ -145,46 +132,34 @@ impl Args {
     }
 }
 
-/// A bar on a terminal, and otherwise a line now and then.
-struct Progress {
-    bar: ProgressBar,
-    last_line: Instant,
-}
-
-impl Progress {
-    fn new(samples: usize) -> Self {
-        Self { bar: ProgressBar::new(samples as u64), last_line: Instant::now() }
+/// Every program in a run, first ones and repairs alike.
+fn programs_of<'t>(run: &Run, tasks: &[&'t Task]) -> Result<Vec<Sample<'t>>> {
+    let mut samples = Vec::new();
+    for &task in tasks {
+        let programs = run.programs(&task.id, false)?.into_iter();
+        samples.extend(programs.map(|code| Sample { task, answer: Answer::Solution(code) }));
     }
-
-    fn advance(&mut self) {
-        self.bar.inc(1);
-        if self.last_line.elapsed() > Duration::from_secs(10) && !std::io::stderr().is_terminal() {
-            self.last_line = Instant::now();
-            output::note(format!(
-                "scored {} of {}",
-                self.bar.position(),
-                self.bar.length().unwrap_or(0)
-            ));
-        }
-    }
+    Ok(samples)
 }
 
 #[derive(Default)]
 struct Summary<'t> {
-    counts: Counts<'t>,
+    /// For each task, its samples and how many passed.
+    counts: BTreeMap<&'t str, (usize, usize)>,
     passed: usize,
-    failed: BTreeMap<&'static str, usize>,
+    failed: BTreeMap<Outcome, usize>,
     first_failures: Vec<(&'t str, Verdict)>,
 }
 
 impl<'t> Summary<'t> {
     fn add(&mut self, task: &'t Task, verdict: Verdict) {
-        self.counts.add(&task.id, verdict.passed());
+        let (samples, passes) = self.counts.entry(&task.id).or_default();
+        (*samples, *passes) = (*samples + 1, *passes + usize::from(verdict.passed()));
         if verdict.passed() {
             self.passed += 1;
             return;
         }
-        *self.failed.entry(name(verdict.outcome)).or_default() += 1;
+        *self.failed.entry(verdict.outcome).or_default() += 1;
         if self.first_failures.len() < SHOWN {
             self.first_failures.push((&task.id, verdict));
         }
@@ -194,7 +169,7 @@ impl<'t> Summary<'t> {
         let explain = |(id, verdict): &(&str, Verdict)| {
             format!(
                 "{id}: {}\n    {}\n\n",
-                name(verdict.outcome),
+                verdict.outcome,
                 verdict.message.replace('\n', "\n    ")
             )
         };
@@ -205,25 +180,15 @@ impl<'t> Summary<'t> {
     }
 
     fn totals(&self) -> String {
-        let (passed, tasks) = (self.passed, self.counts.tasks());
+        let (passed, tasks) = (self.passed, self.counts.len());
         let samples = passed + self.failed.values().sum::<usize>();
         let failed: String =
             self.failed.iter().map(|(name, count)| format!("; {name}: {count}")).collect();
-        let estimate = |k| Some(format!("pass@{k}: {:.4}\n", self.counts.pass_at(k)?));
+        let estimate = |k| {
+            let each = self.counts.values().map(|&(samples, passes)| pass_at_k(samples, passes, k));
+            Some(format!("pass@{k}: {:.4}\n", each.sum::<Option<f64>>()? / tasks as f64))
+        };
         let estimates: String = [1, 5, 10, 100].into_iter().filter_map(estimate).collect();
         format!("tasks: {tasks}; samples: {samples}; passed: {passed}{failed}\n{estimates}")
-    }
-}
-
-fn name(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Passed => "passed",
-        Outcome::WrongAnswer => "wrong answer",
-        Outcome::Error => "error",
-        Outcome::SyntaxError => "syntax error",
-        Outcome::Timeout => "timeout",
-        Outcome::Memory => "out of memory",
-        Outcome::OutputLimit => "too much output",
-        Outcome::NoCode => "no code",
     }
 }

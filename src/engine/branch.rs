@@ -8,6 +8,12 @@ use crate::generation::{Cost, Finish, Sampling, Ticket};
 /// Sees the generated ids after each new one, and may end the reply.
 pub type Stop = Box<dyn FnMut(&[u32]) -> Option<Finish> + Send>;
 
+/// Sees a reply that has ended by itself, and says whether another must be drawn in its place.
+pub type Veto = Box<dyn FnMut(&[u32]) -> bool + Send>;
+
+/// How many replies a job with a [`Veto`] may draw.
+const CHANCES: usize = 32;
+
 /// What to decode.
 pub struct Job {
     pub prompt: Vec<u32>,
@@ -15,6 +21,7 @@ pub struct Job {
     pub sampling: Sampling,
     pub max_tokens: usize,
     pub stop: Stop,
+    pub veto: Option<Veto>,
 }
 
 /// A job that has ended.
@@ -41,6 +48,11 @@ impl Stream {
         Self(hash.finalize()[..8].iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
     }
 
+    /// An unrelated stream for each chance after the first.
+    fn chance(self, chance: usize) -> Self {
+        if chance == 0 { self } else { Self(Self(!self.0).key(chance)) }
+    }
+
     /// The key for the reply's token number `index`: that output of SplitMix64.
     pub fn key(self, index: usize) -> u64 {
         let z = self.0.wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
@@ -59,10 +71,16 @@ pub(super) struct Branch {
     pub cursor: Cursor,
     /// The furthest that the cursor has been.
     reached: usize,
-    pub stream: Stream,
+    stream: Stream,
     pub sampling: Sampling,
     max_len: usize,
+    max_tokens: usize,
     stop: Stop,
+    veto: Option<Veto>,
+    /// Which of its chances it is on.
+    chance: usize,
+    /// For each token of the reply, what every chance drew there: `[token][chance]`.
+    draws: Vec<u32>,
     pub finish: Option<Finish>,
     pub cost: Cost,
     /// The rows charged to it in the current step.
@@ -72,11 +90,12 @@ pub(super) struct Branch {
 impl Branch {
     /// The reply ends, at the latest, when the sequence is `longest` ids long.
     pub fn new(ticket: Ticket, job: Job, longest: usize) -> Self {
-        let Job { prompt: ids, stream, sampling, max_tokens, stop } = job;
+        let Job { prompt: ids, stream, sampling, max_tokens, stop, veto } = job;
         let prompt_len = ids.len();
-        let max_len = longest.min(prompt_len.saturating_add(max_tokens));
         let cost = Cost { prompt_tokens: prompt_len as u64, ..Cost::default() };
-        let (cursor, reached, finish, rows) = Default::default();
+        // Greedy decoding would draw the same reply every time.
+        let veto = veto.filter(|_| sampling.temperature > 0.0);
+        let (cursor, reached, chance, draws, finish, rows) = Default::default();
         Self {
             ticket,
             ids,
@@ -85,15 +104,30 @@ impl Branch {
             reached,
             stream,
             sampling,
-            max_len,
+            max_len: longest,
+            max_tokens,
             stop,
+            veto,
+            chance,
+            draws,
             finish,
             cost,
             rows,
         }
     }
 
-    pub fn generated(&self) -> usize {
+    /// The draws that it makes from each row.
+    pub fn chances(&self) -> usize {
+        if self.veto.is_some() { CHANCES } else { 1 }
+    }
+
+    /// Their keys, for the row `ahead` of its next.
+    pub fn keys(&self, ahead: usize) -> impl Iterator<Item = u64> {
+        (0..self.chances())
+            .map(move |chance| self.stream.chance(chance).key(self.generated() + ahead))
+    }
+
+    fn generated(&self) -> usize {
         self.ids.len() - self.prompt_len
     }
 
@@ -106,11 +140,48 @@ impl Branch {
         }
     }
 
-    pub fn append(&mut self, id: u32) {
+    /// Takes its own among one row's draws. Returns that id, unless the reply was vetoed and has
+    /// gone back.
+    pub fn append(&mut self, draws: &[u32]) -> Option<u32> {
+        self.draws.extend(self.veto.iter().flat_map(|_| draws));
+        let id = draws[self.chance];
+        self.push(id);
+        let mut stands = true;
+        while matches!(self.finish, Some(Finish::End | Finish::Stop)) && self.redraw() {
+            stands = false;
+        }
+        stands.then_some(id)
+    }
+
+    fn push(&mut self, id: u32) {
         self.ids.push(id);
         self.cost.generated_tokens += 1;
-        let full = self.ids.len() >= self.max_len;
+        let full = self.ids.len() >= self.max_len || self.is_spent();
         self.finish = (self.stop)(&self.ids[self.prompt_len..]).or(full.then_some(Finish::Length));
+    }
+
+    fn is_spent(&self) -> bool {
+        self.cost.generated_tokens as usize >= self.max_tokens
+    }
+
+    /// Rejection sampling, without the cost of starting again. Each chance is an independent reply.
+    /// One that drew the same as this reply all along is rejected with it, for nothing; the next is
+    /// taken up at the token where it first differed. Tokens thrown away still count as generated.
+    fn redraw(&mut self) -> bool {
+        let (spent, reply) = (self.is_spent(), &self.ids[self.prompt_len..]);
+        if !self.veto.as_mut().is_some_and(|veto| veto(reply)) || spent {
+            return false;
+        }
+        let parting = |chance: usize| {
+            let mut drawn = self.draws.iter().skip(chance).step_by(CHANCES).zip(reply);
+            drawn.position(|(drawn, id)| drawn != id).map(|at| (chance, at))
+        };
+        let Some((chance, at)) = (self.chance + 1..CHANCES).find_map(parting) else { return false };
+        self.chance = chance;
+        self.ids.truncate(self.prompt_len + at);
+        self.draws.truncate((at + 1) * CHANCES);
+        self.push(self.draws[at * CHANCES + chance]);
+        true
     }
 
     pub fn into_reply(mut self) -> Reply {

@@ -10,11 +10,11 @@ mod pace;
 mod scheduler;
 mod tree;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-pub use branch::{Job, Reply, Stream};
+pub use branch::{Job, Reply, Stream, Veto};
 pub use scheduler::{Scheduler, Techniques};
 
 use crate::error::Result;
@@ -28,17 +28,23 @@ use crate::model::{Chat, Message, ModelOptions, Source, Tokenizer};
 pub struct Engine {
     scheduler: Scheduler,
     chat: Arc<Chat>,
-    requests: HashMap<Ticket, Request>,
+    requests: HashMap<Ticket, (Request, Option<Taken>)>,
     load_seconds: f64,
 }
+
+/// The replies that some sibling requests avoid, which theirs join as they end.
+type Taken = Arc<Mutex<HashSet<String>>>;
 
 impl Engine {
     /// Finds or downloads a model and loads it.
     pub fn load(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
+        Self::start(Source::open(options, watcher)?, watcher)
+    }
+
+    pub(crate) fn start(source: Source, watcher: &Watcher) -> Result<Self> {
         let start = Instant::now();
-        let source = Source::open(options, watcher)?;
         let chat = source.chat()?;
-        let scheduler = Scheduler::new(source.load(options, watcher)?, Techniques::default());
+        let scheduler = Scheduler::new(source.load(watcher)?, Techniques::default());
         Ok(Self { load_seconds: start.elapsed().as_secs_f64(), ..Self::new(scheduler, chat) })
     }
 
@@ -58,9 +64,32 @@ impl Engine {
         }
     }
 
+    fn taken(&self, request: &Request) -> Option<Taken> {
+        let avoid = request.avoid.as_ref()?;
+        let is_sibling = |other: &Request| {
+            (&other.task, &other.reply_prefix) == (&request.task, &request.reply_prefix)
+        };
+        let siblings = self.requests.values().filter(|(other, _)| is_sibling(other));
+        let taken = siblings.filter_map(|(_, taken)| taken.clone()).next().unwrap_or_default();
+        taken
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(avoid.iter().map(|text| gist(text)));
+        Some(taken)
+    }
+
+    fn veto(&self, request: &Request, taken: Taken) -> Veto {
+        let (chat, prefix, stops) =
+            (Arc::clone(&self.chat), request.reply_prefix.clone(), request.stops.clone());
+        Box::new(move |ids| {
+            let text = format!("{prefix}{}", cut_at_stop(&chat.tokenizer, ids, &stops).0);
+            !taken.lock().unwrap_or_else(PoisonError::into_inner).insert(gist(&text))
+        })
+    }
+
     fn complete(&mut self, reply: Reply) -> Completion {
         let Reply { ticket, prompt: prompt_ids, ids, finish, cost } = reply;
-        let request = self.requests.remove(&ticket).expect("every reply had a request");
+        let (request, _) = self.requests.remove(&ticket).expect("every reply had a request");
         let (text, kept, unencoded) = cut_at_stop(&self.chat.tokenizer, &ids, &request.stops);
         let text = request.reply_prefix + &text;
         let mut turns = match request.prompt {
@@ -86,14 +115,16 @@ impl Generator for Engine {
             let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(window)..]);
             first_stop(&tail, &stops).map(|_| Finish::Stop)
         };
+        let taken = self.taken(&request);
         let ticket = self.scheduler.submit(Job {
             prompt: self.encode(&request)?,
             stream: Stream::new(request.sampling.seed, &request.task, &request.path),
             sampling: request.sampling.clone(),
             max_tokens: request.max_tokens,
             stop: Box::new(stop),
+            veto: taken.clone().map(|taken| self.veto(&request, taken)),
         })?;
-        self.requests.insert(ticket, request);
+        self.requests.insert(ticket, (request, taken));
         Ok(ticket)
     }
 
@@ -117,6 +148,10 @@ impl Generator for Engine {
         self.scheduler.context()
     }
 
+    fn appetite(&self) -> usize {
+        self.scheduler.appetite()
+    }
+
     fn cost(&self) -> Cost {
         Cost { load_seconds: self.load_seconds, ..self.scheduler.cost() }
     }
@@ -129,6 +164,11 @@ fn messages(turns: &[Turn]) -> Vec<Message> {
         Turn::Assistant(content) => Message { role: "assistant", content },
     };
     turns.iter().map(message).collect()
+}
+
+/// A reply without what could not change a program.
+fn gist(text: &str) -> String {
+    text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 fn first_stop(text: &str, stops: &[String]) -> Option<usize> {

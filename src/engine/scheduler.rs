@@ -77,6 +77,11 @@ impl Scheduler {
         self.limits.context.min(self.limits.slots)
     }
 
+    /// Enough branches to make full use of a step, if the cache has room for their own tokens.
+    pub fn appetite(&self) -> usize {
+        (4 * self.limits.cheap_rows).min(self.limits.slots / 256).max(1)
+    }
+
     pub fn cost(&self) -> Cost {
         let graph_steps = self.model.replays().map_or(0, |replays| replays.replayed);
         let mut cost = Cost { graph_steps, ..self.spent };
@@ -287,8 +292,9 @@ impl Scheduler {
         for Twins { members, rows, .. } in ready.iter_mut() {
             for (index, first_draw) in members {
                 let branch = &self.branches[*index];
-                let keys = (branch.generated()..).map(|at| branch.stream.key(at));
-                *first_draw = batch.add_draws(&branch.sampling, rows.iter().copied().zip(keys));
+                let draws = |(ahead, &row)| branch.keys(ahead).map(move |key| (row, key));
+                *first_draw =
+                    batch.add_draws(&branch.sampling, rows.iter().enumerate().flat_map(draws));
             }
         }
         let (plan, places) = batch.into_plan(&self.tree);
@@ -313,8 +319,13 @@ impl Scheduler {
         let (mut checked, mut right) = (0, 0);
         for (index, first_draw) in twins.members {
             let branch = &mut self.branches[index];
-            for (depth, &id) in sampled[first_draw..][..twins.rows.len()].iter().enumerate() {
-                branch.append(id);
+            let draws = sampled[first_draw..].chunks(branch.chances()).take(twins.rows.len());
+            for (depth, draws) in draws.enumerate() {
+                let Some(id) = branch.append(draws) else {
+                    // It finds its shorter path again in the next step.
+                    self.tree.rewind(&mut branch.cursor);
+                    break;
+                };
                 checked = checked.max(depth + 1);
                 if twins.guesses.get(depth).is_none_or(|guess| guess.token != id) {
                     break;

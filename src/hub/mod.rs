@@ -2,6 +2,7 @@
 //! cache, and a model that is already there is used without touching the network.
 
 pub mod catalogue;
+mod digests;
 #[cfg(feature = "hub")]
 mod download;
 
@@ -11,12 +12,21 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use self::digests::known_digest;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
+/// The files beside the weights that bear on what a model says.
+pub const DESCRIPTIONS: [&str; 5] = [
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "generation_config.json",
+    "chat_template.jinja",
+];
 
 /// How loading a model is going.
 #[derive(Debug, Clone, PartialEq, Eq)]

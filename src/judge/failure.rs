@@ -37,7 +37,10 @@ impl Failure {
             Some(format!("{label}{}{value}", if value.contains('\n') { '\n' } else { ' ' }))
         });
         let error = self.error.iter().map(|error| clip(error.trim(), ERROR_CHARS));
-        Verdict { outcome, message: parts.chain(error).collect::<Vec<_>>().join("\n"), share }
+        Verdict {
+            share,
+            ..Verdict::fail(outcome, parts.chain(error).collect::<Vec<_>>().join("\n"))
+        }
     }
 
     /// The verdict on a run that ended before its tests did. `self` says where it was.

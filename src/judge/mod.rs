@@ -5,6 +5,7 @@
 //! or a broken test is an `Err`, and is never held against the program.
 
 mod batch;
+mod exercise;
 mod failure;
 mod native;
 mod needs;
@@ -18,7 +19,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-pub use batch::Counts;
+pub use exercise::{Exercise, Setup, Visible};
 pub use needs::{NEEDS, Need};
 pub use program::Program;
 
@@ -57,6 +58,12 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// The limits that decide verdicts, by the names of their flags.
+    pub fn limits(&self) -> [(&'static str, f64); 3] {
+        let Limits { cpu, memory, output, .. } = self.limits;
+        [("timeout", cpu.as_secs_f64()), ("memory", memory as f64), ("max-output", output as f64)]
+    }
+
     /// Fails unless this host has all that `task` needs. Cheap after the first task of its kind.
     pub fn prepare(&self, task: &Task) -> Result<()> {
         NEEDS.iter().filter(|need| need.applies_to(task)).try_for_each(|need| self.require(need))
@@ -76,28 +83,51 @@ impl<'a> Judge<'a> {
         let mut last = None;
         for tests in [&task.tests].into_iter().chain(&task.hidden).filter(|tests| !tests.is_empty())
         {
-            if !last.insert(self.check(task, &program, tests)?).passed() {
+            if !last.insert(self.check(task, &program, tests, None)?).passed() {
                 break;
             }
         }
         last.ok_or_else(|| Error::Input(format!("task {} has no tests", task.id)))
     }
 
-    /// The verdict on `program` by `tests`, which are some of the task's.
-    pub fn check(&self, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
+    /// The verdict on `program` by `tests`, which are some of the task's. Python's can be cut to
+    /// the `first` few as they run.
+    fn check(
+        &self,
+        task: &Task,
+        program: &Program,
+        tests: &Tests,
+        first: Option<usize>,
+    ) -> Result<Verdict> {
         self.prepare(task)?;
-        self.run(task, program, tests)
+        self.run(task, program, tests, first)
     }
 
-    fn run(&self, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
+    fn run(
+        &self,
+        task: &Task,
+        program: &Program,
+        tests: &Tests,
+        first: Option<usize>,
+    ) -> Result<Verdict> {
         match (task.language, tests) {
             (_, Tests::Query { database, gold }) => {
                 sql::check(self, task, database, gold, &program.code)
             }
-            (Language::Python, _) => python::check(self, task, program, tests),
+            (Language::Python, _) => python::check(self, task, program, tests, first),
             _ => native::check(self, task, program, tests),
         }
     }
+}
+
+/// Tests that any program passes which loads.
+fn no_tests(language: Language) -> Tests {
+    Tests::Script(match language {
+        Language::Cpp => "int main() {}".into(),
+        Language::Java => "class Main { public static void main(String[] arguments) {} }".into(),
+        Language::Python => "assert True".into(),
+        _ => String::new(),
+    })
 }
 
 /// A word that no program prints by accident or by habit.

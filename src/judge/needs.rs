@@ -1,7 +1,7 @@
 //! What tasks need of the host: a toolchain, and for some published sets a library. Each is proved
 //! by judging a right program that uses it, so that its absence is never taken for a failed sample.
 
-use super::{Judge, Program};
+use super::{Judge, Program, no_tests};
 use crate::error::{Error, Result};
 use crate::problem::Outcome;
 use crate::source::Language;
@@ -56,19 +56,10 @@ impl Need {
     }
 
     pub(super) fn try_with(&self, judge: &Judge<'_>) -> Result<()> {
-        let tests = match self.language {
-            Language::Cpp => "int main() {}",
-            Language::Java => "class Main { public static void main(String[] arguments) {} }",
-            Language::Python => "assert True",
-            _ => "",
-        };
-        let stub = self.code.to_owned();
-        let task = Task {
-            stub,
-            ..Task::new(self.name.into(), self.language, Tests::Script(tests.into()))
-        };
+        let task = Task::new(self.name.into(), self.language, no_tests(self.language));
+        let task = Task { stub: self.code.into(), ..task };
         let program = Program { code: self.code.into(), after_stub: false };
-        let (cause, remedy) = match judge.run(&task, &program, &task.tests) {
+        let (cause, remedy) = match judge.run(&task, &program, &task.tests, None) {
             Ok(verdict) if verdict.passed() => return Ok(()),
             Ok(verdict)
                 if matches!(

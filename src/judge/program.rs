@@ -41,6 +41,15 @@ impl Program {
         };
         Some(Self { code, after_stub })
     }
+
+    /// One text that runs as written, for a file or a prompt.
+    pub fn standalone(self, task: &Task) -> String {
+        if self.after_stub && task.language == Language::Python {
+            with_stub(task, &self.code)
+        } else {
+            self.code
+        }
+    }
 }
 
 fn completed(task: &Task, rest: &str) -> String {

@@ -16,6 +16,7 @@ use super::Judge;
 use super::failure::Failure;
 use crate::error::{Blame, Result};
 use crate::problem::{Outcome, Verdict};
+use crate::source::clip;
 use crate::source::extract::words;
 use crate::task::Task;
 
@@ -37,43 +38,78 @@ pub fn check(
     let expected = select(judge, &mut connection, gold, usize::MAX);
     judge.cancel.check()?;
     let expected = expected.or_input(|| format!("task {}: its own query fails", task.id))?;
-    let started = cpu_time();
-    let actual = select(judge, &mut connection, query, expected.len() + EXTRA_ROWS);
-    judge.cancel.check()?;
-    let (outcome, failure) = match actual {
-        Ok(actual) if same_rows(&expected, &actual, sorts(gold)) => return Ok(Verdict::pass()),
+    Ok(match attempt(judge, &mut connection, query, expected.len() + EXTRA_ROWS)? {
+        Ok(actual) if same_rows(&expected, &actual, sorts(gold)) => {
+            Verdict { tests: ".".into(), ..Verdict::pass() }
+        }
         Ok(actual) => {
             let more = if actual.len() == expected.len() + EXTRA_ROWS { " or more" } else { "" };
             let (expected, actual) = (Some(show(&expected, "")), Some(show(&actual, more)));
-            (Outcome::WrongAnswer, Failure { expected, actual, ..Failure::default() })
+            let failure = Failure { expected, actual, ..Failure::default() };
+            Verdict { tests: "F".into(), ..failure.verdict(Outcome::WrongAnswer, 0.0) }
         }
-        Err(error) => match error.sqlite_error_code() {
-            Some(ErrorCode::OperationInterrupted) if cpu_time() - started >= judge.limits.cpu => (
-                Outcome::Timeout,
-                Failure::error(format!(
-                    "The query ran out of time (the limit is {:?})",
-                    judge.limits.cpu
-                )),
-            ),
+        Err(verdict) => verdict,
+    })
+}
+
+/// Runs a query with no gold one to compare it to. It passes if it runs, and its rows are the message.
+pub fn try_out(judge: &Judge<'_>, database: &Path, query: &str) -> Result<Verdict> {
+    const MOST_ROWS: usize = 10_000;
+    let mut connection =
+        open(database).or_input(|| format!("cannot read {}", database.display()))?;
+    let ran = |mut rows: Table| {
+        let message =
+            clip(&show(&rows, if rows.len() == MOST_ROWS { " or more" } else { "" }), 300);
+        if !sorts(query) {
+            rows.sort();
+        }
+        Verdict { message, result: Some(crate::digest::of_json(&rows)), ..Verdict::pass() }
+    };
+    Ok(attempt(judge, &mut connection, query, MOST_ROWS)?.map_or_else(|verdict| verdict, ran))
+}
+
+/// The statements that made the database's tables.
+pub fn schema(database: &Path) -> Result<String> {
+    let read = || -> rusqlite::Result<Vec<String>> {
+        let tables =
+            "SELECT sql FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'";
+        open(database)?.prepare(tables)?.query_map([], |row| row.get(0))?.collect()
+    };
+    let tables = read().or_input(|| format!("cannot read {}", database.display()))?;
+    let one_line = |table: &String| table.split_whitespace().collect::<Vec<_>>().join(" ") + ";\n";
+    Ok(tables.iter().map(one_line).collect())
+}
+
+/// A candidate's rows, or the verdict on its failure to give any.
+fn attempt(
+    judge: &Judge<'_>,
+    connection: &mut Connection,
+    query: &str,
+    most_rows: usize,
+) -> Result<Result<Table, Verdict>> {
+    let (started, cpu) = (cpu_time(), judge.limits.cpu);
+    let rows = select(judge, connection, query, most_rows);
+    judge.cancel.check()?;
+    Ok(rows.map_err(|error| {
+        let (outcome, message) = match error.sqlite_error_code() {
+            Some(ErrorCode::OperationInterrupted) if cpu_time() - started >= cpu => {
+                (Outcome::Timeout, format!("The query ran out of time (the limit is {cpu:?})"))
+            }
             Some(ErrorCode::OperationInterrupted | ErrorCode::TooBig | ErrorCode::OutOfMemory) => {
-                (Outcome::Memory, Failure::error("The query ran out of memory"))
+                (Outcome::Memory, "The query ran out of memory".into())
             }
             Some(ErrorCode::AuthorizationForStatementDenied) => {
-                (Outcome::Error, Failure::error("Only a SELECT may be run"))
+                (Outcome::Error, "Only a SELECT may be run".into())
             }
             _ => {
                 let error = error.to_string();
-                let unparsed = ["syntax error", "incomplete input", "unrecognized token"]
-                    .iter()
-                    .any(|sign| error.contains(sign));
-                (
-                    if unparsed { Outcome::SyntaxError } else { Outcome::Error },
-                    Failure::error(error),
-                )
+                let signs = ["syntax error", "incomplete input", "unrecognized token"];
+                let unparsed = signs.iter().any(|sign| error.contains(sign));
+                (if unparsed { Outcome::SyntaxError } else { Outcome::Error }, error)
             }
-        },
-    };
-    Ok(failure.verdict(outcome, 0.0))
+        };
+        Verdict { tests: "F".into(), ..Failure::error(message).verdict(outcome, 0.0) }
+    }))
 }
 
 fn open(database: &Path) -> rusqlite::Result<Connection> {

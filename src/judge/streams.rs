@@ -19,14 +19,14 @@ pub fn check(
     limits: Limits,
     run: impl Fn(&str) -> Result<(Finished, Crash)>,
 ) -> Result<Verdict> {
-    let (mut passed, mut first) = (0_u32, None);
+    let (mut tests, mut first) = (String::new(), None);
     for case in cases {
         let (finished, crash) = run(&case.input)?;
         let actual = String::from_utf8_lossy(&finished.stdout);
         let at = Failure { input: Some(case.input.clone()), ..Failure::default() };
         let verdict = match (finished.end, crash) {
             (End::Exited(0), _) if same_output(&case.output, &actual) => {
-                passed += 1;
+                tests.push('.');
                 continue;
             }
             (End::Exited(0), _) => {
@@ -43,13 +43,17 @@ pub fn check(
             _ => at.cut_short(&finished, limits, 0.0),
         };
         let goes_on = matches!(verdict.outcome, Outcome::WrongAnswer | Outcome::Error);
+        tests.push('F');
         first.get_or_insert(verdict);
         if !goes_on {
             break;
         }
     }
-    let share = f64::from(passed) / cases.len() as f64;
-    Ok(first.map_or_else(Verdict::pass, |verdict| Verdict { share, ..verdict }))
+    let share = tests.matches('.').count() as f64 / cases.len() as f64;
+    Ok(Verdict {
+        tests,
+        ..first.map_or_else(Verdict::pass, |verdict| Verdict { share, ..verdict })
+    })
 }
 
 fn lines(text: &str) -> impl Iterator<Item = &str> {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::gguf::Gguf;
-use super::weights::{Checkpoint, Part, Quantised, Random, Tensor, Weights};
+use super::weights::{Checkpoint, Quantised, Random, Tensor, Weights};
 use super::{Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher, catalogue};
@@ -109,11 +109,14 @@ impl FromStr for Device {
 
 /// A model found on disk and checked, whose weights are yet to be read.
 pub struct Source {
+    options: ModelOptions,
     path: PathBuf,
     gguf: Option<Gguf>,
     config: Config,
     checkpoint: Checkpoint,
     gpu: Option<Gpu>,
+    /// What the weights are converted to: never `Auto`.
+    quant: Quant,
 }
 
 impl Source {
@@ -121,45 +124,75 @@ impl Source {
         // Better to hear of a wrong device before a download than after.
         let gpu = options.device.open(watcher)?;
         let path = hub::locate(&options.model, options.offline, watcher)?;
-        if path.is_dir() {
-            let config = config(&path, &hub::read_json(&path.join("config.json"))?)?;
-            let checkpoint = Checkpoint::safetensors(&path, &config)?;
-            return Ok(Self { path, gguf: None, config, checkpoint, gpu });
-        }
-        let gguf = Gguf::open(&path)?;
-        let config = gguf.config()?;
-        let checkpoint = Checkpoint::gguf(&path, &gguf.content, &config)?;
-        Ok(Self { path, gguf: Some(gguf), config, checkpoint, gpu })
+        let gguf = (!path.is_dir()).then(|| Gguf::open(&path)).transpose()?;
+        let config = match &gguf {
+            Some(gguf) => gguf.config()?,
+            None => config(&path, &hub::read_json(&path.join("config.json"))?)?,
+        };
+        let checkpoint = match &gguf {
+            Some(gguf) => Checkpoint::gguf(&path, &gguf.content, &config)?,
+            None => Checkpoint::safetensors(&path, &config)?,
+        };
+        let quant = match (checkpoint.is_quantised(), options.quant) {
+            (false, _) => choose(options, gpu.as_ref(), &config, watcher)?,
+            (true, Quant::Auto | Quant::None) => Quant::None,
+            (true, _) => {
+                return Err(Error::Input(format!(
+                    "{} is quantised already ({}), and converting it again would only lose \
+                     precision; drop --quant",
+                    options.model,
+                    checkpoint.precision()
+                )));
+            }
+        };
+        Ok(Self { options: options.clone(), path, gguf, config, checkpoint, gpu, quant })
     }
 
     pub fn chat(&self) -> Result<Chat> {
         self.gguf.as_ref().map_or_else(|| read_chat(&self.path), Gguf::chat)
     }
 
-    pub fn load(self, options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn Model>> {
-        let Self { config, mut checkpoint, gpu, .. } = self;
+    /// The type that the weights will be held in.
+    pub fn precision(&self) -> String {
+        if self.quant == Quant::None { self.checkpoint.precision() } else { self.quant.to_string() }
+    }
+
+    /// As the user named it, less any folders.
+    pub fn name(&self) -> String {
+        let name = Path::new(&self.options.model).file_name();
+        name.map_or(self.options.model.clone(), |name| name.to_string_lossy().into_owned())
+    }
+
+    pub fn device(&self) -> String {
+        self.gpu
+            .as_ref()
+            .map_or_else(|| format!("CPU ({})", Isa::best().name()), |gpu| gpu.name.clone())
+    }
+
+    /// Names the contents of the files that decide what the model says, wherever they lie.
+    pub fn digest(&self, watcher: &Watcher) -> Result<String> {
+        let beside =
+            hub::DESCRIPTIONS.iter().map(|name| self.path.join(name)).filter(|path| path.is_file());
+        let files = self.checkpoint.files().iter().cloned().chain(beside);
+        let digests: Vec<_> =
+            files.map(|file| hub::known_digest(&file, watcher)).collect::<Result<_>>()?;
+        Ok(crate::digest::of_json(&digests))
+    }
+
+    pub fn load(self, watcher: &Watcher) -> Result<Box<dyn Model>> {
+        let precision = &self.precision();
+        let Self { options, config, mut checkpoint, gpu, quant, .. } = self;
         let gpu = gpu.as_ref();
-        let dtype = checkpoint.dtype(Tensor::Layer(0, Part::Query));
-        let already_quantised = dtype.block_size() > 1;
-        if already_quantised && !matches!(options.quant, Quant::Auto | Quant::None) {
-            return Err(Error::Input(format!(
-                "{} is quantised already ({dtype:?}), and converting it again would only lose \
-                 precision; drop --quant",
-                options.model
-            )));
-        }
-        let quant =
-            if already_quantised { Quant::None } else { choose(options, gpu, &config, watcher)? };
         if quant != Quant::None {
             let mut weights = Quantised::new(checkpoint, quant, &config, watcher)?;
-            return start(options, gpu, &config, &mut weights, &quant.to_string(), true, watcher);
+            return start(&options, gpu, &config, &mut weights, precision, true, watcher);
         }
         if gpu.is_some() {
             let matrices = Tensor::all(&config).filter(|tensor| tensor.shape(&config).0 > 1);
             gpu::note_conversions(matrices.map(|tensor| checkpoint.dtype(tensor)), watcher);
         }
-        let precision = format!("{dtype:?}").to_lowercase();
-        start(options, gpu, &config, &mut checkpoint, &precision, already_quantised, watcher)
+        let quantised = checkpoint.is_quantised();
+        start(&options, gpu, &config, &mut checkpoint, precision, quantised, watcher)
     }
 }
 

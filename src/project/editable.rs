@@ -41,7 +41,7 @@ impl Editable {
 
     /// `None` if `code` is empty, leaves part of the old code out, or cannot be written.
     pub fn rewrite(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate> {
-        let (path, bytes) = self.files(program).find(|(path, _)| *path == site.listing.file)?;
+        let (path, bytes) = self.files(program).find(|(path, _)| *path == site.path)?;
         let is_new = |line: &&str| !site.listing.code.contains(line.trim());
         if code.trim().is_empty() || code.lines().filter(is_new).any(is_elision) {
             return None;

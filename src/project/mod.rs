@@ -16,7 +16,7 @@ use suite::{Run, Suite};
 
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::problem::{Candidate, Listing, Outcome, Problem, Site, Verdict};
+use crate::problem::{Brief, Candidate, Given, Listing, Outcome, Problem, Rewrite, Site, Verdict};
 use crate::sandbox::{End, Options};
 use crate::source::{Excerpt, Outline, clip};
 
@@ -32,6 +32,7 @@ pub struct Project {
     /// The CPU time that a candidate's tests may take.
     cpu: Duration,
     baseline: Verdict,
+    brief: Brief,
     pub baseline_seconds: f64,
     /// What the user should know about the baseline.
     pub notes: Vec<String>,
@@ -61,10 +62,23 @@ impl Project {
             notes.push("the tests ran out of time, which is taken for the bug; if they are only slow, raise --timeout".into());
         }
         let baseline_seconds = run.elapsed.as_secs_f64();
-        let mut project =
-            Self { suite, expected, cpu, baseline: Verdict::pass(), baseline_seconds, notes };
+        let mut project = Self {
+            suite,
+            expected,
+            cpu,
+            baseline: Verdict::pass(),
+            brief: Brief::default(),
+            baseline_seconds,
+            notes,
+        };
         project.baseline = project.judge(&run);
+        project.brief.given =
+            vec![Given { verdict: Some(project.baseline.clone()), ..Given::default() }];
         Ok(project)
+    }
+
+    pub fn failure(&self) -> &Verdict {
+        &self.baseline
     }
 
     pub fn editable(&self) -> &Editable {
@@ -108,7 +122,7 @@ impl Project {
             }
         };
         let all = self.expected.unwrap_or(1).max(run.tally.map_or(0, runner::Tally::ran));
-        Verdict { outcome, message, share: passed as f64 / all as f64 }
+        Verdict { share: passed as f64 / all as f64, ..Verdict::fail(outcome, message) }
     }
 
     /// unittest shows one line of a failing test, which often has neither the input nor the call.
@@ -156,17 +170,15 @@ fn check_that_tests_ran(run: &Run) -> Result<()> {
 }
 
 impl Problem for Project {
-    fn failure(&self) -> &Verdict {
-        &self.baseline
+    fn brief(&self) -> &Brief {
+        &self.brief
     }
 
     /// Files in order of suspicion: short ones whole, and of long ones the suspect functions.
-    fn listings(&self) -> Vec<Listing> {
-        let given = Candidate::default();
+    fn listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
         let mut listings = Vec::new();
-        for site in self.sites(&given, &self.baseline).into_iter().filter(|site| site.weight > 0.3)
-        {
-            let file = self.editable().files(&given).find(|(path, _)| *path == site.listing.file);
+        for site in self.sites(program, failure).into_iter().filter(|site| site.weight > 0.3) {
+            let file = self.editable().files(program).find(|(path, _)| *path == site.path);
             let listing = match file {
                 Some((path, bytes)) if bytes.len() <= SHORT_FILE => {
                     suspects::listing(path, Excerpt::whole(bytes).text())
@@ -184,8 +196,14 @@ impl Problem for Project {
         suspects::sites(self.editable().files(program), &failure.message)
     }
 
-    fn candidate(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate> {
-        self.editable().rewrite(program, site, code)
+    fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
+        let (_, fenced) = rewrite.reply.split_once("```").filter(|_| !rewrite.cut_off)?;
+        let code = fenced.split_once('\n')?.1.rsplit_once("\n```")?.0;
+        self.editable().rewrite(program, rewrite.site, code)
+    }
+
+    fn show(&self, candidate: &Candidate) -> String {
+        String::from_utf8_lossy(&self.editable().diff(candidate)).into_owned()
     }
 
     /// A pass counts only if it happens again in a clean copy.

@@ -110,7 +110,7 @@ pub fn listing(path: &Path, code: String) -> Listing {
         Some(language) => language.to_string().to_lowercase(),
         None => path.extension().unwrap_or_default().to_string_lossy().to_lowercase(),
     };
-    Listing { file: path.into(), tag, code }
+    Listing { file: path.display().to_string(), tag, code }
 }
 
 fn whole_file(path: &Path, bytes: &[u8], weight: f64) -> Site {
@@ -119,6 +119,8 @@ fn whole_file(path: &Path, bytes: &[u8], weight: f64) -> Site {
     Site {
         listing: listing(path, excerpt.text()),
         range: excerpt.range(),
+        path: path.into(),
+        name: format!("`{}`", path.display()),
         function: None,
         head,
         stops,
@@ -131,6 +133,8 @@ fn function_site(path: &Path, bytes: &[u8], function: &Function, weight: f64) ->
     let listing = listing(path, excerpt.text());
     Site {
         range: excerpt.range(),
+        path: path.into(),
+        name: format!("the function `{}`", function.name),
         function: Some(function.name.clone()),
         head: excerpt.text_until(function.head_end),
         // A long string in the function may hold one of these itself.

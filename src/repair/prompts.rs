@@ -1,79 +1,179 @@
-//! What the model is told. Each stage only appends to the conversation before it, and what all
-//! branches have in common comes first, so that they share as much KV as they can.
+//! What the model is told: Jinja templates, one for each stage, which a user can replace.
+//!
+//! A template writes turns by calling `system()`, `user()` and `assistant()`. They are appended to
+//! the parent's conversation, whose KV is then reused, unless it calls `restart()`. A last assistant
+//! turn is the start of the reply, and `code(head)` starts it with a fence and that head.
 
-use crate::error::Result;
-use crate::generation::{Generator, Prompt, Request, Transcript, Turn};
-use crate::problem::{Listing, Site, Verdict};
+use std::collections::BTreeMap;
+use std::path::Path;
 
-/// Beyond this many tokens, more code costs more than it helps.
-const MOST_CONTEXT: usize = 3000;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use serde::Serialize;
 
-/// The first message, less its question: as many listings as fit, and the failure.
-pub fn opening(
-    listings: &[Listing],
-    failure: &Verdict,
-    generator: &dyn Generator,
-) -> Result<String> {
-    let mut room = MOST_CONTEXT.min(generator.context() / 4);
-    let mut text = "This code has a bug.\n\n".to_owned();
-    for listing in listings.iter().map(show) {
-        if let Some(left) = room.checked_sub(generator.count_tokens(&listing)?) {
-            room = left;
-            text += &listing;
+use super::{Feedback, Stage, Strategy};
+use crate::error::{Blame, Error, Result};
+use crate::generation::Turn;
+use crate::problem::{Brief, Listing, Verdict};
+
+macro_rules! templates {
+    ($preset:literal: $($name:literal)*) => {
+        &[$(($name, include_str!(concat!("../../prompts/", $preset, "/", $name)))),*]
+    };
+}
+
+const DEFAULT: &[(&str, &str)] = templates!("default": "program.jinja" "feedback.jinja"
+    "review.jinja" "repair.jinja" "task.jinja" "situation.jinja" "worked.jinja");
+const PAPER: &[(&str, &str)] =
+    templates!("paper": "program.jinja" "feedback.jinja" "repair.jinja" "case.jinja");
+
+pub struct Prompts {
+    templates: Environment<'static>,
+    /// Starts each call's mark. No outside text holds it.
+    secret: String,
+    digest: String,
+}
+
+/// What a template can refer to.
+#[derive(Serialize)]
+pub struct Scene<'a> {
+    #[serde(flatten)]
+    pub brief: &'a Brief,
+    pub strategy: Strategy,
+    pub style: Feedback,
+    pub joint: bool,
+    /// What is to be written: its name, known start, and present code.
+    pub site: &'a str,
+    pub head: &'a str,
+    pub listing: &'a Listing,
+    /// As much of the code around it as fits.
+    pub listings: &'a [Listing],
+    pub verdict: Option<&'a Verdict>,
+    /// What has been said to be wrong.
+    pub feedback: Option<&'a str>,
+    /// There is a conversation to append to.
+    pub continuing: bool,
+    /// That conversation holds the site's code; the verdict; the feedback.
+    pub seen: bool,
+    pub told: bool,
+    pub explained: bool,
+}
+
+/// What a template wrote.
+#[derive(Debug, Default)]
+pub struct Script {
+    pub restarts: bool,
+    pub turns: Vec<Turn>,
+    pub reply_prefix: String,
+    /// The fence that the reply prefix opens.
+    pub fence: Option<String>,
+}
+
+impl Prompts {
+    /// A preset by name, or a folder whose `.jinja` files replace the default ones of the same name.
+    pub fn load(choice: &str) -> Result<Self> {
+        let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
+        let mut sources: BTreeMap<_, _> = DEFAULT.iter().map(owned).collect();
+        match choice {
+            "default" => {}
+            "paper" => sources.extend(PAPER.iter().map(owned)),
+            folder => sources.extend(read_folder(folder.as_ref())?),
+        }
+        let digest = crate::digest::of_json(&sources);
+
+        let secret = format!("\u{fdd1}{:016x}", fastrand::u64(..));
+        let mut templates = Environment::new();
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        templates.set_syntax(syntax.expect("the delimiters are the usual ones"));
+        templates.set_undefined_behavior(UndefinedBehavior::Strict);
+        templates.set_auto_escape_callback(|_| AutoEscape::None);
+        for call in ["restart", "system", "user", "assistant"] {
+            let mark = format!("{secret}{call}:");
+            templates.add_function(call, move || mark.clone());
+        }
+        let mark = secret.clone();
+        templates.add_function("code", move |head: &str| format!("{mark}code:{head}{mark}end:"));
+        templates.add_function("block", |tag: &str, text: &str| {
+            format!("{0}{tag}\n{1}\n{0}", fence(text), text.trim_end())
+        });
+        for (name, text) in sources {
+            templates.add_template_owned(name, text).or_input(|| format!("--prompts {choice}"))?;
+        }
+        Ok(Self { templates, secret, digest })
+    }
+
+    /// Changes with the templates' text.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub(super) fn write(&self, stage: Stage, scene: &Scene<'_>) -> Result<Script> {
+        let name = match stage {
+            Stage::Program => "program.jinja",
+            Stage::Feedback => "feedback.jinja",
+            Stage::Review => "review.jinja",
+            Stage::Repair => "repair.jinja",
+        };
+        let text = self.templates.get_template(name).and_then(|it| it.render(Serde(scene)));
+        let text = text.or_input(|| format!("--prompts: {name} fails"))?;
+        let mut parts = text.split(&self.secret);
+        let mut stray = parts.next().unwrap_or_default().trim().to_owned();
+        let mut script = Script::default();
+        for (call, text) in parts.filter_map(|part| part.split_once(':')) {
+            let tidy = text.trim().to_owned();
+            match call {
+                "system" => script.turns.push(Turn::System(tidy)),
+                "user" => script.turns.push(Turn::User(tidy)),
+                "assistant" => script.turns.push(Turn::Assistant(tidy)),
+                "code" => {
+                    let fence = fence(&scene.listing.code);
+                    script.reply_prefix = format!("{fence}{}\n{text}", scene.listing.tag);
+                    script.fence = Some(fence);
+                }
+                _ => {
+                    script.restarts |= call == "restart";
+                    stray += &tidy;
+                }
+            }
+        }
+        if let Some(Turn::Assistant(start)) =
+            script.turns.pop_if(|turn| matches!(turn, Turn::Assistant(_)))
+        {
+            let gap = if start.is_empty() || script.fence.is_none() { "" } else { "\n\n" };
+            script.reply_prefix.insert_str(0, &(start + gap));
+        }
+        if !stray.is_empty() || !matches!(script.turns.last(), Some(Turn::User(_))) {
+            return Err(Error::Input(format!(
+                "--prompts: all of {name}'s text must follow a call such as {{{{ user() }}}}, and it \
+                 must write a user turn before the reply"
+            )));
+        }
+        Ok(script)
+    }
+}
+
+fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
+    let what = || format!("--prompts {} is not `default`, `paper` or a folder", folder.display());
+    let mut found = Vec::new();
+    for entry in folder.read_dir().or_input(what)? {
+        let path = entry.or_input(what)?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if name.ends_with(".jinja") {
+            let text = std::fs::File::open(&path)
+                .and_then(|file| {
+                    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file))
+                })
+                .or_input(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+            found.push((name, text.replace("\r\n", "\n")));
         }
     }
-    Ok(text + "Its tests fail:\n" + &block("", &failure.message))
-}
-
-/// What follows a repair that did not pass.
-pub fn setback(failure: &Verdict) -> String {
-    format!("The tests still fail:\n{}", block("", &failure.message))
-}
-
-/// Asks what is wrong at `site`, after `news` of how the tests went.
-pub fn feedback(parent: Option<&Transcript>, news: &str, site: &Site) -> Request {
-    let earlier = parent.iter().flat_map(|parent| &parent.turns).map(|turn| match turn {
-        Turn::System(text) | Turn::User(text) | Turn::Assistant(text) => text.as_str(),
-    });
-    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-    let code = squeeze(&site.listing.code);
-    let seen = earlier.chain([news]).any(|text| squeeze(text).contains(&code));
-    let listing = if seen { String::new() } else { show(&site.listing) };
-    let turns = vec![Turn::User(format!(
-        "{news}{listing}In one or two sentences, what is wrong in {site}?"
-    ))];
-    let prompt = match parent {
-        Some(parent) => Prompt::After(parent.clone(), turns),
-        None => Prompt::Chat(turns),
-    };
-    Request { stops: vec!["\n\n".into(), "```".into()], ..Request::new(prompt) }
-}
-
-/// Asks for the rewrite, with its fence and head already written, and stops where the code does.
-pub fn repair(feedback: Transcript, site: &Site) -> Request {
-    let whole = if site.function.is_none() { "all of " } else { "" };
-    let turns = vec![Turn::User(format!("Fix the bug. Write {whole}{site} again, corrected."))];
-    let fence = fence(&site.listing.code);
-    Request {
-        reply_prefix: format!("{fence}{}\n{}", site.listing.tag, site.head),
-        stops: [format!("\n{fence}")].into_iter().chain(site.stops.clone()).collect(),
-        ..Request::new(Prompt::After(feedback, turns))
+    if !found.iter().any(|(name, _)| DEFAULT.iter().any(|(known, _)| known == name)) {
+        let names: Vec<_> = DEFAULT.iter().map(|(name, _)| *name).collect();
+        let (folder, names) = (folder.display(), names.join(", "));
+        return Err(Error::Input(format!("--prompts {folder} holds none of {names}")));
     }
-}
-
-/// The code in a reply to [`repair`]. Its transcript gets the fence that the reply stopped short of.
-pub fn close<'a>(reply: &'a str, transcript: &mut Transcript, site: &Site) -> &'a str {
-    transcript.append(&format!("\n{}", fence(&site.listing.code)));
-    reply.split_once('\n').map_or("", |(_, code)| code)
-}
-
-fn show(listing: &Listing) -> String {
-    format!("{}:\n{}", listing.file.display(), block(&listing.tag, &listing.code))
-}
-
-fn block(tag: &str, text: &str) -> String {
-    let fence = fence(text);
-    format!("{fence}{tag}\n{text}\n{fence}\n\n")
+    Ok(found)
 }
 
 /// Longer than any run of backticks in `text`.

@@ -1,304 +1,215 @@
-//! The state of one repair, and the loop that moves it on.
+//! The state of one problem's repair, moved on by replies and verdicts as they come.
 //!
-//! Within a round nothing waits: repairs start as their feedback ends, and are tested as they end.
-//! The next round is planned only when all verdicts are in, so the tree that grows does not depend
-//! on how fast the tests ran.
+//! Within a round nothing waits: rewrites start as their feedback ends, and are tested as they end.
+//! The next round is planned only when all verdicts are in, and from the attempts in path order. So
+//! the tree that grows depends on what the replies say, and never on when they came.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::strategy::{self, Arm, FEEDBACK_TOKENS, Lead};
-use super::testers::{Tested, Testers};
-use super::{Attempt, Event, Report, Settings, prompts};
-use crate::cancel::Cancel;
-use crate::error::{Error, Result};
-use crate::generation::{Completion, Cost, Finish, Generator, Request, Ticket, Transcript};
-use crate::problem::{Candidate, Outcome, Problem, Site, Verdict};
+use super::round::{Planner, Thread};
+use super::{Attempt, Author, Method, Path, Prompts, Stage, Strategy, Written};
+use crate::error::Result;
+use crate::generation::{Completion, Finish, Generator, Request};
+use crate::problem::{Candidate, Outcome, Problem, Rewrite, Verdict};
 
-/// Room for the turn between feedback and repair.
-const INSTRUCTION_TOKENS: usize = 48;
+/// What a search wants done, or known. Numbers are indices of [`Search::attempts`].
+#[derive(Debug)]
+pub enum Want {
+    /// Answer with [`Search::replied`].
+    Write(Author, Box<Request>),
+    /// Answer with [`Search::judged`]. No program is asked for twice.
+    Test(usize),
+    /// An attempt is whole: its text is in, and its verdict if it holds a program.
+    Settled { attempt: usize, repeat: bool },
+    /// Something could not be tried, and this says why.
+    Note(String),
+}
 
 pub struct Search<'a> {
-    generator: &'a mut dyn Generator,
-    problem: &'a dyn Problem,
-    settings: &'a Settings,
-    testers: Testers,
-    observe: &'a mut dyn FnMut(Event),
-    /// Every distinct version of the code. The first is the one given.
-    programs: Vec<Program>,
-    targets: Vec<Target>,
-    decoding: HashMap<Ticket, Stage>,
-    attempts: usize,
-    cost: Cost,
-}
-
-struct Program {
-    candidate: Candidate,
-    /// `None` while it is being tested.
-    verdict: Option<Verdict>,
-    /// The reply that first wrote it.
-    path: Vec<u32>,
-    transcript: Option<Transcript>,
-    explanation: String,
-    /// Later replies that wrote it again before its verdict was in.
-    repeats: Vec<Vec<u32>>,
-    /// The leads that have started from it.
-    leads: u32,
-    /// Whether its sites are among the targets.
-    opened: bool,
-}
-
-/// A site of a failing program.
-struct Target {
-    program: usize,
-    site: Site,
-    arm: Arm,
-    question: Request,
-}
-
-enum Stage {
-    Feedback { path: Vec<u32>, lead: Lead },
-    Repair { path: Vec<u32>, target: usize, explanation: String },
-}
-
-impl Program {
-    fn new(candidate: Candidate) -> Self {
-        let (verdict, path, transcript, explanation, repeats, leads, opened) = Default::default();
-        Self { candidate, verdict, path, transcript, explanation, repeats, leads, opened }
-    }
+    problem: Arc<dyn Problem + 'a>,
+    method: &'a Method,
+    planner: Planner<'a>,
+    attempts: Vec<Attempt>,
+    writing: HashMap<Path, Thread>,
+    /// For each distinct program, its verdict or else the attempts that wait for it.
+    trials: HashMap<Candidate, Result<Verdict, Vec<usize>>>,
+    testing: usize,
+    passes: usize,
+    spent: usize,
+    wants: Vec<Want>,
 }
 
 impl<'a> Search<'a> {
     pub fn new(
-        generator: &'a mut dyn Generator,
-        problem: &'a dyn Problem,
-        settings: &'a Settings,
-        testers: Testers,
-        observe: &'a mut dyn FnMut(Event),
-    ) -> Result<Self> {
-        let given = Program {
-            verdict: Some(problem.failure().clone()),
-            ..Program::new(Candidate::default())
-        };
-        let (targets, decoding, attempts, cost) = Default::default();
-        let programs = vec![given];
+        task: &str,
+        problem: Arc<dyn Problem + 'a>,
+        method: &'a Method,
+        prompts: &'a Prompts,
+    ) -> Self {
+        let planner = Planner::new(task, problem.clone(), method, prompts);
+        let (attempts, writing, trials, testing, passes, spent, wants) = Default::default();
         let mut search = Self {
-            generator,
-            problem,
-            settings,
-            testers,
-            observe,
-            programs,
-            targets,
-            decoding,
+            problem: problem.clone(),
+            method,
+            planner,
             attempts,
-            cost,
+            writing,
+            trials,
+            testing,
+            passes,
+            spent,
+            wants,
         };
-        match search.open(0)? {
-            Some(why) if search.targets.is_empty() => Err(Error::Input(why)),
-            _ => Ok(search),
+        for (index, given) in (0..).zip(&problem.brief().given) {
+            if let Some(verdict) = &given.verdict {
+                search.trials.insert(given.candidate.clone(), Ok(verdict.clone()));
+            }
+            let candidate = Some(given.candidate.clone());
+            search.add(Attempt {
+                candidate,
+                ..unwritten(vec![index], Stage::Program, Author::Given)
+            });
         }
+        search
     }
 
-    pub fn run(mut self, cancel: &Cancel) -> Result<Report> {
-        let searched = self.search(cancel);
-        for ticket in self.decoding.keys() {
-            self.cost += self.generator.cancel(*ticket).map(|reply| reply.cost).unwrap_or_default();
-        }
-        self.cost.test_seconds += self.testers.finish();
-        let rank = |attempt: &Attempt| (attempt.verdict.passed(), attempt.verdict.share);
-        let tested = self.programs.into_iter().skip(1).filter_map(|program| {
-            let Program { candidate, verdict, explanation, .. } = program;
-            Some(Attempt { candidate, verdict: verdict?, explanation })
-        });
-        let best = tested.reduce(|best, next| if rank(&next) > rank(&best) { next } else { best });
-        let least = self.targets.iter().map(|target| target.arm.repair_tokens).min().unwrap_or(0);
-        searched.map(|()| Report {
-            best,
-            attempts: self.attempts,
-            least_budget: FEEDBACK_TOKENS + least,
-            cost: self.cost,
-        })
+    /// In the order that they came.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.attempts
     }
 
-    fn search(&mut self, cancel: &Cancel) -> Result<()> {
-        let before = self.generator.cost().generated_tokens;
-        while cancel.check().is_ok() {
-            let idle = self.decoding.is_empty();
-            if idle && self.programs.iter().all(|program| program.verdict.is_some()) {
-                if !self.start_round()? {
-                    break;
-                }
-            } else if let Some(tested) =
-                self.testers.next(Duration::from_millis(if idle { 20 } else { 0 }))
-            {
-                if self.record(tested)? {
-                    break;
-                }
-            } else if !idle {
-                self.step()?;
-                (self.observe)(Event::Spent(
-                    (self.generator.cost().generated_tokens - before) as usize,
-                ));
+    /// Whether as many different programs have passed as the method stops at.
+    pub fn is_satisfied(&self) -> bool {
+        self.method.stop_at_pass.is_some_and(|wanted| self.passes >= wanted)
+    }
+
+    /// The least budget that could have paid for one more rewrite.
+    pub fn least_budget(&self) -> Option<usize> {
+        self.planner.cheapest_lead()
+    }
+
+    /// Starts a round if none is under way, and hands over what is wanted. `None` when the search
+    /// is over. `ruler` only counts tokens.
+    pub fn wants(&mut self, ruler: &dyn Generator) -> Result<Option<Vec<Want>>> {
+        if self.wants.is_empty() && self.writing.is_empty() && self.testing == 0 {
+            if self.is_satisfied() {
+                return Ok(None);
+            }
+            let left = self.method.budget.map_or(usize::MAX, |all| all.saturating_sub(self.spent));
+            let threads = self.planner.next_round(&self.attempts, left, ruler)?;
+            let is_over = threads.is_empty();
+            threads.into_iter().try_for_each(|thread| self.pursue(thread, ruler))?;
+            self.wants.extend(self.planner.notes.drain(..).map(Want::Note));
+            if is_over && self.wants.is_empty() {
+                return Ok(None);
             }
         }
+        Ok(Some(std::mem::take(&mut self.wants)))
+    }
+
+    /// Asks for a thread's next reply. A person's feedback is there already.
+    fn pursue(&mut self, mut thread: Thread, ruler: &dyn Generator) -> Result<()> {
+        if thread.author == Author::Person {
+            let explanation = self.planner.note_for(&thread);
+            let note = unwritten(thread.path.clone(), Stage::Feedback, Author::Person);
+            return self.follow(&thread, Attempt { explanation, ..note }, ruler);
+        }
+        if let Some(request) = self.planner.request(&mut thread, &self.attempts, ruler)? {
+            self.wants.push(Want::Write(thread.author, Box::new(request)));
+            self.writing.insert(thread.path.clone(), thread);
+        }
+        self.wants.extend(self.planner.notes.drain(..).map(Want::Note));
         Ok(())
     }
 
-    /// Makes targets of a failing program's sites. Says why, if one had to be left out.
-    fn open(&mut self, index: usize) -> Result<Option<String>> {
-        let program = &mut self.programs[index];
-        program.opened = true;
-        let failure = program.verdict.as_ref().expect("rounds start when all verdicts are in");
-        let (news, promise) = match program.transcript {
-            None => (prompts::opening(&self.problem.listings(), failure, self.generator)?, 1.0),
-            Some(_) => (
-                prompts::setback(failure),
-                strategy::promise(failure.share, self.problem.failure().share),
-            ),
-        };
-        let mut left_out = None;
-        for site in self.problem.sites(&program.candidate, failure) {
-            let question = prompts::feedback(program.transcript.as_ref(), &news, &site);
-            let [code, head] =
-                [&site.listing.code, &site.head].map(|text| self.generator.count_tokens(text));
-            let (code, head) = (code?, head?);
-            let to_write = code.saturating_sub(head);
-            let repair_tokens = to_write + to_write / 4 + 24;
-            let needed = self.generator.prompt_tokens(&question)?
-                + FEEDBACK_TOKENS
-                + INSTRUCTION_TOKENS
-                + head
-                + repair_tokens;
-            let context = self.generator.context();
-            if needed > context {
-                left_out.get_or_insert(format!(
-                    "rewriting {site} needs a context of {needed} tokens, and there are {context}; \
-                     split it, raise --kv-memory or choose a --model with a longer context"
-                ));
-            } else if let Some(limit) =
-                self.settings.max_tokens.filter(|&limit| limit < to_write / 2)
-            {
-                left_out.get_or_insert(format!(
-                    "{site} has {to_write} tokens to rewrite; raise --max-tokens from {limit}"
-                ));
-            } else {
-                let repair_tokens =
-                    repair_tokens.min(self.settings.max_tokens.unwrap_or(usize::MAX));
-                let arm = Arm { weight: promise * site.weight, repair_tokens, pulls: 0 };
-                self.targets.push(Target { program: index, site, arm, question });
-            }
-        }
-        Ok(left_out
-            .or_else(|| Some("the named files hold only tests; name the code under test".into())))
-    }
-
-    /// Returns whether the budget allowed one.
-    fn start_round(&mut self) -> Result<bool> {
-        let mut unopened: Vec<_> =
-            (0..self.programs.len()).filter(|&i| !self.programs[i].opened).collect();
-        unopened.sort_by_key(|&index| &self.programs[index].path);
-        for index in unopened {
-            self.open(index)?;
-        }
-        let left = self.settings.budget.saturating_sub(self.cost.generated_tokens as usize);
-        for lead in
-            strategy::next_round(self.targets.iter().map(|target| target.arm).collect(), left)
-        {
-            let target = &mut self.targets[lead.arm];
-            let program = &mut self.programs[target.program];
-            let path = [&program.path[..], &[program.leads]].concat();
-            program.leads += 1;
-            target.arm.pulls += 1;
-            let (question, limit) =
-                (target.question.clone(), self.settings.max_tokens.unwrap_or(usize::MAX));
-            let ticket = self.submit(question, &path, FEEDBACK_TOKENS.min(limit))?;
-            self.decoding.insert(ticket, Stage::Feedback { path, lead });
-        }
-        Ok(!self.decoding.is_empty())
-    }
-
-    fn submit(&mut self, request: Request, path: &[u32], max_tokens: usize) -> Result<Ticket> {
-        let sampling = self.settings.sampling.clone();
-        self.generator.submit(Request { path: path.to_vec(), max_tokens, sampling, ..request })
-    }
-
-    fn step(&mut self) -> Result<()> {
-        for reply in self.generator.step()? {
-            self.cost += reply.cost;
-            match self.decoding.remove(&reply.ticket) {
-                Some(Stage::Feedback { path, lead }) => self.branch(&path, lead, reply)?,
-                Some(Stage::Repair { path, target, explanation }) => {
-                    self.propose(path, target, explanation, reply)
-                }
-                None => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// Starts the repairs that follow from a feedback.
-    fn branch(&mut self, path: &[u32], lead: Lead, feedback: Completion) -> Result<()> {
-        let Target { site, arm, .. } = &self.targets[lead.arm];
-        let explanation = feedback.text.trim();
-        (self.observe)(Event::Feedback { path, site, text: explanation });
-        let (count, each) = strategy::repairs(arm, lead.tokens.saturating_sub(feedback.ids.len()));
-        let limit = each.min(self.settings.max_tokens.unwrap_or(2 * arm.repair_tokens));
-        let request = prompts::repair(feedback.transcript, site);
-        for index in 0..count as u32 {
-            let path = [path, &[index]].concat();
-            let ticket = self.submit(request.clone(), &path, limit)?;
-            self.decoding.insert(
-                ticket,
-                Stage::Repair { path, target: lead.arm, explanation: explanation.into() },
-            );
-        }
-        Ok(())
-    }
-
-    /// Sends a repair to be tested, unless its program has been seen before.
-    fn propose(
+    /// Returns the new attempt's index.
+    pub fn replied(
         &mut self,
-        path: Vec<u32>,
-        target: usize,
-        explanation: String,
-        mut reply: Completion,
-    ) {
-        self.attempts += 1;
-        let Target { program, site, .. } = &self.targets[target];
-        let code = prompts::close(&reply.text, &mut reply.transcript, site);
-        let candidate = self.problem.candidate(&self.programs[*program].candidate, site, code);
-        let Some(candidate) = candidate.filter(|_| reply.finish != Finish::Length) else {
-            let verdict = &Verdict::fail(Outcome::NoCode, "The reply holds no whole rewrite.");
-            return (self.observe)(Event::Judged { path: &path, verdict, repeat: false });
-        };
-        let transcript = Some(reply.transcript);
-        match self.programs.iter_mut().find(|seen| seen.candidate == candidate) {
-            Some(Program { verdict: Some(verdict), .. }) => {
-                (self.observe)(Event::Judged { path: &path, verdict, repeat: true });
-            }
-            Some(untested) => untested.repeats.push(path),
-            None => {
-                self.testers.test(self.programs.len(), candidate.clone());
-                self.programs.push(Program {
-                    path,
-                    transcript,
-                    explanation,
-                    ..Program::new(candidate)
-                });
-            }
+        path: &[u32],
+        completion: Completion,
+        ruler: &dyn Generator,
+    ) -> Result<usize> {
+        let thread = self.writing.remove(path).expect("only wanted replies are written");
+        if thread.author == Author::Model {
+            self.spent += completion.cost.generated_tokens as usize;
         }
+        let (text, finish) = (&completion.text, completion.finish);
+        let mut attempt = unwritten(thread.path.clone(), thread.stage, thread.author);
+        let closing = thread.closing(&completion);
+        if attempt.holds_program() {
+            let (program, site) = self.planner.subject(&thread, &self.attempts);
+            let (reply, cut_off) = (&format!("{text}{closing}"), finish == Finish::Length);
+            let candidate = self.problem.candidate(&program, Rewrite { site, reply, cut_off });
+            attempt.candidate = candidate.filter(|_| finish != Finish::Cancelled);
+            let preamble = text.split("```").next().unwrap_or_default().trim();
+            attempt.explanation = thread.feedback.clone().unwrap_or_else(|| preamble.into());
+        } else {
+            attempt.explanation = text.trim().into();
+        }
+        attempt.written = Some(Written { parent: thread.parent.clone(), completion, closing });
+        let index = self.attempts.len();
+        self.follow(&thread, attempt, ruler).map(|()| index)
     }
 
-    /// Returns whether the program passed.
-    fn record(&mut self, tested: Tested) -> Result<bool> {
-        self.cost.test_seconds += tested.seconds;
-        let program = &mut self.programs[tested.program];
-        let verdict = &*program.verdict.insert(tested.verdict?);
-        (self.observe)(Event::Judged { path: &program.path, verdict, repeat: false });
-        for path in std::mem::take(&mut program.repeats) {
-            (self.observe)(Event::Judged { path: &path, verdict, repeat: true });
-        }
-        Ok(verdict.passed())
+    /// Adds an attempt, and starts whatever comes after it in its lead.
+    fn follow(
+        &mut self,
+        thread: &Thread,
+        mut attempt: Attempt,
+        ruler: &dyn Generator,
+    ) -> Result<()> {
+        attempt.site.clone_from(&self.planner.subject(thread, &self.attempts).1.name);
+        let next = self.planner.after(thread, &attempt, self.attempts.len());
+        self.add(attempt);
+        next.into_iter().try_for_each(|thread| self.pursue(thread, ruler))
     }
+
+    fn add(&mut self, mut attempt: Attempt) {
+        let index = self.attempts.len();
+        let settled = |repeat| Want::Settled { attempt: index, repeat };
+        match attempt.candidate.as_ref().map(|it| (it, self.trials.get_mut(it))) {
+            Some((_, Some(Ok(verdict)))) => {
+                attempt.verdict = Some(verdict.clone());
+                self.wants.push(settled(attempt.author != Author::Given));
+            }
+            Some((_, Some(Err(waiting)))) => waiting.push(index),
+            Some((candidate, None)) => {
+                self.trials.insert(candidate.clone(), Err(vec![index]));
+                self.testing += 1;
+                self.wants.push(Want::Test(index));
+            }
+            None => {
+                let no_code =
+                    || Verdict::fail(Outcome::NoCode, "The reply holds no whole program.");
+                attempt.verdict = attempt.holds_program().then(no_code);
+                self.wants.push(settled(false));
+            }
+        }
+        self.attempts.push(attempt);
+    }
+
+    pub fn judged(&mut self, attempt: usize, verdict: Verdict) {
+        let candidate = self.attempts[attempt].candidate.as_ref();
+        let trial = candidate.and_then(|it| self.trials.get_mut(it)).expect("its test was wanted");
+        let waiting = std::mem::replace(trial, Ok(verdict.clone())).err().unwrap_or_default();
+        self.testing -= 1;
+        // A chain with no tests has still to review a program that runs, and an edit is always made.
+        let goes_on = match self.method.strategy {
+            Strategy::Chain => self.problem.brief().untested,
+            strategy => {
+                strategy == Strategy::Edit && self.attempts[attempt].stage == Stage::Program
+            }
+        };
+        self.passes += usize::from(verdict.passed() && !goes_on);
+        for index in waiting {
+            self.attempts[index].verdict = Some(verdict.clone());
+            self.wants.push(Want::Settled { attempt: index, repeat: index != attempt });
+        }
+    }
+}
+
+fn unwritten(path: Path, stage: Stage, author: Author) -> Attempt {
+    let (site, written, explanation, candidate, verdict) = Default::default();
+    Attempt { path, stage, author, site, written, explanation, candidate, verdict }
 }

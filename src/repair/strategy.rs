@@ -1,22 +1,25 @@
 //! Where the budget goes next: pure functions of what has been tried and what is left.
 //!
-//! The search runs in rounds. A round is some *leads*, each one feedback and the repairs that
-//! branch from it. A lead is given its tokens before it starts, so the budget is never overrun and
-//! no reply is started that is unlikely to finish.
+//! A search runs in rounds. A round is some *leads*, each perhaps a feedback and then the rewrites
+//! that branch from it. Leads are drawn from *arms*, and strategies differ only in the arms that
+//! they open. A lead is given its tokens before it starts, so the budget is never overrun and no
+//! reply is started that is unlikely to finish.
 
-/// Leads in a round, and repairs in a lead.
-const LEADS: usize = 4;
-const REPAIRS: usize = 3;
-/// Feedback is a sentence or two.
-pub const FEEDBACK_TOKENS: usize = 64;
+use super::{Method, Strategy};
 
-/// A site of one failing program: something that a lead can be spent on.
+/// Something that leads can be spent on: a fresh program, or one way to mend one site of a program.
 #[derive(Debug, Clone, Copy)]
 pub struct Arm {
-    /// How strongly the site is suspected, times the program's [`promise`].
+    /// Arms of a group share its quota of leads.
+    pub group: usize,
+    /// How likely a lead is to pass, beside other arms.
     pub weight: f64,
+    /// The most tokens of what comes before the rewrites.
+    pub talk: usize,
     /// The tokens that a rewrite is likely to need, with some to spare.
-    pub repair_tokens: usize,
+    pub rewrite: usize,
+    /// The rewrites in a lead.
+    pub branches: usize,
     /// The leads spent on it so far.
     pub pulls: usize,
 }
@@ -24,37 +27,95 @@ pub struct Arm {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lead {
     pub arm: usize,
-    /// For the feedback and its repairs together.
+    pub branches: usize,
+    /// For all its replies together.
     pub tokens: usize,
 }
 
-/// How a failing repair compares with the given program as a place to go on from, by the shares of
-/// the tests that they pass. Models tend to repeat their own mistake, so only progress is preferred.
-pub fn promise(share: f64, given: f64) -> f64 {
-    match share - given {
-        gain if gain > 0.0 => 3.0 + 6.0 * gain,
+/// What a strategy needs to know of a tested program.
+#[derive(Debug, Clone, Copy)]
+pub struct Standing {
+    /// How many repairs led to it.
+    pub depth: usize,
+    /// It passed real tests.
+    pub passed: bool,
+    /// It has no tests, and ran.
+    pub unproven: bool,
+    /// It holds no code, or an earlier path has the same.
+    pub redundant: bool,
+    /// The share of the tests that it passes beyond the best of the programs before it.
+    pub gain: f64,
+    /// What a person wrote about it.
+    pub notes: usize,
+}
+
+/// How many fresh programs a method may draw.
+pub fn fresh_quota(method: &Method, has_given: bool) -> usize {
+    match method.strategy {
+        Strategy::Adaptive => usize::MAX,
+        Strategy::Resample => method.programs,
+        _ if has_given => 0,
+        _ => method.programs,
+    }
+}
+
+/// How many leads may start from a program.
+pub fn quota(method: &Method, program: Standing) -> usize {
+    let Standing { depth, passed, unproven, redundant, notes, .. } = program;
+    match method.strategy {
+        Strategy::Edit => usize::from(depth == 0),
+        _ if passed => 0,
+        Strategy::Chain => usize::from(depth < method.turns),
+        _ if unproven => 0,
+        Strategy::Adaptive if depth == 0 || !redundant => usize::MAX,
+        Strategy::Tree if depth == 0 && method.person => notes,
+        Strategy::Tree if depth == 0 => method.feedbacks,
+        _ => 0,
+    }
+}
+
+/// How a failing program compares with a first one as a place to go on from. Models tend to repeat
+/// their own mistake, so only progress is preferred.
+pub fn promise(method: &Method, program: Standing) -> f64 {
+    match program.gain {
+        _ if method.strategy != Strategy::Adaptive => 1.0,
+        _ if program.redundant => 0.01,
+        gain if gain > 0.0 => 1.0 + 3.0 * gain,
         0.0 => 0.2,
         _ => 0.05,
     }
 }
 
-/// Spreads a round over the arms in proportion to their weights. Empty when nothing is affordable.
-pub fn next_round(mut arms: Vec<Arm>, budget: usize) -> Vec<Lead> {
-    let mut leads = Vec::new();
-    let mut left = budget;
-    while leads.len() < LEADS {
-        let due = |arm: &Arm| arm.weight / (arm.pulls + 1) as f64;
-        let affordable = arms
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, arm)| FEEDBACK_TOKENS + arm.repair_tokens <= left);
-        let Some((index, arm)) = affordable.min_by(|a, b| due(b.1).total_cmp(&due(a.1))) else {
-            break;
+/// The rewrites in a round. Each round without a pass is wider than the last, up to a point.
+pub fn width(method: &Method, round: usize) -> usize {
+    match method.stop_at_pass {
+        Some(_) => method.width.max(8.min(method.width + round)),
+        None => usize::MAX,
+    }
+}
+
+/// Spreads up to `width` rewrites over the arms, in proportion to their chance of a pass for each
+/// token. Empty when no arm has both quota and the budget.
+pub fn next_round(
+    arms: &mut [Arm],
+    quotas: &mut [usize],
+    width: usize,
+    budget: usize,
+) -> Vec<Lead> {
+    let (mut leads, mut left, mut room) = (Vec::new(), budget, width);
+    while room > 0 {
+        let due = |arm: &Arm| {
+            let writing = arm.branches * arm.rewrite;
+            arm.weight / (arm.pulls + 1) as f64 * writing as f64 / (arm.talk + writing) as f64
         };
-        let tokens = left.min(FEEDBACK_TOKENS + REPAIRS * arm.repair_tokens);
-        arm.pulls += 1;
-        left -= tokens;
-        leads.push(Lead { arm: index, tokens });
+        let open = |arm: &Arm| quotas[arm.group] > 0 && arm.talk + arm.rewrite <= left;
+        let open = arms.iter_mut().enumerate().filter(|(_, arm)| open(arm));
+        let Some((index, arm)) = open.min_by(|a, b| due(b.1).total_cmp(&due(a.1))) else { break };
+        let branches = arm.branches.min((left - arm.talk) / arm.rewrite);
+        let tokens = arm.talk + branches * arm.rewrite;
+        (arm.pulls, left, room) = (arm.pulls + 1, left - tokens, room.saturating_sub(branches));
+        quotas[arm.group] -= 1;
+        leads.push(Lead { arm: index, branches, tokens });
     }
     // What is spare lets replies run long. Whatever they do not use comes back next round.
     let spare = left / leads.len().max(1);
@@ -62,38 +123,45 @@ pub fn next_round(mut arms: Vec<Arm>, budget: usize) -> Vec<Lead> {
     leads
 }
 
-/// How many repairs the `left` tokens of a lead pay for, and the most that each may take.
-pub fn repairs(arm: &Arm, left: usize) -> (usize, usize) {
-    let count = (left / arm.repair_tokens).clamp(1, REPAIRS);
-    (count, left / count)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn arm(weight: f64, repair_tokens: usize) -> Arm {
-        Arm { weight, repair_tokens, pulls: 0 }
+    fn arm(weight: f64, rewrite: usize) -> Arm {
+        Arm { group: 0, weight, talk: 64, rewrite, branches: 3, pulls: 0 }
+    }
+
+    fn round(mut arms: Vec<Arm>, quota: usize, budget: usize) -> Vec<Lead> {
+        next_round(&mut arms, &mut [quota], 12, budget)
     }
 
     #[test]
-    fn leads_follow_the_weights() {
-        let round = next_round(vec![arm(1.0, 50), arm(0.4, 50), arm(0.05, 50)], 4000);
-        assert_eq!(round.iter().map(|lead| lead.arm).collect::<Vec<_>>(), [0, 0, 1, 0]);
+    fn leads_follow_the_weights_until_the_quota_is_used() {
+        let arms = vec![arm(1.0, 50), arm(0.4, 50), arm(0.05, 50)];
+        let pulled =
+            |quota| Vec::from_iter(round(arms.clone(), quota, 4000).iter().map(|it| it.arm));
+        assert_eq!(pulled(9), [0, 0, 1, 0]);
+        assert_eq!(pulled(2), [0, 0]);
     }
 
     #[test]
-    fn no_budget_is_overrun_and_every_repair_started_has_room_to_finish() {
+    fn an_explanation_is_bought_first_only_for_a_rewrite_long_enough_to_carry_it() {
+        let first = |rewrite| {
+            let direct = Arm { talk: 0, ..arm(1.0, rewrite) };
+            round(vec![direct, arm(1.2, rewrite)], 9, 4000)[0].arm
+        };
+        assert_eq!((first(30), first(300)), (0, 1));
+    }
+
+    #[test]
+    fn no_budget_is_overrun_and_every_rewrite_started_has_room_to_finish() {
         let arms = vec![arm(1.0, 300), arm(0.5, 40)];
         for budget in 0..3000 {
-            let round = next_round(arms.clone(), budget);
-            assert_eq!(round.is_empty(), budget < FEEDBACK_TOKENS + 40);
+            let round = round(arms.clone(), usize::MAX, budget);
+            assert_eq!(round.is_empty(), budget < 64 + 40);
             assert!(round.iter().map(|lead| lead.tokens).sum::<usize>() <= budget);
-            for Lead { arm, tokens } in round {
-                let (count, each) = repairs(&arms[arm], tokens - FEEDBACK_TOKENS);
-                assert!(
-                    each >= arms[arm].repair_tokens && FEEDBACK_TOKENS + count * each <= tokens
-                );
+            for Lead { arm, branches, tokens } in round {
+                assert!(branches > 0 && (tokens - 64) / branches >= arms[arm].rewrite);
             }
         }
     }

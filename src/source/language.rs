@@ -20,6 +20,19 @@ impl Language {
         Self::from_name(path.extension()?.to_str()?)
     }
 
+    /// As a Markdown fence names it.
+    pub fn tag(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Cpp => "cpp",
+            Self::JavaScript => "javascript",
+            Self::Rust => "rust",
+            Self::Go => "go",
+            Self::Java => "java",
+            Self::Sql => "sql",
+        }
+    }
+
     /// By a name, an extension or a fence's tag, in either case.
     pub fn from_name(name: &str) -> Option<Self> {
         Some(match name.to_ascii_lowercase().as_str() {

@@ -12,7 +12,8 @@ use crate::source::Language;
 pub fn record(row: &Row<'_>) -> Result<Task> {
     let embedded = |key| Ok(row.optional::<&RawValue>(key)?.map(as_text).unwrap_or_default());
     let id = row.id(&["problem_id", "task_id", "id"])?;
-    task(row.path, row.place, id, &embedded("input_output")?, &embedded("solutions")?)
+    let task = task(row.path, row.place, id, &embedded("input_output")?, &embedded("solutions")?)?;
+    Ok(posed(task, &row.text("question")?, &row.text("starter_code")?))
 }
 
 /// One problem's folder, or a folder of them, or of one split of them.
@@ -40,7 +41,33 @@ fn folder(dir: &Path) -> Result<Task> {
     let read = |path: &Path| if path.exists() { rows::read_text(path) } else { Ok(String::new()) };
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let tests = dir.join("input_output.json");
-    task(&tests, Place::Line(1), name.into(), &read(&tests)?, &read(&dir.join("solutions.json"))?)
+    let [solutions, question, starter] =
+        ["solutions.json", "question.txt", "starter_code.py"].map(|file| read(&dir.join(file)));
+    let task = task(&tests, Place::Line(1), name.into(), &read(&tests)?, &solutions?)?;
+    Ok(posed(task, &question?, &starter?))
+}
+
+/// Adds the statement. The examples are the cases that it quotes, or else the first.
+fn posed(task: Task, question: &str, starter: &str) -> Task {
+    let form = match starter.trim() {
+        "" if task.entry.is_none() => "Read standard input and write standard output.".into(),
+        "" => String::new(),
+        starter => format!("Start from this:\n```python\n{starter}\n```"),
+    };
+    let question = question.replace("\r\n", "\n");
+    let examples = match &task.tests {
+        Tests::Streams(cases) => {
+            let quoted = |case: &&Case| {
+                [&case.input, &case.output].iter().all(|it| question.contains(it.trim()))
+            };
+            let count = cases.iter().take_while(quoted).count().max(1);
+            Tests::Streams(cases.iter().take(count).cloned().collect())
+        }
+        Tests::Calls(cases) => Tests::Calls(cases.iter().take(1).cloned().collect()),
+        other => other.clone(),
+    };
+    let statement = format!("{}\n\n{form}", question.trim()).trim().into();
+    Task { statement, examples: Some(examples).filter(|it| !it.is_empty()), ..task }
 }
 
 /// `tests` and `solutions` are JSON, or empty.

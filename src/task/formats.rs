@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::rows::Row;
-use super::{Answer, Case, Task, Tests, apps};
+use super::{Answer, Case, Task, Tests, apps, examples};
 use crate::error::Result;
 use crate::source::Language;
 use crate::source::extract::{Kind, defines, items, words};
@@ -52,10 +52,11 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
         None => id.split('/').next().and_then(Language::from_name).unwrap_or(Language::Python),
     };
     let (mut stub, mut tests): (String, String) = (row.get("prompt")?, row.get("test")?);
+    let (declaration, mut shown) = (row.text("declaration")?, row.text("example_test")?);
+    shown += &row.optional::<Vec<String>>("given_tests")?.unwrap_or_default().join("\n");
     match language {
         // The solutions rely on headers that only the declaration includes.
         Language::Cpp => {
-            let declaration = row.text("declaration")?;
             let includes = declaration
                 .lines()
                 .filter(|line| line.starts_with("#include") && !stub.contains(line));
@@ -67,7 +68,9 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
                 &row.text("import")
                     .map(|imports| if stub.contains(&imports) { String::new() } else { imports })?,
             );
-            tests.insert_str(0, &row.text("test_setup")?);
+            let setup = row.text("test_setup")?;
+            tests.insert_str(0, &setup);
+            shown.insert_str(0, if shown.trim().is_empty() { "" } else { &setup });
         }
         _ => {}
     }
@@ -87,7 +90,19 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
         _ => Answer::Completion(code),
     });
     let buggy = row.optional("buggy_solution")?.map(Answer::Completion);
-    Ok(Task { stub, entry, reference, buggy, ..Task::new(id, language, Tests::Script(tests)) })
+    let examples = Some(Tests::Script(shown)).filter(|tests| !tests.is_empty());
+    let documented =
+        || examples::in_docstring(&stub, entry.as_ref().filter(|_| language == Language::Python)?);
+    let examples = examples.or_else(documented);
+    Ok(Task {
+        stub,
+        declaration,
+        entry,
+        examples,
+        reference,
+        buggy,
+        ..Task::new(id, language, Tests::Script(tests))
+    })
 }
 
 /// The function whose head a stub ends with.
@@ -113,8 +128,16 @@ fn evalplus(row: &Row<'_>) -> Result<Task> {
         reference: format!("{stub}{solution}"),
         tolerance: row.optional("atol")?.unwrap_or_default(),
     };
-    let (entry, reference) = (Some(row.get("entry_point")?), Some(Answer::Completion(solution)));
-    Ok(Task { stub, entry, reference, ..Task::new(id, Language::Python, tests) })
+    let (entry, reference) =
+        (row.get::<String>("entry_point")?, Some(Answer::Completion(solution)));
+    let examples = examples::in_docstring(&stub, &entry);
+    Ok(Task {
+        stub,
+        entry: Some(entry),
+        examples,
+        reference,
+        ..Task::new(id, Language::Python, tests)
+    })
 }
 
 /// MBPP in full, sanitized, and with EvalPlus's `test`. None of them names the entry point.
@@ -122,7 +145,10 @@ fn mbpp(row: &Row<'_>) -> Result<Task> {
     let (asserts, code): (Vec<String>, _) = (row.get("test_list")?, row.text("code")?);
     let imports = row.optional::<Vec<String>>("test_imports")?.unwrap_or_default().join("\n");
     let checks = row.optional("test")?.unwrap_or(asserts.join("\n"));
-    let tests = [imports, row.text("test_setup_code")?, checks].join("\n");
+    let setup = [imports, row.text("test_setup_code")?].join("\n");
+    let tests = format!("{setup}\n{checks}");
+    let examples =
+        asserts.first().map(|first| Tests::Script(format!("{setup}\n{first}").trim().into()));
     let defined: Vec<_> =
         code.lines().filter_map(|line| words(line.strip_prefix("def ")?).next()).collect();
     let entry = asserts
@@ -132,7 +158,9 @@ fn mbpp(row: &Row<'_>) -> Result<Task> {
         .map(String::from);
     let reference = (!code.is_empty()).then_some(Answer::Solution(code));
     Ok(Task {
+        statement: row.optional("text")?.map_or_else(|| row.text("prompt"), Ok)?,
         entry,
+        examples,
         reference,
         ..Task::new(row.id(&["task_id"])?, Language::Python, Tests::Script(tests))
     })
@@ -162,7 +190,12 @@ fn spider(row: &Row<'_>) -> Result<Task> {
     )?;
     let id = if row.has("task_id") { row.id(&["task_id"])? } else { row.index.to_string() };
     let reference = Some(Answer::Solution(gold.clone()));
-    Ok(Task { reference, ..Task::new(id, Language::Sql, Tests::Query { database, gold }) })
+    let statement = row.text("question")?;
+    Ok(Task {
+        statement,
+        reference,
+        ..Task::new(id, Language::Sql, Tests::Query { database, gold })
+    })
 }
 
 /// The first of `places`, taken from the task file's folder, that exists.
@@ -193,7 +226,9 @@ fn own(row: &Row<'_>) -> Result<Task> {
         row.optional("buggy")?.map(Answer::Solution),
     );
     let task = Task::new(row.id(&["task_id", "id"])?, language, suites.remove(0));
-    Ok(Task { stub, entry, hidden, reference, buggy, ..task })
+    let (statement, examples) =
+        (row.text("statement")?, Some(task.tests.clone()).filter(|it| !it.is_empty()));
+    Ok(Task { statement, stub, entry, examples, hidden, reference, buggy, ..task })
 }
 
 fn own_tests(row: &Row<'_>, key: &str, language: Language) -> Result<Tests> {

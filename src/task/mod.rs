@@ -2,6 +2,7 @@
 //! `formats` and `apps` recognise a record by its fields, and all end as one [`Task`].
 
 mod apps;
+mod examples;
 mod formats;
 mod rows;
 mod sample;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-pub use sample::{Answer, Sample, read_samples};
+pub use sample::{Answer, Sample, read_notes, read_samples};
 
 use crate::error::{Error, Result};
 use crate::source::Language;
@@ -21,12 +22,18 @@ use crate::source::Language;
 pub struct Task {
     pub id: String,
     pub language: Language,
+    /// What is asked, in words. Empty where the stub says it.
+    pub statement: String,
     /// The code that a completion follows: imports, helpers and the wanted function's head.
     pub stub: String,
+    /// The stub without its documentation, where the file gives one.
+    pub declaration: String,
     /// The function that the tests call.
     pub entry: Option<String>,
     /// The tests whose failures a model may be shown.
     pub tests: Tests,
+    /// The few tests that the statement or the stub shows.
+    pub examples: Option<Tests>,
     /// Tests that a program must pass too, and that no model is shown.
     pub hidden: Option<Tests>,
     pub reference: Option<Answer>,
@@ -45,7 +52,11 @@ pub enum Tests {
     /// JSON arrays of argument lists, for which `reference` gives the results.
     Oracle { inputs: Vec<String>, reference: String, tolerance: f64 },
     /// A query whose rows are the right ones.
-    Query { database: PathBuf, gold: String },
+    Query {
+        #[serde(skip)]
+        database: PathBuf,
+        gold: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -57,8 +68,21 @@ pub struct Case {
 impl Task {
     /// A task with no stub, entry point, hidden tests or solutions.
     pub fn new(id: String, language: Language, tests: Tests) -> Self {
-        let stub = String::new();
-        Self { id, language, stub, entry: None, tests, hidden: None, reference: None, buggy: None }
+        let (statement, stub, declaration, entry, examples, hidden, reference, buggy) =
+            Default::default();
+        Self {
+            id,
+            language,
+            statement,
+            stub,
+            declaration,
+            entry,
+            tests,
+            examples,
+            hidden,
+            reference,
+            buggy,
+        }
     }
 
     pub fn has_tests(&self) -> bool {

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::{Index, Task, rows};
+use super::rows::{self, Row};
+use super::{Index, Task};
 use crate::error::Result;
 
 /// A program, in one of the three forms that samples come in.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub enum Answer {
     /// Follows the task's stub, as in human-eval.
     Completion(String),
@@ -21,28 +22,53 @@ pub struct Sample<'a> {
     pub answer: Answer,
 }
 
-/// Reads samples and finds each one's task. Of several forms in a record, the most finished counts.
+/// A person's feedback on a task's program, or on whichever programs the task starts from.
+pub struct Note<'a> {
+    pub task: &'a Task,
+    pub answer: Option<Answer>,
+    pub texts: Vec<String>,
+}
+
+/// Reads samples and finds each one's task.
 pub fn read_samples<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Sample<'a>>> {
+    read(path, tasks, |row, task| {
+        let needs = "a sample needs `completion`, `solution` or `reply`";
+        let lacking = || row.fault(format!("{needs}, and this has {}", row.keys()));
+        Ok(Sample { task, answer: answer(row)?.ok_or_else(lacking)? })
+    })
+}
+
+/// Reads what `export --format failures` wrote, with `feedback` filled in: a text or a list of them.
+pub fn read_notes<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Note<'a>>> {
+    read(path, tasks, |row, task| {
+        let mut texts: Vec<String> =
+            row.get("feedback").or_else(|_| row.get("feedback").map(|text| vec![text]))?;
+        texts.retain(|text| !text.trim().is_empty());
+        Ok(Note { task, answer: answer(row)?, texts })
+    })
+}
+
+fn read<'a, T>(
+    path: &Path,
+    tasks: &'a [Task],
+    make: impl Fn(&Row<'_>, &'a Task) -> Result<T>,
+) -> Result<Vec<T>> {
     let index = Index::new(tasks);
-    let mut samples = Vec::new();
+    let mut records = Vec::new();
     rows::read(path, |row| {
         let id = row.id(&["task_id", "problem_id"])?;
         let task = index.find(&id).map_err(|cause| row.fault(cause))?;
         if !task.has_tests() {
             return Err(row.fault(format!("task {id} has no tests, so it cannot be judged")));
         }
-        let answer = if let Some(code) = row.optional("solution")? {
-            Answer::Solution(code)
-        } else if let Some(code) = row.optional("completion")? {
-            Answer::Completion(code)
-        } else if let Some(text) = row.optional("reply")? {
-            Answer::Reply(text)
-        } else {
-            let needs = "a sample needs `completion`, `solution` or `reply`";
-            return Err(row.fault(format!("{needs}, and this has {}", row.keys())));
-        };
-        samples.push(Sample { task, answer });
-        Ok(())
+        make(row, task).map(|record| records.push(record))
     })?;
-    Ok(samples)
+    Ok(records)
+}
+
+/// Of several forms in a record, the most finished counts.
+fn answer(row: &Row<'_>) -> Result<Option<Answer>> {
+    let solution = row.optional("solution")?.map(Answer::Solution);
+    let completion = row.optional("completion")?.map(Answer::Completion);
+    Ok(solution.or(completion).or(row.optional("reply")?.map(Answer::Reply)))
 }

@@ -39,7 +39,7 @@ fn modules_import_only_what_the_table_allows() {
         let allowed =
             table.get(module.as_str()).unwrap_or_else(|| panic!("`{module}` is not in the table"));
         for found in import.captures_iter(&code) {
-            let free = [module.as_str(), "error", "cancel"].contains(&&found[1]);
+            let free = [module.as_str(), "error", "cancel", "digest"].contains(&&found[1]);
             let listed = allowed.split([',', ' ']).any(|name| name == "all" || name == &found[1]);
             assert!(free || listed, "`{module}` imports `{}`", &found[1]);
         }

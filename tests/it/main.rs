@@ -4,7 +4,14 @@ mod architecture;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod engine;
+#[cfg(target_os = "linux")]
+mod eval;
+#[cfg(target_os = "linux")]
 mod fix;
 mod model;
 #[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod score;
+mod scripted;
+mod support;

@@ -95,23 +95,25 @@ pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -
     let ran_to_the_end =
         String::from_utf8_lossy(&finished.stdout).contains(&format!("{nonce}done"));
     let Progress { line, outcome, mut failure } = read(&order, &finished);
-    if finished.end == End::Exited(0) && ran_to_the_end && outcome.is_none() {
-        return Ok(Verdict::pass());
-    }
     let lines: Vec<_> = script.unwrap_or_default().lines().collect();
-    let at = line.and_then(|line| line.checked_sub(1)).filter(|at| *at < lines.len());
-    failure.test = at.map(|at| statement(&lines[at..]));
-    // These tests stop at the first failure, so the share is that of the calls before it.
     let is_test = |line: &&&str| {
         line.contains("assert")
             || task.entry.as_ref().is_some_and(|entry| line.contains(&format!(".{entry}(")))
     };
-    let share = lines[..at.unwrap_or(0)].iter().filter(is_test).count() as f64
-        / (lines.iter().filter(is_test).count() + 1) as f64;
-    Ok(match outcome {
+    let all = lines.iter().filter(is_test).count();
+    if finished.end == End::Exited(0) && ran_to_the_end && outcome.is_none() {
+        return Ok(Verdict { tests: ".".repeat(all), ..Verdict::pass() });
+    }
+    let at = line.and_then(|line| line.checked_sub(1)).filter(|at| *at < lines.len());
+    failure.test = at.map(|at| statement(&lines[at..]));
+    // These tests stop at the first failure, so the share is that of the calls before it.
+    let before = lines[..at.unwrap_or(0)].iter().filter(is_test).count();
+    let share = before as f64 / (all + 1) as f64;
+    let verdict = match outcome {
         Some(outcome) => failure.verdict(outcome, share),
         None => failure.cut_short(&finished, judge.limits, share),
-    })
+    };
+    Ok(Verdict { tests: ".".repeat(before) + "F", ..verdict })
 }
 
 /// Writes and compiles the recipe in `dir`. Gives a verdict if the compiler rejects it.

@@ -10,8 +10,9 @@ use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{End, Finished, Python};
 use crate::task::{Task, Tests};
 
-const HARNESS: [(&str, &str); 4] = [
+const HARNESS: [(&str, &str); 5] = [
     ("restitch_values", include_str!("restitch_values.py")),
+    ("restitch_trace", include_str!("restitch_trace.py")),
     ("restitch_tally", include_str!("restitch_tally.py")),
     ("restitch_asserts", include_str!("restitch_asserts.py")),
     ("restitch_harness", include_str!("restitch_harness.py")),
@@ -27,22 +28,39 @@ struct Request<'a> {
     /// None for a program that runs as `__main__`.
     tests: Option<&'a Tests>,
     seconds: f64,
+    #[serde(flatten)]
+    scope: Scope,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Scope {
+    /// How many tests to run, if not all.
+    first: Option<usize>,
+    /// The number of a test to follow line by line, in place of a verdict.
+    traced: Option<usize>,
 }
 
 /// The harness's latest word on a run.
 #[derive(Default, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 enum Report {
-    Passed,
+    Passed {
+        tests: String,
+    },
     Failed {
         outcome: Outcome,
         failure: Failure,
         share: f64,
+        tests: String,
+    },
+    Traced {
+        values: String,
     },
     /// Where a slow program was, in case it never gets further.
     Running {
         failure: Failure,
         share: f64,
+        tests: String,
     },
     BadTask {
         cause: String,
@@ -54,11 +72,17 @@ enum Report {
     Silent,
 }
 
-pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
+pub fn check(
+    judge: &Judge<'_>,
+    task: &Task,
+    program: &Program,
+    tests: &Tests,
+    first: Option<usize>,
+) -> Result<Verdict> {
     let limits = judge.limits;
     if let Tests::Streams(cases) = tests {
         return streams::check(cases, limits, |input| {
-            match run(judge, task, program, None, input)? {
+            match run(judge, task, program, None, input, Scope::default())? {
                 (finished, Report::Failed { outcome, failure, .. }) => {
                     Ok((finished, Some((outcome, failure))))
                 }
@@ -66,12 +90,21 @@ pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -
             }
         });
     }
-    let (finished, report) = run(judge, task, program, Some(tests), "")?;
+    let (finished, report) =
+        run(judge, task, program, Some(tests), "", Scope { first, traced: None })?;
     match report {
-        Report::Passed if finished.end == End::Exited(0) => Ok(Verdict::pass()),
-        Report::Failed { outcome, failure, share } => Ok(failure.verdict(outcome, share)),
-        Report::Running { failure, share } => Ok(failure.cut_short(&finished, limits, share)),
-        Report::Passed | Report::Silent => Ok(Failure::default().cut_short(&finished, limits, 0.0)),
+        Report::Passed { tests } if finished.end == End::Exited(0) => {
+            Ok(Verdict { tests, ..Verdict::pass() })
+        }
+        Report::Failed { outcome, failure, share, tests } => {
+            Ok(Verdict { tests, ..failure.verdict(outcome, share) })
+        }
+        Report::Running { failure, share, tests } => {
+            Ok(Verdict { tests: tests + "F", ..failure.cut_short(&finished, limits, share) })
+        }
+        Report::Passed { .. } | Report::Traced { .. } | Report::Silent => {
+            Ok(Failure::default().cut_short(&finished, limits, 0.0))
+        }
         Report::BadTask { cause } => Err(Error::Input(format!("task {}: {cause}", task.id))),
         Report::MissingModule { name } => Err(Error::Environment(format!(
             "task {} needs the Python module {name}; install it for the python3 on PATH",
@@ -80,12 +113,36 @@ pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -
     }
 }
 
+/// The values of variables along the first test that failed. A run of its own, since tracing is slow
+/// enough to change a verdict.
+pub fn trace(
+    judge: &Judge<'_>,
+    task: &Task,
+    program: &Program,
+    tests: &Tests,
+    verdict: &Verdict,
+) -> Result<Option<String>> {
+    let Some(failed) = verdict.tests.find('F') else { return Ok(None) };
+    let (tests, stdin) = match tests {
+        Tests::Streams(cases) => (None, cases.get(failed).map_or("", |case| &case.input)),
+        tests => (Some(tests), ""),
+    };
+    Ok(
+        match run(judge, task, program, tests, stdin, Scope { first: None, traced: Some(failed) })?
+        {
+            (_, Report::Traced { values }) if !values.is_empty() => Some(values),
+            _ => None,
+        },
+    )
+}
+
 fn run(
     judge: &Judge<'_>,
     task: &Task,
     program: &Program,
     tests: Option<&Tests>,
     stdin: &str,
+    scope: Scope,
 ) -> Result<(Finished, Report)> {
     let find = || Python::find(judge.sandbox, &HARNESS, judge.limits, &judge.cancel);
     let python = judge.python.get_or_init(find).as_ref().map_err(Error::clone)?;
@@ -98,6 +155,7 @@ fn run(
         entry: task.entry.as_deref(),
         tests,
         seconds: judge.limits.cpu.as_secs_f64(),
+        scope,
     };
     let request =
         serde_json::to_vec(&request).or_environment(|| "cannot describe a task to Python")?;

@@ -20,7 +20,8 @@ import warnings
 from typing import Any
 
 from restitch_asserts import Script
-from restitch_tally import CHANNEL, PROGRAM, Tally
+from restitch_tally import CHANNEL, Tally
+from restitch_trace import PROGRAM
 from restitch_values import close
 
 # Loaded once here, rather than by program after program.
@@ -41,7 +42,7 @@ class Run:
     def __init__(self, request: Names) -> None:
         self.request = request
         self.entry: str | None = request["entry"]
-        self.tally = Tally(request["nonce"], request["code"])
+        self.tally = Tally(request)
 
     def stub(self, names: Names) -> Names:
         """Adds the stub's imports and helpers to `names`, without its empty entry point."""
@@ -131,6 +132,12 @@ class Run:
         sys.stdin = open(0, closefd=False)
         sys.stdout = open(1, "w", closefd=False)
         vars(sys).update(__stdin__=sys.stdin, __stdout__=sys.stdout)
+        if self.tally.traced is not None:
+            try:
+                self.tally.tracer.start()
+                self.load("__main__", {})
+            finally:
+                self.tally.tracer.finish()
         try:
             self.load("__main__", {})
         except Exception as error:

@@ -11,12 +11,12 @@ from os import _exit, getpid, write
 from types import FrameType, FunctionType, MethodType, TracebackType
 from typing import Any, NoReturn, TypeVar
 
+from restitch_trace import PROGRAM, Tracer
 from restitch_values import equals_everything, show, snapshot
 
 T = TypeVar("T")
 
 CHANNEL = 3
-PROGRAM = "program.py"
 TESTS = "tests.py"
 
 # After a failure the remaining tests only refine the share, so they get little time.
@@ -33,9 +33,12 @@ class EqualsEverything(AssertionError):
 class Tally:
     """Each test runs as `with tally.test(text):`, which records a failure and goes on."""
 
-    def __init__(self, nonce: str, code: str) -> None:
-        self.nonce, self.code, self.pid = nonce, code, os.getpid()
-        self.planned = self.passed = self.failed = 0
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.nonce, self.code, self.pid = request["nonce"], request["code"], os.getpid()
+        self.most, self.traced = request["first"], request["traced"]
+        self.tracer = Tracer(self.code, self.leave)
+        self.planned = 0
+        self.marks: list[str] = []
         self.first: dict[str, object] | None = None
         self.test(None)
 
@@ -46,13 +49,18 @@ class Tally:
         return self
 
     def __enter__(self) -> None:
-        pass
+        if len(self.marks) == self.traced:
+            self.tracer.start()
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
+        if len(self.marks) == self.traced:
+            self.tracer.finish()
         if error is None:
-            self.passed += 1
+            self.marks.append(".")
         else:
             self.fail(error)
+        if len(self.marks) == self.most:
+            self.finish()
         self.test(None)
         return True
 
@@ -77,7 +85,7 @@ class Tally:
         return watched
 
     def fail(self, error: BaseException) -> None:
-        self.failed += 1
+        self.marks.append("F")
         if self.first is not None:
             return
         frames = list(traceback.walk_tb(error.__traceback__))
@@ -138,14 +146,15 @@ class Tally:
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
 
     def report(self, **fields: object) -> None:
-        share = self.passed / max(self.planned, self.passed + self.failed, 1)
-        line = f"\n{self.nonce}{encode({**fields, 'share': share})}\n"
+        tests = "".join(self.marks)
+        share = tests.count(".") / max(min(self.planned, self.most or self.planned), len(tests), 1)
+        line = f"\n{self.nonce}{encode({**fields, 'share': share, 'tests': tests})}\n"
         # A program that forks has two copies of the harness. Only the first speaks.
         if getpid() == self.pid:
             write(CHANNEL, line.encode(errors="replace"))
 
     def finish(self) -> NoReturn:
-        if self.first is None and self.passed == 0:
+        if not self.marks:
             self.leave(state="bad_task", cause="its tests ran no assertion")
         self.leave(**(self.first or {"state": "passed"}))
 

@@ -107,6 +107,19 @@ impl Checkpoint {
         self.extents[&tensor].dtype
     }
 
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    pub fn is_quantised(&self) -> bool {
+        self.dtype(Tensor::Layer(0, Part::Query)).block_size() > 1
+    }
+
+    /// The type of a typical matrix, spelt as `--quant` would.
+    pub fn precision(&self) -> String {
+        format!("{:?}", self.dtype(Tensor::Layer(0, Part::Query))).to_lowercase().replace('k', "_k")
+    }
+
     /// The size of a tensor in the files.
     pub fn bytes(&self, tensor: Tensor) -> u64 {
         self.extents[&tensor].bytes() as u64
@@ -124,7 +137,7 @@ impl Checkpoint {
             });
             hash.update(facts.or_environment(|| missing(path))?);
         }
-        Ok(hash.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(crate::digest::hex(hash)[..16].into())
     }
 }
 

@@ -113,8 +113,7 @@ impl Card {
         // That number is the same for every release of one series.
         let release = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
         let facts = format!("{uuid:?} {version} {release} {}", env!("CARGO_PKG_VERSION"));
-        let hash = Sha256::new().chain_update(facts).chain_update(KERNELS).finalize();
-        Ok(hash[..8].iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(crate::digest::hex(Sha256::new().chain_update(facts).chain_update(KERNELS))[..16].into())
     }
 }
 

@@ -90,7 +90,14 @@ pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> 
     let mut sampling = Sampling::default();
     (sampling.temperature, sampling.top_p) = (temperature, 1.0);
     let stream = Stream::new(7, "task", &[branch]);
-    Job { prompt: prompt.to_vec(), stream, sampling, max_tokens, stop: Box::new(|_| None) }
+    Job {
+        prompt: prompt.to_vec(),
+        stream,
+        sampling,
+        max_tokens,
+        stop: Box::new(|_| None),
+        veto: None,
+    }
 }
 
 /// Ends at the third zero, so lengths differ.

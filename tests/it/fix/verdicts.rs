@@ -3,14 +3,15 @@
 use restitch::Error;
 use restitch::internals::project::Project;
 use restitch::internals::sandbox::{Layers, Options};
-use restitch::internals::{Candidate, Outcome, Problem, Verdict};
+use restitch::internals::{Candidate, Outcome, Problem, Rewrite, Verdict};
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, open, options, shapes, tree};
 
 fn with_area(project: &Project, body: &str) -> Candidate {
     let site = project.sites(&Candidate::default(), project.failure()).remove(0);
+    let reply = &format!("```python\ndef area(w, h):\n    {body}\n```");
     project
-        .candidate(&Candidate::default(), &site, &format!("def area(w, h):\n    {body}"))
+        .candidate(&Candidate::default(), Rewrite { site: &site, reply, cut_off: false })
         .unwrap()
 }
 
@@ -64,7 +65,7 @@ fn tests_see_ignored_files_and_dependencies_with_namespaces_or_without() {
     let tests = format!(
         "open('made/table.txt').close()\nopen('node_modules/x/x.js').close()\n{SHAPE_TESTS}"
     );
-    let folder = tree(&[
+    let folder = tree::<&[u8]>(&[
         (".gitignore", b"made\nnode_modules\n"),
         ("made/table.txt", b""),
         ("node_modules/x/x.js", b""),

@@ -104,10 +104,7 @@ pub fn load(path: &Path, kv_memory: u64) -> Box<dyn Model> {
     let mut options = ModelOptions::new(path.to_str().unwrap());
     (options.quant, options.device, options.kv_memory) =
         (Quant::None, restitch::Device::Cpu, Some(kv_memory));
-    Source::open(&options, &Watcher::default())
-        .unwrap()
-        .load(&options, &Watcher::default())
-        .unwrap()
+    Source::open(&options, &Watcher::default()).unwrap().load(&Watcher::default()).unwrap()
 }
 
 /// The logits behind each draw, by its key. A later draw with that key takes the place of a rejected one.

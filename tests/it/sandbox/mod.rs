@@ -1,5 +1,6 @@
 //! The sandbox, on each kind of host that this one can act as.
 
+mod denials;
 mod toolchains;
 
 use std::path::{Path, PathBuf};

@@ -1,11 +1,9 @@
 //! A generator that says what a test tells it to, a character a step. A character is a token.
 
-use restitch::internals::Problem;
 use restitch::internals::engine::{Scheduler, Stream};
 use restitch::internals::model::{Forward, Limits, read_chat};
 use restitch::internals::ops::Plan;
-use restitch::internals::repair::{Event, Report, Settings, repair};
-use restitch::{Completion, Cost, Engine, Generator, Request, Result, Sampling, Ticket};
+use restitch::{Completion, Cost, Engine, Generator, Prompt, Request, Result, Ticket};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -28,21 +26,38 @@ impl Forward for Actor {
 }
 
 /// The real engine, over a model that reads out the script's reply to each request.
-struct Scripted<'a> {
+pub struct Scripted<'a> {
     engine: Engine,
     tokenizer: restitch::internals::model::Tokenizer,
     lines: Lines,
     script: &'a dyn Fn(&Request) -> String,
-    requests: Vec<Request>,
+    pub requests: Vec<Request>,
+}
+
+impl<'a> Scripted<'a> {
+    /// `script` writes what follows a request's reply prefix.
+    pub fn new(script: &'a dyn Fn(&Request) -> String) -> Self {
+        let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
+        let [chat, spare] = [(); 2].map(|()| read_chat(folder.path()).unwrap());
+        let lines = Lines::default();
+        let engine = Engine::new(Scheduler::new(Box::new(Actor(lines.clone())), NO_DRAFTS), chat);
+        Self { engine, tokenizer: spare.tokenizer, lines, script, requests: vec![] }
+    }
+}
+
+/// All that the model has been told in a request's conversation.
+pub fn prompt(request: &Request) -> String {
+    let turns = match &request.prompt {
+        Prompt::Chat(turns) => turns.clone(),
+        Prompt::After(history, turns) => [&history.turns[..], turns].concat(),
+        other => panic!("the loop never sends {other:?}"),
+    };
+    turns.iter().map(|turn| format!("{}\n", turn.text())).collect()
 }
 
 impl Generator for Scripted<'_> {
-    fn submit(&mut self, request: Request) -> Result<Ticket> {
-        let reply = if request.reply_prefix.is_empty() {
-            "A slip.".into()
-        } else {
-            (self.script)(&request)
-        };
+    fn submit(&mut self, mut request: Request) -> Result<Ticket> {
+        let reply = (self.script)(&request);
         let ids = self.tokenizer.encode(&self.tokenizer.arm(&(reply + "</s>")), false)?;
         let stream = Stream::new(request.sampling.seed, &request.task, &request.path);
         self.lines
@@ -50,6 +65,8 @@ impl Generator for Scripted<'_> {
             .unwrap()
             .extend(ids.into_iter().enumerate().map(|(at, id)| (stream.key(at), id)));
         self.requests.push(request.clone());
+        // A script cannot be talked out of its line.
+        request.avoid = None;
         self.engine.submit(request)
     }
 
@@ -76,38 +93,4 @@ impl Generator for Scripted<'_> {
     fn cost(&self) -> Cost {
         self.engine.cost()
     }
-}
-
-pub struct Played {
-    pub report: Report,
-    pub requests: Vec<Request>,
-    /// The paths of the repairs that were tested, or refused untested.
-    pub judged: Vec<Vec<u32>>,
-}
-
-/// Repairs `problem` with `script` writing what follows each repair's prefix.
-pub fn play(
-    problem: &dyn Problem,
-    budget: usize,
-    script: &dyn Fn(&Request) -> String,
-) -> Result<Played> {
-    let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
-    let [chat, spare] = [(); 2].map(|()| read_chat(folder.path()).unwrap());
-    let lines = Lines::default();
-    let engine = Engine::new(Scheduler::new(Box::new(Actor(lines.clone())), NO_DRAFTS), chat);
-    let mut generator =
-        Scripted { engine, tokenizer: spare.tokenizer, lines, script, requests: vec![] };
-    let settings = Settings { budget, max_tokens: None, sampling: Sampling::default(), jobs: 2 };
-    let mut judged = Vec::new();
-    let report = repair(&mut generator, problem, &settings, &Default::default(), &mut |event| {
-        if let Event::Judged { path, repeat: false, .. } = event {
-            judged.push(path.to_vec());
-        }
-    })?;
-    let (ledger, engine) = (report.cost, generator.cost());
-    assert_eq!(
-        (ledger.generated_tokens, ledger.computed_tokens),
-        (engine.generated_tokens, engine.computed_tokens)
-    );
-    Ok(Played { report, requests: generator.requests, judged })
 }

@@ -1,0 +1,238 @@
+//! `restitch eval`: runs a repair method over a benchmark, into a run file.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::method_args::MethodArgs;
+use super::model_args::ModelArgs;
+use super::output;
+use super::progress::Progress;
+use super::sandbox_args::SandboxArgs;
+use super::task_args::TaskArgs;
+use crate::cancel::Cancel;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::hub::Watcher;
+use crate::judge::{Judge, Setup, Visible};
+use crate::model::{ModelOptions, Source};
+use crate::record::{Recorder, Settings};
+use crate::repair::{Feedback, Method, Prompts, Strategy};
+use crate::report::{self, Shard, Study};
+use crate::run::{Crew, Event, Ledger, Sources, Syllabus};
+use crate::sandbox::Sandbox;
+use crate::task::{Task, read_tasks};
+
+/// Run a repair method on a benchmark; the same command resumes it
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  restitch eval HumanEval.jsonl.gz --run tree.run --limit 30 --model smollm2-360m"
+)]
+pub struct Args {
+    /// A task file (JSON lines, JSON, gzip or Parquet) or an APPS folder
+    tasks: PathBuf,
+    /// The run file to write or resume
+    #[arg(long)]
+    run: PathBuf,
+    #[command(flatten)]
+    chosen: TaskArgs,
+    /// Only every Nth task, from the Ith. Give each shard its own --run
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// The tests that the model may hear from: all, examples, none, or the first N
+    #[arg(long)]
+    visible: Option<Visible>,
+    /// Start from each task's buggy program
+    #[arg(long, conflicts_with = "from")]
+    buggy: bool,
+    /// Start from the first programs of a run, or from a sample file
+    #[arg(long, value_name = "RUN|SAMPLES")]
+    from: Option<PathBuf>,
+    /// Translate the solutions of this task file, matched by task number
+    #[arg(long, value_name = "TASKS")]
+    translate_from: Option<PathBuf>,
+    /// A second model, which writes the feedback
+    #[arg(long, value_name = "MODEL", conflicts_with_all = ["joint", "feedback_file"])]
+    feedback_model: Option<String>,
+    /// A person's feedback: what `export --format failures` wrote, filled in
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["joint", "feedbacks"])]
+    feedback_file: Option<PathBuf>,
+    /// End a task with the round of its first visible pass; there is then no pass@k
+    #[arg(long)]
+    stop_at_pass: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    method: MethodArgs,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    sandbox: SandboxArgs,
+}
+
+pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+    let (method, prompts, options) =
+        (args.method()?, Prompts::load(&args.method.prompts)?, args.sandbox.options()?);
+    let tasks = read_tasks(&args.tasks)?;
+    let mut syllabus = args.syllabus(&tasks, &method)?;
+    let sandbox = Sandbox::start(&options)?;
+    let judge = Judge::new(&sandbox, &options, cancel);
+    let untested = syllabus.check(&judge)?;
+    if untested > 0 {
+        output::note(format!(
+            "{untested} tasks have no visible test, so the model hears only whether a program runs"
+        ));
+    }
+
+    let progress = Progress::default();
+    let (watcher, model) = (progress.watcher(cancel), args.model.options()?);
+    let second = args
+        .feedback_model
+        .as_ref()
+        .map(|name| ModelOptions { model: name.clone(), ..model.clone() });
+    let (source, second) = (
+        Source::open(&model, &watcher)?,
+        second.map(|it| Source::open(&it, &watcher)).transpose()?,
+    );
+    let mut settings: Settings =
+        serde_json::from_value(json!(method)).expect("a method is an object");
+    settings.append(&mut syllabus.settings);
+    settings.extend(identity("model", &source, &watcher)?);
+    settings.extend(
+        second
+            .as_ref()
+            .map(|it| identity("feedback-model", it, &watcher))
+            .transpose()?
+            .into_iter()
+            .flatten(),
+    );
+    settings.extend([
+        ("prompts".into(), prompts.digest().into()),
+        ("shard".into(), json!(args.shard.map(|it| it.to_string()))),
+    ]);
+    settings.extend(judge.limits().map(|(name, value)| (name.into(), value.into())));
+
+    let mut recorder = Recorder::open(&args.run, &settings)?;
+    let all = syllabus.lessons.len();
+    syllabus.enrol(&mut recorder)?;
+    let mut done = all - syllabus.lessons.len();
+    if done < all {
+        let (name, device) =
+            (format!("{} ({})", source.name(), source.precision()), source.device());
+        // The second model is the larger, and the last to load takes what memory is left.
+        let mut second = second.map(|source| Engine::start(source, &watcher)).transpose()?;
+        let mut engine = Engine::start(source, &watcher)?;
+        let jobs = options.jobs.unwrap_or_else(super::cores);
+        let second_model = second.as_mut().map(|engine| engine as _);
+        let crew = Crew {
+            model: &mut engine,
+            second_model,
+            method: &method,
+            prompts: &prompts,
+            jobs,
+            eager: false,
+        };
+        let taught = syllabus.teach(
+            &judge,
+            crew,
+            Ledger::open(&mut recorder, &name, &device)?,
+            cancel,
+            |event| {
+                done += usize::from(matches!(event, Event::Ended { whole: true, .. }));
+                progress.count("tasks", done, all);
+            },
+        );
+        progress.clear();
+        taught.inspect_err(|_| {
+            output::note(format!(
+                "{done} of {all} tasks are done and kept; the same command resumes"
+            ))
+        })?;
+    } else {
+        output::note(format!("all {all} tasks are in {} already", args.run.display()));
+    }
+    let studies = Study::load(std::slice::from_ref(&args.run))?;
+    let summaries = report::summarise(&studies);
+    if args.json {
+        output::json(&summaries[0])
+    } else {
+        output::result(output::printable(&report::table(&summaries)))
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What decides a model's replies, wherever its files lie and whatever it is called.
+fn identity(
+    flag: &str,
+    source: &Source,
+    watcher: &Watcher,
+) -> Result<[(String, serde_json::Value); 2]> {
+    Ok([
+        (flag.into(), source.digest(watcher)?.into()),
+        (flag.replace("model", "quant"), source.precision().into()),
+    ])
+}
+
+impl Args {
+    fn method(&self) -> Result<Method> {
+        let mut method = self.method.method(Strategy::Tree, &self.model)?;
+        (method.second_model, method.person) =
+            (self.feedback_model.is_some(), self.feedback_file.is_some());
+        method.stop_at_pass = method.stop_at_pass.or(self.stop_at_pass.then_some(1));
+        if method.person && method.strategy != Strategy::Tree {
+            return Err(Error::Input("--feedback-file needs --strategy tree".into()));
+        }
+        if method.second_model
+            && (!method.has_feedback_stage() || method.strategy == Strategy::Resample)
+        {
+            return Err(Error::Input(
+                "--feedback-model would have nothing to write; give --feedback explain or trace"
+                    .into(),
+            ));
+        }
+        Ok(method)
+    }
+
+    fn syllabus<'t>(&self, tasks: &'t [Task], method: &Method) -> Result<Syllabus<'t>> {
+        let usual =
+            if method.strategy == Strategy::Edit { Visible::Examples } else { Visible::Usual };
+        let setup = Setup {
+            visible: self.visible.unwrap_or(usual),
+            values: method.feedback == Feedback::Values,
+            ..Setup::default()
+        };
+        let sources = Sources {
+            buggy: self.buggy,
+            programs: self.from.clone(),
+            most_programs: self
+                .method
+                .programs
+                .filter(|_| method.strategy != Strategy::Resample)
+                .map(Into::into),
+            feedback: self.feedback_file.clone(),
+            originals: self.translate_from.clone(),
+        };
+        let mut syllabus = Syllabus::new(tasks, &setup, &sources)?;
+        let chosen: HashSet<_> =
+            self.chosen.choose(tasks)?.into_iter().map(|task| &task.id).collect();
+        syllabus.lessons.retain(|lesson| chosen.contains(&lesson.task.id));
+        match chosen.len() - syllabus.lessons.len() {
+            0 => {}
+            all if all == chosen.len() => {
+                return Err(Error::Input(
+                    "none of the chosen tasks has both tests and a program to start from".into(),
+                ));
+            }
+            some => output::note(format!(
+                "{some} tasks have no tests, or nothing to start from, and are left out"
+            )),
+        }
+        syllabus
+            .lessons
+            .retain(|lesson| self.shard.is_none_or(|shard| shard.holds(lesson.position)));
+        Ok(syllabus)
+    }
+}

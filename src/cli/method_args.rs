@@ -1,0 +1,84 @@
+//! The options that describe a repair method.
+
+use clap::value_parser;
+
+use super::model_args::ModelArgs;
+use crate::error::{Error, Result};
+use crate::repair::{Feedback, Method, Strategy};
+
+/// The most replies in one task's tree.
+const MOST_REPLIES: usize = 100_000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Method")]
+pub struct MethodArgs {
+    /// The shape of the search [default: adaptive for fix, tree for eval]
+    #[arg(long, env = "RESTITCH_STRATEGY")]
+    strategy: Option<Strategy>,
+    /// First programs for each task [default: 10 for tree and resample, else 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub programs: Option<u16>,
+    /// A tree's feedbacks for each failing program [default: 3]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    feedbacks: Option<u16>,
+    /// Repairs for each feedback [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    repairs: Option<u16>,
+    /// The most repairs in a chain [default: 3]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
+    turns: Option<u16>,
+    /// What the model hears of a failure [default: explain for tree and adaptive, else tests]
+    #[arg(long)]
+    feedback: Option<Feedback>,
+    /// Explanation and repair in one reply
+    #[arg(long)]
+    joint: bool,
+    /// The most tokens to generate for a task [default: 4000 for fix and adaptive, else no limit]
+    #[arg(long, env = "RESTITCH_BUDGET", value_name = "TOKENS")]
+    pub budget: Option<usize>,
+    /// `default`, `paper`, or a folder of templates
+    #[arg(long, env = "RESTITCH_PROMPTS", value_name = "NAME|DIR", default_value = "default")]
+    pub prompts: String,
+}
+
+impl MethodArgs {
+    /// Refuses a flag that the strategy would ignore.
+    pub fn method(&self, usual: Strategy, model: &ModelArgs) -> Result<Method> {
+        use Strategy::*;
+        let strategy = self.strategy.unwrap_or(usual);
+        for (flag, given, strategies) in [
+            ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample][..]),
+            ("feedbacks", self.feedbacks.is_some(), &[Tree]),
+            ("repairs", self.repairs.is_some(), &[Tree, Adaptive]),
+            ("turns", self.turns.is_some(), &[Chain]),
+            ("feedback", self.feedback.is_some(), &[Tree, Chain, Edit, Adaptive]),
+            ("joint", self.joint, &[Tree, Chain, Edit, Adaptive]),
+        ] {
+            if given && !strategies.contains(&strategy) {
+                let strategy = crate::record::to_text(&strategy);
+                return Err(Error::Input(format!(
+                    "--{flag} has no meaning for --strategy {strategy}; drop one of them"
+                )));
+            }
+        }
+        let usual = Method::new(strategy);
+        let method = Method {
+            programs: self.programs.map_or(usual.programs, Into::into),
+            feedbacks: self.feedbacks.map_or(usual.feedbacks, Into::into),
+            repairs: self.repairs.map_or(usual.repairs, Into::into),
+            turns: self.turns.map_or(usual.turns, Into::into),
+            feedback: self.feedback.unwrap_or(usual.feedback),
+            joint: self.joint,
+            budget: self.budget.or(usual.budget),
+            max_tokens: model.max_tokens.map(Into::into),
+            sampling: model.sampling(usual.sampling.clone())?,
+            ..usual
+        };
+        if method.programs * method.feedbacks * method.repairs > MOST_REPLIES {
+            return Err(Error::Input(format!(
+                "that shape has over {MOST_REPLIES} repairs for a task; lower --programs, --feedbacks or --repairs"
+            )));
+        }
+        Ok(method)
+    }
+}

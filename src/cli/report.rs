@@ -1,0 +1,107 @@
+//! `restitch report` and `restitch export`: what a run file holds, for people and for programs.
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use super::output;
+use crate::error::{Blame, Error, Result};
+use crate::record::{self, Run};
+use crate::report::{self, Format, Study};
+
+/// Show what runs found and what they cost, side by side
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("form").args(["json", "csv", "html", "svg"]))]
+#[command(after_help = "Example:\n  restitch report resample.run tree.run --html report.html")]
+pub struct Args {
+    /// Run files. Shards of one run are joined; each later run is compared with the first
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<PathBuf>,
+    /// Print a line of JSON for each run
+    #[arg(long)]
+    json: bool,
+    /// Print a row for each attempt
+    #[arg(long)]
+    csv: bool,
+    /// Write one self-contained page, with the curves and each task's tree
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write the first run's curves and heat map
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+/// Print a run as JSON lines for other tools
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  restitch export tree.run --format attempts > attempts.jsonl")]
+pub struct ExportArgs {
+    /// A run file, finished or not
+    run: PathBuf,
+    #[arg(long)]
+    format: Format,
+    /// With human-eval: the one program that the method handed in for each task
+    #[arg(long)]
+    chosen: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let studies = Study::load(&args.runs)?;
+    let summaries = report::summarise(&studies);
+    if args.json {
+        summaries.iter().try_for_each(output::json)?;
+    } else if args.csv {
+        let is_terminal = std::io::stdout().is_terminal();
+        report::csv(&studies, &mut |rows| {
+            output::result(if is_terminal {
+                output::printable(&String::from_utf8_lossy(&rows)).into()
+            } else {
+                rows
+            })
+        })?;
+    } else if let Some(path) = &args.html {
+        write_file(path, |out| report::html(&studies, &summaries, out))?;
+    } else if let Some(path) = &args.svg {
+        let no_curve = || {
+            Error::Input("--svg: this run has no curve; that takes two or more --programs, and no --stop-at-pass".into())
+        };
+        let picture = report::svg(&summaries[0]).ok_or_else(no_curve)?;
+        write_file(path, |out| {
+            out.write_all(picture.as_bytes()).or_environment(|| "cannot write the picture")
+        })?;
+    } else {
+        return output::result(output::printable(&report::table(&summaries)))
+            .map(|()| ExitCode::SUCCESS);
+    }
+    for summary in &summaries {
+        summary
+            .caveats
+            .iter()
+            .for_each(|caveat| output::note(format!("{}: {caveat}", summary.run)));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    if record::is_run(path) {
+        return Err(Error::Input(format!(
+            "{} is a run file, and would be lost; name a new file to write",
+            path.display()
+        )));
+    }
+    let what = || format!("cannot write {}", path.display());
+    let mut file = BufWriter::new(std::fs::File::create(path).or_input(what)?);
+    write(&mut file).and_then(|()| file.flush().or_environment(what))
+}
+
+pub fn export(args: &ExportArgs) -> Result<ExitCode> {
+    if args.chosen && args.format != Format::HumanEval {
+        return Err(Error::Input("--chosen goes only with --format human-eval".into()));
+    }
+    let run = Run::open(&args.run)?;
+    let unfinished = run.tasks()?.iter().filter(|task| !task.finished).count();
+    if unfinished > 0 && args.format != Format::Attempts {
+        output::note(format!("{unfinished} tasks are unfinished and left out"));
+    }
+    report::export(&run, args.format, args.chosen, &mut |line| output::json(&line))
+        .map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,238 @@
+//! A benchmark task as a [`Problem`]. What a model may hear of the tests is decided here: the rest
+//! are reached only through [`Exercise::grade`], which the repair loop cannot call.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{Judge, Program, no_tests, python, sql};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
+use crate::source::Language;
+use crate::task::{Answer, Task, Tests};
+
+/// At the left margin these start a demonstration. A helper may still follow the function.
+const PYTHON_DEMOS: [&str; 5] =
+    ["\nprint(", "\nassert ", "\nif __name__", "\n# Test", "\n# Example"];
+
+/// Which of a task's tests a model may hear from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Visible {
+    /// All but those that the task file hides, and a query's gold answer.
+    #[default]
+    Usual,
+    All,
+    Examples,
+    First(usize),
+}
+
+impl FromStr for Visible {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text {
+            "all" => Self::All,
+            "examples" => Self::Examples,
+            "none" => Self::First(0),
+            _ => Self::First(text.parse().or(Err("give all, examples, none or a number"))?),
+        })
+    }
+}
+
+impl fmt::Display for Visible {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Usual => out.write_str("usual"),
+            Self::All => out.write_str("all"),
+            Self::Examples => out.write_str("examples"),
+            Self::First(0) => out.write_str("none"),
+            Self::First(count) => write!(out, "{count}"),
+        }
+    }
+}
+
+/// How a task is posed.
+#[derive(Debug, Clone, Default)]
+pub struct Setup {
+    pub visible: Visible,
+    /// A failure's message includes the values of variables.
+    pub values: bool,
+    /// Programs to start from, each with a person's notes on it.
+    pub given: Vec<(Answer, Vec<String>)>,
+    /// The same task in another language, whose solution is to be translated.
+    pub original: Option<Task>,
+}
+
+pub struct Exercise<'a> {
+    judge: &'a Judge<'a>,
+    task: Task,
+    brief: Brief,
+    /// `None` if no test is visible.
+    visible: Option<Tests>,
+    first: Option<usize>,
+    values: bool,
+}
+
+impl<'a> Exercise<'a> {
+    pub fn new(judge: &'a Judge<'a>, task: &Task, setup: Setup) -> Result<Self> {
+        let refuse = |why: &str| Error::Input(format!("task {}: {why}", task.id));
+        let mut task = task.clone();
+        if setup.values && task.language != Language::Python {
+            return Err(refuse("--feedback values needs Python"));
+        }
+        let (visible, first) = visible_tests(&task, setup.visible).map_err(refuse)?;
+        let original = setup.original.as_ref().map(|other| {
+            translation_source(other)
+                .ok_or_else(|| refuse("--translate-from has no solution for it"))
+        });
+        let original = original.transpose()?;
+        let given = setup.given.into_iter().map(|(answer, notes)| {
+            let code = Program::assemble(&task, &answer).map(|program| program.standalone(&task));
+            Given { candidate: holding(code.unwrap_or_default()), verdict: None, notes }
+        });
+        let given = given.collect();
+        if original.is_some() && !task.declaration.is_empty() {
+            // With its documentation, the task could be solved without reading the original.
+            task.stub.clone_from(&task.declaration);
+        }
+        let statement = match &task.tests {
+            _ if original.is_some() => String::new(),
+            Tests::Query { database, .. } => {
+                format!(
+                    "{}\nWrite one SQLite query that answers: {}",
+                    sql::schema(database)?,
+                    task.statement
+                )
+            }
+            _ => task.statement.clone(),
+        };
+        if statement.is_empty() && task.stub.trim().is_empty() && original.is_none() {
+            return Err(refuse("nothing says what to write; give it a `statement` or a `starter`"));
+        }
+        // Without a stub, only a test tells the function's name and arguments.
+        let examples = match (&task.examples, &visible) {
+            (Some(Tests::Script(code)), Some(_)) if task.stub.is_empty() => code.clone(),
+            _ => String::new(),
+        };
+        let brief = Brief {
+            statement,
+            examples,
+            hint: String::new(),
+            language: task.language.to_string(),
+            entry: task.entry.clone(),
+            original,
+            untested: visible.is_none(),
+            blank: Some(site(&task, "")),
+            given,
+        };
+        Ok(Self { judge, task, brief, visible, first, values: setup.values })
+    }
+
+    /// The verdict by every test, given that by the visible ones.
+    pub fn grade(&self, candidate: &Candidate, visible: &Verdict) -> Result<Verdict> {
+        let saw_all = self.visible.as_ref() == Some(&self.task.tests) && self.first.is_none();
+        if saw_all && (self.task.hidden.is_none() || !visible.passed()) {
+            return Ok(visible.clone());
+        }
+        self.judge.score(&self.task, &Answer::Solution(self.show(candidate)))
+    }
+}
+
+/// The tests that `visible` names, and how many of them to run if they cannot be cut beforehand.
+fn visible_tests(
+    task: &Task,
+    visible: Visible,
+) -> Result<(Option<Tests>, Option<usize>), &'static str> {
+    let some = |tests: Tests| Some(tests).filter(|tests| !tests.is_empty());
+    Ok(match (visible, &task.tests) {
+        (Visible::First(0), _) | (Visible::Usual, Tests::Query { .. }) => (None, None),
+        (Visible::Examples, _) => (task.examples.clone(), None),
+        (Visible::Usual | Visible::All, tests) | (_, tests @ Tests::Query { .. }) => {
+            (some(tests.clone()), None)
+        }
+        (Visible::First(count), Tests::Streams(cases)) => {
+            (some(Tests::Streams(cases.iter().take(count).cloned().collect())), None)
+        }
+        (Visible::First(count), tests) if task.language == Language::Python => {
+            (some(tests.clone()), Some(count))
+        }
+        _ => return Err("only Python's tests can be counted off; use --visible examples"),
+    })
+}
+
+fn translation_source(task: &Task) -> Option<Listing> {
+    let bare = Task { stub: task.declaration.clone(), ..task.clone() };
+    let task = if bare.stub.is_empty() { task } else { &bare };
+    let code = Program::assemble(task, task.reference.as_ref()?)?.standalone(task);
+    Some(Listing { file: String::new(), tag: task.language.tag().into(), code })
+}
+
+fn holding(code: String) -> Candidate {
+    Candidate([("program".into(), code.into_bytes())].into())
+}
+
+fn site(task: &Task, code: &str) -> Site {
+    let name = match (&task.entry, task.language) {
+        (Some(entry), _) => format!("the function `{entry}`"),
+        (None, Language::Sql) => "the query".into(),
+        (None, _) => "the program".into(),
+    };
+    let demos =
+        PYTHON_DEMOS.iter().filter(|_| task.language == Language::Python && task.entry.is_some());
+    Site {
+        listing: Listing {
+            file: String::new(),
+            tag: task.language.tag().into(),
+            code: code.trim().into(),
+        },
+        name,
+        function: task.entry.clone(),
+        head: task.stub.trim().into(),
+        stops: demos.map(|&stop| stop.into()).collect(),
+        weight: 1.0,
+        ..Site::default()
+    }
+}
+
+impl Problem for Exercise<'_> {
+    fn brief(&self) -> &Brief {
+        &self.brief
+    }
+
+    fn listings(&self, program: &Candidate, _: &Verdict) -> Vec<Listing> {
+        vec![site(&self.task, &self.show(program)).listing]
+    }
+
+    fn sites(&self, program: &Candidate, _: &Verdict) -> Vec<Site> {
+        vec![site(&self.task, &self.show(program))]
+    }
+
+    /// A reply that was cut off is judged like any other: the part that matters may be there.
+    fn candidate(&self, _: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
+        let program = Program::assemble(&self.task, &Answer::Reply(rewrite.reply.into()))?;
+        Some(holding(program.standalone(&self.task)))
+    }
+
+    fn check(&self, candidate: &Candidate, _: &Cancel) -> Result<Verdict> {
+        let Self { judge, task, .. } = self;
+        let program = &Program { code: self.show(candidate), after_stub: false };
+        let Some(tests) = &self.visible else {
+            return match &task.tests {
+                Tests::Query { database, .. } => sql::try_out(judge, database, &program.code),
+                Tests::Streams(_) => judge.check(task, program, &Tests::Streams(vec![]), None),
+                _ => judge.check(task, program, &no_tests(task.language), None),
+            };
+        };
+        let mut verdict = judge.check(task, program, tests, self.first)?;
+        if self.values
+            && let Some(values) = python::trace(judge, task, program, tests, &verdict)?
+        {
+            verdict.message += &format!("\nValues along the run:\n{values}");
+        }
+        Ok(verdict)
+    }
+
+    fn show(&self, candidate: &Candidate) -> String {
+        candidate.0.values().map(|code| String::from_utf8_lossy(code)).collect()
+    }
+}

@@ -1,0 +1,125 @@
+//! The run file: one SQLite database, written as work finishes. The only SQL about runs.
+//!
+//! It keeps a rollback journal and no write-ahead log, so that between transactions the one file is
+//! the whole run, and so that it works on the network file systems of clusters.
+
+mod lock;
+mod past;
+mod read;
+mod write;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+pub use past::Past;
+pub use read::{Row, Run, Sitting, Task, Text};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use write::{Plan, Recorder};
+
+use crate::error::{Error, Result};
+use crate::problem::Verdict;
+use crate::repair::{Attempt, Written};
+
+/// "Rstc", in the file's header.
+const APPLICATION: i32 = 0x5273_7463;
+/// The format that this release writes.
+const VERSION: i32 = 1;
+
+/// By the names of their flags.
+pub type Settings = BTreeMap<String, serde_json::Value>;
+
+/// An attempt, with what else its rows need.
+pub struct Entry<'a> {
+    pub task: &'a str,
+    pub attempt: &'a Attempt,
+    /// The reply that it continues.
+    pub parent: Option<&'a Written>,
+    pub program: Option<String>,
+    pub content_tokens: usize,
+}
+
+/// A program's verdicts by the visible tests and by all, and the time that they took.
+#[derive(Debug, Clone)]
+pub struct Grades {
+    pub visible: Verdict,
+    pub all: Verdict,
+    pub seconds: f64,
+}
+
+/// Whether a file starts as a database does.
+pub fn is_run(path: &Path) -> bool {
+    let mut head = [0; 16];
+    let read = |mut file: std::fs::File| std::io::Read::read_exact(&mut file, &mut head);
+    path.is_file()
+        && std::fs::File::open(path).and_then(read).is_ok()
+        && &head == b"SQLite format 3\0"
+}
+
+/// Opens a file, and says whether it holds a run yet. A reader needs to write too, where it may, to
+/// undo the last transaction of a writer that was killed.
+fn connect(path: &Path) -> Result<(Connection, bool)> {
+    let opened = || {
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.busy_timeout(Duration::from_secs(600))?;
+        let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) \
+                      FROM pragma_application_id, pragma_user_version";
+        let header: (i32, i32, i32) = connection.query_row(header, [], |row| row.try_into())?;
+        Ok((connection, header))
+    };
+    match opened().map_err(|error| fault(path, error))? {
+        (connection, (0, 0, 0)) => Ok((connection, false)),
+        (connection, (APPLICATION, VERSION, _)) => Ok((connection, true)),
+        (_, (APPLICATION, version, _)) => Err(Error::Input(format!(
+            "{} has format {version}, and this release reads {VERSION}; use a newer restitch",
+            path.display()
+        ))),
+        _ => Err(Error::Input(format!(
+            "{} is another program's database, not a run file",
+            path.display()
+        ))),
+    }
+}
+
+fn fault(path: &Path, error: rusqlite::Error) -> Error {
+    let name = path.display();
+    match error.sqlite_error_code() {
+        Some(ErrorCode::CannotOpen) => {
+            Error::Input(format!("cannot open {name}; give a run file that `eval --run` wrote"))
+        }
+        Some(ErrorCode::NotADatabase) => {
+            Error::Input(format!("{name} is not a run file; `eval --run` writes one"))
+        }
+        Some(
+            ErrorCode::DiskFull
+            | ErrorCode::SystemIoFailure
+            | ErrorCode::ReadOnly
+            | ErrorCode::DatabaseBusy,
+        ) => Error::Environment(format!(
+            "cannot write {name}: {error}. What is in it is safe; make room or allow writing, \
+                 and the same command resumes"
+        )),
+        _ => {
+            Error::Input(format!("{name} is cut off or damaged ({error}); restore it from a copy"))
+        }
+    }
+}
+
+/// A value as JSON, or for the name of a variant, just that name.
+pub fn to_text(value: &impl Serialize) -> String {
+    match serde_json::to_value(value).expect("our own types are JSON") {
+        serde_json::Value::String(name) => name,
+        other => other.to_string(),
+    }
+}
+
+/// Reads a column that [`to_text`] wrote.
+fn parsed<T: DeserializeOwned>(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<T> {
+    let text = row.get_ref(column)?.as_str_or_null()?.unwrap_or("null");
+    let value = serde_json::from_str(text).or_else(|_| serde_json::from_value(text.into()));
+    value.map_err(|error| {
+        rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, error.into())
+    })
+}

@@ -1,0 +1,48 @@
+//! What earlier sittings did for a task, so that it is not done again.
+
+use std::collections::HashMap;
+
+use super::{Grades, Row, Run, Text};
+use crate::error::Result;
+use crate::generation::{Completion, Request, Ticket, Transcript, Turn};
+use crate::repair::Path;
+
+#[derive(Default)]
+pub struct Past {
+    replies: HashMap<Path, (Row, Text)>,
+    /// By the program's text.
+    grades: HashMap<String, Grades>,
+}
+
+impl Past {
+    pub fn of(run: &Run, task: &str) -> Result<Self> {
+        let mut past = Self::default();
+        for (row, text) in run.attempts(task)? {
+            past.grades.extend(text.program.clone().zip(text.grades.clone()));
+            past.replies.insert(row.path.clone(), (row, text));
+        }
+        Ok(past)
+    }
+
+    pub fn reply(&mut self, request: &Request) -> Option<Completion> {
+        let (Row { finish, cost, .. }, text) = self.replies.remove(&request.path)?;
+        let Text { mut turns, reply, prompt_ids, ids, kept, unencoded, .. } = text;
+        turns.push(Turn::Assistant(reply.clone()));
+        let transcript =
+            Transcript { turns, ids: [&prompt_ids, ids.get(..kept)?].concat(), unencoded };
+        Some(Completion {
+            ticket: Ticket(0),
+            prompt_ids,
+            ids,
+            text: reply,
+            finish: finish?,
+            cost,
+            transcript,
+        })
+    }
+
+    /// Their time has been counted already.
+    pub fn grades(&self, program: &str) -> Option<Grades> {
+        self.grades.get(program).map(|grades| Grades { seconds: 0.0, ..grades.clone() })
+    }
+}

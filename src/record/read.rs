@@ -1,0 +1,285 @@
+//! Reading a run, finished or not. Each call is one short query, so a writer is never kept waiting
+//! by a slow consumer.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, Params};
+use serde::Serialize;
+
+use super::{Grades, Settings, connect, fault, parsed};
+use crate::error::{Error, Result};
+use crate::generation::{Cost, Finish, Turn};
+use crate::problem::Verdict;
+use crate::repair::{self, Author, Method, Stage};
+
+pub struct Run {
+    pub path: PathBuf,
+    pub settings: Settings,
+    pub(super) connection: Connection,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Sitting {
+    pub started: String,
+    pub version: String,
+    pub model: String,
+    pub device: String,
+    #[serde(skip)]
+    pub cost: Cost,
+    #[serde(skip)]
+    pub second_cost: Cost,
+}
+
+#[derive(Debug, Clone)]
+pub struct Task {
+    pub id: String,
+    pub position: i64,
+    pub statement: String,
+    pub stub: String,
+    pub finished: bool,
+    pub chosen: Option<repair::Path>,
+    pub note: Option<String>,
+}
+
+/// The figures of an attempt.
+#[derive(Debug, Clone)]
+pub struct Row {
+    pub path: repair::Path,
+    pub stage: Stage,
+    pub author: Author,
+    pub parent: Option<repair::Path>,
+    /// `None` unless a model wrote it.
+    pub finish: Option<Finish>,
+    /// With the time of its tests.
+    pub cost: Cost,
+    pub content_tokens: u64,
+    /// `None` for feedback, and for a program that has no verdict yet.
+    pub visible_passed: Option<bool>,
+    /// By all tests.
+    pub passed: Option<bool>,
+}
+
+/// The words and ids of an attempt.
+#[derive(Debug, Clone)]
+pub struct Text {
+    /// Its whole prompt, without the start of the reply.
+    pub turns: Vec<Turn>,
+    pub reply: String,
+    pub closing: String,
+    pub explanation: String,
+    pub program: Option<String>,
+    pub prompt_ids: Vec<u32>,
+    pub ids: Vec<u32>,
+    pub(super) kept: usize,
+    pub(super) unencoded: String,
+    pub grades: Option<Grades>,
+}
+
+impl Row {
+    pub fn holds_program(&self) -> bool {
+        matches!(self.stage, Stage::Program | Stage::Repair)
+    }
+
+    pub fn passes(&self) -> bool {
+        self.passed == Some(true)
+    }
+}
+
+const FIGURES: &str = "a.path, stage, author, parent, finish, prompt_tokens, cached_tokens, \
+    generated_tokens, computed_tokens, content_tokens, model_seconds, seconds, visible_passed, passed";
+
+fn figures(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
+    let count = |column| row.get::<_, u32>(column).map(u64::from);
+    let cost = Cost {
+        prompt_tokens: count(5)?,
+        cached_tokens: count(6)?,
+        generated_tokens: count(7)?,
+        computed_tokens: count(8)?,
+        model_seconds: row.get(10)?,
+        test_seconds: row.get::<_, Option<f64>>(11)?.unwrap_or_default(),
+        ..Cost::default()
+    };
+    let path: repair::Path = parsed(row, 0)?;
+    if path.is_empty() {
+        return Err(rusqlite::Error::InvalidColumnName("path".into()));
+    }
+    Ok(Row {
+        path,
+        stage: parsed(row, 1)?,
+        author: parsed(row, 2)?,
+        parent: parsed(row, 3)?,
+        finish: parsed(row, 4)?,
+        cost,
+        content_tokens: count(9)?,
+        visible_passed: row.get(12)?,
+        passed: row.get(13)?,
+    })
+}
+
+impl Run {
+    pub fn open(path: &Path) -> Result<Self> {
+        match connect(path)? {
+            (connection, true) => Self::over(path.into(), connection),
+            _ => Err(Error::Input(format!(
+                "{} is empty; `eval --run` has not started it",
+                path.display()
+            ))),
+        }
+    }
+
+    pub(super) fn over(path: PathBuf, connection: Connection) -> Result<Self> {
+        let mut run = Self { path, settings: Settings::new(), connection };
+        let settings = run.query("SELECT name, value FROM settings", [], |row| {
+            Ok((row.get(0)?, parsed(row, 1)?))
+        })?;
+        run.settings = settings.into_iter().collect();
+        Ok(run)
+    }
+
+    fn query<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let rows = self
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut it| it.query_map(values, read)?.collect());
+        rows.map_err(|error| fault(&self.path, error))
+    }
+
+    pub fn method(&self) -> Result<Method> {
+        let settings = serde_json::Value::Object(self.settings.clone().into_iter().collect());
+        serde_json::from_value(settings).map_err(|error| {
+            Error::Input(format!("{} has damaged settings: {error}", self.path.display()))
+        })
+    }
+
+    /// Says how `other` differs from this run's settings, apart from the `ignored` ones.
+    pub fn difference(&self, other: &Settings, ignored: &[&str]) -> Option<String> {
+        let names: BTreeSet<_> = self.settings.keys().chain(other.keys()).collect();
+        let differences =
+            names.into_iter().filter(|name| !ignored.contains(&name.as_str())).filter_map(|name| {
+                let [was, is] = [&self.settings, other].map(|settings| match settings.get(name) {
+                    None | Some(serde_json::Value::Null) => "unset".into(),
+                    Some(value) => super::to_text(value),
+                });
+                (was != is).then(|| format!("{name} is {was} there and {is} here"))
+            });
+        Some(differences.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+    }
+
+    pub fn sittings(&self) -> Result<Vec<Sitting>> {
+        self.query(
+            "SELECT started, version, model, device, cost, second_cost FROM sittings",
+            [],
+            |row| {
+                let (started, version, model, device) =
+                    (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
+                Ok(Sitting {
+                    started,
+                    version,
+                    model,
+                    device,
+                    cost: parsed(row, 4)?,
+                    second_cost: parsed(row, 5)?,
+                })
+            },
+        )
+    }
+
+    /// In the task file's order.
+    pub fn tasks(&self) -> Result<Vec<Task>> {
+        let sql = "SELECT id, position, statement, stub, finished, chosen, note FROM tasks ORDER BY position";
+        self.query(sql, [], |row| {
+            let (id, position, statement, stub, finished) =
+                (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
+            Ok(Task {
+                id,
+                position,
+                statement,
+                stub,
+                finished,
+                chosen: parsed(row, 5)?,
+                note: row.get(6)?,
+            })
+        })
+    }
+
+    /// A task's attempts, in path order.
+    pub fn rows(&self, task: &str) -> Result<Vec<Row>> {
+        let sql = format!(
+            "SELECT {FIGURES} FROM attempts a LEFT JOIN verdicts USING (task, path) WHERE a.task = ?"
+        );
+        let mut rows = self.query(&sql, [task], figures)?;
+        rows.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(rows)
+    }
+
+    /// The same, with their texts.
+    pub fn attempts(&self, task: &str) -> Result<Vec<(Row, Text)>> {
+        let sql = format!(
+            "SELECT {FIGURES}, turns, reply, closing, explanation, program, shared, prompt_ids, ids, kept, \
+             unencoded, visible, hidden FROM attempts a JOIN texts USING (task, path) \
+             LEFT JOIN verdicts USING (task, path) WHERE a.task = ?"
+        );
+        let mut stored = self.query(&sql, [task], |row| {
+            let ids = |column| -> rusqlite::Result<Vec<u32>> {
+                Ok(row
+                    .get_ref(column)?
+                    .as_blob()?
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|id| u32::from_le_bytes(*id))
+                    .collect())
+            };
+            let figures = figures(row)?;
+            let (visible, hidden): (Option<Verdict>, Option<Verdict>) =
+                (parsed(row, 24)?, parsed(row, 25)?);
+            let seconds = figures.cost.test_seconds;
+            let text = Text {
+                turns: parsed(row, 14)?,
+                reply: row.get(15)?,
+                closing: row.get(16)?,
+                explanation: row.get(17)?,
+                program: row.get(18)?,
+                prompt_ids: ids(20)?,
+                ids: ids(21)?,
+                kept: row.get::<_, u32>(22)? as usize,
+                unencoded: row.get(23)?,
+                grades: visible.map(|visible| Grades {
+                    all: hidden.unwrap_or(visible.clone()),
+                    visible,
+                    seconds,
+                }),
+            };
+            Ok((figures, text, row.get::<_, u32>(19)? as usize))
+        })?;
+        // A parent's path is a prefix of its child's, so it comes first.
+        stored.sort_by(|a, b| a.0.path.cmp(&b.0.path));
+        let (mut attempts, mut places) = (Vec::<(Row, Text)>::new(), HashMap::new());
+        for (row, mut text, shared) in stored {
+            if let Some(&place) = row.parent.as_ref().and_then(|path| places.get(path)) {
+                let (_, parent): &(Row, Text) = &attempts[place];
+                let inherited = parent.prompt_ids.iter().chain(&parent.ids).take(shared);
+                text.prompt_ids.splice(..0, inherited.copied());
+                let reply = Turn::Assistant(format!("{}{}", parent.reply, parent.closing));
+                text.turns.splice(..0, parent.turns.iter().cloned().chain([reply]));
+            }
+            places.insert(row.path.clone(), attempts.len());
+            attempts.push((row, text));
+        }
+        Ok(attempts)
+    }
+
+    /// A task's programs as whole texts, in path order: the first ones, or all.
+    pub fn programs(&self, task: &str, first_only: bool) -> Result<Vec<String>> {
+        let wanted =
+            |row: &Row| if first_only { row.stage == Stage::Program } else { row.holds_program() };
+        let attempts = self.attempts(task)?.into_iter().filter(|(row, _)| wanted(row));
+        Ok(attempts.map(|(_, text)| text.program.unwrap_or_default()).collect())
+    }
+}

@@ -1,0 +1,222 @@
+//! Writing a run.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use rusqlite::{Connection, Params, params};
+
+use super::lock::Lock;
+use super::{APPLICATION, Entry, Grades, Run, Settings, VERSION, connect, fault, to_text};
+use crate::error::{Blame, Error, Result};
+use crate::generation::Cost;
+
+/// A commit waits for the disk, and a GPU's step takes less than that.
+const COMMIT_EVERY: Duration = Duration::from_millis(200);
+/// With nothing else to write, how often the clock is.
+const CLOCK_EVERY: Duration = Duration::from_secs(5);
+
+/// A task that a run is to cover.
+pub struct Plan<'a> {
+    pub id: &'a str,
+    pub position: usize,
+    pub statement: &'a str,
+    pub stub: &'a str,
+}
+
+pub struct Recorder {
+    run: Run,
+    sitting: Option<i64>,
+    committed: Instant,
+    _lock: Lock,
+}
+
+impl Recorder {
+    /// Opens a run, which is created if need be, and refused if it was started with other settings.
+    pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
+        let mut options = std::fs::File::options();
+        // It holds the user's code.
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        options
+            .append(true)
+            .create(true)
+            .open(path)
+            .or_input(|| format!("cannot write --run {}", path.display()))?;
+        let _lock = Lock::take(path)?;
+        let (connection, exists) = connect(path)?;
+        if !exists {
+            create(&connection, settings).map_err(|error| fault(path, error))?;
+        }
+        let run = Run::over(PathBuf::from(path), connection)?;
+        if let Some(difference) = run.difference(settings, &[]) {
+            return Err(Error::Input(format!(
+                "{} was started with other settings ({difference}); repeat those, or give another --run",
+                path.display()
+            )));
+        }
+        Ok(Self { run, sitting: None, committed: Instant::now(), _lock })
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    fn execute(&self, sql: &str, values: impl Params) -> Result<()> {
+        let Run { connection, path, .. } = &self.run;
+        let executed = || {
+            if connection.is_autocommit() {
+                connection.execute_batch("BEGIN IMMEDIATE")?;
+            }
+            connection.prepare_cached(sql)?.execute(values).map(drop)
+        };
+        // Half an attempt must never be committed, nor a task finished without its last ones.
+        executed()
+            .inspect_err(|_| _ = connection.execute_batch("ROLLBACK"))
+            .map_err(|error| fault(path, error))
+    }
+
+    pub fn plan(&self, task: &Plan<'_>) -> Result<()> {
+        let Plan { id, position, statement, stub } = *task;
+        self.execute(
+            "INSERT OR IGNORE INTO tasks (id, position, statement, stub) VALUES (?, ?, ?, ?)",
+            params![id, position as i64, statement, stub],
+        )
+    }
+
+    pub fn sit(&mut self, model: &str, device: &str) -> Result<()> {
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        self.execute(
+            "INSERT INTO sittings (started, version, model, device) VALUES (?, ?, ?, ?)",
+            [&now, env!("CARGO_PKG_VERSION"), model, device],
+        )?;
+        self.sitting = Some(self.run.connection.last_insert_rowid());
+        self.commit()
+    }
+
+    /// Adds an attempt, unless it is there from an earlier sitting.
+    pub fn attempt(&self, entry: &Entry<'_>) -> Result<()> {
+        let Entry { task, attempt, parent, program, content_tokens } = entry;
+        let (path, written) = (to_text(&attempt.path), attempt.written.as_ref());
+        let reply = written.map(|written| &written.completion);
+        let cost = reply.map(|reply| reply.cost).unwrap_or_default();
+        let [prompt, cached, generated, computed] =
+            [cost.prompt_tokens, cost.cached_tokens, cost.generated_tokens, cost.computed_tokens]
+                .map(|it| it as i64);
+        let (stage, author, finish) = (
+            to_text(&attempt.stage),
+            to_text(&attempt.author),
+            reply.map(|it| to_text(&it.finish)),
+        );
+        let (above, content) =
+            (written.and_then(|it| it.parent.as_ref()).map(to_text), *content_tokens as i64);
+        self.execute(
+            "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                task,
+                &path,
+                stage,
+                author,
+                above,
+                finish,
+                prompt,
+                cached,
+                generated,
+                computed,
+                content,
+                cost.model_seconds,
+            ),
+        )?;
+
+        let parent = parent.map(|parent| &parent.completion);
+        let (prompt_ids, ids) = reply.map_or((&[][..], &[][..]), |it| (&it.prompt_ids, &it.ids));
+        let inherited =
+            parent.iter().flat_map(|parent| parent.prompt_ids.iter().chain(&parent.ids));
+        let shared = inherited.zip(prompt_ids).take_while(|(a, b)| a == b).count();
+        let transcript = reply.map(|reply| reply.transcript.clone()).unwrap_or_default();
+        let turns = parent.map_or(0, |it| it.transcript.turns.len())
+            ..transcript.turns.len().saturating_sub(1);
+        let turns = to_text(&transcript.turns.get(turns).unwrap_or_default());
+        let (text, closing) = written.map_or(("", ""), |it| (&it.completion.text, &it.closing));
+        let kept = transcript.ids.len().saturating_sub(prompt_ids.len()) as i64;
+        let [prompt_ids, ids] = [&prompt_ids[shared..], ids]
+            .map(|ids| Vec::from_iter(ids.iter().flat_map(|id| id.to_le_bytes())));
+        self.execute(
+            "INSERT OR IGNORE INTO texts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                task,
+                &path,
+                turns,
+                text,
+                closing,
+                &attempt.explanation,
+                program,
+                shared as i64,
+                prompt_ids,
+                ids,
+                kept,
+                transcript.unencoded,
+            ),
+        )
+    }
+
+    pub fn verdict(&self, entry: &Entry<'_>, grades: &Grades) -> Result<()> {
+        let Grades { visible, all, seconds } = grades;
+        let hidden = (all != visible).then(|| to_text(all));
+        self.execute(
+            "INSERT OR IGNORE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (
+                entry.task,
+                to_text(&entry.attempt.path),
+                visible.passed(),
+                all.passed(),
+                seconds,
+                to_text(visible),
+                hidden,
+            ),
+        )
+    }
+
+    pub fn note(&self, task: &str, text: &str) -> Result<()> {
+        self.execute("UPDATE tasks SET note = ? WHERE id = ?", [text, task])
+    }
+
+    pub fn finish(&self, task: &str, chosen: Option<&[u32]>) -> Result<()> {
+        self.execute(
+            "UPDATE tasks SET finished = 1, chosen = ? WHERE id = ?",
+            (chosen.map(|path| to_text(&path)), task),
+        )
+    }
+
+    /// Notes what this sitting has spent, and commits if that is due or `now`.
+    pub fn checkpoint(&mut self, cost: &Cost, second: &Cost, now: bool) -> Result<()> {
+        let patience = if self.run.connection.is_autocommit() { CLOCK_EVERY } else { COMMIT_EVERY };
+        if !now && self.committed.elapsed() < patience {
+            return Ok(());
+        }
+        self.execute(
+            "UPDATE sittings SET cost = ?, second_cost = ? WHERE id = ?",
+            (to_text(cost), to_text(second), self.sitting),
+        )?;
+        self.commit()
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        let Run { connection, path, .. } = &self.run;
+        if !connection.is_autocommit() {
+            connection.execute_batch("COMMIT").map_err(|error| fault(path, error))?;
+        }
+        self.committed = Instant::now();
+        Ok(())
+    }
+}
+
+fn create(connection: &Connection, settings: &Settings) -> rusqlite::Result<()> {
+    let transaction = connection.unchecked_transaction()?;
+    transaction.execute_batch(include_str!("schema.sql"))?;
+    transaction.pragma_update(None, "application_id", APPLICATION)?;
+    transaction.pragma_update(None, "user_version", VERSION)?;
+    for (name, value) in settings {
+        transaction.execute("INSERT INTO settings VALUES (?, ?)", [name, &value.to_string()])?;
+    }
+    transaction.commit()
+}

@@ -1,0 +1,67 @@
+//! One node of a problem's tree of attempts.
+
+use serde::{Deserialize, Serialize};
+
+use crate::generation::Completion;
+use crate::problem::{Candidate, Verdict};
+
+/// An attempt's place in its tree. `[2, 0, 1]` might be the second repair after the first feedback
+/// on the third program. Paths sort depth first.
+pub type Path = Vec<u32>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// A first program.
+    Program,
+    /// Words on what a program does or gets wrong.
+    Feedback,
+    /// The model's own yes or no on a program that has no tests.
+    Review,
+    Repair,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Author {
+    Model,
+    SecondModel,
+    Person,
+    /// It came with the problem.
+    Given,
+}
+
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub path: Path,
+    pub stage: Stage,
+    pub author: Author,
+    /// The name of the site that it is about.
+    pub site: String,
+    /// `None` unless a model wrote it.
+    pub written: Option<Written>,
+    /// A feedback's words, or those that a repair followed.
+    pub explanation: String,
+    pub candidate: Option<Candidate>,
+    /// By the visible tests. `None` for feedback, and while a program is being tested.
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Written {
+    /// The attempt whose conversation it continues.
+    pub parent: Option<Path>,
+    pub completion: Completion,
+    /// What is added to the reply before the conversation goes on: the fence that it stopped at.
+    pub closing: String,
+}
+
+impl Attempt {
+    pub fn holds_program(&self) -> bool {
+        matches!(self.stage, Stage::Program | Stage::Repair)
+    }
+
+    pub fn passed(&self) -> bool {
+        self.verdict.as_ref().is_some_and(Verdict::passed)
+    }
+}

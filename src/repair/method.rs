@@ -1,0 +1,117 @@
+//! A repair method: the shape of the tree that it grows, and what the model hears on the way.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::generation::Sampling;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    /// Spend each round where a pass is likeliest, and never draw a known failure again
+    Adaptive,
+    /// Self-Repair: programs, feedback on each that fails, repairs from each feedback
+    Tree,
+    /// Self-Debug: one growing conversation for each program
+    Chain,
+    /// Self-Edit: one edit of every program, whether or not it passes
+    Edit,
+    /// Independent programs and no repair: the baseline
+    Resample,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feedback {
+    /// Nothing: the model is only asked to write the code again
+    None,
+    /// Only that the code is wrong
+    Simple,
+    /// The failing test and its result
+    Tests,
+    /// That, and the model's own explanation
+    Explain,
+    /// That, and the model's own trace of the failing run
+    Trace,
+    /// That, and the real values of variables along the failing run (Python)
+    Values,
+}
+
+/// Everything that decides which replies are drawn. A run file refuses to resume under another.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Method {
+    pub strategy: Strategy,
+    /// First programs to write.
+    pub programs: usize,
+    /// For each failing program of a tree.
+    pub feedbacks: usize,
+    /// For each feedback.
+    pub repairs: usize,
+    /// The most repairs in a chain.
+    pub turns: usize,
+    pub feedback: Feedback,
+    /// Explanation and repair are one reply.
+    pub joint: bool,
+    /// Who writes feedback, if not the model that repairs.
+    pub second_model: bool,
+    pub person: bool,
+    /// Stop after the round in which this many different programs have passed.
+    pub stop_at_pass: Option<usize>,
+    /// The rewrites in the first round of a search that stops at a pass.
+    pub width: usize,
+    /// Generated tokens. It is never exceeded.
+    pub budget: Option<usize>,
+    /// For one reply. If `None`, what the code being written suggests.
+    pub max_tokens: Option<usize>,
+    #[serde(flatten)]
+    pub sampling: Sampling,
+}
+
+impl Method {
+    /// A strategy with the shape, feedback and temperature that it is usually run with.
+    pub fn new(strategy: Strategy) -> Self {
+        use Strategy::*;
+        let greedy = Sampling { temperature: 0.0, ..Sampling::default() };
+        Self {
+            strategy,
+            programs: if matches!(strategy, Tree | Resample) { 10 } else { 1 },
+            feedbacks: if strategy == Tree { 3 } else { 1 },
+            repairs: 1,
+            turns: 3,
+            feedback: if matches!(strategy, Adaptive | Tree) {
+                Feedback::Explain
+            } else {
+                Feedback::Tests
+            },
+            joint: false,
+            second_model: false,
+            person: false,
+            stop_at_pass: (strategy == Adaptive).then_some(1),
+            width: 2,
+            budget: (strategy == Adaptive).then_some(4000),
+            max_tokens: None,
+            sampling: if strategy == Chain { greedy } else { Sampling::default() },
+        }
+    }
+
+    /// Whether feedback is a reply of its own, before the repair.
+    pub fn has_feedback_stage(&self) -> bool {
+        self.person || !self.joint && matches!(self.feedback, Feedback::Explain | Feedback::Trace)
+    }
+
+    /// Whether feedback goes through the code line by line, and so runs long.
+    pub(super) fn walks_through(&self) -> bool {
+        self.feedback == Feedback::Trace || self.strategy == Strategy::Chain
+    }
+
+    /// The most tokens of one feedback.
+    pub(super) fn feedback_tokens(&self) -> usize {
+        let usual = match self.strategy {
+            _ if self.walks_through() => 256,
+            Strategy::Adaptive => 64,
+            _ => 128,
+        };
+        usual.min(self.max_tokens.unwrap_or(usize::MAX))
+    }
+}

@@ -1,0 +1,181 @@
+//! From a thread to its request: what the templates are shown, and where the reply must end.
+
+use super::prompts::Scene;
+use super::round::{Planner, REVIEW_TOKENS, Thread, code_of};
+use super::{Attempt, Author, Stage, Strategy};
+use crate::error::Result;
+use crate::generation::{Generator, Prompt, Request, Transcript};
+use crate::problem::{Listing, Site};
+
+/// Beyond this many tokens, more code costs more than it helps.
+const MOST_CONTEXT: usize = 3000;
+/// The least that a reply with code is allowed, budget permitting, where the user set no limit.
+const REPLY_TOKENS: usize = 512;
+
+/// What an arm is aimed at.
+pub struct Target {
+    /// The attempt to mend; `None` for a fresh program.
+    pub program: Option<usize>,
+    pub site: Site,
+    /// The stage that its leads start with.
+    pub first: Stage,
+    /// The model decides whether a rewrite is needed.
+    pub reviewed: bool,
+    /// The code to show with it, once that has been worked out.
+    pub listings: Option<Vec<Listing>>,
+}
+
+impl Target {
+    pub fn new(program: Option<usize>, site: Site, first: Stage) -> Self {
+        Self { program, site, first, reviewed: false, listings: None }
+    }
+}
+
+impl Planner<'_> {
+    /// `None`, with a note, if the reply could not be finished.
+    pub fn request(
+        &mut self,
+        thread: &mut Thread,
+        attempts: &[Attempt],
+        ruler: &dyn Generator,
+    ) -> Result<Option<Request>> {
+        if self.targets[thread.arm].listings.is_none() {
+            self.targets[thread.arm].listings = Some(self.listings(thread, attempts, ruler)?);
+        }
+        let after =
+            thread.after.filter(|_| thread.author == Author::Model).map(|index| &attempts[index]);
+        let mut request = self.word(thread, attempts, after)?;
+        let likely = request.max_tokens.min(self.likely_tokens(thread));
+        let needed = |request: &Request| ruler.prompt_tokens(request).map(|tokens| tokens + likely);
+        // An adaptive search owes nothing to a conversation that has outgrown the context.
+        if self.method.strategy == Strategy::Adaptive
+            && after.is_some()
+            && needed(&request)? > ruler.context()
+        {
+            request = self.word(thread, attempts, None)?;
+        }
+        let (needed, context, site) =
+            (needed(&request)?, ruler.context(), &self.targets[thread.arm].site);
+        if needed <= context {
+            return Ok(Some(request));
+        }
+        let why = format!(
+            "writing {} needs a context of {needed} tokens, and there are {context}; raise \
+             --kv-memory or choose a --model with a longer context",
+            site.name
+        );
+        self.abandon(thread, why);
+        Ok(None)
+    }
+
+    /// As many of the problem's listings as fit.
+    fn listings(
+        &self,
+        thread: &Thread,
+        attempts: &[Attempt],
+        ruler: &dyn Generator,
+    ) -> Result<Vec<Listing>> {
+        let Some(index) = self.targets[thread.arm].program else { return Ok(vec![]) };
+        let verdict = attempts[index].verdict.as_ref().expect("only tested programs are mended");
+        let (mut room, mut kept) = (MOST_CONTEXT.min(ruler.context() / 4), Vec::new());
+        for listing in self.problem.listings(&code_of(attempts, index), verdict) {
+            if let Some(left) = room.checked_sub(ruler.count_tokens(&listing.code)?) {
+                room = left;
+                kept.push(listing);
+            }
+        }
+        Ok(kept)
+    }
+
+    fn word(
+        &self,
+        thread: &mut Thread,
+        attempts: &[Attempt],
+        after: Option<&Attempt>,
+    ) -> Result<Request> {
+        let (method, Target { program, site, listings, .. }) =
+            (self.method, &self.targets[thread.arm]);
+        let listings = listings.as_deref().unwrap_or_default();
+        let history = after.and_then(transcript);
+        let squeeze = |text: &str| text.split_whitespace().collect::<String>();
+        let code = squeeze(&site.listing.code);
+        let seen = match &history {
+            Some(history) => history.turns.iter().any(|turn| squeeze(turn.text()).contains(&code)),
+            None => listings.iter().any(|listing| squeeze(&listing.code).contains(&code)),
+        };
+        let in_lead = history.is_some() && thread.explained;
+        let scene = Scene {
+            brief: self.problem.brief(),
+            strategy: method.strategy,
+            style: method.feedback,
+            joint: method.joint,
+            site: &site.name,
+            head: &site.head,
+            listing: &site.listing,
+            listings,
+            verdict: program.and_then(|index| attempts[index].verdict.as_ref()),
+            feedback: thread.feedback.as_deref(),
+            continuing: history.is_some(),
+            // What the model wrote itself it has seen, however the judge has dressed it since.
+            seen: seen || history.is_some() && site.listing.file.is_empty(),
+            told: in_lead,
+            explained: in_lead,
+        };
+        let script = self.prompts.write(thread.stage, &scene)?;
+        let history = history.filter(|_| !script.restarts);
+        thread.parent = after.filter(|_| history.is_some()).map(|attempt| attempt.path.clone());
+        thread.fence = script.fence;
+
+        let own = |stops: &[&str]| stops.iter().map(|&stop| stop.to_owned()).collect();
+        let longest = method.max_tokens.unwrap_or(REPLY_TOKENS.max(2 * self.likely_tokens(thread)));
+        let (limit, stops): (_, Vec<_>) = match (thread.stage, &thread.fence) {
+            (Stage::Review, _) => (REVIEW_TOKENS, own(&["\n"])),
+            (Stage::Feedback, _) if method.walks_through() => {
+                (method.feedback_tokens(), own(&["\n```"]))
+            }
+            (Stage::Feedback, _) => (method.feedback_tokens(), own(&["\n\n", "```"])),
+            // A fence that opens a block is seldom followed by a blank line.
+            (_, None) => (longest, own(&["```\n\n"])),
+            (_, Some(fence)) => {
+                let after_head = !site.head.is_empty() && script.reply_prefix.ends_with(&site.head);
+                let demos = site.stops.iter().filter(|_| after_head).cloned();
+                (longest, [format!("\n{fence}")].into_iter().chain(demos).collect())
+            }
+        };
+        let steers = method.strategy == Strategy::Adaptive && thread.fence.is_some();
+        Ok(Request {
+            prompt: history
+                .map_or(Prompt::Chat(script.turns.clone()), |it| Prompt::After(it, script.turns)),
+            avoid: steers.then(|| {
+                known_replies(attempts, site, thread.fence.as_deref().unwrap_or_default())
+            }),
+            reply_prefix: script.reply_prefix,
+            stops,
+            max_tokens: if thread.author == Author::Model {
+                limit.min(thread.tokens)
+            } else {
+                limit
+            },
+            sampling: method.sampling.clone(),
+            task: self.task.clone(),
+            path: thread.path.clone(),
+        })
+    }
+}
+
+/// The conversation up to the end of an attempt.
+fn transcript(attempt: &Attempt) -> Option<Transcript> {
+    let written = attempt.written.as_ref()?;
+    let mut transcript = written.completion.transcript.clone();
+    transcript.append(&written.closing);
+    Some(transcript)
+}
+
+/// The site's present code, and every earlier rewrite of it that gave a program, as replies.
+fn known_replies(attempts: &[Attempt], site: &Site, fence: &str) -> Vec<String> {
+    let present = format!("{fence}{}\n{}", site.listing.tag, site.listing.code);
+    let tested = attempts.iter().filter(|it| it.site == site.name && it.candidate.is_some());
+    let texts =
+        tested.filter_map(|attempt| Some(attempt.written.as_ref()?.completion.text.clone()));
+    texts.chain([present]).collect()
+}

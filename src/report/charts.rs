@@ -1,0 +1,177 @@
+//! A run's picture: pass@k, pass@t in both modes, and the heat map of gains, in one SVG.
+
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::estimate::Mode;
+use super::summary::{AtK, Summary};
+use super::versus::{Cell, Grid, Reach};
+
+type Panel<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Drawn = Result<(), Box<dyn std::error::Error>>;
+
+const PANEL: (u32, u32) = (480, 340);
+const FONT: (&str, u32) = ("sans-serif", 15);
+const RESAMPLING: RGBColor = RGBColor(70, 70, 70);
+/// Okabe and Ito's, which colour-blind readers can tell apart.
+const COLOURS: [RGBColor; 4] =
+    [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
+
+/// Pass rates with their intervals, along tokens or samples.
+struct Series {
+    name: String,
+    colour: RGBColor,
+    /// x, then the rate, its low and its high.
+    points: Vec<[f64; 4]>,
+}
+
+/// `None` for a run with no curve.
+pub fn svg(summary: &Summary<'_>) -> Option<String> {
+    let mut text = String::new();
+    let side = if summary.versus_resampling.is_some() { 2 } else { 1 };
+    let mut draw = || -> Drawn {
+        let root = SVGBackend::with_string(&mut text, (side * PANEL.0, side * PANEL.1))
+            .into_drawing_area();
+        root.fill(&WHITE)?;
+        let panels = root.split_evenly((side as usize, side as usize));
+        lines(
+            &panels[0],
+            "pass@k of first programs (unbiased)",
+            "k",
+            &[by_samples(&summary.pass_at_k)],
+        )?;
+        if let Some(grid) = summary.versus_resampling.as_ref().map(|versus| &versus.generated) {
+            heat_map(&panels[1], &grid.cells)?;
+            lines(
+                &panels[2],
+                "pass@t, batched",
+                "generated tokens",
+                &by_tokens(grid, Mode::Batched),
+            )?;
+            lines(
+                &panels[3],
+                "pass@t, sequential",
+                "generated tokens",
+                &by_tokens(grid, Mode::Sequential),
+            )?;
+        }
+        Ok(root.present()?)
+    };
+    (summary.pass_at_k.len() > 1).then(|| draw().expect("a string takes any drawing"))?;
+    Some(text)
+}
+
+fn by_samples(curve: &[AtK]) -> Series {
+    let points = curve
+        .iter()
+        .map(|it| [it.k as f64, it.unbiased.value, it.unbiased.low, it.unbiased.high])
+        .collect();
+    Series { name: "resampling".into(), colour: RESAMPLING, points }
+}
+
+fn by_tokens(grid: &Grid, mode: Mode) -> Vec<Series> {
+    let point = |it: &Reach| {
+        let tokens = if mode == Mode::Batched { it.batched_tokens } else { it.sequential_tokens };
+        [tokens, it.pass.value, it.pass.low, it.pass.high]
+    };
+    let resampling = Series {
+        name: "resampling".into(),
+        colour: RESAMPLING,
+        points: grid.resampling.iter().map(point).collect(),
+    };
+    let trees =
+        axis(&grid.cells, |it| it.repairs).into_iter().zip(COLOURS).map(|(repairs, colour)| {
+            let cells =
+                grid.cells.iter().map(|cell| &cell.reach).filter(|it| it.repairs == repairs);
+            Series {
+                name: format!("{repairs} repair(s) a program"),
+                colour,
+                points: cells.map(point).collect(),
+            }
+        });
+    [resampling].into_iter().chain(trees).collect()
+}
+
+fn axis(cells: &[Cell], of: fn(&Reach) -> usize) -> Vec<usize> {
+    std::collections::BTreeSet::from_iter(cells.iter().map(|cell| of(&cell.reach)))
+        .into_iter()
+        .collect()
+}
+
+fn lines(panel: &Panel<'_>, title: &str, along: &str, series: &[Series]) -> Drawn {
+    let most = |part: usize| {
+        series.iter().flat_map(|it| &it.points).map(|point| point[part]).fold(0.05, f64::max)
+    };
+    let mut chart = ChartBuilder::on(panel);
+    chart.caption(title, FONT).margin(12).x_label_area_size(38).y_label_area_size(48);
+    let mut chart =
+        chart.build_cartesian_2d(0.0..1.03 * most(0), 0.0..(105.0 * most(3)).min(100.0))?;
+    let whole =
+        |value: &f64| if value.fract() == 0.0 { format!("{value:.0}") } else { String::new() };
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .bold_line_style(BLACK.mix(0.08))
+        .x_labels(7)
+        .x_desc(along)
+        .y_desc("tasks passed, %")
+        .x_label_formatter(&whole)
+        .y_label_formatter(&whole)
+        .draw()?;
+    for Series { name, colour, points } in series {
+        let (colour, at) = (*colour, |part: usize| {
+            points.iter().map(move |point| (point[0], 100.0 * point[part]))
+        });
+        chart.draw_series([Polygon::new(
+            at(2).chain(at(3).rev()).collect::<Vec<_>>(),
+            colour.mix(0.1),
+        )])?;
+        let line = chart
+            .draw_series(LineSeries::new(at(1), colour.filled().stroke_width(2)).point_size(3))?;
+        line.label(name)
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], colour.stroke_width(2)));
+    }
+    Ok(chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::LowerRight)
+        .background_style(WHITE.mix(0.8))
+        .draw()?)
+}
+
+fn heat_map(panel: &Panel<'_>, cells: &[Cell]) -> Drawn {
+    let (columns, rows) = (axis(cells, |it| it.programs), axis(cells, |it| it.repairs));
+    let panel = panel
+        .margin(12, 12, 12, 12)
+        .titled("pass rate over resampling's, at equal samples", FONT)?;
+    let centred = TextStyle::from(("sans-serif", 13)).pos(Pos::new(HPos::Center, VPos::Center));
+    let write = |area: &Panel<'_>, text: &str| {
+        let (width, height) = area.dim_in_pixel();
+        area.draw_text(text, &centred, (width as i32 / 2, height as i32 / 2))
+    };
+    let (body, foot) = panel.split_vertically(panel.dim_in_pixel().1 - 30);
+    let ((side, body), foot) = (body.split_horizontally(80), foot.split_horizontally(80).1);
+    for (area, programs) in foot.split_evenly((1, columns.len())).iter().zip(&columns) {
+        write(area, &format!("{programs} program(s)"))?;
+    }
+    for (area, repairs) in side.split_evenly((rows.len(), 1)).iter().zip(rows.iter().rev()) {
+        write(area, &format!("{repairs} repair(s)"))?;
+    }
+    let shapes = rows
+        .iter()
+        .rev()
+        .flat_map(|repairs| columns.iter().map(move |programs| (*programs, *repairs)));
+    for (area, shape) in body.split_evenly((rows.len(), columns.len())).iter().zip(shapes) {
+        let cell = cells.iter().find(|cell| (cell.reach.programs, cell.reach.repairs) == shape);
+        let ratio = cell
+            .and_then(|cell| cell.equal_samples)
+            .map(|gain| gain.ratio.value)
+            .filter(|ratio| ratio.is_finite());
+        let shade = |ratio: f64| {
+            COLOURS[usize::from(ratio < 1.0)].mix((2.0 * (ratio - 1.0).abs()).min(0.7))
+        };
+        area.margin(1, 1, 1, 1).fill(&ratio.map_or(BLACK.mix(0.06), shade))?;
+        write(area, &ratio.map_or("out of bounds".into(), |ratio| format!("{ratio:.2}")))?;
+    }
+    Ok(())
+}

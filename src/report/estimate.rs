@@ -1,0 +1,73 @@
+//! The estimators for one task: pass@k, and what a small tree would do, judged from a large one.
+
+/// The chance that `k` of `samples` programs, drawn without replacement, hold one of the `passes`:
+/// Chen et al.'s unbiased estimate. `None` with fewer than `k` samples.
+pub fn pass_at_k(samples: usize, passes: usize, k: usize) -> Option<f64> {
+    let miss = |drawn| (samples - passes).saturating_sub(drawn) as f64 / (samples - drawn) as f64;
+    (k <= samples).then(|| 1.0 - (0..k).map(miss).product::<f64>())
+}
+
+/// How a tree is paid for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// All its programs, then all their repairs if none passed.
+    Batched,
+    /// Depth first, up to the first pass.
+    Sequential,
+}
+
+/// A first program, and the repairs that were drawn for it.
+#[derive(Debug, Clone, Default)]
+pub struct Seed {
+    pub passed: bool,
+    pub tokens: f64,
+    /// The share of its repairs that pass.
+    pub repair_rate: f64,
+    /// Their mean tokens, each with those of its feedback.
+    pub repair_tokens: f64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Point {
+    pub pass: f64,
+    pub batched: f64,
+    pub sequential: f64,
+}
+
+impl Point {
+    pub fn tokens(self, mode: Mode) -> f64 {
+        if mode == Mode::Batched { self.batched } else { self.sequential }
+    }
+}
+
+/// One task's whole tree. It has at least one seed.
+#[derive(Debug, Clone)]
+pub struct Tree(pub Vec<Seed>);
+
+impl Tree {
+    /// The expectation over sub-trees of `programs` programs with `repairs` repairs for each that
+    /// fails, all drawn with replacement. With no repairs, that is plain resampling.
+    pub fn expect(&self, programs: usize, repairs: usize) -> Point {
+        let count = self.0.len() as f64;
+        let over_failing = |term: &dyn Fn(&Seed) -> f64| {
+            self.0.iter().filter(|seed| !seed.passed).map(term).sum::<f64>() / count
+        };
+        let (n, m) = (programs as f64, repairs as f64);
+        let program = self.0.iter().map(|seed| seed.tokens).sum::<f64>() / count;
+        let (fails, stays_failed) =
+            (over_failing(&|_| 1.0), over_failing(&|seed| (1.0 - seed.repair_rate).powf(m)));
+        let all_repairs = over_failing(&|seed| m * seed.repair_tokens);
+        let until_a_pass =
+            over_failing(&|seed| seed.repair_tokens * tries(1.0 - seed.repair_rate, m));
+        Point {
+            pass: 1.0 - stays_failed.powf(n),
+            batched: n * (program + fails.powf(n - 1.0) * all_repairs),
+            sequential: (program + until_a_pass) * tries(stays_failed, n),
+        }
+    }
+}
+
+/// The expected number of tries, of at most `most`, when each fails with chance `failure`.
+fn tries(failure: f64, most: f64) -> f64 {
+    if failure > 1.0 - 1e-12 { most } else { (1.0 - failure.powf(most)) / (1.0 - failure) }
+}

@@ -1,0 +1,210 @@
+//! A run in the forms that other tools read.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+use super::study::Study;
+use crate::error::{Blame, Result};
+use crate::problem::Outcome;
+use crate::record::{Row, Run, Task, Text, to_text};
+use crate::repair::{Author, Stage};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// First programs, as samples for human-eval and EvalPlus
+    HumanEval,
+    /// Trees, as the Self-Repair authors' scripts read them
+    SelfRepair,
+    /// Prompts and branches as ids, for `bench --replay`
+    Replay,
+    /// Every reply with its prompt, cost and reward
+    Attempts,
+    /// Failing first programs, for a person to write feedback on
+    Failures,
+}
+
+type Attempts<'a> = &'a [(Row, Text)];
+
+/// Gives `emit` each line. `chosen` makes `human-eval` hold the program that the method handed in.
+pub fn export(
+    run: &Run,
+    format: Format,
+    chosen: bool,
+    emit: &mut dyn FnMut(Value) -> Result<()>,
+) -> Result<()> {
+    for task in run.tasks()?.iter().filter(|task| task.finished || format == Format::Attempts) {
+        let attempts = &run.attempts(&task.id)?;
+        let lines = match format {
+            Format::HumanEval => samples(task, attempts, chosen),
+            Format::SelfRepair => vec![self_repair(task, attempts)],
+            Format::Replay => replay(task, attempts),
+            Format::Attempts => {
+                attempts.iter().filter_map(|(row, text)| attempt(task, row, text)).collect()
+            }
+            Format::Failures => failures(task, attempts),
+        };
+        lines.into_iter().try_for_each(&mut *emit)?;
+    }
+    Ok(())
+}
+
+fn first_programs(attempts: Attempts<'_>) -> impl Iterator<Item = &(Row, Text)> {
+    attempts.iter().filter(|(row, _)| row.stage == Stage::Program)
+}
+
+fn samples(task: &Task, attempts: Attempts<'_>, chosen: bool) -> Vec<Value> {
+    let sample = |program: Option<&str>| {
+        let program = program.unwrap_or_default();
+        // After a Python stub, a whole program simply defines the function again.
+        let completion =
+            program.strip_prefix(&task.stub).map_or_else(|| format!("\n{program}"), Into::into);
+        json!({ "task_id": task.id, "completion": completion, "solution": program })
+    };
+    if chosen {
+        let handed_in = attempts.iter().find(|(row, _)| Some(&row.path) == task.chosen.as_ref());
+        return vec![sample(handed_in.and_then(|(_, text)| text.program.as_deref()))];
+    }
+    first_programs(attempts).map(|(_, text)| sample(text.program.as_deref())).collect()
+}
+
+/// Tokens are in the authors' currency, and a repair's include its feedback's.
+fn self_repair(task: &Task, attempts: Attempts<'_>) -> Value {
+    let completion = |family: Attempts<'_>| {
+        let ((row, text), below) = family.split_first()?;
+        let repair = |(repair, text): &(Row, Text)| {
+            let steps = below.iter().filter(|(step, _)| {
+                step.path == repair.path
+                    || !step.holds_program() && repair.path.starts_with(&step.path)
+            });
+            let tokens: u64 = steps.map(|(step, _)| step.content_tokens).sum();
+            json!({ "explanation": text.explanation, "repaired_program": text.program.as_deref().unwrap_or_default(), "binary": repair.passes(), "tokens_generated": tokens })
+        };
+        Some(json!({
+            "executed_completion": text.program.as_deref().unwrap_or_default(),
+            "binary": row.passes(),
+            "fault": text.grades.as_ref().map_or(Outcome::NoCode, |grades| grades.all.outcome),
+            "tokens_generated": row.content_tokens,
+            "repairs": Vec::from_iter(below.iter().filter(|(row, _)| row.stage == Stage::Repair).map(repair)),
+        }))
+    };
+    let families = attempts.chunk_by(|a, b| a.0.path[0] == b.0.path[0]);
+    json!({ "task_id": task.id, "completions": Vec::from_iter(families.filter_map(completion)) })
+}
+
+/// A line for each different prompt.
+fn replay(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
+    let mut prompts: Vec<(&[u32], Vec<&[u32]>)> = Vec::new();
+    for (_, text) in
+        attempts.iter().filter(|(row, text)| row.author == Author::Model && !text.ids.is_empty())
+    {
+        match prompts.iter_mut().find(|(prompt, _)| *prompt == text.prompt_ids) {
+            Some((_, branches)) => branches.push(&text.ids),
+            None => prompts.push((&text.prompt_ids, vec![&text.ids])),
+        }
+    }
+    prompts
+        .iter()
+        .map(
+            |(prompt, branches)| json!({ "task": task.id, "prompt": prompt, "branches": branches }),
+        )
+        .collect()
+}
+
+/// `None` for what no model wrote, and for a program that is still to be judged.
+fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
+    let finish = row.finish.filter(|_| !row.holds_program() || text.grades.is_some())?;
+    let message = |turn| {
+        let (role, content) =
+            json!(turn).as_object_mut().and_then(|turn| std::mem::take(turn).into_iter().next())?;
+        Some(json!({ "role": role, "content": content }))
+    };
+    let grades = text.grades.as_ref();
+    Some(json!({
+        "task_id": task.id,
+        "path": row.path,
+        "parent": row.parent,
+        "stage": row.stage,
+        "author": row.author,
+        "prompt": Vec::from_iter(text.turns.iter().filter_map(message)),
+        "reply": text.reply,
+        "prompt_ids": text.prompt_ids,
+        "ids": text.ids,
+        "finish": finish,
+        "program": text.program,
+        "reward": row.passed.map(f64::from),
+        "verdict": grades.map(|grades| &grades.all),
+        "visible_verdict": grades.map(|grades| &grades.visible),
+        "prompt_tokens": row.cost.prompt_tokens,
+        "cached_tokens": row.cost.cached_tokens,
+        "generated_tokens": row.cost.generated_tokens,
+        "computed_tokens": row.cost.computed_tokens,
+    }))
+}
+
+/// Each different program once. A person sees the visible tests' message, as a model would.
+fn failures(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
+    let mut known = std::collections::HashSet::new();
+    let failure = |(_, text): &(Row, Text)| {
+        let (program, verdict) = (text.program.clone()?, &text.grades.as_ref()?.visible);
+        let line = json!({ "task_id": task.id, "statement": task.statement, "solution": program, "failure": verdict.message, "feedback": "" });
+        (!verdict.passed() && known.insert(program)).then_some(line)
+    };
+    first_programs(attempts).filter_map(failure).collect()
+}
+
+/// Gives `emit` a heading, then a row for each attempt of each finished task.
+pub fn csv(studies: &[Study], emit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Result<()> {
+    let heading = "run,task_id,path,stage,author,finish,outcome,visible_passed,passed,chosen,prompt_tokens,cached_tokens,\
+                   generated_tokens,computed_tokens,content_tokens,model_seconds,test_seconds,reply\n";
+    emit(heading.into())?;
+    for (study, trial) in
+        studies.iter().flat_map(|study| study.trials.iter().map(move |trial| (study, trial)))
+    {
+        let (mut rows, failed) = (csv::Writer::from_writer(Vec::new()), || "cannot write CSV");
+        for (row, text) in study.runs[trial.run].attempts(&trial.task.id)? {
+            let (cost, chosen) = (row.cost, Some(&row.path) == trial.task.chosen.as_ref());
+            let place = (
+                as_text(&study.name),
+                as_text(&trial.task.id),
+                to_text(&row.path),
+                row.stage,
+                row.author,
+                row.finish,
+            );
+            let verdict = (
+                text.grades.map(|grades| grades.all.outcome),
+                row.visible_passed,
+                row.passed,
+                chosen,
+            );
+            let tokens = (
+                cost.prompt_tokens,
+                cost.cached_tokens,
+                cost.generated_tokens,
+                cost.computed_tokens,
+                row.content_tokens,
+            );
+            rows.serialize((
+                place,
+                verdict,
+                tokens,
+                cost.model_seconds,
+                cost.test_seconds,
+                as_text(&text.reply),
+            ))
+            .or_environment(failed)?;
+        }
+        emit(rows.into_inner().or_environment(failed)?)?;
+    }
+    Ok(())
+}
+
+/// A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first.
+fn as_text(cell: &str) -> Cow<'_, str> {
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
+}

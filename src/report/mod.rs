@@ -1,0 +1,19 @@
+//! What a run shows: estimates with their intervals, as a table, JSON, CSV or a page; and exports.
+
+mod bootstrap;
+mod charts;
+mod estimate;
+mod export;
+mod html;
+mod study;
+mod summary;
+mod table;
+mod versus;
+
+pub use charts::svg;
+pub use estimate::{Mode, Point, Seed, Tree, pass_at_k};
+pub use export::{Format, csv, export};
+pub use html::html;
+pub use study::{Shard, Study};
+pub use summary::{Summary, summarise};
+pub use table::table;

@@ -1,0 +1,181 @@
+//! A run as statistics see it: the figures of its finished tasks, with its shards joined.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+use crate::generation::Cost;
+use crate::record::{Row, Run, Sitting, Task};
+use crate::repair::{Author, Method, Stage};
+
+/// Every `count`th task of a file. A job array may number its shards from 0 or from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Shard {
+    /// From 1.
+    number: usize,
+    count: usize,
+}
+
+impl Shard {
+    pub fn holds(self, position: usize) -> bool {
+        position % self.count == self.number - 1
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(number, count)| (number.parse(), count.parse())) {
+            Some((Ok(0), Ok(count @ 1..=100_000))) => Ok(Self { number: count, count }),
+            Some((Ok(number), Ok(count @ 1..=100_000))) if number <= count => {
+                Ok(Self { number, count })
+            }
+            _ => Err("give I/N with I at most N, such as 2/8"),
+        }
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.number, self.count)
+    }
+}
+
+pub struct Study {
+    pub name: String,
+    /// One, or its shards.
+    pub runs: Vec<Run>,
+    pub method: Method,
+    pub sittings: Vec<Sitting>,
+    /// In the task file's order.
+    pub trials: Vec<Trial>,
+    pub unfinished: usize,
+    pub missing_shards: Vec<String>,
+}
+
+/// A finished task.
+pub struct Trial {
+    /// Which of the study's runs holds it.
+    pub run: usize,
+    pub task: Task,
+    /// In path order.
+    pub rows: Vec<Row>,
+}
+
+impl Trial {
+    pub fn programs(&self) -> impl Iterator<Item = &Row> {
+        self.rows.iter().filter(|row| row.stage == Stage::Program)
+    }
+
+    /// The given program, or sample 0, does not pass every test.
+    pub fn needed_repair(&self) -> bool {
+        !self.programs().next().is_some_and(Row::passes)
+    }
+
+    pub fn solved(&self) -> bool {
+        self.rows.iter().any(|row| Some(&row.path) == self.task.chosen.as_ref() && row.passes())
+    }
+
+    /// What the model that repairs spent.
+    pub fn cost(&self) -> Cost {
+        own_cost(&self.rows)
+    }
+
+    /// The same, had it stopped at the first visible pass in path order.
+    pub fn sequential_cost(&self) -> Cost {
+        let first_pass = self.rows.iter().position(|row| row.visible_passed == Some(true));
+        own_cost(&self.rows[..first_pass.map_or(self.rows.len(), |at| at + 1)])
+    }
+}
+
+fn own_cost(rows: &[Row]) -> Cost {
+    rows.iter().filter(|row| row.author != Author::SecondModel).map(|row| row.cost).sum()
+}
+
+impl Study {
+    /// A study for each file, except that shards with equal settings make one.
+    pub fn load(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut groups: Vec<Vec<Run>> = Vec::new();
+        for path in paths {
+            let run = Run::open(path)?;
+            let is_sibling = |other: &Run| {
+                shard(&run).is_some()
+                    && shard(other).is_some()
+                    && other.difference(&run.settings, &["shard"]).is_none()
+            };
+            match groups.iter_mut().find(|group| is_sibling(&group[0])) {
+                Some(group) => group.push(run),
+                None => groups.push(vec![run]),
+            }
+        }
+        let studies: Vec<_> = groups.into_iter().map(Self::join).collect::<Result<_>>()?;
+        studies.iter().try_for_each(|study| study.refuse_strays(&studies)).map(|()| studies)
+    }
+
+    fn join(runs: Vec<Run>) -> Result<Self> {
+        let mut shards = BTreeMap::new();
+        let count = shard(&runs[0]).map_or(0, |shard| shard.count);
+        for (run, shard) in runs.iter().filter_map(|run| Some((run, shard(run)?))) {
+            let first = if shard.count == count {
+                shards.insert(shard.number, run)
+            } else {
+                Some(&runs[0])
+            };
+            if let Some(first) = first {
+                let (first, second) = (first.path.display(), run.path.display());
+                return Err(Error::Input(format!(
+                    "{second} is shard {shard}, which doubles tasks of {first}; leave one of them out"
+                )));
+            }
+        }
+        let missing = (1..=count).filter(|number| !shards.contains_key(number));
+        let missing_shards = missing.map(|number| Shard { number, count }.to_string()).collect();
+
+        let (mut trials, mut sittings, mut unfinished) = (Vec::new(), Vec::new(), 0);
+        for (index, run) in runs.iter().enumerate() {
+            sittings.extend(run.sittings()?);
+            for task in run.tasks()? {
+                match task.finished {
+                    true => trials.push(Trial { run: index, rows: run.rows(&task.id)?, task }),
+                    false => unfinished += 1,
+                }
+            }
+        }
+        trials.sort_by_key(|trial| trial.task.position);
+        let more = if runs.len() > 1 { format!(" +{}", runs.len() - 1) } else { String::new() };
+        let (name, method) = (format!("{}{more}", runs[0].path.display()), runs[0].method()?);
+        Ok(Self { name, runs, method, sittings, trials, unfinished, missing_shards })
+    }
+
+    /// A shard that this study lacks, run with other settings, is a mistake and not a second study.
+    fn refuse_strays(&self, studies: &[Self]) -> Result<()> {
+        let others = studies
+            .iter()
+            .filter(|other| !other.missing_shards.is_empty())
+            .flat_map(|other| &other.runs);
+        for (run, shard) in others.filter_map(|run| Some((run, shard(run)?.to_string()))) {
+            let difference = self.runs[0].difference(&run.settings, &["shard"]);
+            if let Some(difference) = difference.filter(|_| self.missing_shards.contains(&shard)) {
+                let (here, there) = (run.path.display(), self.runs[0].path.display());
+                return Err(Error::Input(format!(
+                    "{here} (shard {shard}) was run with other settings than {there} ({difference}); run it again with those"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Its trials and `other`'s, for the tasks that both finished.
+    pub fn pairs<'a>(&'a self, other: &'a Self) -> Vec<[&'a Trial; 2]> {
+        let theirs: HashMap<_, _> =
+            other.trials.iter().map(|trial| (&trial.task.id, trial)).collect();
+        self.trials.iter().filter_map(|ours| Some([ours, *theirs.get(&ours.task.id)?])).collect()
+    }
+}
+
+fn shard(run: &Run) -> Option<Shard> {
+    run.settings.get("shard")?.as_str()?.parse().ok()
+}

@@ -1,0 +1,269 @@
+//! The figures of a study. Its fields are the JSON of `report`.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::bootstrap::{Bootstrap, Estimate};
+use super::estimate::pass_at_k;
+use super::study::{Study, Trial};
+use super::versus::{Versus, versus};
+use crate::generation::{Cost, Finish};
+use crate::record::{Row, Settings, Sitting};
+use crate::repair::{Author, Stage};
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub run: &'a str,
+    pub tasks: usize,
+    /// Their chosen program passes every test.
+    pub solved: usize,
+    pub needed_repair: usize,
+    /// Solved, of those that needed repair.
+    pub repaired: usize,
+    pub tokens_per_repair: Option<f64>,
+    pub computed_per_repair: Option<f64>,
+    pub billed_per_repair: Option<f64>,
+    pub sequential_per_repair: Option<f64>,
+    /// In the model and in tests.
+    pub seconds_per_repair: Option<f64>,
+    /// The share of repairs that pass every test.
+    pub repair_success_rate: Option<f64>,
+    /// The share of prompt tokens whose KV was there already.
+    pub kv_reused: Option<f64>,
+    pub intervals: Intervals,
+    /// Shares of `tokens_per_repair` and `seconds_per_repair`.
+    pub stages: BTreeMap<Stage, Share>,
+    pub cost: Cost,
+    pub second_model_cost: Option<Cost>,
+    pub pass_at_k: Vec<AtK>,
+    pub versus_resampling: Option<Versus>,
+    pub versus_first_run: Option<Comparison>,
+    pub verdict: String,
+    /// What a reader of the figures must know.
+    pub caveats: Vec<String>,
+    pub unfinished: usize,
+    pub missing_shards: &'a [String],
+    pub settings: &'a Settings,
+    pub sittings: &'a [Sitting],
+}
+
+#[derive(Serialize)]
+pub struct Intervals {
+    pub solved_share: Estimate,
+    pub repaired_share: Estimate,
+    pub tokens_per_repair: Estimate,
+    pub repair_success_rate: Estimate,
+}
+
+#[derive(Serialize)]
+pub struct Share {
+    pub tokens_per_repair: f64,
+    pub seconds_per_repair: f64,
+}
+
+#[derive(Serialize)]
+pub struct AtK {
+    pub k: usize,
+    pub unbiased: Estimate,
+    pub with_replacement: f64,
+}
+
+/// A run beside the first of the report, on the tasks that both finished.
+#[derive(Serialize)]
+pub struct Comparison {
+    pub tasks: usize,
+    pub solved_share_difference: Estimate,
+    pub tokens_per_repair_ratio: Estimate,
+}
+
+pub fn summarise(studies: &[Study]) -> Vec<Summary<'_>> {
+    let each = |(index, study)| Summary {
+        versus_first_run: compare(study, &studies[0]).filter(|_| index > 0),
+        ..summary(study)
+    };
+    studies.iter().enumerate().map(each).collect()
+}
+
+fn is_repaired(trial: &Trial) -> f64 {
+    f64::from(trial.needed_repair() && trial.solved())
+}
+
+fn repair_tokens(trial: &Trial) -> f64 {
+    f64::from(trial.needed_repair()) * trial.cost().generated_tokens as f64
+}
+
+fn ratio(above: f64, below: f64) -> Option<f64> {
+    (below > 0.0).then(|| above / below)
+}
+
+fn summary(study: &Study) -> Summary<'_> {
+    let trials = &study.trials;
+    let hard = || trials.iter().filter(|trial| trial.needed_repair());
+    let repaired = hard().filter(|trial| trial.solved()).count();
+    let per_repair = |amount: f64| ratio(amount, repaired as f64);
+    let seconds = |cost: Cost| cost.model_seconds + cost.test_seconds;
+    let (spent, sequential): (Cost, Cost) =
+        (hard().map(Trial::cost).sum(), hard().map(Trial::sequential_cost).sum());
+
+    let mut stages = BTreeMap::<Stage, Cost>::new();
+    for row in hard().flat_map(|trial| &trial.rows).filter(|row| row.author != Author::SecondModel)
+    {
+        *stages.entry(row.stage).or_default() += row.cost;
+    }
+    let share = |(stage, cost): (Stage, Cost)| {
+        Some((
+            stage,
+            Share {
+                tokens_per_repair: per_repair(cost.generated_tokens as f64)?,
+                seconds_per_repair: per_repair(seconds(cost))?,
+            },
+        ))
+    };
+
+    let bootstrap = Bootstrap::new(trials.len());
+    let mean = |of: &dyn Fn(&Trial) -> f64| bootstrap.mean(trials.iter().map(of));
+    let repairs = |keep: fn(&Row) -> bool| {
+        mean(&|trial| {
+            trial.rows.iter().filter(|row| row.stage == Stage::Repair && keep(row)).count() as f64
+        })
+    };
+    let intervals = Intervals {
+        solved_share: mean(&|trial| trial.solved().into()).estimate(),
+        repaired_share: mean(&is_repaired)
+            .over(&mean(&|trial| trial.needed_repair().into()))
+            .estimate(),
+        tokens_per_repair: mean(&repair_tokens).over(&mean(&is_repaired)).estimate(),
+        repair_success_rate: repairs(Row::passes).over(&repairs(|_| true)).estimate(),
+    };
+    let (cost, second_model_cost) = costs(study);
+    let (versus_resampling, verdict) = match versus(study, &bootstrap) {
+        Ok(versus) => {
+            let verdict = versus.verdict(trials.len());
+            (Some(versus), verdict)
+        }
+        Err(why) => {
+            (None, format!("This run alone cannot tell whether repair beats resampling: {why}."))
+        }
+    };
+    Summary {
+        run: &study.name,
+        tasks: trials.len(),
+        solved: trials.iter().filter(|trial| trial.solved()).count(),
+        needed_repair: hard().count(),
+        repaired,
+        tokens_per_repair: per_repair(spent.generated_tokens as f64),
+        computed_per_repair: per_repair(spent.computed_tokens as f64),
+        billed_per_repair: per_repair((spent.prompt_tokens + spent.generated_tokens) as f64),
+        sequential_per_repair: per_repair(sequential.generated_tokens as f64),
+        seconds_per_repair: per_repair(seconds(spent)),
+        repair_success_rate: Some(intervals.repair_success_rate.value)
+            .filter(|rate| rate.is_finite()),
+        kv_reused: ratio(cost.cached_tokens as f64, cost.prompt_tokens as f64),
+        intervals,
+        stages: stages.into_iter().filter_map(share).collect(),
+        cost,
+        second_model_cost,
+        pass_at_k: curve(study, &bootstrap),
+        versus_resampling,
+        versus_first_run: None,
+        verdict,
+        caveats: caveats(study),
+        unfinished: study.unfinished,
+        missing_shards: &study.missing_shards,
+        settings: &study.runs[0].settings,
+        sittings: &study.sittings,
+    }
+}
+
+/// Tokens are those of the finished tasks' replies, which no interruption changes. Steps and the
+/// clock are shared among replies, so they are those of all the sittings.
+fn costs(study: &Study) -> (Cost, Option<Cost>) {
+    let total = |second: bool| {
+        let rows = study.trials.iter().flat_map(|trial| &trial.rows);
+        let replies: Cost = rows
+            .filter(|row| (row.author == Author::SecondModel) == second)
+            .map(|row| row.cost)
+            .sum();
+        let sittings =
+            study.sittings.iter().map(|it| if second { it.second_cost } else { it.cost });
+        let Cost { steps, graph_steps, seconds, load_seconds, .. } = sittings.sum();
+        Cost { steps, graph_steps, seconds, load_seconds, ..replies }
+    };
+    (total(false), study.method.second_model.then(|| total(true)))
+}
+
+/// Empty unless every task has independent first programs, drawn without regard to their verdicts.
+fn curve(study: &Study, bootstrap: &Bootstrap) -> Vec<AtK> {
+    let count = |trial: &Trial| {
+        let drawn = || trial.programs().filter(|row| row.author == Author::Model);
+        (drawn().count(), drawn().filter(|row| row.passes()).count())
+    };
+    let counts: Vec<_> = study.trials.iter().map(count).collect();
+    let most = study.method.programs;
+    if study.method.stop_at_pass.is_some()
+        || counts.is_empty()
+        || counts.iter().any(|&(drawn, _)| drawn != most)
+    {
+        return vec![];
+    }
+    let at = |k| {
+        let unbiased = bootstrap
+            .mean(counts.iter().filter_map(|&(drawn, passes)| pass_at_k(drawn, passes, k)))
+            .estimate();
+        let misses = counts
+            .iter()
+            .map(|&(drawn, passes)| (1.0 - passes as f64 / drawn as f64).powf(k as f64));
+        AtK { k, unbiased, with_replacement: 1.0 - misses.sum::<f64>() / counts.len() as f64 }
+    };
+    (1..=most)
+        .filter(|k| *k <= 10 || *k == most || [15, 20, 25, 50, 100, 200].contains(k))
+        .map(at)
+        .collect()
+}
+
+fn compare(study: &Study, first: &Study) -> Option<Comparison> {
+    let pairs = Some(study.pairs(first)).filter(|pairs| !pairs.is_empty())?;
+    let bootstrap = Bootstrap::new(pairs.len());
+    let mean = |side: usize, of: fn(&Trial) -> f64| {
+        bootstrap.mean(pairs.iter().map(|pair| of(pair[side])))
+    };
+    let solved = |side| mean(side, |trial| trial.solved().into());
+    let price = |side| mean(side, repair_tokens).over(&mean(side, is_repaired));
+    Some(Comparison {
+        tasks: pairs.len(),
+        solved_share_difference: solved(0).minus(&solved(1)).estimate(),
+        tokens_per_repair_ratio: price(0).over(&price(1)).estimate(),
+    })
+}
+
+fn caveats(study: &Study) -> Vec<String> {
+    let rows =
+        || study.trials.iter().flat_map(|trial| &trial.rows).filter(|row| row.holds_program());
+    let noted: Vec<_> = study
+        .trials
+        .iter()
+        .filter_map(|trial| Some((&trial.task.id, trial.task.note.as_ref()?)))
+        .collect();
+    let cut = rows().filter(|row| row.finish == Some(Finish::Length)).count();
+    let mut caveats = Vec::new();
+    if !study.missing_shards.is_empty() {
+        caveats.push(format!("These shards are missing: {}.", study.missing_shards.join(", ")));
+    }
+    if study.unfinished > 0 {
+        caveats.push(format!("{} tasks are unfinished and left out; short tasks finish first, so the rest may flatter.", study.unfinished));
+    }
+    if let Some((id, note)) = noted.first() {
+        caveats.push(format!(
+            "In {} tasks something could not be tried. In {id}, {note}.",
+            noted.len()
+        ));
+    }
+    if cut > 0 {
+        caveats.push(format!(
+            "{cut} of {} programs reached their token limit, and were judged as they stood.",
+            rows().count()
+        ));
+    }
+    caveats
+}

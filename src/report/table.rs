@@ -1,0 +1,134 @@
+//! Summaries as rows of text, a column for each run. The terminal and the page show the same rows.
+
+use std::collections::BTreeSet;
+
+use super::bootstrap::Estimate;
+use super::summary::Summary;
+use super::versus::{Gain, Versus};
+use crate::record::to_text;
+
+pub type Rows = Vec<Vec<String>>;
+
+fn number(value: f64, digits: usize) -> String {
+    if value.is_finite() { format!("{value:.digits$}") } else { "-".into() }
+}
+
+/// `12.3 [10.1, 14.0]`, or `None` if the figure is undefined.
+fn interval(estimate: Estimate, scale: f64, digits: usize) -> Option<String> {
+    let [value, low, high] =
+        [estimate.value, estimate.low, estimate.high].map(|it| number(scale * it, digits));
+    estimate.value.is_finite().then(|| format!("{value} [{low}, {high}]"))
+}
+
+fn percent(estimate: Estimate) -> Option<String> {
+    interval(estimate, 100.0, 1)
+}
+
+/// Rows that no run has a figure for are left out.
+pub fn figures(summaries: &[Summary<'_>]) -> Rows {
+    let mut rows = Rows::new();
+    let mut row = |name: &str, cell: &dyn Fn(&Summary<'_>) -> Option<String>| {
+        let cells: Vec<_> = summaries.iter().map(cell).collect();
+        if cells.iter().any(Option::is_some) {
+            rows.push(
+                [name.to_owned()]
+                    .into_iter()
+                    .chain(cells.into_iter().map(|it| it.unwrap_or("-".into())))
+                    .collect(),
+            );
+        }
+    };
+    let whole = |value: Option<f64>| value.map(|it| number(it, 0));
+    row("run", &|it| Some(it.run.into()));
+    row("model", &|it| Some(it.sittings.last()?.model.clone()));
+    row("strategy", &|it| it.settings.get("strategy").map(to_text));
+    row("tasks", &|it| Some(it.tasks.to_string()));
+    row("solved", &|it| Some(it.solved.to_string()));
+    row("solved, %", &|it| percent(it.intervals.solved_share));
+    row("repaired", &|it| Some(format!("{} of {}", it.repaired, it.needed_repair)));
+    row("repairs that pass, %", &|it| percent(it.intervals.repair_success_rate));
+    row("tokens per repair", &|it| interval(it.intervals.tokens_per_repair, 1.0, 0));
+    let stages: BTreeSet<_> = summaries.iter().flat_map(|it| it.stages.keys()).collect();
+    for stage in &stages {
+        row(&format!("  in {}", to_text(stage)), &|it| {
+            whole(Some(it.stages.get(stage)?.tokens_per_repair))
+        });
+    }
+    row("sequential per repair", &|it| whole(it.sequential_per_repair));
+    row("computed per repair", &|it| whole(it.computed_per_repair));
+    row("billed per repair", &|it| whole(it.billed_per_repair));
+    row("seconds per repair", &|it| Some(number(it.seconds_per_repair?, 1)));
+    for stage in &stages {
+        row(&format!("  in {}", to_text(stage)), &|it| {
+            Some(number(it.stages.get(stage)?.seconds_per_repair, 1))
+        });
+    }
+    for k in [1, 5, 10, 25, 50, 100] {
+        row(&format!("pass@{k}, %"), &|it| {
+            percent(it.pass_at_k.iter().find(|at| at.k == k)?.unbiased)
+        });
+    }
+    row("generated tokens", &|it| Some(it.cost.generated_tokens.to_string()));
+    row("second model's tokens", &|it| Some(it.second_model_cost?.generated_tokens.to_string()));
+    row("KV reused, %", &|it| Some(number(100.0 * it.kv_reused?, 1)));
+    row("seconds", &|it| whole(Some(it.cost.seconds)));
+    row("tasks shared with the first", &|it| Some(it.versus_first_run.as_ref()?.tasks.to_string()));
+    row("  solved, points more", &|it| {
+        percent(it.versus_first_run.as_ref()?.solved_share_difference)
+    });
+    row("  tokens per repair, ratio", &|it| {
+        interval(it.versus_first_run.as_ref()?.tokens_per_repair_ratio, 1.0, 2)
+    });
+    rows
+}
+
+/// Each cell's pass rate, and its ratio to resampling's.
+pub fn gains(versus: &Versus) -> Rows {
+    let ratio =
+        |gain: Option<Gain>| gain.and_then(|it| interval(it.ratio, 1.0, 2)).unwrap_or("-".into());
+    let heading = [
+        "programs x repairs",
+        "pass, %",
+        "gain: equal samples",
+        "equal tokens, batched",
+        "sequential",
+    ];
+    let cells = versus.generated.cells.iter().map(|cell| {
+        let (shape, pass) = (
+            format!("{} x {}", cell.reach.programs, cell.reach.repairs),
+            number(100.0 * cell.reach.pass.value, 1),
+        );
+        vec![
+            shape,
+            pass,
+            ratio(cell.equal_samples),
+            ratio(cell.equal_tokens_batched),
+            ratio(cell.equal_tokens_sequential),
+        ]
+    });
+    [heading.map(String::from).into()].into_iter().chain(cells).collect()
+}
+
+/// The whole report for a terminal.
+pub fn table(summaries: &[Summary<'_>]) -> String {
+    let mut text = aligned(&figures(summaries)) + "Brackets hold 95% intervals over tasks.\n";
+    for summary in summaries {
+        text += &format!("\n{}: {}\n", summary.run, summary.verdict);
+        text.extend(summary.caveats.iter().map(|caveat| format!("{caveat}\n")));
+        text.extend(
+            summary.versus_resampling.iter().map(|versus| format!("\n{}", aligned(&gains(versus)))),
+        );
+    }
+    text
+}
+
+fn aligned(rows: &Rows) -> String {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}   ", width(column)));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}

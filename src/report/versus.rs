@@ -1,0 +1,258 @@
+//! Repair against resampling at the same cost, both estimated from one large tree for each task.
+
+use serde::Serialize;
+
+use super::bootstrap::{Bootstrap, Estimate, Mean};
+use super::estimate::{Mode, Point, Seed, Tree, pass_at_k};
+use super::study::{Study, Trial};
+use crate::record::Row;
+use crate::repair::{Author, Stage, Strategy};
+
+/// The grid of Olausson et al.
+const PROGRAMS: [usize; 5] = [1, 2, 5, 10, 25];
+const REPAIRS: [usize; 4] = [1, 3, 5, 10];
+/// With fewer tasks a bootstrap's interval is too narrow to trust.
+const FEWEST_TASKS: usize = 10;
+
+#[derive(Serialize)]
+pub struct Versus {
+    /// In generated tokens.
+    pub generated: Grid,
+    /// In the paper's currency: tokens of extracted code and explanation.
+    pub content: Grid,
+    /// The programs and repairs of the cell that gives the verdict. It is fixed by the run's shape,
+    /// because the best of twenty cells would win by chance.
+    pub deciding_cell: (usize, usize),
+}
+
+#[derive(Serialize)]
+pub struct Grid {
+    pub resampling: Vec<Reach>,
+    pub cells: Vec<Cell>,
+}
+
+/// A point of pass@t.
+#[derive(Serialize)]
+pub struct Reach {
+    pub programs: usize,
+    pub repairs: usize,
+    pub pass: Estimate,
+    pub batched_tokens: f64,
+    pub sequential_tokens: f64,
+}
+
+/// A gain is `None` where resampling would need more programs than were drawn.
+#[derive(Serialize)]
+pub struct Cell {
+    #[serde(flatten)]
+    pub reach: Reach,
+    pub equal_samples: Option<Gain>,
+    /// The ratio to the unbiased pass@k instead, which flatters resampling: trees are drawn with replacement.
+    pub equal_samples_unbiased: Option<f64>,
+    pub equal_tokens_batched: Option<Gain>,
+    pub equal_tokens_sequential: Option<Gain>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Gain {
+    pub resampling: f64,
+    pub ratio: Estimate,
+    pub difference: Estimate,
+}
+
+/// The mean [`Point`] over tasks.
+struct Expected {
+    pass: Mean,
+    batched: Mean,
+    sequential: Mean,
+}
+
+impl Expected {
+    fn of(trees: &[Tree], programs: usize, repairs: usize, bootstrap: &Bootstrap) -> Self {
+        let points: Vec<_> = trees.iter().map(|tree| tree.expect(programs, repairs)).collect();
+        let mean = |part: fn(&Point) -> f64| bootstrap.mean(points.iter().map(part));
+        Self {
+            pass: mean(|it| it.pass),
+            batched: mean(|it| it.batched),
+            sequential: mean(|it| it.sequential),
+        }
+    }
+
+    fn on(&self, resample: usize) -> Point {
+        Point {
+            pass: self.pass.0[resample],
+            batched: self.batched.0[resample],
+            sequential: self.sequential.0[resample],
+        }
+    }
+
+    fn reach(&self, programs: usize, repairs: usize) -> Reach {
+        let Point { batched, sequential, .. } = self.on(0);
+        Reach {
+            programs,
+            repairs,
+            pass: self.pass.estimate(),
+            batched_tokens: batched,
+            sequential_tokens: sequential,
+        }
+    }
+
+    fn gain(&self, resampling: &Mean) -> Gain {
+        Gain {
+            resampling: resampling.0[0],
+            ratio: self.pass.over(resampling).estimate(),
+            difference: self.pass.minus(resampling).estimate(),
+        }
+    }
+}
+
+/// `Err` says why the study does not allow it.
+pub fn versus(study: &Study, bootstrap: &Bootstrap) -> Result<Versus, &'static str> {
+    let (method, trials) = (&study.method, &study.trials);
+    let (programs, repairs) = (method.programs, method.feedbacks * method.repairs);
+    let rows = || trials.iter().flat_map(|trial| &trial.rows);
+    if trials.is_empty() {
+        return Err("no task has finished");
+    } else if method.strategy != Strategy::Tree
+        || method.stop_at_pass.is_some()
+        || rows().any(|row| row.author == Author::Given)
+    {
+        return Err(
+            "that takes a whole tree of the model's own programs; report it after a run of `--strategy resample`",
+        );
+    } else if rows().any(|row| row.passed != row.visible_passed) {
+        return Err(
+            "the estimates assume that every test is visible; report it after a run of `--strategy resample`",
+        );
+    }
+    let grid = |tokens: fn(&Row) -> u64| {
+        let trees: Option<Vec<_>> =
+            trials.iter().map(|trial| tree(trial, programs, repairs, tokens)).collect();
+        trees
+            .map(|trees| grid(&trees, programs, repairs, bootstrap))
+            .ok_or("--budget or the context cut some trees short")
+    };
+    let deciding = PROGRAMS.into_iter().rfind(|cell| 4 * cell <= programs).unwrap_or(1);
+    Ok(Versus {
+        generated: grid(|row| row.cost.generated_tokens)?,
+        content: grid(|row| row.content_tokens)?,
+        deciding_cell: (deciding, 1),
+    })
+}
+
+/// `None` unless it has its whole shape.
+fn tree(trial: &Trial, programs: usize, repairs: usize, tokens: fn(&Row) -> u64) -> Option<Tree> {
+    let seed = |family: &[Row]| {
+        let (program, below) = family.split_first()?;
+        let drawn = || below.iter().filter(|row| row.stage == Stage::Repair);
+        // A repair that is drawn alone needs the whole of its feedback, whoever wrote it.
+        let feedback = |repair: &Row| {
+            below
+                .iter()
+                .filter(|it| it.stage == Stage::Feedback && repair.path.starts_with(&it.path))
+                .map(tokens)
+                .sum::<u64>()
+        };
+        (program.passes() || drawn().count() == repairs).then(|| Seed {
+            passed: program.passes(),
+            tokens: tokens(program) as f64,
+            repair_rate: drawn().filter(|row| row.passes()).count() as f64 / repairs as f64,
+            repair_tokens: drawn().map(|row| tokens(row) + feedback(row)).sum::<u64>() as f64
+                / repairs as f64,
+        })
+    };
+    let seeds: Vec<_> =
+        trial.rows.chunk_by(|a, b| a.path[0] == b.path[0]).map(seed).collect::<Option<_>>()?;
+    (seeds.len() == programs).then_some(Tree(seeds))
+}
+
+fn grid(trees: &[Tree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap) -> Grid {
+    // A resample of the tasks may need more of the curve than the run itself does.
+    let counts: Vec<_> = (1..=2 * drawn)
+        .filter(|&count| count <= 100 || count % drawn.div_ceil(50) == 0 || count == drawn)
+        .collect();
+    let curve: Vec<_> =
+        counts.iter().map(|&count| Expected::of(trees, count, 0, bootstrap)).collect();
+    let at = |count| counts.iter().position(|&it| it == count).map(|at| &curve[at]);
+    let cell = |programs: usize, repairs: usize| {
+        let (tree, samples) =
+            (Expected::of(trees, programs, repairs, bootstrap), programs * (1 + repairs));
+        let equal_tokens = |mode| {
+            let resampling = (0..tree.pass.0.len()).map(|resample| {
+                interpolate(
+                    curve.iter().map(|it| it.on(resample)),
+                    tree.on(resample).tokens(mode),
+                    mode,
+                )
+            });
+            let in_bounds = tree.on(0).tokens(mode) <= at(drawn)?.on(0).tokens(mode);
+            in_bounds.then(|| tree.gain(&Mean(resampling.collect())))
+        };
+        let unbiased = trees.iter().map(|Tree(seeds)| {
+            pass_at_k(seeds.len(), seeds.iter().filter(|seed| seed.passed).count(), samples)
+        });
+        Cell {
+            reach: tree.reach(programs, repairs),
+            equal_samples: (samples <= drawn)
+                .then(|| tree.gain(&Expected::of(trees, samples, 0, bootstrap).pass)),
+            equal_samples_unbiased: unbiased
+                .sum::<Option<f64>>()
+                .map(|sum| tree.on(0).pass * trees.len() as f64 / sum),
+            equal_tokens_batched: equal_tokens(Mode::Batched),
+            equal_tokens_sequential: equal_tokens(Mode::Sequential),
+        }
+    };
+    let shapes =
+        PROGRAMS.into_iter().flat_map(|programs| REPAIRS.map(|repairs| (programs, repairs)));
+    let shapes = shapes.filter(|&(programs, repairs)| programs <= drawn && repairs <= most_repairs);
+    Grid {
+        resampling: counts
+            .iter()
+            .zip(&curve)
+            .filter(|(count, _)| **count <= drawn)
+            .map(|(&count, it)| it.reach(count, 0))
+            .collect(),
+        cells: shapes.map(|(programs, repairs)| cell(programs, repairs)).collect(),
+    }
+}
+
+/// The pass rate that a curve reaches with `tokens`. Past its end, that of its end.
+fn interpolate(curve: impl Iterator<Item = Point>, tokens: f64, mode: Mode) -> f64 {
+    let mut last = Point::default();
+    for next in curve {
+        let (from, to) = (last.tokens(mode), next.tokens(mode));
+        if to > tokens {
+            return last.pass + (next.pass - last.pass) * (tokens - from) / (to - from);
+        }
+        last = next;
+    }
+    last.pass
+}
+
+impl Versus {
+    pub fn verdict(&self, tasks: usize) -> String {
+        let cell = self
+            .generated
+            .cells
+            .iter()
+            .find(|it| (it.reach.programs, it.reach.repairs) == self.deciding_cell);
+        let Some((reach, gain)) =
+            cell.and_then(|cell| Some((&cell.reach, cell.equal_tokens_batched?)))
+        else {
+            return "The run is too small to tell: raise --programs, so that resampling can spend what a tree does.".into();
+        };
+        let Estimate { value, low, high } = gain.difference;
+        let finding = match () {
+            () if tasks >= FEWEST_TASKS && low > 0.0 => "Repair wins",
+            () if tasks >= FEWEST_TASKS && high < 0.0 => "Repair loses",
+            () => "The run is too small to tell",
+        };
+        let [pass, resampling, value, low, high] =
+            [reach.pass.value, gain.resampling, value, low, high].map(|it| 100.0 * it);
+        format!(
+            "{finding}: {} program(s) with one repair each pass {pass:.1}% of {tasks} tasks for {:.0} tokens, and resampling passes \
+             {resampling:.1}% for the same ({value:+.1} points; 95% interval {low:+.1} to {high:+.1}).",
+            reach.programs, reach.batched_tokens
+        )
+    }
+}

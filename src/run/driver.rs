@@ -1,0 +1,291 @@
+//! The loop: admit problems while the model has room, do what their searches want, step the model.
+//!
+//! Resuming is replay. A search wants the same replies again, in the same paths, and those that a
+//! run file holds are answered from it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::testers::Testers;
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::generation::{Completion, Cost, Generator, Ticket};
+use crate::problem::{Candidate, Problem, Verdict};
+use crate::record::{Entry, Grades, Past};
+use crate::repair::{Attempt, Author, Method, Path, Prompts, Search, Want, choose};
+
+/// Gives a program its verdict by all tests, knowing that by the visible ones.
+type Grader<'a> = Arc<dyn Fn(&Candidate, &Verdict) -> Result<Verdict> + Send + Sync + 'a>;
+
+/// One problem to search.
+pub struct Job<'a> {
+    pub id: String,
+    pub problem: Arc<dyn Problem + 'a>,
+    /// `None` where no test is hidden.
+    pub grader: Option<Grader<'a>>,
+    pub past: Past,
+}
+
+/// Who does a run's work.
+pub struct Crew<'a> {
+    pub model: &'a mut dyn Generator,
+    pub second_model: Option<&'a mut dyn Generator>,
+    pub method: &'a Method,
+    pub prompts: &'a Prompts,
+    /// Candidates tested at once.
+    pub jobs: usize,
+    /// Cancel the rest of a round once the search is satisfied. That is faster, but what is spent
+    /// then depends on how long the tests took.
+    pub eager: bool,
+}
+
+/// All that a run tells the outside.
+pub enum Event<'a> {
+    /// A reply has ended. A program's verdict is still to come.
+    Replied(Entry<'a>),
+    /// An attempt is whole. `repeat` if its program had been tested before.
+    Settled { entry: Entry<'a>, grades: Option<&'a Grades>, repeat: bool },
+    /// Something could not be tried.
+    Note { task: &'a str, text: &'a str },
+    /// A search has ended: by itself if `whole`, and otherwise by an interruption. `least_budget`
+    /// would have paid for one more rewrite.
+    Ended {
+        task: &'a str,
+        attempts: &'a [Attempt],
+        chosen: Option<&'a Attempt>,
+        least_budget: Option<usize>,
+        whole: bool,
+    },
+    /// The loop has gone round, and this is what the two models have spent by now.
+    Tick { model: Cost, second_model: Cost },
+}
+
+struct Active<'a> {
+    job: Job<'a>,
+    search: Search<'a>,
+    grades: HashMap<Candidate, Grades>,
+}
+
+struct Tested {
+    task: usize,
+    attempt: usize,
+    seconds: f64,
+    grades: Result<Grades>,
+}
+
+struct Driver<'a, 'c> {
+    crew: Crew<'c>,
+    observe: &'a mut dyn FnMut(Event<'_>) -> Result<()>,
+    testers: Testers<'a, Tested>,
+    /// By order of admission.
+    active: BTreeMap<usize, Active<'a>>,
+    /// For each ticket of the model, and of the second one, whose reply it is.
+    writing: HashMap<(bool, Ticket), (usize, Path)>,
+    test_seconds: f64,
+}
+
+/// Searches every job to its end, or until `cancel`. Returns the seconds spent in tests.
+pub fn drive<'j>(
+    crew: Crew<'_>,
+    jobs: impl Iterator<Item = Result<Job<'j>>>,
+    cancel: &Cancel,
+    observe: &mut dyn FnMut(Event<'_>) -> Result<()>,
+) -> Result<f64> {
+    std::thread::scope(|scope| {
+        let testers = Testers::start(scope, crew.jobs);
+        let (active, writing, test_seconds) = Default::default();
+        let mut driver = Driver { crew, observe, testers, active, writing, test_seconds };
+        let driven = driver.run(jobs, cancel);
+        let unfinished: Vec<_> = driver.active.keys().copied().collect();
+        let ended = unfinished.into_iter().try_for_each(|task| driver.end(task, false));
+        let ended = ended.and_then(|()| driver.tick());
+        let cut_short: f64 = driver.testers.finish().iter().map(|tested| tested.seconds).sum();
+        driven.and(ended).map(|()| driver.test_seconds + cut_short)
+    })
+}
+
+impl<'a, 'c: 'a> Driver<'a, 'c> {
+    fn run<'j: 'a>(
+        &mut self,
+        jobs: impl Iterator<Item = Result<Job<'j>>>,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let mut jobs = jobs.enumerate().fuse();
+        loop {
+            cancel.check()?;
+            // The second bound holds when the tests are what is slow.
+            let appetite = self.crew.model.appetite();
+            while self.writing.len() < appetite && self.active.len() < 2 * appetite + self.crew.jobs
+            {
+                let Some((task, job)) = jobs.next() else { break };
+                let job: Job<'a> = job?;
+                let search =
+                    Search::new(&job.id, job.problem.clone(), self.crew.method, self.crew.prompts);
+                self.active.insert(task, Active { job, search, grades: HashMap::new() });
+                self.serve(task)?;
+            }
+            if self.active.is_empty() {
+                return Ok(());
+            }
+            let patience = Duration::from_millis(if self.writing.is_empty() { 20 } else { 0 });
+            for tested in self.testers.results(patience) {
+                self.test_seconds += tested.seconds;
+                let Some(active) = self.active.get_mut(&tested.task) else { continue };
+                active.judge(tested.attempt, tested.grades?);
+                self.serve(tested.task)?;
+            }
+            self.tick()?;
+            self.step()?;
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        let second_model =
+            self.crew.second_model.as_ref().map(|model| model.cost()).unwrap_or_default();
+        (self.observe)(Event::Tick { model: self.crew.model.cost(), second_model })
+    }
+
+    fn generator(&mut self, second: bool) -> &mut dyn Generator {
+        match &mut self.crew.second_model {
+            Some(model) if second => *model,
+            _ => self.crew.model,
+        }
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let mut moved = Vec::new();
+        for second in [false, true] {
+            for reply in self.generator(second).step()? {
+                let (task, path) =
+                    self.writing.remove(&(second, reply.ticket)).expect("it is ours");
+                self.deliver(task, &path, reply)?;
+                moved.push(task);
+            }
+            if self.crew.second_model.is_none() {
+                break;
+            }
+        }
+        moved.into_iter().try_for_each(|task| self.serve(task))
+    }
+
+    fn deliver(&mut self, task: usize, path: &[u32], reply: Completion) -> Result<()> {
+        let active = self.active.get_mut(&task).expect("a search outlives its replies");
+        let attempt = active.search.replied(path, reply, self.crew.model)?;
+        (self.observe)(Event::Replied(active.entry(attempt, self.crew.model)?))
+    }
+
+    /// Does what a search wants until it has to wait, or is over.
+    fn serve(&mut self, task: usize) -> Result<()> {
+        while let Some(active) = self.active.get_mut(&task) {
+            match active.search.wants(self.crew.model)? {
+                None => return self.end(task, true),
+                Some(wants) if !wants.is_empty() => {
+                    wants.into_iter().try_for_each(|want| self.grant(task, want))?
+                }
+                Some(_) if self.crew.eager && active.search.is_satisfied() => {
+                    return self.end(task, true);
+                }
+                Some(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn grant(&mut self, task: usize, want: Want) -> Result<()> {
+        let active = self.active.get_mut(&task).expect("it is being served");
+        match want {
+            Want::Write(author, request) => {
+                let (second, path) = (author == Author::SecondModel, request.path.clone());
+                if let Some(reply) = active.job.past.reply(&request) {
+                    return self.deliver(task, &path, reply);
+                }
+                let ticket = self.generator(second).submit(*request)?;
+                self.writing.insert((second, ticket), (task, path));
+            }
+            Want::Test(attempt) => {
+                let candidate =
+                    active.search.attempts()[attempt].candidate.clone().expect("it is a program");
+                let (problem, grader) = (active.job.problem.clone(), active.job.grader.clone());
+                if let Some(grades) = active.job.past.grades(&problem.show(&candidate)) {
+                    active.judge(attempt, grades);
+                    return Ok(());
+                }
+                self.testers.test(move |cancel| {
+                    let start = Instant::now();
+                    let grades = problem.check(&candidate, cancel).and_then(|visible| {
+                        let all = grader
+                            .map_or(Ok(visible.clone()), |grade| grade(&candidate, &visible))?;
+                        Ok(Grades { visible, all, seconds: start.elapsed().as_secs_f64() })
+                    });
+                    Tested { task, attempt, seconds: start.elapsed().as_secs_f64(), grades }
+                });
+            }
+            Want::Settled { attempt, repeat } => {
+                let grades = active.grades_of(attempt, repeat);
+                let entry = active.entry(attempt, self.crew.model)?;
+                (self.observe)(Event::Settled { entry, grades: grades.as_ref(), repeat })?;
+            }
+            Want::Note(text) => (self.observe)(Event::Note { task: &active.job.id, text: &text })?,
+        }
+        Ok(())
+    }
+
+    /// Cancels what a search still has under way. The search hears of that only in an eager run: in
+    /// any other it is an interruption, and a resumed run writes those replies afresh.
+    fn end(&mut self, task: usize, whole: bool) -> Result<()> {
+        let mut cut: Vec<_> = self.writing.extract_if(|_, (owner, _)| *owner == task).collect();
+        cut.sort_by(|a, b| a.1.cmp(&b.1));
+        for ((second, ticket), (_, path)) in cut {
+            if let Some(reply) = self.generator(second).cancel(ticket).filter(|_| self.crew.eager) {
+                self.deliver(task, &path, reply)?;
+            }
+        }
+        let Active { job, search, .. } = &self.active.remove(&task).expect("it ends once");
+        let (attempts, least_budget) = (search.attempts(), search.least_budget());
+        let chosen = choose(self.crew.method, attempts);
+        (self.observe)(Event::Ended { task: &job.id, attempts, chosen, least_budget, whole })
+    }
+}
+
+impl Active<'_> {
+    fn judge(&mut self, attempt: usize, grades: Grades) {
+        self.search.judged(attempt, grades.visible.clone());
+        let candidate = self.search.attempts()[attempt].candidate.clone();
+        self.grades.extend(candidate.map(|candidate| (candidate, grades)));
+    }
+
+    /// The time of a test is charged to the attempt that it was run for.
+    fn grades_of(&self, attempt: usize, repeat: bool) -> Option<Grades> {
+        let Attempt { candidate, verdict, .. } = &self.search.attempts()[attempt];
+        match candidate.as_ref().and_then(|candidate| self.grades.get(candidate)) {
+            Some(grades) => Some(Grades {
+                seconds: if repeat { 0.0 } else { grades.seconds },
+                ..grades.clone()
+            }),
+            None => verdict.clone().map(|visible| Grades {
+                all: visible.clone(),
+                visible,
+                seconds: 0.0,
+            }),
+        }
+    }
+
+    fn entry(&self, attempt: usize, ruler: &dyn Generator) -> Result<Entry<'_>> {
+        let attempts = self.search.attempts();
+        let attempt = &attempts[attempt];
+        let program = attempt.candidate.as_ref().map(|candidate| self.job.problem.show(candidate));
+        let parent = attempt.written.as_ref().and_then(|written| written.parent.as_ref());
+        let parent =
+            parent.and_then(|path| attempts.iter().find(|it| it.path == *path)?.written.as_ref());
+        // A feedback's words are counted for it, and not again for its repairs.
+        let own_words = attempt
+            .written
+            .as_ref()
+            .is_some_and(|it| it.completion.text.contains(&attempt.explanation));
+        let words = if own_words { attempt.explanation.as_str() } else { "" };
+        let content_tokens =
+            ruler.count_tokens(words)? + ruler.count_tokens(program.as_deref().unwrap_or(""))?;
+        Ok(Entry { task: &self.job.id, attempt, parent, program, content_tokens })
+    }
+}

@@ -1,0 +1,63 @@
+//! Writes a run's events to its file.
+
+use std::time::Instant;
+
+use super::Event;
+use crate::error::Result;
+use crate::generation::Cost;
+use crate::record::{Recorder, Run};
+
+pub struct Ledger<'a> {
+    recorder: &'a mut Recorder,
+    start: Instant,
+    model: Cost,
+    second_model: Cost,
+}
+
+impl<'a> Ledger<'a> {
+    /// Starts a sitting, and its clock.
+    pub fn open(recorder: &'a mut Recorder, model: &str, device: &str) -> Result<Self> {
+        recorder.sit(model, device)?;
+        Ok(Self {
+            recorder,
+            start: Instant::now(),
+            model: Cost::default(),
+            second_model: Cost::default(),
+        })
+    }
+
+    pub fn run(&self) -> &Run {
+        self.recorder.run()
+    }
+
+    pub fn enter(&mut self, event: &Event<'_>) -> Result<()> {
+        let recorder = &*self.recorder;
+        match event {
+            Event::Replied(entry) => recorder.attempt(entry),
+            Event::Settled { entry, grades, .. } => {
+                if entry.attempt.written.is_none() {
+                    recorder.attempt(entry)?;
+                }
+                grades.map_or(Ok(()), |grades| recorder.verdict(entry, grades))
+            }
+            Event::Note { task, text } => recorder.note(task, text),
+            Event::Ended { task, chosen, whole: true, .. } => {
+                recorder.finish(task, chosen.map(|attempt| &attempt.path[..]))
+            }
+            Event::Ended { .. } => Ok(()),
+            Event::Tick { model, second_model } => {
+                (self.model, self.second_model) = (*model, *second_model);
+                self.checkpoint(false)
+            }
+        }
+    }
+
+    pub fn close(mut self) -> Result<()> {
+        self.checkpoint(true)
+    }
+
+    fn checkpoint(&mut self, now: bool) -> Result<()> {
+        let cost = Cost { seconds: self.start.elapsed().as_secs_f64(), ..self.model };
+        self.recorder.checkpoint(&cost, &self.second_model, now)
+    }
+}
