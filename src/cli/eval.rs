@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::method_args::MethodArgs;
-use super::model_args::ModelArgs;
+use super::method_args::{MethodArgs, settings_of};
+use super::model_args::{ModelArgs, identity};
 use super::output;
 use super::progress::Progress;
 use super::sandbox_args::SandboxArgs;
@@ -15,10 +15,9 @@ use super::task_args::TaskArgs;
 use crate::cancel::Cancel;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::hub::Watcher;
 use crate::judge::{Judge, Setup, Visible};
 use crate::model::{ModelOptions, Source};
-use crate::record::{Recorder, Settings};
+use crate::record::Recorder;
 use crate::repair::{Feedback, Method, Prompts, Strategy};
 use crate::report::{self, Shard, Study};
 use crate::run::{Crew, Event, Ledger, Sources, Syllabus};
@@ -97,22 +96,14 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         Source::open(&model, &watcher)?,
         second.map(|it| Source::open(&it, &watcher)).transpose()?,
     );
-    let mut settings: Settings =
-        serde_json::from_value(json!(method)).expect("a method is an object");
+    let mut settings = settings_of(&method, &prompts);
     settings.append(&mut syllabus.settings);
-    settings.extend(identity("model", &source, &watcher)?);
-    settings.extend(
-        second
-            .as_ref()
-            .map(|it| identity("feedback-model", it, &watcher))
-            .transpose()?
-            .into_iter()
-            .flatten(),
-    );
-    settings.extend([
-        ("prompts".into(), prompts.digest().into()),
-        ("shard".into(), json!(args.shard.map(|it| it.to_string()))),
-    ]);
+    for (flag, source) in [("model", Some(&source)), ("feedback-model", second.as_ref())] {
+        settings.extend(
+            source.map(|it| identity(flag, it, &watcher)).transpose()?.into_iter().flatten(),
+        );
+    }
+    settings.insert("shard".into(), json!(args.shard.map(|it| it.to_string())));
     settings.extend(judge.limits().map(|(name, value)| (name.into(), value.into())));
 
     let mut recorder = Recorder::open(&args.run, &settings)?;
@@ -120,8 +111,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     syllabus.enrol(&mut recorder)?;
     let mut done = all - syllabus.lessons.len();
     if done < all {
-        let (name, device) =
-            (format!("{} ({})", source.name(), source.precision()), source.device());
+        let (name, device) = (source.name(), source.device());
         // The second model is the larger, and the last to load takes what memory is left.
         let mut second = second.map(|source| Engine::start(source, &watcher)).transpose()?;
         let mut engine = Engine::start(source, &watcher)?;
@@ -164,21 +154,9 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// What decides a model's replies, wherever its files lie and whatever it is called.
-fn identity(
-    flag: &str,
-    source: &Source,
-    watcher: &Watcher,
-) -> Result<[(String, serde_json::Value); 2]> {
-    Ok([
-        (flag.into(), source.digest(watcher)?.into()),
-        (flag.replace("model", "quant"), source.precision().into()),
-    ])
-}
-
 impl Args {
     fn method(&self) -> Result<Method> {
-        let mut method = self.method.method(Strategy::Tree, &self.model)?;
+        let mut method = self.method.method(Strategy::Tree, Method::new, &self.model)?;
         (method.second_model, method.person) =
             (self.feedback_model.is_some(), self.feedback_file.is_some());
         method.stop_at_pass = method.stop_at_pass.or(self.stop_at_pass.then_some(1));

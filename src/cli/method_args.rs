@@ -4,7 +4,8 @@ use clap::value_parser;
 
 use super::model_args::ModelArgs;
 use crate::error::{Error, Result};
-use crate::repair::{Feedback, Method, Strategy};
+use crate::record::Settings;
+use crate::repair::{Feedback, Method, Prompts, Strategy};
 
 /// The most replies in one task's tree.
 const MOST_REPLIES: usize = 100_000;
@@ -42,10 +43,15 @@ pub struct MethodArgs {
 }
 
 impl MethodArgs {
-    /// Refuses a flag that the strategy would ignore.
-    pub fn method(&self, usual: Strategy, model: &ModelArgs) -> Result<Method> {
+    /// Refuses a flag that the strategy would ignore. `usual` gives what no flag does.
+    pub fn method(
+        &self,
+        strategy: Strategy,
+        usual: fn(Strategy) -> Method,
+        model: &ModelArgs,
+    ) -> Result<Method> {
         use Strategy::*;
-        let strategy = self.strategy.unwrap_or(usual);
+        let strategy = self.strategy.unwrap_or(strategy);
         for (flag, given, strategies) in [
             ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample][..]),
             ("feedbacks", self.feedbacks.is_some(), &[Tree]),
@@ -61,7 +67,7 @@ impl MethodArgs {
                 )));
             }
         }
-        let usual = Method::new(strategy);
+        let usual = usual(strategy);
         let method = Method {
             programs: self.programs.map_or(usual.programs, Into::into),
             feedbacks: self.feedbacks.map_or(usual.feedbacks, Into::into),
@@ -81,4 +87,12 @@ impl MethodArgs {
         }
         Ok(method)
     }
+}
+
+/// What a run file records of a method.
+pub fn settings_of(method: &Method, prompts: &Prompts) -> Settings {
+    let mut settings: Settings =
+        serde_json::from_value(serde_json::json!(method)).expect("a method is an object");
+    settings.insert("prompts".into(), prompts.digest().into());
+    settings
 }

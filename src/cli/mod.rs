@@ -1,5 +1,6 @@
 //! The command line: arguments, settings files, wiring and progress. The only code that prints.
 
+mod apply;
 mod bench;
 mod doctor;
 mod eval;
@@ -34,6 +35,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Fix(fix::Args),
+    Apply(apply::Args),
     Eval(eval::Args),
     Report(report::Args),
     Export(report::ExportArgs),
@@ -71,11 +73,12 @@ fn run() -> Result<ExitCode> {
     let only_reads = matches!(cli.command, Command::Report(_) | Command::Export(_));
     let cancel = if only_reads { Cancel::default() } else { cancel_on_signal()? };
     match cli.command {
-        Command::Fix(args) => fix::run(args, &cancel),
+        Command::Fix(args) => fix::run(&args, &cancel),
         Command::Generate(args) => generate::run(args, &cancel),
         Command::Bench(args) => bench::run(args, &cancel),
         Command::Score(args) => score::run(&args, &cancel),
         Command::Doctor(args) => doctor::run(&args, &cancel),
+        Command::Apply(args) => apply::run(&args),
         Command::Eval(args) => eval::run(&args, &cancel),
         Command::Report(args) => report::run(&args),
         Command::Export(args) => report::export(&args),

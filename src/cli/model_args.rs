@@ -7,8 +7,9 @@ use clap::builder::FalseyValueParser;
 
 use crate::error::{Error, Result};
 use crate::generation::Sampling;
-use crate::hub::catalogue;
-use crate::model::{Device, ModelOptions, Quant};
+use crate::hub::{Watcher, catalogue};
+use crate::model::{Device, ModelOptions, Quant, Source};
+use crate::record::Settings;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -74,6 +75,15 @@ impl ModelArgs {
         let sampling = Sampling { seed, temperature, top_p, ..usual };
         sampling.check().map(|()| sampling)
     }
+}
+
+/// The settings that decide a model's replies, wherever its files lie and whatever it is called.
+pub fn identity(flag: &str, source: &Source, watcher: &Watcher) -> Result<Settings> {
+    Ok([
+        (flag.into(), source.digest(watcher)?.into()),
+        (flag.replace("model", "quant"), source.precision().into()),
+    ]
+    .into())
 }
 
 /// An argument's own text, or for `@FILE` that file's.

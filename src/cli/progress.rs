@@ -56,6 +56,13 @@ impl Progress {
         self.advance(name, "{pos}/{len}, {elapsed}", done as u64, total as u64);
     }
 
+    /// Says more beside the bar.
+    pub fn status(&self, text: String) {
+        if let Some(job) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            job.bar.set_message(format!("{text}; {}", job.name));
+        }
+    }
+
     pub fn clear(&self) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }

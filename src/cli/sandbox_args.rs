@@ -25,7 +25,7 @@ pub struct SandboxArgs {
     /// The most that one run of the tests may print [default: 16MiB]
     #[arg(long, env = "RESTITCH_MAX_OUTPUT", value_name = "SIZE")]
     max_output: Option<ByteSize>,
-    /// Where tests run; it must not be mounted noexec [default: the temporary folder]
+    /// Where tests run; it must not be mounted noexec [default: the temporary folder; for fix, the cache]
     #[arg(long, env = "RESTITCH_WORK_DIR", value_name = "DIR")]
     work_dir: Option<PathBuf>,
     /// Let tests read this file or folder too (repeatable)
@@ -87,7 +87,7 @@ impl SandboxArgs {
 }
 
 /// A bare number is seconds.
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),

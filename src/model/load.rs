@@ -157,10 +157,10 @@ impl Source {
         if self.quant == Quant::None { self.checkpoint.precision() } else { self.quant.to_string() }
     }
 
-    /// As the user named it, less any folders.
+    /// As the user named it, less any folders, with its precision.
     pub fn name(&self) -> String {
-        let name = Path::new(&self.options.model).file_name();
-        name.map_or(self.options.model.clone(), |name| name.to_string_lossy().into_owned())
+        let name = Path::new(&self.options.model);
+        format!("{} ({})", name.file_name().unwrap_or(name.as_os_str()).display(), self.precision())
     }
 
     pub fn device(&self) -> String {

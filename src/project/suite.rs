@@ -1,30 +1,39 @@
 //! Running the user's test command on a version of their code, in a confined copy.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::editable::Editable;
-use super::runner::{self, Tally};
-use super::workspace::{Layout, Workspace};
+use super::layout::Layout;
+use super::roles;
+use super::runner::{self, Command, Report};
+use super::workspace::Workspace;
 use crate::cancel::Cancel;
-use crate::error::{Blame, Error, Result};
+use crate::error::Result;
 use crate::problem::Candidate;
 use crate::sandbox::{End, Job, Limits, Options, Sandbox};
 
 /// The default for a whole project's tests, compilers included.
 const MEMORY: u64 = 8 << 30;
 const OUTPUT: u64 = 16 << 20;
+/// The CPU time allowed for compiling a project from nothing.
+const FIRST_BUILD: Duration = Duration::from_secs(1800);
 
 pub struct Suite {
     pub sandbox: Sandbox,
-    pub editable: Editable,
-    pub command: Vec<OsString>,
-    layout: Layout,
+    pub layout: Layout,
+    pub command: Command,
     options: Options,
-    /// Copies that no worker is using.
+    /// Where the copies are kept.
+    home: PathBuf,
+    /// Those that no worker is using.
     idle: Mutex<Vec<Workspace>>,
+    /// The project's tests and their settings.
+    guarded: Vec<PathBuf>,
+    /// The folders from which Python imports the project's packages.
+    import_roots: BTreeSet<PathBuf>,
 }
 
 /// One run of the tests.
@@ -32,105 +41,164 @@ pub struct Run {
     pub end: End,
     /// Both streams, with paths relative to the project.
     pub output: String,
-    pub tally: Option<Tally>,
+    pub report: Report,
+    /// A file of the tests that the run changed.
+    pub tampered: Option<PathBuf>,
     pub elapsed: Duration,
+    /// The time that it took to make the copy match.
+    pub copying: Duration,
+    /// It was the first in its copy.
+    pub was_cold: bool,
 }
 
 impl Suite {
     pub fn new(
-        editable: Editable,
-        command: Vec<OsString>,
+        root: &Path,
+        home: &Path,
+        command: Command,
         options: &Options,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let layout = Layout::survey(&editable.root, cancel)?;
-        if let Some((file, _)) =
-            editable.files(&Candidate::default()).find(|(file, _)| !layout.is_copied(file))
-        {
-            return Err(Error::Input(format!(
-                "cannot edit {}: it is in a cache, installed dependencies or a huge ignored folder; \
-                 name the project's own source",
-                file.display()
-            )));
-        }
         let sandbox = Sandbox::start(options)?;
+        let layout = Layout::survey(root, sandbox.can_mount(), cancel)?;
+        let guarded =
+            layout.files().filter(|file| roles::is_test_code(file)).map(Into::into).collect();
+        let is_package = |folder: &Path| layout.entries.contains_key(&folder.join("__init__.py"));
+        let packages =
+            layout.files().filter(|file| file.ends_with("__init__.py") && !roles::is_test(file));
+        let above = packages
+            .filter_map(|file| file.parent()?.parent())
+            .filter(|folder| !is_package(folder) && folder.iter().count() < 4);
+        let import_roots = above.chain(["", "src"].map(Path::new)).map(Into::into).collect();
         Ok(Self {
             sandbox,
-            editable,
-            command,
             layout,
+            command,
             options: options.clone(),
+            home: home.into(),
             idle: Mutex::default(),
+            guarded,
+            import_roots,
         })
     }
 
-    /// Tests `program` in a copy that earlier runs may have built in. `cpu` holds unless the user
-    /// gave `--timeout`.
-    pub fn run(&self, program: &Candidate, cpu: Duration, cancel: &Cancel) -> Result<Run> {
+    /// Runs `words` on `program`, in a copy that earlier runs may have built in. `cpu` holds unless
+    /// the user gave `--timeout`.
+    pub fn run(
+        &self,
+        words: &[OsString],
+        program: &Candidate,
+        cpu: Duration,
+        cancel: &Cancel,
+    ) -> Result<Run> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let used = idle().pop();
-        let workspace = match used.filter(|workspace| self.fill(workspace, program).is_ok()) {
-            Some(workspace) => workspace,
-            None => self.fresh_copy(program, cancel)?,
-        };
-        let run = self.run_in(&workspace, cpu, cancel)?;
-        // A run that was killed may have left anything half written.
-        if matches!(run.end, End::Exited(_)) {
-            idle().push(workspace);
-        }
+        let mut workspace =
+            used.map_or_else(|| Workspace::claim(&self.home, self.sandbox.can_mount()), Ok)?;
+        let run = self.run_in(&mut workspace, words, program, cpu, cancel)?;
+        idle().push(workspace);
         Ok(run)
     }
 
-    /// Tests `program` where nothing else has run.
+    /// The same, where nothing else has run.
     pub fn run_clean(&self, program: &Candidate, cpu: Duration, cancel: &Cancel) -> Result<Run> {
-        self.run_in(&self.fresh_copy(program, cancel)?, cpu, cancel)
+        let scratch = self.sandbox.scratch()?;
+        self.run_in(
+            &mut Workspace::claim(scratch.path(), self.sandbox.can_mount())?,
+            &self.command.words,
+            program,
+            cpu,
+            cancel,
+        )
     }
 
-    fn fresh_copy(&self, program: &Candidate, cancel: &Cancel) -> Result<Workspace> {
-        let workspace = self.layout.copy(&self.sandbox, cancel)?;
-        self.fill(&workspace, program)
-            .or_environment(|| "cannot write a candidate; is there room in --work-dir?")?;
-        Ok(workspace)
-    }
+    fn run_in(
+        &self,
+        workspace: &mut Workspace,
+        words: &[OsString],
+        program: &Candidate,
+        cpu: Duration,
+        cancel: &Cancel,
+    ) -> Result<Run> {
+        let (start, was_cold) = (Instant::now(), workspace.is_cold);
+        workspace.fill(&self.layout, program, cancel)?;
+        workspace.is_cold = false;
+        let (copying, root, copy) = (start.elapsed(), &self.layout.root, workspace.tree());
 
-    fn fill(&self, workspace: &Workspace, program: &Candidate) -> std::io::Result<()> {
-        self.editable.files(program).try_for_each(|(file, contents)| workspace.set(file, contents))
-    }
-
-    fn run_in(&self, workspace: &Workspace, cpu: Duration, cancel: &Cancel) -> Result<Run> {
         let Options { timeout, memory, max_output, .. } = self.options;
+        let building = if was_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
         let limits = Limits::new(
-            timeout.unwrap_or(cpu),
+            timeout.unwrap_or(cpu) + building,
             memory.unwrap_or(MEMORY),
             max_output.unwrap_or(OUTPUT),
         );
-        let (root, copy) = (&self.editable.root, workspace.path());
-        let mut job = Job::toolchain(self.command.clone(), copy.into(), limits);
-        job.read = self.layout.shared();
+        let mut job = Job::toolchain(words.into(), copy.clone(), limits);
+        (job.read, job.write) = (self.layout.shared.clone(), vec![workspace.cache()]);
         // Bytecode is trusted by size and whole seconds, so it would hide a quick small edit.
-        job.env.push(("PYTHONDONTWRITEBYTECODE".into(), "1".into()));
+        job.env = vec![
+            ("PYTHONDONTWRITEBYTECODE".into(), "1".into()),
+            ("GOCACHE".into(), workspace.cache().into()),
+            ("RUST_BACKTRACE".into(), "1".into()),
+        ];
         if self.sandbox.can_mount() {
             job.mount_at = Some(root.clone());
         } else {
-            // Absolute paths in the command, and `pip install -e`, would lead to the original.
-            for word in &mut job.argv {
-                if let Ok(inside) = Path::new(word).strip_prefix(root) {
-                    *word = copy.join(inside).into();
-                }
-            }
-            let roots = std::env::join_paths([copy.join("src"), copy.into()]);
-            job.env.extend(roots.map(|roots| ("PYTHONPATH".into(), roots)));
+            self.redirect(&mut job, &copy);
         }
         let finished = self.sandbox.run(&job, cancel)?;
         let mut output = runner::plain(&[finished.stdout, finished.stderr].concat());
-        for folder in [copy, root] {
+        for folder in [&copy, root] {
             output = output.replace(&format!("{}/", folder.display()), "");
         }
+        let tampered =
+            workspace.tampered(root, self.guarded.iter().map(PathBuf::as_path)).map(Into::into);
         Ok(Run {
             end: finished.end,
-            tally: Tally::read(&output),
+            report: Report::read(&output),
             output,
+            tampered,
             elapsed: finished.elapsed,
+            copying,
+            was_cold,
         })
+    }
+
+    /// Absolute paths in the command, and `pip install -e`, would lead to the original.
+    fn redirect(&self, job: &mut Job, copy: &Path) {
+        let moved = |path: &Path| {
+            path.strip_prefix(&self.layout.root).map_or(path.into(), |inside| copy.join(inside))
+        };
+        job.argv.iter_mut().for_each(|word| *word = moved(Path::new(word)).into());
+        let own = std::env::var_os("PYTHONPATH").unwrap_or_default();
+        let own = std::env::split_paths(&own)
+            .filter(|path| !path.as_os_str().is_empty())
+            .map(|path| moved(&path));
+        let roots =
+            std::env::join_paths(own.chain(self.import_roots.iter().map(|root| copy.join(root))));
+        job.env.extend(roots.map(|roots| ("PYTHONPATH".into(), roots)));
+    }
+
+    /// What `git diff` says of the project, or nothing where it is not in a repository.
+    pub fn uncommitted_changes(&self, cancel: &Cancel) -> String {
+        let root = &self.layout.root;
+        let diff = || {
+            let (top, scratch) = (
+                root.ancestors().find(|folder| folder.join(".git").is_dir())?,
+                self.sandbox.scratch().ok()?,
+            );
+            let words = "--no-optional-locks -c core.quotepath=off diff -U0 --relative --no-prefix --no-ext-diff --no-color HEAD".split(' ');
+            let words = ["git".into(), "-C".into(), root.into()]
+                .into_iter()
+                .chain(words.map(Into::into))
+                .collect();
+            let mut job = Job::toolchain(
+                words,
+                scratch.path().into(),
+                Limits::new(Duration::from_secs(2), MEMORY, OUTPUT),
+            );
+            job.read = vec![top.into()];
+            Some(runner::plain(&self.sandbox.run(&job, cancel).ok()?.stdout))
+        };
+        diff().unwrap_or_default()
     }
 }

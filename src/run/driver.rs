@@ -57,8 +57,9 @@ pub enum Event<'a> {
         least_budget: Option<usize>,
         whole: bool,
     },
-    /// The loop has gone round, and this is what the two models have spent by now.
-    Tick { model: Cost, second_model: Cost },
+    /// The loop has gone round, and this is what the two models have spent by now, and how
+    /// many replies are under way.
+    Tick { model: Cost, second_model: Cost, writing: usize },
 }
 
 struct Active<'a> {
@@ -143,7 +144,11 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
     fn tick(&mut self) -> Result<()> {
         let second_model =
             self.crew.second_model.as_ref().map(|model| model.cost()).unwrap_or_default();
-        (self.observe)(Event::Tick { model: self.crew.model.cost(), second_model })
+        (self.observe)(Event::Tick {
+            model: self.crew.model.cost(),
+            second_model,
+            writing: self.writing.len(),
+        })
     }
 
     fn generator(&mut self, second: bool) -> &mut dyn Generator {

@@ -45,7 +45,7 @@ impl<'a> Ledger<'a> {
                 recorder.finish(task, chosen.map(|attempt| &attempt.path[..]))
             }
             Event::Ended { .. } => Ok(()),
-            Event::Tick { model, second_model } => {
+            Event::Tick { model, second_model, .. } => {
                 (self.model, self.second_model) = (*model, *second_model);
                 self.checkpoint(false)
             }

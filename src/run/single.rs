@@ -32,17 +32,6 @@ impl Findings {
         self.programs().filter(|attempt| finish(attempt) != Some(Finish::Cancelled)).count()
     }
 
-    /// The different programs that passed.
-    pub fn winners(&self) -> Vec<&Attempt> {
-        let mut winners: Vec<&Attempt> = Vec::new();
-        for attempt in self.programs().filter(|attempt| attempt.passed()) {
-            if winners.iter().all(|known| known.candidate != attempt.candidate) {
-                winners.push(attempt);
-            }
-        }
-        winners
-    }
-
     /// Of the changed programs, the first that passed the most tests.
     pub fn lead(&self) -> Option<&Attempt> {
         let changed =

@@ -8,12 +8,16 @@ use similar::{Algorithm, DiffTag, capture_diff_slices, group_diff_ops};
 
 const CONTEXT: usize = 3;
 
-pub fn diff(path: &Path, old: &[u8], new: &[u8]) -> Vec<u8> {
-    let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
+/// `old` is `None` for a new file.
+pub fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Vec<u8> {
+    let is_new = old.is_none();
+    let [old, new] =
+        [old.unwrap_or_default(), new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
     let name = path.as_os_str().as_encoded_bytes();
     // A tab tells `patch` where a name with spaces ends.
     let end: &[u8] = if name.contains(&b' ') { b"\t\n" } else { b"\n" };
-    let mut out = [b"--- a/", name, end, b"+++ b/", name, end].concat();
+    let from = if is_new { b"/dev/null\n".to_vec() } else { [b"a/", name, end].concat() };
+    let mut out = [b"--- ", &from[..], b"+++ b/", name, end].concat();
     for hunk in group_diff_ops(capture_diff_slices(Algorithm::Myers, &old, &new), CONTEXT) {
         let (first, last) = (hunk[0], hunk[hunk.len() - 1]);
         let from = span(first.old_range().start..last.old_range().end);

@@ -1,7 +1,6 @@
 //! The languages that we can extract and judge, and the names that they go by.
 
 use std::fmt;
-use std::path::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
@@ -15,11 +14,6 @@ pub enum Language {
 }
 
 impl Language {
-    /// By the file's extension, in either case.
-    pub fn from_path(path: &Path) -> Option<Self> {
-        Self::from_name(path.extension()?.to_str()?)
-    }
-
     /// As a Markdown fence names it.
     pub fn tag(self) -> &'static str {
         match self {

@@ -1,70 +1,373 @@
-//! The functions of a Python file, found by parsing its bytes.
+//! The functions of a file, found by parsing its bytes.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bstr::ByteSlice;
 use tree_sitter::{Node, Parser};
 
+use super::grammar::{Grammar, Part, part};
+
+/// The named functions inside one of more lines than this are listed too.
+const LONG: usize = 40;
+
 #[derive(Debug, Default)]
 pub struct Outline {
-    /// Functions and methods in order. One inside another is part of it.
+    /// Functions, methods and test cases, in order.
     pub functions: Vec<Function>,
+    /// What must stay as it is for the file's own tests to mean the same: test modules, test
+    /// functions with their attributes, and documentation that holds examples.
+    pub tests: Vec<Range<usize>>,
+    /// Where an import can be added.
+    pub imports_end: usize,
     pub has_syntax_error: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Function {
+    /// For a JavaScript test, its title.
     pub name: String,
+    /// Its class or type; for a JavaScript test, the title of its suite.
     pub class: Option<String>,
-    /// Whole lines, from `def` on. Decorators are left out.
+    /// Whole lines. Decorators, attributes and comments before it are left out.
     pub range: Range<usize>,
-    /// Where the signature ends, or the docstring if there is one.
+    /// Where the body opens, or in Python where the docstring ends.
     pub head_end: usize,
+    pub is_test: bool,
+    /// It runs without being named: a constructor, an operator, a trait's method.
+    pub is_implicit: bool,
+    /// The names in it, and whether each is called.
+    pub uses: BTreeMap<String, bool>,
+}
+
+/// What surrounds a node.
+#[derive(Clone, Default)]
+struct Scope {
+    class: Option<String>,
+    implements_trait: bool,
+}
+
+struct Reader<'a> {
+    grammar: Grammar,
+    source: &'a [u8],
 }
 
 impl Outline {
-    pub fn python(source: &[u8]) -> Self {
+    pub fn of(grammar: Grammar, source: &[u8]) -> Self {
         let mut parser = Parser::new();
-        parser
-            .set_language(&tree_sitter_python::LANGUAGE.into())
-            .expect("the grammar is compiled in");
+        parser.set_language(&grammar.language()).expect("the grammar is compiled in");
         let Some(tree) = parser.parse(source, None) else { return Self::default() };
-        let name = |node: Node| {
-            Some(source[node.child_by_field_name("name")?.byte_range()].to_str_lossy().into_owned())
+        let (reader, root) = (Reader { grammar, source }, tree.root_node());
+        let mut outline = Self {
+            has_syntax_error: root.has_error(),
+            imports_end: reader.imports_end(root),
+            ..Self::default()
         };
-
-        let mut functions = Vec::new();
-        let mut unvisited = vec![(tree.root_node(), None)];
-        while let Some((node, mut class)) = unvisited.pop() {
-            match (node.kind(), name(node)) {
-                ("function_definition", Some(name)) => {
-                    let (range, head_end) = (lines(source, node.byte_range()), head_end(node));
-                    functions.push(Function { name, class, range, head_end });
+        let mut unvisited = vec![(root, Scope::default())];
+        while let Some((node, mut scope)) = unvisited.pop() {
+            outline.tests.extend(reader.test_text(node));
+            if let Some(function) = reader.function(node, &scope) {
+                let is_leaf =
+                    function.is_test || node.end_position().row - node.start_position().row < LONG;
+                outline.functions.push(function);
+                if is_leaf {
                     continue;
                 }
-                ("class_definition", name) => class = name,
-                _ => {}
+            } else if part(node.kind()) == Part::Class {
+                let name =
+                    ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
+                scope = Scope {
+                    class: name.and_then(|name| reader.first_name(name)),
+                    implements_trait: node.child_by_field_name("trait").is_some(),
+                };
+            } else if let Some(title) = reader.title(node, &["describe", "suite", "context"]) {
+                scope.class = Some(title);
             }
             unvisited
-                .extend(node.named_children(&mut node.walk()).map(|child| (child, class.clone())));
+                .extend(node.named_children(&mut node.walk()).map(|child| (child, scope.clone())));
         }
-        functions.sort_by_key(|function| function.range.start);
-        Self { functions, has_syntax_error: tree.root_node().has_error() }
+        outline.functions.sort_by_key(|function| function.range.start);
+        outline.tests.sort_by_key(|range| range.start);
+        outline
+    }
+
+    /// The index of the innermost function that holds a byte.
+    pub fn around(&self, at: usize) -> Option<usize> {
+        self.functions.iter().rposition(|function| function.range.contains(&at))
+    }
+
+    pub fn is_tested_code(&self, function: &Function) -> bool {
+        !function.is_test && !self.tests.iter().any(|test| test.contains(&function.head_end))
     }
 }
 
-/// Widens a range to whole lines, short of a byte-order mark.
-fn lines(source: &[u8], range: Range<usize>) -> Range<usize> {
-    let start = source[..range.start].trim_end_with(|c| c == ' ' || c == '\t').len();
-    start..source[range.end..].find_byte(b'\n').map_or(source.len(), |at| range.end + at + 1)
+impl Reader<'_> {
+    fn text(&self, node: Node<'_>) -> String {
+        self.source[node.byte_range()].to_str_lossy().into_owned()
+    }
+
+    fn first_name(&self, node: Node<'_>) -> Option<String> {
+        leaves(node).find(is_name).map(|leaf| self.text(leaf))
+    }
+
+    fn function(&self, node: Node<'_>, scope: &Scope) -> Option<Function> {
+        let (title, mut class, mut whole) =
+            (self.title(node, &["it", "test", "specify"]), scope.class.clone(), node);
+        let (name, head_end) = match (part(node.kind()), &title) {
+            (_, Some(title)) => (title.clone(), node.start_byte()),
+            (Part::Function, _) => (self.declared_name(node, &mut class)?, self.head_end(node)?),
+            (Part::Closure, _) => {
+                whole = node.parent()?;
+                (self.assigned_name(node, whole)?, self.head_end(node)?)
+            }
+            _ => return None,
+        };
+        let mut uses = BTreeMap::new();
+        for leaf in leaves(node).filter(|leaf| is_name(leaf) && leaf.start_byte() >= head_end) {
+            let is_called = [&b"("[..], b"::<", b"!"]
+                .iter()
+                .any(|sign| self.source[leaf.end_byte()..].starts_with(sign));
+            *uses.entry(self.text(leaf)).or_default() |= is_called;
+        }
+        let is_implicit = scope.implements_trait
+            || name.starts_with("__")
+            || name.starts_with("operator")
+            || name == "constructor"
+            || Some(&name) == class.as_ref();
+        let is_test = title.is_some() || self.is_test(node, &name);
+        Some(Function {
+            name,
+            class,
+            range: self.lines(whole.byte_range()),
+            head_end,
+            is_test,
+            is_implicit,
+            uses,
+        })
+    }
+
+    /// C buries the name in declarators, and C++ and Go give the class beside it.
+    fn declared_name(&self, function: Node<'_>, class: &mut Option<String>) -> Option<String> {
+        if let Some(receiver) = function.child_by_field_name("receiver") {
+            *class = leaves(receiver)
+                .find(|leaf| leaf.kind() == "type_identifier")
+                .map(|leaf| self.text(leaf));
+        }
+        let mut node = function;
+        loop {
+            if let Some(owner) = node.child_by_field_name("scope") {
+                *class = self.first_name(owner);
+            }
+            let inner = ["name", "declarator"]
+                .into_iter()
+                .find_map(|field| node.child_by_field_name(field));
+            match inner
+                .or_else(|| node.named_child(0).filter(|_| node.kind() == "reference_declarator"))
+            {
+                Some(inner) => node = inner,
+                None => return (node != function).then(|| self.text(node)),
+            }
+        }
+    }
+
+    fn assigned_name(&self, closure: Node<'_>, holder: Node<'_>) -> Option<String> {
+        let target = match holder.kind() {
+            "export_statement" => {
+                return Some(
+                    closure
+                        .child_by_field_name("name")
+                        .map_or("default".into(), |name| self.text(name)),
+                );
+            }
+            "variable_declarator" | "public_field_definition" => holder.child_by_field_name("name"),
+            "field_definition" => holder.child_by_field_name("property"),
+            "assignment_expression" => holder.child_by_field_name("left"),
+            "pair" => holder.child_by_field_name("key"),
+            _ => None,
+        }?;
+        Some(
+            self.text(
+                closure
+                    .child_by_field_name("name")
+                    .or(target.child_by_field_name("property"))
+                    .unwrap_or(target),
+            ),
+        )
+    }
+
+    /// The title in a JavaScript call such as `it("adds", () => ...)`.
+    fn title(&self, call: Node<'_>, callees: &[&str]) -> Option<String> {
+        let callee = call.child_by_field_name("function").filter(|_| self.grammar.is_script())?;
+        let arguments =
+            call.child_by_field_name("arguments").filter(|it| it.named_child_count() > 1)?;
+        let title = arguments.named_child(0).filter(|first| first.kind().ends_with("string"))?;
+        let (first, whole) = (self.first_name(callee)?, self.text(callee));
+        callees
+            .iter()
+            .any(|it| *it == first || whole == format!("t.{it}"))
+            .then(|| self.text(title).trim_matches(['\'', '"', '`']).replace('\\', ""))
+    }
+
+    fn head_end(&self, function: Node<'_>) -> Option<usize> {
+        let body = function.child_by_field_name("body")?;
+        if self.grammar != Grammar::Python {
+            return Some(
+                body.start_byte() + usize::from(self.source.get(body.start_byte()) == Some(&b'{')),
+            );
+        }
+        let colon = || function.children(&mut function.walk()).find(|child| child.kind() == ":");
+        Some(body.named_child(0).filter(is_docstring).or_else(colon)?.end_byte())
+    }
+
+    fn is_test(&self, function: Node<'_>, name: &str) -> bool {
+        match self.grammar {
+            Grammar::Rust => self.test_attribute(function).is_some(),
+            Grammar::Java => function
+                .named_child(0)
+                .is_some_and(|it| it.kind() == "modifiers" && self.text(it).contains("Test")),
+            Grammar::Go => name.starts_with("Test"),
+            Grammar::Python => {
+                name.strip_prefix("test").is_some_and(|rest| !rest.starts_with(char::is_lowercase))
+            }
+            _ => name.starts_with("test_") || name.starts_with("TEST"),
+        }
+    }
+
+    /// Where a Rust item's attributes start, if they make it a test or a module of tests.
+    fn test_attribute(&self, item: Node<'_>) -> Option<usize> {
+        let before = std::iter::successors(item.prev_named_sibling(), Node::prev_named_sibling);
+        let attributes: Vec<_> = before
+            .take_while(|it| it.kind() == "attribute_item" || it.kind().ends_with("comment"))
+            .collect();
+        let is_test = |attribute: &Node<'_>| {
+            let text = self.text(*attribute);
+            text.starts_with("#[")
+                && !text.contains("not(test")
+                && ["test]", "test(", "(test"].iter().any(|sign| text.contains(sign))
+        };
+        attributes.iter().any(is_test).then(|| attributes[attributes.len() - 1].start_byte())
+    }
+
+    fn test_text(&self, node: Node<'_>) -> Option<Range<usize>> {
+        let start = match (self.grammar, node.kind()) {
+            (Grammar::Rust, "mod_item" | "function_item") => self.test_attribute(node),
+            (Grammar::Rust, "line_comment") => ["///", "//!"]
+                .iter()
+                .any(|it| self.text(node).starts_with(it))
+                .then(|| node.start_byte()),
+            (Grammar::Python, "function_definition")
+                if !self.is_test(node, &self.declared_name(node, &mut None)?) =>
+            {
+                return self.test_text(
+                    node.child_by_field_name("body")?.named_child(0).filter(is_docstring)?,
+                );
+            }
+            (Grammar::Python, "function_definition") => Some(
+                node.parent()
+                    .filter(|it| it.kind() == "decorated_definition")
+                    .unwrap_or(node)
+                    .start_byte(),
+            ),
+            (Grammar::Python, _) => {
+                (is_docstring(&node) && self.text(node).contains(">>> ")).then(|| node.start_byte())
+            }
+            _ => self.title(node, &["it", "test"]).map(|_| node.start_byte()),
+        };
+        Some(start?..node.end_byte())
+    }
+
+    /// After the imports that open the file, or with none, after what must come before them.
+    fn imports_end(&self, root: Node<'_>) -> usize {
+        let is_preface = |node: &Node<'_>| {
+            is_docstring(node)
+                || ["#!", "//!", "# -*-", "# coding"]
+                    .iter()
+                    .any(|it| self.source[node.start_byte()..].starts_with_str(it))
+        };
+        let is_opening = |node: &Node<'_>| part(node.kind()) == Part::Import || is_preface(node);
+        let top: Vec<_> = root.named_children(&mut root.walk()).collect();
+        let opening = top.iter().take_while(|node| {
+            is_opening(node)
+                || node.kind().ends_with("comment")
+                || node.kind() == "mod_item" && node.child_by_field_name("body").is_none()
+        });
+        let start = if self.source.starts_with(super::splice::BYTE_ORDER_MARK) { 3 } else { 0 };
+        opening
+            .filter(|node| is_opening(node))
+            .last()
+            .map_or(start, |node| self.lines(node.start_byte()..node.end_byte() - 1).end)
+    }
+
+    /// Widens a range to whole lines, short of a byte-order mark.
+    fn lines(&self, range: Range<usize>) -> Range<usize> {
+        let source = self.source;
+        let first = if source.starts_with(super::splice::BYTE_ORDER_MARK) { 3 } else { 0 };
+        let start =
+            source[..range.start].rfind_byte(b'\n').map_or(first.min(range.start), |at| at + 1);
+        start..source[range.end..].find_byte(b'\n').map_or(source.len(), |at| range.end + at + 1)
+    }
 }
 
-fn head_end(function: Node) -> usize {
-    let first_statement = function.child_by_field_name("body").and_then(|body| body.named_child(0));
-    let is_docstring = |statement: &Node| {
-        statement.kind() == "expression_statement"
-            && statement.named_child(0).is_some_and(|value| value.kind() == "string")
-    };
-    let colon = || function.children(&mut function.walk()).find(|child| child.kind() == ":");
-    first_statement.filter(is_docstring).or_else(colon).unwrap_or(function).end_byte()
+fn is_name(leaf: &Node<'_>) -> bool {
+    leaf.kind().ends_with("identifier")
+}
+
+fn is_docstring(statement: &Node<'_>) -> bool {
+    statement.kind() == "expression_statement"
+        && statement.named_child(0).is_some_and(|value| value.kind() == "string")
+}
+
+/// In order, without recursion: a generated file may nest deeper than any stack.
+fn leaves(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+    let (mut cursor, mut is_over) = (node.walk(), false);
+    std::iter::from_fn(move || {
+        if is_over {
+            return None;
+        }
+        while cursor.goto_first_child() {}
+        let leaf = cursor.node();
+        while !is_over && !cursor.goto_next_sibling() {
+            is_over = !cursor.goto_parent();
+        }
+        Some(leaf)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_methods_and_tests_are_found_in_each_language() {
+        for (grammar, source, wanted) in [
+            (Grammar::Python, "class A:\n  @x\n  def f(s): g()\ndef test_f(): pass", "A.f test_f!"),
+            (
+                Grammar::Rust,
+                "impl<T> B for A<T> { fn f() { g() } }\n#[cfg(test)]\nmod t {\n#[test]\nfn t() {} }",
+                "A.f t!",
+            ),
+            (
+                Grammar::JavaScript,
+                "exports.f = function () { g() };\nconst h = x => x;\ndescribe('A', () => it('adds up', () => {}))",
+                "f h A.adds up!",
+            ),
+            (Grammar::TypeScript, "export class A { f(x: number): void { g() } }", "A.f"),
+            (Grammar::Go, "package p\nfunc (a *A) f() { g() }\nfunc TestF() {}", "A.f TestF!"),
+            (Grammar::C, "static int *f(void) { g(); }", "f"),
+            (Grammar::Cpp, "int &A::f() { g(); }\nstruct B { B() {} };", "A.f B.B"),
+            (Grammar::Java, "class A { int f() { g(); }\n@Test void t() {} }", "A.f A.t!"),
+        ] {
+            let outline = Outline::of(grammar, source.as_bytes());
+            let show = |it: &Function| {
+                format!(
+                    "{}{}{}",
+                    it.class.as_ref().map_or(String::new(), |class| format!("{class}.")),
+                    it.name,
+                    if it.is_test { "!" } else { "" }
+                )
+            };
+            assert_eq!(Vec::from_iter(outline.functions.iter().map(show)).join(" "), wanted);
+            assert_eq!(outline.functions[0].uses.get("g"), Some(&true), "{source}");
+        }
+    }
 }

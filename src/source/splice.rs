@@ -8,7 +8,7 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const LEVEL: &str = "    ";
 
 /// Whole lines of a file.
@@ -28,11 +28,19 @@ impl<'a> Excerpt<'a> {
         Self { file, range: start..file.len(), margin: b"", tabs: false }
     }
 
-    /// A Python function, shown flush left and indented with spaces, as models write them.
+    /// Some lines, as they are indented.
+    pub fn window(file: &'a [u8], range: Range<usize>) -> Self {
+        let whole = Self::whole(file);
+        Self { range: range.start.max(whole.range.start)..range.end, ..whole }
+    }
+
+    /// A function, shown flush left and indented with spaces, as models write them.
     pub fn function(file: &'a [u8], range: Range<usize>) -> Self {
         let text = &file[range.clone()];
         let margin = &text[..text.len() - text.trim_start_with(|c| c == ' ' || c == '\t').len()];
-        let tabs = text.lines().next_back().is_some_and(|line| line.starts_with(b"\t"));
+        let tabs = text
+            .lines()
+            .any(|line| line.strip_prefix(margin).is_some_and(|line| line.starts_with(b"\t")));
         Self { file, range, margin, tabs }
     }
 
@@ -77,8 +85,7 @@ impl<'a> Excerpt<'a> {
         let shown: Vec<String> = old.iter().map(|line| self.show(line)).collect();
         let new: Vec<String> =
             text.trim_end().lines().map(|line| line.trim_end().to_owned()).collect();
-        let first_line = self.file.lines_with_terminator().next().unwrap_or_default();
-        let newline: &[u8] = if first_line.ends_with(b"\r\n") { b"\r\n" } else { b"\n" };
+        let newline = newline(self.file);
 
         let mut file = self.file[..self.range.start].to_vec();
         for operation in capture_diff_slices(Algorithm::Myers, &shown, &new) {
@@ -102,14 +109,24 @@ impl<'a> Excerpt<'a> {
     }
 }
 
+/// The line end that a file uses.
+pub(super) fn newline(file: &[u8]) -> &'static [u8] {
+    if file.lines_with_terminator().next().is_some_and(|line| line.ends_with(b"\r\n")) {
+        b"\r\n"
+    } else {
+        b"\n"
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::source::Outline;
+    use crate::source::{Grammar, Outline};
 
     /// Rewrites the first function by replacing `from` with `to` in what the model would see.
     fn edit(file: &[u8], from: &str, to: &str) -> Option<bstr::BString> {
-        let excerpt = Excerpt::function(file, Outline::python(file).functions[0].range.clone());
+        let excerpt =
+            Excerpt::function(file, Outline::of(Grammar::Python, file).functions[0].range.clone());
         excerpt.replace(&excerpt.text().replace(from, to)).map(Into::into)
     }
 

@@ -81,10 +81,12 @@ fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
         let (ids, _) = (model.forward(&plan).unwrap(), twin.forward(&plan).unwrap());
         let (found, expected) = (model.logits(&plan).unwrap(), twin.logits(&plan).unwrap());
         assert_eq!((ids.len(), found.len()), (plan.outputs.len(), expected.len()));
-        // The logits have a spread of about 1.
-        for (found, expected) in found.iter().zip(expected) {
-            assert!((found - expected).abs() < 0.08, "{found} against {expected}");
-        }
+        // The logits have a spread of about 1, and the card rounds activations at every step.
+        let errors = found.iter().zip(&expected).map(|(found, expected)| (found - expected).abs());
+        let mean_square =
+            errors.clone().map(|error| error * error).sum::<f32>() / found.len().max(1) as f32;
+        let (typical, worst) = (mean_square.sqrt(), errors.fold(0.0, f32::max));
+        assert!(typical < 0.03 && worst < 0.12, "off by {typical} typically, and {worst} at worst");
         for (id, row) in ids.into_iter().zip(found.chunks(VOCABULARY)) {
             assert!(row.iter().all(|&logit| logit <= row[id as usize]));
         }

@@ -29,9 +29,9 @@ fn a_later_run_is_compared_with_the_first_task_by_task() {
     lab.run(
         "plain",
         &Method { programs: 1, ..Method::new(Strategy::Resample) },
-        &by_luck(0.5, 0.0),
+        &by_luck(0.2, 0.0),
     );
-    lab.run("tree", &tree_of(1, 1, 1), &by_luck(0.5, 1.0));
+    lab.run("tree", &tree_of(1, 1, 1), &by_luck(0.2, 1.0));
     let reports = lab.ask("report plain tree --json").json();
     let gain = &reports[1]["versus_first_run"]["solved_share_difference"];
     assert_eq!(reports[1]["solved"], 12);

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{SHAPES, UNITTEST, shapes};
 use crate::model::tiny;
+use crate::support::{exits, refuses};
 
 fn command(model: &Path, project: &Path, flags: &str, tests: &[&str]) -> std::process::Command {
     let mut command = tiny::command(model);
@@ -65,7 +66,6 @@ fn a_test_command_that_cannot_test_is_exit_3() {
 #[test]
 fn files_that_cannot_be_edited_are_exit_2() {
     for (file, named) in [
-        ("", "name the files"),
         ("absent.py", "absent.py"),
         ("test_shapes.py", "part of the tests"),
         ("/bin/sh", "outside"),
@@ -88,7 +88,7 @@ fn ctrl_c_is_exit_130_with_the_cost_so_far_and_nothing_left_behind() {
         .spawn()
         .unwrap();
     let mut stderr = BufReader::new(child.stderr.take().unwrap());
-    assert!((&mut stderr).lines().any(|line| line.unwrap().starts_with("feedback")));
+    assert!((&mut stderr).lines().any(|line| line.unwrap().starts_with("rewrite")));
     rustix::process::kill_process(
         rustix::process::Pid::from_child(&child),
         rustix::process::Signal::INT,
@@ -104,5 +104,67 @@ fn ctrl_c_is_exit_130_with_the_cost_so_far_and_nothing_left_behind() {
             .as_u64()
             > Some(0)
     );
-    assert_eq!(work.path().read_dir().unwrap().count(), 0);
+    assert_eq!(work.path().read_dir().unwrap().count(), 1, "only the kept copy");
+}
+
+#[test]
+fn a_time_limit_is_exit_1() {
+    let (json, stderr) = fix(SHAPES, "--budget 9999999 --time-limit 2s", &UNITTEST, 1);
+    assert!(json["status"] == "not_fixed" && stderr.contains("--time-limit"), "{stderr}");
+}
+
+#[test]
+fn each_fix_is_a_task_of_its_private_run_file() {
+    let (model, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    (0..2).for_each(|_| {
+        _ = exits(
+            1,
+            &mut command(model.path(), project.path(), "--budget 150 --run run", &UNITTEST),
+        )
+    });
+    assert_eq!(
+        exits(0, tiny::command(model.path()).args(["report", "run", "--json"])).json()[0]["tasks"],
+        2
+    );
+    assert_eq!(
+        std::os::unix::fs::MetadataExt::mode(&model.path().join("run").metadata().unwrap()) & 0o777,
+        0o600
+    );
+}
+
+#[test]
+fn apply_writes_the_chosen_patch_once() {
+    let (home, folder) = (tempfile::tempdir().unwrap(), shapes(SHAPES));
+    let apply = |number: &str| {
+        let mut command = tiny::command(home.path());
+        command.args(["apply", "--candidate", number, "-C"]).arg(folder.path());
+        command
+    };
+    refuses(2, &mut apply("1"), "left no patch");
+    let project = super::open(folder.path(), "", &UNITTEST, &super::options());
+    let patches = ["return w * h", "return h * w"]
+        .map(|body| project.patch(&super::with_body(&project, body).unwrap()));
+    let store = restitch::internals::project::Store::open(
+        &home.path().join("restitch/projects"),
+        &folder.path().canonicalize().unwrap(),
+    );
+    store.unwrap().save(&patches).unwrap();
+    refuses(2, &mut apply("3"), "found 2");
+    exits(0, &mut apply("2"));
+    assert!(std::fs::read_to_string(folder.path().join("shapes.py")).unwrap().contains("h * w"));
+    refuses(2, &mut apply("2"), "applied already");
+    refuses(2, &mut apply("1"), "has changed");
+}
+
+#[test]
+fn a_projects_settings_count_but_cannot_loosen_its_sandbox() {
+    let (model, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    for (settings, code, why) in [
+        ("budget = 3", 1, "raise --budget from 3"),
+        ("no-sandbox = true", 2, "loosens the sandbox"),
+        ("bugdet = 3", 2, "not a setting"),
+    ] {
+        std::fs::write(project.path().join("restitch.toml"), settings).unwrap();
+        refuses(code, &mut command(model.path(), project.path(), "", &UNITTEST), why);
+    }
 }

@@ -1,22 +1,25 @@
 //! `fix`: the loop with a scripted model on real projects, and the command around it.
 
 mod command;
+mod copies;
+mod runners;
 mod search;
 mod verdicts;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use restitch::internals::project::{Editable, Project};
+use restitch::internals::project::{Order, Project};
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{Crew, Event, Findings, repair_one};
 use restitch::internals::sandbox::Options;
+use restitch::internals::{Candidate, Problem, Rewrite, Verdict};
 use restitch::{Generator, Request};
 use tempfile::TempDir;
 
 use crate::scripted::Scripted;
-use crate::support::{sandbox_options, tree};
+use crate::support::{exits, sandbox_options, tree};
 
 const UNITTEST: [&str; 3] = ["python3", "-m", "unittest"];
 
@@ -51,17 +54,65 @@ fn options() -> Options {
     Options { timeout: Some(Duration::from_secs(2)), ..sandbox_options() }
 }
 
-fn open(folder: &Path, file: &str, command: &[&str], options: &Options) -> Arc<Project> {
-    let editable = Editable::read(folder, &[PathBuf::from(file)]).unwrap();
-    Arc::new(
-        Project::open(
-            editable,
-            command.iter().map(Into::into).collect(),
-            options,
-            &Default::default(),
-        )
-        .unwrap(),
+/// A project, and the folder that keeps its copies.
+struct Opened(Arc<Project>, #[expect(dead_code, reason = "it is removed when dropped")] TempDir);
+
+impl std::ops::Deref for Opened {
+    type Target = Arc<Project>;
+
+    fn deref(&self) -> &Arc<Project> {
+        &self.0
+    }
+}
+
+fn order(folder: &Path, files: &[&str], command: &[&str]) -> Order {
+    Order {
+        dir: folder.into(),
+        files: files.iter().map(Into::into).collect(),
+        command: command.iter().map(Into::into).collect(),
+        ..Order::default()
+    }
+}
+
+fn try_open(order: Order, options: &Options) -> restitch::Result<Opened> {
+    let home = tempfile::tempdir().unwrap();
+    let project = Project::open(
+        Order { home: home.path().into(), ..order }.accept()?,
+        options,
+        &Default::default(),
+    )?;
+    Ok(Opened(Arc::new(project), home))
+}
+
+/// With an empty `file`, the project finds its own suspects.
+fn open(folder: &Path, file: &str, command: &[&str], options: &Options) -> Opened {
+    try_open(
+        order(folder, &Vec::from_iter(Some(file).filter(|it| !it.is_empty())), command),
+        options,
     )
+    .unwrap()
+}
+
+/// The project with `body` after the head of its first suspect.
+fn with_body(project: &Project, body: &str) -> Option<Candidate> {
+    let site = &project.sites(&Candidate::default(), project.failure())[0];
+    let reply = &format!("```\n{}\n    {body}\n```", site.head);
+    project.candidate(&Candidate::default(), Rewrite { site, reply, cut_off: false })
+}
+
+fn check(project: &Project, body: &str) -> Verdict {
+    project.check(&with_body(project, body).unwrap(), &Default::default()).unwrap()
+}
+
+/// Applies the first verified patch with `git apply`, and returns it.
+fn git_apply(folder: &Path, project: &Project) -> String {
+    let (file, diff) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        project.patches().first().expect("nothing passed").1.diff(),
+    );
+    std::fs::write(&file, &diff).unwrap();
+    exits(0, std::process::Command::new("git").arg("apply").arg(file.path()).current_dir(folder));
+    String::from_utf8_lossy(&diff).into()
 }
 
 struct Played {
@@ -73,11 +124,25 @@ struct Played {
 
 /// Repairs `project` with `script` writing what follows each rewrite's prefix.
 fn play(project: &Arc<Project>, budget: usize, script: &dyn Fn(&Request) -> String) -> Played {
+    play_for(1, project, budget, script)
+}
+
+fn play_for(
+    patches: usize,
+    project: &Arc<Project>,
+    budget: usize,
+    script: &dyn Fn(&Request) -> String,
+) -> Played {
     let script = |request: &Request| {
         if request.reply_prefix.is_empty() { "A slip.".into() } else { script(request) }
     };
     let (mut model, prompts) = (Scripted::new(&script), Prompts::load("default").unwrap());
-    let method = Method { budget: Some(budget), width: 6, ..Method::new(Strategy::Adaptive) };
+    let method = Method {
+        budget: Some(budget),
+        stop_at_pass: Some(patches),
+        width: 4,
+        ..Method::new(Strategy::Adaptive)
+    };
     let crew = Crew {
         model: &mut model,
         second_model: None,

@@ -1,23 +1,11 @@
 //! What a project's tests make of a candidate.
 
 use restitch::Error;
-use restitch::internals::project::Project;
 use restitch::internals::sandbox::{Layers, Options};
-use restitch::internals::{Candidate, Outcome, Problem, Rewrite, Verdict};
+use restitch::internals::{Candidate, Outcome, Problem, Rewrite};
 
-use super::{SHAPE_TESTS, SHAPES, UNITTEST, open, options, shapes, tree};
-
-fn with_area(project: &Project, body: &str) -> Candidate {
-    let site = project.sites(&Candidate::default(), project.failure()).remove(0);
-    let reply = &format!("```python\ndef area(w, h):\n    {body}\n```");
-    project
-        .candidate(&Candidate::default(), Rewrite { site: &site, reply, cut_off: false })
-        .unwrap()
-}
-
-fn check(project: &Project, body: &str) -> Verdict {
-    project.check(&with_area(project, body), &Default::default()).unwrap()
-}
+use super::{SHAPE_TESTS, SHAPES, UNITTEST, check, open, options, shapes, tree, with_body};
+use crate::support::exits;
 
 #[test]
 fn each_way_to_fail_gets_its_verdict() {
@@ -29,8 +17,9 @@ fn each_way_to_fail_gets_its_verdict() {
         ("return w *", Outcome::SyntaxError),
         ("return w / 0", Outcome::Error),
         ("while True: pass", Outcome::Timeout),
+        ("open('test_shapes.py', 'w'); return 12", Outcome::Error),
         ("import os; os._exit(0)", Outcome::Error),
-        ("import unittest; raise unittest.SkipTest()", Outcome::Error),
+        ("raise __import__('unit' + 'test').SkipTest()", Outcome::Error),
     ] {
         assert_eq!(check(&project, body).outcome, outcome, "{body}");
     }
@@ -89,13 +78,73 @@ fn applying_is_refused_if_the_file_changed_meanwhile() {
     let folder = shapes(SHAPES);
     let (project, path) =
         (open(folder.path(), "shapes.py", &UNITTEST, &options()), folder.path().join("shapes.py"));
-    let candidate = with_area(&project, "return w * h");
+    let patch = project.patch(&with_body(&project, "return w * h").unwrap());
     std::fs::write(&path, "edited").unwrap();
     assert!(
-        matches!(project.editable().apply(&candidate), Err(Error::Input(why)) if why.contains("changed"))
+        matches!(patch.apply(folder.path()), Err(Error::Input(why)) if why.contains("changed"))
     );
     assert_eq!(std::fs::read(&path).unwrap(), b"edited");
     std::fs::write(&path, SHAPES).unwrap();
-    project.editable().apply(&candidate).unwrap();
+    patch.apply(folder.path()).unwrap();
     assert!(std::fs::read_to_string(&path).unwrap().contains("w * h"));
+}
+
+#[test]
+fn a_flaky_baseline_is_noticed() {
+    let test = "import os, unittest\nfrom shapes import *\nclass Test(unittest.TestCase):\n    def test_area(self):\n        os.mkdir('build')\n        self.fail()\n    def test_then(self):\n        os.mkdir('build/once')";
+    let folder = tree(&[("shapes.py", SHAPES), ("test_shapes.py", test)]);
+    assert!(open(folder.path(), "", &UNITTEST, &options()).notes()[0].contains("flaky"));
+    assert!(open(shapes(SHAPES).path(), "", &UNITTEST, &options()).notes().is_empty());
+}
+
+#[test]
+fn a_slow_suite_runs_whole_only_for_a_program_that_mends_a_failing_test() {
+    let slow = "    def test_slow(self):\n        import time; time.sleep(1.1)\n        self.assertEqual(area(0, 0), 0, 'the whole suite')\n";
+    let folder =
+        tree(&[("shapes.py", SHAPES), ("test_shapes.py", &format!("{SHAPE_TESTS}{slow}"))]);
+    let project = open(folder.path(), "", &UNITTEST, &options());
+    assert!(!check(&project, "return 11").message.contains("the whole suite"));
+    assert!(check(&project, "return 12").message.contains("the whole suite"));
+}
+
+#[test]
+fn a_helper_that_only_failing_tests_reach_is_suspected_and_an_uncommitted_change_first() {
+    let source = "def area(w, h):\n    return times(tidy(w), h)\ndef perimeter(w, h):\n    return 2 * (tidy(w) + h)\ndef tidy(x):\n    return x\ndef times(a, b):\n    return a + b\n";
+    let folder = shapes(&source.replace("a + b", "a * b"));
+    let suspects = || {
+        let project = open(folder.path(), "", &UNITTEST, &options());
+        let mut names: Vec<_> = project
+            .sites(&Candidate::default(), project.failure())
+            .into_iter()
+            .filter_map(|site| site.function)
+            .collect();
+        names.dedup();
+        names
+    };
+    let git = |line: &str| {
+        exits(0, std::process::Command::new("git").args(line.split(' ')).current_dir(&folder))
+    };
+    for line in ["init", "add .", "-c user.name=t -c user.email=t@example.com commit -m start"] {
+        git(line);
+    }
+    std::fs::write(folder.path().join("shapes.py"), source).unwrap();
+    assert_eq!(suspects()[0], "times");
+    git("-c user.name=t -c user.email=t@example.com commit -am bug");
+    assert_eq!(suspects(), ["area", "times", "tidy", "perimeter"]);
+}
+
+#[test]
+fn a_rewrite_that_touches_a_test_in_the_same_file_is_no_candidate() {
+    let source = "LIMIT = undefined\n\ndef test_limit():\n    assert LIMIT == 3\n\ntest_limit()\n";
+    let folder = tree(&[("limit.py", source)]);
+    let project = open(folder.path(), "", &["python3", "limit.py"], &options());
+    let site = &project.sites(&Candidate::default(), project.failure())[0];
+    let rewritten = |code: String| {
+        project.candidate(
+            &Candidate::default(),
+            Rewrite { site, reply: &format!("```\n{code}```"), cut_off: false },
+        )
+    };
+    assert!(rewritten(source.replace("undefined", "3")).is_some());
+    assert!(rewritten(source.replace("undefined", "4").replace("== 3", "== 4")).is_none());
 }

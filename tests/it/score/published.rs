@@ -71,9 +71,11 @@ fn extraction_from_codellama_13b_equals_the_published_code_apart_from_blanks_and
         .unwrap_or_default();
         let [ours, theirs] =
             [&ours, text("code")].map(|code| code.split_whitespace().collect::<String>());
-        ours.is_empty() || !theirs.starts_with(&ours)
+        assert!(theirs.contains(&ours) && !ours.contains("```"), "{row}");
+        ours.is_empty() || theirs.strip_prefix(&ours).is_none_or(|demo| demo.contains("return"))
     };
     let different: Vec<_> =
         (1..).zip(&replies).filter(|(_, row)| differs(row)).map(|(line, _)| line).collect();
-    assert_eq!((replies.len(), different), (99, vec![0; 0]));
+    // On these lines the published code starts with a fence or the language's name, and ours does not.
+    assert_eq!((replies.len(), different), (99, vec![48, 57, 58, 70]));
 }

@@ -42,7 +42,7 @@ fn a_python_function_fails_with_its_input_and_both_values_or_its_line() {
         json!({ "entry_point": "f", "visible_tests": "assert f(1) == 2\nassert f(20) == 40" }),
         &[
             ("def f(x): return 2 * x", "passed", ""),
-            ("def f(x): return x + 1", "wrong_answer", "f(20) == 40\nExpected: 40\nActual: 21"),
+            ("def f(x): return x + 1", "wrong_answer", "Input: f(20)\nExpected: 40\nActual: 21"),
             ("def f(x):\n    return x / 0", "error", "return x / 0"),
             ("def f(x) return", "syntax_error", "SyntaxError"),
             ("def f(x):\n    while True: pass", "timeout", ""),

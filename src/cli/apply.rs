@@ -1,0 +1,34 @@
+//! `restitch apply`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::output;
+use crate::error::Result;
+use crate::project::{Store, project_root};
+
+/// Write the patch that the project's last `fix` printed
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  restitch apply --candidate 2")]
+pub struct Args {
+    /// The project's folder
+    #[arg(short = 'C', value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+    /// Which of the patches, if there were several
+    #[arg(long, value_name = "N", default_value = "1")]
+    candidate: NonZeroUsize,
+}
+
+/// Where each project has its folder.
+pub fn home() -> PathBuf {
+    crate::hub::cache_home().join("restitch/projects")
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let root = project_root(&args.dir)?;
+    let patch = Store::open(&home(), &root)?.patch(args.candidate.get())?;
+    patch.apply(&root)?;
+    patch.0.iter().for_each(|edit| output::note(format!("applied to {}", edit.path.display())));
+    Ok(ExitCode::SUCCESS)
+}

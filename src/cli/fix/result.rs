@@ -1,0 +1,151 @@
+//! What `fix` prints at the end.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::live::summary;
+use crate::cli::output;
+use crate::error::{Error, Result};
+use crate::problem::{Candidate, Problem};
+use crate::project::{Patch, Project};
+use crate::run::Findings;
+
+/// Says why there is no patch. That nothing could even be tried is an error.
+pub fn apology(
+    findings: &Findings,
+    budget: usize,
+    is_interrupted: bool,
+    is_late: bool,
+) -> Result<String> {
+    let attempts = findings.rewrites();
+    Ok(match (findings.least_budget, findings.notes.first()) {
+        _ if is_interrupted => format!(
+            "stopped after {attempts} attempts; your files are unchanged. Run the command again to start over"
+        ),
+        _ if is_late => format!("not fixed after {attempts} attempts; try a higher --time-limit"),
+        (Some(least), _) if budget < least => format!(
+            "not fixed: one repair needs about {least} tokens; raise --budget from {budget}"
+        ),
+        (_, Some(why)) if attempts == 0 => return Err(Error::Input(why.clone())),
+        _ => format!(
+            "not fixed after {attempts} attempts; try a --hint, a higher --budget, another --seed or a larger --model"
+        ),
+    })
+}
+
+/// The time ran out before the search could start.
+pub fn too_late(as_json: bool) -> Result<ExitCode> {
+    output::note(
+        "not fixed: --time-limit ran out before the model had loaded and the tests had run",
+    );
+    as_json
+        .then(|| output::json(&object("not_fixed", &[], &Findings::default())))
+        .transpose()
+        .map(|_| ExitCode::FAILURE)
+}
+
+fn object(status: &str, diffs: &[Vec<u8>], findings: &Findings) -> Value {
+    let diffs: Vec<_> = diffs.iter().map(|diff| String::from_utf8_lossy(diff)).collect();
+    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "verified_by": null, "attempts": findings.rewrites(), "cost": findings.cost })
+}
+
+pub fn print(
+    project: &Project,
+    patches: &[(Candidate, Patch)],
+    findings: &Findings,
+    as_json: bool,
+) -> Result<()> {
+    let explanation = |program: &Candidate| {
+        let written = findings.attempts.iter().filter(|it| it.candidate.as_ref() == Some(program));
+        written.map(|it| it.explanation.as_str()).find(|words| !words.is_empty())
+    };
+    let diffs: Vec<_> = patches.iter().map(|(_, patch)| patch.diff()).collect();
+    let lead = findings.lead().filter(|_| patches.is_empty()).and_then(|it| {
+        Some((project.show(it.candidate.as_ref()?), it.verdict.as_ref()?, &it.explanation))
+    });
+    let (verified_by, proof) = if project.counts_tests() {
+        ("tests", "every test passes")
+    } else {
+        ("exit_status", "the test command exits with 0")
+    };
+    let status = if project.failure().passed() {
+        output::note("the tests pass already; nothing to fix");
+        "already_passing"
+    } else if patches.is_empty() {
+        "not_fixed"
+    } else {
+        output::note(format!("fixed: {proof}, in a clean copy too"));
+        "fixed"
+    };
+    if as_json {
+        if diffs.iter().any(|diff| str::from_utf8(diff).is_err()) {
+            output::note(
+                "the diff is not UTF-8, so the JSON's copy will not apply; use `restitch apply`, or drop --json",
+            );
+        }
+        let mut object = object(status, &diffs, findings);
+        (object["verified_by"], object["explanation"]) = (
+            verified_by.into(),
+            patches.first().and_then(|(program, _)| explanation(program)).into(),
+        );
+        object["lead"] = lead.map(|(diff, verdict, words)| json!({ "diff": diff, "explanation": words, "outcome": verdict.outcome, "message": verdict.message, "share": verdict.share })).into();
+        return output::json(&object);
+    }
+    if let Some((diff, verdict, _)) = lead {
+        output::note(format!(
+            "the best lead, which still fails ({}):\n{}",
+            summary(verdict),
+            diff.replace("\r\n", "\n").trim_end()
+        ));
+    }
+    for (number, ((program, _), diff)) in (1..).zip(patches.iter().zip(&diffs)) {
+        let heading = (patches.len() > 1).then(|| format!("candidate {number}:"));
+        heading
+            .into_iter()
+            .chain(explanation(program).map(|words| format!("the model says: {words}")))
+            .for_each(output::note);
+        // A pipe gets one patch, since it could not apply several.
+        match std::io::stdout().is_terminal() {
+            true => coloured(diff)?,
+            false if number == 1 => output::result(diff)?,
+            false => output::note(String::from_utf8_lossy(diff).replace("\r\n", "\n").trim_end()),
+        }
+    }
+    Ok(())
+}
+
+fn coloured(diff: &[u8]) -> Result<()> {
+    String::from_utf8_lossy(diff).lines().try_for_each(|line| {
+        let styled = console::style(output::printable(line));
+        let styled = match line.as_bytes() {
+            [b'+', ..] => styled.green(),
+            [b'-', ..] => styled.red(),
+            [b'@', ..] => styled.cyan(),
+            _ => styled,
+        };
+        output::result(format!("{styled}\n"))
+    })
+}
+
+/// Lists where the search would start, likeliest first.
+pub fn suspects(project: &Project, as_json: bool) -> Result<ExitCode> {
+    project.notes().iter().for_each(output::note);
+    output::note(format!("baseline: {}", summary(project.failure())));
+    let mut sites = project.sites(&Candidate::default(), project.failure());
+    sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    let mut known = std::collections::HashSet::new();
+    for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
+        match as_json {
+            true => output::json(
+                &json!({ "file": site.listing.file, "function": site.function, "bytes": [site.range.start, site.range.end], "weight": site.weight }),
+            ),
+            false => output::result(output::printable(&format!(
+                "{:.2}  {}: {}\n",
+                site.weight, site.listing.file, site.name
+            ))),
+        }?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,101 @@
+//! Which functions each test probably reaches: a call graph by name, whose edges are likelihoods.
+
+use std::collections::HashMap;
+
+use super::index::Index;
+use crate::source::Function;
+
+/// What is left of a likelihood after one more call.
+const HOP: f64 = 0.8;
+/// A name that is only mentioned may be a callback, or an unrelated variable.
+const MENTIONED: f64 = 0.4;
+/// Naming a class runs some of its constructors and operators.
+const IMPLICIT: f64 = 0.6;
+const NEGLIGIBLE: f64 = 0.03;
+/// A name with more definitions than this says nothing.
+const MOST_NAMESAKES: usize = 64;
+
+/// A file of the index, and a function of its outline.
+pub type Node = (usize, usize);
+pub type Reach = HashMap<Node, f64>;
+
+pub struct Calls(HashMap<Node, Vec<(Node, f64)>>);
+
+impl Index {
+    pub fn function(&self, (file, function): Node) -> &Function {
+        &self.0[file].outline.functions[function]
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        self.0.iter().enumerate().flat_map(|(file, it)| {
+            (0..it.outline.functions.len()).map(move |function| (file, function))
+        })
+    }
+}
+
+impl Calls {
+    pub fn new(index: &Index) -> Self {
+        let (mut by_name, mut by_class) =
+            (HashMap::<&str, Vec<Node>>::new(), HashMap::<&str, Vec<Node>>::new());
+        for (node, function) in
+            index.nodes().map(|node| (node, index.function(node))).filter(|(_, it)| !it.is_test)
+        {
+            by_name.entry(&function.name).or_default().push(node);
+            if let Some(class) = function.class.as_deref().filter(|_| function.is_implicit) {
+                by_class.entry(class).or_default().push(node);
+            }
+        }
+        // A module's default export goes by whatever name its importer likes.
+        let unnamed: Vec<_> =
+            ["exports", "default"].iter().filter_map(|name| by_name.get(name)).flatten().collect();
+        let edges = |node: Node| {
+            let (caller, mut edges) = (index.function(node), Vec::new());
+            let is_near = |callee: &Node| match &index.function(*callee).class {
+                Some(class) => {
+                    caller.class.as_ref() == Some(class) || caller.uses.contains_key(class)
+                }
+                None => callee.0 == node.0,
+            };
+            for (name, &is_called) in &caller.uses {
+                let namesakes = by_name
+                    .get(name.as_str())
+                    .map_or(&[][..], |all| if all.len() > MOST_NAMESAKES { &[] } else { all });
+                let far = if namesakes.iter().any(is_near) { 0.3 } else { 1.0 }
+                    / (namesakes.len() as f64).sqrt();
+                let likelihood = |callee: &Node| if is_called { 1.0 } else { MENTIONED } * if is_near(callee) { 1.0 } else { far };
+                edges.extend(namesakes.iter().map(|callee| (*callee, likelihood(callee))));
+                edges.extend(
+                    by_class
+                        .get(name.as_str())
+                        .into_iter()
+                        .flatten()
+                        .map(|callee| (*callee, IMPLICIT)),
+                );
+            }
+            edges.extend(
+                unnamed
+                    .iter()
+                    .filter(|callee| caller.is_test && index.function(***callee).class.is_none())
+                    .map(|callee| (**callee, 1.0 / unnamed.len() as f64)),
+            );
+            (node, edges)
+        };
+        Self(index.nodes().map(edges).collect())
+    }
+
+    /// The likeliest way to each function from any of `starts`.
+    pub fn reach(&self, starts: impl IntoIterator<Item = Node>) -> Reach {
+        let mut reach: Reach = starts.into_iter().map(|node| (node, 1.0)).collect();
+        let mut front: std::collections::VecDeque<_> = reach.keys().copied().collect();
+        while let Some(caller) = front.pop_front() {
+            for &(callee, likelihood) in &self.0[&caller] {
+                let through = reach[&caller] * likelihood * HOP;
+                if through > reach.get(&callee).copied().unwrap_or(NEGLIGIBLE) {
+                    reach.insert(callee, through);
+                    front.push_back(callee);
+                }
+            }
+        }
+        reach
+    }
+}

@@ -1,0 +1,189 @@
+//! The part of a project's source that bears on a failure, read and outlined once.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Component, Path, PathBuf};
+
+use bstr::ByteSlice;
+use rayon::prelude::*;
+
+use super::layout::{Layout, Treatment};
+use super::roles;
+use crate::error::{Blame, Error, Result};
+use crate::source::{Grammar, Outline, extract::words};
+
+/// Far more than any context holds.
+const LARGEST_NAMED: u64 = 4 << 20;
+/// A larger file that nobody named was generated.
+const LARGEST_FOUND: u64 = 512 << 10;
+/// The bytes that are parsed at each step away from the failure, and the number of steps.
+const BYTES_A_HOP: usize = 1 << 20;
+const HOPS: usize = 4;
+
+pub struct File {
+    /// From the project's root.
+    pub path: PathBuf,
+    /// `None` if it is still to be written.
+    pub bytes: Option<Vec<u8>>,
+    pub outline: Outline,
+    pub is_editable: bool,
+}
+
+impl File {
+    pub fn new(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool) -> Self {
+        let outline = Grammar::of(&path)
+            .zip(bytes.as_ref())
+            .map(|(grammar, bytes)| Outline::of(grammar, bytes));
+        Self { path, bytes, outline: outline.unwrap_or_default(), is_editable }
+    }
+
+    /// A FILE of the command line. Only if `may_be_new` need it not exist.
+    pub fn named(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
+        let unreadable = || format!("cannot read {} in {}", file.display(), root.display());
+        let refuse =
+            |why: &str| Err(Error::Input(format!("cannot edit {}: {why}", file.display())));
+        let given = root.join(file);
+        let is_new = may_be_new
+            && given.symlink_metadata().is_err()
+            && given.components().all(|part| part != Component::ParentDir);
+        let there = given.ancestors().find(|part| !is_new || part.exists()).unwrap_or(&given);
+        let mut path = there.canonicalize().or_input(unreadable)?;
+        path.extend(given.strip_prefix(there).into_iter().flatten());
+        let Ok(relative) = path.strip_prefix(root) else {
+            return refuse("it is outside the project; give -C a folder that holds it");
+        };
+        if roles::is_test(relative) {
+            return refuse(
+                "it is part of the tests, which a repair must not change; name the code under test",
+            );
+        } else if is_new {
+            return Ok(Self::new(relative.into(), None, true));
+        }
+        let facts = path.metadata().or_input(unreadable)?;
+        if !facts.is_file() {
+            return refuse("it is not a file; name the source files themselves, or none");
+        } else if facts.len() > LARGEST_NAMED {
+            return refuse("it is over 4 MiB; name a source file");
+        }
+        match std::fs::read(&path).or_input(unreadable)? {
+            bytes if bytes.contains(&0) => refuse("it is binary or UTF-16; save it as UTF-8"),
+            bytes => Ok(Self::new(relative.into(), Some(bytes), true)),
+        }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.bytes.as_deref().unwrap_or_default()
+    }
+
+    /// Where a line, counted from 1, starts.
+    pub fn offset(&self, line: usize) -> usize {
+        self.text().lines_with_terminator().take(line.saturating_sub(1)).map(<[u8]>::len).sum()
+    }
+}
+
+pub struct Index(pub Vec<File>);
+
+impl Index {
+    /// The `named` files, those that a failure `points` at, and then outwards, hop by hop, those
+    /// that share the rarest names with its `text`. A small project is taken whole.
+    pub fn gather(layout: &Layout, named: Vec<File>, points: &[&str], text: &str) -> Result<Self> {
+        let is_copied = |file: &&File| match file.bytes {
+            Some(_) => matches!(layout.entries.get(&file.path), Some(Treatment::Copy { .. })),
+            None => file
+                .path
+                .ancestors()
+                .all(|part| layout.entries.get(part).is_none_or(|it| *it == Treatment::Folder)),
+        };
+        if let Some(file) = named.iter().find(|file| !is_copied(file)) {
+            return Err(Error::Input(format!(
+                "cannot edit {}: it is in a cache, installed dependencies or a huge ignored folder; name the project's own source",
+                file.path.display()
+            )));
+        }
+        let names: HashSet<_> =
+            points.iter().filter_map(|point| Path::new(point).file_name()).collect();
+        let is_pointed_at = |path: &Path| {
+            path.file_name().is_some_and(|name| names.contains(name))
+                && points.iter().any(|point| is_meant(point, path))
+        };
+        let is_source = |path: &&Path| {
+            named.iter().all(|file| file.path != *path)
+                && (is_pointed_at(path) || Grammar::of(path).is_some() && !roles::is_aside(path))
+        };
+        let read = |path: &Path| {
+            let full = layout.root.join(path);
+            let bytes = (full.metadata().ok()?.len() <= LARGEST_FOUND)
+                .then(|| std::fs::read(full).ok())??;
+            (!bytes.contains(&0)).then(|| (path.to_owned(), bytes))
+        };
+        let sources =
+            Vec::from_iter(layout.files().filter(is_source)).into_par_iter().filter_map(read);
+        let (mut next, mut unparsed): (Vec<_>, Vec<_>) =
+            sources.partition(|(path, _)| is_pointed_at(path));
+
+        let (finds_its_own, mut files) = (named.is_empty(), named);
+        let mut wanted: HashSet<String> = words(text).map(Into::into).collect();
+        for hop in 0..HOPS {
+            let is_small = hop == 0
+                && unparsed.iter().map(|(_, bytes)| bytes.len()).sum::<usize>()
+                    <= HOPS * BYTES_A_HOP;
+            next.extend(if is_small {
+                std::mem::take(&mut unparsed)
+            } else {
+                take_closest(&mut unparsed, &wanted)
+            });
+            files.par_extend(next.par_drain(..).map(|(path, bytes)| {
+                let is_editable = finds_its_own && !roles::is_test(&path);
+                File::new(path, Some(bytes), is_editable)
+            }));
+            let functions = files.iter().flat_map(|file| &file.outline.functions);
+            let reached = functions.filter(|function| {
+                wanted.contains(&function.name) || function.is_test && text.contains(&function.name)
+            });
+            wanted
+                .extend(Vec::from_iter(reached.flat_map(|function| function.uses.keys().cloned())));
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(Self(files))
+    }
+
+    pub fn position(&self, path: &Path) -> Option<usize> {
+        self.0.binary_search_by(|file| file.path.as_path().cmp(path)).ok()
+    }
+
+    /// The file that a traceback means.
+    pub fn resolve(&self, printed: &str) -> Option<usize> {
+        self.position(printed.as_ref())
+            .or_else(|| self.0.iter().position(|file| is_meant(printed, &file.path)))
+    }
+}
+
+/// Java and Go print only a file's name, and cargo a path from its package.
+fn is_meant(printed: &str, path: &Path) -> bool {
+    path.ends_with(printed.trim_start_matches("./"))
+}
+
+fn take_closest(
+    files: &mut Vec<(PathBuf, Vec<u8>)>,
+    wanted: &HashSet<String>,
+) -> Vec<(PathBuf, Vec<u8>)> {
+    let shared = |(_, bytes): &(PathBuf, Vec<u8>)| {
+        HashSet::<&String>::from_iter(
+            words(&bytes.to_str_lossy()).filter_map(|word| wanted.get(word)),
+        )
+    };
+    let (shared, mut counts): (Vec<_>, _) =
+        (files.par_iter().map(shared).collect(), HashMap::<_, f64>::new());
+    shared.iter().flatten().for_each(|word| *counts.entry(word).or_default() += 1.0);
+    let mut scored: Vec<_> = shared
+        .iter()
+        .map(|words| words.iter().map(|word| 1.0 / counts[word]).sum::<f64>())
+        .zip(files.drain(..))
+        .collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let (mut closest, mut taken) = (Vec::new(), 0);
+    for (score, file) in scored {
+        taken += file.1.len();
+        if score > 0.0 && taken <= BYTES_A_HOP { closest.push(file) } else { files.push(file) }
+    }
+    closest
+}

@@ -1,0 +1,120 @@
+//! A change to some of the user's files, and the one place where those are written.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::error::{Blame, Error, Result};
+use crate::problem::Candidate;
+use crate::source::{Hunks, diff};
+
+/// More parts than this are not worth a run of the tests each.
+const MOST_HUNKS: usize = 24;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Patch(pub Vec<Edit>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub path: PathBuf,
+    /// `None` for a new file.
+    pub before: Option<Vec<u8>>,
+    pub after: Vec<u8>,
+}
+
+impl Patch {
+    pub fn diff(&self) -> Vec<u8> {
+        self.0
+            .iter()
+            .flat_map(|edit| diff(&edit.path, edit.before.as_deref(), &edit.after))
+            .collect()
+    }
+
+    pub fn candidate(&self) -> Candidate {
+        Candidate(self.0.iter().map(|edit| (edit.path.clone(), edit.after.clone())).collect())
+    }
+
+    /// Leaves out, one at a time, each part without which the patch still `works`.
+    pub fn shrink(&self, mut works: impl FnMut(&Candidate) -> Result<bool>) -> Result<Self> {
+        let hunks: Vec<_> = self
+            .0
+            .iter()
+            .map(|edit| Hunks::between(edit.before.as_deref().unwrap_or_default(), &edit.after))
+            .collect();
+        let mut keep: Vec<_> = hunks.iter().map(|hunks| vec![true; hunks.count()]).collect();
+        let with = |keep: &[Vec<bool>]| {
+            let edits =
+                self.0.iter().zip(&hunks).zip(keep).filter(|(_, keep)| keep.contains(&true));
+            Self(
+                edits
+                    .map(|((edit, hunks), keep)| Edit { after: hunks.apply(keep), ..edit.clone() })
+                    .collect(),
+            )
+        };
+        let parts = hunks.iter().enumerate().filter(|(file, _)| self.0[*file].before.is_some());
+        for (file, part) in parts
+            .flat_map(|(file, hunks)| (0..hunks.count()).map(move |part| (file, part)))
+            .rev()
+            .take(MOST_HUNKS)
+        {
+            keep[file][part] = false;
+            let smaller = with(&keep);
+            keep[file][part] = smaller.0.is_empty() || !works(&smaller.candidate())?;
+        }
+        Ok(with(&keep))
+    }
+
+    /// Writes every file or, if any has changed since it was read or cannot be written, none.
+    pub fn apply(&self, root: &Path) -> Result<()> {
+        if let Some(edit) =
+            self.0.iter().find(|edit| std::fs::read(root.join(&edit.path)).ok() != edit.before)
+        {
+            let is_applied = self.0.iter().all(|edit| {
+                std::fs::read(root.join(&edit.path)).is_ok_and(|now| now == edit.after)
+            });
+            return Err(Error::Input(match is_applied {
+                true => "this patch has been applied already".into(),
+                false => format!(
+                    "{} has changed since `fix` read it, so nothing was applied; run `fix` again",
+                    edit.path.display()
+                ),
+            }));
+        }
+        let failed =
+            |edit: &Edit| format!("cannot write {}; apply the diff yourself", edit.path.display());
+        let staged = self
+            .0
+            .iter()
+            .map(|edit| stage(&root.join(&edit.path), &edit.after).or_environment(|| failed(edit)));
+        for (file, edit) in staged.collect::<Result<Vec<_>>>()?.into_iter().zip(&self.0) {
+            file.persist(root.join(&edit.path)).or_environment(|| failed(edit))?;
+        }
+        Ok(())
+    }
+}
+
+/// New contents beside `path`, with its mode and owner, ready to take its place in one step.
+fn stage(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
+    let (folder, mut builder) = (path.with_file_name(""), tempfile::Builder::new());
+    std::fs::create_dir_all(&folder)?;
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if path.exists() {
+        0o600
+    } else {
+        0o666
+    }));
+    let mut file = builder.tempfile_in(folder)?;
+    file.write_all(contents).and_then(|()| file.as_file().sync_all())?;
+    if let Ok(facts) = path.metadata() {
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            // Only root may give a file away, and anyone else's edit makes it theirs, as in an editor.
+            _ = fchown(&file, Some(facts.uid()), Some(facts.gid()));
+        }
+        file.as_file().set_permissions(facts.permissions())?;
+    }
+    Ok(file)
+}

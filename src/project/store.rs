@@ -1,0 +1,83 @@
+//! The folder that we keep for each project: its copies, and the patches of its last repair.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::patch::Patch;
+use crate::digest;
+use crate::error::{Blame, Error, Result};
+
+/// A project that has not been repaired for this long loses its folder.
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub struct Store(pub PathBuf);
+
+impl Store {
+    /// The project's folder under `home`. It holds the user's code, so only they may enter.
+    pub fn open(home: &Path, root: &Path) -> Result<Self> {
+        let folder = home.join(digest::of_json(&root.to_string_lossy()));
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let made = builder
+            .recursive(true)
+            .create(&folder)
+            .and_then(|()| fs::write(folder.join("project"), root.as_os_str().as_encoded_bytes()));
+        #[cfg(unix)]
+        let made = made.and_then(|()| {
+            // Under a shared --work-dir, someone else could have made it first.
+            let facts = home.symlink_metadata()?;
+            let is_private = std::os::unix::fs::MetadataExt::uid(&facts)
+                == rustix::process::geteuid().as_raw()
+                && facts.is_dir();
+            if is_private {
+                Ok(())
+            } else {
+                Err(std::io::Error::other("it is not your own folder"))
+            }
+        });
+        made.or_environment(|| {
+            format!("cannot write {}; set XDG_CACHE_HOME or --work-dir", folder.display())
+        })?;
+        for other in home.read_dir().into_iter().flatten().flatten() {
+            let age = other
+                .path()
+                .join("project")
+                .metadata()
+                .and_then(|facts| facts.modified())
+                .map(|used| used.elapsed());
+            if matches!(age, Ok(Ok(age)) if age > KEPT_FOR) {
+                _ = other
+                    .metadata()
+                    .and_then(|facts| super::workspace::remove(&other.path(), &facts));
+            }
+        }
+        Ok(Self(folder))
+    }
+
+    pub fn save(&self, patches: &[Patch]) -> Result<()> {
+        let (path, json) = (
+            self.0.join("patches.json"),
+            serde_json::to_vec(patches).map_err(std::io::Error::other),
+        );
+        json.and_then(|json| fs::write(&path, json))
+            .or_environment(|| format!("cannot keep the patch in {}; use the diff", path.display()))
+    }
+
+    /// The patch with this number, from 1.
+    pub fn patch(&self, number: usize) -> Result<Patch> {
+        let patches: Vec<Patch> =
+            serde_json::from_slice(&fs::read(self.0.join("patches.json")).unwrap_or_default())
+                .unwrap_or_default();
+        match patches.len() {
+            0 => Err(Error::Input(
+                "this project's last `restitch fix` left no patch; run it again, or check -C"
+                    .into(),
+            )),
+            count => patches.into_iter().nth(number - 1).ok_or_else(|| {
+                Error::Input(format!("--candidate {number}: the last `restitch fix` found {count}"))
+            }),
+        }
+    }
+}

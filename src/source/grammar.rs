@@ -1,0 +1,110 @@
+//! The languages whose functions can be found, and what their syntax trees call things.
+
+use std::path::Path;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Grammar {
+    Python,
+    Rust,
+    JavaScript,
+    TypeScript,
+    Tsx,
+    Go,
+    C,
+    Cpp,
+    Java,
+}
+
+impl Grammar {
+    /// By the file's extension, in either case.
+    pub fn of(path: &Path) -> Option<Self> {
+        Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "py" => Self::Python,
+            "rs" => Self::Rust,
+            "js" | "mjs" | "cjs" | "jsx" => Self::JavaScript,
+            "ts" | "mts" | "cts" => Self::TypeScript,
+            "tsx" => Self::Tsx,
+            "go" => Self::Go,
+            "c" => Self::C,
+            "h" | "cc" | "cpp" | "cxx" | "hh" | "hpp" => Self::Cpp,
+            "java" => Self::Java,
+            _ => return None,
+        })
+    }
+
+    /// As a Markdown fence names it.
+    pub fn tag(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Rust => "rust",
+            Self::JavaScript => "javascript",
+            Self::TypeScript | Self::Tsx => "typescript",
+            Self::Go => "go",
+            Self::C => "c",
+            Self::Cpp => "cpp",
+            Self::Java => "java",
+        }
+    }
+
+    pub fn is_script(self) -> bool {
+        matches!(self, Self::JavaScript | Self::TypeScript | Self::Tsx)
+    }
+
+    pub(super) fn language(self) -> tree_sitter::Language {
+        let language = match self {
+            Self::Python => tree_sitter_python::LANGUAGE,
+            Self::Rust => tree_sitter_rust::LANGUAGE,
+            Self::JavaScript => tree_sitter_javascript::LANGUAGE,
+            Self::TypeScript => tree_sitter_typescript::LANGUAGE_TYPESCRIPT,
+            Self::Tsx => tree_sitter_typescript::LANGUAGE_TSX,
+            Self::Go => tree_sitter_go::LANGUAGE,
+            Self::C => tree_sitter_c::LANGUAGE,
+            Self::Cpp => tree_sitter_cpp::LANGUAGE,
+            Self::Java => tree_sitter_java::LANGUAGE,
+        };
+        language.into()
+    }
+}
+
+/// What a kind of node is. The grammars' names for these do not clash, so one table serves them all.
+#[derive(PartialEq)]
+pub(super) enum Part {
+    Function,
+    /// A function that takes its name from what it is assigned to.
+    Closure,
+    Class,
+    Import,
+    Other,
+}
+
+pub(super) fn part(kind: &str) -> Part {
+    match kind {
+        "function_definition"
+        | "function_item"
+        | "function_declaration"
+        | "generator_function_declaration"
+        | "method_definition"
+        | "method_declaration"
+        | "constructor_declaration" => Part::Function,
+        "arrow_function" | "function_expression" | "generator_function" => Part::Closure,
+        "class_definition"
+        | "class_declaration"
+        | "abstract_class_declaration"
+        | "class"
+        | "class_specifier"
+        | "struct_specifier"
+        | "enum_declaration"
+        | "record_declaration"
+        | "impl_item"
+        | "trait_item" => Part::Class,
+        "import_statement"
+        | "import_from_statement"
+        | "future_import_statement"
+        | "use_declaration"
+        | "import_declaration"
+        | "preproc_include"
+        | "package_clause"
+        | "package_declaration" => Part::Import,
+        _ => Part::Other,
+    }
+}

@@ -1,0 +1,73 @@
+//! A change to a file, cut into the smallest parts that can be left out one at a time.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+use similar::{Algorithm, DiffTag, capture_diff_slices};
+
+pub struct Hunks<'a> {
+    old: Vec<&'a [u8]>,
+    new: Vec<&'a [u8]>,
+    /// Old lines, and the new ones that take their place.
+    parts: Vec<(Range<usize>, Range<usize>)>,
+}
+
+impl<'a> Hunks<'a> {
+    pub fn between(old: &'a [u8], new: &'a [u8]) -> Self {
+        let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
+        let is_aside = |line: &[u8]| {
+            line.trim().is_empty()
+                || [&b"# "[..], b"//"].iter().any(|sign| line.trim().starts_with(sign))
+        };
+        let mut parts = Vec::new();
+        for (tag, mut from, mut to) in capture_diff_slices(Algorithm::Myers, &old, &new)
+            .iter()
+            .map(similar::DiffOp::as_tag_tuple)
+        {
+            if tag == DiffTag::Equal {
+                continue;
+            }
+            // Comments and blanks that were dropped or added before a change are no part of it.
+            let (dropped, added) = (
+                from.clone().take_while(|&at| is_aside(old[at])).count(),
+                to.clone().take_while(|&at| is_aside(new[at])).count(),
+            );
+            parts.push((from.start..from.start + dropped, to.start..to.start + added));
+            (from.start, to.start) = (from.start + dropped, to.start + added);
+            if from.len() == to.len() {
+                parts.extend(from.zip(to).map(|(from, to)| (from..from + 1, to..to + 1)));
+            } else {
+                parts.push((from, to));
+            }
+        }
+        parts.retain(|(from, to)| !from.is_empty() || !to.is_empty());
+        Self { old, new, parts }
+    }
+
+    pub fn count(&self) -> usize {
+        self.parts.len()
+    }
+
+    /// The old text with those parts changed that `keep` says, one for each.
+    pub fn apply(&self, keep: &[bool]) -> Vec<u8> {
+        let (mut lines, mut done) = (Vec::new(), 0);
+        for ((from, to), _) in self.parts.iter().zip(keep).filter(|(_, keep)| **keep) {
+            lines.extend(self.old[done..from.start].iter().chain(&self.new[to.clone()]).copied());
+            done = from.end;
+        }
+        [lines.concat(), self.old[done..].concat()].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dropped_comment_and_each_changed_line_are_parts_of_their_own() {
+        let (old, new) = (b"a\n  # why\nb\nc\nd\n", b"a\nB\nC\nd\ne\n");
+        let hunks = Hunks::between(old, new);
+        assert_eq!(hunks.apply(&[false, true, false, false]), b"a\n  # why\nB\nc\nd\n");
+        assert_eq!((hunks.apply(&[true; 4]), hunks.apply(&[])), (new.to_vec(), old.to_vec()));
+    }
+}

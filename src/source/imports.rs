@@ -1,0 +1,143 @@
+//! The standard imports that a rewritten function turns out to need. Its reply starts at the
+//! signature, so the model has no place to write them.
+
+use bstr::ByteSlice;
+
+use super::extract::words;
+use super::splice::newline;
+use super::{Grammar, Outline};
+
+/// An import with `{}` for a name, what follows such a name in code, and the names.
+type Source = (&'static str, &'static str, &'static str);
+
+fn sources(grammar: Grammar) -> &'static [Source] {
+    match grammar {
+        Grammar::Python => &[
+            (
+                "import {}",
+                ".",
+                "bisect collections copy datetime decimal fractions functools heapq itertools json math operator os random re statistics string sys time",
+            ),
+            ("from collections import {}", "(", "Counter OrderedDict defaultdict deque namedtuple"),
+            ("from functools import {}", "", "reduce lru_cache cmp_to_key"),
+            (
+                "from itertools import {}",
+                "(",
+                "accumulate combinations groupby permutations zip_longest",
+            ),
+            ("from math import {}", "(", "ceil floor gcd isqrt sqrt"),
+            ("from typing import {}", "[", "Dict List Optional Set Tuple Union"),
+        ],
+        Grammar::Rust => &[
+            (
+                "use std::collections::{};",
+                "",
+                "BTreeMap BTreeSet BinaryHeap HashMap HashSet VecDeque",
+            ),
+            ("use std::cmp::{};", "", "Ordering Reverse"),
+            ("use std::{};", "::", "cmp fmt iter mem"),
+        ],
+        Grammar::Go => &[(
+            "import \"{}\"",
+            ".",
+            "bytes errors fmt math regexp slices sort strconv strings time unicode",
+        )],
+        Grammar::Java => &[
+            (
+                "import java.util.{};",
+                "",
+                "ArrayDeque ArrayList Arrays Collections Comparator Deque HashMap HashSet LinkedList List Map Objects Optional Set TreeMap",
+            ),
+            ("import java.util.stream.{};", ".", "Collectors IntStream"),
+        ],
+        Grammar::C | Grammar::Cpp => &[
+            ("#include <math.h>", "(", "ceil fabs floor pow sqrt"),
+            ("#include <string.h>", "(", "memcpy memset strcmp strcpy strlen"),
+            ("#include <stdlib.h>", "(", "abs calloc free malloc qsort"),
+            ("#include <limits.h>", "", "INT_MAX INT_MIN"),
+            ("#include <{}>", "<", "map set unordered_map unordered_set vector"),
+            ("#include <algorithm>", "(", "max_element min_element reverse sort"),
+        ],
+        Grammar::JavaScript | Grammar::TypeScript | Grammar::Tsx => {
+            &[("const {} = require(\"node:{}\");", ".", "assert fs os path util")]
+        }
+    }
+}
+
+/// `edited`, with an import for each standard name that `code` uses and the `original` never did.
+pub fn with_imports(grammar: Grammar, original: &[u8], edited: Vec<u8>, code: &str) -> Vec<u8> {
+    let known = original.to_str_lossy();
+    let is_module = grammar != Grammar::JavaScript
+        || known.lines().any(|line| line.starts_with("import ") || line.starts_with("export "));
+    let mut lines = Vec::new();
+    for (import, follows, names) in sources(grammar) {
+        let is_needed = |name: &&str| {
+            let is_free = |(at, _): (usize, &str)| {
+                let (before, after) = (&code[..at], &code[at + name.len()..]);
+                let is_path = before.ends_with("::") && grammar == Grammar::Rust;
+                let is_word = |c: char| c.is_alphanumeric() || c == '_';
+                !is_path
+                    && !before.ends_with(|c| is_word(c) || c == '.')
+                    && after.starts_with(follows)
+                    && (!follows.is_empty() || !after.starts_with(is_word))
+            };
+            let is_bound = [
+                format!("import {name}"),
+                format!("{name} ="),
+                format!("{name} :="),
+                format!("def {name}"),
+            ]
+            .iter()
+            .any(|it| code.contains(it));
+            code.match_indices(name).any(is_free)
+                && !is_bound
+                && words(&known).all(|word| word != *name)
+        };
+        let import = if grammar.is_script() && is_module {
+            "import * as {} from \"node:{}\";"
+        } else {
+            import
+        };
+        lines.extend(names.split(' ').filter(is_needed).map(|name| import.replace("{}", name)));
+    }
+    lines.dedup();
+    lines.retain(|line| !known.contains(line));
+    if lines.is_empty() {
+        return edited;
+    }
+    let (before, after) = edited.split_at(Outline::of(grammar, &edited).imports_end);
+    let added = lines.iter().flat_map(|line| [line.as_bytes(), newline(original)]);
+    [before].into_iter().chain(added).chain([after]).collect::<Vec<_>>().concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_import_goes_after_the_others_and_only_for_a_new_free_name() {
+        let added = |grammar, file: &str, code| {
+            String::from_utf8(with_imports(grammar, file.as_bytes(), file.into(), code)).unwrap()
+        };
+        assert_eq!(
+            added(
+                Grammar::Python,
+                "'Doc.'\r\nimport os\r\nx = 1\r\n",
+                "math.pi + os.sep + self.re.x + more.x"
+            ),
+            "'Doc.'\r\nimport os\r\nimport math\r\nx = 1\r\n"
+        );
+        assert_eq!(
+            added(Grammar::Rust, "//! Doc.\nfn f() {}\n", "HashSet::new(); std::mem::swap()"),
+            "//! Doc.\nuse std::collections::HashSet;\nfn f() {}\n"
+        );
+        assert_eq!(
+            added(Grammar::Go, "// P.\npackage p\n", "sort.Ints(x)"),
+            "// P.\npackage p\nimport \"sort\"\n"
+        );
+        assert_eq!(
+            added(Grammar::Java, "package p;\nclass A {}\n", "Arrays.sort(x)"),
+            "package p;\nimport java.util.Arrays;\nclass A {}\n"
+        );
+    }
+}
