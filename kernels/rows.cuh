@@ -50,6 +50,33 @@ add_norm(float* residual, const bf16* delta, const float* weight, float epsilon,
     }
 }
 
+// `qkv += bias`, then an RMS norm of each query and key head; either vector may be null. A head is
+// 8 or 16 neighbouring lanes. Threads past the row's end stay for the shuffles.
+KERNEL(ROW_THREADS)
+adjust_heads(const float* bias, const float* gains, float epsilon, u32 queries, u32 kv, u32 dim,
+             bf16* qkv) {
+    const u32 width = (queries + 2 * kv) * dim, column = own_column(), head = column / dim;
+    const bool inside = column < width;
+    bf16* place = qkv + u64(blockIdx.x) * width + column;
+    Eight x = {};
+    if (inside) x = Eight::load(place);
+    if (inside && bias) {
+        const Eight shift = Eight::load(bias + column);
+        UNROLL for (u32 i = 0; i < 8; i++) x.at[i] += shift.at[i];
+    }
+    if (gains) {
+        float squares = 0;
+        UNROLL for (u32 i = 0; i < 8; i++) squares += x.at[i] * x.at[i];
+        squares = dim == 64 ? across_lanes<8>(squares, Sum()) : across_lanes<16>(squares, Sum());
+        if (head < queries + kv) {
+            const Eight gain = Eight::load(gains + (head < queries ? 0 : dim) + column % dim);
+            const float scale = rsqrtf(squares / dim + epsilon);
+            UNROLL for (u32 i = 0; i < 8; i++) x.at[i] *= scale * gain.at[i];
+        }
+    }
+    if (inside) x.store(place);
+}
+
 // Rotates queries in place, and writes rotated keys and plain values to `cache`, which is
 // `[kv head][slot][key, value][dim]`. A thread takes eight elements from each half of one head.
 KERNEL(ROW_THREADS)

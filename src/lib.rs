@@ -1,7 +1,8 @@
 //! Repairs code against its tests with an open model on your own machine.
 //!
-//! The library loads a model and generates with it. Requests decode as one batch, and whatever
-//! they have in common, with each other or with earlier requests, is computed once.
+//! The library loads a model, repairs a project with it ([`Fix`]), and generates. Requests decode
+//! as one batch, and whatever they have in common, with each other or with earlier requests, is
+//! computed once.
 //!
 //! ```no_run
 //! use restitch::{Engine, Generator, ModelOptions, Prompt, Request, Turn, Watcher};
@@ -21,6 +22,7 @@
 #![cfg_attr(feature = "internals", allow(missing_docs, clippy::len_without_is_empty))]
 
 mod bench;
+mod bundle;
 mod cancel;
 mod cli;
 mod digest;
@@ -53,6 +55,7 @@ pub use generation::{
 };
 pub use hub::{Loading, Watcher};
 pub use model::{Device, ModelOptions, Quant};
+pub use run::{Fix, Fixed};
 pub use sandbox::supervise_if_asked;
 
 /// The crate's insides, for its own tests and benchmarks. No promise covers them.
@@ -65,6 +68,9 @@ pub mod internals {
 
     pub mod bench {
         pub use crate::bench::*;
+    }
+    pub mod bundle {
+        pub use crate::bundle::*;
     }
     pub mod engine {
         pub use crate::engine::*;
@@ -90,7 +96,7 @@ pub mod internals {
     pub mod ops {
         pub use crate::ops::*;
     }
-    pub use crate::source::{Language, extract::extract};
+    pub use crate::source::{Grammar, Language, Outline, extract::extract};
     /// The sandbox's types, whose names are too plain to stand beside the others.
     pub mod sandbox {
         pub use crate::sandbox::*;

@@ -7,6 +7,7 @@ mod eval;
 mod fix;
 mod generate;
 mod method_args;
+mod model;
 mod model_args;
 mod output;
 mod progress;
@@ -43,6 +44,7 @@ enum Command {
     Score(score::Args),
     Generate(generate::Args),
     Bench(bench::Args),
+    Model(model::Args),
     /// Check what this host can do
     Doctor(doctor::Args),
     /// Print a shell's completion script
@@ -79,6 +81,7 @@ fn run() -> Result<ExitCode> {
         Command::Score(args) => score::run(&args, &cancel),
         Command::Doctor(args) => doctor::run(&args, &cancel),
         Command::Apply(args) => apply::run(&args),
+        Command::Model(args) => model::run(&args, &cancel),
         Command::Eval(args) => eval::run(&args, &cancel),
         Command::Report(args) => report::run(&args),
         Command::Export(args) => report::export(&args),

@@ -1,20 +1,23 @@
 //! The options of every command that uses a model.
 
+use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 
 use bytesize::ByteSize;
 use clap::builder::FalseyValueParser;
 
+use super::output;
 use crate::error::{Error, Result};
 use crate::generation::Sampling;
-use crate::hub::{Watcher, catalogue};
+use crate::hub::{self, Watcher};
+use crate::model::choice::Room;
 use crate::model::{Device, ModelOptions, Quant, Source};
 use crate::record::Settings;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A catalogue name (codellama-13b-instruct, smollm2-1.7b, ...), Hub id, folder or .gguf file
+    /// A name from `restitch model list`, a Hub id, a folder or a GGUF file [default: the best on disk]
     #[arg(long, env = "RESTITCH_MODEL")]
     model: Option<String>,
     /// auto, cpu, cuda or cuda:N
@@ -51,18 +54,12 @@ pub struct ModelArgs {
 
 impl ModelArgs {
     pub fn options(&self) -> Result<ModelOptions> {
-        let Some(model) = &self.model else {
-            return Err(Error::Input(format!(
-                "choose a model with --model: a folder, a .gguf file, a Hub id, or one of {}",
-                catalogue::names()
-            )));
-        };
-        let hub_offline = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+        let offline = is_offline(self.offline);
         Ok(ModelOptions {
-            model: model.clone(),
+            model: self.model.clone().map_or_else(|| choose(self.device, offline), Ok)?,
             device: self.device,
             quant: self.quant,
-            offline: self.offline || ["1", "true", "yes", "on"].contains(&hub_offline.as_str()),
+            offline,
             threads: self.threads.map(Into::into),
             kv_memory: self.kv_memory.map(|size| size.as_u64()),
             isa: self.isa.clone(),
@@ -75,6 +72,35 @@ impl ModelArgs {
         let sampling = Sampling { seed, temperature, top_p, ..usual };
         sampling.check().map(|()| sampling)
     }
+}
+
+pub fn is_offline(flag: bool) -> bool {
+    flag || ["1", "true", "yes", "on"]
+        .contains(&std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase().as_str())
+}
+
+/// Says which model is taken and why, and on a terminal asks before downloading it.
+fn choose(device: Device, offline: bool) -> Result<String> {
+    let (entry, why) = Room::on(device)?.choose(|entry| hub::on_disk(&entry.name).is_some());
+    output::note(format!("no --model was given, so it is {}: {why}", entry.name));
+    if !offline
+        && hub::on_disk(&entry.name).is_none()
+        && std::io::stdin().is_terminal()
+        && std::io::stderr().is_terminal()
+    {
+        output::note(format!(
+            "download it ({}, {})? [y/N]",
+            ByteSize(entry.weight_bytes).display().si(),
+            entry.licence
+        ));
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        if !answer.trim().to_lowercase().starts_with('y') {
+            return Err(Error::Environment(
+                "nothing was downloaded; choose a --model from `restitch model list`".into(),
+            ));
+        }
+    }
+    Ok(entry.name.clone())
 }
 
 /// The settings that decide a model's replies, wherever its files lie and whatever it is called.

@@ -1,6 +1,9 @@
-//! Whether a device's kernels give the results of their portable twins.
+//! Whether a device's kernels give the results of their portable twins, and what it has room for.
 
 use super::{Check, Status};
+use crate::hub::catalogue::{CATALOGUE, Entry};
+use crate::hub::on_disk;
+use crate::model::choice::Room;
 use crate::model::{Device, check_device};
 
 pub fn checks(device: Device) -> Vec<Check> {
@@ -22,5 +25,51 @@ pub fn checks(device: Device) -> Vec<Check> {
             format!("{}: off by {error:.1e} of {allowed:.1e} allowed", kernel.name),
         )
     });
-    [Check::new("device", status, summary)].into_iter().chain(listed).collect()
+    [Check::new("device", status, summary)]
+        .into_iter()
+        .chain(listed)
+        .chain(memory(device))
+        .collect()
+}
+
+/// How much there is, which models fit it, and which are here.
+fn memory(device: Device) -> Vec<Check> {
+    let room = match Room::on(device) {
+        Ok(room) => room,
+        Err(error) => return vec![Check::new("memory", Status::Fail, error.to_string())],
+    };
+    let names = |keep: &dyn Fn(&Entry) -> bool| {
+        Vec::from_iter(
+            CATALOGUE.iter().filter(|entry| keep(entry)).map(|entry| entry.name.as_str()),
+        )
+        .join(", ")
+    };
+    let (fitting, here) = (
+        names(&|entry| room.holds(entry)),
+        names(&|entry| room.holds(entry) && on_disk(&entry.name).is_some()),
+    );
+    let listing = |name, found: String, otherwise| {
+        if found.is_empty() {
+            Check::new(name, Status::Warn, otherwise)
+        } else {
+            Check::new(name, Status::Ok, found)
+        }
+    };
+    vec![
+        Check::new(
+            "memory",
+            Status::Ok,
+            format!(
+                "{} {}",
+                bytesize::ByteSize(room.bytes),
+                if room.is_gpu { "free on the card" } else { "of main memory" }
+            ),
+        ),
+        listing("models fit", fitting, "none of the catalogue"),
+        listing(
+            "on disk",
+            here,
+            "none of those; see `restitch model pull` and `restitch model unpack`",
+        ),
+    ]
 }

@@ -22,7 +22,7 @@ use crate::generation::{
     Completion, Cost, Finish, Generator, Prompt, Request, Ticket, Transcript, Turn,
 };
 use crate::hub::Watcher;
-use crate::model::{Chat, Message, ModelOptions, Source, Tokenizer};
+use crate::model::{Chat, Message, ModelOptions, Source, Start, Tokenizer};
 
 /// A model loaded in this process, decoding all its requests as one batch.
 pub struct Engine {
@@ -44,6 +44,12 @@ impl Engine {
     pub(crate) fn start(source: Source, watcher: &Watcher) -> Result<Self> {
         let start = Instant::now();
         let chat = source.chat()?;
+        if chat.base_stop().is_some() {
+            watcher.note(
+                "this model has no chat template, so it is prompted with examples, as a base model"
+                    .into(),
+            );
+        }
         let scheduler = Scheduler::new(source.load(watcher)?, Techniques::default());
         Ok(Self { load_seconds: start.elapsed().as_secs_f64(), ..Self::new(scheduler, chat) })
     }
@@ -55,11 +61,13 @@ impl Engine {
 
     fn encode(&self, request: &Request) -> Result<Vec<u32>> {
         let (chat, prefix) = (&self.chat, &request.reply_prefix);
+        // Stop strings mean that a short answer is wanted, and its tokens would all go on thinking.
+        let start = Start { prefix, at_once: !request.stops.is_empty() };
         match &request.prompt {
             Prompt::Raw(text) => chat.tokenizer.encode(&(chat.tokenizer.arm(text) + prefix), true),
-            Prompt::Chat(turns) => chat.open(&messages(turns), prefix),
+            Prompt::Chat(turns) => chat.open(&messages(turns), start),
             Prompt::After(Transcript { turns: history, ids, unencoded }, turns) => {
-                chat.extend(ids.clone(), &messages(history), unencoded, &messages(turns), prefix)
+                chat.extend(ids.clone(), &messages(history), unencoded, &messages(turns), start)
             }
         }
     }
@@ -104,7 +112,13 @@ impl Engine {
 }
 
 impl Generator for Engine {
-    fn submit(&mut self, request: Request) -> Result<Ticket> {
+    fn submit(&mut self, mut request: Request) -> Result<Ticket> {
+        request.stops.extend(
+            self.chat
+                .base_stop()
+                .filter(|_| !matches!(request.prompt, Prompt::Raw(_)))
+                .map(Into::into),
+        );
         let (chat, stops) = (Arc::clone(&self.chat), request.stops.clone());
         // A token has at least a byte, so a stop string just completed lies in this many.
         let window = stops.iter().map(String::len).max().unwrap_or(0);
@@ -113,7 +127,8 @@ impl Generator for Engine {
                 return Some(Finish::End);
             }
             let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(window)..]);
-            first_stop(&tail, &stops).map(|_| Finish::Stop)
+            stops.iter().find(|stop| tail.contains(*stop))?;
+            first_stop(&chat.tokenizer.decode_continuation(ids), &stops).map(|_| Finish::Stop)
         };
         let taken = self.taken(&request);
         let ticket = self.scheduler.submit(Job {
@@ -171,8 +186,16 @@ fn gist(text: &str) -> String {
     text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
+/// Nothing stops a reply while it thinks.
 fn first_stop(text: &str, stops: &[String]) -> Option<usize> {
-    stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| text.find(stop)).min()
+    let answer = if text.trim_start().starts_with("<think>") {
+        text.split_once("</think>")?.1.trim_start()
+    } else {
+        text
+    };
+    let at =
+        stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| answer.find(stop)).min()?;
+    Some(text.len() - answer.len() + at)
 }
 
 /// The text before the first stop string, how many ids lie wholly within it, and its part beyond those.

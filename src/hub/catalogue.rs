@@ -16,10 +16,19 @@ pub struct Entry {
     pub shape: serde_json::Value,
 }
 
-pub static CATALOGUE: LazyLock<[Entry; 4]> = LazyLock::new(|| {
+/// In order of preference: our judgement of which writes the best code, not a measurement.
+pub static CATALOGUE: LazyLock<[Entry; 12]> = LazyLock::new(|| {
     [
+        include_str!("../../models/qwen2.5-coder-7b-instruct.toml"),
+        include_str!("../../models/deepseek-coder-6.7b-instruct.toml"),
+        include_str!("../../models/llama-3.1-8b-instruct.toml"),
+        include_str!("../../models/qwen2.5-coder-1.5b-instruct.toml"),
+        include_str!("../../models/codellama-34b-instruct.toml"),
         include_str!("../../models/codellama-13b-instruct.toml"),
+        include_str!("../../models/codellama-7b-instruct.toml"),
+        include_str!("../../models/mistral-7b-instruct-v0.3.toml"),
         include_str!("../../models/smollm2-1.7b.toml"),
+        include_str!("../../models/qwen3-0.6b.toml"),
         include_str!("../../models/smollm2-360m.toml"),
         include_str!("../../models/smollm2-135m.toml"),
     ]

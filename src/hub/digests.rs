@@ -11,14 +11,35 @@ use crate::digest;
 use crate::error::{Blame, Result};
 
 /// Reads the whole file.
-pub fn digest(path: &Path, watcher: &Watcher) -> Result<String> {
+fn digest(path: &Path, watcher: &Watcher) -> Result<String> {
+    hash(path, |_| Sha256::new(), watcher)
+}
+
+/// The Hub names a large file by its SHA-256, and a small one as git does.
+pub fn has_digest(path: &Path, expected: &str, watcher: &Watcher) -> Result<bool> {
+    let as_git = |size| sha1::Sha1::new().chain_update(format!("blob {size}\0"));
+    Ok(expected
+        == if expected.len() == 40 { hash(path, as_git, watcher)? } else { digest(path, watcher)? })
+}
+
+pub(super) fn is_digest(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The digest by which the Hub's cache holds a file, if it does.
+pub fn name_in_cache(path: &Path) -> Option<String> {
+    Some(path.canonicalize().ok()?.file_name()?.to_str()?.to_owned()).filter(|name| is_digest(name))
+}
+
+/// `start` is told the file's size.
+fn hash<D: Digest>(path: &Path, start: impl FnOnce(u64) -> D, watcher: &Watcher) -> Result<String> {
     /// Smaller files are read before a bar could be.
     const WORTH_A_BAR: u64 = 256 << 20;
     let unreadable = || format!("cannot read {}", path.display());
     let mut file = File::open(path).or_environment(unreadable)?;
     let total = file.metadata().or_environment(unreadable)?.len();
     let job = format!("checking {}", path.file_name().unwrap_or_default().display());
-    let (mut hash, mut buffer, mut done) = (Sha256::new(), vec![0; 1 << 20], 0);
+    let (mut hash, mut buffer, mut done) = (start(total), vec![0; 1 << 20], 0);
     while let count @ 1.. = file.read(&mut buffer).or_environment(unreadable)? {
         watcher.cancel.check()?;
         hash.update(&buffer[..count]);
@@ -38,15 +59,12 @@ pub fn known_digest(path: &Path, watcher: &Watcher) -> Result<String> {
         .and_then(|real| Ok((real.metadata()?.len(), real.metadata()?.modified()?, real)));
     let (size, modified, real) =
         facts.or_environment(|| format!("cannot read {}", path.display()))?;
-    let is_digest =
-        |text: &String| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let name = real.file_name().map(|name| name.to_string_lossy().into_owned());
-    if let Some(name) = name.filter(is_digest) {
+    if let Some(name) = name_in_cache(path).filter(|name| name.len() == 64) {
         return Ok(name);
     }
     let key = digest::of_json(&format!("{real:?} {size} {modified:?}"));
     let note = cache_home().join("restitch/digests").join(key);
-    if let Some(noted) = std::fs::read_to_string(&note).ok().filter(is_digest) {
+    if let Some(noted) = std::fs::read_to_string(&note).ok().filter(|noted| is_digest(noted)) {
         return Ok(noted);
     }
     let found = digest(path, watcher)?;

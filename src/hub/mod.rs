@@ -5,6 +5,8 @@ pub mod catalogue;
 mod digests;
 #[cfg(feature = "hub")]
 mod download;
+#[cfg(feature = "hub")]
+mod remote;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -12,12 +14,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use self::digests::known_digest;
+pub use self::digests::{has_digest, known_digest, name_in_cache};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 
 const WEIGHTS: &str = "model.safetensors";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
+pub const SHARD_INDEX: &str = "model.safetensors.index.json";
 const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
 /// The files beside the weights that bear on what a model says.
 pub const DESCRIPTIONS: [&str; 5] = [
@@ -27,6 +29,10 @@ pub const DESCRIPTIONS: [&str; 5] = [
     "generation_config.json",
     "chat_template.jinja",
 ];
+
+/// The files that say on what terms a model may be used.
+pub const TERMS: [&str; 6] =
+    ["LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE", "USE_POLICY.md", "README.md"];
 
 /// How loading a model is going.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,46 +83,75 @@ struct Repo {
     revision: String,
 }
 
+/// The folder or GGUF file that `model` names, if it is here: a path, an unpacked bundle, or a
+/// snapshot in the cache.
+pub fn on_disk(model: &str) -> Option<PathBuf> {
+    let unpacked = unpacked_home().join(short_name(model)).join("model");
+    let is_name = !model.contains('/') || is_hub_id(model);
+    let found = [Some(PathBuf::from(model)), is_name.then_some(unpacked)]
+        .into_iter()
+        .flatten()
+        .find(|path| path.exists());
+    found.map(|path| lone_gguf(&path).unwrap_or(path)).or_else(|| Repo::named(model)?.cached())
+}
+
+/// What a model is called as a bundle.
+pub fn short_name(model: &str) -> String {
+    let name = catalogue::entry(model).map_or(model, |entry| &entry.name).to_lowercase();
+    let name =
+        name.trim_end_matches('/').rsplit('/').next().unwrap_or_default().trim_end_matches(".gguf");
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "-")
+        .trim_matches(['.', '-'])
+        .into()
+}
+
+/// In a folder that is not a model itself, the one GGUF file, or the first part of the one.
+fn lone_gguf(folder: &Path) -> Option<PathBuf> {
+    let is_first = |name: String| {
+        name.ends_with(".gguf") && (!name.contains("-of-") || name.contains("-00001-of-"))
+    };
+    let files = folder.read_dir().ok().filter(|_| !folder.join("config.json").exists())?.flatten();
+    let [file] = Vec::from_iter(
+        files.filter(|file| is_first(file.file_name().to_string_lossy().to_lowercase())),
+    )
+    .try_into()
+    .ok()?;
+    Some(file.path())
+}
+
 /// Finds the folder or GGUF file that `model` names, downloading it if need be.
 pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> {
-    let entry = catalogue::entry(model);
-    if Path::new(model).exists() {
-        return Ok(model.into());
+    if let Some(path) = on_disk(model) {
+        return Ok(path);
     }
-    let id = match entry {
-        Some(entry) => entry.repo.clone(),
-        None if is_hub_id(model) => model.to_owned(),
-        None => {
-            return Err(Error::Environment(format!(
-                "there is no model `{model}`. Give --model a folder, a .gguf file, a Hugging Face \
-                 id (owner/name) or one of: {}",
-                catalogue::names()
-            )));
-        }
+    let Some(repo) = Repo::named(model) else {
+        return Err(Error::Environment(format!(
+            "there is no model `{model}`. Give --model a folder, a .gguf file, a Hugging Face id (owner/name) or one of: {}",
+            catalogue::names()
+        )));
     };
-    let revision = entry.and_then(|entry| entry.revision.clone()).unwrap_or_else(|| "main".into());
-    let repo = Repo { id, revision };
-    if let Some(folder) = repo.cached() {
-        return Ok(folder);
-    }
     #[cfg(feature = "hub")]
     if !offline {
-        if let Some(entry) = entry {
-            let size = bytesize::ByteSize(entry.weight_bytes).display().si();
-            let (licence, cache) = (&entry.licence, cache());
-            watcher.note(format!(
-                "downloading {} ({size}, {licence}) to {}",
-                repo.id,
-                cache.display()
-            ));
-        }
+        let terms = catalogue::entry(model).map(|entry| {
+            format!(
+                " ({}, {})",
+                bytesize::ByteSize(entry.weight_bytes).display().si(),
+                entry.licence
+            )
+        });
+        watcher.note(format!(
+            "downloading {}{} to {}",
+            repo.id,
+            terms.unwrap_or_default(),
+            cache().display()
+        ));
         return download::fetch(&repo, watcher);
     }
     watcher.cancel.check()?;
     let why =
         if offline { "--offline or HF_HUB_OFFLINE is set" } else { "this build cannot download" };
     Err(Error::Environment(format!(
-        "{} is not in {}, and {why}. Download it on a connected machine and give --model its folder",
+        "{} is not in {}, and {why}. Run `restitch model pack` on a connected machine and `restitch model unpack` here, or give --model its folder",
         repo.id,
         cache().display()
     )))
@@ -137,9 +172,19 @@ pub fn cache_home() -> PathBuf {
         .unwrap_or_else(|| dirs::home_dir().unwrap_or_default().join(".cache"))
 }
 
+/// Where bundles are unpacked. It is no cache: in an air gap, nothing could fill it again.
+pub fn unpacked_home() -> PathBuf {
+    variable("XDG_DATA_HOME")
+        .unwrap_or_else(|| dirs::home_dir().unwrap_or_default().join(".local/share"))
+        .join("restitch/models")
+}
+
+fn hf_home() -> PathBuf {
+    variable("HF_HOME").unwrap_or_else(|| cache_home().join("huggingface"))
+}
+
 fn cache() -> PathBuf {
-    let home = || variable("HF_HOME").unwrap_or_else(|| cache_home().join("huggingface"));
-    variable("HF_HUB_CACHE").unwrap_or_else(|| home().join("hub"))
+    variable("HF_HUB_CACHE").unwrap_or_else(|| hf_home().join("hub"))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
@@ -147,15 +192,36 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 impl Repo {
-    /// The snapshot in the cache, if it is whole.
+    fn named(model: &str) -> Option<Self> {
+        let entry = catalogue::entry(model);
+        let id = entry
+            .map(|entry| entry.repo.clone())
+            .or_else(|| is_hub_id(model).then(|| model.into()))?;
+        Some(Self {
+            id,
+            revision: entry.and_then(|entry| entry.revision.clone()).unwrap_or("main".into()),
+        })
+    }
+
+    /// Its name in the cache.
+    fn folder(&self) -> String {
+        format!("models--{}", self.id.replace('/', "--"))
+    }
+
+    /// A whole snapshot in the cache: that of our revision, or else of the main branch.
     fn cached(&self) -> Option<PathBuf> {
-        let root = cache().join(format!("models--{}", self.id.replace('/', "--")));
-        let commit = std::fs::read_to_string(root.join("refs").join(&self.revision));
-        let folder =
-            root.join("snapshots").join(commit.as_deref().unwrap_or(&self.revision).trim());
-        let weights = weight_files(&folder).ok()?;
-        let mut files = weights.iter().map(String::as_str).chain(REQUIRED);
-        files.all(|file| folder.join(file).exists()).then_some(folder)
+        let root = cache().join(self.folder());
+        [&self.revision, "main"].into_iter().find_map(|revision| {
+            let commit = std::fs::read_to_string(root.join("refs").join(revision));
+            let folder = root.join("snapshots").join(commit.as_deref().unwrap_or(revision).trim());
+            let weights = weight_files(&folder).ok()?;
+            weights
+                .iter()
+                .map(String::as_str)
+                .chain(REQUIRED)
+                .all(|file| folder.join(file).exists())
+                .then_some(folder)
+        })
     }
 }
 

@@ -10,16 +10,32 @@ use crate::error::{Blame, Error, Result};
 
 const TEMPLATE: &str = "chat";
 
+/// A base model has no template, so it is shown a document of requests and answers to go on with.
+const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether a number is even.\n\n\
+    ### Answer\n```python\ndef is_even(n):\n    return n % 2 == 0\n```\n\n\
+    ### Request\nIn one sentence, what is wrong with `mean = sum(xs) / len(xs) + 1`?\n\n\
+    ### Answer\nIt adds one to the mean.\n\n\
+    {% for m in messages %}### {{ 'Answer' if m.role == 'assistant' else 'Request' }}\n{{ m.content }}\n\n{% endfor %}\
+    {{ '### Answer\\n' if add_generation_prompt }}";
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Message {
     pub role: &'static str,
     pub content: String,
 }
 
+/// How a reply begins.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Start<'a> {
+    pub prefix: &'a str,
+    /// A model that would think first is asked not to.
+    pub at_once: bool,
+}
+
 pub struct Chat {
     pub tokenizer: Tokenizer,
-    /// `None` for a base model.
-    templates: Option<Environment<'static>>,
+    templates: Environment<'static>,
+    is_base: bool,
 }
 
 impl Chat {
@@ -42,15 +58,20 @@ impl Chat {
             templates.add_global("eos_token", eos.to_owned());
             templates.add_template_owned(TEMPLATE, template).map(|()| templates)
         };
-        let templates = template.map(compile).transpose();
-        let templates =
-            templates.or_environment(|| "the model's chat template does not compile")?;
-        Ok(Self { tokenizer, templates })
+        let is_base = template.is_none();
+        let templates = compile(template.unwrap_or(FEW_SHOT.into()))
+            .or_environment(|| "the model's chat template does not compile")?;
+        Ok(Self { tokenizer, templates, is_base })
     }
 
-    /// The ids of a new conversation, up to where the model carries on from `reply_prefix`.
-    pub fn open(&self, messages: &[Message], reply_prefix: &str) -> Result<Vec<u32>> {
-        self.tokenizer.encode(&self.render(messages.to_vec(), reply_prefix)?, false)
+    /// What ends the reply of a model that was never taught to end one.
+    pub fn base_stop(&self) -> Option<&'static str> {
+        self.is_base.then_some("\n\n### ")
+    }
+
+    /// The ids of a new conversation, up to where the model carries on from `start`.
+    pub fn open(&self, messages: &[Message], start: Start<'_>) -> Result<Vec<u32>> {
+        self.tokenizer.encode(&self.render(messages.to_vec(), start)?, self.is_base)
     }
 
     /// Extends `ids`, which stand for `history`, with the text `unencoded` that ends its last reply,
@@ -64,7 +85,7 @@ impl Chat {
         history: &[Message],
         unencoded: &str,
         messages: &[Message],
-        reply_prefix: &str,
+        start: Start<'_>,
     ) -> Result<Vec<u32>> {
         let marker = self.tokenizer.marker("history");
         let mut all = history.to_vec();
@@ -73,7 +94,7 @@ impl Chat {
             _ => return Err(Error::Input("a parent transcript must end with a reply".into())),
         }
         all.extend_from_slice(messages);
-        let text = self.render(all, reply_prefix)?;
+        let text = self.render(all, start)?;
         let mut rest = text.split_once(&marker).ok_or_else(drops_replies)?.1;
         // The template writes the end token again. Any space before it was the model's to write.
         if ids.pop_if(|id| self.tokenizer.is_end(*id)).is_some() {
@@ -84,31 +105,26 @@ impl Chat {
     }
 
     /// Text in which only the template's own control tokens are armed.
-    fn render(&self, mut messages: Vec<Message>, reply_prefix: &str) -> Result<String> {
-        let Some(templates) = &self.templates else {
-            return Err(Error::Input(
-                "this model has no chat template; choose an instruct model, or `generate --raw`"
-                    .into(),
-            ));
-        };
+    fn render(&self, mut messages: Vec<Message>, start: Start<'_>) -> Result<String> {
         for message in &mut messages {
             message.content = self.tokenizer.shield(&message.content);
         }
         // A generation prompt may lack what comes before a written reply: CodeLlama's, a space.
         let marker = self.tokenizer.marker("reply");
-        let add_generation_prompt = reply_prefix.is_empty();
+        let add_generation_prompt = start.prefix.is_empty();
         if !add_generation_prompt {
             messages.push(Message { role: "assistant", content: marker.clone() });
         }
-        let variables = context! { messages => Serde(&messages), add_generation_prompt };
-        let text = templates.get_template(TEMPLATE).and_then(|template| template.render(variables));
+        let variables = context! { messages => Serde(&messages), add_generation_prompt, enable_thinking => !start.at_once };
+        let text =
+            self.templates.get_template(TEMPLATE).and_then(|template| template.render(variables));
         let text = self
             .tokenizer
             .arm(&text.or_input(|| "the model's chat template refused the conversation")?);
         if add_generation_prompt {
             return Ok(text);
         }
-        Ok(text.split_once(&marker).ok_or_else(drops_replies)?.0.to_owned() + reply_prefix)
+        Ok(text.split_once(&marker).ok_or_else(drops_replies)?.0.to_owned() + start.prefix)
     }
 }
 

@@ -20,6 +20,10 @@ pub struct Config {
     pub frequencies: Vec<f32>,
     /// The embeddings serve as the output matrix too.
     pub tied: bool,
+    /// Queries, keys and values have biases, as in Qwen2.
+    pub qkv_bias: bool,
+    /// Each head of the queries and keys is normalised, as in Qwen3.
+    pub qk_norm: bool,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +41,9 @@ struct File {
     rope_scaling: Option<Rope>,
     rope_parameters: Option<Rope>,
     hidden_act: Option<String>,
+    sliding_window: Option<u32>,
+    use_sliding_window: Option<bool>,
+    partial_rotary_factor: Option<f32>,
     #[serde(default)]
     tie_word_embeddings: bool,
     #[serde(default)]
@@ -61,14 +68,19 @@ impl Config {
     /// The error says what about the model cannot be run.
     pub fn from_json(json: &serde_json::Value) -> Result<Self, String> {
         let kind = json["model_type"].as_str().unwrap_or("unnamed");
-        if kind != "llama" {
-            return Err(format!("its architecture is `{kind}`, and only `llama` is supported"));
+        if !["llama", "mistral", "qwen2", "qwen3"].contains(&kind) {
+            return Err(format!(
+                "its architecture is `{kind}`, and only llama, mistral, qwen2 and qwen3 are supported, with no experts or recurrent layers"
+            ));
         }
         if json.get("quantization_config").is_some() {
             return Err("it is quantised for another program; use the original or a GGUF".into());
         }
         let file = File::deserialize(json).map_err(|error| error.to_string())?;
-        if file.attention_bias || file.mlp_bias {
+        if file.partial_rotary_factor.is_some_and(|share| share != 1.0) {
+            return Err("it rotates only part of each head".into());
+        }
+        if file.attention_bias && kind != "qwen2" || file.mlp_bias {
             return Err("its projections have biases".into());
         }
         if let Some(activation) = file.hidden_act.filter(|name| name != "silu") {
@@ -90,16 +102,21 @@ impl Config {
         let rope = file.rope_parameters.or(file.rope_scaling).unwrap_or_default();
         let theta = rope.rope_theta.or(file.rope_theta).unwrap_or(10_000.0);
         let plain = (0..dim / 2).map(|i| 1.0 / theta.powf((2 * i) as f32 / dim as f32));
+        // Within its window, sliding attention is full attention.
+        let window =
+            file.sliding_window.filter(|_| file.use_sliding_window.unwrap_or(kind == "mistral"));
         Ok(Self {
             vocabulary: file.vocab_size as usize,
             hidden: file.hidden_size as usize,
             feed_forward: file.intermediate_size as usize,
             layers: file.num_hidden_layers.into(),
             heads: Heads { queries: queries.into(), kv: kv.into(), dim: dim as usize },
-            context: file.max_position_embeddings as usize,
+            context: file.max_position_embeddings.min(window.unwrap_or(u32::MAX)) as usize,
             epsilon: file.rms_norm_eps,
             frequencies: plain.map(|frequency| rope.scale(frequency)).collect::<Result<_, _>>()?,
             tied: file.tie_word_embeddings,
+            qkv_bias: kind == "qwen2",
+            qk_norm: kind == "qwen3",
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The one decoder: Llama's, over a flat batch of rows, on any [`Backend`].
+//! The one decoder: Llama's, with Qwen's additions, over a flat batch of rows, on any [`Backend`].
 
 use super::floor::Size;
 use super::weights::{Part, Tensor, Weights};
@@ -35,6 +35,9 @@ struct Layer<B: Backend> {
 
 struct Attention<B: Backend> {
     qkv: B::Matrix,
+    bias: Option<B::Vector>,
+    /// Of the norms of a query head and a key head.
+    gains: Option<B::Vector>,
     output: B::Matrix,
 }
 
@@ -69,6 +72,10 @@ impl<B: Backend> Network<B> {
             let delta = (index > 0).then_some(&x.delta);
             ops.add_norm(&mut x.residual, delta, &layer.attention_norm, *epsilon, &mut x.normed)?;
             ops.project(&layer.attention.qkv, &x.normed, &mut x.qkv)?;
+            let Attention { bias, gains, .. } = &layer.attention;
+            if bias.is_some() || gains.is_some() {
+                ops.adjust_heads(&mut x.qkv, bias.as_ref(), gains.as_ref(), *epsilon)?;
+            }
             ops.rotate_and_store(plan, &mut x.qkv, cache)?;
             ops.attend(plan, &x.qkv, cache, &mut x.attended)?;
             if index + 1 == self.layers.len() {
@@ -131,8 +138,9 @@ impl<B: Backend> Decoder<B> {
     ) -> Result<Self> {
         let size = Size::without_weights(config, backend.cache_element_bytes());
         let mut loader = Loader { backend: &mut backend, weights, cancel, size };
-        let layers = (0..config.layers).map(|index| loader.layer(index)).collect::<Result<_>>()?;
-        let final_norm = loader.vector(Tensor::FinalNorm)?;
+        let layers =
+            (0..config.layers).map(|index| loader.layer(config, index)).collect::<Result<_>>()?;
+        let final_norm = loader.vector([Tensor::FinalNorm])?;
         let head = loader.matrix([if config.tied { Tensor::Embedding } else { Tensor::Head }])?;
         let size = loader.size;
         let embedding = backend.table(weights.read(Tensor::Embedding)?)?;
@@ -188,15 +196,23 @@ struct Loader<'a, B> {
 }
 
 impl<B: Backend> Loader<'_, B> {
-    fn layer(&mut self, index: usize) -> Result<Layer<B>> {
+    fn layer(&mut self, config: &Config, index: usize) -> Result<Layer<B>> {
         let of = |part| Tensor::Layer(index, part);
         Ok(Layer {
-            attention_norm: self.vector(of(Part::AttentionNorm))?,
+            attention_norm: self.vector([of(Part::AttentionNorm)])?,
             attention: Attention {
                 qkv: self.matrix([Part::Query, Part::Key, Part::Value].map(of))?,
+                bias: config
+                    .qkv_bias
+                    .then(|| self.vector([Part::QueryBias, Part::KeyBias, Part::ValueBias].map(of)))
+                    .transpose()?,
+                gains: config
+                    .qk_norm
+                    .then(|| self.vector([Part::QueryNorm, Part::KeyNorm].map(of)))
+                    .transpose()?,
                 output: self.matrix([of(Part::Output)])?,
             },
-            feed_forward_norm: self.vector(of(Part::FeedForwardNorm))?,
+            feed_forward_norm: self.vector([of(Part::FeedForwardNorm)])?,
             feed_forward: FeedForward {
                 gate_up: self.matrix([Part::Gate, Part::Up].map(of))?,
                 down: self.matrix([of(Part::Down)])?,
@@ -204,8 +220,9 @@ impl<B: Backend> Loader<'_, B> {
         })
     }
 
-    fn vector(&mut self, tensor: Tensor) -> Result<B::Vector> {
-        self.backend.vector(self.weights.read(tensor)?.to_f32(0..1)?)
+    fn vector(&mut self, parts: impl IntoIterator<Item = Tensor>) -> Result<B::Vector> {
+        let parts = parts.into_iter().map(|tensor| self.weights.read(tensor)?.to_f32(0..1));
+        self.backend.vector(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn matrix(&mut self, parts: impl IntoIterator<Item = Tensor>) -> Result<B::Matrix> {

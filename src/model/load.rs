@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::gguf::Gguf;
-use super::weights::{Checkpoint, Quantised, Random, Tensor, Weights};
+use super::weights::{Checkpoint, Part, Quantised, Random, Tensor, Weights, packed};
 use super::{Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher, catalogue};
@@ -130,12 +130,18 @@ impl Source {
             None => config(&path, &hub::read_json(&path.join("config.json"))?)?,
         };
         let checkpoint = match &gguf {
-            Some(gguf) => Checkpoint::gguf(&path, &gguf.content, &config)?,
+            Some(gguf) => Checkpoint::gguf(gguf, &config)?,
             None => Checkpoint::safetensors(&path, &config)?,
         };
         let quant = match (checkpoint.is_quantised(), options.quant) {
             (false, _) => choose(options, gpu.as_ref(), &config, watcher)?,
             (true, Quant::Auto | Quant::None) => Quant::None,
+            (true, quant)
+                if quant.dtype(Tensor::Layer(0, Part::Query), &config)
+                    == Some(checkpoint.dtype(Tensor::Layer(0, Part::Query))) =>
+            {
+                Quant::None
+            }
             (true, _) => {
                 return Err(Error::Input(format!(
                     "{} is quantised already ({}), and converting it again would only lose \
@@ -169,14 +175,34 @@ impl Source {
             .map_or_else(|| format!("CPU ({})", Isa::best().name()), |gpu| gpu.name.clone())
     }
 
+    /// The folder, or the GGUF file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn weight_files(&self) -> &[PathBuf] {
+        self.checkpoint.files()
+    }
+
     /// Names the contents of the files that decide what the model says, wherever they lie.
     pub fn digest(&self, watcher: &Watcher) -> Result<String> {
         let beside =
             hub::DESCRIPTIONS.iter().map(|name| self.path.join(name)).filter(|path| path.is_file());
-        let files = self.checkpoint.files().iter().cloned().chain(beside);
+        let files = self.weight_files().iter().cloned().chain(beside);
         let digests: Vec<_> =
             files.map(|file| hub::known_digest(&file, watcher)).collect::<Result<_>>()?;
         Ok(crate::digest::of_json(&digests))
+    }
+
+    /// Whether loading would change the weights' type.
+    pub fn converts(&self) -> bool {
+        self.quant != Quant::None
+    }
+
+    /// Writes the weights as loading would convert them.
+    pub fn write_converted(self, out: &mut dyn std::io::Write, watcher: &Watcher) -> Result<()> {
+        let mut weights = Quantised::new(self.checkpoint, self.quant, &self.config, watcher)?;
+        packed::write(&self.config, self.quant, &mut weights, out)
     }
 
     pub fn load(self, watcher: &Watcher) -> Result<Box<dyn Model>> {

@@ -2,6 +2,7 @@
 //! The model owns the KV pool but not its bookkeeping: a [`Plan`] tells it which slots to use.
 
 mod chat;
+pub mod choice;
 mod config;
 mod decoder;
 mod floor;
@@ -12,11 +13,13 @@ mod load;
 mod tokenizer;
 pub mod weights;
 
-pub use chat::{Chat, Message};
+pub use chat::{Chat, Message, Start};
 pub use config::Config;
 pub use decoder::Decoder;
 pub use floor::Floor;
 pub use folder::read_chat;
+#[cfg(feature = "internals")]
+pub use gguf::Gguf;
 pub use gpu::Gpu;
 pub use load::{Device, ModelOptions, Source, check_device, random_model};
 pub use tokenizer::Tokenizer;

@@ -109,6 +109,14 @@ pub trait Backend: Send + Sized + 'static {
         input: &Self::Rows,
         out: &mut Self::Rows,
     ) -> Result<()>;
+    /// `qkv += bias`, then an RMS norm of each query and key head. `gains` is `[query, key][dim]`.
+    fn adjust_heads(
+        &mut self,
+        qkv: &mut Self::Rows,
+        bias: Option<&Self::Vector>,
+        gains: Option<&Self::Vector>,
+        epsilon: f32,
+    ) -> Result<()>;
     /// Rotates queries and keys by position, pairing element `i` with `i + dim / 2`, and writes
     /// each row's keys and values to its slot.
     fn rotate_and_store(

@@ -273,8 +273,15 @@ impl Project {
                 changed.get(&suspect.file).unwrap_or(&index.0[suspect.file]),
             );
             let sites = match suspect.spot {
-                Spot::Line(line) if given.outline.functions.is_empty() && verdict.outcome != Outcome::SyntaxError => {
-                    [vec![sites::around_line(file, line, suspect.weight / 2.0)], sites::in_new_file(file, &verdict.message, suspect.weight)].concat()
+                Spot::Line(line)
+                    if given.outline.functions.is_empty()
+                        && verdict.outcome != Outcome::SyntaxError =>
+                {
+                    [
+                        vec![sites::around_line(file, line, suspect.weight / 2.0)],
+                        sites::in_new_file(file, &verdict.message, suspect.weight),
+                    ]
+                    .concat()
                 }
                 Spot::Line(line) => vec![sites::around_line(file, line, suspect.weight)],
                 Spot::Function(at) => counterpart(given, at, file).map_or(vec![], |at| {

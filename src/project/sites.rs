@@ -84,7 +84,9 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
 pub fn in_new_file(file: &File, failure: &str, weight: f64) -> Vec<Site> {
     let share = |function: &Function| if failure.contains(&function.name) { 1.0 } else { 0.2 };
     let functions = file.outline.functions.iter().filter(|it| file.outline.is_tested_code(it));
-    functions.flat_map(|function| around_function(file, function, weight * share(function))).collect()
+    functions
+        .flat_map(|function| around_function(file, function, weight * share(function)))
+        .collect()
 }
 
 pub fn around_line(file: &File, line: usize, weight: f64) -> Site {
@@ -127,7 +129,10 @@ pub fn rewrite(file: &File, Rewrite { site, reply, cut_off }: Rewrite<'_>) -> Op
         return None;
     }
     // Code under test has no business with the test framework, through which it could skip or pass anything.
-    if ["junit", "pytest", "unittest", "jest", "mocha"].iter().any(|name| code.contains(name) && !file.text().contains_str(name)) {
+    if ["junit", "pytest", "unittest", "jest", "mocha"]
+        .iter()
+        .any(|name| code.contains(name) && !file.text().contains_str(name))
+    {
         return None;
     }
     let edited = match grammar.zip(site.function.as_deref()) {

@@ -69,6 +69,9 @@ pub struct Method {
 }
 
 impl Method {
+    /// For a search that only its budget ends.
+    pub const BUDGET: usize = 4000;
+
     /// A strategy with the shape, feedback and temperature that it is usually run with.
     pub fn new(strategy: Strategy) -> Self {
         use Strategy::*;
@@ -89,9 +92,25 @@ impl Method {
             person: false,
             stop_at_pass: (strategy == Adaptive).then_some(1),
             width: 2,
-            budget: (strategy == Adaptive).then_some(4000),
+            budget: (strategy == Adaptive).then_some(Self::BUDGET),
             max_tokens: None,
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
+        }
+    }
+
+    /// For a user's project, where the first pass or the budget ends a search, and not its shape.
+    pub fn for_project(strategy: Strategy) -> Self {
+        let usual = Self {
+            stop_at_pass: Some(1),
+            width: 4,
+            budget: Some(Self::BUDGET),
+            turns: 10,
+            ..Self::new(strategy)
+        };
+        match strategy {
+            Strategy::Tree => Self { feedbacks: 1000, ..usual },
+            Strategy::Resample => Self { programs: 1000, ..usual },
+            _ => usual,
         }
     }
 

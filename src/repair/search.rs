@@ -12,6 +12,7 @@ use super::{Attempt, Author, Method, Path, Prompts, Stage, Strategy, Written};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Request};
 use crate::problem::{Candidate, Outcome, Problem, Rewrite, Verdict};
+use crate::source::extract::without_thinking;
 
 /// What a search wants done, or known. Numbers are indices of [`Search::attempts`].
 #[derive(Debug)]
@@ -134,7 +135,7 @@ impl<'a> Search<'a> {
         if thread.author == Author::Model {
             self.spent += completion.cost.generated_tokens as usize;
         }
-        let (text, finish) = (&completion.text, completion.finish);
+        let (text, finish) = (without_thinking(&completion.text), completion.finish);
         let mut attempt = unwritten(thread.path.clone(), thread.stage, thread.author);
         let closing = thread.closing(&completion);
         if attempt.holds_program() {

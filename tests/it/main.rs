@@ -9,6 +9,8 @@ mod eval;
 #[cfg(target_os = "linux")]
 mod fix;
 mod model;
+mod parsers;
+mod released;
 #[cfg(target_os = "linux")]
 mod sandbox;
 #[cfg(target_os = "linux")]

@@ -20,14 +20,12 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
 use crate::hub::Watcher;
-use crate::model::Source;
+use crate::model::{ModelOptions, Source};
 use crate::project::{Accepted, Order, Project, Store};
 use crate::record::{Plan, Recorder};
 use crate::repair::{Feedback, Method, Prompts, Strategy};
 use crate::run::{Crew, Findings, Ledger, repair_one};
 use crate::sandbox::Options;
-
-const BUDGET: usize = 4000;
 
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]
@@ -94,7 +92,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     if args.suspects {
         return result::suspects(&Project::open(order, &options, cancel)?, args.json);
     }
-    let (root, progress) = (order.root.clone(), Progress::default());
+    let (root, progress, model) = (order.root.clone(), Progress::default(), args.model.options()?);
     let store = Store::open(&apply::home(), &root)?;
     store.save(&[])?;
     if let Some((limit, cancel)) = args.time_limit.map(|limit| (limit, cancel.clone())) {
@@ -104,16 +102,15 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         });
     }
     let is_late = || args.time_limit.is_some_and(|limit| start.elapsed() >= limit);
-    let searched =
-        open(order, &options, &progress, cancel, |watcher| args.load(&method, &prompts, watcher))
-            .and_then(|(project, loaded)| {
-                let findings = loaded
-                    .map(|loaded| {
-                        search(loaded, &project, &method, &prompts, &options, &progress, cancel)
-                    })
-                    .transpose()?;
-                Ok((project, findings.unwrap_or_default()))
-            });
+    let searched = open(order, &options, &progress, cancel, |watcher| {
+        args.load(&model, &method, &prompts, watcher)
+    })
+    .and_then(|(project, loaded)| {
+        let findings = loaded
+            .map(|loaded| search(loaded, &project, &method, &prompts, &options, &progress, cancel))
+            .transpose()?;
+        Ok((project, findings.unwrap_or_default()))
+    });
     progress.clear();
     let (project, mut findings) = match searched {
         Err(Error::Interrupted) if is_late() => return result::too_late(args.json),
@@ -129,7 +126,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     if is_unfixed {
         output::note(result::apology(
             &findings,
-            method.budget.unwrap_or(BUDGET),
+            method.budget.unwrap_or(Method::BUDGET),
             is_interrupted,
             is_late(),
         )?);
@@ -209,7 +206,7 @@ fn search(
     })?;
     let mut ledger = recorder.as_mut().map(|it| Ledger::open(it, &name, &device)).transpose()?;
     let jobs = options.jobs.unwrap_or((super::cores() / 2).clamp(1, 4));
-    let mut live = Live::new(progress, project.failure(), method.budget.unwrap_or(BUDGET));
+    let mut live = Live::new(progress, project.failure(), method.budget.unwrap_or(Method::BUDGET));
     let crew = Crew { model: &mut engine, second_model: None, method, prompts, jobs, eager: true };
     let mut findings = repair_one(crew, &id, project.clone(), cancel, &mut |event| {
         live.show(event);
@@ -244,26 +241,22 @@ impl Args {
     }
 
     fn method(&self) -> Result<Method> {
-        // The budget ends a search, not its shape.
-        let usual = |strategy| match Method::new(strategy) {
-            usual if strategy == Strategy::Tree => {
-                Method { feedbacks: 1000, budget: Some(BUDGET), ..usual }
-            }
-            usual if strategy == Strategy::Resample => {
-                Method { programs: 1000, budget: Some(BUDGET), ..usual }
-            }
-            usual => Method { turns: 10, budget: Some(BUDGET), ..usual },
-        };
-        let method = self.method.method(Strategy::Adaptive, usual, &self.model)?;
+        let method = self.method.method(Strategy::Adaptive, Method::for_project, &self.model)?;
         if method.feedback == Feedback::Values {
             return Err(Error::Input("--feedback values needs a benchmark task; for a project, `pytest --showlocals` gives much the same".into()));
         }
-        Ok(Method { stop_at_pass: Some(self.candidates.into()), width: 4, ..method })
+        Ok(Method { stop_at_pass: Some(self.candidates.into()), ..method })
     }
 
-    fn load(&self, method: &Method, prompts: &Prompts, watcher: &Watcher) -> Result<Loaded> {
+    fn load(
+        &self,
+        model: &ModelOptions,
+        method: &Method,
+        prompts: &Prompts,
+        watcher: &Watcher,
+    ) -> Result<Loaded> {
         let start = Instant::now();
-        let source = Source::open(&self.model.options()?, watcher)?;
+        let source = Source::open(model, watcher)?;
         let record = |path| {
             Recorder::open(
                 path,

@@ -102,13 +102,26 @@ fn merges<'a>(
 
 fn byte_level(splitting: &str) -> Result<Value, String> {
     let bytes = |split_words: bool| json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": split_words });
+    let split = |pattern: &str| json!({ "type": "Split", "pattern": { "Regex": pattern }, "behavior": "Isolated", "invert": false });
+    let digits = json!({ "type": "Digits", "individual_digits": true });
     let steps = match splitting {
         "gpt-2" => json!([bytes(true)]),
-        "smollm" => json!([{ "type": "Digits", "individual_digits": true }, bytes(true)]),
-        "llama-bpe" => json!([
-            { "type": "Split", "pattern": { "Regex": LLAMA_3_WORDS }, "behavior": "Isolated", "invert": false },
-            bytes(false),
-        ]),
+        "smollm" => json!([digits, bytes(true)]),
+        "llama-bpe" => json!([split(LLAMA_3_WORDS), bytes(false)]),
+        "qwen2" | "deepseek-r1-qwen" => {
+            json!([split(&LLAMA_3_WORDS.replace("{1,3}", "")), bytes(false)])
+        }
+        "deepseek-coder" => {
+            let scripts = "[\u{4e00}-\u{9fa5}\u{800}-\u{4e00}\u{ac00}-\u{d7ff}]+";
+            json!([
+                split("[\r\n]"),
+                split(r"\s?\p{L}+"),
+                split(r"\s?\p{P}+"),
+                split(scripts),
+                digits,
+                bytes(false)
+            ])
+        }
         other => return Err(format!("its pre-tokenizer, `{other}`, is not known")),
     };
     Ok(json!({

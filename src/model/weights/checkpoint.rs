@@ -6,20 +6,21 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use candle_core::quantized::{GgmlDType, gguf_file};
+use candle_core::quantized::GgmlDType;
 use safetensors::{Dtype, SafeTensors};
 use sha2::{Digest, Sha256};
 
-use super::{Part, Tensor, Weights};
+use super::{Part, Tensor, Weights, packed};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{damaged, missing, weight_files};
 use crate::model::Config;
+use crate::model::gguf::Gguf;
 use crate::ops::Stored;
 
 pub struct Checkpoint {
     files: Vec<PathBuf>,
     extents: HashMap<Tensor, Extent>,
-    /// In a GGUF file, the head size: the rows of each query and key head are interleaved there.
+    /// In a Llama's GGUF file, the head size: the rows of each query and key head are interleaved there.
     interleaved: Option<usize>,
 }
 
@@ -48,26 +49,40 @@ impl Checkpoint {
             let (header, index) =
                 SafeTensors::read_metadata(&bytes).or_environment(|| damaged(path))?;
             for (name, info) in index.tensors() {
-                let dtype = match info.dtype {
-                    Dtype::BF16 => GgmlDType::BF16,
-                    Dtype::F16 => GgmlDType::F16,
-                    Dtype::F32 => GgmlDType::F32,
+                let (dtype, shape) = match info.dtype {
+                    Dtype::BF16 => (GgmlDType::BF16, info.shape.clone()),
+                    Dtype::F16 => (GgmlDType::F16, info.shape.clone()),
+                    Dtype::F32 => (GgmlDType::F32, info.shape.clone()),
+                    Dtype::U8 if let Some(blocks) = packed::blocks(&index, &name, &info.shape) => {
+                        blocks
+                    }
                     _ => continue,
                 };
                 let offset = (8 + header + info.data_offsets.0) as u64;
-                found.insert(name, Extent { file, offset, dtype, shape: info.shape.clone() });
+                found.insert(name, Extent { file, offset, dtype, shape });
             }
         }
-        Self::new(folder, files, found, config, None)
+        Self::new(folder, files, found, config, false)
     }
 
-    pub fn gguf(path: &Path, content: &gguf_file::Content, config: &Config) -> Result<Self> {
-        let found = content.tensor_infos.iter().map(|(name, info)| {
-            let offset = content.tensor_data_offset.saturating_add(info.offset);
-            let shape = info.shape.dims().to_vec();
-            (name.clone(), Extent { file: 0, offset, dtype: info.ggml_dtype, shape })
+    pub fn gguf(gguf: &Gguf, config: &Config) -> Result<Self> {
+        let found = gguf.parts.iter().enumerate().flat_map(|(file, (_, part))| {
+            part.tensor_infos.iter().map(move |(name, info)| {
+                let offset = part.tensor_data_offset.saturating_add(info.offset);
+                (
+                    name.clone(),
+                    Extent {
+                        file,
+                        offset,
+                        dtype: info.ggml_dtype,
+                        shape: info.shape.dims().to_vec(),
+                    },
+                )
+            })
         });
-        Self::new(path, vec![path.into()], found.collect(), config, Some(config.heads.dim))
+        let files = gguf.parts.iter().map(|(path, _)| path.clone()).collect();
+        let checkpoint = Self::new(&gguf.parts[0].0, files, found.collect(), config, true)?;
+        Ok(Self { interleaved: gguf.is_interleaved().then_some(config.heads.dim), ..checkpoint })
     }
 
     fn new(
@@ -75,11 +90,11 @@ impl Checkpoint {
         files: Vec<PathBuf>,
         mut found: HashMap<String, Extent>,
         config: &Config,
-        interleaved: Option<usize>,
+        is_gguf: bool,
     ) -> Result<Self> {
         let mut extents = HashMap::new();
         for tensor in Tensor::all(config) {
-            let name = &tensor.names()[usize::from(interleaved.is_some())];
+            let name = &tensor.names()[usize::from(is_gguf)];
             let (rows, columns) = tensor.shape(config);
             let fits = |extent: &Extent| {
                 (extent.shape == [rows, columns] || rows == 1 && extent.shape == [columns])
@@ -100,7 +115,7 @@ impl Checkpoint {
             }
             extents.insert(tensor, extent);
         }
-        Ok(Self { files, extents, interleaved })
+        Ok(Self { files, extents, interleaved: None })
     }
 
     pub fn dtype(&self, tensor: Tensor) -> GgmlDType {

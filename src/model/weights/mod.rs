@@ -2,6 +2,7 @@
 //! tensor at a time, so loading never holds more than the model and one tensor.
 
 mod checkpoint;
+pub mod packed;
 mod quantised;
 mod random;
 
@@ -38,6 +39,11 @@ pub enum Part {
     Gate,
     Up,
     Down,
+    QueryBias,
+    KeyBias,
+    ValueBias,
+    QueryNorm,
+    KeyNorm,
 }
 
 impl Tensor {
@@ -45,7 +51,13 @@ impl Tensor {
     pub fn all(config: &Config) -> impl Iterator<Item = Self> {
         use Part::*;
         let parts = [AttentionNorm, Query, Key, Value, Output, FeedForwardNorm, Gate, Up, Down];
-        let layers = (0..config.layers).flat_map(move |i| parts.map(|part| Self::Layer(i, part)));
+        let biases = [QueryBias, KeyBias, ValueBias].into_iter().filter(|_| config.qkv_bias);
+        let parts = parts
+            .into_iter()
+            .chain(biases)
+            .chain([QueryNorm, KeyNorm].into_iter().filter(|_| config.qk_norm));
+        let layers = (0..config.layers)
+            .flat_map(move |i| parts.clone().map(move |part| Self::Layer(i, part)));
         let head = (!config.tied).then_some(Self::Head);
         [Self::Embedding, Self::FinalNorm].into_iter().chain(layers).chain(head)
     }
@@ -63,6 +75,9 @@ impl Tensor {
             Self::Layer(_, Part::Output) => (hidden, heads.queries * heads.dim),
             Self::Layer(_, Part::Gate | Part::Up) => (feed_forward, hidden),
             Self::Layer(_, Part::Down) => (hidden, feed_forward),
+            Self::Layer(_, Part::QueryBias) => (1, heads.queries * heads.dim),
+            Self::Layer(_, Part::KeyBias | Part::ValueBias) => (1, heads.kv * heads.dim),
+            Self::Layer(_, Part::QueryNorm | Part::KeyNorm) => (1, heads.dim),
         }
     }
 
@@ -78,15 +93,22 @@ impl Tensor {
         };
         let (safetensors, gguf) = match part {
             Part::AttentionNorm => ("input_layernorm", "attn_norm"),
-            Part::Query => ("self_attn.q_proj", "attn_q"),
-            Part::Key => ("self_attn.k_proj", "attn_k"),
-            Part::Value => ("self_attn.v_proj", "attn_v"),
+            Part::Query | Part::QueryBias => ("self_attn.q_proj", "attn_q"),
+            Part::Key | Part::KeyBias => ("self_attn.k_proj", "attn_k"),
+            Part::Value | Part::ValueBias => ("self_attn.v_proj", "attn_v"),
             Part::Output => ("self_attn.o_proj", "attn_output"),
             Part::FeedForwardNorm => ("post_attention_layernorm", "ffn_norm"),
             Part::Gate => ("mlp.gate_proj", "ffn_gate"),
             Part::Up => ("mlp.up_proj", "ffn_up"),
             Part::Down => ("mlp.down_proj", "ffn_down"),
+            Part::QueryNorm => ("self_attn.q_norm", "attn_q_norm"),
+            Part::KeyNorm => ("self_attn.k_norm", "attn_k_norm"),
         };
-        [format!("model.layers.{layer}.{safetensors}.weight"), format!("blk.{layer}.{gguf}.weight")]
+        let kind = if matches!(part, Part::QueryBias | Part::KeyBias | Part::ValueBias) {
+            "bias"
+        } else {
+            "weight"
+        };
+        [format!("model.layers.{layer}.{safetensors}.{kind}"), format!("blk.{layer}.{gguf}.{kind}")]
     }
 }

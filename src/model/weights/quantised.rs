@@ -107,6 +107,7 @@ impl<'a> Quantised<'a> {
 
 impl Weights for Quantised<'_> {
     fn read(&mut self, tensor: Tensor) -> Result<Stored> {
+        self.watcher.cancel.check()?;
         let Some((dtype, path)) = self.target(tensor) else {
             return self.source.read(tensor);
         };

@@ -50,6 +50,12 @@ pub fn run<B: Backend>(make: &impl Fn(Heads, &[f32]) -> Result<B>) -> Result<Vec
         let (name, heads) =
             (format!("attention, {queries}/{kv} heads of {dim}"), Heads { queries, kv, dim });
         trial(name, Kind::Rounded, heads, &|t| t.attend(heads))?;
+        trial(
+            format!("biases and norms, {queries}/{kv} heads of {dim}"),
+            Kind::Rounded,
+            heads,
+            &|t| t.adjust_heads(heads),
+        )?;
     }
     trial("sampling".into(), Kind::Draws, any, &Trial::sample)?;
     Ok(outcomes)
@@ -134,6 +140,22 @@ impl<B: Backend> Trial<B> {
             self.backend.step(&plan, |ops| ops.add_norm(&mut x, delta, &weight, 0.25, &mut out))?;
             self.look(&x, rows)?;
             self.look(&out, rows)?;
+        }
+        Ok(self.seen)
+    }
+
+    fn adjust_heads(mut self, heads: Heads) -> Result<Vec<f32>> {
+        let (bias, gains) = (self.values(heads.qkv_width(), 1.0), self.values(2 * heads.dim, 2.0));
+        let (bias, gains, mut qkv) = (
+            self.backend.vector(bias)?,
+            self.backend.vector(gains)?,
+            self.backend.rows(heads.qkv_width())?,
+        );
+        for (rows, bias, gains) in [(3, Some(&bias), None), (9, None, Some(&gains))] {
+            let plan = self.plan(rows);
+            self.fill(&mut qkv, rows * heads.qkv_width(), 1.0)?;
+            self.backend.step(&plan, |ops| ops.adjust_heads(&mut qkv, bias, gains, 0.25))?;
+            self.look(&qkv, rows)?;
         }
         Ok(self.seen)
     }

@@ -15,6 +15,7 @@ use rayon::prelude::*;
 
 use self::attention::Cache;
 pub use self::matmul::Matrix;
+pub use self::memory::total_memory;
 pub use self::rows::Rows;
 pub use self::simd::Isa;
 use self::simd::{exp, reduce, vectorised};
@@ -68,14 +69,7 @@ impl Backend for Cpu {
 
     /// A quarter of the machine's memory, which leaves room for the weights and the tests.
     fn spare_memory(&self) -> Result<u64> {
-        #[cfg(target_os = "linux")]
-        let total = {
-            let info = rustix::system::sysinfo();
-            info.totalram * u64::from(info.mem_unit)
-        };
-        #[cfg(not(target_os = "linux"))]
-        let total = 16 << 30;
-        Ok(total / 4)
+        Ok(total_memory() / 4)
     }
 
     fn ceilings(&mut self) -> Result<Ceilings> {
@@ -153,6 +147,28 @@ impl Backend for Cpu {
 
     fn project(&mut self, matrix: &Matrix, input: &Rows, out: &mut Rows) -> Result<()> {
         matrix.multiply(input, out)
+    }
+
+    fn adjust_heads(
+        &mut self,
+        qkv: &mut Rows,
+        bias: Option<&Vec<f32>>,
+        gains: Option<&Vec<f32>>,
+        epsilon: f32,
+    ) -> Result<()> {
+        let Heads { queries, kv, dim } = self.heads;
+        qkv.par_iter_mut().for_each(|row| {
+            row.iter_mut().zip(bias.into_iter().flatten()).for_each(|(x, bias)| *x += bias);
+            let Some(gains) = gains else { return };
+            for (index, head) in row.chunks_exact_mut(dim).take(queries + kv).enumerate() {
+                let scale =
+                    1.0 / (head.iter().map(|x| x * x).sum::<f32>() / dim as f32 + epsilon).sqrt();
+                head.iter_mut()
+                    .zip(&gains[if index < queries { 0 } else { dim }..])
+                    .for_each(|(x, gain)| *x *= scale * gain);
+            }
+        });
+        Ok(())
     }
 
     fn rotate_and_store(&mut self, plan: &Plan, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {

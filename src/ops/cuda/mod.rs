@@ -322,6 +322,21 @@ impl Backend for Cuda {
         self.products.multiply(matrix, input, out, &mut self.commands)
     }
 
+    fn adjust_heads(
+        &mut self,
+        qkv: &mut Rows,
+        bias: Option<&Buffer>,
+        gains: Option<&Buffer>,
+        epsilon: f32,
+    ) -> Result<()> {
+        let (Heads { queries, kv, dim }, [bias, gains]) =
+            (&self.heads, [bias, gains].map(|it| it.map_or(0, Buffer::word)));
+        self.push(
+            Kernel::new("adjust_heads", ROW_THREADS)
+                .on(qkv.grid(), &[&bias, &gains, &epsilon, queries, kv, dim, qkv]),
+        )
+    }
+
     fn rotate_and_store(&mut self, _: &Plan, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
         let (Heads { queries, kv, dim }, Cache { entries, slots }) = (&self.heads, &*cache);
         let grid = [qkv.len, qkv.width.div_ceil(16 * ROW_THREADS)];

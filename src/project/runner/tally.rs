@@ -43,7 +43,8 @@ impl Report {
                 .filter(|name| !regex!(r"^[^:]+\.[cm]?[jt]sx?$").is_match(name))
                 .collect()
         };
-        let names_all = regex!(r"(?m)^([#ℹ] duration_ms |=== RUN |test .+ \.\.\. (ok|FAILED)$)").is_match(output);
+        let names_all = regex!(r"(?m)^([#ℹ] duration_ms |=== RUN |test .+ \.\.\. (ok|FAILED)$)")
+            .is_match(output);
         let none = regex!(r"[^\s\S]");
         let runners: [(Counter, &Regex, &Regex); 8] = [
             (pytest, regex!(r"(?m)^(?:FAILED|ERROR) (\S.*?::[\w.:]+)"), none),
@@ -74,7 +75,11 @@ impl Report {
             ),
         ];
         let read = |(count, failed, passed): (Counter, &Regex, &Regex)| {
-            Some(Self { tally: Some(count(output)?), failed: names(failed), passed: Some(names(passed)).filter(|_| names_all) })
+            Some(Self {
+                tally: Some(count(output)?),
+                failed: names(failed),
+                passed: Some(names(passed)).filter(|_| names_all),
+            })
         };
         runners.into_iter().find_map(read).unwrap_or_default()
     }

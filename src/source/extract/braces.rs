@@ -61,24 +61,28 @@ pub fn depth(code: &str, language: Language) -> isize {
 }
 
 pub fn items(code: &str, language: Language) -> Vec<Item> {
-    let (mut found, mut start, mut depth) = (Vec::new(), 0, 0);
+    // `open` holds the closers that are awaited. A stray one closes nothing.
+    let (mut found, mut start, mut open) = (Vec::new(), 0, Vec::new());
     // The item so far, without strings and comments.
     let mut bare = String::new();
     for (at, c) in code_chars(code, language) {
         bare.push(c);
         match c {
-            '(' | '[' | '{' => depth += 1,
-            ')' | ']' | '}' => depth -= 1,
-            '\n' if depth <= 0 && is_complete(bare.trim(), &code[at..], language) => {
+            '(' => open.push(')'),
+            '[' => open.push(']'),
+            '{' => open.push('}'),
+            ')' | ']' if open.last() == Some(&c) => _ = open.pop(),
+            '}' => open.truncate(open.iter().rposition(|&it| it == c).unwrap_or(0)),
+            '\n' if open.is_empty() && is_complete(bare.trim(), &code[at..], language) => {
                 found.push(item(&code[start..=at], bare.trim(), true, language));
-                (start, depth) = (at + 1, 0);
+                start = at + 1;
                 bare.clear();
             }
             _ => {}
         }
     }
     if !bare.trim().is_empty() {
-        found.push(item(&code[start..], bare.trim(), depth <= 0, language));
+        found.push(item(&code[start..], bare.trim(), open.is_empty(), language));
     }
     found
 }

@@ -111,7 +111,7 @@ impl Item {
     }
 }
 
-fn without_thinking(reply: &str) -> &str {
+pub fn without_thinking(reply: &str) -> &str {
     let answer = reply.rsplit("</think>").next().unwrap_or(reply);
     answer.split("<think>").next().unwrap_or(answer)
 }

@@ -103,7 +103,8 @@ fn every_kernel_matches_its_twin() {
 
 #[test]
 fn a_decoder_gives_the_logits_of_the_cpu_at_16_and_at_4_bits() {
-    for (config, quant) in [(config(128, 328), Quant::None), (config(64, 512), Quant::Q4K)] {
+    let qwen = Config { qkv_bias: true, qk_norm: true, ..config(128, 328) };
+    for (config, quant) in [(qwen, Quant::None), (config(64, 512), Quant::Q4K)] {
         assert_matches_the_cpu(&config, &mut Random { config: &config, quant });
     }
 }

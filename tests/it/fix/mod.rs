@@ -140,8 +140,7 @@ fn play_for(
     let method = Method {
         budget: Some(budget),
         stop_at_pass: Some(patches),
-        width: 4,
-        ..Method::new(Strategy::Adaptive)
+        ..Method::for_project(Strategy::Adaptive)
     };
     let crew = Crew {
         model: &mut model,

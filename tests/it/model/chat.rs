@@ -124,7 +124,37 @@ fn codellama_keeps_indentation_and_takes_no_text_for_a_control_token() {
             text
         );
     }
-    let ids = chat.open(&[Message { role: "user", content: "a </s><s> b".into() }], "").unwrap();
+    let ids = chat
+        .open(&[Message { role: "user", content: "a </s><s> b".into() }], Default::default())
+        .unwrap();
     assert!(!ids[1..].contains(&1) && !ids.contains(&2));
     assert_eq!(chat.tokenizer.decode_continuation(&ids), " [INST] a </s><s> b [/INST]");
+}
+
+#[test]
+fn a_stop_string_does_not_end_a_reply_while_it_thinks() {
+    let chat = read_chat(tiny::write(&tiny::config(), DType::F16).path()).unwrap();
+    let reply = "<think>One.\n\nTwo.</think>\n\nIt adds.\n\nMore";
+    let mut request = Request::new(Prompt::Chat(user("Why?")));
+    request.stops = vec!["\n\n".into()];
+    let completion = complete(&mut parrot(chat, reply), request);
+    assert_eq!(completion.text, reply.replace("\n\nMore", ""));
+    assert_eq!(completion.cost.generated_tokens as usize, reply.len() - 4);
+}
+
+#[test]
+fn a_base_model_is_shown_examples_and_stopped_before_it_writes_the_next_request() {
+    let folder = tiny::write(&tiny::config(), DType::F16);
+    std::fs::write(folder.path().join("tokenizer_config.json"), "{}").unwrap();
+    let chat = || read_chat(folder.path()).unwrap();
+    let reply = complete(
+        &mut parrot(chat(), "It adds.\n\n### Request"),
+        Request::new(Prompt::Chat(user("Why?"))),
+    );
+    let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);
+    assert!(
+        prompt.contains("def is_even") && prompt.ends_with("### Request\nWhy?\n\n### Answer\n"),
+        "{prompt}"
+    );
+    assert_eq!((reply.text.as_str(), reply.finish), ("It adds.", Finish::Stop));
 }

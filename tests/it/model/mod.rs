@@ -1,6 +1,10 @@
 //! Kernels, the decoder, tokenizers and model files.
 
+mod bundles;
 mod chat;
+#[cfg(feature = "hub")]
+mod downloads;
+mod families;
 mod files;
 mod gguf;
 mod logits;

@@ -92,7 +92,7 @@ pub fn restitch(home: &Path) -> Command {
 
 pub fn command(home: &Path) -> std::process::Command {
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_restitch"));
-    for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "HF_HOME", "HF_HUB_CACHE"] {
+    for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE"] {
         command.env(name, home);
     }
     command.env("HF_HUB_OFFLINE", "1").env("RESTITCH_DEVICE", "cpu").current_dir(home);

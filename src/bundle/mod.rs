@@ -1,0 +1,71 @@
+//! A model as one plain tar, to carry across an air gap.
+//!
+//! Format 1 holds `bundle.json`, `LICENSE`, the model's files under `model/`, and last `SHA256SUMS`,
+//! which lists all the others as `sha256sum` does. It holds nothing but regular files.
+
+mod pack;
+mod unpack;
+mod verify;
+
+use std::io::{self, Write};
+
+pub use pack::pack;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+#[cfg(feature = "internals")]
+pub use unpack::read;
+pub use unpack::unpack;
+pub use verify::verify;
+
+use crate::hub::Watcher;
+
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "bundle.json";
+const SUMS: &str = "SHA256SUMS";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    format: u32,
+    /// What `--model` calls it once it is unpacked.
+    pub name: String,
+    pub licence: Option<String>,
+    pub precision: String,
+}
+
+/// Passes bytes on, and takes their digest on the way.
+struct Hashing<'a, W> {
+    inner: W,
+    hash: Sha256,
+    watcher: &'a Watcher,
+    /// For the bar: the job, the bytes so far, and those expected. With none expected there is no bar.
+    progress: (String, u64, u64),
+}
+
+impl<'a, W> Hashing<'a, W> {
+    fn new(inner: W, job: String, size: u64, watcher: &'a Watcher) -> Self {
+        Self { inner, hash: Sha256::new(), watcher, progress: (job, 0, size) }
+    }
+}
+
+impl<W: Write> Write for Hashing<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.watcher.cancel.check().map_err(io::Error::other)?;
+        let (count, (job, done, total)) = (self.inner.write(bytes)?, &mut self.progress);
+        self.hash.update(&bytes[..count]);
+        *done += count as u64;
+        if *total > 256 << 20 {
+            self.watcher.progress(job, *done, *total);
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+/// The name and digest on each line of `SHA256SUMS`.
+fn listed(sums: &str) -> impl Iterator<Item = (&str, &str)> {
+    sums.lines()
+        .map(|line| line.split_once("  ").map_or((line, ""), |(digest, name)| (name, digest)))
+}

@@ -1,0 +1,142 @@
+//! Writing a bundle.
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::path::{Path, PathBuf};
+
+use super::{FORMAT, Hashing, MANIFEST, Manifest, SUMS};
+use crate::digest::hex;
+use crate::error::{Blame, Error, Result};
+use crate::hub::{self, DESCRIPTIONS, SHARD_INDEX, TERMS, Watcher, catalogue};
+use crate::model::{ModelOptions, Source};
+
+const QUANTISED: &str = "quantised.safetensors";
+const NO_ROOM: &str = "cannot write the bundle; is there room?";
+
+struct Packer<'a> {
+    tar: tar::Builder<&'a File>,
+    sums: String,
+    watcher: &'a Watcher,
+}
+
+/// The file appears only when it is whole.
+pub fn pack(options: &ModelOptions, to: &Path, watcher: &Watcher) -> Result<Manifest> {
+    if to.exists() {
+        return Err(Error::Input(format!(
+            "{} exists; remove it, or name another file",
+            to.display()
+        )));
+    }
+    let folder = std::path::absolute(to).map(|path| path.with_file_name(""));
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let file = folder
+        .and_then(|folder| builder.tempfile_in(folder))
+        .or_input(|| format!("cannot write {}", to.display()))?;
+    let source = Source::open(options, watcher)?;
+    source.chat()?;
+    let (path, entry) = (source.path().to_owned(), catalogue::entry(&options.model));
+    if source.converts() && !path.is_dir() {
+        return Err(Error::Input(
+            "a GGUF file is packed as it is; drop --quant, or quantise it with llama.cpp first"
+                .into(),
+        ));
+    }
+    let real = Path::new(&options.model)
+        .canonicalize()
+        .map_or(options.model.clone(), |path| path.display().to_string());
+    let name =
+        Some(hub::short_name(&real)).filter(|name| !name.is_empty()).unwrap_or("model".into());
+    let manifest = Manifest {
+        format: FORMAT,
+        name,
+        licence: entry.map(|entry| entry.licence.clone()),
+        precision: source.precision(),
+    };
+
+    let mut packer =
+        Packer { tar: tar::Builder::new(file.as_file()), sums: String::new(), watcher };
+    packer.text(MANIFEST, &format!("{:#}\n", serde_json::json!(manifest)))?;
+    packer.text("LICENSE", &licence(&path, &manifest, watcher))?;
+    let index = (!source.converts()).then_some(SHARD_INDEX);
+    let beside = DESCRIPTIONS.into_iter().chain(TERMS).chain(index).map(|name| path.join(name));
+    beside.filter(|file| file.is_file()).try_for_each(|file| packer.file(&path, &file))?;
+    if source.converts() {
+        packer.text(
+            &format!("model/{SHARD_INDEX}"),
+            &serde_json::json!({ "weight_map": { "all": QUANTISED } }).to_string(),
+        )?;
+        packer.add(&format!("model/{QUANTISED}"), 0, |out| source.write_converted(out, watcher))?;
+    } else {
+        source.weight_files().iter().try_for_each(|file| packer.file(&path, file))?;
+    }
+    packer.text(SUMS, &packer.sums.clone())?;
+    let Packer { tar, .. } = { packer };
+    tar.into_inner().and_then(File::sync_all).or_environment(|| NO_ROOM)?;
+    file.persist(to).or_environment(|| NO_ROOM).map(|_| manifest)
+}
+
+/// The model's own licence file, or else the standard text of the licence that the catalogue names.
+fn licence(model: &Path, manifest: &Manifest, watcher: &Watcher) -> String {
+    let own = TERMS
+        .iter()
+        .filter(|name| name.starts_with("LICENSE"))
+        .find_map(|name| std::fs::read_to_string(model.join(name)).ok());
+    own.unwrap_or_else(|| match manifest.licence.as_deref() {
+        Some("Apache-2.0") => include_str!("../../LICENSE-APACHE").into(),
+        named => {
+            watcher.note("the model has no licence file, so the bundle has none; see its publisher's page before passing it on".into());
+            format!("This model came with no licence file. Its licence is {}.\n", named.unwrap_or("not known"))
+        }
+    })
+}
+
+impl Packer<'_> {
+    fn add(
+        &mut self,
+        name: &str,
+        size: u64,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Regular);
+        header.set_mode(0o644);
+        header.set_uid(0);
+        header.set_gid(0);
+        let entry = self.tar.append_writer(&mut header, name).or_environment(|| NO_ROOM)?;
+        let mut out = Hashing::new(entry, format!("packing {name}"), size, self.watcher);
+        let written = write(&mut out);
+        self.watcher.cancel.check().and(written)?;
+        self.sums += &format!("{}  {name}\n", hex(out.hash));
+        out.inner.finish().or_environment(|| NO_ROOM)
+    }
+
+    fn text(&mut self, name: &str, text: &str) -> Result<()> {
+        self.add(name, 0, |out| out.write_all(text.as_bytes()).or_environment(|| NO_ROOM))
+    }
+
+    /// A file that the Hub's cache has let rot must not be given a fresh digest.
+    fn file(&mut self, model: &Path, path: &Path) -> Result<()> {
+        if let Some(digest) = hub::name_in_cache(path)
+            && !hub::has_digest(path, &digest, self.watcher)?
+        {
+            return Err(Error::Environment(hub::damaged(path)));
+        }
+        // Ollama's files have no extension.
+        let name: PathBuf = match path.strip_prefix(model) {
+            Ok(inside) if model.is_dir() => inside.into(),
+            _ if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf")) => {
+                path.file_name().unwrap_or_default().into()
+            }
+            _ => "model.gguf".into(),
+        };
+        let file = File::open(path).or_environment(|| hub::missing(path))?;
+        let size = file.metadata().map_or(0, |facts| facts.len());
+        self.add(&format!("model/{}", name.display()), size, |out| {
+            io::copy(&mut BufReader::with_capacity(1 << 20, file), out)
+                .map(drop)
+                .or_environment(|| NO_ROOM)
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! Reading a bundle. Its files go to a staging folder, which gets its name once every digest is right.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use super::{FORMAT, Hashing, MANIFEST, Manifest, SUMS, listed};
+use crate::digest::hex;
+use crate::error::{Blame, Error, Result};
+use crate::hub::{self, Watcher};
+
+const MOST_FILES: usize = 1000;
+const LONGEST_TEXT: u64 = 1 << 20;
+const STAGING: &str = ".unpacking";
+
+/// Returns what it holds, and where that now is.
+pub fn unpack(path: &Path, watcher: &Watcher) -> Result<(Manifest, PathBuf)> {
+    let (bundle, home) = (
+        File::open(path).or_input(|| format!("cannot read {}", path.display()))?,
+        hub::unpacked_home(),
+    );
+    let no_room = || {
+        format!(
+            "cannot write in {}; make room, or point XDG_DATA_HOME at another disk",
+            home.display()
+        )
+    };
+    // One unpacking at a time, so whatever is in the staging folder was left by one that was killed.
+    let _lock = fs::create_dir_all(&home)
+        .and_then(|()| File::open(&home))
+        .and_then(|folder| folder.lock().map(|()| folder))
+        .or_environment(no_room)?;
+    _ = fs::remove_dir_all(home.join(STAGING));
+    let staging = tempfile::Builder::new()
+        .prefix(STAGING)
+        .rand_bytes(0)
+        .tempdir_in(&home)
+        .or_environment(no_room)?;
+    let new = staging.path().join("new");
+    let manifest = read(path, bundle, Some(&new), watcher)?;
+
+    let folder = home.join(&manifest.name);
+    if folder.exists() {
+        if fs::read(folder.join(SUMS)).ok() != fs::read(new.join(SUMS)).ok() {
+            return Err(Error::Input(format!(
+                "another bundle has been unpacked as {}; delete that folder first",
+                folder.display()
+            )));
+        }
+        fs::rename(&folder, staging.path().join("old")).or_environment(no_room)?;
+    }
+    fs::rename(new, &folder).or_environment(no_room).map(|()| (manifest, folder))
+}
+
+/// Checks a whole bundle, and writes its files below `to` if that is given.
+pub fn read(
+    path: &Path,
+    bundle: impl Read,
+    to: Option<&Path>,
+    watcher: &Watcher,
+) -> Result<Manifest> {
+    let refuse = |why: &dyn std::fmt::Display| {
+        let why: String = why.to_string().chars().take(200).collect();
+        Error::Input(format!(
+            "{} is damaged, cut off or not a bundle ({why}); copy it again, or make it with `restitch model pack`",
+            path.display()
+        ))
+    };
+    let (mut archive, mut digests, mut manifest, mut sums) = (
+        tar::Archive::new(BufReader::with_capacity(1 << 20, bundle)),
+        BTreeMap::new(),
+        None,
+        Vec::new(),
+    );
+    for entry in archive.entries().map_err(|error| refuse(&error))? {
+        let mut entry = entry.map_err(|error| refuse(&error))?;
+        let (name, size) =
+            (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
+        let is_text = [MANIFEST, SUMS].contains(&name.as_str());
+        let is_inside =
+            Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)))
+                && (is_text || name == "LICENSE" || name.starts_with("model/"));
+        if !is_inside
+            || !entry.header().entry_type().is_file()
+            || digests.contains_key(&name)
+            || digests.len() > MOST_FILES
+            || is_text && size > LONGEST_TEXT
+        {
+            return Err(refuse(&format!("it holds `{name}`")));
+        }
+        let mut text = Vec::new();
+        if is_text {
+            entry.read_to_end(&mut text).map_err(|error| refuse(&error))?;
+        }
+        let mut copy = |out: &mut dyn Write| {
+            let mut out = Hashing::new(out, format!("checking {name}"), size, watcher);
+            io::copy(&mut BufReader::with_capacity(1 << 20, text.chain(&mut entry)), &mut out)
+                .map(|_| hex(out.hash))
+        };
+        let digest = match to.map(|to| to.join(&name)) {
+            None => copy(&mut io::sink()),
+            Some(target) => fs::create_dir_all(target.with_file_name(""))
+                .and_then(|()| File::create_new(target))
+                .and_then(|mut file| {
+                    copy(&mut file).and_then(|digest| file.sync_all().map(|()| digest))
+                }),
+        };
+        watcher.cancel.check()?;
+        let digest = digest.or_environment(|| {
+            format!("cannot unpack `{name}`; is there room? XDG_DATA_HOME chooses the disk")
+        })?;
+        match name.as_str() {
+            MANIFEST => {
+                manifest = Some(
+                    parse(path, &text)
+                        .unwrap_or_else(|| Err(refuse(&"its bundle.json cannot be read")))?,
+                )
+            }
+            SUMS => sums = text,
+            _ => {}
+        }
+        digests.insert(name, digest);
+    }
+    digests.remove(SUMS).ok_or_else(|| refuse(&"it has no SHA256SUMS"))?;
+    let sums = String::from_utf8_lossy(&sums);
+    let expected = BTreeMap::from_iter(listed(&sums));
+    let mut names = expected.keys().copied().chain(digests.keys().map(String::as_str));
+    match names.find(|name| expected.get(name).copied() != digests.get(*name).map(String::as_str)) {
+        Some(name) => Err(refuse(&format!("`{name}` does not match its digest"))),
+        None => manifest.ok_or_else(|| refuse(&"it has no bundle.json")),
+    }
+}
+
+fn parse(path: &Path, json: &[u8]) -> Option<Result<Manifest>> {
+    let json: serde_json::Value = serde_json::from_slice(json).ok()?;
+    let format = json["format"].as_u64()?;
+    if format != u64::from(FORMAT) {
+        return Some(Err(Error::Input(format!(
+            "{} has format {format}, and this release reads {FORMAT}; use a newer restitch",
+            path.display()
+        ))));
+    }
+    serde_json::from_value(json)
+        .ok()
+        .filter(|it: &Manifest| !it.name.is_empty() && hub::short_name(&it.name) == it.name)
+        .map(Ok)
+}

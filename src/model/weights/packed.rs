@@ -1,0 +1,68 @@
+//! Quantised weights as one safetensors file, which is how a bundle carries them. A quantised matrix
+//! is stored as rows of bytes, and the file's metadata gives the GGML type for its name.
+
+use std::io::Write;
+
+use candle_core::quantized::GgmlDType;
+use safetensors::tensor::Metadata;
+use serde_json::json;
+
+use super::{Quant, Tensor, Weights};
+use crate::error::{Blame, Result};
+use crate::model::Config;
+
+const TYPES: [(GgmlDType, &str); 3] =
+    [(GgmlDType::Q8_0, "Q8_0"), (GgmlDType::Q6K, "Q6_K"), (GgmlDType::Q4K, "Q4_K")];
+
+/// The type and true shape of a tensor of bytes, if it is one of ours.
+pub(super) fn blocks(
+    file: &Metadata,
+    name: &str,
+    shape: &[usize],
+) -> Option<(GgmlDType, Vec<usize>)> {
+    let (named, &[rows, bytes]) = (file.metadata().as_ref()?.get(name)?, shape) else {
+        return None;
+    };
+    let (dtype, _) = TYPES.into_iter().find(|(_, name)| name == named)?;
+    bytes
+        .is_multiple_of(dtype.type_size())
+        .then(|| (dtype, vec![rows, bytes / dtype.type_size() * dtype.block_size()]))
+}
+
+/// Writes `weights`, which are at `quant`, a tensor at a time. What that leaves alone becomes f32.
+pub fn write(
+    config: &Config,
+    quant: Quant,
+    weights: &mut dyn Weights,
+    out: &mut dyn Write,
+) -> Result<()> {
+    let dtype_of = |tensor| quant.dtype(tensor, config).unwrap_or(GgmlDType::F32);
+    let (mut header, mut end) = (json!({ "__metadata__": {} }), 0);
+    for tensor in Tensor::all(config) {
+        let ([name, _], (rows, columns), dtype) =
+            (tensor.names(), tensor.shape(config), dtype_of(tensor));
+        let row_bytes = columns / dtype.block_size() * dtype.type_size();
+        let offsets = [end, end + rows * row_bytes];
+        header[&name] = match TYPES.iter().find(|(it, _)| *it == dtype) {
+            Some((_, named)) => {
+                header["__metadata__"][&name] = json!(named);
+                json!({ "dtype": "U8", "shape": [rows, row_bytes], "data_offsets": offsets })
+            }
+            None => json!({ "dtype": "F32", "shape": [rows, columns], "data_offsets": offsets }),
+        };
+        end = offsets[1];
+    }
+    let (header, mut put) = (header.to_string(), |bytes: &[u8]| {
+        out.write_all(bytes).or_environment(|| "cannot write the weights")
+    });
+    put(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
+    Tensor::all(config).try_for_each(|tensor| {
+        let stored = weights.read(tensor)?;
+        put(&if stored.dtype == dtype_of(tensor) {
+            stored
+        } else {
+            stored.convert(dtype_of(tensor))?
+        }
+        .bytes)
+    })
+}
