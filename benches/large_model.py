@@ -52,7 +52,7 @@ def main(restitch: str, model_files: str, work: str) -> None:
             shutil.copy(real / "codellama-13b-instruct" / file, folder)
         shutil.copy(real / "codellama-13b-python-finetune/tokenizer.json", folder)
         tensors = list(shapes(json.loads((folder / "config.json").read_text())).items())
-        index = {}
+        index: dict[str, str] = {}
         for shard in range(3):
             file = f"model-{shard + 1:05}-of-00003.safetensors"
             write_shard(folder / file, dict(tensors[shard::3]))

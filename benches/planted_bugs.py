@@ -3,7 +3,7 @@
 
 Packages come from their registries into WORK. A bug is one operator or constant changed, on a line
 drawn by SEED, and counts if the package's own tests then fail but still compile and end. The
-packages are not in git, so no uncommitted change gives a bug away. Needs pip, pytest, npm and cargo.
+packages are not in git, so no uncommitted change gives a bug away. Needs pytest, npm and cargo.
 """
 
 import argparse
@@ -110,7 +110,9 @@ def planted(bug: Bug, work: Path) -> Iterator[None]:
 def fix(args: argparse.Namespace, package: Package, *flags: str) -> tuple[list[dict], str]:
     folder = package.fetch(args.work)
     command = [args.restitch, "fix", "-C", folder, "--json", "--timeout=20", "--memory=2GiB"]
-    done = subprocess.run([*command, *flags, "--", *package.command], capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, *flags, "--", *package.command], capture_output=True, text=True
+    )
     return [json.loads(line) for line in done.stdout.splitlines()], done.stderr
 
 
@@ -162,7 +164,7 @@ def main() -> None:
     parser.add_argument("stage", choices=["locate", "repair"])
     parser.add_argument("restitch")
     parser.add_argument("work", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--each", type=int, default=6, help="bugs for each package")
     parser.add_argument("--sample", type=int, default=10, help="bugs to repair")
     parser.add_argument("--model", default="smollm2-1.7b")

@@ -5,6 +5,7 @@ The output is tests/fixtures/smollm2-135m-greedy.jsonl. Needs torch and transfor
 """
 
 import json
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -29,7 +30,7 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     for prompt in PROMPTS:
         chat = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(
+        inputs: Any = tokenizer.apply_chat_template(
             chat, add_generation_prompt=True, return_dict=True, return_tensors="pt"
         )
         prompt_ids = inputs["input_ids"][0].tolist()

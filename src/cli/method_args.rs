@@ -28,7 +28,7 @@ pub struct MethodArgs {
     /// The most repairs in a chain [default: 3]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
     turns: Option<u16>,
-    /// What the model hears of a failure [default: explain for tree and adaptive, else tests]
+    /// What the model hears of a failure [default: explain for tree, else tests]
     #[arg(long)]
     feedback: Option<Feedback>,
     /// Explanation and repair in one reply

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::generation::Completion;
+use crate::generation::{Completion, Transcript};
 use crate::problem::{Candidate, Verdict};
 
 /// An attempt's place in its tree. `[2, 0, 1]` might be the second repair after the first feedback
@@ -54,6 +54,15 @@ pub struct Written {
     pub completion: Completion,
     /// What is added to the reply before the conversation goes on: the fence that it stopped at.
     pub closing: String,
+}
+
+impl Written {
+    /// The conversation up to its end.
+    pub fn transcript(&self) -> Transcript {
+        let mut transcript = self.completion.transcript.clone();
+        transcript.append(&self.closing);
+        transcript
+    }
 }
 
 impl Attempt {

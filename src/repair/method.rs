@@ -82,11 +82,7 @@ impl Method {
             feedbacks: if strategy == Tree { 3 } else { 1 },
             repairs: 1,
             turns: 3,
-            feedback: if matches!(strategy, Adaptive | Tree) {
-                Feedback::Explain
-            } else {
-                Feedback::Tests
-            },
+            feedback: if strategy == Tree { Feedback::Explain } else { Feedback::Tests },
             joint: false,
             second_model: false,
             person: false,

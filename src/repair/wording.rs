@@ -2,9 +2,9 @@
 
 use super::prompts::Scene;
 use super::round::{Planner, REVIEW_TOKENS, Thread, code_of};
-use super::{Attempt, Author, Stage, Strategy};
+use super::{Attempt, Author, Stage, Strategy, Written};
 use crate::error::Result;
-use crate::generation::{Generator, Prompt, Request, Transcript};
+use crate::generation::{Generator, Prompt, Request};
 use crate::problem::{Listing, Site};
 
 /// Beyond this many tokens, more code costs more than it helps.
@@ -96,7 +96,7 @@ impl Planner<'_> {
         let (method, Target { program, site, listings, .. }) =
             (self.method, &self.targets[thread.arm]);
         let listings = listings.as_deref().unwrap_or_default();
-        let history = after.and_then(transcript);
+        let history = after.and_then(|attempt| attempt.written.as_ref()).map(Written::transcript);
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
         let code = squeeze(&site.listing.code);
         let seen = match &history {
@@ -161,14 +161,6 @@ impl Planner<'_> {
             path: thread.path.clone(),
         })
     }
-}
-
-/// The conversation up to the end of an attempt.
-fn transcript(attempt: &Attempt) -> Option<Transcript> {
-    let written = attempt.written.as_ref()?;
-    let mut transcript = written.completion.transcript.clone();
-    transcript.append(&written.closing);
-    Some(transcript)
 }
 
 /// The site's present code, and every earlier rewrite of it that gave a program, as replies.

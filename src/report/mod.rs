@@ -11,9 +11,11 @@ mod table;
 mod versus;
 
 pub use charts::svg;
-pub use estimate::{Mode, Point, Seed, Tree, pass_at_k};
+pub use estimate::pass_at_k;
+#[cfg(feature = "internals")]
+pub use estimate::{Point, Seed, Tree};
 pub use export::{Format, csv, export};
 pub use html::html;
 pub use study::{Shard, Study};
-pub use summary::{Summary, summarise};
+pub use summary::summarise;
 pub use table::table;

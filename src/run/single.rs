@@ -6,9 +6,10 @@ use std::time::Instant;
 use super::{Crew, Event, Job, drive};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::generation::{Cost, Finish};
-use crate::problem::Problem;
+use crate::generation::{Cost, Finish, Generator, Prompt, Request, Turn};
+use crate::problem::{Candidate, Problem};
 use crate::repair::{Attempt, Author};
+use crate::source::extract::without_thinking;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -30,6 +31,42 @@ impl Findings {
     pub fn rewrites(&self) -> usize {
         let finish = |attempt: &Attempt| attempt.written.as_ref().map(|it| it.completion.finish);
         self.programs().filter(|attempt| finish(attempt) != Some(Finish::Cancelled)).count()
+    }
+
+    /// Asks what the rewrite that gave `program` changed, unless feedback has said so or the budget
+    /// is spent. Its conversation is still cached, so this costs little more than the sentence.
+    pub fn explain(
+        &mut self,
+        program: &Candidate,
+        model: &mut dyn Generator,
+        budget: usize,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        const TOKENS: usize = 64;
+        let attempt = self.attempts.iter_mut().find(|it| it.candidate.as_ref() == Some(program));
+        let Some(Attempt { written: Some(written), explanation, .. }) = attempt else {
+            return Ok(());
+        };
+        let question = Turn::User("The tests pass now. In one sentence, what was the bug?".into());
+        let mut request = Request::new(Prompt::After(written.transcript(), vec![question]));
+        (request.max_tokens, request.stops, request.sampling.temperature) =
+            (TOKENS, vec!["\n".into(), "```".into()], 0.0);
+        let fits = model.prompt_tokens(&request)? + TOKENS <= model.context()
+            && self.cost.generated_tokens as usize + TOKENS <= budget;
+        if !fits || !explanation.is_empty() {
+            return Ok(());
+        }
+        let (ticket, mut replies) = (model.submit(request)?, Vec::new());
+        while replies.is_empty() {
+            replies = if cancel.check().is_ok() {
+                model.step()?
+            } else {
+                Vec::from_iter(model.cancel(ticket))
+            };
+        }
+        *explanation = without_thinking(&replies[0].text).trim().into();
+        self.cost += replies[0].cost;
+        Ok(())
     }
 
     /// Of the changed programs, the first that passed the most tests.

@@ -38,7 +38,11 @@ fn modules_import_only_what_the_table_allows() {
     for (module, code) in sources() {
         let allowed =
             table.get(module.as_str()).unwrap_or_else(|| panic!("`{module}` is not in the table"));
-        for found in code.lines().filter(|line| !line.trim().starts_with("//")).flat_map(|line| import.captures_iter(line)) {
+        for found in code
+            .lines()
+            .filter(|line| !line.trim().starts_with("//"))
+            .flat_map(|line| import.captures_iter(line))
+        {
             let free = [module.as_str(), "error", "cancel", "digest"].contains(&&found[1]);
             let listed = allowed.split([',', ' ']).any(|name| name == "all" || name == &found[1]);
             assert!(free || listed, "`{module}` imports `{}`", &found[1]);

@@ -4,6 +4,7 @@ mod live;
 mod result;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -212,6 +213,10 @@ fn search(
         live.show(event);
         ledger.iter_mut().try_for_each(|ledger| ledger.enter(event))
     })?;
+    // Only a person reads it, so a script does not wait for it.
+    for (program, _) in project.patches().iter().filter(|_| std::io::stderr().is_terminal()) {
+        findings.explain(program, &mut engine, method.budget.unwrap_or(Method::BUDGET), cancel)?;
+    }
     findings.cost.load_seconds = seconds;
     ledger.map_or(Ok(()), Ledger::close).map(|()| findings)
 }

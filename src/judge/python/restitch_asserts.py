@@ -35,8 +35,9 @@ class Script:
             if name not in self.suites and any(isinstance(n, ast.Assert) for n in ast.walk(node))
         }
         self.called: set[str] = set()
-        for node in (tree, *(functions[name] for name in self.suites)):
-            node.body = self.rewrite(node.body)
+        tree.body = self.rewrite(tree.body)
+        for name in self.suites:
+            functions[name].body = self.rewrite(functions[name].body)
         self.code = compile(tree, TESTS, "exec", dont_inherit=True)
 
     def run(self, tally: Tally, names: dict[str, Any], entry: object) -> None:

@@ -129,8 +129,8 @@ class Run:
         """Returns into the interpreter's own exit, which joins threads and flushes files."""
         sys.argv = [PROGRAM]
         # These were opened when the descriptors were the fork server's.
-        sys.stdin = open(0, closefd=False)
-        sys.stdout = open(1, "w", closefd=False)
+        sys.stdin = open(0, closefd=False)  # noqa: SIM115
+        sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
         vars(sys).update(__stdin__=sys.stdin, __stdout__=sys.stdout)
         if self.tally.traced is not None:
             try:

@@ -76,6 +76,7 @@ pub struct Gemm {
 }
 
 #[derive(Debug, Clone)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a driver reads them"))]
 pub enum Command {
     Launch { kernel: Kernel, grid: [usize; 2], arguments: Vec<u64> },
     Gemm(Gemm),

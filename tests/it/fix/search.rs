@@ -7,7 +7,7 @@ use super::{
     SHAPE_TESTS, SHAPES, UNITTEST, git_apply, open, options, order, play, play_for, shapes, tree,
     try_open,
 };
-use crate::scripted::prompt;
+use crate::scripted::{Scripted, prompt};
 
 #[test]
 fn the_suspect_function_alone_is_rewritten_and_the_diff_applies() {
@@ -19,12 +19,19 @@ fn the_suspect_function_alone_is_rewritten_and_the_diff_applies() {
         prompt(&played.requests[0]).contains("result = area(3, 4)"),
         "the failing test is shown"
     );
-    let repair = played.requests.iter().find(|request| request.path.len() == 3).unwrap();
+    let repair = played.requests.iter().find(|request| request.path == [0, 0]).unwrap();
     assert_eq!(
         repair.reply_prefix,
         "```python\ndef area(w, h):\n    \"\"\"Width times height.\"\"\""
     );
-    assert!(matches!(repair.prompt, Prompt::After(..)));
+    let (mut model, mut findings) = (Scripted::new(&|_| "It added.\nAnd".into()), played.findings);
+    let (before, winner) = (findings.cost.generated_tokens, project.patches().remove(0).0);
+    findings.explain(&winner, &mut model, 4000, &Default::default()).unwrap();
+    assert!(
+        matches!(model.requests[0].prompt, Prompt::After(..))
+            && findings.cost.generated_tokens == before + 10
+    );
+    assert!(findings.attempts.iter().any(|attempt| attempt.explanation == "It added."));
     assert_eq!(played.judged, 1, "equal repairs are tested once");
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 
