@@ -18,6 +18,8 @@ const LARGEST_FOUND: u64 = 512 << 10;
 /// The bytes that are parsed at each step away from the failure, and the number of steps.
 const BYTES_A_HOP: usize = 1 << 20;
 const HOPS: usize = 4;
+/// A name that more files than this have leads nowhere.
+const COMMON: f64 = 200.0;
 
 pub struct File {
     /// From the project's root.
@@ -131,6 +133,9 @@ impl Index {
             } else {
                 take_closest(&mut unparsed, &wanted)
             });
+            if next.is_empty() && hop > 0 {
+                break;
+            }
             files.par_extend(next.par_drain(..).map(|(path, bytes)| {
                 let is_editable = finds_its_own && !roles::is_test(&path);
                 File::new(path, Some(bytes), is_editable)
@@ -176,7 +181,14 @@ fn take_closest(
     shared.iter().flatten().for_each(|word| *counts.entry(word).or_default() += 1.0);
     let mut scored: Vec<_> = shared
         .iter()
-        .map(|words| words.iter().map(|word| 1.0 / counts[word]).sum::<f64>())
+        .map(|words| {
+            words
+                .iter()
+                .map(|word| counts[word])
+                .filter(|&count| count <= COMMON)
+                .map(f64::recip)
+                .sum::<f64>()
+        })
         .zip(files.drain(..))
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
