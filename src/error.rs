@@ -1,6 +1,10 @@
 //! The crate's one error type. Its variants say whose fault a failure is, which is all that a
 //! caller can act on; the message names the cause and the remedy.
 
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
 /// Why an operation could not be done. A wrong program is never an error: it gets a verdict.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -40,4 +44,26 @@ fn explain(what: &str, error: &dyn std::fmt::Display) -> String {
     let error = error.to_string();
     let cause = error.split("\n   0: ").next().unwrap_or_default();
     format!("{what}: {}", cause.trim_end())
+}
+
+thread_local! {
+    static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls another library's reader that panics on some damaged files. A panic becomes an error, and
+/// is not printed. Whatever `read` borrowed must not be used after an error.
+pub(crate) fn contained<T, E: ToString>(read: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_CONTAINED.get() {
+                usual(info);
+            }
+        }));
+    });
+    let was_contained = IS_CONTAINED.replace(true);
+    let read = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_CONTAINED.set(was_contained);
+    read.or(Err("its structure is damaged"))?.map_err(|error| error.to_string())
 }

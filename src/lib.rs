@@ -45,6 +45,7 @@ mod sandbox;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod source;
 mod task;
+mod text;
 
 pub use cancel::Cancel;
 pub use cli::main;

@@ -24,13 +24,14 @@ pub struct Recording {
     pub branches: Vec<Vec<u32>>,
 }
 
+/// Days of work for any device.
+const MOST_MIB: usize = 256;
+
 impl Workload {
     /// Reads JSON lines, or one JSON array.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display();
-        let text = std::fs::File::open(path)
-            .and_then(|file| std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file)))
-            .or_input(|| format!("cannot read {name}"))?;
+        let text = crate::text::read(path, MOST_MIB).or_input(|| format!("cannot read {name}"))?;
         let tasks: serde_json::Result<Vec<Recording>> = if text.trim_start().starts_with('[') {
             serde_json::from_str(&text)
         } else {

@@ -7,12 +7,13 @@ use bytesize::ByteSize;
 use clap::builder::FalseyValueParser;
 
 use super::output;
-use crate::error::{Error, Result};
+use crate::error::{Blame, Error, Result};
 use crate::generation::Sampling;
 use crate::hub::{self, Watcher};
 use crate::model::choice::Room;
 use crate::model::{Device, ModelOptions, Quant, Source};
 use crate::record::Settings;
+use crate::text;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -114,8 +115,6 @@ pub fn identity(flag: &str, source: &Source, watcher: &Watcher) -> Result<Settin
 
 /// An argument's own text, or for `@FILE` that file's.
 pub fn text_or_file(argument: &str) -> Result<String> {
-    use crate::error::Blame;
     let Some(path) = argument.strip_prefix('@') else { return Ok(argument.to_owned()) };
-    let text = super::settings::read_text(path.as_ref());
-    Ok(text.or_input(|| format!("cannot read {path} as UTF-8 text"))?.replace("\r\n", "\n"))
+    text::read(path.as_ref(), text::WRITTEN_MIB).or_input(|| format!("cannot read {path}"))
 }

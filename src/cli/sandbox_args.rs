@@ -1,6 +1,5 @@
 //! The options of every command that runs tests.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,8 +16,8 @@ pub struct SandboxArgs {
     #[arg(long, env = "RESTITCH_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     /// How many tests run at once
-    #[arg(long, env = "RESTITCH_JOBS", value_name = "N")]
-    jobs: Option<NonZeroUsize>,
+    #[arg(long, env = "RESTITCH_JOBS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
     /// Memory for one run of the tests [a benchmark program: 2GiB]
     #[arg(long, env = "RESTITCH_MEMORY", value_name = "SIZE", value_parser = memory)]
     memory: Option<u64>,
@@ -57,7 +56,7 @@ impl SandboxArgs {
             timeout: self.timeout,
             memory: self.memory,
             max_output: self.max_output.map(|size| size.as_u64()),
-            jobs: self.jobs.map(NonZeroUsize::get),
+            jobs: self.jobs.map(Into::into),
             work_dir: self.work_dir.clone(),
             allow_read: self.allow_read.clone(),
             env: self.env.clone(),

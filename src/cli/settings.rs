@@ -2,12 +2,13 @@
 //! becomes that flag's default, so clap gives the precedence: flag, `RESTITCH_*` variable, the
 //! project's `restitch.toml`, the user's file.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use clap::Command;
 
 use crate::error::{Blame, Error, Result};
+use crate::text;
 
 /// Settings that widen what tests may touch. A cloned repository must not grant them to itself.
 const LOOSENING: [&str; 6] =
@@ -35,7 +36,7 @@ fn user_file() -> Option<PathBuf> {
 }
 
 fn read(path: &Path) -> Result<toml::Table> {
-    match read_text(path) {
+    match text::read(path, text::WRITTEN_MIB) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(toml::Table::new())
         }
@@ -44,13 +45,6 @@ fn read(path: &Path) -> Result<toml::Table> {
             .parse()
             .or_input(|| format!("{} is not valid TOML", path.display())),
     }
-}
-
-/// Reads a file that a person wrote: UTF-8, or UTF-16 with a byte-order mark.
-pub fn read_text(path: &Path) -> std::io::Result<String> {
-    let mut text = String::new();
-    encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?).read_to_string(&mut text)?;
-    Ok(text)
 }
 
 fn words(value: &toml::Value) -> Vec<String> {

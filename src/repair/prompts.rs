@@ -16,6 +16,7 @@ use super::{Feedback, Stage, Strategy};
 use crate::error::{Blame, Error, Result};
 use crate::generation::Turn;
 use crate::problem::{Brief, Listing, Verdict};
+use crate::text;
 
 macro_rules! templates {
     ($preset:literal: $($name:literal)*) => {
@@ -160,12 +161,8 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
         let path = entry.or_input(what)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         if name.ends_with(".jinja") {
-            let text = std::fs::File::open(&path)
-                .and_then(|file| {
-                    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file))
-                })
-                .or_input(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-            found.push((name, text.replace("\r\n", "\n")));
+            let text = text::read(&path, text::WRITTEN_MIB);
+            found.push((name, text.or_input(|| format!("cannot read {}", path.display()))?));
         }
     }
     if !found.iter().any(|(name, _)| DEFAULT.iter().any(|(known, _)| known == name)) {

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::value::RawValue;
 
-use super::rows::{self, Place, Row};
+use super::file;
+use super::row::{Place, Row};
 use super::{Answer, Case, Task, Tests, fault};
 use crate::error::{Blame, Result};
 use crate::source::Language;
@@ -38,7 +39,7 @@ pub fn folders(root: &Path) -> Result<Vec<Task>> {
 }
 
 fn folder(dir: &Path) -> Result<Task> {
-    let read = |path: &Path| if path.exists() { rows::read_text(path) } else { Ok(String::new()) };
+    let read = |path: &Path| if path.exists() { file::read_text(path) } else { Ok(String::new()) };
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let tests = dir.join("input_output.json");
     let [solutions, question, starter] =

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::rows::Row;
+use super::row::Row;
 use super::{Answer, Case, Task, Tests, apps, examples};
 use crate::error::Result;
 use crate::source::Language;

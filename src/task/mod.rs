@@ -1,10 +1,11 @@
-//! Reads task and sample files as they are published. `rows` turns any container into records,
+//! Reads task and sample files as they are published. `file` turns any container into records,
 //! `formats` and `apps` recognise a record by its fields, and all end as one [`Task`].
 
 mod apps;
 mod examples;
+mod file;
 mod formats;
-mod rows;
+mod row;
 mod sample;
 
 use std::collections::HashMap;
@@ -137,8 +138,11 @@ pub fn read_tasks(path: &Path) -> Result<Vec<Task>> {
     }
     let mut tasks: Vec<Task> = Vec::new();
     let mut seen = HashMap::new();
-    rows::read(path, |row| {
+    file::read(path, |row| {
         let task = formats::task(row)?;
+        row.check_written("the statement", &task.statement)?;
+        row.check_written("the starting code", &task.stub)?;
+        row.check_written("the buggy program", task.buggy.as_ref().map_or("", Answer::text))?;
         match seen.get(&task.id) {
             None => {
                 seen.insert(task.id.clone(), (tasks.len(), row.place));

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::rows::{self, Row};
-use super::{Index, Task};
+use super::row::Row;
+use super::{Index, Task, file};
 use crate::error::Result;
 
 /// A program, in one of the three forms that samples come in.
@@ -15,6 +15,13 @@ pub enum Answer {
     Solution(String),
     /// Raw chat text.
     Reply(String),
+}
+
+impl Answer {
+    pub fn text(&self) -> &str {
+        let (Self::Completion(text) | Self::Solution(text) | Self::Reply(text)) = self;
+        text
+    }
 }
 
 pub struct Sample<'a> {
@@ -55,7 +62,7 @@ fn read<'a, T>(
 ) -> Result<Vec<T>> {
     let index = Index::new(tasks);
     let mut records = Vec::new();
-    rows::read(path, |row| {
+    file::read(path, |row| {
         let id = row.id(&["task_id", "problem_id"])?;
         let task = index.find(&id).map_err(|cause| row.fault(cause))?;
         if !task.has_tests() {
@@ -68,7 +75,11 @@ fn read<'a, T>(
 
 /// Of several forms in a record, the most finished counts.
 fn answer(row: &Row<'_>) -> Result<Option<Answer>> {
-    let solution = row.optional("solution")?.map(Answer::Solution);
-    let completion = row.optional("completion")?.map(Answer::Completion);
-    Ok(solution.or(completion).or(row.optional("reply")?.map(Answer::Reply)))
+    let text = |key| {
+        let text: Option<String> = row.optional(key)?;
+        row.check_written(&format!("`{key}`"), text.as_deref().unwrap_or_default()).map(|()| text)
+    };
+    let solution = text("solution")?.map(Answer::Solution);
+    let completion = text("completion")?.map(Answer::Completion);
+    Ok(solution.or(completion).or(text("reply")?.map(Answer::Reply)))
 }

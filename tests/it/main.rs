@@ -8,6 +8,8 @@ mod engine;
 mod eval;
 #[cfg(target_os = "linux")]
 mod fix;
+#[cfg(target_os = "linux")]
+mod limits;
 mod model;
 mod parsers;
 mod released;

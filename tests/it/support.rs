@@ -1,5 +1,6 @@
 //! Small things that many topics need.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -69,4 +70,10 @@ pub fn json_lines(text: &str) -> Vec<Value> {
 
 pub fn to_lines<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
     values.into_iter().map(|value| format!("{value}\n")).collect()
+}
+
+pub fn gzip(text: &str) -> Vec<u8> {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packer.write_all(text.as_bytes()).unwrap();
+    packer.finish().unwrap()
 }

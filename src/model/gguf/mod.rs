@@ -10,7 +10,7 @@ use candle_core::quantized::gguf_file::{Content, TensorInfo, Value};
 use serde_json::json;
 
 use super::{Chat, Config, Tokenizer};
-use crate::error::{Blame, Error, Result};
+use crate::error::{Blame, Error, Result, contained};
 
 /// Converters do not always mark these as ending a reply.
 const END_TOKENS: [&str; 5] =
@@ -32,11 +32,8 @@ fn read(path: PathBuf) -> Result<(PathBuf, Content)> {
     let mut file = BufReader::new(File::open(&path).or_environment(|| {
         format!("cannot open {}; a split model needs all its parts", path.display())
     })?);
-    // The reader panics on some damage, such as an alignment of 0.
-    let content = std::panic::catch_unwind(move || Content::read(&mut file))
-        .or(Err("its header is damaged"))
-        .or_environment(what)?;
-    Ok((path.clone(), content.or_environment(what)?))
+    let content = contained(|| Content::read(&mut file)).or_environment(what)?;
+    Ok((path, content))
 }
 
 impl Gguf {

@@ -95,6 +95,48 @@ fn killed_twenty_times_a_run_resumes_to_the_same_attempts() {
     );
 }
 
+/// Finishes the run `cut`, and finds that it lost nothing.
+fn resumes(bench: &Bench, tasks: usize) {
+    let kept = bench.attempts("cut");
+    assert_eq!(exits(0, &mut bench.eval("--run cut --json")).json()[0]["tasks"], tasks);
+    let resumed = bench.attempts("cut");
+    assert!(kept.len() < resumed.len() && kept.iter().all(|(key, it)| resumed[key] == *it));
+}
+
+#[test]
+fn a_killed_supervisor_ends_the_run_clearly_and_it_resumes() {
+    let bench = Bench::new(24);
+    let child =
+        bench.eval("--run cut").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    while bench.attempts("cut").is_empty() {}
+    let threads = std::fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().flatten();
+    let children: String =
+        threads.flat_map(|it| std::fs::read_to_string(it.path().join("children"))).collect();
+    // Its whole group: the warm Python servers would carry on without it.
+    exits(0, Command::new("sh").args(["-c", &format!("kill -9 -{children}")]));
+    let output = child.wait_with_output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(3) && said.contains("has died; run the command again"),
+        "{said}"
+    );
+    resumes(&bench, 24);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_full_disk_ends_the_run_clearly_and_it_resumes() {
+    let bench = Bench::new(24);
+    let script = r#"mkdir small && mount -t tmpfs -o size=128k none small && "$@"
+                    status=$?; cp small/* .; exit $status"#;
+    let eval = bench.eval("--run small/cut");
+    let mut cramped = Command::new("unshare");
+    cramped.args(["-rm", "sh", "-c", script, "sh"]).arg(eval.get_program()).args(eval.get_args());
+    cramped.envs(eval.get_envs().map(|(name, value)| (name, value.unwrap())));
+    refuses(3, cramped.current_dir(&bench.lab.folder), "disk is full");
+    resumes(&bench, 24);
+}
+
 #[test]
 fn other_settings_and_a_second_writer_are_refused() {
     let bench = Bench::new(1);

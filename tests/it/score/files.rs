@@ -1,22 +1,15 @@
 //! Task and sample files as people save them.
 
-use std::io::Write;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use super::score;
-use crate::support::{exits, refuses, restitch, to_lines, tree};
+use crate::support::{exits, gzip, refuses, restitch, to_lines, tree};
 
 fn tasks() -> Vec<Value> {
     let task = |id| json!({ "task_id": id, "prompt": "def f():\n", "entry_point": "f", "canonical_solution": "    return 'é'\n", "test": "def check(f):\n    assert f() == '\\xe9'\n" });
     vec![task(7), task(8)]
-}
-
-fn gzip(text: &str) -> Vec<u8> {
-    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    packer.write_all(text.as_bytes()).unwrap();
-    packer.finish().unwrap()
 }
 
 #[test]
@@ -113,4 +106,15 @@ fn parquet_as_pyarrow_writes_it_equals_json() {
         });
         assert_eq!(json, parquet);
     }
+
+    // The Parquet library panics on some of these.
+    let (path, mut refused) = (folder.path().join("table"), 0);
+    let good = std::fs::read(&path).unwrap();
+    for at in 0..good.len() {
+        let mut damaged = good.clone();
+        damaged[at] ^= 0x16;
+        std::fs::write(&path, damaged).unwrap();
+        refused += usize::from(restitch::internals::run::read_tasks(&path).is_err());
+    }
+    assert!(refused > 100);
 }
