@@ -4,4 +4,6 @@
 #[path = "../../tests/it/parsers/readers.rs"]
 mod readers;
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = readers::test_output(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    readers::test_output(bytes);
+});
