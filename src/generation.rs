@@ -23,6 +23,10 @@ pub trait Generator {
     fn appetite(&self) -> usize {
         32
     }
+    /// How many tokens of all conversations together it can continue from without reading them again.
+    fn cache_tokens(&self) -> usize {
+        usize::MAX
+    }
     /// All that has been spent so far, on finished requests and others.
     fn cost(&self) -> Cost;
 }

@@ -27,7 +27,7 @@ use crate::task::{Task, read_tasks};
 /// Run a repair method on a benchmark; the same command resumes it
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  restitch eval HumanEval.jsonl.gz --run tree.run --limit 30 --model smollm2-360m"
+    after_help = "Example:\n  restitch eval HumanEval.jsonl.gz --run tree.run --limit 10 --model smollm2-360m"
 )]
 pub struct Args {
     /// A task file (JSON lines, JSON, gzip or Parquet) or an APPS folder

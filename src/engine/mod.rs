@@ -167,6 +167,10 @@ impl Generator for Engine {
         self.scheduler.appetite()
     }
 
+    fn cache_tokens(&self) -> usize {
+        self.scheduler.slots()
+    }
+
     fn cost(&self) -> Cost {
         Cost { load_seconds: self.load_seconds, ..self.scheduler.cost() }
     }

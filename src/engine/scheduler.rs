@@ -77,6 +77,10 @@ impl Scheduler {
         self.limits.context.min(self.limits.slots)
     }
 
+    pub fn slots(&self) -> usize {
+        self.limits.slots
+    }
+
     /// Enough branches to make full use of a step, if the cache has room for their own tokens.
     pub fn appetite(&self) -> usize {
         (4 * self.limits.cheap_rows).min(self.limits.slots / 256).max(1)

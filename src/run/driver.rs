@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::footprint::Footprint;
 use super::testers::Testers;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::generation::{Completion, Cost, Generator, Ticket};
+use crate::generation::{Completion, Cost, Generator, Request, Ticket};
 use crate::problem::{Candidate, Problem, Verdict};
 use crate::record::{Entry, Grades, Past};
 use crate::repair::{Attempt, Author, Method, Path, Prompts, Search, Want, choose};
@@ -40,6 +41,15 @@ pub struct Crew<'a> {
     pub eager: bool,
 }
 
+impl Crew<'_> {
+    fn generator(&mut self, second: bool) -> &mut dyn Generator {
+        match &mut self.second_model {
+            Some(model) if second => *model,
+            _ => self.model,
+        }
+    }
+}
+
 /// All that a run tells the outside.
 pub enum Event<'a> {
     /// A reply has ended. A program's verdict is still to come.
@@ -66,6 +76,9 @@ struct Active<'a> {
     job: Job<'a>,
     search: Search<'a>,
     grades: HashMap<Candidate, Grades>,
+    footprint: Footprint,
+    /// Requests that have yet to be submitted.
+    waiting: Vec<(Author, Request)>,
 }
 
 struct Tested {
@@ -115,15 +128,18 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         let mut jobs = jobs.enumerate().fuse();
         loop {
             cancel.check()?;
-            // The second bound holds when the tests are what is slow.
+            // The last bound holds when the tests are what is slow.
             let appetite = self.crew.model.appetite();
-            while self.writing.len() < appetite && self.active.len() < 2 * appetite + self.crew.jobs
+            while self.submit_while_room()?
+                && self.writing.len() < appetite
+                && self.active.len() < 2 * appetite + self.crew.jobs
             {
                 let Some((task, job)) = jobs.next() else { break };
                 let job: Job<'a> = job?;
                 let search =
                     Search::new(&job.id, job.problem.clone(), self.crew.method, self.crew.prompts);
-                self.active.insert(task, Active { job, search, grades: HashMap::new() });
+                let (grades, footprint, waiting) = Default::default();
+                self.active.insert(task, Active { job, search, grades, footprint, waiting });
                 self.serve(task)?;
             }
             if self.active.is_empty() {
@@ -136,9 +152,28 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
                 active.judge(tested.attempt, tested.grades?);
                 self.serve(tested.task)?;
             }
+            self.submit_while_room()?;
             self.tick()?;
             self.step()?;
         }
+    }
+
+    /// Submits the requests of the oldest problem, and of as many more as fit the cache with it.
+    /// Returns whether that was all of them.
+    fn submit_while_room(&mut self) -> Result<bool> {
+        let mut needed = 0;
+        for (older, (&task, active)) in self.active.iter_mut().enumerate() {
+            needed += active.footprint.tokens();
+            if older > 0 && needed > self.crew.model.cache_tokens() {
+                return Ok(false);
+            }
+            for (author, request) in active.waiting.drain(..) {
+                let (second, path) = (author == Author::SecondModel, request.path.clone());
+                let ticket = self.crew.generator(second).submit(request)?;
+                self.writing.insert((second, ticket), (task, path));
+            }
+        }
+        Ok(true)
     }
 
     fn tick(&mut self) -> Result<()> {
@@ -151,19 +186,15 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         })
     }
 
-    fn generator(&mut self, second: bool) -> &mut dyn Generator {
-        match &mut self.crew.second_model {
-            Some(model) if second => *model,
-            _ => self.crew.model,
-        }
-    }
-
     fn step(&mut self) -> Result<()> {
         let mut moved = Vec::new();
         for second in [false, true] {
-            for reply in self.generator(second).step()? {
+            for reply in self.crew.generator(second).step()? {
                 let (task, path) =
                     self.writing.remove(&(second, reply.ticket)).expect("it is ours");
+                if let Some(active) = self.active.get_mut(&task).filter(|_| !second) {
+                    active.footprint.add(&reply);
+                }
                 self.deliver(task, &path, reply)?;
                 moved.push(task);
             }
@@ -200,14 +231,10 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
     fn grant(&mut self, task: usize, want: Want) -> Result<()> {
         let active = self.active.get_mut(&task).expect("it is being served");
         match want {
-            Want::Write(author, request) => {
-                let (second, path) = (author == Author::SecondModel, request.path.clone());
-                if let Some(reply) = active.job.past.reply(&request) {
-                    return self.deliver(task, &path, reply);
-                }
-                let ticket = self.generator(second).submit(*request)?;
-                self.writing.insert((second, ticket), (task, path));
-            }
+            Want::Write(author, request) => match active.job.past.reply(&request) {
+                Some(reply) => return self.deliver(task, &request.path, reply),
+                None => active.waiting.push((author, *request)),
+            },
             Want::Test(attempt) => {
                 let candidate =
                     active.search.attempts()[attempt].candidate.clone().expect("it is a program");
@@ -242,7 +269,9 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         let mut cut: Vec<_> = self.writing.extract_if(|_, (owner, _)| *owner == task).collect();
         cut.sort_by(|a, b| a.1.cmp(&b.1));
         for ((second, ticket), (_, path)) in cut {
-            if let Some(reply) = self.generator(second).cancel(ticket).filter(|_| self.crew.eager) {
+            if let Some(reply) =
+                self.crew.generator(second).cancel(ticket).filter(|_| self.crew.eager)
+            {
                 self.deliver(task, &path, reply)?;
             }
         }

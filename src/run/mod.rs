@@ -3,6 +3,7 @@
 
 mod driver;
 mod fix;
+mod footprint;
 mod ledger;
 mod single;
 mod syllabus;

@@ -10,17 +10,22 @@ use std::sync::{Arc, Mutex};
 use crate::engine::fake::NO_DRAFTS;
 use crate::model::tiny;
 
+pub const AMPLE_SLOTS: usize = 1 << 16;
+
 type Lines = Arc<Mutex<HashMap<u64, u32>>>;
 
-struct Actor(Lines);
+struct Actor {
+    lines: Lines,
+    slots: usize,
+}
 
 impl Forward for Actor {
     fn limits(&self) -> Limits {
-        Limits { slots: 1 << 16, rows: 4096, cheap_rows: 8, context: 4096, vocabulary: 258 }
+        Limits { slots: self.slots, rows: 4096, cheap_rows: 8, context: 4096, vocabulary: 258 }
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
-        let lines = self.0.lock().unwrap();
+        let lines = self.lines.lock().unwrap();
         Ok(plan.draws.iter().map(|draw| lines[&draw.key]).collect())
     }
 }
@@ -37,10 +42,15 @@ pub struct Scripted<'a> {
 impl<'a> Scripted<'a> {
     /// `script` writes what follows a request's reply prefix.
     pub fn new(script: &'a dyn Fn(&Request) -> String) -> Self {
+        Self::with_slots(script, AMPLE_SLOTS)
+    }
+
+    pub fn with_slots(script: &'a dyn Fn(&Request) -> String, slots: usize) -> Self {
         let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
         let [chat, spare] = [(); 2].map(|()| read_chat(folder.path()).unwrap());
         let lines = Lines::default();
-        let engine = Engine::new(Scheduler::new(Box::new(Actor(lines.clone())), NO_DRAFTS), chat);
+        let actor = Box::new(Actor { lines: lines.clone(), slots });
+        let engine = Engine::new(Scheduler::new(actor, NO_DRAFTS), chat);
         Self { engine, tokenizer: spare.tokenizer, lines, script, requests: vec![] }
     }
 }
@@ -88,6 +98,10 @@ impl Generator for Scripted<'_> {
 
     fn context(&self) -> usize {
         self.engine.context()
+    }
+
+    fn cache_tokens(&self) -> usize {
+        self.engine.cache_tokens()
     }
 
     fn cost(&self) -> Cost {

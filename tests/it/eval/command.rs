@@ -19,7 +19,15 @@ struct Bench {
 
 impl Bench {
     fn new(tasks: usize) -> Self {
-        Self { lab: Lab::new(&doubling(tasks)), model: tiny::write(&tiny::config(), DType::F16) }
+        // The least that runs: these tests read hundreds of prompts in an unoptimised build.
+        let mut config = tiny::config();
+        for name in ["hidden_size", "intermediate_size"] {
+            config[name] = 64.into();
+        }
+        for name in ["num_hidden_layers", "num_attention_heads", "num_key_value_heads"] {
+            config[name] = 1.into();
+        }
+        Self { lab: Lab::new(&doubling(tasks)), model: tiny::write(&config, DType::F16) }
     }
 
     fn eval(&self, flags: &str) -> Command {

@@ -212,3 +212,16 @@ fn an_adaptive_search_avoids_known_failures_and_keeps_to_its_budget() {
     assert!(made.requests.iter().any(|request| request.path.len() == 1), "it also starts afresh");
     assert_eq!(lab.report("run")["pass_at_k"], json!([]));
 }
+
+#[test]
+fn long_chains_that_outgrow_the_cache_together_do_not_read_their_history_each_turn() {
+    let mut lab = Lab::new(&doubling(12));
+    let method = Method { turns: 12, feedback: Feedback::Tests, ..Method::new(Strategy::Chain) };
+    let script = coder(|request| format!("\n    return x + {}\n```", 10 + request.path.len()));
+    let ample = lab.run("ample", &method, &script);
+    lab.slots = ample.cost.computed_tokens as usize / 4;
+    let tight = lab.run("tight", &method, &script);
+    assert_eq!(tight.paths(), ample.paths());
+    let [ample, tight] = [ample, tight].map(|made| made.cost.computed_tokens);
+    assert!(ample < tight && 2 * tight < 3 * ample, "{tight} rows, against {ample}");
+}

@@ -18,7 +18,7 @@ use restitch::{Cancel, Cost, Generator, Request};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::scripted::Scripted;
+use crate::scripted::{AMPLE_SLOTS, Scripted};
 use crate::support::{Said, exits, restitch, sandbox_options, to_lines, tree};
 
 const RIGHT: &str = "\n    return x * 2\n```";
@@ -71,6 +71,7 @@ struct Lab {
     sources: Sources,
     prompts: String,
     jobs: usize,
+    slots: usize,
     /// Settings beyond the method's.
     more: Vec<(&'static str, Value)>,
 }
@@ -90,6 +91,7 @@ impl Lab {
             sources: Sources::default(),
             prompts: "default".into(),
             jobs: 2,
+            slots: AMPLE_SLOTS,
             more: vec![],
         }
     }
@@ -111,7 +113,7 @@ impl Lab {
         let mut syllabus = Syllabus::new(&tasks, &self.setup, &self.sources).unwrap();
         syllabus.enrol(&mut recorder).unwrap();
         let (mut model, mut second) =
-            (Scripted::new(script), Scripted::new(&|_| "Look again.".into()));
+            (Scripted::with_slots(script, self.slots), Scripted::new(&|_| "Look again.".into()));
         let (prompts, second_model) = (
             &Prompts::load(&self.prompts).unwrap(),
             method.second_model.then_some(&mut second as _),
