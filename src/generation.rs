@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
+/// The room in the KV cache that is allowed for a turn whose length is not known yet.
+pub(crate) const TURN_TOKENS: usize = 256;
+
 /// Writes replies, many at a time. No method waits for a whole reply.
 pub trait Generator {
     /// Queues a request. Work happens in [`step`](Self::step).

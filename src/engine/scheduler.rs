@@ -13,7 +13,7 @@ use super::draft::{Drafter, Guess};
 use super::pace::Pace;
 use super::tree::{Cursor, Slot, Tree};
 use crate::error::{Error, Result};
-use crate::generation::{Cost, Ticket};
+use crate::generation::{Cost, TURN_TOKENS, Ticket};
 use crate::model::{Forward, Limits};
 
 /// The longest draft.
@@ -83,7 +83,7 @@ impl Scheduler {
 
     /// Enough branches to make full use of a step, if the cache has room for their own tokens.
     pub fn appetite(&self) -> usize {
-        (4 * self.limits.cheap_rows).min(self.limits.slots / 256).max(1)
+        (4 * self.limits.cheap_rows).min(self.limits.slots / TURN_TOKENS).max(1)
     }
 
     pub fn cost(&self) -> Cost {

@@ -4,10 +4,7 @@
 //! way than fit, each evicts another's, and every turn reads its whole history again. The driver
 //! makes the youngest wait instead.
 
-use crate::generation::Completion;
-
-/// Allowed for the turn to come.
-const GROWTH: usize = 256;
+use crate::generation::{Completion, TURN_TOKENS};
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Footprint {
@@ -25,6 +22,6 @@ impl Footprint {
     }
 
     pub fn tokens(self) -> usize {
-        self.longest_conversation.min(self.tokens_added) + GROWTH
+        self.longest_conversation.min(self.tokens_added) + TURN_TOKENS
     }
 }

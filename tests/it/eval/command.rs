@@ -19,7 +19,7 @@ struct Bench {
 
 impl Bench {
     fn new(tasks: usize) -> Self {
-        // The least that runs: these tests read hundreds of prompts in an unoptimised build.
+        // The least that runs: these tests read hundreds of prompts.
         let mut config = tiny::config();
         for name in ["hidden_size", "intermediate_size"] {
             config[name] = 64.into();
