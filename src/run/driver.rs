@@ -77,8 +77,8 @@ struct Active<'a> {
     search: Search<'a>,
     grades: HashMap<Candidate, Grades>,
     footprint: Footprint,
-    /// Requests that have yet to be submitted.
-    waiting: Vec<(Author, Request)>,
+    /// Requests that have yet to be submitted, and whether each is for the second model.
+    waiting: Vec<(bool, Request)>,
 }
 
 struct Tested {
@@ -167,8 +167,8 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
             if older > 0 && needed > self.crew.model.cache_tokens() {
                 return Ok(false);
             }
-            for (author, request) in active.waiting.drain(..) {
-                let (second, path) = (author == Author::SecondModel, request.path.clone());
+            for (second, request) in active.waiting.drain(..) {
+                let path = request.path.clone();
                 let ticket = self.crew.generator(second).submit(request)?;
                 self.writing.insert((second, ticket), (task, path));
             }
@@ -192,10 +192,7 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
             for reply in self.crew.generator(second).step()? {
                 let (task, path) =
                     self.writing.remove(&(second, reply.ticket)).expect("it is ours");
-                if let Some(active) = self.active.get_mut(&task).filter(|_| !second) {
-                    active.footprint.add(&reply);
-                }
-                self.deliver(task, &path, reply)?;
+                self.deliver(task, &path, second, reply)?;
                 moved.push(task);
             }
             if self.crew.second_model.is_none() {
@@ -205,8 +202,17 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         moved.into_iter().try_for_each(|task| self.serve(task))
     }
 
-    fn deliver(&mut self, task: usize, path: &[u32], reply: Completion) -> Result<()> {
+    fn deliver(
+        &mut self,
+        task: usize,
+        path: &[u32],
+        second: bool,
+        reply: Completion,
+    ) -> Result<()> {
         let active = self.active.get_mut(&task).expect("a search outlives its replies");
+        if !second {
+            active.footprint.add(&reply);
+        }
         let attempt = active.search.replied(path, reply, self.crew.model)?;
         (self.observe)(Event::Replied(active.entry(attempt, self.crew.model)?))
     }
@@ -231,10 +237,13 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
     fn grant(&mut self, task: usize, want: Want) -> Result<()> {
         let active = self.active.get_mut(&task).expect("it is being served");
         match want {
-            Want::Write(author, request) => match active.job.past.reply(&request) {
-                Some(reply) => return self.deliver(task, &request.path, reply),
-                None => active.waiting.push((author, *request)),
-            },
+            Want::Write(author, request) => {
+                let second = author == Author::SecondModel;
+                match active.job.past.reply(&request) {
+                    Some(reply) => return self.deliver(task, &request.path, second, reply),
+                    None => active.waiting.push((second, *request)),
+                }
+            }
             Want::Test(attempt) => {
                 let candidate =
                     active.search.attempts()[attempt].candidate.clone().expect("it is a program");
@@ -272,7 +281,7 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
             if let Some(reply) =
                 self.crew.generator(second).cancel(ticket).filter(|_| self.crew.eager)
             {
-                self.deliver(task, &path, reply)?;
+                self.deliver(task, &path, second, reply)?;
             }
         }
         let Active { job, search, .. } = &self.active.remove(&task).expect("it ends once");

@@ -225,3 +225,24 @@ fn long_chains_that_outgrow_the_cache_together_do_not_read_their_history_each_tu
     let [ample, tight] = [ample, tight].map(|made| made.cost.computed_tokens);
     assert!(ample < tight && 2 * tight < 3 * ample, "{tight} rows, against {ample}");
 }
+
+#[test]
+fn long_chains_that_are_resumed_together_read_their_history_once() {
+    let mut lab = Lab::new(&doubling(12));
+    let script = coder(|request| format!("\n    return x + {}\n```", 10 + request.path.len()));
+    let chain = |turns| Method { turns, feedback: Feedback::Tests, ..Method::new(Strategy::Chain) };
+    // Ten turns of twelve, as if the run had been killed there.
+    lab.more = vec![("turns", json!(12))];
+    let history = lab.run("ample", &chain(10), &script).cost.computed_tokens;
+    let file = rusqlite::Connection::open(lab.path("ample")).unwrap();
+    file.execute("UPDATE tasks SET finished = 0, chosen = NULL", []).unwrap();
+    drop(file);
+    std::fs::copy(lab.path("ample"), lab.path("tight")).unwrap();
+
+    let ample = lab.run("ample", &chain(12), &script);
+    lab.slots = history as usize / 3;
+    let tight = lab.run("tight", &chain(12), &script);
+    assert_eq!((tight.paths(), tight.requests.len()), (ample.paths(), 12 * 2));
+    let [ample, tight] = [ample, tight].map(|made| made.cost.computed_tokens);
+    assert!(4 * tight < 5 * ample, "{tight} rows, against {ample}");
+}
