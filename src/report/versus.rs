@@ -118,7 +118,7 @@ pub fn versus(study: &Study, bootstrap: &Bootstrap) -> Result<Versus, &'static s
         || rows().any(|row| row.author == Author::Given)
     {
         return Err(
-            "that takes a whole tree of the model's own programs; report it after a run of `--strategy resample`",
+            "that takes a whole tree of the model's own programs, or a run of each in one report",
         );
     } else if rows().any(|row| row.passed != row.visible_passed) {
         return Err(
