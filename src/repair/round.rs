@@ -19,6 +19,8 @@ const PREAMBLE_TOKENS: usize = 64;
 /// if it starts afresh, than if it goes straight from the failure.
 const EXPLAINED: f64 = 1.0;
 const FRESH: f64 = 0.5;
+/// Where lines can be written alone, a whole rewrite comes after one try at each and before a second.
+const WHOLE: f64 = 0.6;
 
 pub struct Planner<'a> {
     pub(super) task: String,
@@ -61,13 +63,17 @@ pub struct Thread {
     pub(super) tokens: usize,
     /// The fence that its prefix opened.
     pub(super) fence: Option<String>,
+    /// The code after the one line that it writes.
+    pub(super) tail: String,
 }
 
 impl Thread {
-    /// The fence that a reply with code stopped short of.
+    /// The code and the fence that a reply stopped short of.
     pub fn closing(&self, reply: &Completion) -> String {
         match (&self.fence, reply.finish) {
-            (Some(fence), _) if reply.text.matches(fence).count() % 2 == 1 => format!("\n{fence}"),
+            (Some(fence), _) if reply.text.matches(fence).count() % 2 == 1 => {
+                format!("{}\n{fence}", self.tail)
+            }
             (None, Finish::Stop) if matches!(self.stage, Stage::Program | Stage::Repair) => {
                 "```".into()
             }
@@ -150,6 +156,7 @@ impl<'a> Planner<'a> {
                 branches: lead.branches,
                 tokens: lead.tokens,
                 fence: None,
+                tail: String::new(),
             };
             threads.extend(self.below(thread));
         }
@@ -239,7 +246,7 @@ impl<'a> Planner<'a> {
             branches: 1,
             pulls: 0,
         });
-        self.targets.push(Target::new(None, site, Stage::Program));
+        self.targets.push(Target::new(None, site.into(), Stage::Program));
         Ok(())
     }
 
@@ -286,7 +293,12 @@ impl<'a> Planner<'a> {
             !is_adaptive || !matches!(verdict.outcome, Outcome::SyntaxError | Outcome::NoCode);
         let explains = can_explain && worth_it;
         for site in self.problem.sites(&code_of(attempts, index), verdict) {
-            let weight = site.weight * strategy::promise(method, standing);
+            let site = Arc::new(site);
+            let mut weight = site.weight * strategy::promise(method, standing);
+            if is_adaptive && !method.joint && !site.lines.is_empty() {
+                self.open_lines(index, &site, weight, ruler)?;
+                weight *= WHOLE;
+            }
             let rewrite = self.rewrite_tokens(&site, ruler)?;
             let talk = if reviewed { REVIEW_TOKENS } else { 0 };
             let direct = Arm { group, weight, talk, rewrite, branches: method.repairs, pulls: 0 };
@@ -307,6 +319,24 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
+    /// An arm for each of a site's lines, in the latest group.
+    fn open_lines(
+        &mut self,
+        program: usize,
+        site: &Arc<Site>,
+        weight: f64,
+        ruler: &dyn Generator,
+    ) -> Result<()> {
+        let group = self.quotas.len() - 1;
+        for line in &site.lines {
+            let rewrite = self.with_spare(0, ruler.count_tokens(&site.listing.code[line.clone()])?);
+            self.arms.push(Arm { group, weight, talk: 0, rewrite, branches: 1, pulls: 0 });
+            let target = Target::new(Some(program), site.clone(), Stage::Repair);
+            self.targets.push(Target { line: Some(line.clone()), ..target });
+        }
+        Ok(())
+    }
+
     /// What writing a site again is likely to take, with some to spare.
     fn rewrite_tokens(&self, site: &Site, ruler: &dyn Generator) -> Result<usize> {
         /// For a program that is not there yet.
@@ -317,17 +347,24 @@ impl<'a> Planner<'a> {
             tokens => tokens,
         };
         let preamble = if self.method.joint { PREAMBLE_TOKENS } else { 0 };
-        Ok((preamble + to_write + to_write / 4 + 24)
-            .min(self.method.max_tokens.unwrap_or(usize::MAX)))
+        Ok(self.with_spare(preamble, to_write))
     }
 
-    /// Stops drawing on a thread's arm, which cannot be pursued, and says why once.
+    fn with_spare(&self, preamble: usize, code: usize) -> usize {
+        (preamble + code + code / 4 + 24).min(self.method.max_tokens.unwrap_or(usize::MAX))
+    }
+
+    /// Stops drawing on a thread's arm, which does not fit the context, and on the later arms of
+    /// its site, which need more. Says why once.
     pub(super) fn abandon(&mut self, thread: &Thread, why: String) {
-        let arm = &mut self.arms[thread.arm];
-        self.quotas.push(0);
-        arm.group = self.quotas.len() - 1;
-        if std::mem::replace(&mut arm.weight, 0.0) > 0.0 {
+        if self.arms[thread.arm].weight > 0.0 {
             self.notes.push(why);
+        }
+        self.quotas.push(0);
+        let site = &self.targets[thread.arm].site;
+        let later = self.arms.iter_mut().zip(&self.targets).skip(thread.arm);
+        for (arm, _) in later.take_while(|(_, target)| Arc::ptr_eq(&target.site, site)) {
+            (arm.group, arm.weight) = (self.quotas.len() - 1, 0.0);
         }
     }
 }

@@ -7,6 +7,7 @@ mod grammar;
 mod hunks;
 mod imports;
 mod language;
+mod lines;
 mod outline;
 mod splice;
 
@@ -17,5 +18,6 @@ pub use grammar::Grammar;
 pub use hunks::Hunks;
 pub use imports::with_imports;
 pub use language::Language;
+pub use lines::line_ends;
 pub use outline::{Function, Outline};
 pub use splice::Excerpt;

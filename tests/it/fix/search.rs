@@ -225,3 +225,49 @@ fn candidates_differ_and_each_passes_the_check_which_the_model_never_sees() {
     assert_eq!(added, ["+    return h * w", "+    return w * h"]);
     assert!(played.requests.iter().all(|request| !prompt(request).contains("77")));
 }
+
+/// `area`, with this many idle lines before its last.
+fn long_area(padding: usize, end: &str) -> String {
+    let idle = (0..padding).map(|line| format!("    unused = {line}\n"));
+    SHAPES.replace("    return w + h\n", &format!("{}    {end}\n", String::from_iter(idle)))
+}
+
+#[test]
+fn a_function_longer_than_the_budget_is_mended_a_line_at_a_time() {
+    let folder = shapes(&long_area(30, "return w + h"));
+    let project = open(folder.path(), "shapes.py", &UNITTEST, &options());
+    let played = play(&project, 400, &|it| {
+        if it.reply_prefix.ends_with("29\n    return") { " w * h\nlost" } else { " = 0\n" }.into()
+    });
+    git_apply(folder.path(), &project);
+    assert_eq!(
+        std::fs::read_to_string(folder.path().join("shapes.py")).unwrap(),
+        long_area(30, "return w * h")
+    );
+    let [first, second, ..] = &played.requests[..] else { panic!("two lines come before the bug") };
+    assert!(
+        prompt(first) == prompt(second) && second.reply_prefix.starts_with(&first.reply_prefix)
+    );
+    assert!(first.avoid.as_ref().unwrap().contains(&format!("{} = 0", first.reply_prefix)));
+}
+
+#[test]
+fn a_change_to_two_lines_of_a_long_function_is_left_to_a_whole_rewrite() {
+    let folder = shapes(&long_area(10, "return w + h"));
+    let project = open(folder.path(), "shapes.py", &UNITTEST, &options());
+    let played = play(&project, 4000, &|it| {
+        let is_whole = it.reply_prefix.ends_with("height.\"\"\"");
+        if is_whole { "\n    size = w * h\n    return size\n```" } else { " = 0\n" }.into()
+    });
+    assert!(git_apply(folder.path(), &project).contains("+    return size"));
+    assert_eq!(played.requests.iter().position(|it| it.stops != ["\n"]), Some(11));
+}
+
+#[test]
+fn lines_past_the_end_of_the_context_are_given_up_with_one_note() {
+    let folder = shapes(&long_area(200, "return w + h"));
+    let project = open(folder.path(), "shapes.py", &UNITTEST, &options());
+    let notes = play(&project, 600, &|_| " = 0\n".into()).findings.notes;
+    let about_area = notes.iter().filter(|it| it.contains("`area` needs a context of"));
+    assert_eq!(about_area.count(), 1, "{notes:?}");
+}
