@@ -38,6 +38,8 @@ pub struct Planner<'a> {
     /// How many leads have started below each path.
     children: HashMap<Path, u32>,
     round: usize,
+    /// The names of the sites that did not fit the context.
+    abandoned: HashSet<String>,
     /// What was left out, and why.
     pub notes: Vec<String>,
 }
@@ -89,7 +91,8 @@ impl<'a> Planner<'a> {
         method: &'a Method,
         prompts: &'a Prompts,
     ) -> Self {
-        let (arms, targets, quotas, opened, known, best_share, round, notes) = Default::default();
+        let (arms, targets, quotas, opened, known, best_share, round, abandoned, notes) =
+            Default::default();
         let children = [(vec![], problem.brief().given.len() as u32)].into();
         let task = task.to_owned();
         Self {
@@ -105,6 +108,7 @@ impl<'a> Planner<'a> {
             best_share,
             children,
             round,
+            abandoned,
             notes,
         }
     }
@@ -357,11 +361,11 @@ impl<'a> Planner<'a> {
     /// Stops drawing on a thread's arm, which does not fit the context, and on the later arms of
     /// its site, which need more. Says why once.
     pub(super) fn abandon(&mut self, thread: &Thread, why: String) {
-        if self.arms[thread.arm].weight > 0.0 {
+        let site = &self.targets[thread.arm].site;
+        if self.abandoned.insert(site.name.clone()) {
             self.notes.push(why);
         }
         self.quotas.push(0);
-        let site = &self.targets[thread.arm].site;
         let later = self.arms.iter_mut().zip(&self.targets).skip(thread.arm);
         for (arm, _) in later.take_while(|(_, target)| Arc::ptr_eq(&target.site, site)) {
             (arm.group, arm.weight) = (self.quotas.len() - 1, 0.0);
