@@ -75,7 +75,7 @@ pub struct Listing {
     pub code: String,
 }
 
-/// A piece of code that one reply rewrites.
+/// A piece of code that one reply rewrites whole.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Site {
     pub listing: Listing,
@@ -87,8 +87,6 @@ pub struct Site {
     pub function: Option<String>,
     /// The start of the rewrite, known beforehand: a signature and docstring, say.
     pub head: String,
-    /// Ends of lines in the listing, each of which may be written again alone.
-    pub lines: Vec<Range<usize>>,
     /// Text that shows the rewrite to be over.
     pub stops: Vec<String>,
     /// How strongly it is suspected, up to 1.

@@ -9,14 +9,12 @@ use bstr::ByteSlice;
 
 use super::index::File;
 use crate::problem::{Listing, Rewrite, Site};
-use crate::source::{Excerpt, Function, Grammar, Outline, extract, line_ends, with_imports};
+use crate::source::{Excerpt, Function, Grammar, Outline, extract, with_imports};
 
 /// A file of up to this many lines is one window. A longer one's are half as many.
 const WINDOW: usize = 50;
 /// A second site for the same code, in which more may change, is this much less likely to be needed.
 const WIDER: f64 = 0.08;
-/// From this many lines of code, copying a function costs more than trying its lines one by one.
-const LONG: usize = 8;
 
 /// At the left margin these start something else, such as a demonstration.
 const PYTHON_STOPS: &[&str] =
@@ -56,7 +54,6 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
     let stops =
         if Grammar::of(&file.path) == Some(Grammar::Python) { PYTHON_STOPS } else { BRACE_STOPS };
     let class = function.class.as_ref().map_or(String::new(), |class| format!(" of `{class}`"));
-    let lines = line_ends(&listing.code, head.len());
     let site = Site {
         path: file.path.clone(),
         range: excerpt.range(),
@@ -68,7 +65,6 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
             .filter(|stop| !listing.code.contains(*stop))
             .map(|&stop| stop.into())
             .collect(),
-        lines: if lines.len() < LONG { vec![] } else { lines },
         listing,
         head,
         weight,
@@ -76,7 +72,6 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
     let opening = site.head.split_inclusive('(').next().unwrap_or_default().to_owned();
     let with_signature = (!site.head.contains(">>> ")).then(|| Site {
         head: opening,
-        lines: vec![],
         weight: weight * WIDER,
         ..site.clone()
     });

@@ -66,25 +66,9 @@ pub struct Scene<'a> {
 pub struct Script {
     pub restarts: bool,
     pub turns: Vec<Turn>,
-    /// The reply starts with these words, and then this open block.
-    words: String,
-    code: String,
-    /// The fence of that block.
+    pub reply_prefix: String,
+    /// The fence that the reply prefix opens.
     pub fence: Option<String>,
-}
-
-impl Script {
-    /// Starts the reply's code with `head`, in place of any start that it had.
-    pub fn open_code(&mut self, listing: &Listing, head: &str) {
-        let fence = fence(&listing.code);
-        self.code = format!("{fence}{}\n{head}", listing.tag);
-        self.fence = Some(fence);
-    }
-
-    pub fn reply_prefix(&self) -> String {
-        let gap = if self.words.is_empty() || self.code.is_empty() { "" } else { "\n\n" };
-        format!("{}{gap}{}", self.words, self.code)
-    }
 }
 
 impl Prompts {
@@ -143,7 +127,11 @@ impl Prompts {
                 "system" => script.turns.push(Turn::System(tidy)),
                 "user" => script.turns.push(Turn::User(tidy)),
                 "assistant" => script.turns.push(Turn::Assistant(tidy)),
-                "code" => script.open_code(scene.listing, text),
+                "code" => {
+                    let fence = fence(&scene.listing.code);
+                    script.reply_prefix = format!("{fence}{}\n{text}", scene.listing.tag);
+                    script.fence = Some(fence);
+                }
                 _ => {
                     script.restarts |= call == "restart";
                     stray += &tidy;
@@ -153,7 +141,8 @@ impl Prompts {
         if let Some(Turn::Assistant(start)) =
             script.turns.pop_if(|turn| matches!(turn, Turn::Assistant(_)))
         {
-            script.words = start;
+            let gap = if start.is_empty() || script.fence.is_none() { "" } else { "\n\n" };
+            script.reply_prefix.insert_str(0, &(start + gap));
         }
         if !stray.is_empty() || !matches!(script.turns.last(), Some(Turn::User(_))) {
             return Err(Error::Input(format!(

@@ -19,8 +19,6 @@ const PREAMBLE_TOKENS: usize = 64;
 /// if it starts afresh, than if it goes straight from the failure.
 const EXPLAINED: f64 = 1.0;
 const FRESH: f64 = 0.5;
-/// Where lines can be written alone, a whole rewrite comes after one try at each and before a second.
-const WHOLE: f64 = 0.6;
 
 pub struct Planner<'a> {
     pub(super) task: String,
@@ -38,8 +36,6 @@ pub struct Planner<'a> {
     /// How many leads have started below each path.
     children: HashMap<Path, u32>,
     round: usize,
-    /// The names of the sites that did not fit the context.
-    abandoned: HashSet<String>,
     /// What was left out, and why.
     pub notes: Vec<String>,
 }
@@ -65,17 +61,13 @@ pub struct Thread {
     pub(super) tokens: usize,
     /// The fence that its prefix opened.
     pub(super) fence: Option<String>,
-    /// The code after the one line that it writes.
-    pub(super) tail: String,
 }
 
 impl Thread {
-    /// The code and the fence that a reply stopped short of.
+    /// The fence that a reply with code stopped short of.
     pub fn closing(&self, reply: &Completion) -> String {
         match (&self.fence, reply.finish) {
-            (Some(fence), _) if reply.text.matches(fence).count() % 2 == 1 => {
-                format!("{}\n{fence}", self.tail)
-            }
+            (Some(fence), _) if reply.text.matches(fence).count() % 2 == 1 => format!("\n{fence}"),
             (None, Finish::Stop) if matches!(self.stage, Stage::Program | Stage::Repair) => {
                 "```".into()
             }
@@ -91,8 +83,7 @@ impl<'a> Planner<'a> {
         method: &'a Method,
         prompts: &'a Prompts,
     ) -> Self {
-        let (arms, targets, quotas, opened, known, best_share, round, abandoned, notes) =
-            Default::default();
+        let (arms, targets, quotas, opened, known, best_share, round, notes) = Default::default();
         let children = [(vec![], problem.brief().given.len() as u32)].into();
         let task = task.to_owned();
         Self {
@@ -108,7 +99,6 @@ impl<'a> Planner<'a> {
             best_share,
             children,
             round,
-            abandoned,
             notes,
         }
     }
@@ -160,7 +150,6 @@ impl<'a> Planner<'a> {
                 branches: lead.branches,
                 tokens: lead.tokens,
                 fence: None,
-                tail: String::new(),
             };
             threads.extend(self.below(thread));
         }
@@ -250,7 +239,7 @@ impl<'a> Planner<'a> {
             branches: 1,
             pulls: 0,
         });
-        self.targets.push(Target::new(None, site.into(), Stage::Program));
+        self.targets.push(Target::new(None, site, Stage::Program));
         Ok(())
     }
 
@@ -297,12 +286,7 @@ impl<'a> Planner<'a> {
             !is_adaptive || !matches!(verdict.outcome, Outcome::SyntaxError | Outcome::NoCode);
         let explains = can_explain && worth_it;
         for site in self.problem.sites(&code_of(attempts, index), verdict) {
-            let site = Arc::new(site);
-            let mut weight = site.weight * strategy::promise(method, standing);
-            if is_adaptive && !method.joint && !site.lines.is_empty() {
-                self.open_lines(index, &site, weight, ruler)?;
-                weight *= WHOLE;
-            }
+            let weight = site.weight * strategy::promise(method, standing);
             let rewrite = self.rewrite_tokens(&site, ruler)?;
             let talk = if reviewed { REVIEW_TOKENS } else { 0 };
             let direct = Arm { group, weight, talk, rewrite, branches: method.repairs, pulls: 0 };
@@ -323,24 +307,6 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// An arm for each of a site's lines, in the latest group.
-    fn open_lines(
-        &mut self,
-        program: usize,
-        site: &Arc<Site>,
-        weight: f64,
-        ruler: &dyn Generator,
-    ) -> Result<()> {
-        let group = self.quotas.len() - 1;
-        for line in &site.lines {
-            let rewrite = self.with_spare(0, ruler.count_tokens(&site.listing.code[line.clone()])?);
-            self.arms.push(Arm { group, weight, talk: 0, rewrite, branches: 1, pulls: 0 });
-            let target = Target::new(Some(program), site.clone(), Stage::Repair);
-            self.targets.push(Target { line: Some(line.clone()), ..target });
-        }
-        Ok(())
-    }
-
     /// What writing a site again is likely to take, with some to spare.
     fn rewrite_tokens(&self, site: &Site, ruler: &dyn Generator) -> Result<usize> {
         /// For a program that is not there yet.
@@ -351,24 +317,17 @@ impl<'a> Planner<'a> {
             tokens => tokens,
         };
         let preamble = if self.method.joint { PREAMBLE_TOKENS } else { 0 };
-        Ok(self.with_spare(preamble, to_write))
+        Ok((preamble + to_write + to_write / 4 + 24)
+            .min(self.method.max_tokens.unwrap_or(usize::MAX)))
     }
 
-    fn with_spare(&self, preamble: usize, code: usize) -> usize {
-        (preamble + code + code / 4 + 24).min(self.method.max_tokens.unwrap_or(usize::MAX))
-    }
-
-    /// Stops drawing on a thread's arm, which does not fit the context, and on the later arms of
-    /// its site, which need more. Says why once.
+    /// Stops drawing on a thread's arm, which cannot be pursued, and says why once.
     pub(super) fn abandon(&mut self, thread: &Thread, why: String) {
-        let site = &self.targets[thread.arm].site;
-        if self.abandoned.insert(site.name.clone()) {
-            self.notes.push(why);
-        }
+        let arm = &mut self.arms[thread.arm];
         self.quotas.push(0);
-        let later = self.arms.iter_mut().zip(&self.targets).skip(thread.arm);
-        for (arm, _) in later.take_while(|(_, target)| Arc::ptr_eq(&target.site, site)) {
-            (arm.group, arm.weight) = (self.quotas.len() - 1, 0.0);
+        arm.group = self.quotas.len() - 1;
+        if std::mem::replace(&mut arm.weight, 0.0) > 0.0 {
+            self.notes.push(why);
         }
     }
 }

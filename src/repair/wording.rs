@@ -1,8 +1,5 @@
 //! From a thread to its request: what the templates are shown, and where the reply must end.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use super::prompts::Scene;
 use super::round::{Planner, REVIEW_TOKENS, Thread, code_of};
 use super::{Attempt, Author, Stage, Strategy, Written};
@@ -19,9 +16,7 @@ const REPLY_TOKENS: usize = 512;
 pub struct Target {
     /// The attempt to mend; `None` for a fresh program.
     pub program: Option<usize>,
-    pub site: Arc<Site>,
-    /// The one of the site's lines to write. The rest is copied, and costs no generated tokens.
-    pub line: Option<Range<usize>>,
+    pub site: Site,
     /// The stage that its leads start with.
     pub first: Stage,
     /// The model decides whether a rewrite is needed.
@@ -31,8 +26,8 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(program: Option<usize>, site: Arc<Site>, first: Stage) -> Self {
-        Self { program, site, line: None, first, reviewed: false, listings: None }
+    pub fn new(program: Option<usize>, site: Site, first: Stage) -> Self {
+        Self { program, site, first, reviewed: false, listings: None }
     }
 }
 
@@ -98,8 +93,8 @@ impl Planner<'_> {
         attempts: &[Attempt],
         after: Option<&Attempt>,
     ) -> Result<Request> {
-        let (method, target) = (self.method, &self.targets[thread.arm]);
-        let Target { program, site, line, listings, .. } = target;
+        let (method, Target { program, site, listings, .. }) =
+            (self.method, &self.targets[thread.arm]);
         let listings = listings.as_deref().unwrap_or_default();
         let history = after.and_then(|attempt| attempt.written.as_ref()).map(Written::transcript);
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
@@ -126,12 +121,7 @@ impl Planner<'_> {
             told: in_lead,
             explained: in_lead,
         };
-        let mut script = self.prompts.write(thread.stage, &scene)?;
-        if let Some(line) = line {
-            script.open_code(&site.listing, &site.listing.code[..line.start]);
-            thread.tail = site.listing.code[line.end..].into();
-        }
-        let reply_prefix = script.reply_prefix();
+        let script = self.prompts.write(thread.stage, &scene)?;
         let history = history.filter(|_| !script.restarts);
         thread.parent = after.filter(|_| history.is_some()).map(|attempt| attempt.path.clone());
         thread.fence = script.fence;
@@ -144,11 +134,10 @@ impl Planner<'_> {
                 (method.feedback_tokens(), own(&["\n```"]))
             }
             (Stage::Feedback, _) => (method.feedback_tokens(), own(&["\n\n", "```"])),
-            _ if line.is_some() => (longest.min(2 * self.likely_tokens(thread)), own(&["\n"])),
             // A fence that opens a block is seldom followed by a blank line.
             (_, None) => (longest, own(&["```\n\n"])),
             (_, Some(fence)) => {
-                let after_head = !site.head.is_empty() && reply_prefix.ends_with(&site.head);
+                let after_head = !site.head.is_empty() && script.reply_prefix.ends_with(&site.head);
                 let demos = site.stops.iter().filter(|_| after_head).cloned();
                 (longest, [format!("\n{fence}")].into_iter().chain(demos).collect())
             }
@@ -158,9 +147,9 @@ impl Planner<'_> {
             prompt: history
                 .map_or(Prompt::Chat(script.turns.clone()), |it| Prompt::After(it, script.turns)),
             avoid: steers.then(|| {
-                known_replies(attempts, target, thread.fence.as_deref().unwrap_or_default())
+                known_replies(attempts, site, thread.fence.as_deref().unwrap_or_default())
             }),
-            reply_prefix,
+            reply_prefix: script.reply_prefix,
             stops,
             max_tokens: if thread.author == Author::Model {
                 limit.min(thread.tokens)
@@ -175,10 +164,8 @@ impl Planner<'_> {
 }
 
 /// The site's present code, and every earlier rewrite of it that gave a program, as replies.
-fn known_replies(attempts: &[Attempt], target: &Target, fence: &str) -> Vec<String> {
-    let (site, Listing { tag, code, .. }) = (&target.site, &target.site.listing);
-    let end = target.line.as_ref().map_or(code.len(), |line| line.end);
-    let present = format!("{fence}{tag}\n{}", &code[..end]);
+fn known_replies(attempts: &[Attempt], site: &Site, fence: &str) -> Vec<String> {
+    let present = format!("{fence}{}\n{}", site.listing.tag, site.listing.code);
     let tested = attempts.iter().filter(|it| it.site == site.name && it.candidate.is_some());
     let texts =
         tested.filter_map(|attempt| Some(attempt.written.as_ref()?.completion.text.clone()));

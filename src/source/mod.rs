@@ -7,7 +7,6 @@ mod grammar;
 mod hunks;
 mod imports;
 mod language;
-mod lines;
 mod outline;
 mod splice;
 
@@ -18,6 +17,5 @@ pub use grammar::Grammar;
 pub use hunks::Hunks;
 pub use imports::with_imports;
 pub use language::Language;
-pub use lines::line_ends;
 pub use outline::{Function, Outline};
 pub use splice::Excerpt;
