@@ -2,5 +2,6 @@
 
 #include "attention.cuh"
 #include "matmul.cuh"
+#include "odds.cuh"
 #include "rows.cuh"
 #include "sample.cuh"

@@ -46,6 +46,10 @@ pub struct Request {
     pub prompt: Prompt,
     /// Text that the reply is known to start with. It is read as prompt, not generated.
     pub reply_prefix: String,
+    /// If set, nothing is generated. The reply is this text, after its prefix, and
+    /// [`Completion::reading`] says what the model made of each of its tokens.
+    #[serde(default)]
+    pub read: Option<String>,
     /// The reply ends before the first of these that is generated.
     pub stops: Vec<String>,
     /// If set, the reply is sampled on condition that it is none of these texts, nor that of a
@@ -65,8 +69,17 @@ pub struct Request {
 impl Request {
     /// Asks for up to 512 tokens, with default sampling.
     pub fn new(prompt: Prompt) -> Self {
-        let (reply_prefix, stops, avoid, sampling, task, path) = Default::default();
-        Self { prompt, reply_prefix, stops, avoid, max_tokens: 512, sampling, task, path }
+        Self {
+            prompt,
+            reply_prefix: String::new(),
+            read: None,
+            stops: Vec::new(),
+            avoid: None,
+            max_tokens: 512,
+            sampling: Sampling::default(),
+            task: String::new(),
+            path: Vec::new(),
+        }
     }
 }
 
@@ -80,6 +93,10 @@ pub enum Prompt {
     Chat(Vec<Turn>),
     /// More turns after an earlier reply, whose KV is reused if it is still cached.
     After(Transcript, Vec<Turn>),
+    /// The ids of a conversation up to some point within a reply, and then ids that the new reply
+    /// opens with. Both are read as prompt, but the opening counts for stop strings and is part of
+    /// the completion's text.
+    Fork(Vec<u32>, Vec<u32>),
 }
 
 /// One message of a conversation. Its text is never taken for control tokens.
@@ -182,6 +199,34 @@ pub struct Completion {
     pub cost: Cost,
     /// The conversation so far, to continue from.
     pub transcript: Transcript,
+    /// The stop string that ended it, if one did.
+    #[serde(default)]
+    pub stop: Option<String>,
+    /// For a request to [`read`](Request::read), each token of that text. They end `prompt_ids`.
+    #[serde(default)]
+    pub reading: Vec<Choice>,
+}
+
+/// A token of a text that was read, and those that the model finds likeliest in its place.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The one that the text has.
+    pub given: Token,
+    /// Likeliest first. The given token and those that end a reply are left out.
+    pub others: Vec<Token>,
+}
+
+/// A token at some place in a text.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Token {
+    /// Its number in the vocabulary.
+    pub id: u32,
+    /// A character that takes several tokens belongs to the last of them.
+    pub text: String,
+    /// The natural logarithm of its probability there, at temperature 1.
+    pub logprob: f32,
 }
 
 /// Why a reply ended.
@@ -189,7 +234,7 @@ pub struct Completion {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finish {
-    /// The model ended it.
+    /// The model ended it, or the text to read did.
     End,
     /// It reached a stop string.
     Stop,

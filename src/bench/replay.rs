@@ -13,7 +13,7 @@ use crate::engine::{Job, Scheduler, Stream, Techniques};
 use crate::error::{Blame, Error, Result};
 use crate::generation::{Cost, Finish, Sampling};
 use crate::model::{Forward, Limits};
-use crate::ops::{Plan, Replays};
+use crate::ops::{Odds, Plan, Replays};
 
 /// Tasks to replay, one after another.
 pub struct Workload(pub Vec<Recording>);
@@ -79,7 +79,7 @@ pub fn replay(
     for (task, recording) in workload.0.iter().enumerate() {
         scheduler.clear_cache();
         for (branch, length) in recording.branches.iter().map(Vec::len).enumerate() {
-            scheduler.submit(Job {
+            scheduler.submit(Job { read: 0,
                 prompt: recording.prompt.iter().map(|id| id % vocabulary).collect(),
                 stream: stream(task, branch),
                 sampling: Sampling::default(),
@@ -109,6 +109,10 @@ struct Dubbed {
 impl Forward for Dubbed {
     fn limits(&self) -> Limits {
         self.model.limits()
+    }
+
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        self.model.odds(plan)
     }
 
     fn replays(&self) -> Option<Replays> {

@@ -7,14 +7,31 @@ use std::collections::HashMap;
 
 use super::tree::{Slot, Tree};
 use crate::generation::Sampling;
-use crate::ops::{Bias, Draw, Plan, Segment};
+use crate::ops::{Bias, Draw, Plan, Query, Segment};
 
 #[derive(Default)]
 pub struct Batch {
-    /// For each node to compute, the indices of the draws to make from its logits.
-    rows: HashMap<Slot, Vec<usize>>,
+    /// For each node to compute, what is wanted of its logits.
+    rows: HashMap<Slot, Uses>,
     draws: Vec<Draw>,
     biases: Vec<Bias>,
+}
+
+#[derive(Default)]
+struct Uses {
+    /// Indices of draws.
+    draws: Vec<usize>,
+    /// Branches that are reading, each with the id that it has next.
+    readers: Vec<(usize, u32)>,
+}
+
+/// A step as the model runs it, and whose results are whose.
+pub struct Layout {
+    pub plan: Plan,
+    /// Each draw's place in the plan.
+    pub places: Vec<usize>,
+    /// The branch that asked each of the plan's queries. A branch's are in the order of its ids.
+    pub readers: Vec<usize>,
 }
 
 impl Batch {
@@ -43,7 +60,7 @@ impl Batch {
         self.biases.extend(sampling.biases.iter().map(|&(id, amount)| Bias { id, amount }));
         let (first, temperature, top_p) = (self.draws.len(), sampling.temperature, sampling.top_p);
         for (slot, key) in draws {
-            self.rows.entry(slot).or_default().push(self.draws.len());
+            self.rows.entry(slot).or_default().draws.push(self.draws.len());
             self.draws.push(Draw {
                 key,
                 output: 0,
@@ -57,8 +74,13 @@ impl Batch {
         first
     }
 
-    /// Lays the step out depth first. Also returns each draw's place in the plan.
-    pub fn into_plan(self, tree: &Tree) -> (Plan, Vec<usize>) {
+    /// Asks, for `branch`, how likely `id` is to follow `slot`.
+    pub fn add_query(&mut self, branch: usize, slot: Slot, id: u32) {
+        self.rows.entry(slot).or_default().readers.push((branch, id));
+    }
+
+    /// Lays the step out depth first.
+    pub fn lay_out(self, tree: &Tree) -> Layout {
         enum Visit {
             Open(Slot),
             Close(usize),
@@ -68,6 +90,7 @@ impl Batch {
             |parent| tree.children(parent).filter(|&child| marks[child as usize] != Mark::Unread);
         let mut plan = Plan::default();
         let mut places = vec![0; self.draws.len()];
+        let mut readers = Vec::new();
         let mut visits: Vec<_> = needed(None).map(Visit::Open).collect();
         while let Some(visit) = visits.pop() {
             let mut slot = match visit {
@@ -84,7 +107,7 @@ impl Batch {
             loop {
                 plan.keys.push(slot);
                 if marks[slot as usize] == Mark::Row {
-                    self.lay_row(tree, slot, &mut plan, &mut places);
+                    self.lay_row(tree, slot, &mut plan, &mut places, &mut readers);
                 }
                 let mut children = needed(Some(slot));
                 match (children.next(), children.next()) {
@@ -96,7 +119,7 @@ impl Batch {
             plan.segments.push(Segment { first_key, key_count, position, first_row, row_count: 0 });
         }
         plan.biases = self.biases;
-        (plan, places)
+        Layout { plan, places, readers }
     }
 
     fn mark(&self, tree: &Tree) -> Vec<Mark> {
@@ -113,13 +136,17 @@ impl Batch {
         marks
     }
 
-    fn lay_row(&self, tree: &Tree, slot: Slot, plan: &mut Plan, places: &mut [usize]) {
-        let draws = &self.rows[&slot];
-        for &index in draws {
+    fn lay_row(&self, tree: &Tree, slot: Slot, plan: &mut Plan, places: &mut [usize], readers: &mut Vec<usize>) {
+        let (uses, output) = (&self.rows[&slot], plan.outputs.len() as u32);
+        for &index in &uses.draws {
             places[index] = plan.draws.len();
-            plan.draws.push(Draw { output: plan.outputs.len() as u32, ..self.draws[index] });
+            plan.draws.push(Draw { output, ..self.draws[index] });
         }
-        if !draws.is_empty() {
+        for &(branch, id) in &uses.readers {
+            readers.push(branch);
+            plan.queries.push(Query { output, id });
+        }
+        if !uses.draws.is_empty() || !uses.readers.is_empty() {
             plan.outputs.push(plan.rows() as u32);
         }
         plan.tokens.push(tree.token(slot));

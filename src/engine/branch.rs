@@ -4,6 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::tree::Cursor;
 use crate::generation::{Cost, Finish, Sampling, Ticket};
+use crate::ops::Odds;
 
 /// Sees the generated ids after each new one, and may end the reply.
 pub type Stop = Box<dyn FnMut(&[u32]) -> Option<Finish> + Send>;
@@ -17,6 +18,8 @@ const CHANCES: usize = 32;
 /// What to decode.
 pub struct Job {
     pub prompt: Vec<u32>,
+    /// How many of the prompt's last ids to give the odds of. If any, nothing is generated.
+    pub read: usize,
     pub stream: Stream,
     pub sampling: Sampling,
     pub max_tokens: usize,
@@ -30,6 +33,8 @@ pub struct Reply {
     pub ticket: Ticket,
     pub prompt: Vec<u32>,
     pub ids: Vec<u32>,
+    /// For each id that the job asked to have read.
+    pub odds: Vec<Odds>,
     pub finish: Finish,
     pub cost: Cost,
 }
@@ -67,6 +72,8 @@ pub(super) struct Branch {
     /// The prompt, then the reply so far.
     pub ids: Vec<u32>,
     pub prompt_len: usize,
+    read: usize,
+    odds: Vec<Odds>,
     /// As much of `ids` as the tree holds for this branch.
     pub cursor: Cursor,
     /// The furthest that the cursor has been.
@@ -90,7 +97,7 @@ pub(super) struct Branch {
 impl Branch {
     /// The reply ends, at the latest, when the sequence is `longest` ids long.
     pub fn new(ticket: Ticket, job: Job, longest: usize) -> Self {
-        let Job { prompt: ids, stream, sampling, max_tokens, stop, veto } = job;
+        let Job { prompt: ids, read, stream, sampling, max_tokens, stop, veto } = job;
         let prompt_len = ids.len();
         let cost = Cost { prompt_tokens: prompt_len as u64, ..Cost::default() };
         // Greedy decoding would draw the same reply every time.
@@ -100,6 +107,8 @@ impl Branch {
             ticket,
             ids,
             prompt_len,
+            read,
+            odds: Vec::new(),
             cursor,
             reached,
             stream,
@@ -114,6 +123,26 @@ impl Branch {
             cost,
             rows,
         }
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.read > 0
+    }
+
+    /// The index of the first id whose logits it has yet to see.
+    pub fn first_unseen(&self) -> usize {
+        self.ids.len() - 1 - (self.read - self.odds.len())
+    }
+
+    /// How many of its ids need nodes. No logits are wanted after the last id of a reading.
+    pub fn extent(&self) -> usize {
+        self.ids.len() - usize::from(self.is_reading())
+    }
+
+    /// Takes the odds of its next id to be read.
+    pub fn note(&mut self, odds: Odds) {
+        self.odds.push(odds);
+        self.finish = (self.odds.len() == self.read).then_some(Finish::End);
     }
 
     /// The draws that it makes from each row.
@@ -187,6 +216,6 @@ impl Branch {
     pub fn into_reply(mut self) -> Reply {
         let (ids, finish) =
             (self.ids.split_off(self.prompt_len), self.finish.unwrap_or(Finish::Cancelled));
-        Reply { ticket: self.ticket, prompt: self.ids, ids, finish, cost: self.cost }
+        Reply { ticket: self.ticket, prompt: self.ids, ids, odds: self.odds, finish, cost: self.cost }
     }
 }

@@ -7,6 +7,7 @@ mod batch;
 mod branch;
 mod draft;
 mod pace;
+mod reading;
 mod scheduler;
 mod tree;
 
@@ -17,7 +18,7 @@ use std::time::Instant;
 pub use branch::{Job, Reply, Stream, Veto};
 pub use scheduler::{Scheduler, Techniques};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::generation::{
     Completion, Cost, Finish, Generator, Prompt, Request, Ticket, Transcript, Turn,
 };
@@ -59,16 +60,33 @@ impl Engine {
         Self { scheduler, chat: Arc::new(chat), requests: HashMap::new(), load_seconds: 0.0 }
     }
 
-    fn encode(&self, request: &Request) -> Result<Vec<u32>> {
+    /// A request's prompt, and how many of its last ids are the text to read.
+    fn encode(&self, request: &Request) -> Result<(Vec<u32>, usize)> {
+        let mut ids = self.encode_start(request)?;
+        let read = match request.read.as_deref() {
+            Some("") => return Err(Error::Input("the text to read is empty".into())),
+            Some(text) => self.chat.tokenizer.encode_continuation(text)?,
+            None => Vec::new(),
+        };
+        ids.extend(&read);
+        Ok((ids, read.len()))
+    }
+
+    /// The ids up to the end of the reply's prefix.
+    fn encode_start(&self, request: &Request) -> Result<Vec<u32>> {
         let (chat, prefix) = (&self.chat, &request.reply_prefix);
         // Stop strings mean that a short answer is wanted, and its tokens would all go on thinking.
-        let start = Start { prefix, at_once: !request.stops.is_empty() };
+        let start = Start { prefix, at_once: !request.stops.is_empty() || request.read.is_some() };
         match &request.prompt {
             Prompt::Raw(text) => chat.tokenizer.encode(&(chat.tokenizer.arm(text) + prefix), true),
             Prompt::Chat(turns) => chat.open(&messages(turns), start),
             Prompt::After(Transcript { turns: history, ids, unencoded }, turns) => {
                 chat.extend(ids.clone(), &messages(history), unencoded, &messages(turns), start)
             }
+            Prompt::Fork(..) if !prefix.is_empty() => {
+                Err(Error::Input("a fork has its opening in place of a reply prefix".into()))
+            }
+            Prompt::Fork(ids, opening) => Ok([&ids[..], opening].concat()),
         }
     }
 
@@ -90,24 +108,32 @@ impl Engine {
         let (chat, prefix, stops) =
             (Arc::clone(&self.chat), request.reply_prefix.clone(), request.stops.clone());
         Box::new(move |ids| {
-            let text = format!("{prefix}{}", cut_at_stop(&chat.tokenizer, ids, &stops).0);
+            let text = format!("{prefix}{}", cut_at_stop(&chat.tokenizer, ids, &stops).text);
             !taken.lock().unwrap_or_else(PoisonError::into_inner).insert(gist(&text))
         })
     }
 
     fn complete(&mut self, reply: Reply) -> Completion {
-        let Reply { ticket, prompt: prompt_ids, ids, finish, cost } = reply;
+        let Reply { ticket, prompt: prompt_ids, ids, odds, finish, cost } = reply;
         let (request, _) = self.requests.remove(&ticket).expect("every reply had a request");
-        let (text, kept, unencoded) = cut_at_stop(&self.chat.tokenizer, &ids, &request.stops);
-        let text = request.reply_prefix + &text;
+        let (tokenizer, opening) = (&self.chat.tokenizer, opening(&request));
+        let reading = match finish {
+            Finish::Cancelled => Vec::new(),
+            _ => reading::choices(tokenizer, &prompt_ids[prompt_ids.len() - odds.len()..], &odds),
+        };
+        let Cut { text, kept, unencoded, stop } =
+            cut_at_stop(tokenizer, &[opening, &ids].concat(), &request.stops);
+        let kept = kept.saturating_sub(opening.len());
+        let text = request.reply_prefix + request.read.as_deref().unwrap_or(&text);
         let mut turns = match request.prompt {
             Prompt::Raw(text) => vec![Turn::User(text)],
             Prompt::Chat(turns) => turns,
             Prompt::After(parent, turns) => [parent.turns, turns].concat(),
+            Prompt::Fork(..) => Vec::new(),
         };
         turns.push(Turn::Assistant(text.clone()));
         let transcript = Transcript { turns, ids: [&prompt_ids, &ids[..kept]].concat(), unencoded };
-        Completion { ticket, prompt_ids, ids, text, finish, cost, transcript }
+        Completion { ticket, prompt_ids, ids, text, finish, cost, transcript, stop, reading }
     }
 }
 
@@ -122,7 +148,9 @@ impl Generator for Engine {
         let (chat, stops) = (Arc::clone(&self.chat), request.stops.clone());
         // A token has at least a byte, so a stop string just completed lies in this many.
         let window = stops.iter().map(String::len).max().unwrap_or(0);
+        let opening = opening(&request).to_vec();
         let stop = move |ids: &[u32]| {
+            let ids = &[&opening, ids].concat();
             if chat.tokenizer.is_end(*ids.last()?) {
                 return Some(Finish::End);
             }
@@ -131,8 +159,10 @@ impl Generator for Engine {
             first_stop(&chat.tokenizer.decode_continuation(ids), &stops).map(|_| Finish::Stop)
         };
         let taken = self.taken(&request);
+        let (prompt, read) = self.encode(&request)?;
         let ticket = self.scheduler.submit(Job {
-            prompt: self.encode(&request)?,
+            prompt,
+            read,
             stream: Stream::new(request.sampling.seed, &request.task, &request.path),
             sampling: request.sampling.clone(),
             max_tokens: request.max_tokens,
@@ -152,7 +182,7 @@ impl Generator for Engine {
     }
 
     fn prompt_tokens(&self, request: &Request) -> Result<usize> {
-        Ok(self.encode(request)?.len())
+        Ok(self.encode(request)?.0.len())
     }
 
     fn count_tokens(&self, text: &str) -> Result<usize> {
@@ -176,6 +206,13 @@ impl Generator for Engine {
     }
 }
 
+fn opening(request: &Request) -> &[u32] {
+    match &request.prompt {
+        Prompt::Fork(_, opening) => opening,
+        _ => &[],
+    }
+}
+
 fn messages(turns: &[Turn]) -> Vec<Message> {
     let message = |turn: &Turn| match turn.clone() {
         Turn::System(content) => Message { role: "system", content },
@@ -190,25 +227,35 @@ fn gist(text: &str) -> String {
     text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-/// Nothing stops a reply while it thinks.
-fn first_stop(text: &str, stops: &[String]) -> Option<usize> {
+/// Where the first stop string is, and which. Nothing stops a reply while it thinks.
+fn first_stop<'a>(text: &str, stops: &'a [String]) -> Option<(usize, &'a String)> {
     let answer = if text.trim_start().starts_with("<think>") {
         text.split_once("</think>")?.1.trim_start()
     } else {
         text
     };
-    let at =
-        stops.iter().filter(|stop| !stop.is_empty()).filter_map(|stop| answer.find(stop)).min()?;
-    Some(text.len() - answer.len() + at)
+    let stops = stops.iter().filter(|stop| !stop.is_empty());
+    let (at, stop) = stops.filter_map(|stop| Some((answer.find(stop)?, stop))).min()?;
+    Some((text.len() - answer.len() + at, stop))
 }
 
-/// The text before the first stop string, how many ids lie wholly within it, and its part beyond those.
-fn cut_at_stop(tokenizer: &Tokenizer, ids: &[u32], stops: &[String]) -> (String, usize, String) {
+/// A reply up to its first stop string.
+struct Cut {
+    text: String,
+    /// How many ids lie wholly within the text.
+    kept: usize,
+    /// Its part beyond those.
+    unencoded: String,
+    stop: Option<String>,
+}
+
+fn cut_at_stop(tokenizer: &Tokenizer, ids: &[u32], stops: &[String]) -> Cut {
     let mut text = tokenizer.decode_continuation(ids);
-    text.truncate(first_stop(&text, stops).unwrap_or(text.len()));
+    let stop = first_stop(&text, stops);
+    text.truncate(stop.map_or(text.len(), |(at, _)| at));
     let beyond = |kept| {
         Some((kept, text.strip_prefix(&tokenizer.decode_continuation(&ids[..kept]))?.to_owned()))
     };
-    let (kept, rest) = (0..=ids.len()).rev().find_map(beyond).unwrap_or_default();
-    (text, kept, rest)
+    let (kept, unencoded) = (0..=ids.len()).rev().find_map(beyond).unwrap_or_default();
+    Cut { text, kept, unencoded, stop: stop.map(|(_, stop)| stop.clone()) }
 }

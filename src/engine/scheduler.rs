@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::batch::Batch;
+use super::batch::{Batch, Layout};
 use super::branch::{Branch, Job, Reply};
 use super::draft::{Drafter, Guess};
 use super::pace::Pace;
@@ -115,7 +115,7 @@ impl Scheduler {
         let Limits { context, slots, vocabulary, .. } = self.limits;
         let (length, biases) = (job.prompt.len(), &job.sampling.biases);
         let mut ids = job.prompt.iter().chain(biases.iter().map(|(id, _)| id));
-        Err(Error::Input(if length == 0 {
+        Err(Error::Input(if length <= job.read {
             "the prompt is empty; give the model some text".into()
         } else if length >= context {
             format!(
@@ -171,14 +171,15 @@ impl Scheduler {
         for index in 0..self.branches.len() {
             self.follow(index, batch);
             let branch = &self.branches[index];
-            let missing = branch.ids.len() - self.tree.depth(&branch.cursor);
+            let missing = branch.extent() - self.tree.depth(&branch.cursor);
             if missing > 1 && index > 0 {
                 admitting &= self.tree.available() >= missing + HEADROOM * ready.len();
                 if !admitting {
                     continue;
                 }
             }
-            let Some(tip) = self.extend(index, batch) else { continue };
+            let tip = self.extend(index, batch);
+            let Some(tip) = tip.filter(|_| !self.branches[index].is_reading()) else { continue };
             let group = *by_tip.entry(tip).or_insert_with(|| {
                 let cursor = self.tree.fork(&self.branches[index].cursor);
                 ready.push(Twins {
@@ -194,18 +195,18 @@ impl Scheduler {
         ready
     }
 
-    /// Moves a branch over the ids that the tree has. Its last id needs logits, so it is taken
-    /// only if it is a row of this step.
+    /// Moves a branch over the ids that the tree has, up to the first whose logits it needs. A
+    /// branch that is writing takes that one too, if it is a row of this step.
     fn follow(&mut self, index: usize, batch: &Batch) {
         let start = self.tree.depth(&self.branches[index].cursor);
         let mut tip = self.branches[index].cursor.tip();
-        for at in start..self.branches[index].ids.len() {
+        for at in start..self.branches[index].extent() {
             let Some(child) = self.shared_child(index, at, tip, self.branches[index].ids[at])
             else {
                 break;
             };
             let branch = &mut self.branches[index];
-            if at + 1 == branch.ids.len() && !batch.has_row(child) {
+            if at == branch.first_unseen() && (branch.is_reading() || !batch.has_row(child)) {
                 break;
             }
             branch.reach(at, true);
@@ -230,7 +231,7 @@ impl Scheduler {
     /// Adds rows for the rest of a branch's ids. Returns the last, if the step had room for all.
     fn extend(&mut self, index: usize, batch: &mut Batch) -> Option<Slot> {
         let start = self.tree.depth(&self.branches[index].cursor);
-        for at in start..self.branches[index].ids.len() {
+        for at in start..self.branches[index].extent() {
             if batch.rows() == self.limits.rows {
                 return None;
             }
@@ -245,7 +246,11 @@ impl Scheduler {
                 None => _ = self.tree.push(&mut branch.cursor, token)?,
             }
             branch.reach(at, false);
-            branch.rows += usize::from(batch.add_row(branch.cursor.tip()?));
+            let row = branch.cursor.tip()?;
+            branch.rows += usize::from(batch.add_row(row));
+            if branch.is_reading() && at >= branch.first_unseen() {
+                batch.add_query(index, row, branch.ids[at + 1]);
+            }
         }
         self.branches[index].cursor.tip()
     }
@@ -291,7 +296,7 @@ impl Scheduler {
         made
     }
 
-    /// Runs the model and charges for it. Returns an id for each draw.
+    /// Runs the model, charges for it and answers the readers. Returns an id for each draw.
     fn run(&mut self, mut batch: Batch, ready: &mut [Twins]) -> Result<Vec<u32>> {
         for Twins { members, rows, .. } in ready.iter_mut() {
             for (index, first_draw) in members {
@@ -301,9 +306,14 @@ impl Scheduler {
                     batch.add_draws(&branch.sampling, rows.iter().enumerate().flat_map(draws));
             }
         }
-        let (plan, places) = batch.into_plan(&self.tree);
+        let Layout { plan, places, readers } = batch.lay_out(&self.tree);
         let start = Instant::now();
         let sampled = self.model.forward(&plan)?;
+        if !readers.is_empty() {
+            for (index, odds) in readers.into_iter().zip(self.model.odds(&plan)?) {
+                self.branches[index].note(odds);
+            }
+        }
         let seconds = start.elapsed().as_secs_f64();
 
         self.pace.observe(plan.rows(), seconds);

@@ -17,11 +17,12 @@ pub struct Entry {
 }
 
 /// In order of preference: our judgement of which writes the best code, not a measurement.
-pub static CATALOGUE: LazyLock<[Entry; 12]> = LazyLock::new(|| {
+pub static CATALOGUE: LazyLock<[Entry; 13]> = LazyLock::new(|| {
     [
         include_str!("../../models/qwen2.5-coder-7b-instruct.toml"),
         include_str!("../../models/deepseek-coder-6.7b-instruct.toml"),
         include_str!("../../models/llama-3.1-8b-instruct.toml"),
+        include_str!("../../models/smollm3-3b.toml"),
         include_str!("../../models/qwen2.5-coder-1.5b-instruct.toml"),
         include_str!("../../models/codellama-34b-instruct.toml"),
         include_str!("../../models/codellama-13b-instruct.toml"),

@@ -3,12 +3,17 @@
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, context};
+use regex::{Captures, Regex};
 use serde::Serialize;
 
 use super::Tokenizer;
 use crate::error::{Blame, Error, Result};
 
 const TEMPLATE: &str = "chat";
+
+/// What a template is told that today is. The true date would give the same seed other replies
+/// tomorrow, and a resumed run other prompts.
+const TODAY: jiff::civil::Date = jiff::civil::date(2025, 7, 1);
 
 /// A base model has no template, so it is shown a document of requests and answers to go on with.
 const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether a number is even.\n\n\
@@ -45,7 +50,7 @@ impl Chat {
         bos: &str,
         eos: &str,
     ) -> Result<Self> {
-        let compile = |template| {
+        let compile = |template: String| {
             let mut templates = Environment::new();
             templates
                 .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
@@ -54,9 +59,14 @@ impl Chat {
             templates.add_function("raise_exception", |message: String| {
                 Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
             });
+            templates.add_function("strftime_now", |format: &str| {
+                jiff::fmt::strtime::format(format, TODAY.at(12, 0, 0, 0)).map_err(|error| {
+                    minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string())
+                })
+            });
             templates.add_global("bos_token", bos.to_owned());
             templates.add_global("eos_token", eos.to_owned());
-            templates.add_template_owned(TEMPLATE, template).map(|()| templates)
+            templates.add_template_owned(TEMPLATE, without_training_marks(&template)).map(|()| templates)
         };
         let is_base = template.is_none();
         let templates = compile(template.unwrap_or(FEW_SHOT.into()))
@@ -126,6 +136,16 @@ impl Chat {
         }
         Ok(text.split_once(&marker).ok_or_else(drops_replies)?.0.to_owned() + start.prefix)
     }
+}
+
+/// `{% generation %}` tells a trainer which text is the model's. It becomes a block that always
+/// renders, so that the blanks around it are trimmed as before.
+fn without_training_marks(template: &str) -> String {
+    let mark = Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").expect("the pattern is ours");
+    let block = |found: &Captures| {
+        format!("{}{}{}", &found[1], found.get(2).map_or("if true", |_| "endif"), &found[3])
+    };
+    mark.replace_all(template, block).into_owned()
 }
 
 fn drops_replies() -> Error {

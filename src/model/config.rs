@@ -4,20 +4,18 @@ use std::f32::consts::TAU;
 
 use serde::Deserialize;
 
-use crate::ops::Heads;
+use crate::ops::{AttentionShape, Heads};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
     pub vocabulary: usize,
     pub hidden: usize,
     pub feed_forward: usize,
-    pub layers: usize,
-    pub heads: Heads,
+    /// Never empty.
+    pub layers: Vec<AttentionShape>,
     /// The most positions that the model was trained for.
     pub context: usize,
     pub epsilon: f32,
-    /// RoPE's, in radians a position, with any scaling applied.
-    pub frequencies: Vec<f32>,
     /// The embeddings serve as the output matrix too.
     pub tied: bool,
     /// Queries, keys and values have biases, as in Qwen2.
@@ -44,6 +42,9 @@ struct File {
     sliding_window: Option<u32>,
     use_sliding_window: Option<bool>,
     partial_rotary_factor: Option<f32>,
+    /// SmolLM3's. Despite the name, a layer with a 1 has RoPE.
+    no_rope_layers: Option<Vec<u8>>,
+    no_rope_layer_interval: Option<u16>,
     #[serde(default)]
     tie_word_embeddings: bool,
     #[serde(default)]
@@ -68,9 +69,9 @@ impl Config {
     /// The error says what about the model cannot be run.
     pub fn from_json(json: &serde_json::Value) -> Result<Self, String> {
         let kind = json["model_type"].as_str().unwrap_or("unnamed");
-        if !["llama", "mistral", "qwen2", "qwen3"].contains(&kind) {
+        if !["llama", "mistral", "qwen2", "qwen3", "smollm3"].contains(&kind) {
             return Err(format!(
-                "its architecture is `{kind}`, and only llama, mistral, qwen2 and qwen3 are supported, with no experts or recurrent layers"
+                "its architecture is `{kind}`, and only llama, mistral, qwen2, qwen3 and smollm3 are supported, with no experts or recurrent layers"
             ));
         }
         if json.get("quantization_config").is_some() {
@@ -83,7 +84,7 @@ impl Config {
         if file.attention_bias && kind != "qwen2" || file.mlp_bias {
             return Err("its projections have biases".into());
         }
-        if let Some(activation) = file.hidden_act.filter(|name| name != "silu") {
+        if let Some(activation) = file.hidden_act.as_ref().filter(|name| *name != "silu") {
             return Err(format!("its activation is `{activation}`, not `silu`"));
         }
         let queries = file.num_attention_heads;
@@ -99,9 +100,15 @@ impl Config {
                  divide the first, and the size must be a multiple of 16 up to 512"
             ));
         }
+        let has_rope = file.layers_with_rope(kind)?;
         let rope = file.rope_parameters.or(file.rope_scaling).unwrap_or_default();
         let theta = rope.rope_theta.or(file.rope_theta).unwrap_or(10_000.0);
         let plain = (0..dim / 2).map(|i| 1.0 / theta.powf((2 * i) as f32 / dim as f32));
+        let frequencies: Vec<_> = plain.map(|frequency| rope.scale(frequency)).collect::<Result<_, _>>()?;
+        let layer = |has_rope| AttentionShape {
+            heads: Heads { queries: queries.into(), kv: kv.into(), dim: dim as usize },
+            frequencies: if has_rope { frequencies.clone() } else { vec![0.0; frequencies.len()] },
+        };
         // Within its window, sliding attention is full attention.
         let window =
             file.sliding_window.filter(|_| file.use_sliding_window.unwrap_or(kind == "mistral"));
@@ -109,15 +116,33 @@ impl Config {
             vocabulary: file.vocab_size as usize,
             hidden: file.hidden_size as usize,
             feed_forward: file.intermediate_size as usize,
-            layers: file.num_hidden_layers.into(),
-            heads: Heads { queries: queries.into(), kv: kv.into(), dim: dim as usize },
+            layers: has_rope.into_iter().map(layer).collect(),
             context: file.max_position_embeddings.min(window.unwrap_or(u32::MAX)) as usize,
             epsilon: file.rms_norm_eps,
-            frequencies: plain.map(|frequency| rope.scale(frequency)).collect::<Result<_, _>>()?,
             tied: file.tie_word_embeddings,
             qkv_bias: kind == "qwen2",
             qk_norm: kind == "qwen3",
         })
+    }
+
+    /// Every supported family gives all its layers the same heads, so they can share activations.
+    pub fn heads(&self) -> Heads {
+        self.layers[0].heads
+    }
+}
+
+impl File {
+    fn layers_with_rope(&self, kind: &str) -> Result<Vec<bool>, String> {
+        let count = self.num_hidden_layers;
+        let interval = self.no_rope_layer_interval.unwrap_or(4);
+        match &self.no_rope_layers {
+            _ if kind != "smollm3" => Ok(vec![true; count.into()]),
+            None => Ok((1..=count).map(|layer| !layer.is_multiple_of(interval)).collect()),
+            Some(flags) if flags.len() < count.into() => {
+                Err(format!("`no_rope_layers` does not cover its {count} layers"))
+            }
+            Some(flags) => Ok(flags[..count.into()].iter().map(|&flag| flag != 0).collect()),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use super::weights::{Part, Tensor, Weights};
 use super::{Config, Floor, Forward, Limits, Model};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::ops::{Backend, Plan, Replays};
+use crate::ops::{Backend, Odds, Plan, Replays};
 
 pub struct Decoder<B: Backend> {
     backend: B,
@@ -34,6 +34,7 @@ struct Layer<B: Backend> {
 }
 
 struct Attention<B: Backend> {
+    shape: B::Attention,
     qkv: B::Matrix,
     bias: Option<B::Vector>,
     /// Of the norms of a query head and a key head.
@@ -72,12 +73,12 @@ impl<B: Backend> Network<B> {
             let delta = (index > 0).then_some(&x.delta);
             ops.add_norm(&mut x.residual, delta, &layer.attention_norm, *epsilon, &mut x.normed)?;
             ops.project(&layer.attention.qkv, &x.normed, &mut x.qkv)?;
-            let Attention { bias, gains, .. } = &layer.attention;
+            let Attention { shape, bias, gains, .. } = &layer.attention;
             if bias.is_some() || gains.is_some() {
-                ops.adjust_heads(&mut x.qkv, bias.as_ref(), gains.as_ref(), *epsilon)?;
+                ops.adjust_heads(shape, &mut x.qkv, bias.as_ref(), gains.as_ref(), *epsilon)?;
             }
-            ops.rotate_and_store(plan, &mut x.qkv, cache)?;
-            ops.attend(plan, &x.qkv, cache, &mut x.attended)?;
+            ops.rotate_and_store(plan, shape, &mut x.qkv, cache)?;
+            ops.attend(plan, shape, &x.qkv, cache, &mut x.attended)?;
             if index + 1 == self.layers.len() {
                 // The last keys and values are stored: from here only rows with logits matter.
                 ops.keep_outputs(plan, &mut x.attended)?;
@@ -112,6 +113,10 @@ impl<B: Backend> Forward for Decoder<B> {
         self.backend.step(plan, |ops| self.network.pass(ops, plan))
     }
 
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        self.backend.odds(plan, &self.network.x.logits)
+    }
+
     fn replays(&self) -> Option<Replays> {
         self.backend.replays()
     }
@@ -138,8 +143,8 @@ impl<B: Backend> Decoder<B> {
     ) -> Result<Self> {
         let size = Size::without_weights(config, backend.cache_element_bytes());
         let mut loader = Loader { backend: &mut backend, weights, cancel, size };
-        let layers =
-            (0..config.layers).map(|index| loader.layer(config, index)).collect::<Result<_>>()?;
+        let layers: Vec<_> =
+            (0..config.layers.len()).map(|index| loader.layer(config, index)).collect::<Result<_>>()?;
         let final_norm = loader.vector([Tensor::FinalNorm])?;
         let head = loader.matrix([if config.tied { Tensor::Embedding } else { Tensor::Head }])?;
         let size = loader.size;
@@ -148,14 +153,14 @@ impl<B: Backend> Decoder<B> {
             residual: backend.precise_rows(config.hidden)?,
             normed: backend.rows(config.hidden)?,
             delta: backend.rows(config.hidden)?,
-            qkv: backend.rows(config.heads.qkv_width())?,
-            attended: backend.rows(config.heads.queries * config.heads.dim)?,
+            qkv: backend.rows(config.heads().qkv_width())?,
+            attended: backend.rows(config.heads().queries * config.heads().dim)?,
             gate_up: backend.rows(2 * config.feed_forward)?,
             gated: backend.rows(config.feed_forward)?,
             logits: backend.precise_rows(config.vocabulary)?,
         };
         let slots = slots(&backend, size.token_bytes as u64, kv_memory)?;
-        let caches = (0..config.layers).map(|_| backend.cache(slots)).collect::<Result<_>>()?;
+        let caches = layers.iter().map(|layer| backend.cache(&layer.attention.shape, slots)).collect::<Result<_>>()?;
         let limits = Limits {
             slots,
             rows: backend.max_rows(),
@@ -201,6 +206,7 @@ impl<B: Backend> Loader<'_, B> {
         Ok(Layer {
             attention_norm: self.vector([of(Part::AttentionNorm)])?,
             attention: Attention {
+                shape: self.backend.attention(&config.layers[index])?,
                 qkv: self.matrix([Part::Query, Part::Key, Part::Value].map(of))?,
                 bias: config
                     .qkv_bias

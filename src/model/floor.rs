@@ -22,13 +22,14 @@ pub struct Size {
 
 impl Size {
     pub fn without_weights(config: &Config, cache_element_bytes: usize) -> Self {
-        let per_head = config.layers * 2 * config.heads.dim;
-        let token_bytes = per_head * config.heads.kv * cache_element_bytes;
+        let heads = config.heads();
+        let per_head = config.layers.len() * 2 * heads.dim;
+        let token_bytes = per_head * heads.kv * cache_element_bytes;
         Self {
             weights: 0,
             weight_bytes: 0,
             token_bytes,
-            attention_flops: 2 * per_head * config.heads.queries,
+            attention_flops: 2 * per_head * heads.queries,
         }
     }
 

@@ -297,7 +297,7 @@ fn start(
         }
         let isa = options.isa()?;
         let cpu =
-            Cpu::new(isa, threads.clone(), config.heads, config.frequencies.clone(), !quantised);
+            Cpu::new(isa, threads.clone(), !quantised);
         let model = Decoder::load(cpu, config, weights, kv_memory, cancel)?;
         let device = format!("{} CPU threads ({})", threads.current_num_threads(), isa.name());
         Ok((Box::new(model) as _, device))

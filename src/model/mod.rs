@@ -26,13 +26,15 @@ pub use tokenizer::Tokenizer;
 pub use weights::Quant;
 
 use crate::error::Result;
-use crate::ops::{Plan, Replays};
+use crate::ops::{Odds, Plan, Replays};
 
 /// A loaded model, as the engine sees it.
 pub trait Forward: Send {
     fn limits(&self) -> Limits;
     /// Runs one step and returns an id for each of the plan's draws.
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>>;
+    /// Answers the queries of `plan`, which was the last to run.
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>>;
     /// How many steps so far ran as CUDA graphs. `None` on a CPU.
     fn replays(&self) -> Option<Replays> {
         None

@@ -7,7 +7,7 @@ pub mod cuda;
 mod plan;
 mod stored;
 
-pub use plan::{Bias, Draw, Plan, Segment};
+pub use plan::{Bias, Draw, LIKELIEST, Odds, Plan, Query, Segment};
 pub use stored::Stored;
 
 use crate::error::Result;
@@ -26,6 +26,15 @@ impl Heads {
     pub fn qkv_width(self) -> usize {
         (self.queries + 2 * self.kv) * self.dim
     }
+}
+
+/// What sets one layer's attention apart from another's.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AttentionShape {
+    pub heads: Heads,
+    /// RoPE's, in radians a position, for each pair of a head's elements. A layer that has no RoPE
+    /// has zeros, which turn nothing.
+    pub frequencies: Vec<f32>,
 }
 
 /// The most that a device was seen to do.
@@ -54,6 +63,8 @@ pub trait Backend: Send + Sized + 'static {
     type Vector: Send + Sync;
     /// Activations `[rows, width]`.
     type Rows: Send + Sync;
+    /// An [`AttentionShape`], in the form that the device uses.
+    type Attention: Send + Sync;
     /// One layer's keys and values, addressed by slot.
     type Cache: Send;
 
@@ -82,7 +93,8 @@ pub trait Backend: Send + Sized + 'static {
     fn precise_rows(&mut self, width: usize) -> Result<Self::Rows> {
         self.rows(width)
     }
-    fn cache(&mut self, slots: usize) -> Result<Self::Cache>;
+    fn attention(&mut self, shape: &AttentionShape) -> Result<Self::Attention>;
+    fn cache(&mut self, attention: &Self::Attention, slots: usize) -> Result<Self::Cache>;
 
     /// Runs `pass`, which must issue the same operations on the same buffers every time and end
     /// with [`sample`](Self::sample). Returns an id for each of the plan's draws.
@@ -112,6 +124,7 @@ pub trait Backend: Send + Sized + 'static {
     /// `qkv += bias`, then an RMS norm of each query and key head. `gains` is `[query, key][dim]`.
     fn adjust_heads(
         &mut self,
+        attention: &Self::Attention,
         qkv: &mut Self::Rows,
         bias: Option<&Self::Vector>,
         gains: Option<&Self::Vector>,
@@ -122,6 +135,7 @@ pub trait Backend: Send + Sized + 'static {
     fn rotate_and_store(
         &mut self,
         plan: &Plan,
+        attention: &Self::Attention,
         qkv: &mut Self::Rows,
         cache: &mut Self::Cache,
     ) -> Result<()>;
@@ -129,6 +143,7 @@ pub trait Backend: Send + Sized + 'static {
     fn attend(
         &mut self,
         plan: &Plan,
+        attention: &Self::Attention,
         qkv: &Self::Rows,
         cache: &Self::Cache,
         out: &mut Self::Rows,
@@ -139,6 +154,10 @@ pub trait Backend: Send + Sized + 'static {
     fn keep_outputs(&mut self, plan: &Plan, rows: &mut Self::Rows) -> Result<()>;
     /// Makes the plan's draws from `logits`, which has a row for each output.
     fn sample(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<()>;
+
+    /// Answers the plan's queries from the `logits` that its step left. Few steps have any, so this
+    /// is no part of the pass that a GPU records.
+    fn odds(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<Vec<Odds>>;
 
     /// Copies the first `count` rows to the host.
     fn read(&mut self, rows: &Self::Rows, count: usize) -> Result<Vec<f32>>;

@@ -24,6 +24,7 @@ pub struct Plan {
     pub draws: Vec<Draw>,
     /// The biases of all draws, end to end.
     pub biases: Vec<Bias>,
+    pub queries: Vec<Query>,
 }
 
 /// An unbranched run of the KV tree and the rows at or below it. A row attends to those of the
@@ -87,6 +88,30 @@ impl Draw {
 pub struct Bias {
     pub id: u32,
     pub amount: f32,
+}
+
+/// Asks how likely one output's logits make an id, and which ids they make likeliest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Query {
+    /// An index into [`Plan::outputs`].
+    pub output: u32,
+    pub id: u32,
+}
+
+/// How many of the likeliest ids an answer to a [`Query`] holds.
+pub const LIKELIEST: usize = 8;
+
+/// The answer to a [`Query`], as natural logarithms of probabilities at temperature 1.
+#[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Odds {
+    /// Of the id that was asked about.
+    pub logprob: f32,
+    /// Likeliest first, and of equals the lowest first. Where the vocabulary runs out of possible
+    /// ids, the rest have a log-probability of minus infinity.
+    pub ids: [u32; LIKELIEST],
+    pub logprobs: [f32; LIKELIEST],
 }
 
 fn span(first: u32, count: u32) -> Range<usize> {

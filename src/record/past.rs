@@ -38,6 +38,8 @@ impl Past {
             finish: finish?,
             cost,
             transcript,
+            stop: None,
+            reading: Vec::new(),
         })
     }
 

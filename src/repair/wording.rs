@@ -150,6 +150,7 @@ impl Planner<'_> {
                 known_replies(attempts, site, thread.fence.as_deref().unwrap_or_default())
             }),
             reply_prefix: script.reply_prefix,
+            read: None,
             stops,
             max_tokens: if thread.author == Author::Model {
                 limit.min(thread.tokens)

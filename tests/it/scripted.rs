@@ -24,6 +24,10 @@ impl Forward for Actor {
         Limits { slots: self.slots, rows: 4096, cheap_rows: 8, context: 4096, vocabulary: 258 }
     }
 
+    fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        unreachable!("nothing is read here")
+    }
+
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
         let lines = self.lines.lock().unwrap();
         Ok(plan.draws.iter().map(|draw| lines[&draw.key]).collect())

@@ -61,7 +61,7 @@ impl Gguf {
 
     /// Whether the rows of each query and key head are interleaved.
     pub fn is_interleaved(&self) -> bool {
-        self.architecture() == "llama"
+        ["llama", "smollm3"].contains(&self.architecture())
     }
 
     fn tensor(&self, name: &str) -> Option<(&(PathBuf, Content), &TensorInfo)> {
@@ -103,7 +103,7 @@ impl Gguf {
         // Llama 3's scaling comes as a divisor for each frequency.
         if let Some(((path, part), info)) = self
             .tensor("rope_freqs.weight")
-            .filter(|(_, info)| info.shape.dims() == [config.frequencies.len()])
+            .filter(|(_, info)| info.shape.dims() == [config.heads().dim / 2])
         {
             let cpu = &candle_core::Device::Cpu;
             let divisors = File::open(path)
@@ -111,11 +111,9 @@ impl Gguf {
                 .and_then(|mut file| info.read(&mut file, part.tensor_data_offset, cpu))
                 .and_then(|tensor| tensor.dequantize(cpu)?.to_vec1::<f32>())
                 .or_environment(|| crate::hub::damaged(path))?;
-            config
-                .frequencies
-                .iter_mut()
-                .zip(divisors)
-                .for_each(|(frequency, by)| *frequency /= by);
+            for layer in &mut config.layers {
+                layer.frequencies.iter_mut().zip(&divisors).for_each(|(frequency, by)| *frequency /= by);
+            }
         }
         Ok(config)
     }

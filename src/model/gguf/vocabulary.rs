@@ -107,7 +107,7 @@ fn byte_level(splitting: &str) -> Result<Value, String> {
     let steps = match splitting {
         "gpt-2" => json!([bytes(true)]),
         "smollm" => json!([digits, bytes(true)]),
-        "llama-bpe" => json!([split(LLAMA_3_WORDS), bytes(false)]),
+        "llama-bpe" | "smaug-bpe" => json!([split(LLAMA_3_WORDS), bytes(false)]),
         "qwen2" | "deepseek-r1-qwen" => {
             json!([split(&LLAMA_3_WORDS.replace("{1,3}", "")), bytes(false)])
         }

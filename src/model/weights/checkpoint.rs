@@ -82,7 +82,7 @@ impl Checkpoint {
         });
         let files = gguf.parts.iter().map(|(path, _)| path.clone()).collect();
         let checkpoint = Self::new(&gguf.parts[0].0, files, found.collect(), config, true)?;
-        Ok(Self { interleaved: gguf.is_interleaved().then_some(config.heads.dim), ..checkpoint })
+        Ok(Self { interleaved: gguf.is_interleaved().then_some(config.heads().dim), ..checkpoint })
     }
 
     fn new(

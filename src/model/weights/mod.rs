@@ -56,7 +56,7 @@ impl Tensor {
             .into_iter()
             .chain(biases)
             .chain([QueryNorm, KeyNorm].into_iter().filter(|_| config.qk_norm));
-        let layers = (0..config.layers)
+        let layers = (0..config.layers.len())
             .flat_map(move |i| parts.clone().map(move |part| Self::Layer(i, part)));
         let head = (!config.tied).then_some(Self::Head);
         [Self::Embedding, Self::FinalNorm].into_iter().chain(layers).chain(head)
@@ -64,7 +64,8 @@ impl Tensor {
 
     /// `(rows, columns)`.
     pub fn shape(self, config: &Config) -> (usize, usize) {
-        let Config { hidden, feed_forward, heads, .. } = *config;
+        let Config { hidden, feed_forward, .. } = *config;
+        let heads = config.heads();
         match self {
             Self::Embedding | Self::Head => (config.vocabulary, hidden),
             Self::FinalNorm | Self::Layer(_, Part::AttentionNorm | Part::FeedForwardNorm) => {

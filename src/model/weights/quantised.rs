@@ -48,7 +48,7 @@ impl Quant {
             Tensor::Head => true,
             Tensor::Embedding => config.tied,
             Tensor::Layer(layer, Part::Value | Part::Down) => {
-                let (first, last) = (config.layers / 8, 7 * config.layers / 8);
+                let (first, last) = (config.layers.len() / 8, 7 * config.layers.len() / 8);
                 !(first..last).contains(&layer) || (layer - first) % 3 == 2
             }
             _ => false,

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub use self::tree::Tree;
 use self::trials::{Kind, Outcome};
 use super::cpu::{Cpu, Isa};
-use super::{Backend, Heads};
+use super::Backend;
 use crate::error::{Blame, Result};
 
 /// How far one kernel was from its twin.
@@ -48,21 +48,22 @@ pub fn cpu(isa: Isa) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-fn cpus(isa: Isa, full_cache: bool) -> Result<impl Fn(Heads, &[f32]) -> Result<Cpu>> {
+fn cpus(isa: Isa, full_cache: bool) -> Result<impl Fn() -> Result<Cpu>> {
     let threads = rayon::ThreadPoolBuilder::new().num_threads(2).build();
     let threads = Arc::new(threads.or_environment(|| "cannot start threads")?);
-    Ok(move |heads, frequencies: &[f32]| {
-        Ok(Cpu::new(isa, threads.clone(), heads, frequencies.to_vec(), full_cache))
-    })
+    Ok(move || Ok(Cpu::new(isa, threads.clone(), full_cache)))
 }
 
-/// `make` gives a fresh backend for some heads and RoPE frequencies.
+/// `make` gives a fresh backend.
 pub fn against_portable<B: Backend>(
-    make: impl Fn(Heads, &[f32]) -> Result<B>,
+    make: impl Fn() -> Result<B>,
     rigour: Rigour,
 ) -> Result<Vec<Check>> {
-    let portable = Isa::available()[0];
-    let (found, expected) = (trials::run(&make)?, trials::run(&cpus(portable, true)?)?);
+    judge(trials::run(&make, 1.0)?, rigour)
+}
+
+fn judge(found: Vec<Outcome>, rigour: Rigour) -> Result<Vec<Check>> {
+    let expected = trials::run(&cpus(Isa::available()[0], true)?, 1.0)?;
     Ok(found.into_iter().zip(expected).map(|pair| compare(pair, rigour)).collect())
 }
 
@@ -81,6 +82,7 @@ fn compare((found, expected): (Outcome, Outcome), rigour: Rigour) -> Check {
     let worst = worst.fold(0.0, f32::max);
     let (error, tolerance) = match expected.kind {
         Kind::Exact => (worst, 1e-6),
+        Kind::Precise => (worst, 1e-5),
         Kind::Rounded => (worst, rounding),
         // A CPU rounds the activations to 8 bits, and a GPU the weights to bf16.
         Kind::Quantised => (worst, 5e-2),
@@ -105,11 +107,8 @@ mod tests {
 
     #[test]
     fn a_backend_that_rotates_slightly_too_fast_fails_attention_and_nothing_else() {
-        let honest = cpus(Isa::best(), true).unwrap();
-        let hasty = |heads, frequencies: &[f32]| {
-            honest(heads, &frequencies.iter().map(|f| f * 1.01).collect::<Vec<_>>())
-        };
-        for check in against_portable(hasty, Rigour::Bf16).unwrap() {
+        let hasty = trials::run(&cpus(Isa::best(), true).unwrap(), 1.01).unwrap();
+        for check in judge(hasty, Rigour::Bf16).unwrap() {
             assert_eq!(check.passed(), !check.name.starts_with("attention"), "{check:?}");
         }
     }

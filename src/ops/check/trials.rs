@@ -7,7 +7,7 @@ use half::bf16;
 
 use super::Tree;
 use crate::error::Result;
-use crate::ops::{Backend, Bias, Draw, Heads, Plan, Stored};
+use crate::ops::{AttentionShape, Backend, Bias, Draw, Heads, Plan, Query, Stored};
 
 /// What a backend made of one trial.
 pub struct Outcome {
@@ -19,46 +19,54 @@ pub struct Outcome {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Exact,
+    /// Computed in f32 on any device.
+    Precise,
     Rounded,
     Quantised,
     Draws,
 }
 
-pub fn run<B: Backend>(make: &impl Fn(Heads, &[f32]) -> Result<B>) -> Result<Vec<Outcome>> {
+/// `pace` multiplies the frequencies of RoPE. It is 1, except to show that a check can fail.
+pub fn run<B: Backend>(make: &impl Fn() -> Result<B>, pace: f32) -> Result<Vec<Outcome>> {
     let mut outcomes = Vec::new();
-    let mut trial = |name: String, kind, heads: Heads, work: &dyn Fn(Trial<B>) -> Result<_>| {
-        let wave = |i| 1e4f32.powf(-2.0 * i as f32 / heads.dim as f32);
-        let backend = make(heads, &(0..heads.dim / 2).map(wave).collect::<Vec<_>>())?;
+    let mut trial = |name: String, kind, work: &dyn Fn(Trial<B>) -> Result<_>| {
         let random = Rng::with_seed(outcomes.len() as u64);
-        let values = work(Trial { backend, random, seen: Vec::new() })?;
+        let values = work(Trial { backend: make()?, random, seen: Vec::new() })?;
         outcomes.push(Outcome { name, kind, values });
         Ok(())
     };
-    let any = Heads { queries: 1, kv: 1, dim: 64 };
     for dtype in [BF16, Q8_0, Q6K, Q4K] {
         let kind = if dtype == BF16 { Kind::Rounded } else { Kind::Quantised };
         let columns = if dtype.block_size() == 256 { 1024 } else { 864 };
-        trial(format!("embedding, {dtype:?}"), Kind::Exact, any, &|t| t.embed(dtype))?;
-        trial(format!("product, {dtype:?}"), kind, any, &|t| t.project(&[dtype], columns, false))?;
+        trial(format!("embedding, {dtype:?}"), Kind::Exact, &|t| t.embed(dtype))?;
+        trial(format!("product, {dtype:?}"), kind, &|t| t.project(&[dtype], columns, false))?;
     }
     let mixed = [Q4K, Q4K, Q6K, BF16];
-    trial("product, mixed".into(), Kind::Quantised, any, &|t| t.project(&mixed, 256, true))?;
-    trial("add and norm".into(), Kind::Rounded, any, &Trial::add_norm)?;
-    trial("gate".into(), Kind::Rounded, any, &Trial::gate)?;
-    trial("keeping outputs".into(), Kind::Exact, any, &Trial::keep_outputs)?;
+    trial("product, mixed".into(), Kind::Quantised, &|t| t.project(&mixed, 256, true))?;
+    trial("add and norm".into(), Kind::Rounded, &Trial::add_norm)?;
+    trial("gate".into(), Kind::Rounded, &Trial::gate)?;
+    trial("keeping outputs".into(), Kind::Exact, &Trial::keep_outputs)?;
     for (queries, kv, dim) in [(2, 2, 128), (8, 1, 128), (6, 2, 64)] {
         let (name, heads) =
             (format!("attention, {queries}/{kv} heads of {dim}"), Heads { queries, kv, dim });
-        trial(name, Kind::Rounded, heads, &|t| t.attend(heads))?;
+        trial(name, Kind::Rounded, &|t| t.attend(&shape(heads, pace)))?;
         trial(
             format!("biases and norms, {queries}/{kv} heads of {dim}"),
             Kind::Rounded,
-            heads,
             &|t| t.adjust_heads(heads),
         )?;
     }
-    trial("sampling".into(), Kind::Draws, any, &Trial::sample)?;
+    let unrotated = shape(Heads { queries: 4, kv: 1, dim: 128 }, 0.0);
+    trial("positionless attention".into(), Kind::Rounded, &|t| t.attend(&unrotated))?;
+    trial("log-probabilities".into(), Kind::Precise, &|t| t.odds(false))?;
+    trial("likeliest ids".into(), Kind::Draws, &|t| t.odds(true))?;
+    trial("sampling".into(), Kind::Draws, &Trial::sample)?;
     Ok(outcomes)
+}
+
+fn shape(heads: Heads, pace: f32) -> AttentionShape {
+    let frequency = |i| pace * 1e4f32.powf(-2.0 * i as f32 / heads.dim as f32);
+    AttentionShape { heads, frequencies: (0..heads.dim / 2).map(frequency).collect() }
 }
 
 struct Trial<B> {
@@ -151,10 +159,11 @@ impl<B: Backend> Trial<B> {
             self.backend.vector(gains)?,
             self.backend.rows(heads.qkv_width())?,
         );
+        let attention = self.backend.attention(&shape(heads, 1.0))?;
         for (rows, bias, gains) in [(3, Some(&bias), None), (9, None, Some(&gains))] {
             let plan = self.plan(rows);
             self.fill(&mut qkv, rows * heads.qkv_width(), 1.0)?;
-            self.backend.step(&plan, |ops| ops.adjust_heads(&mut qkv, bias, gains, 0.25))?;
+            self.backend.step(&plan, |ops| ops.adjust_heads(&attention, &mut qkv, bias, gains, 0.25))?;
             self.look(&qkv, rows)?;
         }
         Ok(self.seen)
@@ -186,10 +195,11 @@ impl<B: Backend> Trial<B> {
     }
 
     /// Reads whole trees in chunks, then computes scattered nodes again, as decoding does.
-    fn attend(mut self, heads: Heads) -> Result<Vec<f32>> {
+    fn attend(mut self, shape: &AttentionShape) -> Result<Vec<f32>> {
         const SIZE: usize = 421;
+        let (heads, attention) = (shape.heads, self.backend.attention(shape)?);
         let (mut cache, mut qkv) =
-            (self.backend.cache(SIZE)?, self.backend.rows(heads.qkv_width())?);
+            (self.backend.cache(&attention, SIZE)?, self.backend.rows(heads.qkv_width())?);
         let mut out = self.backend.rows(heads.queries * heads.dim)?;
         for _ in 0..2 {
             let tree = Tree::random(&mut self.random, SIZE);
@@ -199,10 +209,31 @@ impl<B: Backend> Trial<B> {
                 // Wide enough that a few keys stand out, and a wrong one is not averaged away.
                 self.fill(&mut qkv, plan.rows() * heads.qkv_width(), 2.0)?;
                 self.backend.step(&plan, |ops| {
-                    ops.rotate_and_store(&plan, &mut qkv, &mut cache)?;
-                    ops.attend(&plan, &qkv, &cache, &mut out)
+                    ops.rotate_and_store(&plan, &attention, &mut qkv, &mut cache)?;
+                    ops.attend(&plan, &attention, &qkv, &cache, &mut out)
                 })?;
                 self.look(&out, plan.rows())?;
+            }
+        }
+        Ok(self.seen)
+    }
+
+    /// Shows the likeliest `ids`, or else the log-probabilities. There are ties among the likeliest.
+    fn odds(mut self, ids: bool) -> Result<Vec<f32>> {
+        const VOCABULARY: usize = 9001;
+        let mut logits = self.backend.precise_rows(VOCABULARY)?;
+        for count in [1, 7u32] {
+            let query = |index| Query { output: index % 3, id: self.random.u32(..VOCABULARY as u32) };
+            let queries = (0..count).map(query).collect();
+            let mut values = self.values(3 * VOCABULARY, 1.0);
+            values.iter_mut().for_each(|value| *value = 12.0 * value.powi(15));
+            values[2 * VOCABULARY - 1] = 13.0;
+            self.backend.write(&mut logits, &values)?;
+            for odds in self.backend.odds(&Plan { queries, ..Plan::default() }, &logits)? {
+                match ids {
+                    true => self.seen.extend(odds.ids.map(|id| id as f32)),
+                    false => self.seen.extend([odds.logprob].into_iter().chain(odds.logprobs)),
+                }
             }
         }
         Ok(self.seen)

@@ -4,6 +4,7 @@ mod attention;
 mod ceilings;
 mod matmul;
 mod memory;
+mod odds;
 mod rows;
 mod sample;
 mod simd;
@@ -19,31 +20,34 @@ pub use self::memory::total_memory;
 pub use self::rows::Rows;
 pub use self::simd::Isa;
 use self::simd::{exp, reduce, vectorised};
-use super::{Backend, Ceilings, Heads, Plan, Stored};
+use super::{AttentionShape, Backend, Ceilings, Heads, Odds, Plan, Stored};
 use crate::error::{Error, Result};
 
 pub struct Cpu {
     isa: Isa,
     threads: Arc<ThreadPool>,
-    heads: Heads,
-    frequencies: Vec<f32>,
     full_cache: bool,
-    /// This step's `[row][sine, cosine][frequency]`, shared by all heads and layers.
-    rotations: Vec<f32>,
+    /// One for each set of frequencies that some layer has.
+    ropes: Vec<Rope>,
     sampled: Vec<u32>,
 }
 
+struct Rope {
+    frequencies: Vec<f32>,
+    /// This step's `[row][sine, cosine][frequency]`, shared by all heads and layers that use it.
+    rotations: Vec<f32>,
+}
+
+pub struct Attention {
+    heads: Heads,
+    /// An index into [`Cpu::ropes`].
+    rope: usize,
+}
+
 impl Cpu {
-    /// `frequencies` are RoPE's, in radians a position. The cache holds f32 if `full_cache`, else f16.
-    pub fn new(
-        isa: Isa,
-        threads: Arc<ThreadPool>,
-        heads: Heads,
-        frequencies: Vec<f32>,
-        full_cache: bool,
-    ) -> Self {
-        let (rotations, sampled) = Default::default();
-        Self { isa, threads, heads, frequencies, full_cache, rotations, sampled }
+    /// The cache holds f32 if `full_cache`, and otherwise f16.
+    pub fn new(isa: Isa, threads: Arc<ThreadPool>, full_cache: bool) -> Self {
+        Self { isa, threads, full_cache, ropes: Vec::new(), sampled: Vec::new() }
     }
 }
 
@@ -52,6 +56,7 @@ impl Backend for Cpu {
     type Matrix = Matrix;
     type Vector = Vec<f32>;
     type Rows = Rows;
+    type Attention = Attention;
     type Cache = Cache;
 
     /// Products reach full speed well below this, and a longer step only delays cancellation.
@@ -92,8 +97,17 @@ impl Backend for Cpu {
         Ok(Rows::new(Vec::new(), width))
     }
 
-    fn cache(&mut self, slots: usize) -> Result<Cache> {
-        Cache::new(self.heads, slots, self.full_cache).ok_or_else(|| {
+    fn attention(&mut self, shape: &AttentionShape) -> Result<Attention> {
+        let known = self.ropes.iter().position(|rope| rope.frequencies == shape.frequencies);
+        let rope = known.unwrap_or_else(|| {
+            self.ropes.push(Rope { frequencies: shape.frequencies.clone(), rotations: Vec::new() });
+            self.ropes.len() - 1
+        });
+        Ok(Attention { heads: shape.heads, rope })
+    }
+
+    fn cache(&mut self, attention: &Attention, slots: usize) -> Result<Cache> {
+        Cache::new(attention.heads, slots, self.full_cache).ok_or_else(|| {
             Error::Environment("not enough memory for the KV cache; lower --kv-memory".into())
         })
     }
@@ -104,10 +118,12 @@ impl Backend for Cpu {
         plan: &Plan,
         pass: impl FnOnce(&mut Self) -> Result<()> + Send,
     ) -> Result<Vec<u32>> {
-        self.rotations.clear();
-        for &position in &plan.positions {
-            let angles = self.frequencies.iter().map(|frequency| position as f32 * frequency);
-            self.rotations.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
+        for Rope { frequencies, rotations } in &mut self.ropes {
+            rotations.clear();
+            for &position in &plan.positions {
+                let angles = frequencies.iter().map(|frequency| position as f32 * frequency);
+                rotations.extend(angles.clone().map(f32::sin).chain(angles.map(f32::cos)));
+            }
         }
         Arc::clone(&self.threads).install(|| pass(self))?;
         Ok(std::mem::take(&mut self.sampled))
@@ -151,12 +167,13 @@ impl Backend for Cpu {
 
     fn adjust_heads(
         &mut self,
+        attention: &Attention,
         qkv: &mut Rows,
         bias: Option<&Vec<f32>>,
         gains: Option<&Vec<f32>>,
         epsilon: f32,
     ) -> Result<()> {
-        let Heads { queries, kv, dim } = self.heads;
+        let Heads { queries, kv, dim } = attention.heads;
         qkv.par_iter_mut().for_each(|row| {
             row.iter_mut().zip(bias.into_iter().flatten()).for_each(|(x, bias)| *x += bias);
             let Some(gains) = gains else { return };
@@ -171,9 +188,10 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn rotate_and_store(&mut self, plan: &Plan, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
-        let Heads { queries, kv, dim } = self.heads;
-        qkv.par_iter_mut().zip(self.rotations.par_chunks(dim)).for_each(|(row, rotations)| {
+    fn rotate_and_store(&mut self, plan: &Plan, attention: &Attention, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
+        let Heads { queries, kv, dim } = attention.heads;
+        let rotations = &self.ropes[attention.rope].rotations;
+        qkv.par_iter_mut().zip(rotations.par_chunks(dim)).for_each(|(row, rotations)| {
             let (sines, cosines) = rotations.split_at(dim / 2);
             for head in row.chunks_exact_mut(dim).take(queries + kv) {
                 let (front, back) = head.split_at_mut(dim / 2);
@@ -184,12 +202,12 @@ impl Backend for Cpu {
                 }
             }
         });
-        cache.store(self.heads, &plan.slots, qkv);
+        cache.store(attention.heads, &plan.slots, qkv);
         Ok(())
     }
 
-    fn attend(&mut self, plan: &Plan, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
-        cache.attend(self.isa, self.heads, plan, qkv, out);
+    fn attend(&mut self, plan: &Plan, attention: &Attention, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
+        cache.attend(self.isa, attention.heads, plan, qkv, out);
         Ok(())
     }
 
@@ -214,6 +232,10 @@ impl Backend for Cpu {
     fn sample(&mut self, plan: &Plan, logits: &Rows) -> Result<()> {
         self.sampled = sample::sample(self.isa, plan, logits);
         Ok(())
+    }
+
+    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Odds>> {
+        Ok(self.threads.install(|| odds::odds(self.isa, &plan.queries, logits)))
     }
 
     fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {

@@ -28,7 +28,7 @@ use self::matmul::{Matrix, Products};
 use self::step::Shape;
 pub use self::tuning::Tuning;
 use super::check::{self, Check, Rigour};
-use super::{Backend, Ceilings, Heads, Plan, Replays, Stored};
+use super::{AttentionShape, Backend, Ceilings, Heads, Odds, Plan, Replays, Stored};
 use crate::error::{Error, Result};
 
 /// Block sizes, as in kernels/.
@@ -42,22 +42,36 @@ pub const RESERVE: u64 = 640 << 20;
 pub struct Cuda {
     driver: Arc<dyn Driver>,
     tuning: Tuning,
-    heads: Heads,
-    frequencies: Buffer,
-    division: Division,
     products: Products,
-    /// Attention's partial results: `[partial][head][dim]` and `[partial][head]`.
-    means: Buffer,
-    log_masses: Buffer,
+    /// Made for the first layer that is described.
+    partials: Option<Partials>,
     /// This step's plan, the sampler's scratch, and the ids that it draws.
     plan: Buffer,
     weights: Buffer,
     ids: Buffer,
+    /// A reading's queries, and their answers.
+    queries: Buffer,
+    odds: Buffer,
     shape: Shape,
     commands: Vec<Command>,
     /// They hold addresses, so they are dropped whenever a buffer moves.
     graphs: HashMap<Shape, Box<dyn Graph>>,
     replays: Replays,
+}
+
+/// How attention is divided among blocks, and room for their partial results. A step's plan holds
+/// one division, so all layers share this.
+struct Partials {
+    heads: Heads,
+    division: Division,
+    /// `[partial][head][dim]` and `[partial][head]`.
+    means: Buffer,
+    log_masses: Buffer,
+}
+
+pub struct Attention {
+    heads: Heads,
+    frequencies: Buffer,
 }
 
 /// Embeddings, as files hold them.
@@ -105,36 +119,17 @@ pub struct Cache {
 }
 
 impl Cuda {
-    /// `frequencies` are RoPE's, in radians a position.
-    pub fn new(
-        driver: Arc<dyn Driver>,
-        tuning: Tuning,
-        heads: Heads,
-        frequencies: &[f32],
-    ) -> Result<Self> {
-        let Heads { queries, kv, dim } = heads;
-        if ![64, 128].contains(&dim) || queries / kv > QUERY_TILE {
-            return Err(Error::Environment(format!(
-                "this model has heads of size {dim}, {} to a KV head, and the GPU kernels take \
-                 sizes 64 and 128, up to {QUERY_TILE} to a KV head; pass --device cpu",
-                queries / kv
-            )));
-        }
+    pub fn new(driver: Arc<dyn Driver>, tuning: Tuning) -> Result<Self> {
         let tuning = Tuning { max_rows: tuning.max_rows.clamp(8, 8192), ..tuning };
-        let blocks = tuning::blocks(&*driver, &attend(heads), tuning.attention_blocks)?;
-        let division = Division { band: QUERY_TILE / (queries / kv), wanted: (blocks / kv).max(1) };
-        let partials = division.most_partials(tuning.max_rows.into()) * queries;
         Ok(Self {
             tuning,
-            heads,
-            frequencies: Buffer::holding(&driver, frequencies)?,
-            division,
             products: Products::new(&driver, tuning)?,
-            means: Buffer::new(&driver, partials * dim * size_of::<bf16>())?,
-            log_masses: Buffer::new(&driver, partials * size_of::<f32>())?,
+            partials: None,
             plan: Buffer::new(&driver, 2 << 20)?,
             weights: Buffer::new(&driver, 0)?,
             ids: Buffer::new(&driver, 1 << 16)?,
+            queries: Buffer::new(&driver, 0)?,
+            odds: Buffer::new(&driver, 0)?,
             shape: Shape::default(),
             commands: Vec::new(),
             graphs: HashMap::new(),
@@ -157,11 +152,31 @@ impl Cuda {
         };
         let mut checks = Vec::new();
         for (tuning, suffix) in [(usual, ""), (cramped, ", few blocks")] {
-            let make = |heads, waves: &[f32]| Self::new(driver.clone(), tuning, heads, waves);
+            let make = || Self::new(driver.clone(), tuning);
             let found = check::against_portable(make, Rigour::Bf16)?.into_iter();
             checks.extend(found.map(|check| Check { name: check.name + suffix, ..check }));
         }
         Ok(checks)
+    }
+
+    fn allocate_partials(&self, heads: Heads) -> Result<Partials> {
+        let Heads { queries, kv, dim } = heads;
+        if ![64, 128].contains(&dim) || queries / kv > QUERY_TILE {
+            return Err(Error::Environment(format!(
+                "this model has heads of size {dim}, {} to a KV head, and the GPU kernels take \
+                 sizes 64 and 128, up to {QUERY_TILE} to a KV head; pass --device cpu",
+                queries / kv
+            )));
+        }
+        let blocks = tuning::blocks(&*self.driver, &attend(heads), self.tuning.attention_blocks)?;
+        let division = Division { band: QUERY_TILE / (queries / kv), wanted: (blocks / kv).max(1) };
+        let count = division.most_partials(self.max_rows()) * queries;
+        Ok(Partials {
+            heads,
+            division,
+            means: Buffer::new(&self.driver, count * dim * size_of::<bf16>())?,
+            log_masses: Buffer::new(&self.driver, count * size_of::<f32>())?,
+        })
     }
 
     fn allocate_rows(&self, width: usize, precise: bool) -> Result<Rows> {
@@ -198,6 +213,7 @@ impl Backend for Cuda {
     type Matrix = Matrix;
     type Vector = Buffer;
     type Rows = Rows;
+    type Attention = Attention;
     type Cache = Cache;
 
     fn max_rows(&self) -> usize {
@@ -249,8 +265,20 @@ impl Backend for Cuda {
         self.allocate_rows(width, true)
     }
 
-    fn cache(&mut self, slots: usize) -> Result<Cache> {
-        let bytes = slots * self.heads.kv * 2 * self.heads.dim * size_of::<bf16>();
+    fn attention(&mut self, shape: &AttentionShape) -> Result<Attention> {
+        match &self.partials {
+            None => self.partials = Some(self.allocate_partials(shape.heads)?),
+            Some(partials) if partials.heads == shape.heads => {}
+            Some(_) => return Err(Error::Environment(
+                "this model's layers differ in their heads, and the GPU kernels need them alike; pass --device cpu".into(),
+            )),
+        }
+        let frequencies = Buffer::holding(&self.driver, &shape.frequencies)?;
+        Ok(Attention { heads: shape.heads, frequencies })
+    }
+
+    fn cache(&mut self, Attention { heads, .. }: &Attention, slots: usize) -> Result<Cache> {
+        let bytes = slots * heads.kv * 2 * heads.dim * size_of::<bf16>();
         Ok(Cache { entries: Buffer::new(&self.driver, bytes)?, slots })
     }
 
@@ -264,7 +292,8 @@ impl Backend for Cuda {
             return Ok(Vec::new());
         }
         self.shape = Shape::of(plan);
-        let packed = step::pack(plan, self.shape, &self.division.work(plan, self.shape.rows));
+        let work = self.partials.as_ref().map(|it| it.division.work(plan, self.shape.rows));
+        let packed = step::pack(plan, self.shape, &work.unwrap_or_default());
         for (buffer, words) in [(&mut self.plan, packed.len()), (&mut self.ids, plan.draws.len())] {
             if buffer.reserve(4 * words.next_power_of_two())? {
                 self.graphs.clear();
@@ -324,35 +353,37 @@ impl Backend for Cuda {
 
     fn adjust_heads(
         &mut self,
+        attention: &Attention,
         qkv: &mut Rows,
         bias: Option<&Buffer>,
         gains: Option<&Buffer>,
         epsilon: f32,
     ) -> Result<()> {
         let (Heads { queries, kv, dim }, [bias, gains]) =
-            (&self.heads, [bias, gains].map(|it| it.map_or(0, Buffer::word)));
+            (&attention.heads, [bias, gains].map(|it| it.map_or(0, Buffer::word)));
         self.push(
             Kernel::new("adjust_heads", ROW_THREADS)
                 .on(qkv.grid(), &[&bias, &gains, &epsilon, queries, kv, dim, qkv]),
         )
     }
 
-    fn rotate_and_store(&mut self, _: &Plan, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
-        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (&self.heads, &*cache);
+    fn rotate_and_store(&mut self, _: &Plan, attention: &Attention, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
+        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (&attention.heads, &*cache);
         let grid = [qkv.len, qkv.width.div_ceil(16 * ROW_THREADS)];
         self.push(
             Kernel::new("rotate_and_store", ROW_THREADS)
-                .on(grid, &[&self.plan, &self.frequencies, queries, kv, dim, qkv, entries, slots]),
+                .on(grid, &[&self.plan, &attention.frequencies, queries, kv, dim, qkv, entries, slots]),
         )
     }
 
-    fn attend(&mut self, _: &Plan, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
+    fn attend(&mut self, _: &Plan, attention: &Attention, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
         out.len = qkv.len;
-        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (self.heads, cache);
-        let Self { plan, means, log_masses, .. } = &*self;
-        let (grid, group) = ([kv, self.division.most_tasks(qkv.len)], queries / kv);
+        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (attention.heads, cache);
+        let plan = &self.plan;
+        let Partials { division, means, log_masses, .. } = self.partials.as_ref().expect("they were made with `attention`");
+        let (grid, group) = ([kv, division.most_tasks(qkv.len)], queries / kv);
         let commands = [
-            attend(self.heads).on(grid, &[plan, qkv, entries, slots, &group, means, log_masses]),
+            attend(attention.heads).on(grid, &[plan, qkv, entries, slots, &group, means, log_masses]),
             Kernel::new("merge", ROW_THREADS)
                 .on(out.grid(), &[plan, means, log_masses, &queries, &dim, out]),
         ];
@@ -381,6 +412,23 @@ impl Backend for Cuda {
         }
         let (kernel, grid) = (Kernel::new("sample", FULL_BLOCK), [BLOCKS.min(logits.len), 1]);
         self.push(kernel.on(grid, &[&self.plan, logits, &logits.width, &self.weights, &self.ids]))
+    }
+
+    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Odds>> {
+        assert!(logits.precise);
+        let count = plan.queries.len();
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        self.queries.reserve(size_of_val(&plan.queries[..]).next_power_of_two())?;
+        self.odds.reserve((count * size_of::<Odds>()).next_power_of_two())?;
+        self.queries.write(0, &plan.queries)?;
+        let kernel = Kernel::new("odds", FULL_BLOCK);
+        let command = kernel.on([count, 1], &[&self.queries, logits, &logits.width, &self.odds]);
+        // SAFETY: both buffers have just been given room for a block's query and answer each, and a
+        // plan's queries name only its own outputs, and ids of the vocabulary.
+        unsafe { self.driver.run(&[command])? };
+        self.odds.read(count)
     }
 
     fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {

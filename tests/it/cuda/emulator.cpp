@@ -251,7 +251,7 @@ extern "C" void emulate_launch(const char* name, u32 x, u32 y, u32 block, size_t
     static const std::map<std::string, Binder> kernels = {
         ENTRY(embed_bf16) ENTRY(add_norm) ENTRY(adjust_heads) ENTRY(rotate_and_store)
         ENTRY(attend_64) ENTRY(attend_128) ENTRY(merge) ENTRY(gate) ENTRY(keep_outputs)
-        ENTRY(sample) QUANTISED_FORMATS(ENTRIES)};
+        ENTRY(sample) ENTRY(odds) QUANTISED_FORMATS(ENTRIES)};
     if (!kernels.count(name)) fail("there is no such kernel");
     if (x == 0 || y == 0 || y > 65535 || block > 1024) fail("a card would refuse this grid");
     if (shared_bytes > 99 << 10) fail("some cards have less shared memory than this");

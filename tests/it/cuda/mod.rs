@@ -63,7 +63,7 @@ fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
     let cancel = Cancel::default();
     let mut model = gpu().load(config, weights, KV_MEMORY, &cancel).unwrap();
     let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
-    let cpu = Cpu::new(Isa::best(), threads, config.heads, config.frequencies.clone(), true);
+    let cpu = Cpu::new(Isa::best(), threads, true);
     let exact = &mut Converted(weights, GgmlDType::F32);
     let twin: &mut dyn Model = &mut Decoder::load(cpu, config, exact, KV_MEMORY, &cancel).unwrap();
 

@@ -55,6 +55,10 @@ impl Forward for Lenient {
         self.0.limits()
     }
 
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        self.0.odds(plan)
+    }
+
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
         let mut sampled = self.0.forward(plan)?;
         for (id, draw) in sampled.iter_mut().zip(&plan.draws).filter(|(_, draw)| draw.key % 8 == 0)

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use restitch::internals::engine::{Job, Reply, Scheduler, Stream, Techniques};
 use restitch::internals::model::{Forward, Limits};
 use restitch::internals::ops::cpu::{Cpu, Isa, Rows};
-use restitch::internals::ops::{Backend, Heads, Plan};
+use restitch::internals::ops::{Backend, Odds, Plan};
 use restitch::{Finish, Result, Sampling};
 
 pub const VOCABULARY: usize = 6;
@@ -25,13 +25,20 @@ pub fn logits(context: &[u32]) -> Vec<f32> {
     (0..VOCABULARY).map(logit).collect()
 }
 
-/// Draws as the CPU backend does.
-pub fn sample(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Vec<u32> {
+fn cpu() -> Cpu {
     thread_local!(static THREADS: Arc<rayon::ThreadPool> =
         Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap()));
-    let heads = Heads { queries: 1, kv: 1, dim: 16 };
-    let mut cpu = Cpu::new(Isa::best(), THREADS.with(Arc::clone), heads, vec![], true);
-    cpu.step(plan, |cpu| cpu.sample(plan, &Rows::new(logits, vocabulary))).unwrap()
+    Cpu::new(Isa::best(), THREADS.with(Arc::clone), true)
+}
+
+/// Draws as the CPU backend does.
+pub fn sample(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Vec<u32> {
+    cpu().step(plan, |cpu| cpu.sample(plan, &Rows::new(logits, vocabulary))).unwrap()
+}
+
+/// Answers queries as the CPU backend does.
+pub fn odds(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<Odds>> {
+    cpu().odds(plan, &Rows::new(logits, vocabulary))
 }
 
 pub struct Fake {
@@ -44,6 +51,11 @@ impl Fake {
     pub fn new(slots: usize, rows: usize) -> Self {
         let limits = Limits { slots, rows, cheap_rows: 8, context: 4096, vocabulary: VOCABULARY };
         Self { limits, pool: vec![vec![]; slots] }
+    }
+
+    fn logits(&self, plan: &Plan) -> Vec<f32> {
+        let context = |row: &u32| &self.pool[plan.slots[*row as usize] as usize];
+        plan.outputs.iter().flat_map(|row| logits(context(row))).collect()
     }
 
     pub fn scheduler(slots: usize, rows: usize, techniques: Techniques) -> Scheduler {
@@ -73,12 +85,11 @@ impl Forward for Fake {
             context.push(plan.tokens[row]);
             self.pool[plan.slots[row] as usize] = context;
         }
-        let context = |row: &u32| &self.pool[plan.slots[*row as usize] as usize];
-        Ok(sample(
-            plan,
-            plan.outputs.iter().flat_map(|row| logits(context(row))).collect(),
-            VOCABULARY,
-        ))
+        Ok(sample(plan, self.logits(plan), VOCABULARY))
+    }
+
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        odds(plan, self.logits(plan), VOCABULARY)
     }
 }
 
@@ -92,6 +103,7 @@ pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> 
     let stream = Stream::new(7, "task", &[branch]);
     Job {
         prompt: prompt.to_vec(),
+        read: 0,
         stream,
         sampling,
         max_tokens,

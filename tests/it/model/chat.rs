@@ -20,6 +20,10 @@ impl Forward for Parrot {
         Limits { slots: 4096, rows: 64, cheap_rows: 8, context: 4096, vocabulary: 32016 }
     }
 
+    fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        unreachable!("nothing is read here")
+    }
+
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
         Ok(self.0.drain(..plan.draws.len()).collect())
     }

@@ -117,6 +117,10 @@ impl Forward for Spy {
         Limits { rows: 24, ..self.0.limits() }
     }
 
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        self.0.odds(plan)
+    }
+
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
         let ids = self.0.forward(plan)?;
         let logits = self.0.logits(plan)?;

@@ -1,0 +1,48 @@
+// Log-probabilities and the likeliest ids, as `Odds` in src/ops/plan.rs defines them.
+
+#pragma once
+
+#include "common.cuh"
+
+constexpr u32 LIKELIEST = 8;
+
+struct Query {
+    u32 output, id;
+};
+
+struct Odds {
+    float logprob;
+    u32 ids[LIKELIEST];
+    float logprobs[LIKELIEST];
+};
+
+// A block answers one query. It goes through the row once for each rank, looking for the best of
+// what comes after the last winner, so nothing is sorted or written back.
+KERNEL(FULL_BLOCK) odds(const Query* queries, const float* logits, u32 vocabulary, Odds* answers) {
+    const Query query = queries[blockIdx.x];
+    Odds& answer = answers[blockIdx.x];
+    logits += u64(query.output) * vocabulary;
+
+    float last = INFINITY, log_total = 0;
+    u32 last_id = 0;
+    for (u32 rank = 0; rank < LIKELIEST; rank++) {
+        float best = -INFINITY;
+        u32 best_id = 0;
+        for (u32 id = threadIdx.x; id < vocabulary; id += FULL_BLOCK) {
+            const float logit = logits[id];
+            const bool is_left = logit < last || (logit == last && id > last_id);
+            if (is_left && logit > best) best = logit, best_id = id;
+        }
+        last = across_block(best, Largest());
+        last_id = across_block(best == last ? best_id : ~0u, Least());
+        if (rank == 0) {
+            float mass = 0;
+            for (u32 id = threadIdx.x; id < vocabulary; id += FULL_BLOCK) {
+                mass += expf(logits[id] - last);
+            }
+            log_total = last + logf(across_block(mass, Sum()));
+        }
+        if (threadIdx.x == 0) answer.ids[rank] = last_id, answer.logprobs[rank] = last - log_total;
+    }
+    if (threadIdx.x == 0) answer.logprob = logits[query.id] - log_total;
+}
