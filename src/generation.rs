@@ -53,7 +53,7 @@ pub struct Request {
     /// The reply ends before the first of these that is generated.
     pub stops: Vec<String>,
     /// If set, the reply is sampled on condition that it is none of these texts, nor that of a
-    /// request for the same task and prefix which is under way with it. Blank lines and trailing
+    /// request with the same task, prefix and list which is under way with it. Blank lines and trailing
     /// blanks make no difference. A model that insists on one of them still gets its way in the end.
     pub avoid: Option<Vec<String>>,
     /// The most tokens to generate.

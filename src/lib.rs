@@ -52,7 +52,8 @@ pub use cli::main;
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use generation::{
-    Choice, Completion, Cost, Finish, Generator, Prompt, Request, Sampling, Ticket, Token, Transcript, Turn,
+    Choice, Completion, Cost, Finish, Generator, Prompt, Request, Sampling, Ticket, Token,
+    Transcript, Turn,
 };
 pub use hub::{Loading, Watcher};
 pub use model::{Device, ModelOptions, Quant};

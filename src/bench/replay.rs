@@ -79,7 +79,8 @@ pub fn replay(
     for (task, recording) in workload.0.iter().enumerate() {
         scheduler.clear_cache();
         for (branch, length) in recording.branches.iter().map(Vec::len).enumerate() {
-            scheduler.submit(Job { read: 0,
+            scheduler.submit(Job {
+                read: 0,
                 prompt: recording.prompt.iter().map(|id| id % vocabulary).collect(),
                 stream: stream(task, branch),
                 sampling: Sampling::default(),

@@ -98,7 +98,8 @@ impl RowsBench {
     fn submit(&mut self, branches: usize, own: usize, max_tokens: usize) -> Result<()> {
         for branch in 0..branches {
             let suffix = (0..own).map(|at| ((branch + at * 131) % self.limits.vocabulary) as u32);
-            self.scheduler.submit(Job { read: 0,
+            self.scheduler.submit(Job {
+                read: 0,
                 prompt: self.prefix.iter().copied().chain(suffix).collect(),
                 stream: Stream::new(0, "rows", &[branch as u32]),
                 sampling: Sampling::default(),

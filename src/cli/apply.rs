@@ -18,6 +18,9 @@ pub struct Args {
     /// Which of the patches, if there were several
     #[arg(long, value_name = "N", default_value = "1")]
     candidate: NonZeroUsize,
+    /// Write the best attempt, which mends only some of the failures
+    #[arg(long, conflicts_with = "candidate")]
+    lead: bool,
 }
 
 /// Where each project has its folder.
@@ -27,7 +30,8 @@ pub fn home() -> PathBuf {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let root = project_root(&args.dir)?;
-    let patch = Store::open(&home(), &root)?.patch(args.candidate.get())?;
+    let store = Store::open(&home(), &root)?;
+    let patch = if args.lead { store.lead() } else { store.patch(args.candidate.get()) }?;
     patch.apply(&root)?;
     patch.0.iter().for_each(|edit| output::note(format!("applied to {}", edit.path.display())));
     Ok(ExitCode::SUCCESS)

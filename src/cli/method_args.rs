@@ -13,7 +13,7 @@ const MOST_REPLIES: usize = 100_000;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Method")]
 pub struct MethodArgs {
-    /// The shape of the search [default: adaptive for fix, tree for eval]
+    /// The shape of the search [default: forks for fix, tree for eval]
     #[arg(long, env = "RESTITCH_STRATEGY")]
     strategy: Option<Strategy>,
     /// First programs for each task [default: 10 for tree and resample, else 1]
@@ -34,7 +34,7 @@ pub struct MethodArgs {
     /// Explanation and repair in one reply
     #[arg(long)]
     joint: bool,
-    /// The most tokens to generate for a task [default: 4000 for fix and adaptive, else no limit]
+    /// The most tokens to generate for a task [default: 4000 for fix, forks and adaptive, else no limit]
     #[arg(long, env = "RESTITCH_BUDGET", value_name = "TOKENS")]
     pub budget: Option<usize>,
     /// `default`, `paper`, or a folder of templates
@@ -51,7 +51,13 @@ impl MethodArgs {
         model: &ModelArgs,
     ) -> Result<Method> {
         use Strategy::*;
-        let strategy = self.strategy.unwrap_or(strategy);
+        // These flags are about whole rewrites, so by themselves they ask for those.
+        let rewrites = self.repairs.is_some() || self.feedback.is_some() || self.joint;
+        let strategy = self.strategy.unwrap_or(if strategy == Forks && rewrites {
+            Adaptive
+        } else {
+            strategy
+        });
         for (flag, given, strategies) in [
             ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample][..]),
             ("feedbacks", self.feedbacks.is_some(), &[Tree]),
@@ -93,6 +99,6 @@ impl MethodArgs {
 pub fn settings_of(method: &Method, prompts: &Prompts) -> Settings {
     let mut settings: Settings =
         serde_json::from_value(serde_json::json!(method)).expect("a method is an object");
-    settings.insert("prompts".into(), prompts.digest().into());
+    settings.insert("prompts".into(), prompts.digest(method.strategy).into());
     settings
 }

@@ -136,7 +136,14 @@ impl Batch {
         marks
     }
 
-    fn lay_row(&self, tree: &Tree, slot: Slot, plan: &mut Plan, places: &mut [usize], readers: &mut Vec<usize>) {
+    fn lay_row(
+        &self,
+        tree: &Tree,
+        slot: Slot,
+        plan: &mut Plan,
+        places: &mut [usize],
+        readers: &mut Vec<usize>,
+    ) {
         let (uses, output) = (&self.rows[&slot], plan.outputs.len() as u32);
         for &index in &uses.draws {
             places[index] = plan.draws.len();

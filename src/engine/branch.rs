@@ -216,6 +216,13 @@ impl Branch {
     pub fn into_reply(mut self) -> Reply {
         let (ids, finish) =
             (self.ids.split_off(self.prompt_len), self.finish.unwrap_or(Finish::Cancelled));
-        Reply { ticket: self.ticket, prompt: self.ids, ids, odds: self.odds, finish, cost: self.cost }
+        Reply {
+            ticket: self.ticket,
+            prompt: self.ids,
+            ids,
+            odds: self.odds,
+            finish,
+            cost: self.cost,
+        }
     }
 }

@@ -93,7 +93,8 @@ impl Engine {
     fn taken(&self, request: &Request) -> Option<Taken> {
         let avoid = request.avoid.as_ref()?;
         let is_sibling = |other: &Request| {
-            (&other.task, &other.reply_prefix) == (&request.task, &request.reply_prefix)
+            (&other.task, &other.reply_prefix, &other.avoid)
+                == (&request.task, &request.reply_prefix, &request.avoid)
         };
         let siblings = self.requests.values().filter(|(other, _)| is_sibling(other));
         let taken = siblings.filter_map(|(_, taken)| taken.clone()).next().unwrap_or_default();

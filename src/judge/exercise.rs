@@ -8,7 +8,7 @@ use super::{Judge, Program, no_tests, python, sql};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
-use crate::source::Language;
+use crate::source::{Edit, Language};
 use crate::task::{Answer, Task, Tests};
 
 /// At the left margin these start a demonstration. A helper may still follow the function.
@@ -167,8 +167,11 @@ fn translation_source(task: &Task) -> Option<Listing> {
     Some(Listing { file: String::new(), tag: task.language.tag().into(), code })
 }
 
+/// A task has no file to differ from, so a program is one edit of nothing.
 fn holding(code: String) -> Candidate {
-    Candidate([("program".into(), code.into_bytes())].into())
+    Candidate(
+        [("program".into(), vec![Edit { span: 0..0, replacement: code.into_bytes() }])].into(),
+    )
 }
 
 fn site(task: &Task, code: &str) -> Site {
@@ -213,7 +216,27 @@ impl Problem for Exercise<'_> {
         Some(holding(program.standalone(&self.task)))
     }
 
-    fn check(&self, candidate: &Candidate, _: &Cancel) -> Result<Verdict> {
+    fn edited(&self, _: &Candidate, _: &Site, code: &str) -> Option<Candidate> {
+        Some(holding(format!("{code}\n")))
+    }
+
+    /// A program is tested in a fresh process already.
+    fn confirm(&self, _: &Candidate, _: &Cancel) -> Result<Verdict> {
+        Ok(Verdict::pass())
+    }
+
+    fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+        self.test(candidate, cancel)
+    }
+
+    fn test_price(&self) -> f64 {
+        match self.task.language {
+            Language::Python | Language::JavaScript | Language::Sql => 0.1,
+            Language::Cpp | Language::Rust | Language::Go | Language::Java => 1.0,
+        }
+    }
+
+    fn test(&self, candidate: &Candidate, _: &Cancel) -> Result<Verdict> {
         let Self { judge, task, .. } = self;
         let program = &Program { code: self.show(candidate), after_stub: false };
         let Some(tests) = &self.visible else {
@@ -233,6 +256,11 @@ impl Problem for Exercise<'_> {
     }
 
     fn show(&self, candidate: &Candidate) -> String {
-        candidate.0.values().map(|code| String::from_utf8_lossy(code)).collect()
+        candidate
+            .0
+            .values()
+            .flatten()
+            .map(|edit| String::from_utf8_lossy(&edit.replacement))
+            .collect()
     }
 }

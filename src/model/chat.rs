@@ -66,7 +66,9 @@ impl Chat {
             });
             templates.add_global("bos_token", bos.to_owned());
             templates.add_global("eos_token", eos.to_owned());
-            templates.add_template_owned(TEMPLATE, without_training_marks(&template)).map(|()| templates)
+            templates
+                .add_template_owned(TEMPLATE, without_training_marks(&template))
+                .map(|()| templates)
         };
         let is_base = template.is_none();
         let templates = compile(template.unwrap_or(FEW_SHOT.into()))
@@ -141,7 +143,8 @@ impl Chat {
 /// `{% generation %}` tells a trainer which text is the model's. It becomes a block that always
 /// renders, so that the blanks around it are trimmed as before.
 fn without_training_marks(template: &str) -> String {
-    let mark = Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").expect("the pattern is ours");
+    let mark =
+        Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").expect("the pattern is ours");
     let block = |found: &Captures| {
         format!("{}{}{}", &found[1], found.get(2).map_or("if true", |_| "endif"), &found[3])
     };

@@ -104,7 +104,8 @@ impl Config {
         let rope = file.rope_parameters.or(file.rope_scaling).unwrap_or_default();
         let theta = rope.rope_theta.or(file.rope_theta).unwrap_or(10_000.0);
         let plain = (0..dim / 2).map(|i| 1.0 / theta.powf((2 * i) as f32 / dim as f32));
-        let frequencies: Vec<_> = plain.map(|frequency| rope.scale(frequency)).collect::<Result<_, _>>()?;
+        let frequencies: Vec<_> =
+            plain.map(|frequency| rope.scale(frequency)).collect::<Result<_, _>>()?;
         let layer = |has_rope| AttentionShape {
             heads: Heads { queries: queries.into(), kv: kv.into(), dim: dim as usize },
             frequencies: if has_rope { frequencies.clone() } else { vec![0.0; frequencies.len()] },

@@ -143,8 +143,9 @@ impl<B: Backend> Decoder<B> {
     ) -> Result<Self> {
         let size = Size::without_weights(config, backend.cache_element_bytes());
         let mut loader = Loader { backend: &mut backend, weights, cancel, size };
-        let layers: Vec<_> =
-            (0..config.layers.len()).map(|index| loader.layer(config, index)).collect::<Result<_>>()?;
+        let layers: Vec<_> = (0..config.layers.len())
+            .map(|index| loader.layer(config, index))
+            .collect::<Result<_>>()?;
         let final_norm = loader.vector([Tensor::FinalNorm])?;
         let head = loader.matrix([if config.tied { Tensor::Embedding } else { Tensor::Head }])?;
         let size = loader.size;
@@ -160,7 +161,10 @@ impl<B: Backend> Decoder<B> {
             logits: backend.precise_rows(config.vocabulary)?,
         };
         let slots = slots(&backend, size.token_bytes as u64, kv_memory)?;
-        let caches = layers.iter().map(|layer| backend.cache(&layer.attention.shape, slots)).collect::<Result<_>>()?;
+        let caches = layers
+            .iter()
+            .map(|layer| backend.cache(&layer.attention.shape, slots))
+            .collect::<Result<_>>()?;
         let limits = Limits {
             slots,
             rows: backend.max_rows(),

@@ -88,8 +88,7 @@ impl Gpu {
         kv_memory: Option<u64>,
         cancel: &Cancel,
     ) -> Result<Box<dyn Model>> {
-        let backend =
-            Cuda::new(self.driver.clone(), self.tuning)?;
+        let backend = Cuda::new(self.driver.clone(), self.tuning)?;
         Ok(Box::new(Decoder::load(backend, config, weights, kv_memory, cancel)?))
     }
 }
@@ -146,7 +145,8 @@ fn footprint(config: &Config, tuning: Tuning, quant: Quant) -> u64 {
     let tied_head = config.tied.then_some(Tensor::Embedding);
     let weights: usize = Tensor::all(config).chain(tied_head).map(bytes).sum();
     let Config { hidden, feed_forward, vocabulary, .. } = *config;
-    let row = 4 * (hidden + vocabulary) + 2 * (4 * hidden + config.heads().qkv_width() + 3 * feed_forward);
+    let row = 4 * (hidden + vocabulary)
+        + 2 * (4 * hidden + config.heads().qkv_width() + 3 * feed_forward);
     (weights + row * usize::from(tuning.max_rows) + tuning.widened_bytes) as u64 + RESERVE
 }
 

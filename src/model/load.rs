@@ -296,8 +296,7 @@ fn start(
             return Ok((gpu.load(config, weights, kv_memory, cancel)?, gpu.name.clone()));
         }
         let isa = options.isa()?;
-        let cpu =
-            Cpu::new(isa, threads.clone(), !quantised);
+        let cpu = Cpu::new(isa, threads.clone(), !quantised);
         let model = Decoder::load(cpu, config, weights, kv_memory, cancel)?;
         let device = format!("{} CPU threads ({})", threads.current_num_threads(), isa.name());
         Ok((Box::new(model) as _, device))

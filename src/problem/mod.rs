@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::Serialize;
-pub use verdict::{Outcome, Verdict};
+pub use verdict::{Frame, Outcome, Progress, Trail, Verdict};
 
 use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::source::Edit;
 
 /// Code to write or mend, and the tests that a model may hear from. Checks run on several threads
 /// at once.
@@ -23,7 +24,21 @@ pub trait Problem: Send + Sync {
     fn sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site>;
     /// `program` with the code of `rewrite` in place of its site, or `None` if it holds none to use.
     fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate>;
-    fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
+    /// `program` with `code` in place of a site's, or `None` if that may not be written.
+    fn edited(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate>;
+    /// The tests' verdict, at the least cost. A pass has still to be confirmed.
+    fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
+    /// The last word on a candidate that has passed its [`test`](Self::test).
+    fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
+    /// About how many seconds it takes to turn a wrong candidate down. It never changes.
+    fn test_price(&self) -> f64;
+    /// Both steps.
+    fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+        match self.test(candidate, cancel)? {
+            verdict if verdict.passed() => self.confirm(candidate, cancel),
+            verdict => Ok(verdict),
+        }
+    }
     /// A candidate as a person would read it: the program, or its diff.
     fn show(&self, candidate: &Candidate) -> String;
 }
@@ -61,9 +76,9 @@ pub struct Given {
     pub notes: Vec<String>,
 }
 
-/// A version of the code: the new contents of each file that differs. The default is the code as given.
+/// A version of the code: the edits to each file that differs. The default is the code as given.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Candidate(pub BTreeMap<PathBuf, Vec<u8>>);
+pub struct Candidate(pub BTreeMap<PathBuf, Vec<Edit>>);
 
 /// Code as the model sees it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -75,7 +90,7 @@ pub struct Listing {
     pub code: String,
 }
 
-/// A piece of code that one reply rewrites whole.
+/// A piece of code that may hold the bug: a function, a definition or some lines.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Site {
     pub listing: Listing,
@@ -91,6 +106,29 @@ pub struct Site {
     pub stops: Vec<String>,
     /// How strongly it is suspected, up to 1.
     pub weight: f64,
+    /// The same for each line of the listing, among themselves. With none, all are alike.
+    pub lines: Vec<f64>,
+    /// The number in its file of the listing's first line, from 1.
+    pub first_line: usize,
+    /// Why it is suspected, in words.
+    pub reasons: Vec<String>,
+    /// The decorators and comments above it.
+    pub preamble: String,
+    /// Code elsewhere that bears on it: where a constant is used, say.
+    pub related: Vec<Listing>,
+}
+
+impl Site {
+    /// Its code with what stands above it.
+    pub fn in_full(&self) -> Listing {
+        self.below_preamble(&self.listing.code)
+    }
+
+    /// A listing of `code`, as if it stood in this site's place.
+    pub fn below_preamble(&self, code: &str) -> Listing {
+        let gap = if self.preamble.is_empty() { "" } else { "\n" };
+        Listing { code: format!("{}{gap}{code}", self.preamble), ..self.listing.clone() }
+    }
 }
 
 /// A model's answer for a site.

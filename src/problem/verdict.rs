@@ -1,5 +1,7 @@
 //! What the tests made of one program.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 /// How a program's test run ended.
@@ -30,6 +32,38 @@ pub struct Verdict {
     /// Where there are no tests, a digest of what the program gave: equal results have equal ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
+    /// Where the runner names its tests, and all of them were run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// A project's failures are never replayed, so this is not stored.
+    #[serde(skip)]
+    pub trail: Trail,
+}
+
+/// How a program's tests went beside those of the code as given, by their ids.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub fixed: BTreeSet<String>,
+    pub still_failing: BTreeSet<String>,
+    /// They passed before, and now fail or do not run.
+    pub broken: BTreeSet<String>,
+}
+
+/// What a failure shows of where it arose.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Trail {
+    /// The ids of the failing tests that count.
+    pub failed: BTreeSet<String>,
+    /// The frames of each failure, innermost first.
+    pub stacks: Vec<Vec<Frame>>,
+}
+
+/// A line that a traceback or a compiler names.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Frame {
+    /// As printed, which may be only its last part.
+    pub file: String,
+    pub line: usize,
 }
 
 impl std::fmt::Display for Outcome {
@@ -54,10 +88,30 @@ impl Verdict {
 
     /// A failure in which no test is known to have passed.
     pub fn fail(outcome: Outcome, message: impl Into<String>) -> Self {
-        Self { outcome, message: message.into(), share: 0.0, tests: String::new(), result: None }
+        Self {
+            outcome,
+            message: message.into(),
+            share: 0.0,
+            tests: String::new(),
+            result: None,
+            progress: None,
+            trail: Trail::default(),
+        }
     }
 
     pub fn passed(&self) -> bool {
         self.outcome == Outcome::Passed
+    }
+
+    /// Whether it mends something that `before` failed at, and is not known to break anything.
+    pub fn improves_on(&self, before: &Self) -> bool {
+        match (&self.progress, &before.progress) {
+            _ if self.passed() => !before.passed(),
+            (Some(now), Some(before)) => {
+                now.broken.is_empty() && now.fixed.len() > before.fixed.len()
+            }
+            (None, Some(_)) => false,
+            (_, None) => self.share > before.share,
+        }
     }
 }

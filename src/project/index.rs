@@ -62,7 +62,7 @@ impl File {
         }
         let facts = path.metadata().or_input(unreadable)?;
         if !facts.is_file() {
-            return refuse("it is not a file; name the source files themselves, or none");
+            return refuse("it is not a file; name source files or folders, or none");
         } else if facts.len() > LARGEST_NAMED {
             return refuse("it is over 4 MiB; name a source file");
         }
@@ -76,6 +76,17 @@ impl File {
         self.bytes.as_deref().unwrap_or_default()
     }
 
+    /// The line, counted from 1, that holds a byte.
+    pub fn line_at(&self, offset: usize) -> usize {
+        1 + self.text()[..offset].find_iter("\n").count()
+    }
+
+    /// The lines, counted from 1, of a range of whole ones.
+    pub fn lines_of(&self, range: &std::ops::Range<usize>) -> std::ops::Range<usize> {
+        let first = self.line_at(range.start);
+        first..first + self.text()[range.clone()].lines().count()
+    }
+
     /// Where a line, counted from 1, starts.
     pub fn offset(&self, line: usize) -> usize {
         self.text().lines_with_terminator().take(line.saturating_sub(1)).map(<[u8]>::len).sum()
@@ -86,8 +97,15 @@ pub struct Index(pub Vec<File>);
 
 impl Index {
     /// The `named` files, those that a failure `points` at, and then outwards, hop by hop, those
-    /// that share the rarest names with its `text`. A small project is taken whole.
-    pub fn gather(layout: &Layout, named: Vec<File>, points: &[&str], text: &str) -> Result<Self> {
+    /// that share the rarest names with its `text`. A small project is taken whole. If files or
+    /// `folders` are named, nothing else may be edited.
+    pub fn gather(
+        layout: &Layout,
+        named: Vec<File>,
+        folders: &[PathBuf],
+        points: &[&str],
+        text: &str,
+    ) -> Result<Self> {
         let is_copied = |file: &&File| match file.bytes {
             Some(_) => matches!(layout.entries.get(&file.path), Some(Treatment::Copy { .. })),
             None => file
@@ -107,9 +125,11 @@ impl Index {
             path.file_name().is_some_and(|name| names.contains(name))
                 && points.iter().any(|point| is_meant(point, path))
         };
+        let is_within = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
         let is_source = |path: &&Path| {
             named.iter().all(|file| file.path != *path)
-                && (is_pointed_at(path) || Grammar::of(path).is_some() && !roles::is_aside(path))
+                && (is_pointed_at(path)
+                    || Grammar::of(path).is_some() && (is_within(path) || !roles::is_aside(path)))
         };
         let read = |path: &Path| {
             let full = layout.root.join(path);
@@ -122,7 +142,7 @@ impl Index {
         let (mut next, mut unparsed): (Vec<_>, Vec<_>) =
             sources.partition(|(path, _)| is_pointed_at(path));
 
-        let (finds_its_own, mut files) = (named.is_empty(), named);
+        let (finds_its_own, mut files) = (named.is_empty() && folders.is_empty(), named);
         let mut wanted: HashSet<String> = words(text).map(Into::into).collect();
         for hop in 0..HOPS {
             let is_small = hop == 0
@@ -137,7 +157,7 @@ impl Index {
                 break;
             }
             files.par_extend(next.par_drain(..).map(|(path, bytes)| {
-                let is_editable = finds_its_own && !roles::is_test(&path);
+                let is_editable = (finds_its_own || is_within(&path)) && !roles::is_test(&path);
                 File::new(path, Some(bytes), is_editable)
             }));
             let functions = files.iter().flat_map(|file| &file.outline.functions);

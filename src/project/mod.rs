@@ -1,11 +1,14 @@
 //! A user's project as a [`Problem`]: its source, and a command that tests it.
 
 mod calls;
+mod coverage;
 mod index;
 mod layout;
 mod leads;
 mod order;
 mod patch;
+mod place;
+mod probe;
 mod roles;
 mod runner;
 mod sites;
@@ -14,18 +17,18 @@ mod store;
 mod suite;
 mod suspects;
 mod verify;
+mod warm;
 mod workspace;
 
-use std::collections::HashMap;
 use std::ffi::OsString;
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bstr::ByteSlice;
 
+use self::coverage::Coverage;
 use self::index::{File, Index};
-use self::leads::Leads;
 pub use self::order::{Accepted, Order, project_root};
 pub use self::patch::Patch;
 #[cfg(feature = "internals")]
@@ -34,11 +37,17 @@ use self::standard::Standard;
 pub use self::store::Store;
 use self::suite::{Run, Suite};
 use self::suspects::Detective;
+use self::warm::Warm;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
+use crate::problem::{Brief, Candidate, Given, Listing, Outcome, Problem, Rewrite, Site, Verdict};
 use crate::sandbox::Options;
-use crate::source::{Excerpt, Grammar, clip};
+use crate::source::{Edit, Excerpt, Grammar, clip};
+
+/// About the least that a verdict takes in a warm fork, from a new process, and after a build.
+const FORK_SECONDS: f64 = 0.0625;
+const LAUNCH_SECONDS: f64 = 0.5;
+const BUILD_SECONDS: f64 = 2.0;
 
 pub struct Project {
     suite: Suite,
@@ -48,8 +57,9 @@ pub struct Project {
     check: Option<Vec<OsString>>,
     baseline: Run,
     failure: Verdict,
-    /// For each program that has failed, where it might be mended.
-    leads: Mutex<HashMap<Candidate, Arc<Leads>>>,
+    warm: Option<Warm>,
+    /// The longest that a run of only the failing tests has taken.
+    focused_time: Mutex<Option<Duration>>,
     /// Each program that has passed, and the patch that it came to.
     patches: Mutex<Vec<(Candidate, Patch)>>,
 }
@@ -61,7 +71,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Project {
     /// Runs the tests on the code as given, and finds the suspects.
     pub fn open(
-        Accepted { root, order, named }: Accepted,
+        Accepted { root, order, places }: Accepted,
         options: &Options,
         cancel: &Cancel,
     ) -> Result<Self> {
@@ -72,47 +82,62 @@ impl Project {
             options,
             cancel,
         )?;
-        let (standard, baseline) = Standard::learn(&suite, cancel)?;
+        let (standard, baseline, coverage) = Standard::learn(&suite, &order.only, cancel)?;
         let diff = suite.uncommitted_changes(cancel);
         let (mut changes, frames) =
             (suspects::changed_lines(&diff), runner::frames(&baseline.output));
         changes.retain(|(file, _)| {
             Grammar::of(file.as_ref()).is_some()
-                || named.iter().any(|it| it.path == Path::new(file))
+                || places.files.iter().any(|it| it.path == Path::new(file))
         });
-        let mut points: Vec<_> = frames
-            .iter()
-            .flatten()
-            .map(|frame| frame.file)
-            .chain(changes.iter().map(|(file, _)| *file))
-            .collect();
+        let spectrum =
+            coverage.as_ref().and_then(|it| it.spectrum(&standard.wanted)).unwrap_or_default();
+        let ran =
+            spectrum.keys().filter(|path| !roles::is_aside(path)).filter_map(|path| path.to_str());
+        let framed = frames.iter().flatten().map(|frame| frame.file.as_str());
+        let mut points: Vec<_> =
+            framed.chain(changes.iter().map(|(file, _)| *file)).chain(ran).collect();
         points.sort_unstable();
         points.dedup();
-        let clues = format!("{} {:?}", runner::excerpt(&baseline.output), baseline.report.failed);
-        let detective =
-            Detective::new(Index::gather(&suite.layout, named, &points, &clues)?, &changes);
+        let clues =
+            format!("{} {:?} {}", runner::excerpt(&baseline.output), standard.wanted, order.hint);
+        let index = Index::gather(&suite.layout, places.files, &places.folders, &points, &clues)?;
+        let mut detective = Detective::new(index, &changes, places.points, order.hint.clone());
+        detective.coverage = coverage;
 
-        let check = order.check.map(|line| ["sh".into(), "-c".into(), line.into()].into());
-        let (brief, (leads, patches)) = (
-            Brief { statement: order.spec, hint: order.hint, ..Brief::default() },
-            Default::default(),
-        );
         let mut project = Self {
             suite,
             standard,
             detective,
-            brief,
-            check,
+            brief: Brief { statement: order.spec, hint: order.hint, ..Brief::default() },
+            check: order.check.map(|line| ["sh".into(), "-c".into(), line.into()].into()),
             baseline,
             failure: Verdict::pass(),
-            leads,
-            patches,
+            warm: None,
+            focused_time: Mutex::default(),
+            patches: Mutex::default(),
         };
-        project.failure = project.study(&Candidate::default(), &project.baseline);
+        project.failure = project.judge(&project.baseline);
         if !project.failure.passed() {
+            project.measure_coverage(cancel)?;
             project.prepare(cancel)?;
         }
         Ok(project)
+    }
+
+    /// The probe has traced Python already. Other toolchains need runs of their own.
+    fn measure_coverage(&mut self, cancel: &Cancel) -> Result<()> {
+        if self.detective.coverage.is_none()
+            && !matches!(self.failure.outcome, Outcome::SyntaxError | Outcome::Timeout)
+        {
+            let Self { suite, standard, detective: Detective { index, .. }, .. } = &*self;
+            let file = self
+                .failing_test(&self.failure.trail)
+                .map(|(file, _)| index.0[file].path.as_path());
+            self.detective.coverage =
+                Coverage::measure(suite, index, &standard.wanted, file, standard.cpu, cancel)?;
+        }
+        Ok(())
     }
 
     /// Makes sure that there is something to mend, and says where the search starts.
@@ -129,7 +154,12 @@ impl Project {
         let Some(stub) = stub else {
             self.brief.given =
                 vec![Given { verdict: Some(self.failure.clone()), ..Given::default() }];
-            return self.standard.check_canary(&self.suite, &self.baseline, &files, cancel);
+            self.standard.check_canary(&self.suite, &self.baseline, &files, cancel)?;
+            if self.standard.passes == 1 {
+                self.warm =
+                    Warm::start(&self.suite, &self.baseline, &self.standard.wanted, cancel)?;
+            }
+            return Ok(());
         };
         let blank = sites::around_line(stub, 1, 1.0);
         if !blank.listing.code.is_empty() {
@@ -170,26 +200,41 @@ impl Project {
         self.standard.expected.is_some()
     }
 
+    /// Whether failures that `--only` did not pick may remain.
+    pub fn is_partial(&self) -> bool {
+        self.standard.is_partial
+    }
+
     /// The verified patches, in the order that they were found, each with the program that it is the gist of.
     pub fn patches(&self) -> Vec<(Candidate, Patch)> {
         lock(&self.patches).clone()
     }
 
     pub fn patch(&self, program: &Candidate) -> Patch {
-        let index = &self.detective.index;
-        let before =
-            |path: &Path| index.position(path).and_then(|file| index.0[file].bytes.clone());
-        Patch(
-            program
-                .0
-                .iter()
-                .map(|(path, after)| patch::Edit {
-                    path: path.clone(),
-                    before: before(path),
-                    after: after.clone(),
-                })
-                .collect(),
-        )
+        let edit = |(path, edits): (&PathBuf, &Vec<Edit>)| {
+            let before = self.given(path).and_then(|file| file.bytes.clone());
+            let after = Edit::apply(edits, before.as_deref().unwrap_or_default());
+            patch::Edit { path: path.clone(), before, after }
+        };
+        Patch(program.0.iter().map(edit).collect())
+    }
+
+    fn given(&self, path: &Path) -> Option<&File> {
+        self.detective.index.position(path).map(|file| &self.detective.index.0[file])
+    }
+
+    /// `program` with one file as `change` makes it, from the file as given and its text in `program`.
+    fn changing(
+        &self,
+        program: &Candidate,
+        path: &Path,
+        change: impl FnOnce(&File, Vec<u8>) -> Option<Vec<u8>>,
+    ) -> Option<Candidate> {
+        let (given, mut candidate) = (self.given(path)?, program.clone());
+        let now = Edit::apply(&candidate.0.remove(path).unwrap_or_default(), given.text());
+        let edits = Edit::between(given.text(), &change(given, now)?);
+        candidate.0.extend((!edits.is_empty()).then(|| (path.into(), edits)));
+        Some(candidate)
     }
 }
 
@@ -198,31 +243,40 @@ impl Problem for Project {
         &self.brief
     }
 
-    fn listings(&self, program: &Candidate, _: &Verdict) -> Vec<Listing> {
-        self.leads(program).listings.clone()
+    fn listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
+        self.suspect_listings(program, failure)
     }
 
-    fn sites(&self, program: &Candidate, _: &Verdict) -> Vec<Site> {
-        self.leads(program).sites.clone()
+    fn sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site> {
+        self.suspect_sites(program, failure)
     }
 
     fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
-        let (index, path, mut candidate) =
-            (&self.detective.index, &rewrite.site.path, program.clone());
-        let given = &index.0[index.position(path)?];
-        let now =
-            program.0.get(path).map(|bytes| File::new(path.clone(), Some(bytes.clone()), true));
-        match sites::rewrite(now.as_ref().unwrap_or(given), rewrite)? {
-            edited if given.bytes.as_ref() == Some(&edited) => candidate.0.remove(path),
-            edited => candidate.0.insert(path.clone(), edited),
-        };
-        Some(candidate)
+        self.changing(program, &rewrite.site.path, |given, now| {
+            sites::rewrite(&File::new(given.path.clone(), Some(now), true), rewrite)
+        })
     }
 
-    fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        match self.study(candidate, &self.test(candidate, cancel)?) {
-            verdict if verdict.passed() => self.verify(candidate, cancel),
-            verdict => Ok(verdict),
+    fn edited(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate> {
+        self.changing(program, &site.path, |given, now| sites::edit(given, &now, site, code))
+    }
+
+    fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+        self.try_out(&self.patch(candidate).files(), cancel)
+    }
+
+    fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+        self.verify(candidate, cancel)
+    }
+
+    /// It is a power of two, so that the noise in a timing seldom changes a search.
+    fn test_price(&self) -> f64 {
+        let least = if self.suite.command.builds() { BUILD_SECONDS } else { LAUNCH_SECONDS };
+        let cold = self.standard.elapsed.as_secs_f64().max(least).log2().round().exp2();
+        match (&self.warm, &self.standard.focused) {
+            (Some(_), _) => FORK_SECONDS,
+            (None, Some(_)) => cold.min(2.0 * least),
+            (None, None) => cold,
         }
     }
 

@@ -3,18 +3,20 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::index::File;
+use super::place::Places;
 use crate::error::{Blame, Result};
 
 /// What the user asks for.
 #[derive(Debug, Clone, Default)]
 pub struct Order {
     pub dir: PathBuf,
-    /// What may be edited. With none, any source that is not a test.
+    /// What may be edited, each perhaps with a line or a name. With none, any source but tests.
     pub files: Vec<PathBuf>,
     pub command: Vec<OsString>,
     /// A shell command that a winner must pass too.
     pub check: Option<String>,
+    /// Parts of the ids of the failing tests that matter. With none, all do.
+    pub only: Vec<String>,
     pub spec: String,
     pub hint: String,
     /// Where copies are kept between runs.
@@ -25,20 +27,14 @@ pub struct Order {
 pub struct Accepted {
     pub root: PathBuf,
     pub(super) order: Order,
-    pub(super) named: Vec<File>,
+    pub(super) places: Places,
 }
 
 impl Order {
     pub fn accept(self) -> Result<Accepted> {
         let root = project_root(&self.dir)?;
-        let mut named: Vec<_> = self
-            .files
-            .iter()
-            .map(|file| File::named(&root, file, !self.spec.is_empty()))
-            .collect::<Result<_>>()?;
-        named.sort_by(|a, b| a.path.cmp(&b.path));
-        named.dedup_by(|a, b| a.path == b.path);
-        Ok(Accepted { root, order: self, named })
+        let places = Places::read(&root, &self.files, !self.spec.is_empty())?;
+        Ok(Accepted { root, order: self, places })
     }
 }
 

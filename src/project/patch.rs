@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+use super::workspace::Files;
 use crate::error::{Blame, Error, Result};
-use crate::problem::Candidate;
-use crate::source::{Hunks, diff};
+use crate::source::{Grammar, Hunks, diff, plainer};
 
 /// More parts than this are not worth a run of the tests each.
 const MOST_HUNKS: usize = 24;
+const MOST_PLAINER: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Patch(pub Vec<Edit>);
@@ -32,12 +33,39 @@ impl Patch {
             .collect()
     }
 
-    pub fn candidate(&self) -> Candidate {
-        Candidate(self.0.iter().map(|edit| (edit.path.clone(), edit.after.clone())).collect())
+    pub fn files(&self) -> Files {
+        self.0.iter().map(|edit| (edit.path.clone(), edit.after.clone())).collect()
     }
 
-    /// Leaves out, one at a time, each part without which the patch still `works`.
-    pub fn shrink(&self, mut works: impl FnMut(&Candidate) -> Result<bool>) -> Result<Self> {
+    /// Undoes, one at a time, each part, renaming, comment and line without which the patch still
+    /// `works`.
+    pub fn shrink(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
+        let (mut patch, mut tried) = (self.without_idle_hunks(&mut works)?, Vec::new());
+        while tried.len() < MOST_PLAINER
+            && let Some(plainer) = patch.plainer().into_iter().find(|it| !tried.contains(it))
+        {
+            if works(&plainer.files())? {
+                patch = plainer.clone();
+            }
+            tried.push(plainer);
+        }
+        Ok(patch)
+    }
+
+    fn plainer(&self) -> Vec<Self> {
+        let mut versions = Vec::new();
+        for (index, Edit { path, before, after }) in self.0.iter().enumerate() {
+            let Some(before) = before else { continue };
+            for after in plainer(Grammar::of(path), before, after) {
+                let mut version = self.clone();
+                version.0[index].after = after;
+                versions.extend((version.0[index].after != *before).then_some(version));
+            }
+        }
+        versions
+    }
+
+    fn without_idle_hunks(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
         let hunks: Vec<_> = self
             .0
             .iter()
@@ -61,7 +89,7 @@ impl Patch {
         {
             keep[file][part] = false;
             let smaller = with(&keep);
-            keep[file][part] = smaller.0.is_empty() || !works(&smaller.candidate())?;
+            keep[file][part] = smaller.0.is_empty() || !works(&smaller.files())?;
         }
         Ok(with(&keep))
     }

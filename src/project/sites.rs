@@ -9,10 +9,11 @@ use bstr::ByteSlice;
 
 use super::index::File;
 use crate::problem::{Listing, Rewrite, Site};
-use crate::source::{Excerpt, Function, Grammar, Outline, extract, with_imports};
+use crate::source::{Definition, Edit, Excerpt, Function, Grammar, Outline, extract, with_imports};
 
 /// A file of up to this many lines is one window. A longer one's are half as many.
 const WINDOW: usize = 50;
+const PREAMBLE_LINES: usize = 10;
 /// A second site for the same code, in which more may change, is this much less likely to be needed.
 const WIDER: f64 = 0.08;
 
@@ -68,6 +69,9 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
         listing,
         head,
         weight,
+        first_line: file.line_at(function.range.start),
+        preamble: preamble(file, function.preamble_start..function.range.start),
+        ..Site::default()
     };
     let opening = site.head.split_inclusive('(').next().unwrap_or_default().to_owned();
     let with_signature = (!site.head.contains(">>> ")).then(|| Site {
@@ -78,6 +82,30 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
     let whole = (is_short(file) && file.outline.tests.is_empty())
         .then(|| around_line(file, 1, weight * WIDER));
     [site].into_iter().chain(with_signature).chain(whole).collect()
+}
+
+pub fn around_definition(file: &File, definition: &Definition, weight: f64) -> Site {
+    let excerpt = Excerpt::window(file.text(), definition.range.clone());
+    Site {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the definition of `{}`", definition.name),
+        weight,
+        first_line: file.line_at(definition.range.start),
+        preamble: preamble(file, definition.preamble_start..definition.range.start),
+        ..Site::default()
+    }
+}
+
+/// A long doc comment says what matters first, and decorators come last.
+fn preamble(file: &File, range: Range<usize>) -> String {
+    let text = Excerpt::function(file.text(), range).text();
+    let mut lines: Vec<_> = text.lines().collect();
+    if lines.len() > PREAMBLE_LINES {
+        lines.drain(PREAMBLE_LINES - 3..lines.len() - 3);
+    }
+    lines.join("\n")
 }
 
 /// A file that the model wrote is in no call graph, so its functions are suspect if a failure names them.
@@ -116,23 +144,45 @@ pub fn around_line(file: &File, line: usize, weight: f64) -> Site {
         range: excerpt.range(),
         name,
         weight,
+        first_line: file.line_at(excerpt.range().start),
         ..Site::default()
     }
 }
 
-/// The file with a reply's code in place of its site. `None` if the reply is cut off or empty,
-/// leaves part of the old code out, touches a test or its framework, or cannot be written.
+/// Whether code leaves part of the old code out, or has business with the test framework, through
+/// which it could skip or pass anything.
+fn is_unfit(file: &[u8], site: &Site, code: &str) -> bool {
+    let is_new = |line: &&str| !site.listing.code.contains(line.trim());
+    let frameworks = ["junit", "pytest", "unittest", "jest", "mocha"];
+    code.trim().is_empty()
+        || code.lines().filter(is_new).any(is_elision)
+        || frameworks.iter().any(|name| code.contains(name) && !file.contains_str(name))
+}
+
+/// A version of `given`, `now`, with `code` in place of a site's. `None` if the code is unfit,
+/// touches a test, or cannot be written. Nothing is parsed, since a search makes thousands of these.
+pub fn edit(given: &File, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>> {
+    let excerpt = if site.function.is_some() { Excerpt::function } else { Excerpt::window };
+    let mut edited =
+        excerpt(now, site.range.clone()).replace(code).filter(|_| !is_unfit(now, site, code))?;
+    if let Some(grammar) = Grammar::of(&given.path) {
+        edited = with_imports(grammar, now, edited, code);
+    }
+    let touches = |edit: &Edit| {
+        given
+            .outline
+            .tests
+            .iter()
+            .any(|test| edit.span.start < test.end && test.start < edit.span.end)
+    };
+    (!Edit::between(given.text(), &edited).iter().any(touches)).then_some(edited)
+}
+
+/// The file with a reply's code in place of its site. `None` if the reply is cut off or unfit,
+/// touches a test, or cannot be written.
 pub fn rewrite(file: &File, Rewrite { site, reply, cut_off }: Rewrite<'_>) -> Option<Vec<u8>> {
     let (code, grammar) = (fenced(reply).filter(|_| !cut_off)?, Grammar::of(&file.path));
-    let is_new = |line: &&str| !site.listing.code.contains(line.trim());
-    if code.trim().is_empty() || code.lines().filter(is_new).any(is_elision) {
-        return None;
-    }
-    // Code under test has no business with the test framework, through which it could skip or pass anything.
-    if ["junit", "pytest", "unittest", "jest", "mocha"]
-        .iter()
-        .any(|name| code.contains(name) && !file.text().contains_str(name))
-    {
+    if is_unfit(file.text(), site, &code) {
         return None;
     }
     let edited = match grammar.zip(site.function.as_deref()) {

@@ -56,21 +56,35 @@ impl Store {
         Ok(Self(folder))
     }
 
-    pub fn save(&self, patches: &[Patch]) -> Result<()> {
-        let (path, json) = (
-            self.0.join("patches.json"),
-            serde_json::to_vec(patches).map_err(std::io::Error::other),
-        );
+    /// Keeps the verified patches, and the best attempt that mends only some of the failures.
+    pub fn save(&self, patches: &[Patch], lead: Option<&Patch>) -> Result<()> {
+        self.write("patches.json", patches)?;
+        self.write("lead.json", lead.map_or(&[], std::slice::from_ref))
+    }
+
+    fn write(&self, name: &str, patches: &[Patch]) -> Result<()> {
+        let (path, json) =
+            (self.0.join(name), serde_json::to_vec(patches).map_err(std::io::Error::other));
         json.and_then(|json| fs::write(&path, json))
             .or_environment(|| format!("cannot keep the patch in {}; use the diff", path.display()))
     }
 
+    fn read(&self, name: &str) -> Vec<Patch> {
+        serde_json::from_slice(&fs::read(self.0.join(name)).unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub fn lead(&self) -> Result<Patch> {
+        let none = "this project's last `restitch fix` left no lead; drop --lead if it found a patch, or check -C";
+        self.read("lead.json").pop().ok_or_else(|| Error::Input(none.into()))
+    }
+
     /// The patch with this number, from 1.
     pub fn patch(&self, number: usize) -> Result<Patch> {
-        let patches: Vec<Patch> =
-            serde_json::from_slice(&fs::read(self.0.join("patches.json")).unwrap_or_default())
-                .unwrap_or_default();
+        let patches = self.read("patches.json");
         match patches.len() {
+            0 if self.lead().is_ok() => Err(Error::Input(
+                "this project's last `restitch fix` mended only some of the failures; `apply --lead` writes that".into(),
+            )),
             0 => Err(Error::Input(
                 "this project's last `restitch fix` left no patch; run it again, or check -C"
                     .into(),

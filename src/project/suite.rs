@@ -7,13 +7,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::layout::Layout;
+use super::probe::{self, Observed, TestOutcome};
 use super::roles;
 use super::runner::{self, Command, Report};
-use super::workspace::Workspace;
+use super::warm::Interpreter;
+use super::workspace::{Files, Workspace};
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::problem::Candidate;
-use crate::sandbox::{End, Job, Limits, Options, Sandbox};
+use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
 
 /// The default for a whole project's tests, compilers included.
 const MEMORY: u64 = 8 << 30;
@@ -29,11 +30,27 @@ pub struct Suite {
     /// Where the copies are kept.
     home: PathBuf,
     /// Those that no worker is using.
-    idle: Mutex<Vec<Workspace>>,
+    idle: Mutex<Vec<Station>>,
     /// The project's tests and their settings.
     guarded: Vec<PathBuf>,
     /// The folders from which Python imports the project's packages.
     import_roots: BTreeSet<PathBuf>,
+}
+
+/// What one worker tests with.
+pub struct Station {
+    /// It runs in the copy, so it must end first.
+    pub interpreter: Option<Interpreter>,
+    pub workspace: Workspace,
+}
+
+/// What the probe is to report, if the command turns out to run Python's tests.
+#[derive(Clone, Copy)]
+pub enum Watch<'a> {
+    Nothing,
+    Outcomes,
+    /// Each test's lines too. These are the tests that fail.
+    Lines(&'a BTreeSet<String>),
 }
 
 /// One run of the tests.
@@ -42,6 +59,7 @@ pub struct Run {
     /// Both streams, with paths relative to the project.
     pub output: String,
     pub report: Report,
+    pub observed: Option<Observed>,
     /// A file of the tests that the run changed.
     pub tampered: Option<PathBuf>,
     pub elapsed: Duration,
@@ -49,6 +67,20 @@ pub struct Run {
     pub copying: Duration,
     /// It was the first in its copy.
     pub was_cold: bool,
+}
+
+impl Run {
+    /// The ids of the tests that failed.
+    pub fn failed(&self) -> BTreeSet<String> {
+        let observed = self.observed.as_ref().map(|it| it.ids(TestOutcome::Failed));
+        observed.unwrap_or_else(|| self.report.failed.clone())
+    }
+
+    /// `None` where nothing names the tests that pass.
+    pub fn passed(&self) -> Option<BTreeSet<String>> {
+        let observed = self.observed.as_ref().map(|it| it.ids(TestOutcome::Passed));
+        observed.or_else(|| self.report.passed.clone())
+    }
 }
 
 impl Suite {
@@ -87,52 +119,85 @@ impl Suite {
     pub fn run(
         &self,
         words: &[OsString],
-        program: &Candidate,
+        program: &Files,
         cpu: Duration,
+        watch: Watch<'_>,
         cancel: &Cancel,
     ) -> Result<Run> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let used = idle().pop();
-        let mut workspace =
-            used.map_or_else(|| Workspace::claim(&self.home, self.sandbox.can_mount()), Ok)?;
-        let run = self.run_in(&mut workspace, words, program, cpu, cancel)?;
-        idle().push(workspace);
-        Ok(run)
+        self.at_station(|it| self.run_in(&mut it.workspace, words, program, cpu, watch, cancel))
     }
 
-    /// The same, where nothing else has run.
-    pub fn run_clean(&self, program: &Candidate, cpu: Duration, cancel: &Cancel) -> Result<Run> {
+    /// The user's own command, where nothing else has run.
+    pub fn run_clean(
+        &self,
+        program: &Files,
+        cpu: Duration,
+        watch: Watch<'_>,
+        cancel: &Cancel,
+    ) -> Result<Run> {
         let scratch = self.sandbox.scratch()?;
-        self.run_in(
-            &mut Workspace::claim(scratch.path(), self.sandbox.can_mount())?,
-            &self.command.words,
-            program,
-            cpu,
-            cancel,
-        )
+        let mut workspace = Workspace::claim(scratch.path(), self.sandbox.can_mount())?;
+        self.run_in(&mut workspace, &self.command.words, program, cpu, watch, cancel)
+    }
+
+    /// Lends `work` a station that no other worker is using.
+    pub fn at_station<T>(&self, work: impl FnOnce(&mut Station) -> Result<T>) -> Result<T> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let used = idle().pop();
+        let mut station = match used {
+            Some(station) => station,
+            None => {
+                let workspace = Workspace::claim(&self.home, self.sandbox.can_mount())?;
+                Station { interpreter: None, workspace }
+            }
+        };
+        let done = work(&mut station)?;
+        idle().push(station);
+        Ok(done)
     }
 
     fn run_in(
         &self,
         workspace: &mut Workspace,
         words: &[OsString],
-        program: &Candidate,
+        program: &Files,
         cpu: Duration,
+        watch: Watch<'_>,
         cancel: &Cancel,
     ) -> Result<Run> {
         let (start, was_cold) = (Instant::now(), workspace.is_cold);
         workspace.fill(&self.layout, program, cancel)?;
         workspace.is_cold = false;
-        let (copying, root, copy) = (start.elapsed(), &self.layout.root, workspace.tree());
+        let copying = start.elapsed();
 
-        let Options { timeout, memory, max_output, .. } = self.options;
         let building = if was_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
-        let limits = Limits::new(
+        let mut job = self.job(workspace, words, self.limits(cpu, building));
+        let folder = self.sandbox.scratch()?;
+        match watch {
+            Watch::Nothing => {}
+            Watch::Outcomes => probe::attach(&mut job, folder.path(), None)?,
+            Watch::Lines(failing) => probe::attach(&mut job, folder.path(), Some(failing))?,
+        }
+        let finished = self.sandbox.run(&job, cancel)?;
+        Ok(Run {
+            copying,
+            was_cold,
+            ..self.study(workspace, finished, Observed::read(folder.path()))
+        })
+    }
+
+    /// `cpu` holds unless the user gave `--timeout`.
+    pub fn limits(&self, cpu: Duration, building: Duration) -> Limits {
+        let Options { timeout, memory, max_output, .. } = self.options;
+        Limits::new(
             timeout.unwrap_or(cpu) + building,
             memory.unwrap_or(MEMORY),
             max_output.unwrap_or(OUTPUT),
-        );
-        let mut job = Job::toolchain(words.into(), copy.clone(), limits);
+        )
+    }
+
+    pub fn job(&self, workspace: &Workspace, words: &[OsString], limits: Limits) -> Job {
+        let mut job = Job::toolchain(words.into(), workspace.tree(), limits);
         (job.read, job.write) = (self.layout.shared.clone(), vec![workspace.cache()]);
         // Bytecode is trusted by size and whole seconds, so it would hide a quick small edit.
         job.env = vec![
@@ -141,26 +206,36 @@ impl Suite {
             ("RUST_BACKTRACE".into(), "1".into()),
         ];
         if self.sandbox.can_mount() {
-            job.mount_at = Some(root.clone());
+            job.mount_at = Some(self.layout.root.clone());
         } else {
-            self.redirect(&mut job, &copy);
+            self.redirect(&mut job, &workspace.tree());
         }
-        let finished = self.sandbox.run(&job, cancel)?;
+        job
+    }
+
+    /// What a job that has just ended in `workspace` came to.
+    pub fn study(
+        &self,
+        workspace: &Workspace,
+        finished: Finished,
+        observed: Option<Observed>,
+    ) -> Run {
+        let root = &self.layout.root;
         let mut output = runner::plain(&[finished.stdout, finished.stderr].concat());
-        for folder in [&copy, root] {
+        for folder in [&workspace.tree(), root] {
             output = output.replace(&format!("{}/", folder.display()), "");
         }
-        let tampered =
-            workspace.tampered(root, self.guarded.iter().map(PathBuf::as_path)).map(Into::into);
-        Ok(Run {
+        let tampered = workspace.tampered(root, self.guarded.iter().map(PathBuf::as_path));
+        Run {
             end: finished.end,
             report: Report::read(&output),
+            observed,
             output,
-            tampered,
+            tampered: tampered.map(Into::into),
             elapsed: finished.elapsed,
-            copying,
-            was_cold,
-        })
+            copying: Duration::ZERO,
+            was_cold: false,
+        }
     }
 
     /// Absolute paths in the command, and `pip install -e`, would lead to the original.

@@ -1,6 +1,10 @@
-//! The runs that a candidate must get through to become a patch.
+//! The runs that a candidate must get through to become a patch, cheapest first.
 
-use super::suite::Run;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::suite::{Run, Watch};
+use super::workspace::Files;
 use super::{Project, lock, runner};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -8,33 +12,80 @@ use crate::problem::{Candidate, Outcome, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 
+/// How many times the CPU time of an earlier focused run a later one may take, and the least.
+const SLOWER: u32 = 6;
+const LEAST_CPU: Duration = Duration::from_secs(5);
+
 impl Project {
     /// The failing tests first, and the whole suite only for a program that mends one of them.
-    pub(super) fn test(&self, program: &Candidate, cancel: &Cancel) -> Result<Run> {
-        let run = |words| self.suite.run(words, program, self.standard.cpu, cancel);
-        if let Some(focused) = &self.standard.focused {
-            let mut run = run(focused)?;
-            let fails_as_before = run.report.failed.is_superset(&self.baseline.report.failed)
-                && run.report.tally.is_some_and(|it| {
-                    Some(it.failed) >= self.baseline.report.tally.map(|it| it.failed)
-                });
-            if fails_as_before {
-                run.report.tally = self.baseline.report.tally;
-            }
-            if run.end != End::Exited(0)
-                && (fails_as_before
-                    || run.end == End::Timeout
-                    || runner::is_syntax_error(&run.output))
-            {
-                return Ok(run);
-            }
+    pub(super) fn try_out(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
+        if let Some(verdict) = self.turn_down(program, cancel)? {
+            return Ok(verdict);
         }
-        run(&self.suite.command.words)
+        let verdict = self.try_whole(program, cancel)?;
+        if let (Some(warm), Some(progress)) = (&self.warm, &verdict.progress) {
+            warm.learn(&self.suite, &progress.broken, cancel)?;
+        }
+        Ok(verdict)
     }
 
-    fn passes_check(&self, program: &Candidate, cancel: &Cancel) -> Result<bool> {
+    fn try_whole(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
+        let words = &self.suite.command.words;
+        Ok(self.judge(&self.suite.run(
+            words,
+            program,
+            self.standard.cpu,
+            Watch::Outcomes,
+            cancel,
+        )?))
+    }
+
+    /// The verdict on a program that a run of a few tests shows to be no better.
+    fn turn_down(&self, program: &Files, cancel: &Cancel) -> Result<Option<Verdict>> {
+        let warm = self.warm.as_ref().map(|warm| warm.run(&self.suite, program, cancel));
+        let (run, tried) =
+            match (warm.transpose()?.flatten().zip(self.warm.as_ref()), &self.standard.focused) {
+                (Some((run, warm)), _) => (run, &warm.failing),
+                (None, Some(words)) => {
+                    (self.run_focused(words, program, cancel)?, &self.standard.wanted)
+                }
+                (None, None) => return Ok(None),
+            };
+        let failed = run.failed();
+        let broken: BTreeSet<_> = &failed - &self.baseline.failed();
+        let is_lost = run.end == End::Timeout || runner::is_syntax_error(&run.output);
+        if run.end == End::Exited(0)
+            || !(is_lost || failed.is_superset(tried) || !broken.is_empty())
+        {
+            return Ok(None);
+        }
+        // The tests that were left out are taken to go as they did.
+        let lost = broken.len() as f64 / self.standard.expected.unwrap_or(1) as f64;
+        let share = if is_lost { 0.0 } else { (self.failure.share - lost).max(0.0) };
+        Ok(Some(self.with_test(Verdict { share, ..self.standard.judge_part(&run) })))
+    }
+
+    /// Only a candidate's own build shows how long one takes. From then on a hang is cut short.
+    fn run_focused(
+        &self,
+        words: &[std::ffi::OsString],
+        program: &Files,
+        cancel: &Cancel,
+    ) -> Result<Run> {
+        let usual = *lock(&self.focused_time);
+        let cpu = usual.map_or(self.standard.cpu, |usual| {
+            LEAST_CPU.max(SLOWER * usual).min(self.standard.cpu)
+        });
+        let run = self.suite.run(words, program, cpu, Watch::Outcomes, cancel)?;
+        if run.report.tally.is_some() {
+            *lock(&self.focused_time) = usual.max(Some(run.elapsed));
+        }
+        Ok(run)
+    }
+
+    fn passes_check(&self, program: &Files, cancel: &Cancel) -> Result<bool> {
         let Some(check) = &self.check else { return Ok(true) };
-        match self.suite.run(check, program, 10 * self.standard.cpu, cancel)? {
+        match self.suite.run(check, program, 20 * self.standard.cpu, Watch::Nothing, cancel)? {
             Run { end: End::Exited(126 | 127), output, .. } => Err(Error::Environment(format!(
                 "--check cannot run; check its spelling and PATH. It said:\n{}",
                 clip(&output, 600)
@@ -45,7 +96,8 @@ impl Project {
 
     /// For a program that has passed once: the user's check, then its shrunken patch in clean copies.
     pub(super) fn verify(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        if !self.passes_check(program, cancel)? {
+        let patch = self.patch(program);
+        if !self.passes_check(&patch.files(), cancel)? {
             return Ok(Verdict {
                 share: 0.99,
                 ..Verdict::fail(
@@ -54,19 +106,17 @@ impl Project {
                 )
             });
         }
-        let works = |smaller: &Candidate| {
-            Ok(self.standard.judge(&self.test(smaller, cancel)?).passed()
-                && self.passes_check(smaller, cancel)?)
-        };
-        let patch = self.patch(program).shrink(works)?;
+        let patch = patch.shrink(|smaller| {
+            Ok(self.try_out(smaller, cancel)?.passed() && self.passes_check(smaller, cancel)?)
+        })?;
         let is_known = || lock(&self.patches).iter().any(|(_, known)| *known == patch);
+        // Nothing of ours rides along, unless some tests may fail and must be told from the others.
+        let watch = if self.standard.is_partial { Watch::Outcomes } else { Watch::Nothing };
         for _ in 0..if is_known() { 0 } else { self.standard.passes } {
-            let verdict = self.study(
-                program,
-                &self.suite.run_clean(&patch.candidate(), self.standard.cpu, cancel)?,
-            );
+            let run = self.suite.run_clean(&patch.files(), self.standard.cpu, watch, cancel)?;
+            let verdict = self.judge(&run);
             if !verdict.passed() {
-                return Ok(verdict);
+                return Ok(Verdict { progress: None, ..verdict });
             }
         }
         let mut patches = lock(&self.patches);
@@ -78,5 +128,11 @@ impl Project {
         }
         patches.push((program.clone(), patch));
         Ok(Verdict::pass())
+    }
+
+    /// The verdict of the user's command alone, for measuring the shortcuts against.
+    #[cfg(feature = "internals")]
+    pub fn test_cold(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+        self.try_whole(&self.patch(program).files(), cancel)
     }
 }

@@ -4,7 +4,7 @@
 //! the project again, by a manifest of what was written: only what differs is touched. Confined code
 //! has been writing here and we are not confined, so no link in it is ever followed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,9 @@ use super::layout::{Layout, Treatment};
 use crate::cancel::Cancel;
 use crate::digest;
 use crate::error::{Blame, Result};
-use crate::problem::Candidate;
+
+/// The contents of the files in which a program differs from the project.
+pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 /// Size, inode and time of last change, which no program can set.
 type Stamp = (u64, u64, i64, i64);
@@ -83,7 +85,7 @@ impl Workspace {
     }
 
     /// Makes the copy hold the project, with `program` in place of its files.
-    pub fn fill(&mut self, layout: &Layout, program: &Candidate, cancel: &Cancel) -> Result<()> {
+    pub fn fill(&mut self, layout: &Layout, program: &Files, cancel: &Cancel) -> Result<()> {
         let (tree, no_room) = (self.tree(), |path: &Path| {
             format!("cannot copy {} for testing; is there room in --work-dir?", path.display())
         });
@@ -91,7 +93,6 @@ impl Workspace {
             .prune(layout, program)
             .or_environment(|| format!("cannot tidy {}; delete it", tree.display()))?;
         let new_files = program
-            .0
             .keys()
             .filter(|path| !layout.entries.contains_key(*path))
             .map(|path| (path, &Treatment::Copy { ignored: false }));
@@ -101,14 +102,14 @@ impl Workspace {
                 &layout.root,
                 path,
                 treatment,
-                program.0.get(path),
+                program.get(path),
                 written.contains_key(path),
             ) {
                 // The user has deleted it since the survey.
                 Err(error)
                     if error.kind() == io::ErrorKind::NotFound
                         && layout.root.join(path).symlink_metadata().is_err()
-                        && !program.0.contains_key(path) => {}
+                        && !program.contains_key(path) => {}
                 placed => placed.or_environment(|| no_room(path))?,
             }
         }
@@ -119,7 +120,7 @@ impl Workspace {
     fn prune(
         &mut self,
         layout: &Layout,
-        program: &Candidate,
+        program: &Files,
     ) -> io::Result<HashMap<PathBuf, (Origin, Stamp)>> {
         let (tree, written, mut folders) =
             (self.tree(), std::mem::take(&mut self.manifest), vec![PathBuf::new()]);
@@ -130,7 +131,7 @@ impl Workspace {
                 let (path, facts) = (folder.join(entry.file_name()), entry.metadata()?);
                 let treatment = layout.entries.get(&path).copied();
                 let is_wanted =
-                    treatment.is_some() || program.0.keys().any(|file| file.starts_with(&path));
+                    treatment.is_some() || program.keys().any(|file| file.starts_with(&path));
                 match (written.get(&path), treatment) {
                     (_, Some(Treatment::Folder)) if facts.is_dir() => folders.push(path),
                     (_, Some(Treatment::Share)) if facts.is_dir() && self.can_mount => {}

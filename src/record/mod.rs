@@ -26,7 +26,8 @@ use crate::repair::{Attempt, Written};
 /// "Rstc", in the file's header.
 const APPLICATION: i32 = 0x5273_7463;
 /// The format that this release writes.
-const VERSION: i32 = 1;
+const VERSION: i32 = 2;
+const FORMAT_2: &str = include_str!("format-2.sql");
 
 /// By the names of their flags.
 pub type Settings = BTreeMap<String, serde_json::Value>;
@@ -58,9 +59,9 @@ pub fn is_run(path: &Path) -> bool {
         && &head == b"SQLite format 3\0"
 }
 
-/// Opens a file, and says whether it holds a run yet. A reader needs to write too, where it may, to
+/// Opens a file, and says which format it has, or 0 if it holds no run yet. A reader needs to write too, where it may, to
 /// undo the last transaction of a writer that was killed.
-fn connect(path: &Path) -> Result<(Connection, bool)> {
+fn connect(path: &Path) -> Result<(Connection, i32)> {
     let opened = || {
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.busy_timeout(Duration::from_secs(600))?;
@@ -70,10 +71,10 @@ fn connect(path: &Path) -> Result<(Connection, bool)> {
         Ok((connection, header))
     };
     match opened().map_err(|error| fault(path, error))? {
-        (connection, (0, 0, 0)) => Ok((connection, false)),
-        (connection, (APPLICATION, VERSION, _)) => Ok((connection, true)),
+        (connection, (0, 0, 0)) => Ok((connection, 0)),
+        (connection, (APPLICATION, version @ 1..=VERSION, _)) => Ok((connection, version)),
         (_, (APPLICATION, version, _)) => Err(Error::Input(format!(
-            "{} has format {version}, and this release reads {VERSION}; use a newer restitch",
+            "{} has format {version}, and this release reads up to {VERSION}; use a newer restitch",
             path.display()
         ))),
         _ => Err(Error::Input(format!(

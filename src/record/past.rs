@@ -26,7 +26,7 @@ impl Past {
 
     pub fn reply(&mut self, request: &Request) -> Option<Completion> {
         let (Row { finish, cost, .. }, text) = self.replies.remove(&request.path)?;
-        let Text { mut turns, reply, prompt_ids, ids, kept, unencoded, .. } = text;
+        let Text { mut turns, reply, prompt_ids, ids, kept, unencoded, stop, reading, .. } = text;
         turns.push(Turn::Assistant(reply.clone()));
         let transcript =
             Transcript { turns, ids: [&prompt_ids, ids.get(..kept)?].concat(), unencoded };
@@ -38,13 +38,14 @@ impl Past {
             finish: finish?,
             cost,
             transcript,
-            stop: None,
-            reading: Vec::new(),
+            stop,
+            reading,
         })
     }
 
     /// Their time has been counted already.
-    pub fn grades(&self, program: &str) -> Option<Grades> {
-        self.grades.get(program).map(|grades| Grades { seconds: 0.0, ..grades.clone() })
+    pub fn grades(&self, program: impl FnOnce() -> String) -> Option<Grades> {
+        let known = (!self.grades.is_empty()).then(|| self.grades.get(&program()))?;
+        known.map(|grades| Grades { seconds: 0.0, ..grades.clone() })
     }
 }

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, Params};
 use serde::Serialize;
 
-use super::{Grades, Settings, connect, fault, parsed};
+use super::{FORMAT_2, Grades, Settings, connect, fault, parsed};
 use crate::error::{Error, Result};
-use crate::generation::{Cost, Finish, Turn};
+use crate::generation::{Choice, Cost, Finish, Turn};
 use crate::problem::Verdict;
-use crate::repair::{self, Author, Method, Stage};
+use crate::repair::{self, Author, Method, Proposer, Stage};
 
 pub struct Run {
     pub path: PathBuf,
@@ -73,6 +73,9 @@ pub struct Text {
     pub ids: Vec<u32>,
     pub(super) kept: usize,
     pub(super) unencoded: String,
+    pub(super) stop: Option<String>,
+    pub(super) reading: Vec<Choice>,
+    pub proposer: Option<Proposer>,
     pub grades: Option<Grades>,
 }
 
@@ -120,15 +123,21 @@ fn figures(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
 impl Run {
     pub fn open(path: &Path) -> Result<Self> {
         match connect(path)? {
-            (connection, true) => Self::over(path.into(), connection),
-            _ => Err(Error::Input(format!(
+            (_, 0) => Err(Error::Input(format!(
                 "{} is empty; `eval --run` has not started it",
                 path.display()
             ))),
+            (connection, version) => Self::over(path.into(), connection, version),
         }
     }
 
-    pub(super) fn over(path: PathBuf, connection: Connection) -> Result<Self> {
+    /// A file of an earlier format stays as it is, and what it lacks is made up in memory.
+    pub(super) fn over(path: PathBuf, connection: Connection, version: i32) -> Result<Self> {
+        if version == 1 {
+            let stand_in =
+                FORMAT_2.replace("CREATE TABLE", "PRAGMA temp_store = MEMORY; CREATE TEMP TABLE");
+            connection.execute_batch(&stand_in).map_err(|error| fault(&path, error))?;
+        }
         let mut run = Self { path, settings: Settings::new(), connection };
         let settings = run.query("SELECT name, value FROM settings", [], |row| {
             Ok((row.get(0)?, parsed(row, 1)?))
@@ -222,8 +231,8 @@ impl Run {
     pub fn attempts(&self, task: &str) -> Result<Vec<(Row, Text)>> {
         let sql = format!(
             "SELECT {FIGURES}, turns, reply, closing, explanation, program, shared, prompt_ids, ids, kept, \
-             unencoded, visible, hidden FROM attempts a JOIN texts USING (task, path) \
-             LEFT JOIN verdicts USING (task, path) WHERE a.task = ?"
+             unencoded, visible, hidden, proposer, stop, reading FROM attempts a JOIN texts USING (task, path) \
+             LEFT JOIN verdicts USING (task, path) LEFT JOIN proposals USING (task, path) WHERE a.task = ?"
         );
         let mut stored = self.query(&sql, [task], |row| {
             let ids = |column| -> rusqlite::Result<Vec<u32>> {
@@ -250,6 +259,9 @@ impl Run {
                 ids: ids(21)?,
                 kept: row.get::<_, u32>(22)? as usize,
                 unencoded: row.get(23)?,
+                proposer: parsed(row, 26)?,
+                stop: row.get(27)?,
+                reading: parsed::<Option<_>>(row, 28)?.unwrap_or_default(),
                 grades: visible.map(|visible| Grades {
                     all: hidden.unwrap_or(visible.clone()),
                     visible,
@@ -266,8 +278,11 @@ impl Run {
                 let (_, parent): &(Row, Text) = &attempts[place];
                 let inherited = parent.prompt_ids.iter().chain(&parent.ids).take(shared);
                 text.prompt_ids.splice(..0, inherited.copied());
-                let reply = Turn::Assistant(format!("{}{}", parent.reply, parent.closing));
-                text.turns.splice(..0, parent.turns.iter().cloned().chain([reply]));
+                // A fork leaves its parent's reply part of the way through.
+                let is_after = !matches!(row.stage, Stage::Reading | Stage::Fork);
+                let reply = is_after
+                    .then(|| Turn::Assistant(format!("{}{}", parent.reply, parent.closing)));
+                text.turns.splice(..0, parent.turns.iter().cloned().chain(reply));
             }
             places.insert(row.path.clone(), attempts.len());
             attempts.push((row, text));

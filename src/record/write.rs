@@ -6,9 +6,12 @@ use std::time::{Duration, Instant, SystemTime};
 use rusqlite::{Connection, Params, params};
 
 use super::lock::Lock;
-use super::{APPLICATION, Entry, Grades, Run, Settings, VERSION, connect, fault, to_text};
+use super::{
+    APPLICATION, Entry, FORMAT_2, Grades, Run, Settings, VERSION, connect, fault, to_text,
+};
 use crate::error::{Blame, Error, Result};
 use crate::generation::Cost;
+use crate::repair::Stage;
 
 /// A commit waits for the disk, and a GPU's step takes less than that.
 const COMMIT_EVERY: Duration = Duration::from_millis(200);
@@ -43,16 +46,19 @@ impl Recorder {
             .open(path)
             .or_input(|| format!("cannot write --run {}", path.display()))?;
         let _lock = Lock::take(path)?;
-        let (connection, exists) = connect(path)?;
-        if !exists {
+        let (connection, version) = connect(path)?;
+        if version == 0 {
             create(&connection, settings).map_err(|error| fault(path, error))?;
         }
-        let run = Run::over(PathBuf::from(path), connection)?;
+        let run = Run::over(PathBuf::from(path), connection, VERSION)?;
         if let Some(difference) = run.difference(settings, &[]) {
             return Err(Error::Input(format!(
                 "{} was started with other settings ({difference}); repeat those, or give another --run",
                 path.display()
             )));
+        }
+        if version == 1 {
+            migrate(&run.connection).map_err(|error| fault(path, error))?;
         }
         Ok(Self { run, sitting: None, committed: Instant::now(), _lock })
     }
@@ -127,6 +133,18 @@ impl Recorder {
             ),
         )?;
 
+        let stop = reply.and_then(|it| it.stop.as_ref()).filter(|_| attempt.stage == Stage::Fork);
+        let reading = reply
+            .filter(|it| !it.reading.is_empty())
+            .map(|it| serde_json::to_string(&it.reading).expect("a reading is JSON"));
+        if attempt.proposer.is_some() || stop.is_some() || reading.is_some() {
+            let proposer = attempt.proposer.as_ref().map(to_text);
+            self.execute(
+                "INSERT OR IGNORE INTO proposals VALUES (?, ?, ?, ?, ?)",
+                (task, &path, proposer, stop, reading),
+            )?;
+        }
+
         let parent = parent.map(|parent| &parent.completion);
         let (prompt_ids, ids) = reply.map_or((&[][..], &[][..]), |it| (&it.prompt_ids, &it.ids));
         let inherited =
@@ -159,11 +177,14 @@ impl Recorder {
         )
     }
 
+    /// A verdict stands, unless it is a pass that then fails to be confirmed.
     pub fn verdict(&self, entry: &Entry<'_>, grades: &Grades) -> Result<()> {
         let Grades { visible, all, seconds } = grades;
         let hidden = (all != visible).then(|| to_text(all));
         self.execute(
-            "INSERT OR IGNORE INTO verdicts VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO verdicts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE \
+             SET visible_passed = ?3, passed = ?4, seconds = seconds + ?5, visible = ?6, hidden = ?7 \
+             WHERE visible_passed AND NOT ?3",
             (
                 entry.task,
                 to_text(&entry.attempt.path),
@@ -212,11 +233,19 @@ impl Recorder {
 
 fn create(connection: &Connection, settings: &Settings) -> rusqlite::Result<()> {
     let transaction = connection.unchecked_transaction()?;
-    transaction.execute_batch(include_str!("schema.sql"))?;
+    transaction.execute_batch(include_str!("format-1.sql"))?;
+    transaction.execute_batch(FORMAT_2)?;
     transaction.pragma_update(None, "application_id", APPLICATION)?;
     transaction.pragma_update(None, "user_version", VERSION)?;
     for (name, value) in settings {
         transaction.execute("INSERT INTO settings VALUES (?, ?)", [name, &value.to_string()])?;
     }
+    transaction.commit()
+}
+
+fn migrate(connection: &Connection) -> rusqlite::Result<()> {
+    let transaction = connection.unchecked_transaction()?;
+    transaction.execute_batch(FORMAT_2)?;
+    transaction.pragma_update(None, "user_version", VERSION)?;
     transaction.commit()
 }

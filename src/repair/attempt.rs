@@ -19,6 +19,20 @@ pub enum Stage {
     /// The model's own yes or no on a program that has no tests.
     Review,
     Repair,
+    /// The model's odds for each token of some code.
+    Reading,
+    /// A few lines, written from where a reading found another token likely.
+    Fork,
+}
+
+/// Where an edit search got a repair from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proposer {
+    /// One token that a reading found likely, with the rest left as it was.
+    Swap,
+    Fork,
+    Rewrite,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,15 +50,18 @@ pub struct Attempt {
     pub path: Path,
     pub stage: Stage,
     pub author: Author,
+    pub proposer: Option<Proposer>,
     /// The name of the site that it is about.
     pub site: String,
-    /// `None` unless a model wrote it.
+    /// `None` unless it is a model's reply. An edit that was cut from a reply is not.
     pub written: Option<Written>,
     /// A feedback's words, or those that a repair followed.
     pub explanation: String,
     pub candidate: Option<Candidate>,
     /// By the visible tests. `None` for feedback, and while a program is being tested.
     pub verdict: Option<Verdict>,
+    /// Its pass has stood up to the problem's last word.
+    pub is_confirmed: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -66,6 +83,22 @@ impl Written {
 }
 
 impl Attempt {
+    pub(super) fn new(path: Path, stage: Stage, author: Author) -> Self {
+        let (proposer, site, written, explanation, candidate, verdict) = Default::default();
+        Self {
+            path,
+            stage,
+            author,
+            proposer,
+            site,
+            written,
+            explanation,
+            candidate,
+            verdict,
+            is_confirmed: false,
+        }
+    }
+
     pub fn holds_program(&self) -> bool {
         matches!(self.stage, Stage::Program | Stage::Repair)
     }

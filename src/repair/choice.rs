@@ -2,7 +2,8 @@
 
 use super::{Attempt, Method, Stage, Strategy};
 
-/// The first visible pass in path order, among the programs that the method ends with. Chains vote.
+/// The first visible pass in path order, among the programs that the method ends with. Chains vote,
+/// and an edit search has confirmed the one that it prefers.
 pub fn choose<'a>(method: &Method, attempts: &'a [Attempt]) -> Option<&'a Attempt> {
     let mut programs: Vec<_> = attempts.iter().filter(|it| it.candidate.is_some()).collect();
     programs.sort_by_key(|attempt| &attempt.path);
@@ -18,6 +19,7 @@ pub fn choose<'a>(method: &Method, attempts: &'a [Attempt]) -> Option<&'a Attemp
             ends.iter().rev().max_by_key(|end| votes(end)).map(|end| **end)
         }
         Strategy::Edit => programs.into_iter().find(|it| it.stage == Stage::Repair && it.passed()),
+        Strategy::Forks => programs.into_iter().find(|attempt| attempt.is_confirmed),
         _ => programs.into_iter().find(|attempt| attempt.passed()),
     }
 }

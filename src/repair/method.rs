@@ -8,6 +8,8 @@ use crate::generation::Sampling;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
+    /// Read the suspect code, and try small edits where the model would have written something else
+    Forks,
     /// Spend each round where a pass is likeliest, and never draw a known failure again
     Adaptive,
     /// Self-Repair: programs, feedback on each that fails, repairs from each feedback
@@ -86,9 +88,9 @@ impl Method {
             joint: false,
             second_model: false,
             person: false,
-            stop_at_pass: (strategy == Adaptive).then_some(1),
+            stop_at_pass: matches!(strategy, Forks | Adaptive).then_some(1),
             width: 2,
-            budget: (strategy == Adaptive).then_some(Self::BUDGET),
+            budget: matches!(strategy, Forks | Adaptive).then_some(Self::BUDGET),
             max_tokens: None,
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
         }

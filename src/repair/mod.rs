@@ -1,19 +1,20 @@
-//! The repair loop of one problem: write, test, explain the failure, rewrite.
+//! The repair loop of one problem: propose, test, and go on from what the tests say.
 //!
 //! Nothing here waits, spawns or stores. A [`Search`] says what it wants written and tested, and is
 //! told the results; `run` does the work, or finds it done already in a run file.
 
 mod attempt;
 mod choice;
+mod edits;
+mod journal;
 mod method;
 mod prompts;
-mod round;
+mod rounds;
 mod search;
-mod strategy;
-mod wording;
 
-pub use attempt::{Attempt, Author, Path, Stage, Written};
+pub use attempt::{Attempt, Author, Path, Proposer, Stage, Written};
 pub use choice::choose;
+pub use journal::{Trial, Want};
 pub use method::{Feedback, Method, Strategy};
 pub use prompts::Prompts;
-pub use search::{Search, Want};
+pub use search::Search;

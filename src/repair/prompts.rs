@@ -12,10 +12,10 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde::Serialize;
 
-use super::{Feedback, Stage, Strategy};
+use super::{Feedback, Method, Stage, Strategy};
 use crate::error::{Blame, Error, Result};
 use crate::generation::Turn;
-use crate::problem::{Brief, Listing, Verdict};
+use crate::problem::{Brief, Listing, Site, Verdict};
 use crate::text;
 
 macro_rules! templates {
@@ -26,6 +26,9 @@ macro_rules! templates {
 
 const DEFAULT: &[(&str, &str)] = templates!("default": "program.jinja" "feedback.jinja"
     "review.jinja" "repair.jinja" "task.jinja" "situation.jinja" "worked.jinja");
+/// Only an edit search uses it, so it is no part of what other strategies' run files record.
+const READING: (&str, &str) =
+    ("reading.jinja", include_str!("../../prompts/default/reading.jinja"));
 const PAPER: &[(&str, &str)] =
     templates!("paper": "program.jinja" "feedback.jinja" "repair.jinja" "case.jinja");
 
@@ -33,7 +36,8 @@ pub struct Prompts {
     templates: Environment<'static>,
     /// Starts each call's mark. No outside text holds it.
     secret: String,
-    digest: String,
+    /// With the reading's template, and without.
+    digests: [String; 2],
 }
 
 /// What a template can refer to.
@@ -61,6 +65,28 @@ pub struct Scene<'a> {
     pub explained: bool,
 }
 
+impl<'a> Scene<'a> {
+    /// For the start of a conversation about a site, with nothing else known.
+    pub fn opening(brief: &'a Brief, method: &Method, site: &'a Site) -> Self {
+        Self {
+            brief,
+            strategy: method.strategy,
+            style: method.feedback,
+            joint: method.joint,
+            site: &site.name,
+            head: &site.head,
+            listing: &site.listing,
+            listings: &[],
+            verdict: None,
+            feedback: None,
+            continuing: false,
+            seen: false,
+            told: false,
+            explained: false,
+        }
+    }
+}
+
 /// What a template wrote.
 #[derive(Debug, Default)]
 pub struct Script {
@@ -75,13 +101,14 @@ impl Prompts {
     /// A preset by name, or a folder whose `.jinja` files replace the default ones of the same name.
     pub fn load(choice: &str) -> Result<Self> {
         let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
-        let mut sources: BTreeMap<_, _> = DEFAULT.iter().map(owned).collect();
+        let mut sources: BTreeMap<_, _> = DEFAULT.iter().chain([&READING]).map(owned).collect();
         match choice {
             "default" => {}
             "paper" => sources.extend(PAPER.iter().map(owned)),
             folder => sources.extend(read_folder(folder.as_ref())?),
         }
-        let digest = crate::digest::of_json(&sources);
+        let others = BTreeMap::from_iter(sources.iter().filter(|(name, _)| *name != READING.0));
+        let digests = [crate::digest::of_json(&sources), crate::digest::of_json(&others)];
 
         let secret = format!("\u{fdd1}{:016x}", fastrand::u64(..));
         let mut templates = Environment::new();
@@ -101,12 +128,12 @@ impl Prompts {
         for (name, text) in sources {
             templates.add_template_owned(name, text).or_input(|| format!("--prompts {choice}"))?;
         }
-        Ok(Self { templates, secret, digest })
+        Ok(Self { templates, secret, digests })
     }
 
-    /// Changes with the templates' text.
-    pub fn digest(&self) -> &str {
-        &self.digest
+    /// Changes with the text of the templates that a strategy may use.
+    pub fn digest(&self, strategy: Strategy) -> &str {
+        &self.digests[usize::from(strategy != Strategy::Forks)]
     }
 
     pub(super) fn write(&self, stage: Stage, scene: &Scene<'_>) -> Result<Script> {
@@ -115,6 +142,7 @@ impl Prompts {
             Stage::Feedback => "feedback.jinja",
             Stage::Review => "review.jinja",
             Stage::Repair => "repair.jinja",
+            Stage::Reading | Stage::Fork => READING.0,
         };
         let text = self.templates.get_template(name).and_then(|it| it.render(Serde(scene)));
         let text = text.or_input(|| format!("--prompts: {name} fails"))?;
@@ -154,6 +182,14 @@ impl Prompts {
     }
 }
 
+/// Says why a site was given up.
+pub fn too_long(site: &str, needed: usize, context: usize) -> String {
+    format!(
+        "writing {site} needs a context of {needed} tokens, and there are {context}; raise \
+         --kv-memory or choose a --model with a longer context"
+    )
+}
+
 fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
     let what = || format!("--prompts {} is not `default`, `paper` or a folder", folder.display());
     let mut found = Vec::new();
@@ -165,8 +201,8 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
             found.push((name, text.or_input(|| format!("cannot read {}", path.display()))?));
         }
     }
-    if !found.iter().any(|(name, _)| DEFAULT.iter().any(|(known, _)| known == name)) {
-        let names: Vec<_> = DEFAULT.iter().map(|(name, _)| *name).collect();
+    let names: Vec<_> = DEFAULT.iter().chain([&READING]).map(|(name, _)| *name).collect();
+    if !found.iter().any(|(name, _)| names.contains(&name.as_str())) {
         let (folder, names) = (folder.display(), names.join(", "));
         return Err(Error::Input(format!("--prompts {folder} holds none of {names}")));
     }

@@ -111,9 +111,12 @@ fn replay(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
         .collect()
 }
 
-/// `None` for what no model wrote, and for a program that is still to be judged.
+/// `None` for what no model proposed, and for a program that is still to be judged.
 fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
-    let finish = row.finish.filter(|_| !row.holds_program() || text.grades.is_some())?;
+    let finish = row.finish;
+    if finish.is_none() && text.proposer.is_none() || row.holds_program() && text.grades.is_none() {
+        return None;
+    }
     let message = |turn| {
         let (role, content) =
             json!(turn).as_object_mut().and_then(|turn| std::mem::take(turn).into_iter().next())?;
@@ -126,6 +129,7 @@ fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
         "parent": row.parent,
         "stage": row.stage,
         "author": row.author,
+        "proposer": text.proposer,
         "prompt": Vec::from_iter(text.turns.iter().filter_map(message)),
         "reply": text.reply,
         "prompt_ids": text.prompt_ids,

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::generation::{Completion, Cost, Generator, Request, Ticket};
 use crate::problem::{Candidate, Problem, Verdict};
 use crate::record::{Entry, Grades, Past};
-use crate::repair::{Attempt, Author, Method, Path, Prompts, Search, Want, choose};
+use crate::repair::{Attempt, Author, Method, Path, Prompts, Search, Stage, Trial, Want, choose};
 
 /// Gives a program its verdict by all tests, knowing that by the visible ones.
 type Grader<'a> = Arc<dyn Fn(&Candidate, &Verdict) -> Result<Verdict> + Send + Sync + 'a>;
@@ -59,7 +59,7 @@ pub enum Event<'a> {
     /// Something could not be tried.
     Note { task: &'a str, text: &'a str },
     /// A search has ended: by itself if `whole`, and otherwise by an interruption. `least_budget`
-    /// would have paid for one more rewrite.
+    /// would have paid for one more reply.
     Ended {
         task: &'a str,
         attempts: &'a [Attempt],
@@ -84,6 +84,7 @@ struct Active<'a> {
 struct Tested {
     task: usize,
     attempt: usize,
+    trial: Trial,
     seconds: f64,
     grades: Result<Grades>,
 }
@@ -149,7 +150,7 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
             for tested in self.testers.results(patience) {
                 self.test_seconds += tested.seconds;
                 let Some(active) = self.active.get_mut(&tested.task) else { continue };
-                active.judge(tested.attempt, tested.grades?);
+                active.judge(tested.attempt, tested.trial, tested.grades?);
                 self.serve(tested.task)?;
             }
             self.submit_while_room()?;
@@ -244,22 +245,28 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
                     None => active.waiting.push((second, *request)),
                 }
             }
-            Want::Test(attempt) => {
+            Want::Judge(attempt, trial) => {
                 let candidate =
                     active.search.attempts()[attempt].candidate.clone().expect("it is a program");
                 let (problem, grader) = (active.job.problem.clone(), active.job.grader.clone());
-                if let Some(grades) = active.job.past.grades(&problem.show(&candidate)) {
-                    active.judge(attempt, grades);
+                if let Some(grades) = active.job.past.grades(|| problem.show(&candidate)) {
+                    active.judge(attempt, trial, grades);
                     return Ok(());
                 }
                 self.testers.test(move |cancel| {
                     let start = Instant::now();
-                    let grades = problem.check(&candidate, cancel).and_then(|visible| {
+                    let visible = match trial {
+                        Trial::Test => problem.test(&candidate, cancel),
+                        Trial::Confirm => problem.confirm(&candidate, cancel),
+                        Trial::Check => problem.check(&candidate, cancel),
+                    };
+                    let grades = visible.and_then(|visible| {
                         let all = grader
+                            .filter(|_| trial != Trial::Confirm)
                             .map_or(Ok(visible.clone()), |grade| grade(&candidate, &visible))?;
                         Ok(Grades { visible, all, seconds: start.elapsed().as_secs_f64() })
                     });
-                    Tested { task, attempt, seconds: start.elapsed().as_secs_f64(), grades }
+                    Tested { task, attempt, trial, seconds: start.elapsed().as_secs_f64(), grades }
                 });
             }
             Want::Settled { attempt, repeat } => {
@@ -292,9 +299,10 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
 }
 
 impl Active<'_> {
-    fn judge(&mut self, attempt: usize, grades: Grades) {
-        self.search.judged(attempt, grades.visible.clone());
-        let candidate = self.search.attempts()[attempt].candidate.clone();
+    fn judge(&mut self, attempt: usize, trial: Trial, grades: Grades) {
+        self.search.judged(attempt, trial, grades.visible.clone());
+        let is_news = trial != Trial::Confirm || !grades.visible.passed();
+        let candidate = self.search.attempts()[attempt].candidate.clone().filter(|_| is_news);
         self.grades.extend(candidate.map(|candidate| (candidate, grades)));
     }
 
@@ -315,20 +323,23 @@ impl Active<'_> {
     }
 
     fn entry(&self, attempt: usize, ruler: &dyn Generator) -> Result<Entry<'_>> {
-        let attempts = self.search.attempts();
-        let attempt = &attempts[attempt];
+        let attempt = &self.search.attempts()[attempt];
         let program = attempt.candidate.as_ref().map(|candidate| self.job.problem.show(candidate));
         let parent = attempt.written.as_ref().and_then(|written| written.parent.as_ref());
-        let parent =
-            parent.and_then(|path| attempts.iter().find(|it| it.path == *path)?.written.as_ref());
+        let parent = parent.and_then(|path| self.search.attempt_at(path)?.written.as_ref());
         // A feedback's words are counted for it, and not again for its repairs.
         let own_words = attempt
             .written
             .as_ref()
             .is_some_and(|it| it.completion.text.contains(&attempt.explanation));
         let words = if own_words { attempt.explanation.as_str() } else { "" };
-        let content_tokens =
-            ruler.count_tokens(words)? + ruler.count_tokens(program.as_deref().unwrap_or(""))?;
+        // An edit that was cut from a fork is paid for by that fork.
+        let is_cut = attempt.proposer.is_some() && attempt.written.is_none();
+        let code = match (attempt.stage, &attempt.written) {
+            (Stage::Fork, Some(written)) => &written.completion.text,
+            _ => program.as_deref().filter(|_| !is_cut).unwrap_or(""),
+        };
+        let content_tokens = ruler.count_tokens(words)? + ruler.count_tokens(code)?;
         Ok(Entry { task: &self.job.id, attempt, parent, program, content_tokens })
     }
 }

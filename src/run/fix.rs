@@ -65,7 +65,7 @@ impl Fix {
             return Ok(Fixed { diff: Some(Vec::new()), cost: Cost::default() });
         }
         let (method, prompts) = (
-            &Method { budget: Some(budget), sampling, ..Method::for_project(Strategy::Adaptive) },
+            &Method { budget: Some(budget), sampling, ..Method::for_project(Strategy::Forks) },
             &Prompts::load("default")?,
         );
         let crew = Crew { model, second_model: None, method, prompts, jobs: 2, eager: true };

@@ -1,5 +1,6 @@
 //! A run of one problem, whose attempts are wanted back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -7,7 +8,7 @@ use super::{Crew, Event, Job, drive};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Finish, Generator, Prompt, Request, Turn};
-use crate::problem::{Candidate, Problem};
+use crate::problem::{Candidate, Problem, Verdict};
 use crate::repair::{Attempt, Author};
 use crate::source::extract::without_thinking;
 
@@ -15,7 +16,7 @@ use crate::source::extract::without_thinking;
 pub struct Findings {
     /// In the order that they came.
     pub attempts: Vec<Attempt>,
-    /// The least budget that could have paid for one more rewrite.
+    /// The least budget that could have paid for one more reply.
     pub least_budget: Option<usize>,
     /// What could not be tried.
     pub notes: Vec<String>,
@@ -27,28 +28,31 @@ impl Findings {
         self.attempts.iter().filter(|it| it.author != Author::Given && it.holds_program())
     }
 
-    /// Rewrites that were written to their end, repeats included.
+    /// Edits, and rewrites that were written to their end, repeats included.
     pub fn rewrites(&self) -> usize {
         let finish = |attempt: &Attempt| attempt.written.as_ref().map(|it| it.completion.finish);
         self.programs().filter(|attempt| finish(attempt) != Some(Finish::Cancelled)).count()
     }
 
-    /// Asks what the rewrite that gave `program` changed, unless feedback has said so or the budget
-    /// is spent. Its conversation is still cached, so this costs little more than the sentence.
+    /// Asks what the bug was that `program`, whose patch is `diff`, has mended, unless feedback has
+    /// said so or the budget is spent.
     pub fn explain(
         &mut self,
         program: &Candidate,
+        diff: &str,
         model: &mut dyn Generator,
         budget: usize,
         cancel: &Cancel,
     ) -> Result<()> {
         const TOKENS: usize = 64;
+        const QUESTION: &str = "The tests pass now. In one sentence, what was the bug?";
         let attempt = self.attempts.iter_mut().find(|it| it.candidate.as_ref() == Some(program));
-        let Some(Attempt { written: Some(written), explanation, .. }) = attempt else {
-            return Ok(());
-        };
-        let question = Turn::User("The tests pass now. In one sentence, what was the bug?".into());
-        let mut request = Request::new(Prompt::After(written.transcript(), vec![question]));
+        let Some(Attempt { written, proposer, explanation, .. }) = attempt else { return Ok(()) };
+        // A rewrite's conversation is still cached, so going on with it costs least.
+        let mut request = Request::new(match written.as_ref().filter(|_| proposer.is_none()) {
+            Some(written) => Prompt::After(written.transcript(), vec![Turn::User(QUESTION.into())]),
+            None => Prompt::Chat(vec![Turn::User(format!("```diff\n{diff}```\n\n{QUESTION}"))]),
+        });
         (request.max_tokens, request.stops, request.sampling.temperature) =
             (TOKENS, vec!["\n".into(), "```".into()], 0.0);
         let fits = model.prompt_tokens(&request)? + TOKENS <= model.context()
@@ -69,12 +73,38 @@ impl Findings {
         Ok(())
     }
 
-    /// Of the changed programs, the first that passed the most tests.
-    pub fn lead(&self) -> Option<&Attempt> {
-        let changed =
-            self.programs().filter(|it| it.candidate.as_ref().is_some_and(|it| !it.0.is_empty()));
-        let shares = changed.filter_map(|attempt| Some((attempt, attempt.verdict.as_ref()?.share)));
-        shares.reduce(|best, next| if next.1 > best.1 { next } else { best }).map(|(best, _)| best)
+    fn tested(&self) -> impl Iterator<Item = (&Attempt, &Candidate, &Verdict)> {
+        self.programs().filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
+    }
+
+    /// Of the programs that do better than the `baseline`, the one that does best, and of those the
+    /// one that changes least.
+    pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Candidate, &Verdict)> {
+        let size = |program: &Candidate| {
+            program
+                .0
+                .values()
+                .flatten()
+                .map(|it| it.span.len() + it.replacement.len())
+                .sum::<usize>()
+        };
+        let better = self
+            .tested()
+            .filter(|(_, program, verdict)| !program.0.is_empty() && verdict.improves_on(baseline));
+        better.reduce(|best, next| {
+            let wins = next.2.improves_on(best.2)
+                || !best.2.improves_on(next.2) && size(next.1) < size(best.1);
+            if wins { next } else { best }
+        })
+    }
+
+    /// The programs that passed the tests too, and were not preferred. No two are the same code.
+    pub fn rivals(&self) -> Vec<&Candidate> {
+        let winners = self.tested().filter(|(attempt, ..)| attempt.is_confirmed);
+        let mut known: HashSet<_> = winners.map(|(_, program, _)| program).collect();
+        let edits =
+            self.tested().filter(|(attempt, ..)| attempt.proposer.is_some() && attempt.passed());
+        edits.map(|(_, program, _)| program).filter(|program| known.insert(program)).collect()
     }
 }
 

@@ -1,8 +1,9 @@
 """Keeps an interpreter warm inside the sandbox, and forks it for each run.
 
-Arguments: `once` or `serve`, then names and sources of modules. Each run calls the last module's
+Arguments: `once`, `serve` or `serve-project`, then names and sources of modules. Each run calls the last module's
 `main`, with its streams on descriptors 0 to 2 and a file to report in on 3. The server itself never
-runs a candidate, and seccomp keeps its children from signalling it.
+runs a candidate, and seccomp keeps its children from signalling it. With `serve-project`, tidying up
+after a run is left to the caller, whose folder it is.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ def has_children() -> bool:
     return True
 
 
-def serve() -> None:
+def serve(minds_folder: bool) -> None:
     """Returns only in a child, with its descriptors in place."""
     control = socket.socket(fileno=0)
     pristine = belongings()
@@ -67,13 +68,13 @@ def serve() -> None:
             os.close(fd)
         _, status, usage = os.wait4(child, 0)
         microseconds = int((usage.ru_utime + usage.ru_stime) * 1e6)
-        clean = not has_children() and belongings() == pristine
+        clean = not has_children() and (not minds_folder or belongings() == pristine)
         control.send(b"[%d,%d,%d,%d]" % (status, microseconds, usage.ru_maxrss * 1024, clean))
 
 
 if __name__ == "__main__":
     mode, *sources = sys.argv[1:]
     modules = [load(name, source) for name, source in zip(sources[::2], sources[1::2])]
-    if mode == "serve":
-        serve()
+    if mode != "once":
+        serve(minds_folder=mode == "serve")
     modules[-1].main()

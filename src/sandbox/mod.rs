@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 pub use job::{End, Finished, Job, Limits, Profile};
-pub use python::Python;
+pub use python::{ForkServer, Python};
 
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};

@@ -3,8 +3,9 @@
 //! again only after a run that left nothing behind; otherwise it is killed with all that it holds.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{Read, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use serde::Deserialize;
@@ -58,23 +59,22 @@ impl<'a> Python<'a> {
         stdin: &[u8],
         cancel: &Cancel,
     ) -> Result<(Finished, Vec<u8>)> {
-        let what = || "cannot exchange a file with Python";
-        let mut channel = os::memory_file(request).or_environment(what)?;
-        let finished = if matches!(self.sandbox.confinement(), Confinement::Site(_)) {
+        exchange(request, |channel| self.run_with(channel, stdin, cancel))
+    }
+
+    fn run_with(&self, channel: &File, stdin: &[u8], cancel: &Cancel) -> Result<Finished> {
+        Ok(if matches!(self.sandbox.confinement(), Confinement::Site(_)) {
             // The site's command must stand before every test process, so nothing stays warm.
             let dir = self.sandbox.scratch()?;
-            self.sandbox.supervisor.run(&self.plan(&dir, false)?, stdin, Some(&channel), cancel)?
+            self.sandbox.supervisor.run(&self.plan(&dir, false)?, stdin, Some(channel), cancel)?
         } else {
             let (mut server, dir) = self.server(cancel)?;
-            let finished = server.run(stdin, &channel, self.limits, cancel)?;
+            let finished = server.run(stdin, channel, self.limits, cancel)?;
             if server.is_reusable() {
                 self.idle.lock().expect("no holder panics").push((server, dir));
             }
             finished
-        };
-        let mut report = Vec::new();
-        channel.rewind().and_then(|()| channel.read_to_end(&mut report)).or_environment(what)?;
-        Ok((finished, report))
+        })
     }
 
     fn server(&self, cancel: &Cancel) -> Result<(os::Server, TempDir)> {
@@ -88,10 +88,7 @@ impl<'a> Python<'a> {
 
     fn plan(&self, dir: &TempDir, serves: bool) -> Result<Plan> {
         let Places { executable, prefixes, user_base } = &self.places;
-        let sources = self.modules.iter().flat_map(|(name, source)| [*name, *source]);
-        let arguments =
-            ["-B", "-c", SERVER, if serves { "serve" } else { "once" }].into_iter().chain(sources);
-        let argv = [executable.into()].into_iter().chain(arguments.map(OsString::from)).collect();
+        let argv = argv(executable, if serves { "serve" } else { "once" }, self.modules);
         let mut job = Job::strict(argv, dir.path().into(), self.limits);
         job.read = prefixes
             .iter()
@@ -107,4 +104,65 @@ impl<'a> Python<'a> {
         );
         Ok(Plan { serves, ..self.sandbox.planner.plan(&job, None)? })
     }
+}
+
+/// A fork server in a project's folder, under the profile of its tests.
+pub struct ForkServer {
+    server: os::Server,
+    _home: TempDir,
+}
+
+impl ForkServer {
+    /// Takes the place of `job`'s command. `modules` are as for [`Python::find`]. Gives `None` where
+    /// the site's command must stand before every test process, so that nothing can stay warm.
+    pub fn start(
+        sandbox: &Sandbox,
+        job: Job,
+        executable: &Path,
+        modules: &[(&str, &str)],
+        cancel: &Cancel,
+    ) -> Result<Option<Self>> {
+        if matches!(sandbox.confinement(), Confinement::Site(_)) {
+            return Ok(None);
+        }
+        let job = Job { argv: argv(executable, "serve-project", modules), ..job };
+        let home = sandbox.scratch()?;
+        let plan = Plan { serves: true, ..sandbox.planner.plan(&job, Some(home.path()))? };
+        Ok(Some(Self {
+            server: os::Server::start(&sandbox.supervisor, &plan, cancel)?,
+            _home: home,
+        }))
+    }
+
+    /// As [`Python::run`].
+    pub fn run(
+        &mut self,
+        request: &[u8],
+        limits: Limits,
+        cancel: &Cancel,
+    ) -> Result<(Finished, Vec<u8>)> {
+        exchange(request, |channel| self.server.run(b"", channel, limits, cancel))
+    }
+
+    /// Whether the last run ended by itself and left no process behind.
+    pub fn is_reusable(&self) -> bool {
+        self.server.is_reusable()
+    }
+}
+
+fn argv(executable: &Path, mode: &str, modules: &[(&str, &str)]) -> Vec<OsString> {
+    let sources = modules.iter().flat_map(|(name, source)| [*name, *source]);
+    let arguments = ["-B", "-c", SERVER, mode].into_iter().chain(sources);
+    [executable.into()].into_iter().chain(arguments.map(OsString::from)).collect()
+}
+
+fn exchange(
+    request: &[u8],
+    run: impl FnOnce(&File) -> Result<Finished>,
+) -> Result<(Finished, Vec<u8>)> {
+    let what = || "cannot exchange a file with Python";
+    let mut channel = os::memory_file(request).or_environment(what)?;
+    let (finished, mut report) = (run(&channel)?, Vec::new());
+    channel.rewind().and_then(|()| channel.read_to_end(&mut report)).or_environment(what)?;
+    Ok((finished, report))
 }

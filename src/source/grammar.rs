@@ -50,7 +50,15 @@ impl Grammar {
         matches!(self, Self::JavaScript | Self::TypeScript | Self::Tsx)
     }
 
-    pub(super) fn language(self) -> tree_sitter::Language {
+    /// By what [`tag`](Self::tag) gives.
+    pub fn from_tag(tag: &str) -> Option<Self> {
+        use Grammar::*;
+        [Python, Rust, JavaScript, TypeScript, Go, C, Cpp, Java]
+            .into_iter()
+            .find(|it| it.tag() == tag)
+    }
+
+    pub(super) fn parse(self, source: &[u8]) -> Option<tree_sitter::Tree> {
         let language = match self {
             Self::Python => tree_sitter_python::LANGUAGE,
             Self::Rust => tree_sitter_rust::LANGUAGE,
@@ -62,7 +70,9 @@ impl Grammar {
             Self::Cpp => tree_sitter_cpp::LANGUAGE,
             Self::Java => tree_sitter_java::LANGUAGE,
         };
-        language.into()
+        let mut parser = tree_sitter::Parser::new();
+        parser.set_language(&language.into()).expect("the grammar is compiled in");
+        parser.parse(source, None)
     }
 }
 
@@ -74,6 +84,8 @@ pub(super) enum Part {
     Closure,
     Class,
     Import,
+    /// What gives a name a value, where it stands outside any function.
+    Definition,
     Other,
 }
 
@@ -105,6 +117,19 @@ pub(super) fn part(kind: &str) -> Part {
         | "preproc_include"
         | "package_clause"
         | "package_declaration" => Part::Import,
+        "assignment"
+        | "assignment_expression"
+        | "variable_declarator"
+        | "field_definition"
+        | "public_field_definition"
+        | "const_item"
+        | "static_item"
+        | "const_spec"
+        | "var_spec"
+        | "init_declarator"
+        | "preproc_def"
+        | "preproc_function_def"
+        | "enumerator" => Part::Definition,
         _ => Part::Other,
     }
 }

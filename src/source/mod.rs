@@ -2,20 +2,28 @@
 
 mod clip;
 mod diff;
+mod edit;
 pub mod extract;
 mod grammar;
 mod hunks;
 mod imports;
 mod language;
 mod outline;
+mod passage;
+mod plainer;
 mod splice;
+mod syntax;
 
 pub use clip::clip;
 pub use diff::diff;
+pub use edit::{Edit, origins};
 pub use extract::extract;
 pub use grammar::Grammar;
 pub use hunks::Hunks;
 pub use imports::with_imports;
 pub use language::Language;
-pub use outline::{Function, Outline};
+pub use outline::{Definition, Function, Outline};
+pub use passage::{Passage, indentation};
+pub use plainer::plainer;
 pub use splice::Excerpt;
+pub use syntax::Syntax;

@@ -1,10 +1,10 @@
-//! The functions of a file, found by parsing its bytes.
+//! The functions and definitions of a file, found by parsing its bytes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use tree_sitter::{Node, Parser};
+use tree_sitter::Node;
 
 use super::grammar::{Grammar, Part, part};
 
@@ -15,6 +15,8 @@ const LONG: usize = 40;
 pub struct Outline {
     /// Functions, methods and test cases, in order.
     pub functions: Vec<Function>,
+    /// Constants, patterns and tables, in order.
+    pub definitions: Vec<Definition>,
     /// What must stay as it is for the file's own tests to mean the same: test modules, test
     /// functions with their attributes, and documentation that holds examples.
     pub tests: Vec<Range<usize>>,
@@ -31,6 +33,8 @@ pub struct Function {
     pub class: Option<String>,
     /// Whole lines. Decorators, attributes and comments before it are left out.
     pub range: Range<usize>,
+    /// Where those start.
+    pub preamble_start: usize,
     /// Where the body opens, or in Python where the docstring ends.
     pub head_end: usize,
     pub is_test: bool,
@@ -40,11 +44,25 @@ pub struct Function {
     pub uses: BTreeMap<String, bool>,
 }
 
+/// A name that is given a value outside any function.
+#[derive(Debug, Clone)]
+pub struct Definition {
+    pub name: String,
+    pub class: Option<String>,
+    /// Whole lines.
+    pub range: Range<usize>,
+    /// Where the comments before it start.
+    pub preamble_start: usize,
+    /// The other names in it.
+    pub uses: BTreeSet<String>,
+}
+
 /// What surrounds a node.
 #[derive(Clone, Default)]
 struct Scope {
     class: Option<String>,
     implements_trait: bool,
+    is_in_function: bool,
 }
 
 struct Reader<'a> {
@@ -54,9 +72,7 @@ struct Reader<'a> {
 
 impl Outline {
     pub fn of(grammar: Grammar, source: &[u8]) -> Self {
-        let mut parser = Parser::new();
-        parser.set_language(&grammar.language()).expect("the grammar is compiled in");
-        let Some(tree) = parser.parse(source, None) else { return Self::default() };
+        let Some(tree) = grammar.parse(source) else { return Self::default() };
         let (reader, root) = (Reader { grammar, source }, tree.root_node());
         let mut outline = Self {
             has_syntax_error: root.has_error(),
@@ -73,20 +89,28 @@ impl Outline {
                 if is_leaf {
                     continue;
                 }
+                scope.is_in_function = true;
+            } else if let Some(definition) = reader.definition(node, &scope) {
+                outline.definitions.push(definition);
+                // What is assigned within it is part of it, but it may hold functions.
+                scope.is_in_function = true;
             } else if part(node.kind()) == Part::Class {
                 let name =
                     ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
                 scope = Scope {
                     class: name.and_then(|name| reader.first_name(name)),
                     implements_trait: node.child_by_field_name("trait").is_some(),
+                    ..scope
                 };
             } else if let Some(title) = reader.title(node, &["describe", "suite", "context"]) {
                 scope.class = Some(title);
+                scope.is_in_function = true;
             }
             unvisited
                 .extend(node.named_children(&mut node.walk()).map(|child| (child, scope.clone())));
         }
         outline.functions.sort_by_key(|function| function.range.start);
+        outline.definitions.sort_by_key(|definition| definition.range.start);
         outline.tests.sort_by_key(|range| range.start);
         outline
     }
@@ -139,11 +163,55 @@ impl Reader<'_> {
             name,
             class,
             range: self.lines(whole.byte_range()),
+            preamble_start: self.preamble_start(whole),
             head_end,
             is_test,
             is_implicit,
             uses,
         })
+    }
+
+    fn definition(&self, node: Node<'_>, scope: &Scope) -> Option<Definition> {
+        if scope.is_in_function || part(node.kind()) != Part::Definition {
+            return None;
+        }
+        let field = |names: &[&str]| names.iter().find_map(|name| node.child_by_field_name(name));
+        let (target, value) =
+            (field(&["left", "name", "declarator", "property"])?, field(&["right", "value"])?);
+        if part(value.kind()) != Part::Other && part(value.kind()) != Part::Definition
+            || self.text(value).starts_with("require(")
+        {
+            return None;
+        }
+        let member = target.child_by_field_name("property");
+        Some(Definition {
+            name: self.first_name(member.unwrap_or(target))?,
+            class: scope.class.clone(),
+            range: self.lines(node.start_byte()..node.end_byte() - 1),
+            preamble_start: self.preamble_start(node),
+            uses: leaves(value).filter(is_name).map(|leaf| self.text(leaf)).collect(),
+        })
+    }
+
+    /// The start of the decorators, attributes and comments that stand right above a node.
+    fn preamble_start(&self, mut node: Node<'_>) -> usize {
+        let row = |node: Node<'_>| node.start_position().row;
+        let wraps = |outer: &Node<'_>, inner| {
+            outer.kind() == "decorated_definition"
+                || row(*outer) == row(inner) && outer.parent().is_some() && outer.kind() != "block"
+        };
+        while let Some(outer) = node.parent().filter(|outer| wraps(outer, node)) {
+            node = outer;
+        }
+        while let Some(above) = node.prev_named_sibling().filter(|above| {
+            let margin = &self.source[self.lines(above.byte_range()).start..above.start_byte()];
+            ["comment", "attribute_item", "decorator"].iter().any(|it| above.kind().ends_with(it))
+                && above.end_position().row + 1 >= row(node)
+                && margin.trim().is_empty()
+        }) {
+            node = above;
+        }
+        self.lines(node.byte_range()).start
     }
 
     /// C buries the name in declarators, and C++ and Go give the class beside it.
@@ -312,7 +380,7 @@ fn is_name(leaf: &Node<'_>) -> bool {
     leaf.kind().ends_with("identifier")
 }
 
-fn is_docstring(statement: &Node<'_>) -> bool {
+pub(super) fn is_docstring(statement: &Node<'_>) -> bool {
     statement.kind() == "expression_statement"
         && statement.named_child(0).is_some_and(|value| value.kind() == "string")
 }
@@ -336,6 +404,52 @@ fn leaves(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn constants_are_found_in_each_language_with_what_stands_above_them() {
+        use Grammar::*;
+        for (grammar, source) in [
+            (Python, "# Why.\nLIMIT = BASE\n# How.\n@cached\ndef f():\n    local = 1"),
+            (
+                Rust,
+                "/// Why.\nconst LIMIT: u8 = BASE;\n/// How.\n#[cached]\nfn f() { let local = 1; }",
+            ),
+            (
+                JavaScript,
+                "// Why.\nconst LIMIT = BASE;\n// How, cached.\nexport function f() { let local = 1 }",
+            ),
+            (
+                TypeScript,
+                "class A {\n// Why.\nstatic LIMIT = BASE;\n// How.\n@cached\nf() { let local = 1 }\n}",
+            ),
+            (
+                Go,
+                "package p\n// Why.\nconst LIMIT = BASE\n// How, cached.\nfunc f() { var local = 1 }",
+            ),
+            (C, "// Why.\nint LIMIT = BASE;\n/* How, cached. */\nvoid f() { int local = 1; }"),
+            (
+                Cpp,
+                "// Why.\nconstexpr int LIMIT = BASE;\n// How, cached.\nvoid f() { int local = 1; }",
+            ),
+            (
+                Java,
+                "class A {\n// Why.\nstatic int LIMIT = BASE;\n/** How, cached. */\nvoid f() { int local = 1; }\n}",
+            ),
+        ] {
+            let Outline { definitions, functions, .. } = Outline::of(grammar, source.as_bytes());
+            let ([limit], [f]) = (&definitions[..], &functions[..]) else { panic!("{source}") };
+            assert!(limit.name == "LIMIT" && limit.uses.contains("BASE"), "{source}");
+            assert!(
+                source[limit.preamble_start..limit.range.start].ends_with(" Why.\n"),
+                "{source}"
+            );
+            let above = &source[f.preamble_start..f.range.start];
+            assert!(
+                above.contains("How") && above.contains("cached") && !above.contains("LIMIT"),
+                "{source}"
+            );
+        }
+    }
 
     #[test]
     fn functions_methods_and_tests_are_found_in_each_language() {

@@ -2,19 +2,21 @@
 
 use crate::cli::progress::Progress;
 use crate::problem::{Outcome, Verdict};
+use crate::record::Entry;
 use crate::repair::{Attempt, Stage};
 use crate::run::Event;
 
 pub struct Live<'a> {
     progress: &'a Progress,
+    baseline: &'a Verdict,
     budget: usize,
     tried: usize,
     best_share: f64,
 }
 
 impl<'a> Live<'a> {
-    pub fn new(progress: &'a Progress, baseline: &Verdict, budget: usize) -> Self {
-        Self { progress, budget, tried: 0, best_share: baseline.share }
+    pub fn new(progress: &'a Progress, baseline: &'a Verdict, budget: usize) -> Self {
+        Self { progress, baseline, budget, tried: 0, best_share: baseline.share }
     }
 
     pub fn show(&mut self, event: &Event<'_>) {
@@ -28,7 +30,26 @@ impl<'a> Live<'a> {
                 ));
             }
             Event::Note { text, .. } => self.progress.note(text),
-            Event::Settled { entry, repeat, .. } if entry.attempt.written.is_some() => {
+            Event::Settled { entry: Entry { attempt, .. }, repeat, .. }
+                if attempt.written.is_none() =>
+            {
+                // Edits come by the hundred, so only those that get somewhere have a line.
+                let Some(verdict) = attempt.verdict.as_ref().filter(|_| attempt.proposer.is_some())
+                else {
+                    return;
+                };
+                (self.tried, self.best_share) =
+                    (self.tried + 1, self.best_share.max(verdict.share));
+                if !repeat && verdict.improves_on(self.baseline) {
+                    self.progress.note(format!(
+                        "edit {} of {}: {}",
+                        self.tried,
+                        attempt.site,
+                        summary(verdict)
+                    ));
+                }
+            }
+            Event::Settled { entry, repeat, .. } => {
                 let Attempt { path, stage, site, explanation, verdict, .. } = entry.attempt;
                 let (path, repeat) = (
                     Vec::from_iter(path.iter().map(u32::to_string)).join("."),
@@ -42,6 +63,9 @@ impl<'a> Live<'a> {
                     }
                     None if *stage == Stage::Feedback => {
                         format!("feedback {path}: {}", explanation.replace('\n', " "))
+                    }
+                    None if *stage == Stage::Reading && entry.parent.is_none() => {
+                        format!("read {site}")
                     }
                     None => return,
                 };

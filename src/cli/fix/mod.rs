@@ -2,6 +2,7 @@
 
 mod live;
 mod result;
+mod suspects;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -30,12 +31,12 @@ use crate::sandbox::Options;
 
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  restitch fix --model smollm2-1.7b -- pytest")]
+#[command(after_help = "Example:\n  restitch fix --model smollm3-3b -- pytest")]
 pub struct Args {
-    /// The files that may be edited [default: any source that is not a test]
-    #[arg(value_name = "FILE")]
+    /// What may be edited: a file, a folder, or FILE:LINE or FILE::NAME to point at the bug [default: any source that is not a test]
+    #[arg(value_name = "PLACE")]
     files: Vec<PathBuf>,
-    /// The project's folder: tests run there, and FILEs and the diff are relative to it
+    /// The project's folder: tests run there, and PLACEs and the diff are relative to it
     #[arg(short = 'C', value_name = "DIR", default_value = ".")]
     dir: PathBuf,
     /// Write the verified patch into the files
@@ -44,7 +45,10 @@ pub struct Args {
     /// What the code must do. A missing or stub FILE is then written first
     #[arg(long, value_name = "TEXT|@FILE")]
     spec: Option<String>,
-    /// What you know of the bug
+    /// Mend only the failing tests with this id or name, or part of one; repeat it for more
+    #[arg(long, value_name = "TEST")]
+    only: Vec<String>,
+    /// What you know of the bug. Code that it names is suspected
     #[arg(long, value_name = "TEXT|@FILE")]
     hint: Option<String>,
     /// A shell command that a patch must pass too; the model never sees its output
@@ -91,11 +95,11 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let (method, prompts, order) =
         (args.method()?, Prompts::load(&args.method.prompts)?, args.order(&options)?);
     if args.suspects {
-        return result::suspects(&Project::open(order, &options, cancel)?, args.json);
+        return suspects::print(&Project::open(order, &options, cancel)?, args.json);
     }
     let (root, progress, model) = (order.root.clone(), Progress::default(), args.model.options()?);
     let store = Store::open(&apply::home(), &root)?;
-    store.save(&[])?;
+    store.save(&[], None)?;
     if let Some((limit, cancel)) = args.time_limit.map(|limit| (limit, cancel.clone())) {
         std::thread::spawn(move || {
             std::thread::sleep(limit);
@@ -142,17 +146,18 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     result::print(&project, &patches, &findings, args.json)?;
     output::cost(&findings.cost);
     let patches: Vec<_> = patches.into_iter().map(|(_, patch)| patch).collect();
-    store.save(&patches)?;
+    let lead = findings.lead(project.failure()).filter(|_| patches.is_empty());
+    let lead = lead.map(|(_, program, _)| project.patch(program));
+    store.save(&patches, lead.as_ref())?;
+    let there = if args.dir == Path::new(".") {
+        String::new()
+    } else {
+        format!(" -C {}", args.dir.display())
+    };
     match patches.first() {
         Some(patch) if args.apply => patch.apply(&root).map(|()| output::note("applied"))?,
-        Some(_) => output::note(format!(
-            "`restitch apply{}` writes it",
-            if args.dir == Path::new(".") {
-                String::new()
-            } else {
-                format!(" -C {}", args.dir.display())
-            }
-        )),
+        Some(_) => output::note(format!("`restitch apply{there}` writes it")),
+        None if lead.is_some() => output::note(format!("`restitch apply --lead{there}` writes it")),
         None => {}
     }
     if is_unfixed && is_interrupted {
@@ -214,8 +219,14 @@ fn search(
         ledger.iter_mut().try_for_each(|ledger| ledger.enter(event))
     })?;
     // Only a person reads it, so a script does not wait for it.
-    for (program, _) in project.patches().iter().filter(|_| std::io::stderr().is_terminal()) {
-        findings.explain(program, &mut engine, method.budget.unwrap_or(Method::BUDGET), cancel)?;
+    for (program, patch) in project.patches().iter().filter(|_| std::io::stderr().is_terminal()) {
+        findings.explain(
+            program,
+            &String::from_utf8_lossy(&patch.diff()),
+            &mut engine,
+            method.budget.unwrap_or(Method::BUDGET),
+            cancel,
+        )?;
     }
     findings.cost.load_seconds = seconds;
     ledger.map_or(Ok(()), Ledger::close).map(|()| findings)
@@ -238,6 +249,7 @@ impl Args {
             files,
             command,
             check,
+            only: self.only.clone(),
             spec: spec?,
             hint: hint?,
             home: options.work_dir.as_ref().map_or_else(apply::home, own),
@@ -246,7 +258,7 @@ impl Args {
     }
 
     fn method(&self) -> Result<Method> {
-        let method = self.method.method(Strategy::Adaptive, Method::for_project, &self.model)?;
+        let method = self.method.method(Strategy::Forks, Method::for_project, &self.model)?;
         if method.feedback == Feedback::Values {
             return Err(Error::Input("--feedback values needs a benchmark task; for a project, `pytest --showlocals` gives much the same".into()));
         }

@@ -1,5 +1,6 @@
 //! What `fix` prints at the end.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
@@ -48,7 +49,7 @@ pub fn too_late(as_json: bool) -> Result<ExitCode> {
 
 fn object(status: &str, diffs: &[Vec<u8>], findings: &Findings) -> Value {
     let diffs: Vec<_> = diffs.iter().map(|diff| String::from_utf8_lossy(diff)).collect();
-    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "verified_by": null, "attempts": findings.rewrites(), "cost": findings.cost })
+    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "tests": null, "also_passing": [], "verified_by": null, "attempts": findings.rewrites(), "cost": findings.cost })
 }
 
 pub fn print(
@@ -62,13 +63,24 @@ pub fn print(
         written.map(|it| it.explanation.as_str()).find(|words| !words.is_empty())
     };
     let diffs: Vec<_> = patches.iter().map(|(_, patch)| patch.diff()).collect();
-    let lead = findings.lead().filter(|_| patches.is_empty()).and_then(|it| {
-        Some((project.show(it.candidate.as_ref()?), it.verdict.as_ref()?, &it.explanation))
+    let lead = findings.lead(project.failure()).filter(|_| patches.is_empty());
+    let winner = patches.first().and_then(|(program, _)| {
+        findings.attempts.iter().find(|it| it.candidate.as_ref() == Some(program))
     });
-    let (verified_by, proof) = if project.counts_tests() {
-        ("tests", "every test passes")
-    } else {
-        ("exit_status", "the test command exits with 0")
+    let tests =
+        winner.or(lead.map(|it| it.0)).and_then(|it| it.verdict.as_ref()?.progress.as_ref());
+    let lead = lead
+        .map(|(attempt, program, verdict)| (project.show(program), verdict, &attempt.explanation));
+    let rivals =
+        findings.rivals().into_iter().filter(|_| !patches.is_empty()).map(|it| project.patch(it));
+    let rivals: Vec<_> = rivals
+        .filter(|rival| patches.iter().all(|(_, patch)| patch != rival))
+        .map(|it| String::from_utf8_lossy(&it.diff()).into_owned())
+        .collect();
+    let (verified_by, proof) = match (project.is_partial(), project.counts_tests()) {
+        (true, _) => ("tests", "the chosen tests pass and no other breaks"),
+        (_, true) => ("tests", "every test passes"),
+        _ => ("exit_status", "the test command exits with 0"),
     };
     let status = if project.failure().passed() {
         output::note("the tests pass already; nothing to fix");
@@ -79,6 +91,17 @@ pub fn print(
         output::note(format!("fixed: {proof}, in a clean copy too"));
         "fixed"
     };
+    if !rivals.is_empty() {
+        let others = if rivals.len() == 1 {
+            "1 other patch passes".into()
+        } else {
+            format!("{} other patches pass", rivals.len())
+        };
+        output::note(format!(
+            "{others} too, with different code, so the tests do not settle what is right; --candidates {} shows them",
+            rivals.len() + patches.len()
+        ));
+    }
     if as_json {
         if diffs.iter().any(|diff| str::from_utf8(diff).is_err()) {
             output::note(
@@ -91,14 +114,25 @@ pub fn print(
             patches.first().and_then(|(program, _)| explanation(program)).into(),
         );
         object["lead"] = lead.map(|(diff, verdict, words)| json!({ "diff": diff, "explanation": words, "outcome": verdict.outcome, "message": verdict.message, "share": verdict.share })).into();
+        object["tests"] =
+            tests.map(|it| json!({ "fixed": it.fixed, "still_failing": it.still_failing })).into();
+        object["also_passing"] = rivals.into();
         return output::json(&object);
     }
     if let Some((diff, verdict, _)) = lead {
-        output::note(format!(
-            "the best lead, which still fails ({}):\n{}",
-            summary(verdict),
-            diff.replace("\r\n", "\n").trim_end()
-        ));
+        let what = match tests {
+            _ if verdict.passed() => {
+                "this passed the tests once, and there was no time to verify it".into()
+            }
+            Some(tests) => {
+                format!("progress: this mends {} and breaks nothing", listed(&tests.fixed))
+            }
+            None => format!("the best lead, which still fails ({})", summary(verdict)),
+        };
+        output::note(format!("{what}:\n{}", diff.replace("\r\n", "\n").trim_end()));
+    }
+    if let Some(tests) = tests.filter(|it| !it.still_failing.is_empty()) {
+        output::note(format!("still failing: {}", listed(&tests.still_failing)));
     }
     for (number, ((program, _), diff)) in (1..).zip(patches.iter().zip(&diffs)) {
         let heading = (patches.len() > 1).then(|| format!("candidate {number}:"));
@@ -116,6 +150,12 @@ pub fn print(
     Ok(())
 }
 
+fn listed(tests: &BTreeSet<String>) -> String {
+    const MOST: usize = 5;
+    let names = Vec::from_iter(tests.iter().take(MOST).map(String::as_str)).join(", ");
+    if tests.len() > MOST { format!("{names} and {} more", tests.len() - MOST) } else { names }
+}
+
 fn coloured(diff: &[u8]) -> Result<()> {
     String::from_utf8_lossy(diff).lines().try_for_each(|line| {
         let styled = console::style(output::printable(line));
@@ -127,25 +167,4 @@ fn coloured(diff: &[u8]) -> Result<()> {
         };
         output::result(format!("{styled}\n"))
     })
-}
-
-/// Lists where the search would start, likeliest first.
-pub fn suspects(project: &Project, as_json: bool) -> Result<ExitCode> {
-    project.notes().iter().for_each(output::note);
-    output::note(format!("baseline: {}", summary(project.failure())));
-    let mut sites = project.sites(&Candidate::default(), project.failure());
-    sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    let mut known = std::collections::HashSet::new();
-    for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
-        match as_json {
-            true => output::json(
-                &json!({ "file": site.listing.file, "function": site.function, "bytes": [site.range.start, site.range.end], "weight": site.weight }),
-            ),
-            false => output::result(output::printable(&format!(
-                "{:.2}  {}: {}\n",
-                site.weight, site.listing.file, site.name
-            ))),
-        }?;
-    }
-    Ok(ExitCode::SUCCESS)
 }

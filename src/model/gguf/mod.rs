@@ -112,7 +112,11 @@ impl Gguf {
                 .and_then(|tensor| tensor.dequantize(cpu)?.to_vec1::<f32>())
                 .or_environment(|| crate::hub::damaged(path))?;
             for layer in &mut config.layers {
-                layer.frequencies.iter_mut().zip(&divisors).for_each(|(frequency, by)| *frequency /= by);
+                layer
+                    .frequencies
+                    .iter_mut()
+                    .zip(&divisors)
+                    .for_each(|(frequency, by)| *frequency /= by);
             }
         }
         Ok(config)

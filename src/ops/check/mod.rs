@@ -12,8 +12,8 @@ use serde::Serialize;
 
 pub use self::tree::Tree;
 use self::trials::{Kind, Outcome};
-use super::cpu::{Cpu, Isa};
 use super::Backend;
+use super::cpu::{Cpu, Isa};
 use crate::error::{Blame, Result};
 
 /// How far one kernel was from its twin.

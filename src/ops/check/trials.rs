@@ -50,11 +50,9 @@ pub fn run<B: Backend>(make: &impl Fn() -> Result<B>, pace: f32) -> Result<Vec<O
         let (name, heads) =
             (format!("attention, {queries}/{kv} heads of {dim}"), Heads { queries, kv, dim });
         trial(name, Kind::Rounded, &|t| t.attend(&shape(heads, pace)))?;
-        trial(
-            format!("biases and norms, {queries}/{kv} heads of {dim}"),
-            Kind::Rounded,
-            &|t| t.adjust_heads(heads),
-        )?;
+        trial(format!("biases and norms, {queries}/{kv} heads of {dim}"), Kind::Rounded, &|t| {
+            t.adjust_heads(heads)
+        })?;
     }
     let unrotated = shape(Heads { queries: 4, kv: 1, dim: 128 }, 0.0);
     trial("positionless attention".into(), Kind::Rounded, &|t| t.attend(&unrotated))?;
@@ -163,7 +161,8 @@ impl<B: Backend> Trial<B> {
         for (rows, bias, gains) in [(3, Some(&bias), None), (9, None, Some(&gains))] {
             let plan = self.plan(rows);
             self.fill(&mut qkv, rows * heads.qkv_width(), 1.0)?;
-            self.backend.step(&plan, |ops| ops.adjust_heads(&attention, &mut qkv, bias, gains, 0.25))?;
+            self.backend
+                .step(&plan, |ops| ops.adjust_heads(&attention, &mut qkv, bias, gains, 0.25))?;
             self.look(&qkv, rows)?;
         }
         Ok(self.seen)
@@ -223,7 +222,8 @@ impl<B: Backend> Trial<B> {
         const VOCABULARY: usize = 9001;
         let mut logits = self.backend.precise_rows(VOCABULARY)?;
         for count in [1, 7u32] {
-            let query = |index| Query { output: index % 3, id: self.random.u32(..VOCABULARY as u32) };
+            let query =
+                |index| Query { output: index % 3, id: self.random.u32(..VOCABULARY as u32) };
             let queries = (0..count).map(query).collect();
             let mut values = self.values(3 * VOCABULARY, 1.0);
             values.iter_mut().for_each(|value| *value = 12.0 * value.powi(15));

@@ -188,7 +188,13 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn rotate_and_store(&mut self, plan: &Plan, attention: &Attention, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
+    fn rotate_and_store(
+        &mut self,
+        plan: &Plan,
+        attention: &Attention,
+        qkv: &mut Rows,
+        cache: &mut Cache,
+    ) -> Result<()> {
         let Heads { queries, kv, dim } = attention.heads;
         let rotations = &self.ropes[attention.rope].rotations;
         qkv.par_iter_mut().zip(rotations.par_chunks(dim)).for_each(|(row, rotations)| {
@@ -206,7 +212,14 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn attend(&mut self, plan: &Plan, attention: &Attention, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
+    fn attend(
+        &mut self,
+        plan: &Plan,
+        attention: &Attention,
+        qkv: &Rows,
+        cache: &Cache,
+        out: &mut Rows,
+    ) -> Result<()> {
         cache.attend(self.isa, attention.heads, plan, qkv, out);
         Ok(())
     }

@@ -367,23 +367,40 @@ impl Backend for Cuda {
         )
     }
 
-    fn rotate_and_store(&mut self, _: &Plan, attention: &Attention, qkv: &mut Rows, cache: &mut Cache) -> Result<()> {
+    fn rotate_and_store(
+        &mut self,
+        _: &Plan,
+        attention: &Attention,
+        qkv: &mut Rows,
+        cache: &mut Cache,
+    ) -> Result<()> {
         let (Heads { queries, kv, dim }, Cache { entries, slots }) = (&attention.heads, &*cache);
         let grid = [qkv.len, qkv.width.div_ceil(16 * ROW_THREADS)];
         self.push(
-            Kernel::new("rotate_and_store", ROW_THREADS)
-                .on(grid, &[&self.plan, &attention.frequencies, queries, kv, dim, qkv, entries, slots]),
+            Kernel::new("rotate_and_store", ROW_THREADS).on(
+                grid,
+                &[&self.plan, &attention.frequencies, queries, kv, dim, qkv, entries, slots],
+            ),
         )
     }
 
-    fn attend(&mut self, _: &Plan, attention: &Attention, qkv: &Rows, cache: &Cache, out: &mut Rows) -> Result<()> {
+    fn attend(
+        &mut self,
+        _: &Plan,
+        attention: &Attention,
+        qkv: &Rows,
+        cache: &Cache,
+        out: &mut Rows,
+    ) -> Result<()> {
         out.len = qkv.len;
         let (Heads { queries, kv, dim }, Cache { entries, slots }) = (attention.heads, cache);
         let plan = &self.plan;
-        let Partials { division, means, log_masses, .. } = self.partials.as_ref().expect("they were made with `attention`");
+        let Partials { division, means, log_masses, .. } =
+            self.partials.as_ref().expect("they were made with `attention`");
         let (grid, group) = ([kv, division.most_tasks(qkv.len)], queries / kv);
         let commands = [
-            attend(attention.heads).on(grid, &[plan, qkv, entries, slots, &group, means, log_masses]),
+            attend(attention.heads)
+                .on(grid, &[plan, qkv, entries, slots, &group, means, log_masses]),
             Kernel::new("merge", ROW_THREADS)
                 .on(out.grid(), &[plan, means, log_masses, &queries, &dim, out]),
         ];

@@ -11,11 +11,11 @@ const MOST_FOCUSED: usize = 30;
 #[derive(Debug, Clone)]
 pub struct Command {
     pub words: Vec<OsString>,
-    runner: Option<Runner>,
+    pub runner: Option<Runner>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Runner {
+pub enum Runner {
     Pytest,
     Unittest,
     Cargo,
@@ -68,6 +68,11 @@ impl Command {
     pub fn always_tallies(&self) -> bool {
         self.runner.is_some_and(|runner| runner != Runner::Maven)
             && !self.has(&["-qq", "-json", "--json", "--test-reporter", "--reporters"])
+    }
+
+    /// Whether it is pytest or unittest itself, and so does nothing else that a candidate needs.
+    pub fn is_python_runner(&self) -> bool {
+        matches!(self.runner, Some(Runner::Pytest | Runner::Unittest))
     }
 
     /// Whether its first run in a copy may take minutes to compile.

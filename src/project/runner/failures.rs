@@ -1,28 +1,20 @@
-//! The failures in a runner's or a compiler's output: what to show a model, and the lines they name.
+//! The failures in a runner's or a compiler's output, and the lines that they name.
 
-use crate::source::clip;
+use std::collections::BTreeSet;
 
-/// The most characters of a failure that a prompt carries.
-const EXCERPT: usize = 1200;
-const FAILURES_SHOWN: usize = 2;
+use super::bare_name;
+use crate::problem::Frame;
+
 const FAILURES_READ: usize = 40;
 
-/// A line that a traceback or a compiler names.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Frame<'a> {
-    /// As printed, which may be only its last part.
-    pub file: &'a str,
-    pub line: usize,
-}
-
 /// The text of each failure, or all the output where none stand out.
-fn failures(output: &str) -> Vec<&str> {
+pub(super) fn failures(output: &str) -> Vec<&str> {
     let heading = regex!(
-        r"(?mx)^( _{3,}\ .+\ _{3,} | ={20,}\n(FAIL|ERROR):\ .+ | ----\ .+\ ---- | error(\[E\d+\])?:\ .+\n\s+-->.+ | \ *not\ ok\ \d+\ -\ .+
+        r"(?mx)^( _{3,}\ .+\ _{3,} | ={20,}\n(FAIL|ERROR):\ .+ | ----\ .+\ ---- | error(\[E\d+\])?:\ .+\n\s+-->.+ | \ *not\ ok\ \d+\ .+
         | test\ at\ .+ | \ \ ●\ .+ | \ \ \d+\)\ .+\n\ {5,}\S.* | ===\ RUN\ .+\n(\ +\S+\.go:\d+:|panic:).+ | panic:\ .+ | \d+\)\ \w+\(.+ | \[ERROR\].+<<<.+ )$"
     );
     let closing = regex!(
-        r"(?m)^(=+ (short test summary|warnings summary|\d+ \w+|RUN).*|Ran \d+ tests? in .*|failures:|\s*(ok \d+|1\.\.\d+|# Subtest).*|warning: .*|Test Suites:.*|FAILURES!!!|FAIL|\[INFO\].*|For more information.*)$"
+        r"(?m)^(=+ (short test summary|warnings summary|\d+ \w+|RUN).*|Ran \d+ tests? in .*|failures:|\s*(ok \d+|1\.\.\d+|# Subtest).*|# \w.*|warning: .*|Test Suites:.*|FAILURES!!!|FAIL|\[INFO\].*|For more information.*)$"
     );
     let starts: Vec<_> =
         heading.find_iter(output).take(FAILURES_READ + 1).map(|found| found.range()).collect();
@@ -42,28 +34,28 @@ fn failures(output: &str) -> Vec<&str> {
     failures
 }
 
-/// The first few failures without the runner's furniture.
-pub fn excerpt(output: &str) -> String {
-    let furniture = regex!(
-        r"(?x)^[-=_^~.\ |]*$ | ^Traceback\ \(most | ^\s*(duration_ms|failureType|code|location|type|name|operator|stack):\  | ^note:\ (run\ with|Some\ details)
-        | ^E\s+Use\ -v | node:internal|node:async_hooks|node_modules/|/rustc/ | ^\s+at\ (org\.junit|java\.base|org\.apache) | ^\s+(Compiling|Running|Finished)\  | ^\[INFO\] | ^\s+\d+:\ (core|std|rust|__rust)"
-    );
-    let failures = failures(output);
-    let lines = failures.iter().take(FAILURES_SHOWN).flat_map(|failure| failure.lines());
-    let text = Vec::from_iter(lines.filter(|line| !furniture.is_match(line))).join("\n");
-    clip(&regex!(r"(?m)^_{3,} (.+) _{3,}$").replace_all(&text, "FAIL: $1"), EXCERPT)
+/// The output without the failures of tests other than `tests`.
+pub fn only(output: &str, tests: &BTreeSet<String>) -> String {
+    let is_wanted = |failure: &&str| {
+        let heading = Vec::from_iter(failure.lines().take(2)).join(" ") + " ";
+        let is_whole = |(at, name): (usize, &str)| {
+            !heading[at + name.len()..].starts_with(|c: char| c.is_alphanumeric() || c == '_')
+        };
+        tests.iter().any(|test| heading.match_indices(bare_name(test)).any(is_whole))
+    };
+    let wanted: String = failures(output).into_iter().filter(is_wanted).collect();
+    if wanted.is_empty() { output.into() } else { wanted }
 }
 
 /// The frames of each failure, innermost first.
-pub fn frames(output: &str) -> Vec<Vec<Frame<'_>>> {
+pub fn frames(output: &str) -> Vec<Vec<Frame>> {
     let place = regex!(
         r#"(?m)File "([^"]+)", line (\d+)|^([\w./ -]+\.py):(\d+)|([\w@./-]+\.[A-Za-z]\w*)(?::\[?|\()(\d+)"#
     );
     let of_failure = |text| {
         let frame = |found: regex::Captures<'_>| {
-            let mut parts = found.iter().skip(1).flatten();
-            let (file, line): (_, &str) = (parts.next()?.range(), parts.next()?.as_str());
-            Some(Frame { file: str::get(text, file)?, line: line.parse().ok()? })
+            let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
+            Some(Frame { file: parts.next()?.into(), line: parts.next()?.parse().ok()? })
         };
         let mut frames: Vec<_> = place.captures_iter(text).filter_map(frame).take(1000).collect();
         if frames.iter().any(|frame| frame.file.ends_with(".py")) {

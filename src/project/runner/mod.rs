@@ -9,11 +9,13 @@ macro_rules! regex {
 }
 
 mod command;
+mod excerpt;
 mod failures;
 mod tally;
 
-pub use command::Command;
-pub use failures::{Frame, excerpt, frames, is_syntax_error};
+pub use command::{Command, Runner};
+pub use excerpt::excerpt;
+pub use failures::{frames, is_syntax_error, only};
 pub use tally::{Report, Tally, bare_name};
 
 /// Output as text, without colours or `\r`.

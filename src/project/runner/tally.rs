@@ -87,6 +87,7 @@ impl Report {
 
 /// A test's own name, without its module, class or suite.
 pub fn bare_name(test: &str) -> &str {
+    let test = test.split_once('[').filter(|_| test.contains("::")).map_or(test, |(name, _)| name);
     let last = test.rsplit("::").next().unwrap_or(test);
     let last = last.rsplit_once(".rs - ").map_or(last, |(_, item)| item);
     if last.contains(' ') { last } else { last.rsplit('.').next().unwrap_or(last) }

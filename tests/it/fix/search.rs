@@ -26,7 +26,7 @@ fn the_suspect_function_alone_is_rewritten_and_the_diff_applies() {
     );
     let (mut model, mut findings) = (Scripted::new(&|_| "It added.\nAnd".into()), played.findings);
     let (before, winner) = (findings.cost.generated_tokens, project.patches().remove(0).0);
-    findings.explain(&winner, &mut model, 4000, &Default::default()).unwrap();
+    findings.explain(&winner, "", &mut model, 4000, &Default::default()).unwrap();
     assert!(
         matches!(model.requests[0].prompt, Prompt::After(..))
             && findings.cost.generated_tokens == before + 10
@@ -85,15 +85,16 @@ fn the_budget_is_never_overrun_even_by_replies_that_never_end() {
 }
 
 #[test]
-fn an_unchanged_program_is_not_tested_and_the_best_failure_is_the_lead() {
+fn an_attempt_that_is_no_better_than_the_users_code_is_no_lead() {
     let folder = shapes(SHAPES);
     let project = open(folder.path(), "shapes.py", &UNITTEST, &options());
     let script = |request: &Request| {
         format!("\n    return {}\n```", if request.path == [0, 0] { "w - h" } else { "w + h" })
     };
     let played = play(&project, 800, &script);
-    let lead = played.findings.lead().unwrap().verdict.as_ref().unwrap();
-    assert!(lead.message.contains("-1 != 12") && lead.share == 0.5);
+    let mut verdicts = played.findings.attempts.iter().filter_map(|it| it.verdict.as_ref());
+    assert!(verdicts.any(|it| it.message.contains("-1 != 12") && it.share == 0.5));
+    assert!(played.findings.lead(project.failure()).is_none());
 }
 
 #[test]

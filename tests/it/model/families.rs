@@ -154,12 +154,11 @@ fn the_catalogue_has_the_shapes_of_the_real_configs() {
             .iter()
             .find(|entry| entry.name.replace("-instruct", "") == name.replace("-instruct", ""))
             .unwrap();
-        let [real, ours] = [&real, &entry.shape]
-            .map(|json| {
-    let mut config = Config::from_json(json).unwrap();
-    config.layers.iter_mut().for_each(|layer| layer.frequencies.clear());
-    config
-});
+        let [real, ours] = [&real, &entry.shape].map(|json| {
+            let mut config = Config::from_json(json).unwrap();
+            config.layers.iter_mut().for_each(|layer| layer.frequencies.clear());
+            config
+        });
         assert_eq!(real, ours);
     }
 }

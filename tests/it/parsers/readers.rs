@@ -40,7 +40,7 @@ pub fn reply(bytes: &[u8]) -> bool {
 pub fn test_output(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
     assert!(project::excerpt(&text).chars().count() < 1300);
-    assert!(project::frames(&text).iter().flatten().all(|frame| text.contains(frame.file)));
+    assert!(project::frames(&text).iter().flatten().all(|frame| text.contains(&frame.file)));
     project::Report::read(&text).tally.is_some()
 }
 

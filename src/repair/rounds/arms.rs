@@ -1,11 +1,11 @@
 //! Where the budget goes next: pure functions of what has been tried and what is left.
 //!
 //! A search runs in rounds. A round is some *leads*, each perhaps a feedback and then the rewrites
-//! that branch from it. Leads are drawn from *arms*, and strategies differ only in the arms that
+//! that branch from it. Leads are drawn from *arms*, and plans differ only in the arms that
 //! they open. A lead is given its tokens before it starts, so the budget is never overrun and no
 //! reply is started that is unlikely to finish.
 
-use super::{Method, Strategy};
+use crate::repair::Method;
 
 /// Something that leads can be spent on: a fresh program, or one way to mend one site of a program.
 #[derive(Debug, Clone, Copy)]
@@ -30,60 +30,6 @@ pub struct Lead {
     pub branches: usize,
     /// For all its replies together.
     pub tokens: usize,
-}
-
-/// What a strategy needs to know of a tested program.
-#[derive(Debug, Clone, Copy)]
-pub struct Standing {
-    /// How many repairs led to it.
-    pub depth: usize,
-    /// It passed real tests.
-    pub passed: bool,
-    /// It has no tests, and ran.
-    pub unproven: bool,
-    /// It holds no code, or an earlier path has the same.
-    pub redundant: bool,
-    /// The share of the tests that it passes beyond the best of the programs before it.
-    pub gain: f64,
-    /// What a person wrote about it.
-    pub notes: usize,
-}
-
-/// How many fresh programs a method may draw.
-pub fn fresh_quota(method: &Method, has_given: bool) -> usize {
-    match method.strategy {
-        Strategy::Adaptive => usize::MAX,
-        Strategy::Resample => method.programs,
-        _ if has_given => 0,
-        _ => method.programs,
-    }
-}
-
-/// How many leads may start from a program.
-pub fn quota(method: &Method, program: Standing) -> usize {
-    let Standing { depth, passed, unproven, redundant, notes, .. } = program;
-    match method.strategy {
-        Strategy::Edit => usize::from(depth == 0),
-        _ if passed => 0,
-        Strategy::Chain => usize::from(depth < method.turns),
-        _ if unproven => 0,
-        Strategy::Adaptive if depth == 0 || !redundant => usize::MAX,
-        Strategy::Tree if depth == 0 && method.person => notes,
-        Strategy::Tree if depth == 0 => method.feedbacks,
-        _ => 0,
-    }
-}
-
-/// How a failing program compares with a first one as a place to go on from. Models tend to repeat
-/// their own mistake, so only progress is preferred.
-pub fn promise(method: &Method, program: Standing) -> f64 {
-    match program.gain {
-        _ if method.strategy != Strategy::Adaptive => 1.0,
-        _ if program.redundant => 0.01,
-        gain if gain > 0.0 => 1.0 + 3.0 * gain,
-        0.0 => 0.2,
-        _ => 0.05,
-    }
 }
 
 /// The rewrites in a round. Each round without a pass is wider than the last, up to a point.

@@ -1,11 +1,13 @@
 //! From a thread to its request: what the templates are shown, and where the reply must end.
 
-use super::prompts::Scene;
-use super::round::{Planner, REVIEW_TOKENS, Thread, code_of};
-use super::{Attempt, Author, Stage, Strategy, Written};
+use super::thread::Thread;
+use super::{REVIEW_TOKENS, Rounds};
 use crate::error::Result;
 use crate::generation::{Generator, Prompt, Request};
-use crate::problem::{Listing, Site};
+use crate::problem::{Listing, Rewrite, Site};
+use crate::repair::journal::Journal;
+use crate::repair::prompts::{Scene, too_long};
+use crate::repair::{Attempt, Author, Stage, Written};
 
 /// Beyond this many tokens, more code costs more than it helps.
 const MOST_CONTEXT: usize = 3000;
@@ -31,40 +33,34 @@ impl Target {
     }
 }
 
-impl Planner<'_> {
+impl Rounds<'_> {
     /// `None`, with a note, if the reply could not be finished.
-    pub fn request(
+    pub(super) fn request(
         &mut self,
         thread: &mut Thread,
-        attempts: &[Attempt],
+        journal: &mut Journal,
         ruler: &dyn Generator,
     ) -> Result<Option<Request>> {
         if self.targets[thread.arm].listings.is_none() {
-            self.targets[thread.arm].listings = Some(self.listings(thread, attempts, ruler)?);
+            self.targets[thread.arm].listings = Some(self.listings(thread, journal, ruler)?);
         }
-        let after =
-            thread.after.filter(|_| thread.author == Author::Model).map(|index| &attempts[index]);
-        let mut request = self.word(thread, attempts, after)?;
-        let likely = request.max_tokens.min(self.likely_tokens(thread));
+        let after = thread
+            .after
+            .filter(|_| thread.author == Author::Model)
+            .map(|index| &journal.attempts[index]);
+        let mut request = self.word(thread, journal, after)?;
+        let likely = request.max_tokens.min(self.arms[thread.arm].rewrite);
         let needed = |request: &Request| ruler.prompt_tokens(request).map(|tokens| tokens + likely);
-        // An adaptive search owes nothing to a conversation that has outgrown the context.
-        if self.method.strategy == Strategy::Adaptive
-            && after.is_some()
-            && needed(&request)? > ruler.context()
-        {
-            request = self.word(thread, attempts, None)?;
+        if self.plan.is_free() && after.is_some() && needed(&request)? > ruler.context() {
+            request = self.word(thread, journal, None)?;
         }
         let (needed, context, site) =
             (needed(&request)?, ruler.context(), &self.targets[thread.arm].site);
         if needed <= context {
             return Ok(Some(request));
         }
-        let why = format!(
-            "writing {} needs a context of {needed} tokens, and there are {context}; raise \
-             --kv-memory or choose a --model with a longer context",
-            site.name
-        );
-        self.abandon(thread, why);
+        let why = too_long(&site.name, needed, context);
+        self.abandon(journal, thread, why);
         Ok(None)
     }
 
@@ -72,13 +68,14 @@ impl Planner<'_> {
     fn listings(
         &self,
         thread: &Thread,
-        attempts: &[Attempt],
+        journal: &Journal,
         ruler: &dyn Generator,
     ) -> Result<Vec<Listing>> {
         let Some(index) = self.targets[thread.arm].program else { return Ok(vec![]) };
-        let verdict = attempts[index].verdict.as_ref().expect("only tested programs are mended");
+        let verdict =
+            journal.attempts[index].verdict.as_ref().expect("only tested programs are mended");
         let (mut room, mut kept) = (MOST_CONTEXT.min(ruler.context() / 4), Vec::new());
-        for listing in self.problem.listings(&code_of(attempts, index), verdict) {
+        for listing in self.case.problem.listings(&journal.code_of(index), verdict) {
             if let Some(left) = room.checked_sub(ruler.count_tokens(&listing.code)?) {
                 room = left;
                 kept.push(listing);
@@ -90,11 +87,11 @@ impl Planner<'_> {
     fn word(
         &self,
         thread: &mut Thread,
-        attempts: &[Attempt],
+        journal: &Journal,
         after: Option<&Attempt>,
     ) -> Result<Request> {
         let (method, Target { program, site, listings, .. }) =
-            (self.method, &self.targets[thread.arm]);
+            (self.case.method, &self.targets[thread.arm]);
         let listings = listings.as_deref().unwrap_or_default();
         let history = after.and_then(|attempt| attempt.written.as_ref()).map(Written::transcript);
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
@@ -105,29 +102,25 @@ impl Planner<'_> {
         };
         let in_lead = history.is_some() && thread.explained;
         let scene = Scene {
-            brief: self.problem.brief(),
-            strategy: method.strategy,
-            style: method.feedback,
-            joint: method.joint,
-            site: &site.name,
-            head: &site.head,
-            listing: &site.listing,
+            listing: &site.in_full(),
             listings,
-            verdict: program.and_then(|index| attempts[index].verdict.as_ref()),
+            verdict: program.and_then(|index| journal.attempts[index].verdict.as_ref()),
             feedback: thread.feedback.as_deref(),
             continuing: history.is_some(),
             // What the model wrote itself it has seen, however the judge has dressed it since.
             seen: seen || history.is_some() && site.listing.file.is_empty(),
             told: in_lead,
             explained: in_lead,
+            ..Scene::opening(self.case.problem.brief(), method, site)
         };
-        let script = self.prompts.write(thread.stage, &scene)?;
+        let script = self.case.prompts.write(thread.stage, &scene)?;
         let history = history.filter(|_| !script.restarts);
         thread.parent = after.filter(|_| history.is_some()).map(|attempt| attempt.path.clone());
         thread.fence = script.fence;
 
         let own = |stops: &[&str]| stops.iter().map(|&stop| stop.to_owned()).collect();
-        let longest = method.max_tokens.unwrap_or(REPLY_TOKENS.max(2 * self.likely_tokens(thread)));
+        let longest =
+            method.max_tokens.unwrap_or(REPLY_TOKENS.max(2 * self.arms[thread.arm].rewrite));
         let (limit, stops): (_, Vec<_>) = match (thread.stage, &thread.fence) {
             (Stage::Review, _) => (REVIEW_TOKENS, own(&["\n"])),
             (Stage::Feedback, _) if method.walks_through() => {
@@ -142,13 +135,11 @@ impl Planner<'_> {
                 (longest, [format!("\n{fence}")].into_iter().chain(demos).collect())
             }
         };
-        let steers = method.strategy == Strategy::Adaptive && thread.fence.is_some();
+        let steers = self.plan.is_free() && thread.fence.is_some();
         Ok(Request {
             prompt: history
                 .map_or(Prompt::Chat(script.turns.clone()), |it| Prompt::After(it, script.turns)),
-            avoid: steers.then(|| {
-                known_replies(attempts, site, thread.fence.as_deref().unwrap_or_default())
-            }),
+            avoid: steers.then(|| self.known_replies(journal, thread)),
             reply_prefix: script.reply_prefix,
             read: None,
             stops,
@@ -158,17 +149,29 @@ impl Planner<'_> {
                 limit
             },
             sampling: method.sampling.clone(),
-            task: self.task.clone(),
+            task: self.case.task.clone(),
             path: thread.path.clone(),
         })
     }
-}
 
-/// The site's present code, and every earlier rewrite of it that gave a program, as replies.
-fn known_replies(attempts: &[Attempt], site: &Site, fence: &str) -> Vec<String> {
-    let present = format!("{fence}{}\n{}", site.listing.tag, site.listing.code);
-    let tested = attempts.iter().filter(|it| it.site == site.name && it.candidate.is_some());
-    let texts =
-        tested.filter_map(|attempt| Some(attempt.written.as_ref()?.completion.text.clone()));
-    texts.chain([present]).collect()
+    /// The site's present code, and every earlier rewrite of it that would give a program that has
+    /// been tested. On top of another program, the same rewrite gives a new one.
+    fn known_replies(&self, journal: &Journal, thread: &Thread) -> Vec<String> {
+        let (Target { program, site, .. }, fence) =
+            (&self.targets[thread.arm], thread.fence.as_deref().unwrap_or_default());
+        let program = program.map(|index| journal.code_of(index)).unwrap_or_default();
+        let is_tried = |written: &&Written| {
+            let reply = &format!("{}{}", written.completion.text, written.closing);
+            let candidate =
+                self.case.problem.candidate(&program, Rewrite { site, reply, cut_off: false });
+            candidate.is_some_and(|it| journal.has_tried(&it))
+        };
+        let tested =
+            journal.attempts.iter().filter(|it| it.site == site.name && it.candidate.is_some());
+        let texts = tested
+            .filter_map(|it| it.written.as_ref())
+            .filter(is_tried)
+            .map(|it| it.completion.text.clone());
+        texts.chain([format!("{fence}{}\n{}", site.listing.tag, site.listing.code)]).collect()
+    }
 }

@@ -1,0 +1,57 @@
+//! `fix --suspects`: where the search would start, likeliest first, and why.
+
+use std::collections::HashSet;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::live::summary;
+use crate::cli::output;
+use crate::error::Result;
+use crate::problem::{Candidate, Problem, Site};
+use crate::project::Project;
+
+/// A line with this share of the likeliest one's weight is listed.
+const LISTED: f64 = 0.7;
+
+pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
+    project.notes().iter().for_each(output::note);
+    output::note(format!("baseline: {}", summary(project.failure())));
+    if project.failure().passed() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (mut sites, mut known) =
+        (project.sites(&Candidate::default(), project.failure()), HashSet::new());
+    sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
+        let Site { listing, function, range, weight, reasons, name, .. } = site;
+        let lines = lines(site);
+        if as_json {
+            output::json(
+                &json!({ "file": listing.file, "function": function, "bytes": [range.start, range.end], "weight": weight, "lines": lines, "reasons": reasons }),
+            )?;
+            continue;
+        }
+        let span = |run: &[usize]| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        };
+        let spans = Vec::from_iter(lines.chunk_by(|a, b| a + 1 == *b).map(span)).join(",");
+        let why =
+            if reasons.is_empty() { "nothing points at it".into() } else { reasons.join("; ") };
+        output::result(output::printable(&format!(
+            "{weight:.2}  {}:{spans}: {name}\n      {why}\n",
+            listing.file
+        )))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The numbers of a site's most suspect lines.
+fn lines(site: &Site) -> Vec<usize> {
+    let is_listed = |at: &usize| site.lines.get(*at).is_none_or(|&weight| weight >= LISTED);
+    (0..site.listing.code.lines().count().max(1))
+        .filter(is_listed)
+        .map(|at| site.first_line + at)
+        .collect()
+}

@@ -1,0 +1,257 @@
+"""Reports each test of pytest or unittest: its id, its outcome and, if asked, the lines it ran.
+
+It needs nothing installed, and changes nothing that the runner does. `RESTITCH_PROBE` names a JSON
+file of settings, and the report is lines of JSON, which mod.rs beside this file describes.
+
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Tracing is several times slower than running, and a test shows what it touches early on.
+EVENTS_IF_PASSING = 50_000
+EVENTS_IF_FAILING = 5_000_000
+# After this many seconds, only the failing tests are traced.
+PATIENCE = 20
+
+settings: dict[str, Any] = {}
+
+
+def configure() -> None:
+    """Reads the settings once, and keeps them from any runner that the tests themselves start."""
+    import json
+
+    path = os.environ.pop("RESTITCH_PROBE", None)
+    if path:
+        with open(path, encoding="utf-8") as file:
+            settings.update(json.load(file), started=time.monotonic())
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    here = os.path.dirname(globals().get("__file__", "/"))
+    if here in folders:
+        folders.remove(here)
+        os.environ["PYTHONPATH"] = os.pathsep.join(folders)
+        if not folders:
+            del os.environ["PYTHONPATH"]
+
+
+def emit(kind: str, **fields: Any) -> None:
+    import json
+
+    if "report" in settings:
+        # Tests may have replaced `open`, and a descriptor's number may have been closed.
+        report = open_raw(settings["report"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        write_raw(report, json.dumps({kind: fields}).encode() + b"\n")
+        close_raw(report)
+
+
+open_raw, write_raw, close_raw, clock = os.open, os.write, os.close, time.monotonic
+
+
+def own(path: str) -> str | None:
+    """A file's path within the project, unless it lies outside or among installed packages."""
+    root = settings["root"] + os.sep
+    path = os.path.realpath(path)
+    return path[len(root) :] if path.startswith(root) and "site-packages" not in path else None
+
+
+class Tracer:
+    """Gathers the lines of the project that run between one `take` and the next."""
+
+    def __init__(self) -> None:
+        self.lines: dict[str, set[int]] = {}
+        self.by_file: dict[str, Any] = {}
+        self.events_left = 0
+
+    def start(self, test: str) -> None:
+        failing = settings.get("trace")
+        if failing is None:
+            return
+        import threading
+
+        is_late = clock() - settings["started"] > PATIENCE
+        is_failing = not test or test in failing
+        self.events_left = EVENTS_IF_FAILING if is_failing else 0 if is_late else EVENTS_IF_PASSING
+        sys.settrace(self.on_call)
+        threading.settrace(self.on_call)
+
+    def on_call(self, frame: Any, event: str, argument: Any) -> Any:
+        self.events_left -= 1
+        if self.events_left < 0:
+            sys.settrace(None)
+            return None
+        name = frame.f_code.co_filename
+        if name not in self.by_file:
+            path = None if name.startswith("<") else own(name)
+            self.by_file[name] = path and self.follower(self.lines.setdefault(path, set()))
+        return self.by_file[name]
+
+    def follower(self, lines: set[int]) -> Any:
+        def on_line(frame: Any, event: str, argument: Any) -> Any:
+            lines.add(frame.f_lineno or 0)
+            self.events_left -= 1
+            return on_line if self.events_left > 0 else None
+
+        return on_line
+
+    def take(self) -> dict[str, list[int]]:
+        taken = {path: list(lines) for path, lines in list(self.lines.items()) if lines}
+        for path in taken:
+            self.lines[path].clear()
+        return taken
+
+
+tracer = Tracer()
+
+
+def begin(runner: str, arguments: list[str]) -> None:
+    """Says how a warm interpreter could run these tests again."""
+    cwd = os.getcwd()
+    inside = [os.path.relpath(it) if (it + os.sep).startswith(cwd + os.sep) else it for it in sys.path]
+    emit("session", runner=runner, executable=sys.executable, arguments=arguments, path=inside)
+
+
+def end() -> None:
+    """Names the modules that a warm interpreter can import once, for all its forks."""
+    if "root" not in settings or settings.get("is_warm"):
+        return
+
+    def is_shared(module: Any) -> bool:
+        facts = getattr(module, "__dict__", {})
+        is_plugin = type(facts.get("__loader__")).__name__ == "AssertionRewritingHook"
+        return bool(facts.get("__file__")) and not own(facts["__file__"]) and not is_plugin
+
+    names = [name for name, module in list(sys.modules.items()) if is_shared(module)]
+    emit("modules", names=[name for name in names if "__main__" not in name and name != __name__])
+
+
+def report(test: str, outcome: str, **more: Any) -> None:
+    emit("test", id=test, outcome=outcome, lines=tracer.take(), **more)
+
+
+# pytest.
+
+
+def join_pytest() -> None:
+    plugins = os.environ.get("PYTEST_PLUGINS")
+    os.environ["PYTEST_PLUGINS"] = f"{plugins},{__name__}" if plugins else __name__
+
+
+def pytest_addoption(pluginmanager: Any) -> None:
+    """The first hook to be called, so nothing of the project has been imported yet."""
+    others = [it for it in os.environ.pop("PYTEST_PLUGINS", "").split(",") if it and it != __name__]
+    if others:
+        os.environ["PYTEST_PLUGINS"] = ",".join(others)
+    configure()
+    settings["under_pytest"] = True
+    pluginmanager.register(Plugin())
+
+
+class Plugin:
+    def __init__(self) -> None:
+        self.reports: dict[str, list[Any]] = {}
+        self.root = ""
+
+    def file_of(self, test: str) -> str:
+        return os.path.relpath(os.path.join(self.root, test.split("::")[0]))
+
+    def pytest_sessionstart(self, session: Any) -> None:
+        self.root = str(getattr(session.config, "rootpath", None) or session.config.rootdir)
+        begin("pytest", [str(word) for word in session.config.invocation_params.args])
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.failed:
+            self.finish(report.nodeid, [report], is_test=False)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        tracer.start(nodeid)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.reports.setdefault(report.nodeid, []).append(report)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        self.finish(nodeid, self.reports.pop(nodeid, []), is_test=True)
+
+    def pytest_sessionfinish(self) -> None:
+        end()
+
+    def finish(self, test: str, reports: list[Any], is_test: bool) -> None:
+        failures = [it for it in reports if it.failed]
+        has_passed = any(it.passed and it.when == "call" for it in reports)
+        crash = getattr(failures[0].longrepr, "reprcrash", None) if failures else None
+        report(
+            test,
+            "failed" if failures else "passed" if has_passed else "skipped",
+            is_test=is_test,
+            file=self.file_of(test),
+            error=getattr(crash, "message", "")[:200],
+            seconds=sum(getattr(it, "duration", 0) for it in reports),
+        )
+
+
+# unittest.
+
+
+def join_unittest(runner: Any) -> None:
+    """Watches the first text runner that starts, unless pytest is in charge."""
+    run = runner.TextTestRunner.run
+
+    def watched(self: Any, suite: Any) -> Any:
+        runner.TextTestRunner.run = run
+        if settings.get("under_pytest"):
+            return run(self, suite)
+        configure()
+        begin("unittest", [])
+        self.resultclass = watching(self.resultclass)
+        tracer.start("")
+        try:
+            return run(self, suite)
+        finally:
+            end()
+
+    runner.TextTestRunner.run = watched
+
+
+def watching(base: Any) -> Any:
+    class Result(base):  # type: ignore[misc]
+        since = (0, 0, 0, 0.0)
+        running = None
+
+        def unpassed(self) -> int:
+            return len(self.skipped) + len(self.expectedFailures) + len(self.unexpectedSuccesses)
+
+        def startTest(self, test: Any) -> None:
+            super().startTest(test)
+            self.since = (len(self.errors), len(self.failures), self.unpassed(), clock())
+            self.running = test
+            tracer.start(test.id())
+
+        def stopTest(self, test: Any) -> None:
+            if self.running is test:
+                errors, failures, unpassed, started = self.since
+                traces = [text for _, text in self.errors[errors:] + self.failures[failures:]]
+                has_passed = self.unpassed() == unpassed
+                report(
+                    test.id(),
+                    "failed" if traces else "passed" if has_passed else "skipped",
+                    is_test=not test.id().startswith("unittest.loader."),
+                    error=traces[0].strip().splitlines()[-1][:200] if traces else "",
+                    seconds=clock() - started,
+                )
+            self.running = None
+            super().stopTest(test)
+            tracer.start("")
+
+        def addError(self, test: Any, error: Any) -> None:
+            super().addError(test, error)
+            if self.running is None:
+                report(test.id(), "failed", is_test=False)
+
+    return Result

@@ -1,0 +1,73 @@
+//! Choosing among patches that pass. A wide search finds ways to please tests, so the first pass is
+//! not handed in: the model reads each, and the likeliest that changes least wins.
+
+use similar::{ChangeTag, TextDiff};
+
+use super::proposer::LineEdit;
+use crate::generation::{Completion, Request};
+use crate::repair::Path;
+
+/// What a patch loses in log-probability for each word that it removes or adds.
+const BY_WORD: f64 = 0.15;
+/// How much of a patch's log-probability is set against its length. A longer patch is less
+/// likely only for having more tokens, and that is counted by the word.
+const BY_LENGTH: f64 = 0.5;
+
+/// An attempt that has passed its tests, and has yet to be confirmed.
+pub struct Entrant {
+    pub attempt: usize,
+    pub promise: f64,
+    /// `None` for a first program.
+    pub edit: Option<LineEdit>,
+    /// How likely the model finds it, once it has been read.
+    pub odds: Option<f64>,
+}
+
+impl Entrant {
+    /// The old lines and the new, with the line after them, which shows whether they fit in.
+    fn texts(&self) -> Option<(usize, String, String)> {
+        let LineEdit { subject, replaced, lines } = self.edit.as_ref()?;
+        let old = subject.passage.lines();
+        let offset = old[..replaced.start].iter().map(|line| line.len() + 1).sum();
+        let next = old.get(replaced.end).copied().unwrap_or(subject.fence.trim_start());
+        let text = |lines: Vec<&str>| [lines, vec![next]].concat().join("\n");
+        Some((
+            offset,
+            text(old[replaced.clone()].into()),
+            text(lines.iter().map(String::as_str).collect()),
+        ))
+    }
+
+    /// Reads it from the token before its first change, and says below which attempt.
+    pub fn request(&self) -> Option<(Request, Path)> {
+        let (reading, (offset, old, new)) =
+            (self.edit.as_ref()?.subject.reading.get()?, self.texts()?);
+        let same = old
+            .chars()
+            .zip(new.chars())
+            .take_while(|(a, b)| a == b)
+            .map(|(c, _)| c.len_utf8())
+            .sum::<usize>();
+        let at = reading.token_at((offset + same).saturating_sub(1).min(reading.text.len() - 1));
+        let whole = format!("{}{new}", reading.text.get(..offset)?);
+        let read = Some(whole.get(reading.start(at)..).filter(|text| !text.is_empty())?.into());
+        Some((Request { read, ..Request::new(reading.fork(at, Vec::new())) }, reading.path.clone()))
+    }
+
+    pub fn read(&mut self, reply: &Completion) {
+        let logprobs = reply.reading.iter().map(|choice| f64::from(choice.given.logprob));
+        // The worst token says whether the model would have made this change at all.
+        let worst = logprobs.clone().fold(0.0, f64::min);
+        self.odds = Some(worst + BY_LENGTH * (logprobs.sum::<f64>() - worst));
+    }
+
+    pub fn merit(&self) -> f64 {
+        let (Some((_, old, new)), Some(edit)) = (self.texts(), &self.edit) else { return f64::MIN };
+        let diff = TextDiff::from_words(old.as_str(), new.as_str());
+        let changed = diff
+            .iter_all_changes()
+            .filter(|it| it.tag() != ChangeTag::Equal && !it.value().trim().is_empty());
+        self.odds.unwrap_or(self.promise.ln()) + edit.subject.weight.ln()
+            - BY_WORD * changed.count() as f64
+    }
+}

@@ -1,0 +1,102 @@
+//! A whole passage, written again. It costs many forks, and can make changes that lie far apart.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::forks::code_lines;
+use super::proposer::{Change, LineEdit, Offer, Order, Proposal, Propose};
+use super::subject::Subject;
+use crate::generation::{Completion, Finish, Request, Sampling};
+use crate::repair::{Path, Proposer, Stage};
+
+/// The chance that the first rewrite of the faulty passage passes.
+const PROMISE: f64 = 0.1;
+
+pub struct Rewrites {
+    subject: Rc<Subject>,
+    sampling: Sampling,
+    /// The lines that the reply is given, and the tokens that the rest is likely to take.
+    head: usize,
+    tokens: usize,
+    taken: usize,
+    /// By key. Drawing one of these again would waste its tokens.
+    replies: BTreeMap<usize, String>,
+}
+
+impl Rewrites {
+    pub fn new(subject: Rc<Subject>, sampling: Sampling) -> Self {
+        let (site, lines) = (&subject.site, subject.passage.lines());
+        let known =
+            if site.listing.code.starts_with(&site.head) { site.head.lines().count() } else { 0 };
+        let head = subject
+            .passage
+            .origins()
+            .iter()
+            .take_while(|&&at| at < known)
+            .count()
+            .min(lines.len() - 1);
+        let bytes = |lines: &[&str]| lines.iter().map(|line| line.trim().len() + 4).sum::<usize>();
+        let tokens = subject.tokens * bytes(&lines[head..]) / bytes(&lines) + 4;
+        Self { subject, sampling, head, tokens, taken: 0, replies: BTreeMap::new() }
+    }
+}
+
+impl Propose for Rewrites {
+    fn site(&self) -> &str {
+        &self.subject.site.name
+    }
+
+    fn offer(&self) -> Option<Offer> {
+        let (promise, tokens) =
+            (PROMISE * self.subject.weight / (self.taken + 1) as f64, self.tokens);
+        // Until its prompt has been read, that has to be paid for too.
+        let unread = if self.subject.reading.get().is_none() { self.subject.tokens } else { 0 };
+        let price = (tokens + unread + 40) as f64;
+        Some(Offer {
+            promise,
+            price,
+            least: tokens + tokens / 4 + 16,
+            most: 2 * tokens + 48,
+            goes_alone: false,
+        })
+    }
+
+    fn order(&mut self) -> Order {
+        let (subject, key) = (&self.subject, self.taken);
+        let (mut request, lines) = (subject.request(), subject.passage.lines());
+        let present = request.reply_prefix.clone() + &lines.join("\n");
+        request.reply_prefix += &lines[..self.head].join("\n");
+        let demos = subject.site.stops.iter().filter(|_| self.head > 0).cloned();
+        let request = Request {
+            stops: [subject.fence.clone()].into_iter().chain(demos).collect(),
+            avoid: Some(self.replies.values().cloned().chain([present]).collect()),
+            sampling: self.sampling.clone(),
+            ..request
+        };
+        self.taken += 1;
+        Order {
+            request,
+            stage: Stage::Repair,
+            below: subject.parent.clone(),
+            continues: false,
+            key,
+        }
+    }
+
+    fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {
+        let subject = self.subject.clone();
+        let code = reply
+            .text
+            .strip_prefix(&subject.request().reply_prefix)
+            .filter(|_| reply.finish != Finish::Length);
+        let Some(code) = code else { return Vec::new() };
+        self.replies.insert(key, reply.text.clone());
+        let (promise, replaced) = (PROMISE * subject.weight, 0..subject.lines.len());
+        let lines = code_lines(code).into_iter().map(Into::into).collect();
+        vec![Proposal {
+            change: Change::Lines(LineEdit { subject, replaced, lines }),
+            proposer: Proposer::Rewrite,
+            promise,
+        }]
+    }
+}

@@ -1,0 +1,172 @@
+//! The lines that an edit search looks at together: a site, or a window of a long one.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::reading::Reading;
+use crate::error::Result;
+use crate::generation::{Generator, Prompt, Request};
+use crate::problem::{Candidate, Site, Verdict};
+use crate::repair::prompts::{Scene, Script};
+use crate::repair::search::Case;
+use crate::repair::{Path, Stage};
+use crate::source::{Grammar, Passage, Syntax};
+
+/// Code with more lines or bytes than these is read in windows of two thirds as many.
+const WHOLE_LINES: usize = 60;
+const WHOLE_BYTES: usize = 3000;
+const MOST_WINDOWS: usize = 12;
+/// Lines of a window that only lead up to its suspect ones.
+const LEAD_IN: usize = 3;
+/// A docstring or comment in a project is shown up to this many lines.
+const PROSE_LINES: usize = 6;
+
+pub struct Subject {
+    /// The attempt to mend, and its code.
+    pub parent: Path,
+    pub program: Candidate,
+    pub site: Site,
+    pub passage: Passage,
+    pub syntax: Syntax,
+    /// That of the site's code as it stands.
+    pub fingerprint: Option<u64>,
+    /// The chance that the bug is here, beside other subjects.
+    pub weight: f64,
+    /// For each line of the passage, how suspect it is, up to 1.
+    pub lines: Vec<f64>,
+    /// The passage's length in tokens.
+    pub tokens: usize,
+    pub fence: String,
+    script: Script,
+    pub reading: OnceCell<Reading>,
+}
+
+impl Subject {
+    /// The subjects of one site, which share `weight`.
+    pub fn all(
+        case: &Case<'_>,
+        (parent, program, verdict): (&Path, &Candidate, &Verdict),
+        site: &Site,
+        weight: f64,
+        ruler: &dyn Generator,
+    ) -> Result<Vec<Rc<Self>>> {
+        let (code, grammar) = (&site.listing.code, Grammar::from_tag(&site.listing.tag));
+        let (syntax, texts) = (Syntax::of(grammar, code), Vec::from_iter(code.lines()));
+        let mut weights = site.lines.clone();
+        weights.resize(texts.len(), 1.0);
+        let mut is_shown = Vec::from_iter(texts.iter().map(|line| !line.trim().is_empty()));
+        for prose in prose_lines(&syntax, code) {
+            weights[prose.clone()].fill(0.0);
+            // A task's docstring is its statement. The last line stays, to close the prose.
+            if prose.len() > PROSE_LINES && !site.listing.file.is_empty() {
+                is_shown[prose.start + PROSE_LINES - 1..prose.end - 1].fill(false);
+            }
+        }
+        let shown = Vec::from_iter((0..texts.len()).filter(|&at| is_shown[at]));
+        let windows =
+            windows(&Vec::from_iter(shown.iter().map(|&at| (texts[at].len(), weights[at]))));
+
+        let subject = |(window, share): (Range<usize>, f64)| {
+            let (first, last) = (shown[window.start], shown[window.end - 1]);
+            let is_signature = |at| at == 0 && site.function.is_some();
+            let passage = Passage::new(code, |at| {
+                is_shown[at] && ((first..=last).contains(&at) || is_signature(at))
+            });
+            let text = passage.lines().join("\n");
+            let scene = Scene {
+                listing: &site.below_preamble(&text),
+                listings: &site.related,
+                verdict: Some(verdict),
+                ..Scene::opening(case.problem.brief(), case.method, site)
+            };
+            let script = case.prompts.write(Stage::Reading, &scene)?;
+            Ok(Rc::new(Self {
+                parent: parent.clone(),
+                program: program.clone(),
+                site: site.clone(),
+                syntax: Syntax::of(grammar, code),
+                fingerprint: syntax.fingerprint(code),
+                weight: weight * share,
+                lines: passage
+                    .origins()
+                    .iter()
+                    .map(|&at| if at < first { 0.0 } else { weights[at] })
+                    .collect(),
+                tokens: ruler.count_tokens(&text)?,
+                fence: format!("\n{}", script.fence.as_deref().unwrap_or("```")),
+                passage,
+                script,
+                reading: OnceCell::new(),
+            }))
+        };
+        windows.into_iter().map(subject).collect()
+    }
+
+    /// A request whose reply is to be the passage, mended.
+    pub fn request(&self) -> Request {
+        Request {
+            reply_prefix: self.script.reply_prefix.clone(),
+            ..Request::new(Prompt::Chat(self.script.turns.clone()))
+        }
+    }
+}
+
+/// The runs of lines that hold nothing but a comment or a docstring.
+fn prose_lines(syntax: &Syntax, code: &str) -> Vec<Range<usize>> {
+    let line_at = |offset: usize| code[..offset].matches('\n').count();
+    let is_alone = |prose: &Range<usize>| {
+        code[..prose.start].rsplit('\n').next().is_some_and(|margin| margin.trim().is_empty())
+    };
+    let whole = syntax.prose(code).into_iter().filter(is_alone).filter(|it| !it.is_empty());
+    whole.map(|it| line_at(it.start)..line_at(it.start + code[it].trim_end().len()) + 1).collect()
+}
+
+/// Ranges of the `lines`, each of which has a length and a weight, with their shares of all the
+/// weight. The heaviest range comes first.
+fn windows(lines: &[(usize, f64)]) -> Vec<(Range<usize>, f64)> {
+    let bytes =
+        |range: &Range<usize>| lines[range.clone()].iter().map(|line| line.0).sum::<usize>();
+    let all = 0..lines.len();
+    if lines.len() <= WHOLE_LINES && bytes(&all) <= WHOLE_BYTES {
+        return Vec::from_iter((!lines.is_empty()).then_some((all, 1.0)));
+    }
+    let mut left = Vec::from_iter(lines.iter().map(|line| line.1));
+    let (total, mut windows) = (left.iter().sum::<f64>(), Vec::new());
+    let from = |first: usize| {
+        let start = first.saturating_sub(LEAD_IN);
+        let ends = first + 1..=lines.len().min(start + WHOLE_LINES * 2 / 3);
+        first
+            ..ends
+                .take_while(|&end| bytes(&(start..end)) <= WHOLE_BYTES * 2 / 3)
+                .last()
+                .unwrap_or(first + 1)
+    };
+    while windows.len() < MOST_WINDOWS {
+        let weighed =
+            all.clone().map(from).map(|range| (left[range.clone()].iter().sum::<f64>(), range));
+        let Some((weight, range)) =
+            weighed.rev().max_by(|a, b| a.0.total_cmp(&b.0)).filter(|it| it.0 > 0.0)
+        else {
+            break;
+        };
+        left[range.clone()].fill(0.0);
+        windows.push((range.start.saturating_sub(LEAD_IN)..range.end, weight / total));
+    }
+    windows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_of_long_code_start_with_its_most_suspect_lines_and_leave_none_out() {
+        let mut lines = vec![(30, 0.02); 300];
+        lines[250].1 = 1.0;
+        let windows = windows(&lines);
+        assert!(windows[0].0.contains(&250) && windows.iter().all(|(range, _)| range.len() <= 40));
+        assert!((0..300).all(|line| windows.iter().any(|(range, _)| range.contains(&line))));
+        assert!((windows.iter().map(|(_, share)| share).sum::<f64>() - 1.0).abs() < 1e-9);
+    }
+}

@@ -1,0 +1,130 @@
+//! What a search has tried, and what it is waiting for. Every strategy keeps its work here.
+
+use std::collections::HashMap;
+
+use super::{Attempt, Author, Path};
+use crate::generation::Request;
+use crate::problem::{Candidate, Outcome, Verdict};
+
+/// What a search wants done, or known. Numbers are indices of its attempts.
+#[derive(Debug)]
+pub enum Want {
+    /// Answer with [`Search::replied`](super::Search::replied).
+    Write(Author, Box<Request>),
+    /// Answer with [`Search::judged`](super::Search::judged). No program is tested twice.
+    Judge(usize, Trial),
+    /// An attempt is whole: its text is in, and its verdict if it holds a program. It settles once
+    /// more if its pass is not confirmed.
+    Settled { attempt: usize, repeat: bool },
+    /// Something could not be tried, and this says why.
+    Note(String),
+}
+
+/// Which of a problem's methods gives a verdict.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trial {
+    Test,
+    Confirm,
+    /// One and then the other.
+    Check,
+}
+
+#[derive(Default)]
+pub struct Journal {
+    /// In the order that they came.
+    pub attempts: Vec<Attempt>,
+    pub wants: Vec<Want>,
+    /// The tokens that the model has generated.
+    pub spent: usize,
+    /// The replies and verdicts that are still to come.
+    pub awaited: usize,
+    places: HashMap<Path, usize>,
+    /// How many attempts have been given a place right below each path.
+    children: HashMap<Path, u32>,
+    /// For each distinct program, its verdict or else the attempts that wait for it.
+    verdicts: HashMap<Candidate, Result<Verdict, Vec<usize>>>,
+}
+
+impl Journal {
+    pub fn at(&self, path: &[u32]) -> Option<&Attempt> {
+        self.places.get(path).map(|&index| &self.attempts[index])
+    }
+
+    /// The attempts on the way down to `path`, its own too, nearest first.
+    pub fn lineage<'a>(&'a self, path: &'a [u32]) -> impl Iterator<Item = &'a Attempt> {
+        (1..=path.len()).rev().filter_map(|length| self.at(&path[..length]))
+    }
+
+    /// An attempt's code. For one that holds none, that of the nearest program above it.
+    pub fn code_of(&self, index: usize) -> Candidate {
+        self.lineage(&self.attempts[index].path)
+            .find_map(|it| it.candidate.clone())
+            .unwrap_or_default()
+    }
+
+    /// The next free path below `parent`.
+    pub fn below(&mut self, parent: &[u32]) -> Path {
+        let next = self.children.entry(parent.into()).or_default();
+        [parent, &[std::mem::replace(next, *next + 1)]].concat()
+    }
+
+    pub fn has_tried(&self, candidate: &Candidate) -> bool {
+        self.verdicts.contains_key(candidate)
+    }
+
+    pub fn know(&mut self, candidate: Candidate, verdict: Verdict) {
+        self.verdicts.insert(candidate, Ok(verdict));
+    }
+
+    pub fn write(&mut self, author: Author, request: Request) {
+        self.awaited += 1;
+        self.wants.push(Want::Write(author, Box::new(request)));
+    }
+
+    pub fn confirm(&mut self, attempt: usize) {
+        self.awaited += 1;
+        self.wants.push(Want::Judge(attempt, Trial::Confirm));
+    }
+
+    /// Returns its index. A program that is new goes to its `trial`.
+    pub fn add(&mut self, mut attempt: Attempt, trial: Trial) -> usize {
+        let index = self.attempts.len();
+        let settled = |repeat| Want::Settled { attempt: index, repeat };
+        match attempt.candidate.as_ref().map(|it| (it, self.verdicts.get_mut(it))) {
+            Some((_, Some(Ok(verdict)))) => {
+                attempt.verdict = Some(verdict.clone());
+                self.wants.push(settled(attempt.author != Author::Given));
+            }
+            Some((_, Some(Err(waiting)))) => waiting.push(index),
+            Some((candidate, None)) => {
+                self.verdicts.insert(candidate.clone(), Err(vec![index]));
+                self.awaited += 1;
+                self.wants.push(Want::Judge(index, trial));
+            }
+            None => {
+                let no_code =
+                    || Verdict::fail(Outcome::NoCode, "The reply holds no whole program.");
+                attempt.verdict = attempt.holds_program().then(no_code);
+                self.wants.push(settled(false));
+            }
+        }
+        self.places.insert(attempt.path.clone(), index);
+        self.attempts.push(attempt);
+        index
+    }
+
+    pub fn judged(&mut self, attempt: usize, trial: Trial, verdict: Verdict) {
+        self.awaited -= 1;
+        self.attempts[attempt].is_confirmed = verdict.passed() && trial != Trial::Test;
+        if trial == Trial::Confirm && verdict.passed() {
+            return;
+        }
+        let candidate = self.attempts[attempt].candidate.as_ref();
+        let known =
+            candidate.and_then(|it| self.verdicts.get_mut(it)).expect("its test was wanted");
+        for index in std::mem::replace(known, Ok(verdict.clone())).err().unwrap_or(vec![attempt]) {
+            self.attempts[index].verdict = Some(verdict.clone());
+            self.wants.push(Want::Settled { attempt: index, repeat: index != attempt });
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Independent programs and no repair: the baseline.
+
+use super::{Plan, Standing, Ways};
+use crate::problem::Brief;
+use crate::repair::Method;
+
+pub struct Resample;
+
+impl Plan for Resample {
+    /// With no statement to write from, a fresh sample is a rewrite of the code as given.
+    fn quota(&self, method: &Method, brief: &Brief, program: Standing) -> usize {
+        if brief.blank.is_none() && program.depth == 0 { method.programs } else { 0 }
+    }
+
+    fn fresh(&self, method: &Method, _: &Brief) -> (usize, f64) {
+        (method.programs, 1.0)
+    }
+
+    fn ways(&self, _: &Method, _: Standing) -> Ways {
+        Ways { direct: true, explained: false, reviewed: false }
+    }
+}

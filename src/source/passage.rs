@@ -1,0 +1,85 @@
+//! The lines of some code that a model is shown, and edits of those as edits of the code.
+//!
+//! Blank lines, the tail of a long docstring and whatever lies outside a window would only cost
+//! rows. They are left out of the passage, and are still there when an edit goes back.
+
+use std::ops::Range;
+
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
+
+pub struct Passage {
+    code: Vec<String>,
+    /// Indices into `code`, ascending.
+    shown: Vec<usize>,
+}
+
+pub fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start().len()
+}
+
+impl Passage {
+    /// The lines of `code` that are not blank, and whose index `is_shown`.
+    pub fn new(code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
+        let code: Vec<String> = code.lines().map(|line| line.trim_end().into()).collect();
+        let shown = (0..code.len()).filter(|&at| !code[at].is_empty() && is_shown(at)).collect();
+        Self { code, shown }
+    }
+
+    pub fn lines(&self) -> Vec<&str> {
+        self.shown.iter().map(|&at| self.code[at].as_str()).collect()
+    }
+
+    /// For each line of the passage, its index in the code.
+    pub fn origins(&self) -> &[usize] {
+        &self.shown
+    }
+
+    /// The whole code, with `new` in place of some of the passage's lines.
+    pub fn with(&self, replaced: Range<usize>, new: &[impl AsRef<str>]) -> String {
+        let (old, new) = (self.lines(), Vec::from_iter(new.iter().map(AsRef::as_ref)));
+        let (mut code, mut done) = (Vec::new(), 0);
+        let operations = capture_diff_slices(Algorithm::Myers, &old[replaced.clone()], &new);
+        for (tag, from, to) in operations.iter().map(DiffOp::as_tag_tuple) {
+            let from = replaced.start + from.start..replaced.start + from.end;
+            let start = match tag {
+                DiffTag::Equal => continue,
+                DiffTag::Insert => self.place_before(from.start, new[to.start]),
+                DiffTag::Delete | DiffTag::Replace => self.shown[from.start],
+            };
+            let start = start.max(done);
+            code.extend(self.code[done..start].iter().map(String::as_str));
+            code.extend(&new[to]);
+            done = from.last().map_or(start, |last| self.shown[last] + 1);
+            let is_unseen = |at: &usize| self.shown.binary_search(at).is_err();
+            let unseen = (start..done).filter(is_unseen).map(|at| self.code[at].as_str());
+            code.extend(unseen.filter(|line| !line.is_empty()));
+        }
+        code.extend(self.code[done..].iter().map(String::as_str));
+        code.join("\n")
+    }
+
+    /// Where in the code a line goes that is put before one of the passage's. If it belongs to the
+    /// block above, the blank lines that end that block come after it.
+    fn place_before(&self, index: usize, line: &str) -> usize {
+        let after_previous = index.checked_sub(1).map_or(0, |index| self.shown[index] + 1);
+        let Some(&next) = self.shown.get(index) else { return after_previous };
+        let is_adjacent = self.code[after_previous..next].iter().all(String::is_empty);
+        let is_deeper = indentation(line) > indentation(&self.code[next]);
+        if is_adjacent && is_deeper { after_previous } else { next }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_not_shown_survives_any_edit() {
+        let passage = Passage::new("f:\n  doc\n  if a:\n    b\n\n  c", |line| line != 1);
+        assert_eq!(passage.lines(), ["f:", "  if a:", "    b", "  c"]);
+        assert_eq!(passage.with(3..3, &["    x"]), "f:\n  doc\n  if a:\n    b\n    x\n\n  c");
+        assert_eq!(passage.with(3..3, &["  x"]), "f:\n  doc\n  if a:\n    b\n\n  x\n  c");
+        assert_eq!(passage.with(0..4, &["g:", "  c"]), "g:\n  doc\n\n  c");
+        assert_eq!(passage.with(4..4, &["  d"]), "f:\n  doc\n  if a:\n    b\n\n  c\n  d");
+    }
+}

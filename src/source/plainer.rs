@@ -1,0 +1,98 @@
+//! Versions of a change that have less to them, for the tests to choose among.
+
+use std::collections::HashSet;
+
+use bstr::ByteSlice;
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
+
+use super::{Edit, Grammar, Syntax};
+
+/// Words, and each other byte alone.
+fn tokens(text: &[u8]) -> Vec<&[u8]> {
+    let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+    text.chunk_by(|a, b| is_word(a) && is_word(b)).collect()
+}
+
+fn is_name(token: &[u8]) -> bool {
+    token[0].is_ascii_alphabetic() || token[0] == b'_'
+}
+
+/// `new` with one thing undone in each version: a renaming, an added comment, or an added line.
+pub fn plainer(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
+    let edits = Edit::between(old, new);
+    let mut versions = unrenamed(old, &edits);
+    let syntax = Syntax::of(grammar, "");
+    for (index, edit) in edits.iter().enumerate() {
+        let with = |replacement| {
+            let mut edits = edits.clone();
+            edits[index].replacement = replacement;
+            edits
+        };
+        let (lines, replaced) =
+            (Vec::from_iter(edit.replacement.lines_with_terminator()), &old[edit.span.clone()]);
+        for (at, line) in lines.iter().enumerate() {
+            let in_its_place =
+                |text: &[u8]| [&lines[..at], &[text], &lines[at + 1..]].concat().concat();
+            if lines.len() > 1 {
+                versions.push(with(in_its_place(b"")));
+            }
+            let code = line.trim_end();
+            let prose = code.to_str().ok().and_then(|code| syntax.prose(code).pop());
+            if let Some(comment) = prose.filter(|it| !replaced.contains_str(&code[it.clone()])) {
+                let bare = code[..comment.start].trim_end();
+                if !bare.is_empty() && comment.end == code.len() {
+                    versions.push(with(in_its_place(&[bare, &line[code.len()..]].concat())));
+                }
+            }
+        }
+    }
+    versions.iter().map(|edits| Edit::apply(edits, old)).collect()
+}
+
+/// A version for each name that took another's place, where the old lines did not have it.
+fn unrenamed(old: &[u8], edits: &[Edit]) -> Vec<Vec<Edit>> {
+    let had: HashSet<_> = edits.iter().flat_map(|edit| tokens(&old[edit.span.clone()])).collect();
+    let mut renamings = Vec::new();
+    for edit in edits {
+        let (from, to) = (tokens(&old[edit.span.clone()]), tokens(&edit.replacement));
+        let operations = capture_diff_slices(Algorithm::Myers, &from, &to);
+        for (tag, was, is) in operations.iter().map(DiffOp::as_tag_tuple) {
+            if let (DiffTag::Replace, &[was], &[is]) = (tag, &from[was], &to[is])
+                && is_name(was)
+                && is_name(is)
+                && !had.contains(is)
+                && !renamings.contains(&(was, is))
+            {
+                renamings.push((was, is));
+            }
+        }
+    }
+    let undo = |(was, is): (&[u8], &[u8])| {
+        let restore = |edit: &Edit| {
+            let tokens = tokens(&edit.replacement).into_iter();
+            let replacement = tokens.flat_map(|it| if it == is { was } else { it }).copied();
+            Edit { span: edit.span.clone(), replacement: replacement.collect() }
+        };
+        edits.iter().map(restore).collect()
+    };
+    renamings.into_iter().map(undo).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renaming_a_comment_and_a_line_are_each_undone_alone() {
+        let old = b"n = 1\r\nkeep\r\nf(n)\r\n";
+        let new = b"count = 1\r\nkeep\r\nidle\r\nf(count) + 1  # Fixed.\r\n";
+        let versions = plainer(Some(Grammar::Python), old, new);
+        for wanted in [
+            "n = 1\r\nkeep\r\nidle\r\nf(n) + 1  # Fixed.\r\n",
+            "count = 1\r\nkeep\r\nf(count) + 1  # Fixed.\r\n",
+            "count = 1\r\nkeep\r\nidle\r\nf(count) + 1\r\n",
+        ] {
+            assert!(versions.contains(&wanted.into()), "{wanted}");
+        }
+    }
+}

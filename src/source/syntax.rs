@@ -1,0 +1,142 @@
+//! Whether an edit of some code still parses, and whether it is new. Only that code is parsed, and
+//! never its file.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use tree_sitter::{Node, Tree};
+
+use super::Grammar;
+use super::outline::is_docstring;
+
+/// What may have to stand around a piece of code for it to parse: a method needs its class, and a
+/// member its object.
+const FRAMES: [(&str, &str); 4] =
+    [("", "\n"), ("class A {\n", "\n}"), ("x = {\n", "\n}"), ("if x:\n", "\n")];
+
+/// How the versions of one piece of code are parsed.
+pub struct Syntax {
+    grammar: Option<Grammar>,
+    /// `None` if the code parses in no frame. Its edits then cannot be held to parsing either.
+    frame: Option<(&'static str, &'static str)>,
+}
+
+impl Syntax {
+    pub fn of(grammar: Option<Grammar>, code: &str) -> Self {
+        let fits = |frame: &_| Self { grammar, frame: Some(*frame) }.fingerprint(code).is_some();
+        Self { grammar, frame: grammar.and_then(|_| FRAMES.into_iter().find(fits)) }
+    }
+
+    fn parse(&self, code: &str) -> Option<(Tree, String)> {
+        let (before, after) = self.frame.unwrap_or_default();
+        let text = format!("{before}{code}{after}");
+        Some((self.grammar?.parse(text.as_bytes())?, text))
+    }
+
+    /// Equal for versions that differ only in layout and comments. `None` for one that does not parse.
+    pub fn fingerprint(&self, code: &str) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        let Some((tree, text)) = self.frame.and_then(|_| self.parse(code)) else {
+            code.hash(&mut hasher);
+            return Some(hasher.finish());
+        };
+        if tree.root_node().has_error() {
+            return None;
+        }
+        for (depth, node) in nodes(&tree).filter(|(_, node)| !is_comment(node)) {
+            if self.grammar == Some(Grammar::Python) && is_badly_indented(node) {
+                return None;
+            }
+            (depth, node.kind_id()).hash(&mut hasher);
+            // The text between a string's escapes belongs to no leaf.
+            if node.child_count() == 0 && node.is_named() || node.kind() == "string_content" {
+                text[node.byte_range()].replace('\'', "\"").hash(&mut hasher);
+            }
+        }
+        Some(hasher.finish())
+    }
+
+    /// The bytes of comments and docstrings.
+    pub fn prose(&self, code: &str) -> Vec<Range<usize>> {
+        let Some((tree, _)) = self.parse(code) else { return Vec::new() };
+        let offset = self.frame.unwrap_or_default().0.len();
+        let is_python = self.grammar == Some(Grammar::Python);
+        let prose = nodes(&tree).filter(|(_, it)| is_comment(it) || is_python && is_docstring(it));
+        let within = |at: usize| at.saturating_sub(offset).min(code.len());
+        prose.map(|(_, node)| within(node.start_byte())..within(node.end_byte())).collect()
+    }
+}
+
+fn is_comment(node: &Node<'_>) -> bool {
+    node.kind().ends_with("comment")
+}
+
+/// The grammar lets an empty block pass, and one whose statements do not line up.
+fn is_badly_indented(node: Node<'_>) -> bool {
+    if !["block", "module"].contains(&node.kind()) {
+        return false;
+    }
+    let statements: Vec<_> =
+        node.named_children(&mut node.walk()).filter(|child| !is_comment(child)).collect();
+    let Some(first) = statements.first() else { return node.kind() == "block" };
+    statements.array_windows().any(|[before, statement]| {
+        let start = statement.start_position();
+        start.row > before.end_position().row && start.column != first.start_position().column
+    })
+}
+
+/// Every node with its depth, in order, but nothing inside a comment.
+fn nodes(tree: &Tree) -> impl Iterator<Item = (u32, Node<'_>)> {
+    let (mut cursor, mut depth, mut is_over) = (tree.walk(), 0_u32, false);
+    std::iter::from_fn(move || {
+        let visited = (!is_over).then(|| (depth, cursor.node()))?;
+        if !is_comment(&visited.1) && cursor.goto_first_child() {
+            depth += 1;
+            return Some(visited);
+        }
+        while !is_over && !cursor.goto_next_sibling() {
+            is_over = !cursor.goto_parent();
+            depth = depth.saturating_sub(1);
+        }
+        Some(visited)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn in_each_language_layout_is_no_change_and_broken_code_has_no_fingerprint() {
+        use Grammar::*;
+        for (grammar, code, comment) in [
+            (Python, "def f(a):\n    return a + 1", "# x"),
+            (Python, "    LIMIT = a + 1", "# x"),
+            (Rust, "fn f(&self) -> u8 {\n    a + 1\n}", "// x"),
+            (JavaScript, "f(a) {\n    return a + 1;\n}", "// x"),
+            (JavaScript, "f: (a) => a + 1,", "// x"),
+            (TypeScript, "private f(a: number) {\n    return a + 1;\n}", "// x"),
+            (Go, "func (s *S) f(a int) int {\n    return a + 1\n}", "// x"),
+            (C, "int f(int a) {\n    return a + 1;\n}", "/* x */"),
+            (Cpp, "int S::f(int a) const {\n    return a + 1;\n}", "// x"),
+            (Java, "S(int a) {\n    b = a + 1;\n}", "// x"),
+        ] {
+            let syntax = Syntax::of(Some(grammar), code);
+            let of = |to: &str| syntax.fingerprint(&code.replace("a + 1", to));
+            let commented = format!("{code} {comment}");
+            assert!(of("a + 1").is_some() && of("a+1") == of("a + 1"), "{code}");
+            assert_eq!(syntax.fingerprint(&commented), of("a + 1"), "{code}");
+            assert_eq!(commented[syntax.prose(&commented).remove(0)].trim(), comment);
+            assert!(of("a - 1") != of("a + 1") && of("a + 2") != of("a + 1"), "{code}");
+            assert_eq!(of("(a + 1"), None, "{code}");
+        }
+    }
+
+    #[test]
+    fn python_must_be_indented_right() {
+        let syntax = Syntax::of(Some(Grammar::Python), "def f():\n    a");
+        for body in ["    if a:\n    b", "    a\n        b", "    if a:"] {
+            assert_eq!(syntax.fingerprint(&format!("def f():\n{body}")), None, "{body}");
+        }
+    }
+}
