@@ -19,6 +19,8 @@ pub enum Stage {
     /// The model's own yes or no on a program that has no tests.
     Review,
     Repair,
+    /// A sentence on what to change, which a reading then follows.
+    Diagnosis,
     /// The model's odds for each token of some code.
     Reading,
     /// A few lines, written from where a reading found another token likely.
@@ -31,6 +33,8 @@ pub enum Stage {
 pub enum Proposer {
     /// One token that a reading found likely, with the rest left as it was.
     Swap,
+    /// A line left out.
+    Deletion,
     Fork,
     Rewrite,
 }

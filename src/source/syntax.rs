@@ -15,6 +15,7 @@ const FRAMES: [(&str, &str); 4] =
     [("", "\n"), ("class A {\n", "\n}"), ("x = {\n", "\n}"), ("if x:\n", "\n")];
 
 /// How the versions of one piece of code are parsed.
+#[derive(Clone)]
 pub struct Syntax {
     grammar: Option<Grammar>,
     /// `None` if the code parses in no frame. Its edits then cannot be held to parsing either.

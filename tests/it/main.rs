@@ -2,6 +2,7 @@
 
 mod architecture;
 #[cfg(target_os = "linux")]
+mod believer;
 mod cuda;
 mod engine;
 #[cfg(target_os = "linux")]

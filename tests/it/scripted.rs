@@ -25,7 +25,7 @@ impl Forward for Actor {
     }
 
     fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
-        unreachable!("nothing is read here")
+        unreachable!("a script has no odds; tests of reading use a believer")
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {

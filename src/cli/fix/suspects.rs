@@ -12,7 +12,7 @@ use crate::problem::{Candidate, Problem, Site};
 use crate::project::Project;
 
 /// A line with this share of the likeliest one's weight is listed.
-const LISTED: f64 = 0.7;
+const LISTED: f64 = 0.45;
 
 pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
     project.notes().iter().for_each(output::note);
@@ -23,6 +23,10 @@ pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
     let (mut sites, mut known) =
         (project.sites(&Candidate::default(), project.failure()), HashSet::new());
     sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    // Where anything points at some code, the code that nothing points at is only noise.
+    if sites.iter().any(|site| !site.reasons.is_empty()) {
+        sites.retain(|site| !site.reasons.is_empty() || site.weight >= 0.005);
+    }
     for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
         let Site { listing, function, range, weight, reasons, name, .. } = site;
         let lines = lines(site);

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::proposer::{Change, LineEdit, Offer, Order, Proposal, Propose};
 use super::reading::{Reading, Turning};
 use super::subject::Subject;
+use super::knob;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{Path, Proposer, Stage};
 use crate::source::indentation;
@@ -22,6 +23,9 @@ const REJOINING: usize = 14;
 /// The most lines of a fork that are tried by themselves.
 const MOST_LINES: usize = 4;
 const MOST_SWAPS: usize = 160;
+/// The least weight of a line that is tried without, and the chance that this mends the passage.
+const DELETED: f64 = 0.5;
+const DELETION: f64 = 0.002;
 /// How many tokens of prompt cost as much as one that is generated.
 const PROMPT_TOKENS: f64 = 4.0;
 /// The key of the order to read.
@@ -40,11 +44,16 @@ impl Forks {
         Self { subject, is_ordered: false, turnings: Vec::new(), taken: 0 }
     }
 
+    /// What it costs to read this many tokens and to take the first forks from them.
+    pub fn reading_price(tokens: usize) -> f64 {
+        tokens as f64 / PROMPT_TOKENS + 8.0 * USUAL_TOKENS
+    }
+
     /// The fix is often among the first few turnings, and has a long tail after them. The odds
     /// themselves say little, since a model that copies is sure of every token.
     fn promise(&self, rank: usize, turning: &Turning) -> f64 {
         self.subject.weight * 0.25 / (rank + 3) as f64
-            * (0.1 * (turning.score + 4.0)).exp().clamp(0.4, 1.5)
+            * (knob("SHARP", 0.1) * (turning.score + 4.0)).exp().clamp(knob("LOW", 0.4), knob("HIGH", 1.5))
     }
 
     fn proposal(
@@ -82,6 +91,19 @@ impl Forks {
             }
         }
         swaps
+    }
+
+    /// Each suspect line left out, with the block that it opens.
+    fn deletions(&self) -> impl Iterator<Item = Proposal> {
+        let (old, weights) = (self.subject.passage.lines(), &self.subject.lines);
+        (0..old.len()).filter(|&at| weights[at] >= DELETED).map(move |at| {
+            let is_inside = |line: &&&str| indentation(line) > indentation(old[at]);
+            let mut end = at + 1 + old[at + 1..].iter().take_while(is_inside).count();
+            let is_closing = |line: &&str| line.trim_start().starts_with([')', ']', '}']);
+            end += usize::from(end > at + 1 && old.get(end).is_some_and(is_closing));
+            let promise = DELETION * self.subject.weight * weights[at] / (end - at) as f64;
+            self.proposal(Proposer::Deletion, promise, at..end, &[])
+        })
     }
 
     /// What a fork's text starts with where it has rejoined each old line, and then the closing fence.
@@ -156,10 +178,11 @@ impl Propose for Forks {
             goes_alone: false,
         };
         if !self.is_ordered {
-            // It is worth its swaps and its first eight forks. The passage is in the prompt too.
-            let price = 2.0 * self.subject.tokens as f64 / PROMPT_TOKENS + 8.0 * USUAL_TOKENS;
+            // The passage is in the prompt too, unless that has been read.
+            let copies = if self.subject.is_diagnosed { 1 } else { 2 };
+            let price = Self::reading_price(copies * self.subject.tokens);
             return Some(Offer {
-                promise: 0.5 * self.subject.weight,
+                promise: if self.subject.is_diagnosed { 0.8 } else { knob("READ", 0.5) } * self.subject.weight,
                 price,
                 most: LEAST_TOKENS,
                 goes_alone: true,
@@ -202,7 +225,8 @@ impl Propose for Forks {
             return Vec::new();
         };
         self.turnings = reading.turnings(&self.subject);
-        let swaps = self.swaps(&reading, &self.turnings);
+        let mut swaps = self.swaps(&reading, &self.turnings);
+        swaps.extend(self.deletions());
         // The start of the word that comes anyway only spells that word another way.
         self.turnings.retain(|Turning { at, token, .. }| {
             !(reading.text[reading.start(*at)..].starts_with(&token.text)

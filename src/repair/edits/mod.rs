@@ -3,6 +3,7 @@
 //! of a change that is waiting.
 
 mod contest;
+mod diagnoses;
 mod forks;
 mod programs;
 mod proposer;
@@ -14,6 +15,7 @@ mod subject;
 use std::collections::{HashMap, HashSet};
 
 use self::contest::Entrant;
+use self::diagnoses::Diagnoses;
 use self::forks::Forks;
 use self::programs::Programs;
 use self::proposer::{Change, Offer, Order, Proposal, Propose};
@@ -41,6 +43,10 @@ const WIDEST_WAVE: f64 = 440.0;
 const MENDED: f64 = 3.0;
 const FURTHER: f64 = 0.4;
 const MOST_ENTRANTS: usize = 8;
+
+pub fn knob(name: &str, usual: f64) -> f64 {
+    std::env::var(format!("K_{name}")).map_or(usual, |it| it.parse().unwrap())
+}
 
 /// Whom a reply is for.
 enum Recipient {
@@ -80,6 +86,9 @@ impl Planner for Scheduler<'_> {
             self.proposers.push(Some(Box::new(Programs::new(self.case.clone(), site)?)));
         }
         self.queue.settle();
+        let born = self.proposers.iter_mut().flatten().flat_map(|it| it.offspring());
+        let born: Vec<_> = born.map(|it| Some(it as Box<dyn Propose + '_>)).collect();
+        self.proposers.extend(born);
         self.look_at_verdicts(journal, ruler)?;
         if let Some(floor) = self.entrants.iter().map(|it| it.promise).reduce(f64::max) {
             let is_open = !std::mem::replace(&mut self.is_contested, true);
@@ -241,10 +250,9 @@ impl<'a> Scheduler<'a> {
                 ruler,
             )? {
                 self.proposers.push(Some(Box::new(Forks::new(subject.clone()))));
-                self.proposers.push(Some(Box::new(Rewrites::new(
-                    subject,
-                    self.case.method.sampling.clone(),
-                ))));
+                let sampling = || self.case.method.sampling.clone();
+                self.proposers.push(Some(Box::new(Diagnoses::new(subject.clone(), sampling()))));
+                self.proposers.push(Some(Box::new(Rewrites::new(subject, sampling()))));
             }
         }
         self.best = Some((verdict.clone(), weight));

@@ -65,4 +65,8 @@ pub trait Propose {
     fn order(&mut self) -> Order;
     /// The changes that a reply at `path` suggests, likeliest first.
     fn proposals(&mut self, key: usize, path: &Path, reply: &Completion) -> Vec<Proposal>;
+    /// The proposers that its replies have led to since this was last asked.
+    fn offspring(&mut self) -> Vec<Box<dyn Propose>> {
+        Vec::new()
+    }
 }

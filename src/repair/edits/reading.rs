@@ -12,6 +12,7 @@ const SAME_LINE: f64 = 0.3;
 /// How much it counts that the model dislikes the given token, beside its liking the other.
 const SURPRISE: f64 = 0.5;
 
+#[derive(Clone)]
 pub struct Reading {
     pub path: Path,
     /// The passage and the fence that closes it.
@@ -91,7 +92,7 @@ impl Reading {
                 weight > 0.0 && line <= subject.lines.len() && is_change(&given.text, &other.text)
             });
             for (rank, token) in others.enumerate() {
-                let odds = f64::from(token.logprob) - SURPRISE * f64::from(given.logprob);
+                let odds = f64::from(token.logprob) - super::knob("SURPRISE", SURPRISE) * f64::from(given.logprob);
                 let score = odds - SAME_TOKEN * rank as f64 + weight.ln();
                 turnings.push(Turning { at, token: token.clone(), line, score });
             }
@@ -103,7 +104,7 @@ impl Reading {
         let mut counts = HashMap::<usize, f64>::new();
         for turning in &mut turnings {
             let count = counts.entry(turning.line).or_default();
-            turning.score -= SAME_LINE * std::mem::replace(count, *count + 1.0);
+            turning.score -= super::knob("LINE", SAME_LINE) * std::mem::replace(count, *count + 1.0);
         }
         sort(&mut turnings);
         turnings

@@ -48,7 +48,7 @@ impl Propose for Rewrites {
 
     fn offer(&self) -> Option<Offer> {
         let (promise, tokens) =
-            (PROMISE * self.subject.weight / (self.taken + 1) as f64, self.tokens);
+            (super::knob("REWRITE", PROMISE) * self.subject.weight / (self.taken + 1) as f64, self.tokens);
         // Until its prompt has been read, that has to be paid for too.
         let unread = if self.subject.reading.get().is_none() { self.subject.tokens } else { 0 };
         let price = (tokens + unread + 40) as f64;

@@ -22,6 +22,7 @@ const LEAD_IN: usize = 3;
 /// A docstring or comment in a project is shown up to this many lines.
 const PROSE_LINES: usize = 6;
 
+#[derive(Clone)]
 pub struct Subject {
     /// The attempt to mend, and its code.
     pub parent: Path,
@@ -39,6 +40,9 @@ pub struct Subject {
     pub tokens: usize,
     pub fence: String,
     script: Script,
+    diagnosis: Script,
+    /// Whether the passage follows a diagnosis, and so its prompt has been read before.
+    pub is_diagnosed: bool,
     pub reading: OnceCell<Reading>,
 }
 
@@ -97,6 +101,8 @@ impl Subject {
                 fence: format!("\n{}", script.fence.as_deref().unwrap_or("```")),
                 passage,
                 script,
+                diagnosis: case.prompts.write(Stage::Diagnosis, &scene)?,
+                is_diagnosed: false,
                 reading: OnceCell::new(),
             }))
         };
@@ -105,11 +111,30 @@ impl Subject {
 
     /// A request whose reply is to be the passage, mended.
     pub fn request(&self) -> Request {
-        Request {
-            reply_prefix: self.script.reply_prefix.clone(),
-            ..Request::new(Prompt::Chat(self.script.turns.clone()))
-        }
+        request(&self.script)
     }
+
+    /// A request whose reply is to say what must change.
+    pub fn question(&self) -> Request {
+        request(&self.diagnosis)
+    }
+
+    /// The same lines, as they follow a `diagnosis` that has this share of their weight.
+    pub fn after(&self, diagnosis: &str, share: f64) -> Rc<Self> {
+        let reply_prefix = format!("{diagnosis}\n\n{}", self.script.reply_prefix);
+        Rc::new(Self {
+            script: Script { reply_prefix, ..self.diagnosis.clone() },
+            weight: share * self.weight,
+            is_diagnosed: true,
+            reading: OnceCell::new(),
+            ..self.clone()
+        })
+    }
+}
+
+fn request(script: &Script) -> Request {
+    let prompt = Prompt::Chat(script.turns.clone());
+    Request { reply_prefix: script.reply_prefix.clone(), ..Request::new(prompt) }
 }
 
 /// The runs of lines that hold nothing but a comment or a docstring.

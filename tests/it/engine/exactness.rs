@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use restitch::Result;
-use restitch::internals::engine::{Scheduler, Techniques};
+use restitch::internals::engine::{Job, Scheduler, Techniques};
 use restitch::internals::model::{Forward, Limits};
 use restitch::internals::ops::Plan;
 
@@ -112,4 +112,28 @@ fn drafting_leaves_the_distribution_alone_and_a_biased_verifier_does_not() {
     let ours = misfit(Box::new(Fake::new(2000, 128)));
     let biased = misfit(Box::new(Lenient(Fake::new(2000, 128))));
     assert!(ours < 3.5 && biased > 3.5, "ours {ours:.1}, biased {biased:.1}");
+}
+
+#[test]
+fn a_reading_has_the_models_odds_however_it_is_cut_shared_or_preempted() {
+    let text = Vec::from_iter((0..60).map(|at| (at * at / 3 % VOCABULARY) as u32));
+    let reading = |branch| Job { read: 40, ..job(&text, branch, 0.0, 0) };
+    for (slots, rows) in [(2000, 128), (2000, 7), (90, 16)] {
+        let mut scheduler = Fake::scheduler(slots, rows, NO_DRAFTS);
+        // The second reading finds the text cached, and needs its logits all the same.
+        for round in 0..2 {
+            let others = (0..3).map(|branch| job(&PROMPT, branch, 0.8, 30));
+            let replies = run(&mut scheduler, others.chain([reading(9), reading(10)]));
+            for reply in &replies[3..] {
+                assert!(reply.ids.is_empty() && reply.odds.len() == 40, "round {round}");
+                for (at, odds) in (20..).zip(&reply.odds) {
+                    let logits = logits(&text[..at]);
+                    let all = logits.iter().map(|it| it.exp()).sum::<f32>().ln();
+                    let best = logits.iter().copied().fold(f32::MIN, f32::max);
+                    assert!((odds.logprob - (logits[text[at] as usize] - all)).abs() < 1e-4);
+                    assert_eq!(logits[odds.ids[0] as usize], best);
+                }
+            }
+        }
+    }
 }

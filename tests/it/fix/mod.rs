@@ -2,9 +2,13 @@
 
 mod command;
 mod copies;
+mod edits;
+mod places;
+mod progress;
 mod runners;
 mod search;
 mod verdicts;
+mod warm;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,6 +22,7 @@ use restitch::internals::{Candidate, Problem, Rewrite, Verdict};
 use restitch::{Generator, Request};
 use tempfile::TempDir;
 
+use crate::believer::believer;
 use crate::scripted::Scripted;
 use crate::support::{exits, sandbox_options, tree};
 
@@ -160,4 +165,30 @@ fn play_for(
     let findings = findings.unwrap();
     assert_eq!(findings.cost.computed_tokens, model.cost().computed_tokens);
     Played { findings, requests: model.requests, judged }
+}
+
+/// Repairs `project` with a model that `beliefs` lead.
+fn search(strategy: Strategy, project: &Arc<Project>, budget: usize, beliefs: &[&str]) -> Findings {
+    let (mut model, prompts) = (believer(beliefs), Prompts::load("default").unwrap());
+    let method =
+        Method { budget: Some(budget), stop_at_pass: Some(1), ..Method::for_project(strategy) };
+    let crew = Crew {
+        model: &mut model,
+        second_model: None,
+        method: &method,
+        prompts: &prompts,
+        jobs: 2,
+        eager: true,
+    };
+    repair_one(crew, "fix", project.clone(), &Default::default(), &mut |_| Ok(())).unwrap()
+}
+
+/// The lines that the first verified patch removes and adds.
+fn changes(project: &Project) -> Vec<String> {
+    let diff = project.patches().first().expect("nothing passed").1.diff();
+    let lines = str::from_utf8(&diff).unwrap().lines();
+    let is_change = |line: &&str| {
+        line.starts_with(['+', '-']) && !line.starts_with("+++") && !line.starts_with("---")
+    };
+    lines.filter(is_change).map(Into::into).collect()
 }

@@ -1,0 +1,76 @@
+//! A model that believes in a few texts, and goes on with whichever matches most of what it has
+//! just read. A character is a token. Unlike a script, it has odds, and a veto can turn it aside.
+
+use restitch::internals::engine::Scheduler;
+use restitch::internals::model::{Forward, Limits, read_chat};
+use restitch::internals::ops::{Odds, Plan};
+use restitch::{Engine, Result};
+
+use crate::engine::fake::{self, NO_DRAFTS};
+use crate::model::tiny;
+
+const VOCABULARY: usize = 258;
+const SLOTS: usize = 1 << 16;
+/// How many tokens back it looks.
+const MEMORY: usize = 40;
+
+struct Believer {
+    beliefs: Vec<Vec<u32>>,
+    /// For each slot, its token and the slot before it.
+    pool: Vec<(u32, Option<u32>)>,
+}
+
+/// Of texts that match equally well, an earlier one is preferred.
+pub fn believer(beliefs: &[&str]) -> Engine {
+    let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
+    let chat = read_chat(folder.path()).unwrap();
+    let encode = |text: &&str| {
+        chat.tokenizer.encode(&chat.tokenizer.arm(&format!("{text}</s>")), false).unwrap()
+    };
+    let beliefs = beliefs.iter().map(encode).collect();
+    let model = Box::new(Believer { beliefs, pool: vec![(0, None); SLOTS] });
+    Engine::new(Scheduler::new(model, NO_DRAFTS), chat)
+}
+
+impl Believer {
+    fn logits(&self, plan: &Plan) -> Vec<f32> {
+        let of_row = |row: &u32| {
+            let slots = std::iter::successors(Some(plan.slots[*row as usize]), |&slot| {
+                self.pool[slot as usize].1
+            });
+            let past = Vec::from_iter(slots.take(MEMORY).map(|slot| self.pool[slot as usize].0));
+            let mut logits = vec![0.0_f32; VOCABULARY];
+            for (rank, belief) in self.beliefs.iter().enumerate() {
+                for (at, &next) in belief.iter().enumerate() {
+                    let same = belief[..at].iter().rev().zip(&past).take_while(|(a, b)| a == b);
+                    let logit = 4.0 * (same.count() as f32 - rank as f32);
+                    logits[next as usize] = logits[next as usize].max(logit);
+                }
+            }
+            logits
+        };
+        plan.outputs.iter().flat_map(of_row).collect()
+    }
+}
+
+impl Forward for Believer {
+    fn limits(&self) -> Limits {
+        Limits { slots: SLOTS, rows: 4096, cheap_rows: 8, context: 8192, vocabulary: VOCABULARY }
+    }
+
+    fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
+        for row in 0..plan.rows() {
+            let mut segments = plan.segments.iter().filter(|it| it.rows().contains(&row));
+            let before = segments.find_map(|it| {
+                let at = plan.positions[row].checked_sub(1 + it.position)?;
+                plan.keys[it.keys()].get(at as usize).copied()
+            });
+            self.pool[plan.slots[row] as usize] = (plan.tokens[row], before);
+        }
+        Ok(fake::sample(plan, self.logits(plan), VOCABULARY))
+    }
+
+    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        fake::odds(plan, self.logits(plan), VOCABULARY)
+    }
+}

@@ -1,0 +1,40 @@
+//! Verdicts from a fork of a warm interpreter.
+
+use restitch::internals::{Outcome, Problem};
+
+use super::{SHAPE_TESTS, SHAPES, UNITTEST, open, tree, with_body};
+use crate::support::sandbox_options;
+
+fn agrees_with_the_command(command: &[&str]) {
+    let folder = tree(&[("shapes.py", SHAPES), ("test_shapes.py", SHAPE_TESTS)]);
+    let project = open(folder.path(), "", command, &sandbox_options());
+    assert!(project.test_price() < 0.1, "there is no warm interpreter");
+    // Each leaves something behind that would change the next verdict, if it outlived its fork.
+    for (body, passes) in [
+        ("import math; math.left = 12; return 0", false),
+        ("import math; return getattr(math, 'left', 1)", false),
+        ("return w * h", true),
+        ("return w - h", false),
+        ("import os; os._exit(0)", false),
+        ("return h * w", true),
+    ] {
+        let candidate = with_body(&project, body).unwrap();
+        let warm = project.test(&candidate, &Default::default()).unwrap();
+        let cold = project.test_cold(&candidate, &Default::default()).unwrap();
+        assert_eq!((warm.passed(), warm.outcome), (passes, cold.outcome), "{body}");
+    }
+    let test = |body| project.test(&with_body(&project, body).unwrap(), &Default::default());
+    assert_eq!(test("while True: pass").unwrap().outcome, Outcome::Timeout);
+    assert!(test("return w * h").unwrap().passed(), "a hang leaves the interpreter fit for use");
+}
+
+#[test]
+fn unittest() {
+    agrees_with_the_command(&UNITTEST);
+}
+
+#[test]
+#[ignore = "needs pytest"]
+fn pytest() {
+    agrees_with_the_command(&["pytest", "-q"]);
+}
