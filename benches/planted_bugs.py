@@ -21,6 +21,7 @@ from pathlib import Path
 
 PYTEST = ["python3", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
 CARGO = ["cargo", "test", "--offline", "--lib", "--tests"]
+LOCATE = ["--suspects", "--timeout=20"]
 SWAPS = [
     (" == ", " != "), (" != ", " == "), (" === ", " !== "), (" !== ", " === "), (" < ", " <= "),
     (" <= ", " < "), (" > ", " >= "), (" >= ", " > "), (" + ", " - "), (" - ", " + "),
@@ -109,7 +110,7 @@ def planted(bug: Bug, work: Path) -> Iterator[None]:
 
 def fix(args: argparse.Namespace, package: Package, *flags: str) -> tuple[list[dict], str]:
     folder = package.fetch(args.work)
-    command = [args.restitch, "fix", "-C", folder, "--json", "--timeout=20", "--memory=2GiB"]
+    command = [args.restitch, "fix", "-C", folder, "--json", "--memory=2GiB"]
     done = subprocess.run(
         [*command, *flags, "--", *package.command], capture_output=True, text=True
     )
@@ -119,14 +120,14 @@ def fix(args: argparse.Namespace, package: Package, *flags: str) -> tuple[list[d
 def locate(args: argparse.Namespace) -> None:
     bugs: list[Bug] = []
     for package in PACKAGES:
-        if "baseline: passed" not in (said := fix(args, package, "--suspects")[1]):
+        if "baseline: passed" not in (said := fix(args, package, *LOCATE)[1]):
             sys.exit(f"{package.name}'s own tests fail here:\n{said}")
         candidates = list(mutations(package, package.fetch(args.work)))
         random.Random(args.seed).shuffle(candidates)
         caught: list[Bug] = []
         while candidates and len(caught) < args.each:
             with planted(bug := candidates.pop(), args.work):
-                sites, said = fix(args, package, "--suspects")
+                sites, said = fix(args, package, *LOCATE)
             if re.search("baseline: (passed|syntax|timeout|out of memory)", said):
                 continue
             # A short file as a whole is a site too, but it names no function.
@@ -167,7 +168,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--each", type=int, default=6, help="bugs for each package")
     parser.add_argument("--sample", type=int, default=10, help="bugs to repair")
-    parser.add_argument("--model", default="smollm2-1.7b")
+    parser.add_argument("--model", default="smollm3-3b")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     (locate if args.stage == "locate" else repair)(args)

@@ -11,9 +11,10 @@ run() {
 }
 
 # Each shape is large enough that only the budget or a pass ends a task.
+run forks
 run adaptive
 run resample --programs 50
 run tree --feedbacks 50
 run chain --turns 50
 cd "$runs"
-"$restitch" report adaptive.run resample.run tree.run chain.run
+"$restitch" report forks.run adaptive.run resample.run tree.run chain.run

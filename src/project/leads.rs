@@ -16,6 +16,8 @@ const TEST_SOURCE: usize = 600;
 /// The weight of a line that no failing test ran, and of the line after one that did.
 const UNRUN: f64 = 0.02;
 const NEXT: f64 = 0.6;
+/// The weight of a signature's lines, which few fixes change.
+const HEAD: f64 = 0.08;
 /// The most pieces of related code for a site, and the most lines in one.
 const MOST_RELATED: usize = 3;
 const RELATED_LINES: usize = 12;
@@ -222,7 +224,9 @@ fn line_weights(site: &Site, own: &[usize], ran: Option<&BTreeMap<usize, Ran>>) 
             return 0.0;
         } else if top == 0.0 {
             return 1.0;
-        } else if line.trim().is_empty() || number < site.first_line + site.head.lines().count() {
+        } else if number < site.first_line + site.head.lines().count() {
+            return HEAD;
+        } else if line.trim().is_empty() {
             return NEXT * above;
         }
         let here = score(&number).map(|score| 0.3 + 0.7 * score / top);

@@ -200,6 +200,11 @@ impl Project {
         self.standard.expected.is_some()
     }
 
+    /// Whether candidates are first tried in a warm interpreter.
+    pub fn is_warm(&self) -> bool {
+        self.warm.is_some()
+    }
+
     /// Whether failures that `--only` did not pick may remain.
     pub fn is_partial(&self) -> bool {
         self.standard.is_partial

@@ -19,8 +19,6 @@ pub enum Stage {
     /// The model's own yes or no on a program that has no tests.
     Review,
     Repair,
-    /// A sentence on what to change, which a reading then follows.
-    Diagnosis,
     /// The model's odds for each token of some code.
     Reading,
     /// A few lines, written from where a reading found another token likely.

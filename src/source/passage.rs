@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
-#[derive(Clone)]
 pub struct Passage {
     code: Vec<String>,
     /// Indices into `code`, ascending.

@@ -15,7 +15,6 @@ const FRAMES: [(&str, &str); 4] =
     [("", "\n"), ("class A {\n", "\n}"), ("x = {\n", "\n}"), ("if x:\n", "\n")];
 
 /// How the versions of one piece of code are parsed.
-#[derive(Clone)]
 pub struct Syntax {
     grammar: Option<Grammar>,
     /// `None` if the code parses in no frame. Its edits then cannot be held to parsing either.
@@ -55,6 +54,11 @@ impl Syntax {
             }
         }
         Some(hasher.finish())
+    }
+
+    /// What starts a comment that runs to the end of its line.
+    pub fn comment(&self) -> Option<&'static str> {
+        self.grammar.map(|grammar| if grammar == Grammar::Python { "#" } else { "//" })
     }
 
     /// The bytes of comments and docstrings.

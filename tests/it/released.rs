@@ -9,27 +9,52 @@ fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
 }
 
-#[test]
-fn a_run_of_format_1() {
-    let home = tree(&[("run", fixture("format-1.run"))]);
+/// Its report, once its attempts have been found as they were exported then.
+fn opens_whole(format: u32) -> serde_json::Value {
+    let home = tree(&[("run", fixture(&format!("format-{format}.run")))]);
     let ask = |line: &str| exits(0, tiny::command(home.path()).args(line.split(' '))).json();
+    let then = fixture(&format!("format-{format}.attempts.jsonl"));
     let (attempts, then) = (
         ask("export run --format attempts"),
-        crate::support::json_lines(str::from_utf8(&fixture("format-1.attempts.jsonl")).unwrap()),
+        crate::support::json_lines(str::from_utf8(&then).unwrap()),
     );
     assert!(then.len() > 2 && attempts.len() == then.len());
     for (now, then) in attempts.iter().zip(then) {
         assert!(then.as_object().unwrap().iter().all(|(key, value)| now[key] == *value), "{now}");
     }
-    let report = &ask("report run --json")[0];
+    let report = ask("report run --json").remove(0);
     assert_eq!(
         report["cost"]["generated_tokens"],
         attempts.iter().map(|it| it["generated_tokens"].as_u64().unwrap()).sum::<u64>()
     );
+    report
+}
+
+#[test]
+fn a_run_of_format_1() {
+    let report = opens_whole(1);
     assert_eq!(
         (&report["settings"]["strategy"], &report["sittings"][0]["version"]),
         (&"tree".into(), &"0.1.0".into())
     );
+}
+
+#[test]
+fn a_run_of_format_1_keeps_its_attempts_and_its_prompts_when_it_is_resumed() {
+    use restitch::internals::repair::{Prompts, Strategy};
+    use restitch::internals::run::{Recorder, Run};
+    let home = tree(&[("run", fixture("format-1.run"))]);
+    let export = || exits(0, tiny::command(home.path()).args(["export", "run", "--format=attempts"]));
+    let (before, settings) = (export().out, Run::open(&home.path().join("run")).unwrap().settings);
+    let digest = Prompts::load("default").unwrap().digest(Strategy::Tree).to_owned();
+    assert!(digest.starts_with(settings["prompts"].as_str().unwrap()));
+    drop(Recorder::open(&home.path().join("run"), &settings).unwrap());
+    assert_eq!(export().out, before);
+}
+
+#[test]
+fn a_run_of_format_2() {
+    assert_eq!(opens_whole(2)["settings"]["strategy"], "forks");
 }
 
 #[test]

@@ -64,10 +64,6 @@ impl<'a> Live<'a> {
                     None if *stage == Stage::Feedback => {
                         format!("feedback {path}: {}", explanation.replace('\n', " "))
                     }
-                    None if *stage == Stage::Diagnosis => {
-                        let said = entry.attempt.written.as_ref().map(|it| &it.completion.text);
-                        format!("the model guesses: {}", said.map_or("", |it| it.trim()))
-                    }
                     None if *stage == Stage::Reading && entry.parent.is_none() => {
                         format!("read {site}")
                     }

@@ -211,7 +211,9 @@ fn search(
         it.plan(&Plan { id: &id, position, statement: &project.failure().message, stub: "" })
     })?;
     let mut ledger = recorder.as_mut().map(|it| Ledger::open(it, &name, &device)).transpose()?;
-    let jobs = options.jobs.unwrap_or((super::cores() / 2).clamp(1, 4));
+    // Warm verdicts come in waves between the model's, so they may have every core.
+    let cores = if project.is_warm() { super::cores() } else { super::cores() / 2 };
+    let jobs = options.jobs.unwrap_or(cores.clamp(1, 4));
     let mut live = Live::new(progress, project.failure(), method.budget.unwrap_or(Method::BUDGET));
     let crew = Crew { model: &mut engine, second_model: None, method, prompts, jobs, eager: true };
     let mut findings = repair_one(crew, &id, project.clone(), cancel, &mut |event| {

@@ -33,11 +33,11 @@ pub fn excerpt(output: &str) -> String {
 
 fn lines<'a>(failure: &'a str) -> Vec<String> {
     let furniture = regex!(
-        r"(?x)^E?[-=_^~.\ |]*$ | ^Traceback\ \(most | ^\s*(duration_ms|failureType|code|location|type|name|operator|stack):\  | ^note:\ (run\ with|Some\ details)
+        r"(?x)^E?[-=_^~.\ |]*$ | \[\ *\d+%\]$ | ^Traceback\ \(most | ^\s*(duration_ms|failureType|code|location|type|name|operator|stack):\  | ^note:\ (run\ with|Some\ details)
         | ^E\s+(Use\ -v|\?\ ) | node:internal|node:async_hooks|node_modules/|/rustc/|/_pytest/|/pluggy/ | ^\s+at\ (org\.junit|java\.base|org\.apache) | ^\s+(Compiling|Running|Finished)\  | ^\[INFO\] | ^\s+\d+:\ (core|std|rust|__rust)"
     );
     // pytest lists the whole function of each frame. The prompt has its own view of the code.
-    let is_listed = regex!(r"(?m)^> ").is_match(failure) && failure.starts_with("___");
+    let is_listed = regex!(r"(?m)^> ").is_match(failure) && failure.starts_with('_');
     let mut previous = "";
     let is_own = |line: &&'a str| {
         let above = std::mem::replace(&mut previous, line);
@@ -45,7 +45,11 @@ fn lines<'a>(failure: &'a str) -> Vec<String> {
         let is_runners = line.starts_with("    ") && regex!(r"/(_pytest|pluggy)/").is_match(above);
         !(furniture.is_match(line) || is_listed && is_source || is_runners)
     };
-    let tidy = |line| clip(&regex!(r"^_{3,} (.+) _{3,}$").replace(line, "FAIL: $1"), LINE);
+    let tidy = |line| {
+        let line = regex!(r"^_+ (.+) _+$").replace(line, "FAIL: $1");
+        // An object's address costs tokens, and would make each run's prompt another.
+        clip(&regex!(r" at 0x[0-9a-f]{6,}>").replace_all(&line, ">"), LINE)
+    };
     failure.lines().filter(is_own).map(tidy).collect()
 }
 
@@ -79,6 +83,13 @@ fn remoteness(lines: &[String]) -> Vec<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_name_still_heads_its_failure_and_addresses_are_left_out() {
+        let output = "..F [100%]\n_ test_a[x y] _\n\n    def test_a():\n>       f()\n_ _ _ _ \nx = <A object at 0x7f81ee88e150>\nE   KeyError\n=== short test summary info ===\nFAILED";
+        let shown = "FAIL: test_a[x y]\n>       f()\nx = <A object>\nE   KeyError";
+        assert_eq!(excerpt(output), shown);
+    }
 
     #[test]
     fn the_assertion_stays_wherever_it_is_in_a_long_failure() {

@@ -10,7 +10,7 @@ const FAILURES_READ: usize = 40;
 /// The text of each failure, or all the output where none stand out.
 pub(super) fn failures(output: &str) -> Vec<&str> {
     let heading = regex!(
-        r"(?mx)^( _{3,}\ .+\ _{3,} | ={20,}\n(FAIL|ERROR):\ .+ | ----\ .+\ ---- | error(\[E\d+\])?:\ .+\n\s+-->.+ | \ *not\ ok\ \d+\ .+
+        r"(?mx)^( _+\ [^_\n].*\ _+ | _{3,}\ .+\ _{3,} | ={20,}\n(FAIL|ERROR):\ .+ | ----\ .+\ ---- | error(\[E\d+\])?:\ .+\n\s+-->.+ | \ *not\ ok\ \d+\ .+
         | test\ at\ .+ | \ \ ●\ .+ | \ \ \d+\)\ .+\n\ {5,}\S.* | ===\ RUN\ .+\n(\ +\S+\.go:\d+:|panic:).+ | panic:\ .+ | \d+\)\ \w+\(.+ | \[ERROR\].+<<<.+ )$"
     );
     let closing = regex!(

@@ -3,7 +3,8 @@
 //! of a change that is waiting.
 
 mod contest;
-mod diagnoses;
+mod cuts;
+mod detours;
 mod forks;
 mod programs;
 mod proposer;
@@ -11,11 +12,11 @@ mod queue;
 mod reading;
 mod rewrites;
 mod subject;
+mod swaps;
 
 use std::collections::{HashMap, HashSet};
 
 use self::contest::Entrant;
-use self::diagnoses::Diagnoses;
 use self::forks::Forks;
 use self::programs::Programs;
 use self::proposer::{Change, Offer, Order, Proposal, Propose};
@@ -250,9 +251,8 @@ impl<'a> Scheduler<'a> {
                 ruler,
             )? {
                 self.proposers.push(Some(Box::new(Forks::new(subject.clone()))));
-                let sampling = || self.case.method.sampling.clone();
-                self.proposers.push(Some(Box::new(Diagnoses::new(subject.clone(), sampling()))));
-                self.proposers.push(Some(Box::new(Rewrites::new(subject, sampling()))));
+                let sampling = self.case.method.sampling.clone();
+                self.proposers.push(Some(Box::new(Rewrites::new(subject, sampling))));
             }
         }
         self.best = Some((verdict.clone(), weight));

@@ -34,12 +34,31 @@ pub struct Order {
     pub key: usize,
 }
 
+impl Order {
+    /// The key of a proposer's one reading.
+    pub const READING: usize = usize::MAX;
+}
+
 /// A change that is worth a test.
 #[derive(Clone)]
 pub struct Proposal {
     pub change: Change,
     pub proposer: Proposer,
     pub promise: f64,
+}
+
+impl Proposal {
+    /// `lines` in place of some of a subject's.
+    pub fn of_lines(
+        subject: &Rc<Subject>,
+        (proposer, promise): (Proposer, f64),
+        replaced: Range<usize>,
+        lines: &[&str],
+    ) -> Self {
+        let lines = lines.iter().map(|&line| line.into()).collect();
+        let change = Change::Lines(LineEdit { subject: subject.clone(), replaced, lines });
+        Self { change, proposer, promise }
+    }
 }
 
 #[derive(Clone)]
@@ -69,4 +88,9 @@ pub trait Propose {
     fn offspring(&mut self) -> Vec<Box<dyn Propose>> {
         Vec::new()
     }
+}
+
+/// The lines of a reply as a passage would hold them.
+pub fn code_lines(text: &str) -> Vec<&str> {
+    text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect()
 }

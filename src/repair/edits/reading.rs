@@ -1,10 +1,11 @@
 //! What the model made of a subject's tokens, and the places where it would rather have others.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::subject::Subject;
 use crate::generation::{Choice, Completion, Prompt, Token};
 use crate::repair::Path;
+use crate::source::Syntax;
 
 /// What a turning loses in score for each likelier one at its token, and for each on its line.
 const SAME_TOKEN: f64 = 0.7;
@@ -12,7 +13,6 @@ const SAME_LINE: f64 = 0.3;
 /// How much it counts that the model dislikes the given token, beside its liking the other.
 const SURPRISE: f64 = 0.5;
 
-#[derive(Clone)]
 pub struct Reading {
     pub path: Path,
     /// The passage and the fence that closes it.
@@ -32,8 +32,7 @@ pub struct Turning {
     pub token: Token,
     /// The passage's line in which the given token starts.
     pub line: usize,
-    /// A log-probability, of a kind.
-    pub score: f64,
+    pub promise: f64,
 }
 
 impl Reading {
@@ -77,6 +76,12 @@ impl Reading {
         Prompt::Fork(self.ids[..self.ids.len() - self.choices.len() + at].into(), opening)
     }
 
+    /// The ids that it came across for a text, with or without blanks before it.
+    pub fn ids_of(&self, text: &str) -> BTreeSet<u32> {
+        let tokens = self.choices.iter().flat_map(|it| it.others.iter().chain([&it.given]));
+        tokens.filter(|it| it.text.trim_start() == text).map(|it| it.id).collect()
+    }
+
     /// Likeliest first.
     pub fn turnings(&self, subject: &Subject) -> Vec<Turning> {
         let weight =
@@ -87,38 +92,52 @@ impl Reading {
         for (at, Choice { given, others }) in self.choices.iter().enumerate() {
             let (start, breaks) = (self.starts[at], given.text.matches('\n').count());
             let is_prose = prose.iter().any(|it| it.start < start && start < it.end);
-            let weight = if is_prose { 0.0 } else { weight(line).max(weight(line + breaks)) };
+            // What stands before its parameters is how the function is called.
+            let is_name = subject.site.function.is_some()
+                && line + breaks == 0
+                && !self.text[..start + given.text.len()].contains('(');
+            let weight =
+                if is_prose || is_name { 0.0 } else { weight(line).max(weight(line + breaks)) };
             let others = others.iter().filter(|other| {
-                weight > 0.0 && line <= subject.lines.len() && is_change(&given.text, &other.text)
+                weight > 0.0
+                    && line <= subject.lines.len()
+                    && is_change(&subject.syntax, &given.text, &other.text)
             });
+            let is_inside = !self.line_before(at).trim().is_empty();
             for (rank, token) in others.enumerate() {
-                let odds = f64::from(token.logprob) - super::knob("SURPRISE", SURPRISE) * f64::from(given.logprob);
-                let score = odds - SAME_TOKEN * rank as f64 + weight.ln();
-                turnings.push(Turning { at, token: token.clone(), line, score });
+                let odds = f64::from(token.logprob) - SURPRISE * f64::from(given.logprob);
+                let clue = if is_inside { subject.clue(&token.text) } else { 0.0 };
+                let score = odds + clue - SAME_TOKEN * rank as f64 + weight.ln();
+                turnings.push((score, Turning { at, token: token.clone(), line, promise: 0.0 }));
             }
             line += breaks;
         }
-        let sort =
-            |turnings: &mut Vec<Turning>| turnings.sort_by(|a, b| b.score.total_cmp(&a.score));
+        let sort = |all: &mut Vec<(f64, Turning)>| all.sort_by(|a, b| b.0.total_cmp(&a.0));
         sort(&mut turnings);
         let mut counts = HashMap::<usize, f64>::new();
-        for turning in &mut turnings {
+        for (score, turning) in &mut turnings {
             let count = counts.entry(turning.line).or_default();
-            turning.score -= super::knob("LINE", SAME_LINE) * std::mem::replace(count, *count + 1.0);
+            *score -= SAME_LINE * std::mem::replace(count, *count + 1.0);
         }
         sort(&mut turnings);
-        turnings
+        // The fix is often among the first few turnings, and has a long tail after them. The odds
+        // themselves say little, since a model that copies is sure of every token.
+        let weigh = |(rank, (score, turning)): (usize, (f64, Turning))| {
+            let share = 0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
+            Turning { promise: subject.weight * share, ..turning }
+        };
+        turnings.into_iter().enumerate().map(weigh).collect()
     }
 }
 
 /// Whether one token in place of another could change what code does. Comments, blanks and the
 /// kind of quotes could not, but indentation could.
-fn is_change(given: &str, other: &str) -> bool {
+pub fn is_change(syntax: &Syntax, given: &str, other: &str) -> bool {
     let gist = |text: &str| text.split_whitespace().collect::<String>().replace('\'', "\"");
     let indentation =
         |text: &str| text.rsplit('\n').next().map(str::len).filter(|&width| width > 1);
-    let is_prose =
-        ["#", "//", "/*", "``", "\"\"\""].iter().any(|it| other.trim_start().starts_with(it));
+    let mut openers = ["/*", "``", "\"\"\""].into_iter().chain(syntax.comment());
+    let is_prose = openers.any(|it| other.trim_start().starts_with(it));
     let is_whole =
         !other.is_empty() && !other.contains(char::REPLACEMENT_CHARACTER) && !other.contains('\r');
     let moves = gist(given).is_empty()

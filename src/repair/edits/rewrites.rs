@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::forks::code_lines;
-use super::proposer::{Change, LineEdit, Offer, Order, Proposal, Propose};
+use super::proposer::{Offer, Order, Proposal, Propose, code_lines};
 use super::subject::Subject;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{Path, Proposer, Stage};
@@ -91,12 +90,7 @@ impl Propose for Rewrites {
             .filter(|_| reply.finish != Finish::Length);
         let Some(code) = code else { return Vec::new() };
         self.replies.insert(key, reply.text.clone());
-        let (promise, replaced) = (PROMISE * subject.weight, 0..subject.lines.len());
-        let lines = code_lines(code).into_iter().map(Into::into).collect();
-        vec![Proposal {
-            change: Change::Lines(LineEdit { subject, replaced, lines }),
-            proposer: Proposer::Rewrite,
-            promise,
-        }]
+        let (source, all) = ((Proposer::Rewrite, PROMISE * subject.weight), 0..subject.lines.len());
+        vec![Proposal::of_lines(&subject, source, all, &code_lines(code))]
     }
 }

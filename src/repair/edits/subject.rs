@@ -1,6 +1,8 @@
 //! The lines that an edit search looks at together: a site, or a window of a long one.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::ops::Bound::{Included, Unbounded};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -11,7 +13,7 @@ use crate::problem::{Candidate, Site, Verdict};
 use crate::repair::prompts::{Scene, Script};
 use crate::repair::search::Case;
 use crate::repair::{Path, Stage};
-use crate::source::{Grammar, Passage, Syntax};
+use crate::source::{Grammar, Passage, Syntax, extract::words};
 
 /// Code with more lines or bytes than these is read in windows of two thirds as many.
 const WHOLE_LINES: usize = 60;
@@ -20,9 +22,9 @@ const MOST_WINDOWS: usize = 12;
 /// Lines of a window that only lead up to its suspect ones.
 const LEAD_IN: usize = 3;
 /// A docstring or comment in a project is shown up to this many lines.
-const PROSE_LINES: usize = 6;
+const PROSE_LINES: usize = 4;
+const CLUE: f64 = 1.5;
 
-#[derive(Clone)]
 pub struct Subject {
     /// The attempt to mend, and its code.
     pub parent: Path,
@@ -40,9 +42,8 @@ pub struct Subject {
     pub tokens: usize,
     pub fence: String,
     script: Script,
-    diagnosis: Script,
-    /// Whether the passage follows a diagnosis, and so its prompt has been read before.
-    pub is_diagnosed: bool,
+    /// The words of the failure and the hint that the code lacks.
+    clues: BTreeSet<String>,
     pub reading: OnceCell<Reading>,
 }
 
@@ -70,6 +71,8 @@ impl Subject {
         let shown = Vec::from_iter((0..texts.len()).filter(|&at| is_shown[at]));
         let windows =
             windows(&Vec::from_iter(shown.iter().map(|&at| (texts[at].len(), weights[at]))));
+        let said = words(&verdict.message).chain(words(&case.problem.brief().hint));
+        let clues = &BTreeSet::from_iter(said) - &BTreeSet::from_iter(words(code));
 
         let subject = |(window, share): (Range<usize>, f64)| {
             let (first, last) = (shown[window.start], shown[window.end - 1]);
@@ -101,40 +104,27 @@ impl Subject {
                 fence: format!("\n{}", script.fence.as_deref().unwrap_or("```")),
                 passage,
                 script,
-                diagnosis: case.prompts.write(Stage::Diagnosis, &scene)?,
-                is_diagnosed: false,
+                clues: clues.iter().map(|&it| it.into()).collect(),
                 reading: OnceCell::new(),
             }))
         };
         windows.into_iter().map(subject).collect()
     }
 
+    /// What a token gains in log-probability for starting a word that only the failure has.
+    pub fn clue(&self, token: &str) -> f64 {
+        let start = token.trim_start_matches(|c: char| !c.is_alphanumeric());
+        let next = self.clues.range::<str, _>((Included(start), Unbounded)).next();
+        if start.len() > 2 && next.is_some_and(|word| word.starts_with(start)) { super::knob("CLUE", CLUE) } else { 0.0 }
+    }
+
     /// A request whose reply is to be the passage, mended.
     pub fn request(&self) -> Request {
-        request(&self.script)
+        Request {
+            reply_prefix: self.script.reply_prefix.clone(),
+            ..Request::new(Prompt::Chat(self.script.turns.clone()))
+        }
     }
-
-    /// A request whose reply is to say what must change.
-    pub fn question(&self) -> Request {
-        request(&self.diagnosis)
-    }
-
-    /// The same lines, as they follow a `diagnosis` that has this share of their weight.
-    pub fn after(&self, diagnosis: &str, share: f64) -> Rc<Self> {
-        let reply_prefix = format!("{diagnosis}\n\n{}", self.script.reply_prefix);
-        Rc::new(Self {
-            script: Script { reply_prefix, ..self.diagnosis.clone() },
-            weight: share * self.weight,
-            is_diagnosed: true,
-            reading: OnceCell::new(),
-            ..self.clone()
-        })
-    }
-}
-
-fn request(script: &Script) -> Request {
-    let prompt = Prompt::Chat(script.turns.clone());
-    Request { reply_prefix: script.reply_prefix.clone(), ..Request::new(prompt) }
 }
 
 /// The runs of lines that hold nothing but a comment or a docstring.

@@ -187,3 +187,26 @@ fn shards_join_to_the_whole_and_faulty_ones_are_named() {
         "seed is 0 there and 1 here",
     );
 }
+
+#[test]
+fn an_edit_search_that_is_cut_short_resumes_to_the_same_attempts() {
+    let bench = Bench::new(3);
+    let eval = |run: &str| {
+        let flags = "--buggy --strategy forks --budget 300 --quant none --device cpu --threads 1";
+        let line = format!("eval tasks.jsonl {flags} --run {run}");
+        let mut command = restitch(bench.lab.folder.path(), &line);
+        command.arg("--model").arg(bench.model.path()).env("XDG_CACHE_HOME", bench.model.path());
+        command
+    };
+    exits(0, &mut eval("whole"));
+    let mut child = eval("cut").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    while !bench.attempts("cut").values().any(|it| it["stage"] == "fork") {}
+    child.kill().unwrap();
+    child.wait().unwrap();
+    exits(0, &mut eval("cut"));
+    let [whole, cut] = ["whole", "cut"].map(|run| {
+        let gist = |it: Value| ["stage", "proposer", "prompt_ids", "program"].map(|key| it[key].clone());
+        Vec::from_iter(bench.attempts(run).into_iter().map(|(key, it)| (key, gist(it))))
+    });
+    assert!(whole.len() > 30 && whole == cut);
+}

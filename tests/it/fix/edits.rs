@@ -61,20 +61,16 @@ fn a_line_that_should_not_be_there_is_left_out_whatever_the_model_thinks() {
 }
 
 #[test]
-fn a_diagnosis_leads_to_what_the_plain_reading_did_not_suggest() {
-    let folder = shapes("def area(w, h):\n    return 7\n\n\ndef perimeter(w, h):\n    return 14\n");
-    let project = open(folder.path(), "shapes.py::area", &UNITTEST, &options());
-    // The right code is believed only for as long as the diagnosis is within memory.
-    let plain = "assistant\n```python\ndef area(w, h):\n    return 7\n```";
-    let diagnosed = "The fix is to x.\n\n```python\ndef area(w, h):\n    return w * h\n```";
-    let findings = search(Strategy::Forks, &project, 2000, &[plain, diagnosed]);
-    let diagnosis = findings.attempts.iter().find(|it| it.stage == Stage::Diagnosis);
-    assert_eq!(changes(&project), ["-    return 7", "+    return w * h"]);
-    let follows = |reply: &restitch::Completion| reply.text.starts_with("The fix is to x.\n\n```");
-    let mut readings = findings.attempts.iter().filter(|it| it.stage == Stage::Reading);
-    assert!(
-        diagnosis.is_none() || readings.any(|it| follows(&it.written.as_ref().unwrap().completion))
-    );
+fn a_fork_with_one_wrong_word_is_forked_again() {
+    let source = |line: &str| format!("def area(w, h):\n    size = w\n{line}    return size");
+    let folder = shapes(&format!("{}\n\n\ndef perimeter(w, h):\n    return 14\n", source("")));
+    let project = open(folder.path(), "", &UNITTEST, &options());
+    let [wrong, right] = ["w", "h"].map(|it| source(&format!("    if h: size *= {it}\n")));
+    let findings = search(Strategy::Forks, &project, 2000, &[&fenced(&wrong), &fenced(&right)]);
+    assert_eq!(changes(&project), ["+    if h: size *= h"]);
+    let winner = findings.attempts.iter().find(|it| it.is_confirmed).unwrap();
+    let above = findings.attempts.iter().filter(|it| winner.path.starts_with(&it.path));
+    assert_eq!(above.filter(|it| it.stage == Stage::Fork).count(), 2);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::sandbox_options;
 fn agrees_with_the_command(command: &[&str]) {
     let folder = tree(&[("shapes.py", SHAPES), ("test_shapes.py", SHAPE_TESTS)]);
     let project = open(folder.path(), "", command, &sandbox_options());
-    assert!(project.test_price() < 0.1, "there is no warm interpreter");
+    assert!(project.is_warm());
     // Each leaves something behind that would change the next verdict, if it outlived its fork.
     for (body, passes) in [
         ("import math; math.left = 12; return 0", false),

@@ -94,15 +94,15 @@ fn peers_tokenizers_from_gguf_give_llama_cpp_s_ids() {
 }
 
 #[test]
-fn qwen_2_and_3_equal_candle_transformers() {
+fn qwen_2_and_3_and_smollm3_equal_candle_transformers() {
     use candle_core::{DType, Device, Tensor};
-    use candle_transformers::models::{qwen2, qwen3};
+    use candle_transformers::models::{qwen2, qwen3, smol::smollm3};
     let ids = [9, 80, 7, 200, 31, 4];
-    for kind in ["qwen2", "qwen3"] {
+    for kind in ["qwen2", "qwen3", "smollm3"] {
         let mut config = tiny::config();
         let more = serde_json::json!({
             "model_type": kind, "head_dim": if kind == "qwen3" { 128 } else { 64 }, "sliding_window": 2048, "max_window_layers": 2,
-            "use_sliding_window": false, "tie_word_embeddings": false, "hidden_act": "silu", "attention_bias": false,
+            "use_sliding_window": false, "tie_word_embeddings": false, "hidden_act": "silu", "attention_bias": false, "no_rope_layers": [1, 0],
         });
         config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         let tensors = tiny::tensors(&config)
@@ -113,6 +113,12 @@ fn qwen_2_and_3_equal_candle_transformers() {
         let input = Tensor::from_slice(&ids, (1, ids.len()), &Device::Cpu).unwrap();
         let theirs = match kind {
             "qwen2" => qwen2::ModelForCausalLM::new(
+                &serde_json::from_value(config.clone()).unwrap(),
+                weights,
+            )
+            .unwrap()
+            .forward(&input, 0),
+            "smollm3" => smollm3::ModelForCausalLM::new(
                 &serde_json::from_value(config.clone()).unwrap(),
                 weights,
             )
