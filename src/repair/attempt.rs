@@ -23,6 +23,8 @@ pub enum Stage {
     Reading,
     /// A few lines, written from where a reading found another token likely.
     Fork,
+    /// A few lines, written to take the place of one.
+    Hunk,
 }
 
 /// Where an edit search got a repair from.
@@ -34,6 +36,7 @@ pub enum Proposer {
     /// A line left out.
     Deletion,
     Fork,
+    Hunk,
     Rewrite,
 }
 

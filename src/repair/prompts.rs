@@ -26,9 +26,8 @@ macro_rules! templates {
 
 const DEFAULT: &[(&str, &str)] = templates!("default": "program.jinja" "feedback.jinja"
     "review.jinja" "repair.jinja" "task.jinja" "situation.jinja" "worked.jinja");
-/// Only an edit search uses it, so it is no part of what other strategies' run files record.
-const READING: (&str, &str) =
-    ("reading.jinja", include_str!("../../prompts/default/reading.jinja"));
+/// Only an edit search uses these, so they are no part of what other strategies' run files record.
+const EDITS: &[(&str, &str)] = templates!("default": "bug.jinja" "hunk.jinja" "reading.jinja");
 const PAPER: &[(&str, &str)] =
     templates!("paper": "program.jinja" "feedback.jinja" "repair.jinja" "case.jinja");
 
@@ -36,7 +35,7 @@ pub struct Prompts {
     templates: Environment<'static>,
     /// Starts each call's mark. No outside text holds it.
     secret: String,
-    /// With the reading's template, and without.
+    /// With the edit search's templates, and without.
     digests: [String; 2],
 }
 
@@ -101,13 +100,14 @@ impl Prompts {
     /// A preset by name, or a folder whose `.jinja` files replace the default ones of the same name.
     pub fn load(choice: &str) -> Result<Self> {
         let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
-        let mut sources: BTreeMap<_, _> = DEFAULT.iter().chain([&READING]).map(owned).collect();
+        let mut sources: BTreeMap<_, _> = DEFAULT.iter().chain(EDITS).map(owned).collect();
         match choice {
             "default" => {}
             "paper" => sources.extend(PAPER.iter().map(owned)),
             folder => sources.extend(read_folder(folder.as_ref())?),
         }
-        let others = BTreeMap::from_iter(sources.iter().filter(|(name, _)| *name != READING.0));
+        let is_shared = |name: &str| EDITS.iter().all(|it| it.0 != name);
+        let others = BTreeMap::from_iter(sources.iter().filter(|(name, _)| is_shared(name)));
         let digests = [crate::digest::of_json(&sources), crate::digest::of_json(&others)];
 
         let secret = format!("\u{fdd1}{:016x}", fastrand::u64(..));
@@ -142,7 +142,8 @@ impl Prompts {
             Stage::Feedback => "feedback.jinja",
             Stage::Review => "review.jinja",
             Stage::Repair => "repair.jinja",
-            Stage::Reading | Stage::Fork => READING.0,
+            Stage::Reading | Stage::Fork => "reading.jinja",
+            Stage::Hunk => "hunk.jinja",
         };
         let text = self.templates.get_template(name).and_then(|it| it.render(Serde(scene)));
         let text = text.or_input(|| format!("--prompts: {name} fails"))?;
@@ -201,7 +202,7 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
             found.push((name, text.or_input(|| format!("cannot read {}", path.display()))?));
         }
     }
-    let names: Vec<_> = DEFAULT.iter().chain([&READING]).map(|(name, _)| *name).collect();
+    let names: Vec<_> = DEFAULT.iter().chain(EDITS).map(|(name, _)| *name).collect();
     if !found.iter().any(|(name, _)| names.contains(&name.as_str())) {
         let (folder, names) = (folder.display(), names.join(", "));
         return Err(Error::Input(format!("--prompts {folder} holds none of {names}")));

@@ -336,7 +336,7 @@ impl Active<'_> {
         // An edit that was cut from a fork is paid for by that fork.
         let is_cut = attempt.proposer.is_some() && attempt.written.is_none();
         let code = match (attempt.stage, &attempt.written) {
-            (Stage::Fork, Some(written)) => &written.completion.text,
+            (Stage::Fork | Stage::Hunk, Some(written)) => &written.completion.text,
             _ => program.as_deref().filter(|_| !is_cut).unwrap_or(""),
         };
         let content_tokens = ruler.count_tokens(words)? + ruler.count_tokens(code)?;

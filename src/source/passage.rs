@@ -34,6 +34,15 @@ impl Passage {
         &self.shown
     }
 
+    /// One of the passage's lines, with those that are indented under it and the one that closes them.
+    pub fn block(&self, first: usize) -> Range<usize> {
+        let lines = self.lines();
+        let is_inside = |line: &&&str| indentation(line) > indentation(lines[first]);
+        let end = first + 1 + lines[first + 1..].iter().take_while(is_inside).count();
+        let is_closing = |line: &&str| line.trim_start().starts_with([')', ']', '}']);
+        first..end + usize::from(end > first + 1 && lines.get(end).is_some_and(is_closing))
+    }
+
     /// The whole code, with `new` in place of some of the passage's lines.
     pub fn with(&self, replaced: Range<usize>, new: &[impl AsRef<str>]) -> String {
         let (old, new) = (self.lines(), Vec::from_iter(new.iter().map(AsRef::as_ref)));

@@ -19,12 +19,16 @@ pub struct Syntax {
     grammar: Option<Grammar>,
     /// `None` if the code parses in no frame. Its edits then cannot be held to parsing either.
     frame: Option<(&'static str, &'static str)>,
+    /// How many statements of the code itself follow a jump.
+    unreachable: usize,
 }
 
 impl Syntax {
     pub fn of(grammar: Option<Grammar>, code: &str) -> Self {
-        let fits = |frame: &_| Self { grammar, frame: Some(*frame) }.fingerprint(code).is_some();
-        Self { grammar, frame: grammar.and_then(|_| FRAMES.into_iter().find(fits)) }
+        let framed = |frame| Self { grammar, frame, unreachable: usize::MAX };
+        let fits = |frame: &_| framed(Some(*frame)).fingerprint(code).is_some();
+        let syntax = framed(grammar.and_then(|_| FRAMES.into_iter().find(fits)));
+        Self { unreachable: syntax.parse(code).map_or(0, |(tree, _)| unreachable(&tree)), ..syntax }
     }
 
     fn parse(&self, code: &str) -> Option<(Tree, String)> {
@@ -33,14 +37,15 @@ impl Syntax {
         Some((self.grammar?.parse(text.as_bytes())?, text))
     }
 
-    /// Equal for versions that differ only in layout and comments. `None` for one that does not parse.
+    /// Equal for versions that differ only in layout and comments. `None` for one that does not
+    /// parse, or that leaves more code unreachable.
     pub fn fingerprint(&self, code: &str) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         let Some((tree, text)) = self.frame.and_then(|_| self.parse(code)) else {
             code.hash(&mut hasher);
             return Some(hasher.finish());
         };
-        if tree.root_node().has_error() {
+        if tree.root_node().has_error() || unreachable(&tree) > self.unreachable {
             return None;
         }
         for (depth, node) in nodes(&tree).filter(|(_, node)| !is_comment(node)) {
@@ -74,6 +79,22 @@ impl Syntax {
 
 fn is_comment(node: &Node<'_>) -> bool {
     node.kind().ends_with("comment")
+}
+
+/// The number of jumps that a statement follows in the same block.
+fn unreachable(tree: &Tree) -> usize {
+    let is_jump = |statement: &Node<'_>| {
+        let inner = statement.named_child(0).filter(|_| statement.kind() == "expression_statement");
+        let (word, _) = inner.unwrap_or(*statement).kind().split_once('_').unwrap_or_default();
+        ["return", "raise", "throw", "break", "continue"].contains(&word)
+    };
+    let blocks = ["block", "statement_block", "compound_statement", "statement_list"];
+    let in_block = |(_, block): (_, Node<'_>)| {
+        let mut statements = Vec::from_iter(block.named_children(&mut block.walk()));
+        statements.retain(|it| !is_comment(it));
+        statements.iter().rev().skip(1).filter(|it| is_jump(it)).count()
+    };
+    nodes(tree).filter(|(_, node)| blocks.contains(&node.kind())).map(in_block).sum()
 }
 
 /// The grammar lets an empty block pass, and one whose statements do not line up.
@@ -134,6 +155,22 @@ mod tests {
             assert_eq!(commented[syntax.prose(&commented).remove(0)].trim(), comment);
             assert!(of("a - 1") != of("a + 1") && of("a + 2") != of("a + 1"), "{code}");
             assert_eq!(of("(a + 1"), None, "{code}");
+        }
+    }
+
+    #[test]
+    fn an_edit_may_not_leave_more_code_unreachable() {
+        for (grammar, code) in [
+            (Grammar::Python, "def f():\n    a();\n    b();"),
+            (Grammar::Rust, "fn f() {\n    a();\n    b();\n}"),
+            (Grammar::Go, "func f() {\n    a();\n    b();\n}"),
+            (Grammar::C, "void f() {\n    a();\n    b();\n}"),
+            (Grammar::JavaScript, "function f() {\n    a();\n    b();\n}"),
+        ] {
+            let (early, late) = (code.replace("a()", "return"), code.replace("b()", "return"));
+            let syntax = Syntax::of(Some(grammar), code);
+            assert!(syntax.fingerprint(&early).is_none() && syntax.fingerprint(&late).is_some());
+            assert!(Syntax::of(Some(grammar), &early).fingerprint(&early).is_some(), "{code}");
         }
     }
 

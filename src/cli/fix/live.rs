@@ -1,5 +1,7 @@
 //! The view of a search as it goes: a line for each attempt, above the branches, tests and budget.
 
+use std::collections::HashSet;
+
 use crate::cli::progress::Progress;
 use crate::problem::{Outcome, Verdict};
 use crate::record::Entry;
@@ -12,11 +14,13 @@ pub struct Live<'a> {
     budget: usize,
     tried: usize,
     best_share: f64,
+    /// The sites that have been read. One is read many times, and said once.
+    read: HashSet<String>,
 }
 
 impl<'a> Live<'a> {
     pub fn new(progress: &'a Progress, baseline: &'a Verdict, budget: usize) -> Self {
-        Self { progress, baseline, budget, tried: 0, best_share: baseline.share }
+        Self { progress, baseline, budget, tried: 0, best_share: baseline.share, read: HashSet::new() }
     }
 
     pub fn show(&mut self, event: &Event<'_>) {
@@ -64,7 +68,7 @@ impl<'a> Live<'a> {
                     None if *stage == Stage::Feedback => {
                         format!("feedback {path}: {}", explanation.replace('\n', " "))
                     }
-                    None if *stage == Stage::Reading && entry.parent.is_none() => {
+                    None if *stage == Stage::Reading && self.read.insert(site.clone()) => {
                         format!("read {site}")
                     }
                     None => return,

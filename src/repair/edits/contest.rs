@@ -5,7 +5,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::proposer::LineEdit;
 use crate::generation::{Completion, Request};
-use crate::repair::Path;
+use crate::source::indentation;
 
 /// What a patch loses in log-probability for each word that it removes or adds.
 const BY_WORD: f64 = 0.15;
@@ -38,20 +38,15 @@ impl Entrant {
         ))
     }
 
-    /// Reads it from the token before its first change, and says below which attempt.
-    pub fn request(&self) -> Option<(Request, Path)> {
-        let (reading, (offset, old, new)) =
-            (self.edit.as_ref()?.subject.reading.get()?, self.texts()?);
-        let same = old
-            .chars()
-            .zip(new.chars())
-            .take_while(|(a, b)| a == b)
-            .map(|(c, _)| c.len_utf8())
-            .sum::<usize>();
-        let at = reading.token_at((offset + same).saturating_sub(1).min(reading.text.len() - 1));
-        let whole = format!("{}{new}", reading.text.get(..offset)?);
-        let read = Some(whole.get(reading.start(at)..).filter(|text| !text.is_empty())?.into());
-        Some((Request { read, ..Request::new(reading.fork(at, Vec::new())) }, reading.path.clone()))
+    /// Reads its lines, after the passage's that come before them.
+    pub fn request(&self) -> Option<Request> {
+        let (subject, (offset, _, new)) = (&self.edit.as_ref()?.subject, self.texts()?);
+        // Tokenizers keep the last blank of a margin with the word after it.
+        let (margin, code) = new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));
+        let mut request = Request { read: Some(code.into()), ..subject.request() };
+        request.reply_prefix += &(subject.passage.lines().join("\n") + "\n")[..offset];
+        request.reply_prefix += margin;
+        Some(request)
     }
 
     pub fn read(&mut self, reply: &Completion) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::proposer::{Offer, Proposal, code_lines};
 use super::reading::Reading;
 use super::subject::Subject;
-use crate::generation::{Completion, Finish, Request, Sampling, Token};
+use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::Proposer;
 use crate::source::indentation;
 
@@ -14,8 +14,6 @@ use crate::source::indentation;
 const LEAST_TOKENS: usize = 16;
 pub const USUAL_TOKENS: f64 = 16.0;
 const MOST_TOKENS: usize = 48;
-/// How many tokens of prompt cost as much as one that is generated.
-pub const PROMPT_TOKENS: f64 = 3.0;
 /// A line is taken to be an old one when this many characters after its margin are the same.
 const REJOINING: usize = 14;
 /// The most lines of a fork that are tried by themselves.
@@ -28,8 +26,7 @@ pub struct Fork {
     pub at: usize,
     pub line: usize,
     /// What it has in that token's place.
-    pub opening: Vec<u32>,
-    pub opening_text: String,
+    pub token: u32,
     pub promise: f64,
 }
 
@@ -39,13 +36,8 @@ pub fn offer(promise: f64) -> Offer {
 }
 
 impl Fork {
-    pub fn reading(&self) -> &Reading {
+    fn reading(&self) -> &Reading {
         self.subject.reading.get().expect("a fork starts from a reading")
-    }
-
-    pub fn push(&mut self, token: &Token) {
-        self.opening.push(token.id);
-        self.opening_text += &token.text;
     }
 
     /// A model likes to mark its change with a comment, which would cost as much as the change. So
@@ -59,7 +51,7 @@ impl Fork {
         Request {
             stops: self.stops(),
             sampling: Sampling { temperature: 0.0, biases, ..Sampling::default() },
-            ..Request::new(reading.fork(self.at, self.opening.clone()))
+            ..Request::new(reading.fork(self.at, self.token))
         }
     }
 
@@ -74,7 +66,7 @@ impl Fork {
     }
 
     /// The whole lines of its reply, from the start of the line that it turned off in.
-    pub fn text(&self, reply: &Completion) -> String {
+    fn text(&self, reply: &Completion) -> String {
         let mut text = format!("{}{}", self.reading().line_before(self.at), reply.text);
         if reply.finish == Finish::Length {
             text.truncate(text.rfind('\n').unwrap_or(0));

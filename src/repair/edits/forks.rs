@@ -3,11 +3,9 @@
 //! One pass reads the passage as it stands. Each turning then gives a swap, which changes one token
 //! and generates none, and a fork, which decodes from there until it rejoins the old lines.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::cuts::{self, Fork, PROMPT_TOKENS, USUAL_TOKENS};
-use super::detours::Detours;
+use super::cuts::{self, Fork, USUAL_TOKENS};
 use super::proposer::{Offer, Order, Proposal, Propose};
 use super::reading::{Reading, Turning};
 use super::subject::Subject;
@@ -15,53 +13,20 @@ use super::swaps::{deletions, swaps};
 use crate::generation::{Completion, Request};
 use crate::repair::{Path, Stage};
 
-/// Forks that share a reading, which are taken likeliest first.
-#[derive(Default)]
-pub struct Fan {
-    forks: Vec<Fork>,
-    /// That of the reading.
-    path: Path,
-    taken: usize,
-    /// By key, since replies come in any order.
-    detours: BTreeMap<usize, Detours>,
-}
-
-impl Fan {
-    pub fn new(forks: Vec<Fork>, path: &Path) -> Self {
-        Self { forks, path: path.clone(), ..Self::default() }
-    }
-
-    pub fn offer(&self) -> Option<Offer> {
-        Some(cuts::offer(self.forks.get(self.taken)?.promise))
-    }
-
-    pub fn order(&mut self) -> Order {
-        let (key, below) = (self.taken, self.path.clone());
-        self.taken += 1;
-        let request = self.forks[key].request();
-        Order { request, stage: Stage::Fork, below, continues: true, key }
-    }
-
-    pub fn proposals(&mut self, key: usize, path: &Path, reply: &Completion) -> Vec<Proposal> {
-        let fork = &self.forks[key];
-        self.detours.extend(Detours::new(fork, path, reply).map(|detours| (key, detours)));
-        fork.cuts(reply)
-    }
-
-    pub fn offspring(&mut self) -> Vec<Box<dyn Propose>> {
-        std::mem::take(&mut self.detours).into_values().map(|it| Box::new(it) as _).collect()
-    }
-}
+/// The chance that a reading of the faulty passage leads to a pass, by its swaps and first forks.
+const PROMISE: f64 = 0.35;
 
 pub struct Forks {
     subject: Rc<Subject>,
-    /// `None` until the reading has been ordered.
-    fan: Option<Fan>,
+    is_ordered: bool,
+    /// Likeliest first.
+    forks: Vec<Fork>,
+    taken: usize,
 }
 
 impl Forks {
     pub fn new(subject: Rc<Subject>) -> Self {
-        Self { subject, fan: None }
+        Self { subject, is_ordered: false, forks: Vec::new(), taken: 0 }
     }
 
     fn read(&mut self, path: &Path, reply: &Completion) -> Option<Vec<Proposal>> {
@@ -79,11 +44,10 @@ impl Forks {
             subject: subject.clone(),
             at,
             line,
-            opening: vec![token.id],
-            opening_text: token.text.clone(),
+            token: token.id,
             promise,
         };
-        self.fan = Some(Fan::new(turnings.iter().filter(is_new).map(fork).collect(), path));
+        self.forks = turnings.iter().filter(is_new).map(fork).collect();
         Some(swaps(subject, reading, &turnings).into_iter().chain(deletions(subject)).collect())
     }
 }
@@ -94,32 +58,31 @@ impl Propose for Forks {
     }
 
     fn offer(&self) -> Option<Offer> {
-        // A reading is worth its swaps and its first eight forks. The passage is in the prompt too.
-        let price = 2.0 * self.subject.tokens as f64 / PROMPT_TOKENS + 8.0 * USUAL_TOKENS;
-        let fork = cuts::offer(super::knob("READ", 0.5) * self.subject.weight);
-        let reading = Offer { price, most: fork.least, goes_alone: true, ..fork };
-        self.fan.as_ref().map_or(Some(reading), Fan::offer)
+        if self.is_ordered {
+            return Some(cuts::offer(self.forks.get(self.taken)?.promise));
+        }
+        let price = self.subject.reading_price(self.subject.tokens) + 8.0 * USUAL_TOKENS;
+        Some(Offer { price, goes_alone: true, ..cuts::offer(super::knob("READ", PROMISE) * self.subject.weight) })
     }
 
-    fn order(&mut self) -> Order {
-        if let Some(fan) = &mut self.fan {
-            return fan.order();
-        }
-        self.fan = Some(Fan::default());
-        let subject = &self.subject;
-        let read = Some(subject.passage.lines().join("\n") + &subject.fence);
-        let (request, below) = (Request { read, ..subject.request() }, subject.parent.clone());
-        Order { request, stage: Stage::Reading, below, continues: false, key: Order::READING }
+    fn order(&mut self) -> Vec<Order> {
+        let (subject, key) = (&self.subject, self.taken);
+        let Some(reading) = subject.reading.get() else {
+            self.is_ordered = true;
+            subject.is_cached.set(true);
+            let read = Some(subject.passage.lines().join("\n") + &subject.fence);
+            let (request, below) = (Request { read, ..subject.request() }, subject.parent.clone());
+            return vec![Order { request, stage: Stage::Reading, below, continues: false, key }];
+        };
+        self.taken += 1;
+        let (request, below) = (self.forks[key].request(), reading.path.clone());
+        vec![Order { request, stage: Stage::Fork, below, continues: true, key }]
     }
 
     fn proposals(&mut self, key: usize, path: &Path, reply: &Completion) -> Vec<Proposal> {
-        match self.fan.as_mut().filter(|_| key != Order::READING) {
-            Some(fan) => fan.proposals(key, path, reply),
+        match self.forks.get(key) {
+            Some(fork) => fork.cuts(reply),
             None => self.read(path, reply).unwrap_or_default(),
         }
-    }
-
-    fn offspring(&mut self) -> Vec<Box<dyn Propose>> {
-        self.fan.iter_mut().flat_map(Fan::offspring).collect()
     }
 }

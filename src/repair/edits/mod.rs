@@ -4,8 +4,8 @@
 
 mod contest;
 mod cuts;
-mod detours;
 mod forks;
+mod hunks;
 mod programs;
 mod proposer;
 mod queue;
@@ -18,6 +18,7 @@ use std::collections::{HashMap, HashSet};
 
 use self::contest::Entrant;
 use self::forks::Forks;
+use self::hunks::Hunks;
 use self::programs::Programs;
 use self::proposer::{Change, Offer, Order, Proposal, Propose};
 use self::queue::Queue;
@@ -35,7 +36,7 @@ use crate::problem::{Candidate, Verdict};
 const TOKEN_SECONDS: f64 = 0.02;
 /// The seconds of tests in one wave, and in all once the tokens are spent.
 const WAVE_SECONDS: f64 = 4.0;
-const LAST_SECONDS: f64 = 16.0;
+const LAST_SECONDS: f64 = 8.0;
 /// The tokens of the first wave of replies, and of the widest.
 const FIRST_WAVE: f64 = 140.0;
 const WIDEST_WAVE: f64 = 440.0;
@@ -87,9 +88,6 @@ impl Planner for Scheduler<'_> {
             self.proposers.push(Some(Box::new(Programs::new(self.case.clone(), site)?)));
         }
         self.queue.settle();
-        let born = self.proposers.iter_mut().flatten().flat_map(|it| it.offspring());
-        let born: Vec<_> = born.map(|it| Some(it as Box<dyn Propose + '_>)).collect();
-        self.proposers.extend(born);
         self.look_at_verdicts(journal, ruler)?;
         if let Some(floor) = self.entrants.iter().map(|it| it.promise).reduce(f64::max) {
             let is_open = !std::mem::replace(&mut self.is_contested, true);
@@ -145,8 +143,8 @@ impl Planner for Scheduler<'_> {
                 None => journal.add(attempt, Trial::Test),
             });
         }
-        // Where tests are cheap, a fork's best cut is tested while the others decode.
-        let mut is_urgent = attempt.stage == Stage::Fork && problem.test_price() < 1.0;
+        // Where tests are cheap, a reply's best cut is tested while the others decode.
+        let mut is_urgent = attempt.stage != Stage::Reading && problem.test_price() < 1.0;
         let index = journal.add(attempt, Trial::Test);
         for proposal in proposals {
             if !is_urgent {
@@ -252,6 +250,7 @@ impl<'a> Scheduler<'a> {
             )? {
                 self.proposers.push(Some(Box::new(Forks::new(subject.clone()))));
                 let sampling = self.case.method.sampling.clone();
+                self.proposers.push(Some(Box::new(Hunks::new(subject.clone(), sampling.clone()))));
                 self.proposers.push(Some(Box::new(Rewrites::new(subject, sampling))));
             }
         }
@@ -294,27 +293,25 @@ impl<'a> Scheduler<'a> {
                 self.best_offer(budget, floor).filter(|(_, it)| !(is_started && it.goes_alone))
         {
             let proposer = self.proposers[index].as_mut().expect("it has made an offer");
-            let (Order { mut request, stage, below, continues, key }, site) =
-                (proposer.order(), proposer.site().to_owned());
-            request.max_tokens =
-                offer.most.min(budget).min(self.case.method.max_tokens.unwrap_or(usize::MAX));
-            let needed = ruler.prompt_tokens(&request)? + offer.least;
+            let (mut orders, site) = (proposer.order(), proposer.site().to_owned());
+            let most = offer.most.min(budget).min(self.case.method.max_tokens.unwrap_or(usize::MAX));
+            let mut needed = 0;
+            for Order { request, .. } in &mut orders {
+                request.max_tokens = most;
+                needed = needed.max(ruler.prompt_tokens(request)? + offer.least);
+            }
             is_started = true;
             if needed > ruler.context() {
                 journal.wants.push(Want::Note(too_long(&site, needed, ruler.context())));
                 self.proposers[index] = None;
                 continue;
             }
-            (budget, room) = (budget - request.max_tokens, room - offer.price);
-            let attempt =
-                Attempt { site, ..Attempt::new(journal.below(&below), stage, Author::Model) };
-            self.send(
-                journal,
-                request,
-                Recipient::Proposer { index, key },
-                attempt,
-                continues.then_some(below),
-            );
+            (budget, room) = (budget - most, room - offer.price);
+            for Order { request, stage, below, continues, key } in orders {
+                let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
+                let (recipient, parent) = (Recipient::Proposer { index, key }, continues.then_some(below));
+                self.send(journal, request, recipient, Attempt { site: site.clone(), ..attempt }, parent);
+            }
             if offer.goes_alone {
                 return Ok(true);
             }
@@ -387,17 +384,13 @@ impl<'a> Scheduler<'a> {
             (0..self.entrants.len()).filter(|_| self.entrants.len() > 1).collect::<Vec<_>>()
         {
             let entrant = &self.entrants[index];
-            let Some((request, below)) = entrant.request().filter(|_| entrant.odds.is_none())
-            else {
+            let Some(request) = entrant.request().filter(|_| entrant.odds.is_none()) else {
                 continue;
             };
             if ruler.prompt_tokens(&request)? < ruler.context() {
-                let site = journal.attempts[entrant.attempt].site.clone();
-                let attempt = Attempt {
-                    site,
-                    ..Attempt::new(journal.below(&below), Stage::Reading, Author::Model)
-                };
-                self.send(journal, request, Recipient::Entrant(index), attempt, Some(below));
+                let Attempt { site, path, .. } = journal.attempts[entrant.attempt].clone();
+                let attempt = Attempt::new(journal.below(&path), Stage::Reading, Author::Model);
+                self.send(journal, request, Recipient::Entrant(index), Attempt { site, ..attempt }, None);
             }
         }
         let merits = self.entrants.iter().map(Entrant::merit).enumerate().rev();

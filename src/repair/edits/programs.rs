@@ -65,19 +65,14 @@ impl Propose for Programs<'_> {
         })
     }
 
-    fn order(&mut self) -> Order {
+    fn order(&mut self) -> Vec<Order> {
         let request = Request {
             avoid: Some(self.replies.values().cloned().collect()),
             ..self.request.clone()
         };
         self.taken += 1;
-        Order {
-            request,
-            stage: Stage::Program,
-            below: Path::new(),
-            continues: false,
-            key: self.taken,
-        }
+        let (below, key) = (Path::new(), self.taken);
+        vec![Order { request, stage: Stage::Program, below, continues: false, key }]
     }
 
     fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {

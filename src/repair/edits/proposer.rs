@@ -34,11 +34,6 @@ pub struct Order {
     pub key: usize,
 }
 
-impl Order {
-    /// The key of a proposer's one reading.
-    pub const READING: usize = usize::MAX;
-}
-
 /// A change that is worth a test.
 #[derive(Clone)]
 pub struct Proposal {
@@ -80,14 +75,10 @@ pub trait Propose {
     /// What the user knows its code as.
     fn site(&self) -> &str;
     fn offer(&self) -> Option<Offer>;
-    /// Takes up the present offer.
-    fn order(&mut self) -> Order;
+    /// Takes up the present offer. At most one of its orders generates tokens.
+    fn order(&mut self) -> Vec<Order>;
     /// The changes that a reply at `path` suggests, likeliest first.
     fn proposals(&mut self, key: usize, path: &Path, reply: &Completion) -> Vec<Proposal>;
-    /// The proposers that its replies have led to since this was last asked.
-    fn offspring(&mut self) -> Vec<Box<dyn Propose>> {
-        Vec::new()
-    }
 }
 
 /// The lines of a reply as a passage would hold them.

@@ -61,19 +61,14 @@ impl Reading {
         self.starts[at]
     }
 
-    /// The index of the token that holds a byte of the text.
-    pub fn token_at(&self, offset: usize) -> usize {
-        self.starts.partition_point(|&start| start <= offset) - 1
-    }
-
     /// What stands before a token on its line.
     pub fn line_before(&self, at: usize) -> &str {
         self.text[..self.starts[at]].rsplit('\n').next().unwrap_or_default()
     }
 
-    /// The conversation up to a token, and then `opening`. Its KV is in the tree already.
-    pub fn fork(&self, at: usize, opening: Vec<u32>) -> Prompt {
-        Prompt::Fork(self.ids[..self.ids.len() - self.choices.len() + at].into(), opening)
+    /// The conversation up to a token, and then `other` in its place. Its KV is in the tree already.
+    pub fn fork(&self, at: usize, other: u32) -> Prompt {
+        Prompt::Fork(self.ids[..self.ids.len() - self.choices.len() + at].into(), vec![other])
     }
 
     /// The ids that it came across for a text, with or without blanks before it.
@@ -91,7 +86,7 @@ impl Reading {
             subject.syntax.prose(self.text.strip_suffix(&subject.fence).unwrap_or(&self.text));
         for (at, Choice { given, others }) in self.choices.iter().enumerate() {
             let (start, breaks) = (self.starts[at], given.text.matches('\n').count());
-            let is_prose = prose.iter().any(|it| it.start < start && start < it.end);
+            let is_prose = prose.iter().any(|it| it.start < start && start <= it.end);
             // What stands before its parameters is how the function is called.
             let is_name = subject.site.function.is_some()
                 && line + breaks == 0
@@ -123,7 +118,7 @@ impl Reading {
         // The fix is often among the first few turnings, and has a long tail after them. The odds
         // themselves say little, since a model that copies is sure of every token.
         let weigh = |(rank, (score, turning)): (usize, (f64, Turning))| {
-            let share = 0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
+            let share = super::knob("FORK", 0.15) / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
             Turning { promise: subject.weight * share, ..turning }
         };
         turnings.into_iter().enumerate().map(weigh).collect()
@@ -132,7 +127,7 @@ impl Reading {
 
 /// Whether one token in place of another could change what code does. Comments, blanks and the
 /// kind of quotes could not, but indentation could.
-pub fn is_change(syntax: &Syntax, given: &str, other: &str) -> bool {
+fn is_change(syntax: &Syntax, given: &str, other: &str) -> bool {
     let gist = |text: &str| text.split_whitespace().collect::<String>().replace('\'', "\"");
     let indentation =
         |text: &str| text.rsplit('\n').next().map(str::len).filter(|&width| width > 1);

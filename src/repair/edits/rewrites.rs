@@ -48,9 +48,7 @@ impl Propose for Rewrites {
     fn offer(&self) -> Option<Offer> {
         let (promise, tokens) =
             (super::knob("REWRITE", PROMISE) * self.subject.weight / (self.taken + 1) as f64, self.tokens);
-        // Until its prompt has been read, that has to be paid for too.
-        let unread = if self.subject.reading.get().is_none() { self.subject.tokens } else { 0 };
-        let price = (tokens + unread + 40) as f64;
+        let price = self.subject.reading_price(0) + (tokens + 40) as f64;
         Some(Offer {
             promise,
             price,
@@ -60,7 +58,7 @@ impl Propose for Rewrites {
         })
     }
 
-    fn order(&mut self) -> Order {
+    fn order(&mut self) -> Vec<Order> {
         let (subject, key) = (&self.subject, self.taken);
         let (mut request, lines) = (subject.request(), subject.passage.lines());
         let present = request.reply_prefix.clone() + &lines.join("\n");
@@ -73,13 +71,9 @@ impl Propose for Rewrites {
             ..request
         };
         self.taken += 1;
-        Order {
-            request,
-            stage: Stage::Repair,
-            below: subject.parent.clone(),
-            continues: false,
-            key,
-        }
+        subject.is_cached.set(true);
+        let below = subject.parent.clone();
+        vec![Order { request, stage: Stage::Repair, below, continues: false, key }]
     }
 
     fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {

@@ -1,6 +1,6 @@
 //! The lines that an edit search looks at together: a site, or a window of a long one.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
 use std::ops::Bound::{Included, Unbounded};
 use std::ops::Range;
@@ -22,8 +22,12 @@ const MOST_WINDOWS: usize = 12;
 /// Lines of a window that only lead up to its suspect ones.
 const LEAD_IN: usize = 3;
 /// A docstring or comment in a project is shown up to this many lines.
-const PROSE_LINES: usize = 4;
+const PROSE_LINES: usize = 6;
+/// How many tokens of prompt cost as much as one that is generated.
+const PROMPT_TOKENS: f64 = 3.0;
 const CLUE: f64 = 1.5;
+/// A noncharacter, which no source holds.
+const LINE: &str = "\u{fdd2}";
 
 pub struct Subject {
     /// The attempt to mend, and its code.
@@ -42,9 +46,13 @@ pub struct Subject {
     pub tokens: usize,
     pub fence: String,
     script: Script,
+    /// What asks for a hunk, with `LINE` for the line that it replaces.
+    hunk: Script,
     /// The words of the failure and the hint that the code lacks.
     clues: BTreeSet<String>,
     pub reading: OnceCell<Reading>,
+    /// Whether some proposer has had the prompt read.
+    pub is_cached: Cell<bool>,
 }
 
 impl Subject {
@@ -104,11 +112,18 @@ impl Subject {
                 fence: format!("\n{}", script.fence.as_deref().unwrap_or("```")),
                 passage,
                 script,
+                hunk: case.prompts.write(Stage::Hunk, &Scene { head: LINE, ..scene })?,
                 clues: clues.iter().map(|&it| it.into()).collect(),
                 reading: OnceCell::new(),
+                is_cached: Cell::new(false),
             }))
         };
         windows.into_iter().map(subject).collect()
+    }
+
+    /// What it costs to have this many tokens read after the prompt, in generated tokens.
+    pub fn reading_price(&self, tokens: usize) -> f64 {
+        (tokens + if self.is_cached.get() { 0 } else { self.tokens }) as f64 / PROMPT_TOKENS
     }
 
     /// What a token gains in log-probability for starting a word that only the failure has.
@@ -120,11 +135,23 @@ impl Subject {
 
     /// A request whose reply is to be the passage, mended.
     pub fn request(&self) -> Request {
-        Request {
-            reply_prefix: self.script.reply_prefix.clone(),
-            ..Request::new(Prompt::Chat(self.script.turns.clone()))
-        }
+        request(&self.script, self.script.reply_prefix.clone())
     }
+
+    /// A request whose reply is to take the place of `line`.
+    pub fn hunk_request(&self, line: &str) -> Request {
+        request(&self.hunk, self.hunk.reply_prefix.replace(LINE, line))
+    }
+
+    /// A request to read `line` as the one that the model would replace.
+    pub fn line_request(&self, line: &str) -> Request {
+        let before = self.hunk.reply_prefix.split(LINE).next().unwrap_or_default();
+        Request { read: Some(format!("{line}\n")), ..request(&self.hunk, before.into()) }
+    }
+}
+
+fn request(script: &Script, reply_prefix: String) -> Request {
+    Request { reply_prefix, ..Request::new(Prompt::Chat(script.turns.clone())) }
 }
 
 /// The runs of lines that hold nothing but a comment or a docstring.

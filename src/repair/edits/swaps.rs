@@ -6,7 +6,6 @@ use super::proposer::{Proposal, code_lines};
 use super::reading::{Reading, Turning};
 use super::subject::Subject;
 use crate::repair::Proposer;
-use crate::source::indentation;
 
 const MOST_SWAPS: usize = 160;
 /// The least weight of a line that is left out, and the chance that this mends the passage.
@@ -37,14 +36,10 @@ pub fn swaps(subject: &Rc<Subject>, reading: &Reading, turnings: &[Turning]) -> 
 
 /// Each suspect line left out, with the block that it opens.
 pub fn deletions(subject: &Rc<Subject>) -> impl Iterator<Item = Proposal> {
-    let (old, weights) = (subject.passage.lines(), &subject.lines);
-    let first = usize::from(subject.site.function.is_some());
-    (first..old.len()).filter(|&at| weights[at] >= DELETED).map(move |at| {
-        let is_inside = |line: &&&str| indentation(line) > indentation(old[at]);
-        let mut end = at + 1 + old[at + 1..].iter().take_while(is_inside).count();
-        let is_closing = |line: &&str| line.trim_start().starts_with([')', ']', '}']);
-        end += usize::from(end > at + 1 && old.get(end).is_some_and(is_closing));
-        let promise = DELETION * subject.weight * weights[at] / (end - at) as f64;
-        Proposal::of_lines(subject, (Proposer::Deletion, promise), at..end, &[])
+    let (first, weights) = (usize::from(subject.site.function.is_some()), &subject.lines);
+    (first..weights.len()).filter(|&at| weights[at] >= DELETED).map(move |at| {
+        let block = subject.passage.block(at);
+        let promise = DELETION * subject.weight * weights[at] / block.len() as f64;
+        Proposal::of_lines(subject, (Proposer::Deletion, promise), block, &[])
     })
 }

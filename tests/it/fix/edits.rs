@@ -14,10 +14,10 @@ fn fenced(code: &str) -> String {
     format!("```python\n{}\n```", code.trim_end())
 }
 
-/// All that the first reading was told, and what it read.
-fn first_reading(findings: &Findings) -> (String, String) {
-    let reading = findings.attempts.iter().find(|it| it.stage == Stage::Reading).unwrap();
-    let reply = &reading.written.as_ref().unwrap().completion;
+/// All that the longest reading was told, and what it read.
+fn longest_reading(findings: &Findings) -> (String, String) {
+    let replies = findings.attempts.iter().filter_map(|it| Some(&it.written.as_ref()?.completion));
+    let reply = replies.max_by_key(|it| it.reading.len()).unwrap();
     let read = reply.reading.iter().map(|choice| choice.given.text.as_str()).collect();
     (reply.transcript.turns[0].text().into(), read)
 }
@@ -61,16 +61,16 @@ fn a_line_that_should_not_be_there_is_left_out_whatever_the_model_thinks() {
 }
 
 #[test]
-fn a_fork_with_one_wrong_word_is_forked_again() {
-    let source = |line: &str| format!("def area(w, h):\n    size = w\n{line}    return size");
-    let folder = shapes(&format!("{}\n\n\ndef perimeter(w, h):\n    return 14\n", source("")));
+fn the_line_that_the_model_blames_is_replaced_at_its_own_depth() {
+    let source = "def area(w, h):\n    if w:\n        size = 7\n    return size\n";
+    let folder = shapes(&format!("{source}\n\ndef perimeter(w, h):\n    return 14\n"));
     let project = open(folder.path(), "", &UNITTEST, &options());
-    let [wrong, right] = ["w", "h"].map(|it| source(&format!("    if h: size *= {it}\n")));
-    let findings = search(Strategy::Forks, &project, 2000, &[&fenced(&wrong), &fenced(&right)]);
-    assert_eq!(changes(&project), ["+    if h: size *= h"]);
-    let winner = findings.attempts.iter().find(|it| it.is_confirmed).unwrap();
-    let above = findings.attempts.iter().filter(|it| winner.path.starts_with(&it.path));
-    assert_eq!(above.filter(|it| it.stage == Stage::Fork).count(), 2);
+    let blame = "line:\n\n```python\nsize = 7\n```\n\nReplace it with:\n\n";
+    let belief = format!("{blame}{}", fenced("size = 0\nfor _ in range(h):\n    size += w"));
+    let findings = search(Strategy::Forks, &project, 2000, &[&belief]);
+    let added = ["+        size = 0", "+        for _ in range(h):", "+            size += w"];
+    assert_eq!(changes(&project)[1..], added);
+    assert_eq!(winner(&findings), Some(Proposer::Hunk));
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn a_constant_is_mended_with_its_user_in_view() {
     let project = open(folder.path(), "shapes.py::SCALE", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 2000, &[&fenced("SCALE = 1")]);
     assert_eq!(changes(&project), ["-SCALE = 5", "+SCALE = 1"]);
-    assert!(first_reading(&findings).0.contains("return w * h * SCALE"));
+    assert!(longest_reading(&findings).0.contains("return w * h * SCALE"));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_function_too_long_for_the_context_is_read_in_the_window_that_ran() {
     let project = open(folder.path(), "", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 2000, &["399\n    return w * h\n```"]);
     assert_eq!(changes(&project), ["-    return w + h", "+    return w * h"]);
-    assert!(first_reading(&findings).1.lines().count() < 45);
+    assert!(longest_reading(&findings).1.lines().count() < 45);
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn decorators_and_comments_above_a_function_are_shown_and_left_alone() {
     let folder = tree(&[("shapes.py", &source[..]), ("test_shapes.py", SHAPE_TESTS)]);
     let project = open(folder.path(), "", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 2000, &[&fenced(AREA)]);
-    assert!(first_reading(&findings).0.contains("# In square metres.\n@functools.cache\ndef area"));
+    assert!(longest_reading(&findings).0.contains("# In square metres.\n@functools.cache\ndef area"));
     assert_eq!(changes(&project).len(), 2);
 }
 

@@ -135,7 +135,7 @@ fn a_helper_that_only_failing_tests_reach_is_suspected_and_an_uncommitted_change
 
 #[test]
 fn a_rewrite_that_touches_a_test_in_the_same_file_is_no_candidate() {
-    let source = "LIMIT = undefined\n\ndef test_limit():\n    assert LIMIT == 3\n\ntest_limit()\n";
+    let source = "for LIMIT in [undefined]: pass\n\ndef test_limit():\n    assert LIMIT == 3\n\ntest_limit()\n";
     let folder = tree(&[("limit.py", source)]);
     let project = open(folder.path(), "", &["python3", "limit.py"], &options());
     let site = &project.sites(&Candidate::default(), project.failure())[0];
