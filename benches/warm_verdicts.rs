@@ -19,7 +19,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [model, count, folder, command @ ..] = &words[..] else {
         return Err("usage: warm_verdicts MODEL COUNT FOLDER TEST COMMAND...".into());
     };
-    let (count, home, cancel): (usize, _, _) = (count.parse()?, tempfile::tempdir()?, Cancel::default());
+    let (count, home, cancel): (usize, _, _) =
+        (count.parse()?, tempfile::tempdir()?, Cancel::default());
     let command = command.iter().map(Into::into).collect();
     let order = Order { dir: folder.into(), command, home: home.path().into(), ..Order::default() };
     let project = Arc::new(Project::open(order.accept()?, &Default::default(), &cancel)?);

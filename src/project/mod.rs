@@ -45,7 +45,7 @@ use crate::sandbox::Options;
 use crate::source::{Edit, Excerpt, Grammar, clip};
 
 /// About the least that a verdict takes in a warm fork, from a new process, and after a build.
-const FORK_SECONDS: f64 = 0.0625;
+const FORK_SECONDS: f64 = 0.125;
 const LAUNCH_SECONDS: f64 = 0.5;
 const BUILD_SECONDS: f64 = 2.0;
 

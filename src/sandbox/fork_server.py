@@ -1,9 +1,9 @@
 """Keeps an interpreter warm inside the sandbox, and forks it for each run.
 
-Arguments: `once`, `serve` or `serve-project`, then names and sources of modules. Each run calls the last module's
-`main`, with its streams on descriptors 0 to 2 and a file to report in on 3. The server itself never
-runs a candidate, and seccomp keeps its children from signalling it. With `serve-project`, tidying up
-after a run is left to the caller, whose folder it is.
+Arguments: `once`, `serve` or `serve-project`, then names and sources of modules. Each run calls the
+last module's `main`, with its streams on descriptors 0 to 2 and a file to report in on 3. The
+server itself never runs a candidate, and seccomp keeps its children from signalling it. With
+`serve-project`, tidying up after a run is left to the caller, whose folder it is.
 """
 
 from __future__ import annotations

@@ -44,7 +44,8 @@ fn a_run_of_format_1_keeps_its_attempts_and_its_prompts_when_it_is_resumed() {
     use restitch::internals::repair::{Prompts, Strategy};
     use restitch::internals::run::{Recorder, Run};
     let home = tree(&[("run", fixture("format-1.run"))]);
-    let export = || exits(0, tiny::command(home.path()).args(["export", "run", "--format=attempts"]));
+    let export =
+        || exits(0, tiny::command(home.path()).args(["export", "run", "--format=attempts"]));
     let (before, settings) = (export().out, Run::open(&home.path().join("run")).unwrap().settings);
     let digest = Prompts::load("default").unwrap().digest(Strategy::Tree).to_owned();
     assert!(digest.starts_with(settings["prompts"].as_str().unwrap()));

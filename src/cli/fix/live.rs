@@ -20,7 +20,14 @@ pub struct Live<'a> {
 
 impl<'a> Live<'a> {
     pub fn new(progress: &'a Progress, baseline: &'a Verdict, budget: usize) -> Self {
-        Self { progress, baseline, budget, tried: 0, best_share: baseline.share, read: HashSet::new() }
+        Self {
+            progress,
+            baseline,
+            budget,
+            tried: 0,
+            best_share: baseline.share,
+            read: HashSet::new(),
+        }
     }
 
     pub fn show(&mut self, event: &Event<'_>) {

@@ -114,7 +114,9 @@ tracer = Tracer()
 def begin(runner: str, arguments: list[str]) -> None:
     """Says how a warm interpreter could run these tests again."""
     cwd = os.getcwd()
-    inside = [os.path.relpath(it) if (it + os.sep).startswith(cwd + os.sep) else it for it in sys.path]
+    inside = [
+        os.path.relpath(it) if (it + os.sep).startswith(cwd + os.sep) else it for it in sys.path
+    ]
     emit("session", runner=runner, executable=sys.executable, arguments=arguments, path=inside)
 
 
@@ -222,7 +224,7 @@ def join_unittest(runner: Any) -> None:
 def watching(base: Any) -> Any:
     class Result(base):  # type: ignore[misc]
         since = (0, 0, 0, 0.0)
-        running = None
+        running: Any = None
 
         def unpassed(self) -> int:
             return len(self.skipped) + len(self.expectedFailures) + len(self.unexpectedSuccesses)

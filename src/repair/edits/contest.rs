@@ -42,7 +42,8 @@ impl Entrant {
     pub fn request(&self) -> Option<Request> {
         let (subject, (offset, _, new)) = (&self.edit.as_ref()?.subject, self.texts()?);
         // Tokenizers keep the last blank of a margin with the word after it.
-        let (margin, code) = new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));
+        let (margin, code) =
+            new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));
         let mut request = Request { read: Some(code.into()), ..subject.request() };
         request.reply_prefix += &(subject.passage.lines().join("\n") + "\n")[..offset];
         request.reply_prefix += margin;

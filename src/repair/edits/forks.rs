@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::cuts::{self, Fork, USUAL_TOKENS};
+use super::fork::{self, Fork, USUAL_TOKENS};
 use super::proposer::{Offer, Order, Proposal, Propose};
 use super::reading::{Reading, Turning};
 use super::subject::Subject;
@@ -14,7 +14,7 @@ use crate::generation::{Completion, Request};
 use crate::repair::{Path, Stage};
 
 /// The chance that a reading of the faulty passage leads to a pass, by its swaps and first forks.
-const PROMISE: f64 = 0.35;
+const PROMISE: f64 = 0.5;
 
 pub struct Forks {
     subject: Rc<Subject>,
@@ -59,10 +59,10 @@ impl Propose for Forks {
 
     fn offer(&self) -> Option<Offer> {
         if self.is_ordered {
-            return Some(cuts::offer(self.forks.get(self.taken)?.promise));
+            return Some(fork::offer(self.forks.get(self.taken)?.promise));
         }
         let price = self.subject.reading_price(self.subject.tokens) + 8.0 * USUAL_TOKENS;
-        Some(Offer { price, goes_alone: true, ..cuts::offer(super::knob("READ", PROMISE) * self.subject.weight) })
+        Some(Offer { price, goes_alone: true, ..fork::offer(PROMISE * self.subject.weight) })
     }
 
     fn order(&mut self) -> Vec<Order> {

@@ -10,14 +10,15 @@ use std::rc::Rc;
 
 use super::proposer::{Offer, Order, Proposal, Propose, code_lines};
 use super::subject::Subject;
-use super::knob;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{Path, Proposer, Stage};
 use crate::source::indentation;
 
 /// The least weight of a line that is read.
 const SUSPECT: f64 = 0.05;
-/// The chance that the first hunk for the faulty line passes.
+/// The chance that the first few hunks for the faulty passage lead to a pass, and that the first
+/// for the faulty line does.
+const READING: f64 = 0.15;
 const PROMISE: f64 = 0.3;
 /// The model is surer of its choice of line than it should be, so its odds are flattened.
 const TRUST: f64 = 0.4;
@@ -49,7 +50,8 @@ pub struct Hunks {
 impl Hunks {
     pub fn new(subject: Rc<Subject>, sampling: Sampling) -> Self {
         let mut lines = Vec::<Line>::new();
-        for (at, (text, &weight)) in subject.passage.lines().iter().zip(&subject.lines).enumerate() {
+        for (at, (text, &weight)) in subject.passage.lines().iter().zip(&subject.lines).enumerate()
+        {
             let text = text.trim();
             if weight < SUSPECT || !text.contains(char::is_alphanumeric) {
                 continue;
@@ -68,14 +70,21 @@ impl Hunks {
                 }),
             }
         }
-        Self { subject, sampling, lines, is_read: false, orders: Vec::new(), replies: BTreeMap::new() }
+        Self {
+            subject,
+            sampling,
+            lines,
+            is_read: false,
+            orders: Vec::new(),
+            replies: BTreeMap::new(),
+        }
     }
 
     /// The line whose next hunk has the most promise, and that promise.
     fn best(&self) -> Option<(usize, f64)> {
         let all: f64 = self.lines.iter().map(|line| line.weight).sum();
         let promise = |line: &Line| {
-            knob("HUNK", PROMISE) * self.subject.weight * line.weight / all / (line.taken + 1) as f64
+            PROMISE * self.subject.weight * line.weight / all / (line.taken + 1) as f64
         };
         self.lines.iter().map(promise).enumerate().rev().max_by(|a, b| a.1.total_cmp(&b.1))
     }
@@ -89,7 +98,9 @@ impl Hunks {
         let from = above.unwrap_or(at);
         let margin = &old[from][..indentation(old[from])];
         let own = hunk.iter().map(|line| indentation(line)).min().unwrap_or(0);
-        let new = Vec::from_iter(hunk.iter().map(|line| format!("{margin}{}", line.get(own..).unwrap_or(line))));
+        let new = Vec::from_iter(
+            hunk.iter().map(|line| format!("{margin}{}", line.get(own..).unwrap_or(line))),
+        );
         let new = Vec::from_iter(new.iter().map(String::as_str));
 
         let block = self.subject.passage.block(at).end;
@@ -128,13 +139,17 @@ impl Propose for Hunks {
         };
         // The reading is worth the first few hunks.
         let price = subject.reading_price(subject.tokens / 2) + 8.0 * USUAL_TOKENS as f64;
-        let promise = knob("LINES", 0.5) * subject.weight;
+        let promise = READING * subject.weight;
         Some(if self.is_read { hunk } else { Offer { promise, price, goes_alone: true, ..hunk } })
     }
 
     fn order(&mut self) -> Vec<Order> {
-        let order = |request, stage, key| {
-            Order { request, stage, below: self.subject.parent.clone(), continues: false, key }
+        let order = |request, stage, key| Order {
+            request,
+            stage,
+            below: self.subject.parent.clone(),
+            continues: false,
+            key,
         };
         if !std::mem::replace(&mut self.is_read, true) {
             self.subject.is_cached.set(true);
@@ -149,10 +164,9 @@ impl Propose for Hunks {
         let is_same_line = |(key, _): &(&usize, _)| self.orders[*key - self.lines.len()].0 == index;
         let earlier = self.replies.iter().filter(is_same_line).map(|(_, text)| text.clone());
         // The first is the model's best guess, and later ones roam.
-        let temperature = self.sampling.temperature * if line.taken == 0 { 0.4 } else { knob("HOT", 1.0) as f32 };
-        let comments = self.subject.syntax.comment().map(|mark| format!("  {mark} "));
+        let temperature = self.sampling.temperature * if line.taken == 0 { 0.4 } else { 1.0 };
         let request = Request {
-            stops: [self.subject.fence.clone()].into_iter().chain(comments.filter(|_| knob("STOP", 0.0) > 0.0)).collect(),
+            stops: vec![self.subject.fence.clone()],
             avoid: Some(earlier.chain([request.reply_prefix.clone() + &line.text]).collect()),
             sampling: Sampling { temperature, ..self.sampling.clone() },
             ..request
@@ -166,13 +180,14 @@ impl Propose for Hunks {
     fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {
         if let Some(line) = self.lines.get_mut(key) {
             let logprob: f32 = reply.reading.iter().map(|it| it.given.logprob).sum();
-            line.weight *= (knob("TRUST", TRUST) * f64::from(logprob.max(-30.0))).exp();
+            line.weight *= (TRUST * f64::from(logprob.max(-30.0))).exp();
             line.tokens = reply.reading.len();
             return Vec::new();
         }
         self.replies.insert(key, reply.text.clone());
         let (index, promise) = self.orders[key - self.lines.len()];
-        let (line, prefix) = (&self.lines[index], self.subject.hunk_request(&self.lines[index].text).reply_prefix);
+        let (line, prefix) =
+            (&self.lines[index], self.subject.hunk_request(&self.lines[index].text).reply_prefix);
         let mut hunk = code_lines(reply.text.strip_prefix(&prefix).unwrap_or_default());
         hunk.truncate(hunk.len().saturating_sub(usize::from(reply.finish == Finish::Length)));
         let places = line.places.iter().take(3).filter(|_| !hunk.is_empty());

@@ -3,7 +3,7 @@
 //! of a change that is waiting.
 
 mod contest;
-mod cuts;
+mod fork;
 mod forks;
 mod hunks;
 mod programs;
@@ -46,10 +46,6 @@ const MENDED: f64 = 3.0;
 const FURTHER: f64 = 0.4;
 const MOST_ENTRANTS: usize = 8;
 
-pub fn knob(name: &str, usual: f64) -> f64 {
-    std::env::var(format!("K_{name}")).map_or(usual, |it| it.parse().unwrap())
-}
-
 /// Whom a reply is for.
 enum Recipient {
     Proposer { index: usize, key: usize },
@@ -91,9 +87,8 @@ impl Planner for Scheduler<'_> {
         self.look_at_verdicts(journal, ruler)?;
         if let Some(floor) = self.entrants.iter().map(|it| it.promise).reduce(f64::max) {
             let is_open = !std::mem::replace(&mut self.is_contested, true);
-            if !(is_open && self.write(journal, budget, floor, ruler)?)
-                && !self.test(journal, floor)
-            {
+            let is_writing = is_open && self.write(journal, budget, floor, ruler)?;
+            if !is_writing && !self.test(journal, floor) {
                 self.decide(journal, ruler)?;
             }
             return Ok(true);
@@ -294,7 +289,8 @@ impl<'a> Scheduler<'a> {
         {
             let proposer = self.proposers[index].as_mut().expect("it has made an offer");
             let (mut orders, site) = (proposer.order(), proposer.site().to_owned());
-            let most = offer.most.min(budget).min(self.case.method.max_tokens.unwrap_or(usize::MAX));
+            let most =
+                offer.most.min(budget).min(self.case.method.max_tokens.unwrap_or(usize::MAX));
             let mut needed = 0;
             for Order { request, .. } in &mut orders {
                 request.max_tokens = most;
@@ -309,8 +305,15 @@ impl<'a> Scheduler<'a> {
             (budget, room) = (budget - most, room - offer.price);
             for Order { request, stage, below, continues, key } in orders {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
-                let (recipient, parent) = (Recipient::Proposer { index, key }, continues.then_some(below));
-                self.send(journal, request, recipient, Attempt { site: site.clone(), ..attempt }, parent);
+                let (recipient, parent) =
+                    (Recipient::Proposer { index, key }, continues.then_some(below));
+                self.send(
+                    journal,
+                    request,
+                    recipient,
+                    Attempt { site: site.clone(), ..attempt },
+                    parent,
+                );
             }
             if offer.goes_alone {
                 return Ok(true);
@@ -390,7 +393,13 @@ impl<'a> Scheduler<'a> {
             if ruler.prompt_tokens(&request)? < ruler.context() {
                 let Attempt { site, path, .. } = journal.attempts[entrant.attempt].clone();
                 let attempt = Attempt::new(journal.below(&path), Stage::Reading, Author::Model);
-                self.send(journal, request, Recipient::Entrant(index), Attempt { site, ..attempt }, None);
+                self.send(
+                    journal,
+                    request,
+                    Recipient::Entrant(index),
+                    Attempt { site, ..attempt },
+                    None,
+                );
             }
         }
         let merits = self.entrants.iter().map(Entrant::merit).enumerate().rev();

@@ -118,7 +118,7 @@ impl Reading {
         // The fix is often among the first few turnings, and has a long tail after them. The odds
         // themselves say little, since a model that copies is sure of every token.
         let weigh = |(rank, (score, turning)): (usize, (f64, Turning))| {
-            let share = super::knob("FORK", 0.15) / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
+            let share = 0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
             Turning { promise: subject.weight * share, ..turning }
         };
         turnings.into_iter().enumerate().map(weigh).collect()

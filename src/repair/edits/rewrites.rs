@@ -47,7 +47,7 @@ impl Propose for Rewrites {
 
     fn offer(&self) -> Option<Offer> {
         let (promise, tokens) =
-            (super::knob("REWRITE", PROMISE) * self.subject.weight / (self.taken + 1) as f64, self.tokens);
+            (PROMISE * self.subject.weight / (self.taken + 1) as f64, self.tokens);
         let price = self.subject.reading_price(0) + (tokens + 40) as f64;
         Some(Offer {
             promise,

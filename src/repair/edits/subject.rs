@@ -25,7 +25,8 @@ const LEAD_IN: usize = 3;
 const PROSE_LINES: usize = 6;
 /// How many tokens of prompt cost as much as one that is generated.
 const PROMPT_TOKENS: f64 = 3.0;
-const CLUE: f64 = 1.5;
+/// What a token gains in log-probability for starting a word that only the failure has.
+const CLUE: f64 = 3.0;
 /// A noncharacter, which no source holds.
 const LINE: &str = "\u{fdd2}";
 
@@ -126,11 +127,11 @@ impl Subject {
         (tokens + if self.is_cached.get() { 0 } else { self.tokens }) as f64 / PROMPT_TOKENS
     }
 
-    /// What a token gains in log-probability for starting a word that only the failure has.
+    /// What the failure adds to the score of a token that could stand in the code.
     pub fn clue(&self, token: &str) -> f64 {
         let start = token.trim_start_matches(|c: char| !c.is_alphanumeric());
         let next = self.clues.range::<str, _>((Included(start), Unbounded)).next();
-        if start.len() > 2 && next.is_some_and(|word| word.starts_with(start)) { super::knob("CLUE", CLUE) } else { 0.0 }
+        if start.len() > 2 && next.is_some_and(|word| word.starts_with(start)) { CLUE } else { 0.0 }
     }
 
     /// A request whose reply is to be the passage, mended.

@@ -205,7 +205,8 @@ fn an_edit_search_that_is_cut_short_resumes_to_the_same_attempts() {
     child.wait().unwrap();
     exits(0, &mut eval("cut"));
     let [whole, cut] = ["whole", "cut"].map(|run| {
-        let gist = |it: Value| ["stage", "proposer", "prompt_ids", "program"].map(|key| it[key].clone());
+        let gist =
+            |it: Value| ["stage", "proposer", "prompt_ids", "program"].map(|key| it[key].clone());
         Vec::from_iter(bench.attempts(run).into_iter().map(|(key, it)| (key, gist(it))))
     });
     assert!(whole.len() > 30 && whole == cut);

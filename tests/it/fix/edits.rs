@@ -145,7 +145,9 @@ fn decorators_and_comments_above_a_function_are_shown_and_left_alone() {
     let folder = tree(&[("shapes.py", &source[..]), ("test_shapes.py", SHAPE_TESTS)]);
     let project = open(folder.path(), "", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 2000, &[&fenced(AREA)]);
-    assert!(longest_reading(&findings).0.contains("# In square metres.\n@functools.cache\ndef area"));
+    assert!(
+        longest_reading(&findings).0.contains("# In square metres.\n@functools.cache\ndef area")
+    );
     assert_eq!(changes(&project).len(), 2);
 }
 
@@ -192,9 +194,11 @@ fn the_other_languages_are_mended() {
     let test = "package a\nimport \"testing\"\nfunc TestArea(t *testing.T) { if area(3, 4) != 12 { t.Fail() } }\n";
     mends(&[("a.go", go), ("a_test.go", test), ("go.mod", "module a\n")], "go test");
     let java = "class A {\n    static int area(int w, int h) {\n        return w + h;\n    }\n}\n";
-    let main = "class ATest { public static void main(String[] a) { System.exit(A.area(3, 4) - 12); } }\n";
+    let main =
+        "class ATest { public static void main(String[] a) { System.exit(A.area(3, 4) - 12); } }\n";
     mends(&[("A.java", java), ("ATest.java", main)], "javac *.java && java ATest");
-    let script = "function area(w, h) {\n  return w + h;\n}\nprocess.exitCode = +(area(3, 4) != 12);\n";
+    let script =
+        "function area(w, h) {\n  return w + h;\n}\nprocess.exitCode = +(area(3, 4) != 12);\n";
     mends(&[("a.js", script)], "node a.js");
     // Older versions of Node cannot strip types.
     let typed = script.replace("(w, h)", "(w: number, h: number)");

@@ -32,7 +32,13 @@ pub struct Fork {
 
 /// The offer of a fork with this promise.
 pub fn offer(promise: f64) -> Offer {
-    Offer { promise, price: USUAL_TOKENS, least: LEAST_TOKENS, most: MOST_TOKENS, goes_alone: false }
+    Offer {
+        promise,
+        price: USUAL_TOKENS,
+        least: LEAST_TOKENS,
+        most: MOST_TOKENS,
+        goes_alone: false,
+    }
 }
 
 impl Fork {
