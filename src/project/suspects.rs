@@ -210,7 +210,8 @@ impl Detective {
                     let share =
                         if ran.failing > 0.99 { "every failing test" } else { "a failing test" };
                     it.because(&format!("run by {share} and {others}"), None);
-                    ran.score + BY_NAME * by_name * ran.failing
+                    // One bug is likelier than two, and every failing test would run that one.
+                    (ran.score + BY_NAME * by_name * ran.failing) * ran.failing.sqrt()
                 }
                 known if by_name > 0.0 => {
                     it.because("a failing test may call it", None);

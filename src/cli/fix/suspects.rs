@@ -13,6 +13,8 @@ use crate::project::Project;
 
 /// A line with this share of the likeliest one's weight is listed.
 const LISTED: f64 = 0.45;
+/// A site with less than this, beside the likeliest one's 1, would show as 0.00.
+const LEAST_WEIGHT: f64 = 0.005;
 
 pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
     project.notes().iter().for_each(output::note);
@@ -23,10 +25,7 @@ pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
     let (mut sites, mut known) =
         (project.sites(&Candidate::default(), project.failure()), HashSet::new());
     sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    // Where anything points at some code, the code that nothing points at is only noise.
-    if sites.iter().any(|site| !site.reasons.is_empty()) {
-        sites.retain(|site| !site.reasons.is_empty() || site.weight >= 0.005);
-    }
+    sites.retain(|site| site.weight >= LEAST_WEIGHT);
     for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
         let Site { listing, function, range, weight, reasons, name, .. } = site;
         let lines = lines(site);

@@ -98,3 +98,15 @@ fn a_place_that_is_not_there_is_refused_with_those_that_are() {
         assert!(error.to_string().contains(why), "{place}: {error}");
     }
 }
+
+#[test]
+fn a_constant_that_every_failure_depends_on_beats_code_that_only_one_runs() {
+    let code = "RATE = 2\n\ndef parse(text):\n    text = text.strip()\n    return int(text)\n\ndef taxed(x):\n    return x * RATE\n";
+    let tests = "import unittest\nfrom it import *\nclass T(unittest.TestCase):\n    def test_a(self):\n        assert parse('1') == 1\n    def test_b(self):\n        assert taxed(1) == 3\n    def test_c(self):\n        assert taxed(parse('2')) == 6\n";
+    let folder = tree(&[("it.py", code), ("test_it.py", tests)]);
+    let sites = sites(&open(folder.path(), "", &UNITTEST, &options()));
+    assert_eq!(
+        [&sites[0].name, &sites[1].name],
+        ["the function `taxed`", "the definition of `RATE`"]
+    );
+}
