@@ -25,7 +25,7 @@ pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
     let (mut sites, mut known) =
         (project.sites(&Candidate::default(), project.failure()), HashSet::new());
     sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    sites.retain(|site| site.weight >= LEAST_WEIGHT);
+    sites.retain(|site| as_json || site.weight >= LEAST_WEIGHT);
     for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
         let Site { listing, function, range, weight, reasons, name, .. } = site;
         let lines = lines(site);
