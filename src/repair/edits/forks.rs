@@ -40,7 +40,7 @@ impl Forks {
             !(reading.text[reading.start(*at)..].starts_with(&token.text)
                 && token.text.ends_with(char::is_alphabetic))
         };
-        let fork = |&Turning { at, ref token, line, promise }: &Turning| Fork {
+        let fork = |&Turning { at, ref token, line, promise, .. }: &Turning| Fork {
             subject: subject.clone(),
             at,
             line,

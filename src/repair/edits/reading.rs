@@ -32,6 +32,8 @@ pub struct Turning {
     pub token: Token,
     /// The passage's line in which the given token starts.
     pub line: usize,
+    /// A log-probability, of a kind.
+    pub odds: f64,
     pub promise: f64,
 }
 
@@ -102,8 +104,9 @@ impl Reading {
             for (rank, token) in others.enumerate() {
                 let odds = f64::from(token.logprob) - SURPRISE * f64::from(given.logprob);
                 let clue = if is_inside { subject.clue(&token.text) } else { 0.0 };
-                let score = odds + clue - SAME_TOKEN * rank as f64 + weight.ln();
-                turnings.push((score, Turning { at, token: token.clone(), line, promise: 0.0 }));
+                let (odds, token) = (odds + clue + weight.ln(), token.clone());
+                let turning = Turning { at, token, line, odds, promise: 0.0 };
+                turnings.push((odds - SAME_TOKEN * rank as f64, turning));
             }
             line += breaks;
         }

@@ -36,6 +36,17 @@ fn one_wrong_token_is_mended_by_reading_alone() {
 }
 
 #[test]
+fn one_operator_for_another_is_tried_early_however_faint_its_odds() {
+    let steps = String::from_iter((10..40).map(|at| format!("    v{at} = [{at}, w, h]\n")));
+    let source = format!("def area(w, h):\n{steps}    return w + h");
+    let folder = shapes(&format!("{source}\n\n\ndef perimeter(w, h):\n    return 14\n"));
+    let project = open(folder.path(), "", &UNITTEST, &options());
+    let findings = search(Strategy::Forks, &project, 16, &[&fenced(&source), "w * "]);
+    assert_eq!(changes(&project), ["-    return w + h", "+    return w * h"]);
+    assert_eq!(winner(&findings), Some(Proposer::Swap));
+}
+
+#[test]
 fn a_fork_adds_lines_and_reads_only_its_own_token_again() {
     let head = "def area(w, h):\n    size = w\n";
     let tail = "    return size\n\n\ndef perimeter(w, h):\n    return 2 * (w + h)\n";
