@@ -148,6 +148,7 @@ def repair(args: argparse.Namespace) -> None:
     fixed, tokens, seconds = 0, 0, 0.0
     for bug in random.Random(args.seed).sample(bugs, args.sample):
         package = next(it for it in PACKAGES if bug.package == f"{it.name}-{it.version}")
+        package.fetch(args.work)
         with planted(bug, args.work):
             [result], _ = fix(args, package, f"--model={args.model}", "--budget=1000")
         cost = result["cost"]

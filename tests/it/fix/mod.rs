@@ -141,46 +141,36 @@ fn play_for(
     let script = |request: &Request| {
         if request.reply_prefix.is_empty() { "A slip.".into() } else { script(request) }
     };
-    let (mut model, prompts) = (Scripted::new(&script), Prompts::load("default").unwrap());
-    let method = Method {
-        budget: Some(budget),
-        stop_at_pass: Some(patches),
-        ..Method::for_project(Strategy::Adaptive)
-    };
-    let crew = Crew {
-        model: &mut model,
-        second_model: None,
-        method: &method,
-        prompts: &prompts,
-        jobs: 2,
-        eager: true,
-    };
+    let mut model = Scripted::new(&script);
+    let method = Method { stop_at_pass: Some(patches), ..Method::for_project(Strategy::Adaptive) };
     let mut judged = 0;
-    let findings = repair_one(crew, "fix", project.clone(), &Default::default(), &mut |event| {
+    let findings = repair(&mut model, method, project, budget, &mut |event| {
         if let Event::Settled { entry, repeat: false, grades: Some(_) } = event {
             judged += usize::from(entry.attempt.written.is_some());
         }
         Ok(())
     });
-    let findings = findings.unwrap();
     assert_eq!(findings.cost.computed_tokens, model.cost().computed_tokens);
     Played { findings, requests: model.requests, judged }
 }
 
 /// Repairs `project` with a model that `beliefs` lead.
 fn search(strategy: Strategy, project: &Arc<Project>, budget: usize, beliefs: &[&str]) -> Findings {
-    let (mut model, prompts) = (believer(beliefs), Prompts::load("default").unwrap());
-    let method =
-        Method { budget: Some(budget), stop_at_pass: Some(1), ..Method::for_project(strategy) };
-    let crew = Crew {
-        model: &mut model,
-        second_model: None,
-        method: &method,
-        prompts: &prompts,
-        jobs: 2,
-        eager: true,
-    };
-    repair_one(crew, "fix", project.clone(), &Default::default(), &mut |_| Ok(())).unwrap()
+    let method = Method { stop_at_pass: Some(1), ..Method::for_project(strategy) };
+    repair(&mut believer(beliefs), method, project, budget, &mut |_| Ok(()))
+}
+
+fn repair(
+    model: &mut dyn Generator,
+    method: Method,
+    project: &Arc<Project>,
+    budget: usize,
+    observe: &mut dyn FnMut(&Event<'_>) -> restitch::Result<()>,
+) -> Findings {
+    let (method, prompts) =
+        (&Method { budget: Some(budget), ..method }, &Prompts::load("default").unwrap());
+    let crew = Crew { model, second_model: None, method, prompts, jobs: 2, eager: true };
+    repair_one(crew, "fix", project.clone(), &Default::default(), observe).unwrap()
 }
 
 /// The lines that the first verified patch removes and adds.
