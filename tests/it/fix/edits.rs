@@ -37,7 +37,7 @@ fn one_wrong_token_is_mended_by_reading_alone() {
 
 #[test]
 fn one_operator_for_another_is_tried_early_however_faint_its_odds() {
-    let steps = String::from_iter((10..40).map(|at| format!("    v{at} = [{at}, w, h]\n")));
+    let steps = String::from_iter(('a'..='z').map(|it| format!("    str(['{it}', w, h])\n")));
     let source = format!("def area(w, h):\n{steps}    return w + h");
     let folder = shapes(&format!("{source}\n\n\ndef perimeter(w, h):\n    return 14\n"));
     let project = open(folder.path(), "", &UNITTEST, &options());
