@@ -9,7 +9,7 @@ try() {
     local copy start=$SECONDS result=fixed
     copy=$(mktemp -d)
     cp -r "$examples/$1/." "$copy"
-    "$restitch" fix -C "$examples/$1" --model smollm2-1.7b --seed "$2" -- "${@:3}" 2> "$copy/log" > "$copy/patch" &&
+    "$restitch" fix -C "$examples/$1" --model smollm3-3b --seed "$2" -- "${@:3}" 2> "$copy/log" > "$copy/patch" &&
         (cd "$copy" && git apply patch && "${@:3}") > /dev/null 2>&1 || result="NOT FIXED"
     echo "$1, seed $2: $result in $((SECONDS - start)) s; $(grep -o '[0-9]* generated' "$copy/log")"
     rm -r "$copy"
