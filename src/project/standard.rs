@@ -66,7 +66,7 @@ impl Standard {
         let report = &run.report;
         let counted = report.tally.is_some() || suite.command.always_tallies();
         let mut standard = Self {
-            expected: counted.then(|| report.tally.map_or(0, Tally::ran).max(1)),
+            expected: counted.then(|| run.ran().max(1)),
             names: report.passed.as_ref().map(|passed| passed | &report.failed).unwrap_or_default(),
             failed: run.failed(),
             passed: run.passed(),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::layout::Layout;
 use super::probe::{self, Observed, TestOutcome};
 use super::roles;
-use super::runner::{self, Command, Report};
+use super::runner::{self, Command, Report, Tally};
 use super::warm::Interpreter;
 use super::workspace::{Files, Workspace};
 use crate::cancel::Cancel;
@@ -80,6 +80,18 @@ impl Run {
     pub fn passed(&self) -> Option<BTreeSet<String>> {
         let observed = self.observed.as_ref().map(|it| it.ids(TestOutcome::Passed));
         observed.or_else(|| self.report.passed.clone())
+    }
+
+    /// How many tests the runner will count once they all pass. pytest also counts each failing
+    /// subtest and each error in a teardown, so the probe's count is a ceiling on its own.
+    pub fn ran(&self) -> usize {
+        let counted = self.report.tally.map_or(0, Tally::ran);
+        match &self.observed {
+            Some(Observed { sessions, tests }) if sessions.len() == 1 => {
+                counted.min(tests.iter().filter(|it| it.outcome != TestOutcome::Skipped).count())
+            }
+            _ => counted,
+        }
     }
 }
 

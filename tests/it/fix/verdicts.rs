@@ -5,7 +5,7 @@ use restitch::internals::sandbox::{Layers, Options};
 use restitch::internals::{Candidate, Outcome, Problem, Rewrite};
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, check, open, options, shapes, tree, with_body};
-use crate::support::exits;
+use crate::support::{exits, sandbox_options};
 
 #[test]
 fn each_way_to_fail_gets_its_verdict() {
@@ -22,6 +22,21 @@ fn each_way_to_fail_gets_its_verdict() {
         ("raise __import__('unit' + 'test').SkipTest()", Outcome::Error),
     ] {
         assert_eq!(check(&project, body).outcome, outcome, "{body}");
+    }
+}
+
+#[test]
+#[ignore = "needs pytest"]
+fn a_test_that_pytest_counts_twice_when_it_fails_has_to_pass_only_once() {
+    let subtests = "    def test_more(self):\n        for h in [3, 4, 5]:\n            with self.subTest(h):\n                self.assertEqual(area(1, h), h)\n";
+    let teardown = "import pytest\n@pytest.fixture\ndef late():\n    yield\n    assert area(1, 3) == 3\ndef test_more(late): pass\n";
+    for more in [subtests, teardown] {
+        let folder =
+            tree(&[("shapes.py", SHAPES), ("test_shapes.py", &format!("{SHAPE_TESTS}{more}"))]);
+        let project = open(folder.path(), "shapes.py", &["pytest", "-q"], &sandbox_options());
+        assert!(check(&project, "return w * h").passed(), "{more}");
+        let skips = "if w == 3: raise __import__('unit' + 'test').SkipTest()\n    return w * h";
+        assert!(check(&project, skips).message.contains("skipped"), "{more}");
     }
 }
 
