@@ -6,13 +6,13 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::error::Result;
-use crate::project::{Store, project_root};
+use crate::project::{Store, folder};
 
 /// Write the patch that the project's last `fix` printed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch apply --candidate 2")]
 pub struct Args {
-    /// The project's folder
+    /// A folder of the project
     #[arg(short = 'C', value_name = "DIR", default_value = ".")]
     dir: PathBuf,
     /// Which of the patches, if there were several
@@ -29,7 +29,7 @@ pub fn home() -> PathBuf {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let root = project_root(&args.dir)?;
+    let root = Store::last_repaired(&home(), &folder(&args.dir)?);
     let store = Store::open(&home(), &root)?;
     let patch = if args.lead { store.lead() } else { store.patch(args.candidate.get()) }?;
     patch.apply(&root)?;

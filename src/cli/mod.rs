@@ -101,7 +101,8 @@ fn cores() -> usize {
 fn parse() -> Result<Cli> {
     let first = Cli::command().get_matches();
     let dir = first.subcommand().and_then(|(_, args)| args.try_get_one::<PathBuf>("dir").ok()?);
-    let command = settings::apply(Cli::command(), dir.map_or(".".as_ref(), PathBuf::as_path))?;
+    let here = || crate::project::project_of(&std::env::current_dir().unwrap_or_default());
+    let command = settings::apply(Cli::command(), &dir.cloned().unwrap_or_else(here))?;
     Ok(Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
 }
 

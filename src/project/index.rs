@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use bstr::ByteSlice;
 use rayon::prelude::*;
 
-use super::layout::{Layout, Treatment};
+use super::layout::Layout;
 use super::roles;
 use crate::error::{Blame, Error, Result};
 use crate::source::{Grammar, Outline, extract::words};
@@ -106,14 +106,7 @@ impl Index {
         points: &[&str],
         text: &str,
     ) -> Result<Self> {
-        let is_copied = |file: &&File| match file.bytes {
-            Some(_) => matches!(layout.entries.get(&file.path), Some(Treatment::Copy { .. })),
-            None => file
-                .path
-                .ancestors()
-                .all(|part| layout.entries.get(part).is_none_or(|it| *it == Treatment::Folder)),
-        };
-        if let Some(file) = named.iter().find(|file| !is_copied(file)) {
+        if let Some(file) = named.iter().find(|file| !layout.may_edit(&file.path)) {
             return Err(Error::Input(format!(
                 "cannot edit {}: it is in a cache, installed dependencies or a huge ignored folder; name the project's own source",
                 file.path.display()
@@ -184,7 +177,7 @@ impl Index {
 
 /// Java and Go print only a file's name, and cargo a path from its package.
 fn is_meant(printed: &str, path: &Path) -> bool {
-    path.ends_with(printed.trim_start_matches("./"))
+    path.ends_with(printed.trim_start_matches("../").trim_start_matches("./"))
 }
 
 fn take_closest(

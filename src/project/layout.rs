@@ -1,128 +1,198 @@
-//! What a project holds, and what a copy for testing does with each entry.
-//!
-//! Installed dependencies and huge ignored folders are shared, read-only, and caches are left out.
-//! Everything else is copied, ignored or not, since tests need generated files too.
+//! What the tests are to see: the project's whole repository, and whatever that leads to.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
-use ignore::gitignore::Gitignore;
 
+use super::reach;
 use crate::cancel::Cancel;
-use crate::error::{Blame, Error, Result};
+use crate::error::{Error, Result};
+use crate::sandbox::{Confinement, Sandbox};
 
-/// An ignored folder above either size is shared.
-const HUGE_BYTES: u64 = 64 << 20;
-const HUGE_COUNT: usize = 20_000;
+/// An ignored folder above either size is taken for data.
+const BULK_BYTES: u64 = 1 << 30;
+const BULK_COUNT: usize = 20_000;
 /// More than this is a home folder or a disk, given by mistake.
 const MOST_ENTRIES: usize = 1_000_000;
 
+/// Every path here is absolute, and has no link in it unless said.
+#[derive(Default)]
 pub struct Layout {
+    /// The project. Only what lies in it may be edited.
     pub root: PathBuf,
-    /// By relative path, so parents come before their children.
-    pub entries: BTreeMap<PathBuf, Treatment>,
-    /// The user's own folders, which tests may read in place.
-    pub shared: Vec<PathBuf>,
-    ignored: Gitignore,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Treatment {
-    Folder,
-    /// Only a file that no ignore rule covers may be edited unasked.
-    Copy {
-        ignored: bool,
-    },
-    Symlink,
-    Share,
+    /// Where the tests run: the root, or a folder in it.
+    pub cwd: PathBuf,
+    /// The folders and files in view. None lies in another.
+    pub tops: BTreeSet<PathBuf>,
+    /// The paths, links and all, by which links lead out of a top.
+    pub routes: BTreeSet<PathBuf>,
+    /// The files that no ignore rule covers.
+    pub sources: Vec<PathBuf>,
+    /// Python's, with a `pyvenv.cfg` or from conda.
+    pub environments: Vec<PathBuf>,
+    /// Folders of data, too large to copy.
+    pub bulk: BTreeSet<PathBuf>,
+    /// Our own folders, which may have been put in the project.
+    pub ours: Vec<PathBuf>,
+    /// Some folder belongs to another user or group, which a user namespace cannot stand in for.
+    pub has_other_owners: bool,
+    /// Version control, dependencies, caches and bulk, which were not looked into.
+    closed: HashSet<PathBuf>,
 }
 
 impl Layout {
-    /// `can_mount` says whether the copy will appear at the original's path.
-    pub fn survey(root: &Path, can_mount: bool, cancel: &Cancel) -> Result<Self> {
-        let is_own = |entry: &ignore::DirEntry| {
-            entry.depth() == 0
-                || !entry.file_type().is_some_and(|it| it.is_dir())
-                || !(is_cache(entry.path()) || is_dependencies(entry.path()))
-        };
-        let walk = WalkBuilder::new(root)
-            .hidden(false)
-            .require_git(false)
-            .parents(false)
-            .filter_entry(is_own)
-            .build();
-        let unignored: HashSet<PathBuf> =
-            walk.flatten().take(MOST_ENTRIES + 2).map(ignore::DirEntry::into_path).collect();
-
-        let mut layout = Self {
-            root: root.into(),
-            entries: BTreeMap::new(),
-            shared: Vec::new(),
-            ignored: Gitignore::new(root.join(".gitignore")).0,
-        };
-        // With each folder, whether it lists packages.
-        let mut folders = vec![(PathBuf::new(), false)];
-        while let Some((folder, lists_packages)) = folders.pop() {
-            cancel.check()?;
-            if layout.entries.len() > MOST_ENTRIES {
-                return Err(Error::Input(format!(
-                    "{} holds over {MOST_ENTRIES} files; give -C the project's own folder",
-                    root.display()
-                )));
-            }
-            let unreadable = || format!("cannot read {}", root.join(&folder).display());
-            for entry in root.join(&folder).read_dir().or_input(unreadable)? {
-                let entry = entry.or_input(unreadable)?;
-                let (path, kind, name) =
-                    (entry.path(), entry.file_type().or_input(unreadable)?, entry.file_name());
-                // A workspace's own packages are links in node_modules, and must lead into the copy.
-                let opens = kind.is_dir()
-                    && !can_mount
-                    && (name == "node_modules"
-                        || lists_packages && name.to_string_lossy().starts_with('@'));
-                let ignored = !unignored.contains(&path);
-                let treatment = match kind {
-                    _ if kind.is_symlink() => Treatment::Symlink,
-                    _ if opens => Treatment::Folder,
-                    _ if lists_packages || kind.is_dir() && is_dependencies(&path) => {
-                        Treatment::Share
-                    }
-                    _ if name == ".git" || kind.is_dir() && is_cache(&path) => continue,
-                    _ if ignored && is_huge(&path) => Treatment::Share,
-                    _ if kind.is_dir() => Treatment::Folder,
-                    _ if kind.is_file() => Treatment::Copy { ignored },
-                    _ => continue,
-                };
-                layout.shared.extend(
-                    (!lists_packages && (opens || treatment == Treatment::Share)).then_some(path),
-                );
-                folders
-                    .extend((treatment == Treatment::Folder).then(|| (folder.join(&name), opens)));
-                layout.entries.insert(folder.join(name), treatment);
+    pub fn survey(
+        root: &Path,
+        cwd: &Path,
+        home: &Path,
+        sandbox: &Sandbox,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let ours = [home, sandbox.scratch_root()].iter().flat_map(|it| it.canonicalize()).collect();
+        let mut layout = Self { root: root.into(), cwd: cwd.into(), ours, ..Self::default() };
+        let top = reach::top_of(root);
+        let mut leads = layout.enter(&top, cancel)?;
+        leads.extend(reach::hoisted(&top).filter(|_| root.join("package.json").exists()));
+        let active =
+            ["VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT"].map(std::env::var_os);
+        for environment in active.iter().flatten().map(|it| cwd.join(it)) {
+            leads.extend(reach::editable_in(&environment));
+            // Nothing else would keep an installer from changing it.
+            if *sandbox.confinement() == Confinement::None
+                && environment.join("pyvenv.cfg").exists()
+            {
+                leads.push(environment);
             }
         }
+        let is_confined = *sandbox.confinement() != Confinement::None;
+        while let Some(route) = leads.pop() {
+            let Ok(target) = route.canonicalize() else { continue };
+            layout.routes.extend((!layout.holds(&route)).then_some(route));
+            let is_tool = || !is_python(&target) && sandbox.opens(&target);
+            if layout.holds(&target)
+                || !reach::may_open(&target)
+                || is_tool()
+                || is_confined && sandbox.opens(&target)
+            {
+                continue;
+            }
+            leads.extend(layout.enter(&target, cancel)?);
+        }
+        let routes = std::mem::take(&mut layout.routes).into_iter();
+        layout.routes =
+            routes.filter(|it| it.canonicalize().is_ok_and(|it| layout.holds(&it))).collect();
+        layout.sources.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+        layout.sources.dedup();
         Ok(layout)
     }
 
-    /// The project's own files.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.entries
-            .iter()
-            .filter(|(_, it)| **it == Treatment::Copy { ignored: false })
-            .map(|(path, _)| path.as_path())
+    /// Adds a top, and returns the paths that it leads to.
+    fn enter(&mut self, top: &Path, cancel: &Cancel) -> Result<Vec<PathBuf>> {
+        self.tops.retain(|it| !it.starts_with(top));
+        self.tops.insert(top.into());
+        let is_first = self.root.starts_with(top);
+        let mut unignored = HashSet::new();
+        if is_first || !is_bulky(top) || top.join(".git").exists() {
+            unignored.extend(self.unignored(top));
+        }
+        // What the repository ignores may still be a project, with rules of its own.
+        if is_first && self.root != top {
+            unignored.extend(self.unignored(&self.root));
+        }
+        let (mut leads, mut folders, mut count) = (Vec::new(), vec![top.to_owned()], 0);
+        while let Some(folder) = folders.pop() {
+            cancel.check()?;
+            if count > MOST_ENTRIES {
+                return Err(Error::Input(format!(
+                    "{} holds over {MOST_ENTRIES} files; give -C the project's own folder",
+                    top.display()
+                )));
+            } else if !self.cwd.starts_with(&folder)
+                && self.close(&folder, unignored.contains(&folder), &mut leads)
+            {
+                continue;
+            }
+            // What the user cannot read, their tests cannot either.
+            let Ok(entries) = folder.read_dir() else { continue };
+            self.has_other_owners |= !is_own(&folder);
+            if folder == top || self.root.starts_with(&folder) || folder.join("Cargo.toml").exists()
+            {
+                leads.extend(reach::named_by(&folder));
+            }
+            for entry in entries.flatten() {
+                let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
+                count += 1;
+                if kind.is_symlink() {
+                    leads.extend(path.read_link().map(|target| folder.join(target)));
+                    leads.push(path);
+                } else if kind.is_dir() {
+                    folders.push(path);
+                } else if kind.is_file() && unignored.contains(&path) && !path.ends_with(".git") {
+                    self.sources.push(path);
+                }
+            }
+        }
+        Ok(leads)
     }
 
-    /// Whether something that tests left in a copy is worth keeping for the next build.
-    pub fn is_build_output(&self, path: &Path, is_dir: bool) -> bool {
-        let is_usual =
-            is_dir && ["target", "build", ".gradle"].iter().any(|name| path.ends_with(name));
-        !path.ends_with("__pycache__")
-            && (is_usual || self.ignored.matched(path, is_dir).is_ignore())
+    fn unignored(&self, top: &Path) -> Vec<PathBuf> {
+        let ours = self.ours.clone();
+        let is_open = move |entry: &ignore::DirEntry| {
+            let (path, is_dir) = (entry.path(), entry.file_type().is_some_and(|it| it.is_dir()));
+            entry.depth() == 0
+                || !is_dir
+                || !(is_cache(path) || is_dependencies(path) || ours.iter().any(|it| it == path))
+        };
+        let mut walk = WalkBuilder::new(top);
+        walk.hidden(false).require_git(false).parents(false).filter_entry(is_open);
+        walk.build().flatten().take(MOST_ENTRIES + 2).map(ignore::DirEntry::into_path).collect()
+    }
+
+    /// Whether `folder` holds no source. If so, adds what it `leads` to.
+    fn close(&mut self, folder: &Path, is_unignored: bool, leads: &mut Vec<PathBuf>) -> bool {
+        let is = |names: &[&str]| names.iter().any(|name| folder.ends_with(name));
+        if is_unignored && !self.tops.contains(folder) || is(&[".tox", ".nox"]) {
+            return false;
+        } else if is_python(folder) {
+            leads.extend(reach::editable_in(folder));
+            self.environments.push(folder.into());
+        } else if is(&["node_modules"]) {
+            let packages = walkdir::WalkDir::new(folder).min_depth(1).max_depth(2).into_iter();
+            let listed = packages.filter_entry(|it| {
+                !it.file_type().is_dir() || it.file_name().as_encoded_bytes().starts_with(b"@")
+            });
+            leads.extend(
+                listed.flatten().filter(|it| it.file_type().is_symlink()).map(|it| it.into_path()),
+            );
+        } else if is(&[".git", ".hg"]) || self.ours.iter().any(|it| it == folder) {
+        } else if !is_unignored && is_bulky(folder) {
+            let is_built = is(&["build", "target", "out", "dist"]) && !is_cache(folder);
+            self.bulk.extend((!is_built).then(|| folder.into()));
+        } else if !is_cache(folder) {
+            return false;
+        }
+        self.closed.insert(folder.into());
+        true
+    }
+
+    /// Whether the tests see `path`, which has no link in it.
+    pub fn holds(&self, path: &Path) -> bool {
+        self.tops.iter().any(|top| path.starts_with(top))
+    }
+
+    /// The project's own files, from its root.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.sources.iter().filter_map(|it| it.strip_prefix(&self.root).ok())
+    }
+
+    /// Whether a file, given from the root, lies among the project's source.
+    pub fn may_edit(&self, file: &Path) -> bool {
+        !self.root.join(file).ancestors().any(|it| self.closed.contains(it))
     }
 }
 
-/// Version control, or output that would be stale in a copy.
+/// Version control, or what tools make again by themselves.
 fn is_cache(folder: &Path) -> bool {
     [".git", ".hg", "__pycache__"].iter().any(|name| folder.ends_with(name))
         || folder.join("CACHEDIR.TAG").exists()
@@ -130,16 +200,29 @@ fn is_cache(folder: &Path) -> bool {
 }
 
 fn is_dependencies(folder: &Path) -> bool {
-    folder.ends_with("node_modules")
-        || ["pyvenv.cfg", "conda-meta"].iter().any(|mark| folder.join(mark).exists())
+    [".tox", ".nox", "node_modules"].iter().any(|name| folder.ends_with(name)) || is_python(folder)
 }
 
-fn is_huge(path: &Path) -> bool {
+fn is_python(folder: &Path) -> bool {
+    ["pyvenv.cfg", "conda-meta"].iter().any(|mark| folder.join(mark).exists())
+}
+
+fn is_bulky(folder: &Path) -> bool {
     let mut bytes = 0;
-    WalkBuilder::new(path).standard_filters(false).build().flatten().enumerate().any(
-        |(count, entry)| {
-            bytes += entry.metadata().map_or(0, |metadata| metadata.len());
-            bytes > HUGE_BYTES || count > HUGE_COUNT
-        },
-    )
+    walkdir::WalkDir::new(folder).into_iter().flatten().enumerate().any(|(count, entry)| {
+        bytes += entry.metadata().map_or(0, |metadata| metadata.len());
+        bytes > BULK_BYTES || count > BULK_COUNT
+    })
+}
+
+#[cfg(unix)]
+fn is_own(folder: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    folder.metadata().is_ok_and(|it| (it.uid(), it.gid()) == own)
+}
+
+#[cfg(not(unix))]
+fn is_own(_: &Path) -> bool {
+    true
 }

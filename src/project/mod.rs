@@ -1,6 +1,16 @@
 //! A user's project as a [`Problem`]: its source, and a command that tests it.
 
+macro_rules! regex {
+    ($pattern:literal) => {{
+        static REGEX: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is ours"));
+        &*REGEX
+    }};
+}
+
+mod blame;
 mod calls;
+mod canary;
 mod coverage;
 mod index;
 mod layout;
@@ -9,6 +19,8 @@ mod order;
 mod patch;
 mod place;
 mod probe;
+mod reach;
+mod results;
 mod roles;
 mod runner;
 mod sites;
@@ -16,9 +28,11 @@ mod standard;
 mod store;
 mod suite;
 mod suspects;
+mod tools;
+mod variables;
 mod verify;
+mod view;
 mod warm;
-mod workspace;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -29,15 +43,19 @@ use bstr::ByteSlice;
 
 use self::coverage::Coverage;
 use self::index::{File, Index};
-pub use self::order::{Accepted, Order, project_root};
+pub use self::order::{Accepted, Order, folder};
 pub use self::patch::Patch;
-#[cfg(feature = "internals")]
-pub use self::runner::{Report, excerpt, frames};
+pub use self::reach::project_of;
 use self::standard::Standard;
 pub use self::store::Store;
 use self::suite::{Run, Suite};
 use self::suspects::Detective;
 use self::warm::Warm;
+#[cfg(feature = "internals")]
+pub use self::{
+    results::Results,
+    runner::{excerpt, frames},
+};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::problem::{Brief, Candidate, Given, Listing, Outcome, Problem, Rewrite, Site, Verdict};
@@ -71,12 +89,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Project {
     /// Runs the tests on the code as given, and finds the suspects.
     pub fn open(
-        Accepted { root, order, places }: Accepted,
+        Accepted { root, cwd, order, places }: Accepted,
         options: &Options,
         cancel: &Cancel,
     ) -> Result<Self> {
         let suite = Suite::new(
             &root,
+            &cwd,
             &Store::open(&order.home, &root)?.0,
             runner::Command::new(order.command),
             options,
@@ -85,7 +104,7 @@ impl Project {
         let (standard, baseline, coverage) = Standard::learn(&suite, &order.only, cancel)?;
         let diff = suite.uncommitted_changes(cancel);
         let (mut changes, frames) =
-            (suspects::changed_lines(&diff), runner::frames(&baseline.output));
+            (suspects::changed_lines(&diff), runner::frames(&baseline.failures(None)));
         changes.retain(|(file, _)| {
             Grammar::of(file.as_ref()).is_some()
                 || places.files.iter().any(|it| it.path == Path::new(file))
@@ -99,9 +118,14 @@ impl Project {
             framed.chain(changes.iter().map(|(file, _)| *file)).chain(ran).collect();
         points.sort_unstable();
         points.dedup();
-        let clues =
-            format!("{} {:?} {}", runner::excerpt(&baseline.output), standard.wanted, order.hint);
-        let index = Index::gather(&suite.layout, places.files, &places.folders, &points, &clues)?;
+        let clues = format!(
+            "{} {:?} {}",
+            runner::excerpt(&baseline.failures(None)),
+            standard.wanted,
+            order.hint
+        );
+        let index =
+            Index::gather(&suite.view.layout, places.files, &places.folders, &points, &clues)?;
         let mut detective = Detective::new(index, &changes, places.points, order.hint.clone());
         detective.coverage = coverage;
 
@@ -117,8 +141,8 @@ impl Project {
             focused_time: Mutex::default(),
             patches: Mutex::default(),
         };
-        project.failure = project.judge(&project.baseline);
-        if !project.failure.passed() {
+        if !project.baseline.is_green() {
+            project.failure = project.judge(&project.baseline);
             project.measure_coverage(cancel)?;
             project.prepare(cancel)?;
         }
@@ -154,7 +178,7 @@ impl Project {
         let Some(stub) = stub else {
             self.brief.given =
                 vec![Given { verdict: Some(self.failure.clone()), ..Given::default() }];
-            self.standard.check_canary(&self.suite, &self.baseline, &files, cancel)?;
+            canary::check(&self.suite, &self.baseline, &files, self.standard.cpu, cancel)?;
             if self.standard.passes == 1 {
                 self.warm =
                     Warm::start(&self.suite, &self.baseline, &self.standard.wanted, cancel)?;
@@ -187,6 +211,26 @@ impl Project {
         &self.failure
     }
 
+    /// The first error of the code as given, as a person would want to see it.
+    pub fn first_error(&self) -> String {
+        let failures = self.baseline.failures(Some(&self.standard.wanted));
+        runner::excerpt(&failures[..1])
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.suite.view.layout.root
+    }
+
+    /// The way from the root to where the tests run.
+    pub fn subfolder(&self) -> &Path {
+        self.suite.view.layout.cwd.strip_prefix(self.root()).unwrap_or("".as_ref())
+    }
+
+    /// Its paths start where the tests run, unless a file lies outside that folder, and then at the root.
+    pub fn diff(&self, patch: &Patch) -> Vec<u8> {
+        patch.within(self.subfolder()).as_ref().unwrap_or(patch).diff()
+    }
+
     pub fn notes(&self) -> &[String] {
         &self.standard.notes
     }
@@ -195,9 +239,9 @@ impl Project {
         self.baseline.elapsed
     }
 
-    /// Whether a pass rests on the runner's count of tests, not on exit status alone.
+    /// Whether a pass rests on the runner's results, not on exit status alone.
     pub fn counts_tests(&self) -> bool {
-        self.standard.expected.is_some()
+        self.standard.counts_tests
     }
 
     /// Whether candidates are first tried in a warm interpreter.
@@ -286,6 +330,6 @@ impl Problem for Project {
     }
 
     fn show(&self, candidate: &Candidate) -> String {
-        String::from_utf8_lossy(&self.patch(candidate).diff()).into_owned()
+        String::from_utf8_lossy(&self.diff(&self.patch(candidate))).into_owned()
     }
 }

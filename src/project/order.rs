@@ -9,7 +9,10 @@ use crate::error::{Blame, Result};
 /// What the user asks for.
 #[derive(Debug, Clone, Default)]
 pub struct Order {
+    /// Where the tests run.
     pub dir: PathBuf,
+    /// `dir` may be only a part of the project.
+    pub climbs: bool,
     /// What may be edited, each perhaps with a line or a name. With none, any source but tests.
     pub files: Vec<PathBuf>,
     pub command: Vec<OsString>,
@@ -19,26 +22,32 @@ pub struct Order {
     pub only: Vec<String>,
     pub spec: String,
     pub hint: String,
-    /// Where copies are kept between runs.
+    /// Where workspaces are kept between runs.
     pub home: PathBuf,
 }
 
 /// An [`Order`] whose files have been read and accepted.
 pub struct Accepted {
     pub root: PathBuf,
+    pub(super) cwd: PathBuf,
     pub(super) order: Order,
     pub(super) places: Places,
 }
 
 impl Order {
     pub fn accept(self) -> Result<Accepted> {
-        let root = project_root(&self.dir)?;
-        let places = Places::read(&root, &self.files, !self.spec.is_empty())?;
-        Ok(Accepted { root, order: self, places })
+        let cwd = folder(&self.dir)?;
+        let root = if self.climbs { super::reach::project_of(&cwd) } else { cwd.clone() };
+        let files = Vec::from_iter(
+            self.files.iter().map(|it| cwd.strip_prefix(&root).unwrap_or(&cwd).join(it)),
+        );
+        let places = Places::read(&root, &files, !self.spec.is_empty())?;
+        Ok(Accepted { root, cwd, order: self, places })
     }
 }
 
-pub fn project_root(dir: &Path) -> Result<PathBuf> {
+/// The real path of `-C`.
+pub fn folder(dir: &Path) -> Result<PathBuf> {
     dir.read_dir()
         .and_then(|_| dir.canonicalize())
         .or_input(|| format!("cannot enter -C {}", dir.display()))

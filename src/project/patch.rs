@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::workspace::Files;
+use super::view::Files;
 use crate::error::{Blame, Error, Result};
 use crate::source::{Grammar, Hunks, diff, plainer};
 
@@ -19,6 +19,7 @@ pub struct Patch(pub Vec<Edit>);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
+    #[serde(with = "crate::text::any_path")]
     pub path: PathBuf,
     /// `None` for a new file.
     pub before: Option<Vec<u8>>,
@@ -31,6 +32,14 @@ impl Patch {
             .iter()
             .flat_map(|edit| diff(&edit.path, edit.before.as_deref(), &edit.after))
             .collect()
+    }
+
+    /// The same with paths from `folder`, if all its files lie there.
+    pub fn within(&self, folder: &Path) -> Option<Self> {
+        let moved = |edit: &Edit| {
+            Some(Edit { path: edit.path.strip_prefix(folder).ok()?.into(), ..edit.clone() })
+        };
+        self.0.iter().map(moved).collect::<Option<_>>().map(Self)
     }
 
     pub fn files(&self) -> Files {

@@ -1,4 +1,4 @@
-//! The folder that we keep for each project: its copies, and the patches of its last repair.
+//! The folder that we keep for each project: its workspaces, and the patches of its last repair.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,10 +13,14 @@ const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct Store(pub PathBuf);
 
+fn place(home: &Path, root: &Path) -> PathBuf {
+    home.join(digest::of_json(&root.to_string_lossy()))
+}
+
 impl Store {
     /// The project's folder under `home`. It holds the user's code, so only they may enter.
     pub fn open(home: &Path, root: &Path) -> Result<Self> {
-        let folder = home.join(digest::of_json(&root.to_string_lossy()));
+        let folder = place(home, root);
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -48,12 +52,23 @@ impl Store {
                 .and_then(|facts| facts.modified())
                 .map(|used| used.elapsed());
             if matches!(age, Ok(Ok(age)) if age > KEPT_FOR) {
-                _ = other
-                    .metadata()
-                    .and_then(|facts| super::workspace::remove(&other.path(), &facts));
+                _ = crate::sandbox::remove(&other.path());
             }
         }
+        // In a project, it must not show as the user's own work.
+        _ = fs::write(home.join(".gitignore"), "*\n");
         Ok(Self(folder))
+    }
+
+    /// Of `folder` and those above it, the project that was last repaired.
+    pub fn last_repaired(home: &Path, folder: &Path) -> PathBuf {
+        let when = |root: &Path| {
+            place(home, root).join("patches.json").metadata().and_then(|it| it.modified()).ok()
+        };
+        let own = super::project_of(folder);
+        let roots = folder.ancestors().take_while(|it| it.starts_with(&own));
+        let last = roots.filter_map(|root| Some((when(root)?, root))).max().map(|it| it.1);
+        last.or_else(|| folder.ancestors().find(|it| when(it).is_some())).unwrap_or(&own).into()
     }
 
     /// Keeps the verified patches, and the best attempt that mends only some of the failures.

@@ -1,19 +1,20 @@
-//! Running the user's test command on a version of their code, in a confined copy.
+//! Running the user's test command on a version of their code, confined, in a view of their files.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::layout::Layout;
-use super::probe::{self, Observed, TestOutcome};
-use super::roles;
-use super::runner::{self, Command, Report, Tally};
+use super::results::{Results, TestOutcome};
+use super::runner::{self, Command};
+use super::variables::Variables;
+use super::view::{Files, Scratch, View, Workspace};
 use super::warm::Interpreter;
-use super::workspace::{Files, Workspace};
+use super::{lock, probe, roles, tools};
 use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::error::{Blame, Result};
 use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
 
 /// The default for a whole project's tests, compilers included.
@@ -23,179 +24,181 @@ const OUTPUT: u64 = 16 << 20;
 const FIRST_BUILD: Duration = Duration::from_secs(1800);
 
 pub struct Suite {
-    pub sandbox: Sandbox,
-    pub layout: Layout,
-    pub command: Command,
-    options: Options,
-    /// Where the copies are kept.
-    home: PathBuf,
-    /// Those that no worker is using.
+    /// Those that no worker is using. Their interpreters must end before the sandbox does.
     idle: Mutex<Vec<Station>>,
-    /// The project's tests and their settings.
-    guarded: Vec<PathBuf>,
-    /// The folders from which Python imports the project's packages.
-    import_roots: BTreeSet<PathBuf>,
+    pub sandbox: Sandbox,
+    pub view: View,
+    pub command: Command,
+    pub variables: Variables,
+    pub options: Options,
+    /// The project's tests and their settings, by absolute path.
+    guarded: HashSet<PathBuf>,
 }
 
 /// What one worker tests with.
 pub struct Station {
-    /// It runs in the copy, so it must end first.
+    /// It runs in the workspace, so it must end first.
     pub interpreter: Option<Interpreter>,
     pub workspace: Workspace,
 }
 
-/// What the probe is to report, if the command turns out to run Python's tests.
-#[derive(Clone, Copy)]
-pub enum Watch<'a> {
-    Nothing,
-    Outcomes,
-    /// Each test's lines too. These are the tests that fail.
-    Lines(&'a BTreeSet<String>),
+/// What to run, and how.
+pub struct Errand<'a> {
+    pub words: &'a [OsString],
+    pub program: &'a Files,
+    /// It holds unless the user gave `--timeout`.
+    pub cpu: Duration,
+    /// Python's lines are wanted too. These are the tests that fail.
+    pub trace: Option<&'a BTreeSet<String>>,
+    /// Not even a build is taken over from earlier runs.
+    pub is_clean: bool,
 }
 
 /// One run of the tests.
 pub struct Run {
     pub end: End,
-    /// Both streams, with paths relative to the project.
+    /// Both streams. Here and in the results, paths are relative to the project.
     pub output: String,
-    pub report: Report,
-    pub observed: Option<Observed>,
-    /// A file of the tests that the run changed.
-    pub tampered: Option<PathBuf>,
+    pub results: Results,
+    /// The files of the tests that the run changed.
+    pub tampered: BTreeSet<PathBuf>,
     pub elapsed: Duration,
-    /// The time that it took to make the copy match.
+    /// The time that it took to set out the view.
     pub copying: Duration,
-    /// It was the first in its copy.
-    pub was_cold: bool,
 }
 
 impl Run {
-    /// The ids of the tests that failed.
-    pub fn failed(&self) -> BTreeSet<String> {
-        let observed = self.observed.as_ref().map(|it| it.ids(TestOutcome::Failed));
-        observed.unwrap_or_else(|| self.report.failed.clone())
+    /// Whether the tests pass, as a user would say.
+    pub fn is_green(&self) -> bool {
+        self.end == End::Exited(0)
+            && (self.results.is_unfinished || self.results.failed().is_empty())
     }
 
-    /// `None` where nothing names the tests that pass.
-    pub fn passed(&self) -> Option<BTreeSet<String>> {
-        let observed = self.observed.as_ref().map(|it| it.ids(TestOutcome::Passed));
-        observed.or_else(|| self.report.passed.clone())
+    /// The text of each failure, or of only these tests'. It comes from the console where no runner
+    /// tells it, as when a build fails.
+    pub fn failures(&self, only: Option<&BTreeSet<String>>) -> Vec<&str> {
+        let failed = self.results.tests.iter().filter(|it| {
+            it.outcome == TestOutcome::Failed && only.is_none_or(|ids| ids.contains(&it.id))
+        });
+        let told = Vec::from_iter(failed.map(|it| it.message.as_str()).filter(|it| !it.is_empty()));
+        let is_untold = told.is_empty()
+            || runner::is_syntax_error(&self.output) && !self.has_told_syntax_error();
+        if is_untold { runner::failures(&self.output) } else { told }
     }
 
-    /// How many tests the runner will count once they all pass. pytest also counts each failing
-    /// subtest and each error in a teardown, so the probe's count is a ceiling on its own.
-    pub fn ran(&self) -> usize {
-        let counted = self.report.tally.map_or(0, Tally::ran);
-        match &self.observed {
-            Some(Observed { sessions, tests }) if sessions.len() == 1 => {
-                counted.min(tests.iter().filter(|it| it.outcome != TestOutcome::Skipped).count())
-            }
-            _ => counted,
-        }
+    fn has_told_syntax_error(&self) -> bool {
+        self.results.tests.iter().any(|it| runner::is_syntax_error(&it.message))
+    }
+
+    pub fn is_syntax_error(&self) -> bool {
+        runner::is_syntax_error(&self.output) || self.has_told_syntax_error()
     }
 }
 
 impl Suite {
+    /// The tests run in `cwd`, and workspaces are kept in `home`.
     pub fn new(
         root: &Path,
+        cwd: &Path,
         home: &Path,
         command: Command,
         options: &Options,
         cancel: &Cancel,
     ) -> Result<Self> {
         let sandbox = Sandbox::start(options)?;
-        let layout = Layout::survey(root, sandbox.can_mount(), cancel)?;
-        let guarded =
-            layout.files().filter(|file| roles::is_test_code(file)).map(Into::into).collect();
-        let is_package = |folder: &Path| layout.entries.contains_key(&folder.join("__init__.py"));
-        let packages =
-            layout.files().filter(|file| file.ends_with("__init__.py") && !roles::is_test(file));
-        let above = packages
-            .filter_map(|file| file.parent()?.parent())
-            .filter(|folder| !is_package(folder) && folder.iter().count() < 4);
-        let import_roots = above.chain(["", "src"].map(Path::new)).map(Into::into).collect();
+        let layout = Layout::survey(root, cwd, home.parent().unwrap_or(home), &sandbox, cancel)?;
+        let guarded = layout
+            .files()
+            .filter(|file| roles::is_test_code(file))
+            .map(|it| root.join(it))
+            .collect();
+        let variables = Variables::choose(&layout, &command.line, &sandbox, options.allow_network);
+        let view = View::new(layout, command.may_run_cargo(), home, &sandbox, cancel)?;
         Ok(Self {
             sandbox,
-            layout,
+            view,
             command,
+            variables,
             options: options.clone(),
-            home: home.into(),
             idle: Mutex::default(),
             guarded,
-            import_roots,
         })
     }
 
-    /// Runs `words` on `program`, in a copy that earlier runs may have built in. `cpu` holds unless
-    /// the user gave `--timeout`.
+    /// Runs `words` on `program`. See [`Errand`].
     pub fn run(
         &self,
         words: &[OsString],
         program: &Files,
         cpu: Duration,
-        watch: Watch<'_>,
+        trace: Option<&BTreeSet<String>>,
         cancel: &Cancel,
     ) -> Result<Run> {
-        self.at_station(|it| self.run_in(&mut it.workspace, words, program, cpu, watch, cancel))
+        self.run_with(&Errand { words, program, cpu, trace, is_clean: false }, |_| {}, cancel)
     }
 
-    /// The user's own command, where nothing else has run.
-    pub fn run_clean(
+    /// `adjust` has the last word on the job.
+    pub fn run_with(
         &self,
-        program: &Files,
-        cpu: Duration,
-        watch: Watch<'_>,
+        errand: &Errand<'_>,
+        adjust: impl FnOnce(&mut Job),
         cancel: &Cancel,
     ) -> Result<Run> {
-        let scratch = self.sandbox.scratch()?;
-        let mut workspace = Workspace::claim(scratch.path(), self.sandbox.can_mount())?;
-        self.run_in(&mut workspace, &self.command.words, program, cpu, watch, cancel)
+        self.at_station(|Station { workspace, .. }| {
+            let (start, scratch) = (Instant::now(), workspace.scratch()?);
+            let (cache, probe) = (
+                if errand.is_clean { scratch.0.join("cache") } else { workspace.cache() },
+                scratch.0.join("probe"),
+            );
+            self.view.fill(
+                workspace,
+                errand.program,
+                probe::hooks(&self.view.layout, &probe),
+                &cache,
+                cancel,
+            )?;
+            let copying = start.elapsed();
+
+            let is_cold = std::mem::take(&mut workspace.is_cold) || errand.is_clean;
+            let building =
+                if is_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
+            let mut job = self.job(
+                workspace,
+                errand.words,
+                self.limits(errand.cpu, building),
+                &scratch,
+                &cache,
+                errand.trace,
+            )?;
+            adjust(&mut job);
+            let finished = self.sandbox.run(&job, cancel)?;
+
+            let (mut reports, mut built, mut tampered) =
+                (probe::reports(&probe), Vec::new(), BTreeSet::new());
+            self.view.sweep(workspace, &mut |path, now| {
+                let contents = || now.and_then(probe::read_report);
+                if self.guarded.contains(path) && contents() != std::fs::read(path).ok() {
+                    tampered.extend(path.strip_prefix(&self.view.layout.root).map(Into::into));
+                } else if probe::is_report(path) {
+                    built.extend(contents().map(|it| (path.to_owned(), it)));
+                }
+            })?;
+            built.sort();
+            reports.extend(built);
+            Ok(Run { copying, tampered, ..self.study(workspace, &scratch, finished, reports) })
+        })
     }
 
     /// Lends `work` a station that no other worker is using.
     pub fn at_station<T>(&self, work: impl FnOnce(&mut Station) -> Result<T>) -> Result<T> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let used = idle().pop();
+        let used = lock(&self.idle).pop();
         let mut station = match used {
             Some(station) => station,
-            None => {
-                let workspace = Workspace::claim(&self.home, self.sandbox.can_mount())?;
-                Station { interpreter: None, workspace }
-            }
+            None => Station { interpreter: None, workspace: self.view.claim()? },
         };
         let done = work(&mut station)?;
-        idle().push(station);
+        lock(&self.idle).push(station);
         Ok(done)
-    }
-
-    fn run_in(
-        &self,
-        workspace: &mut Workspace,
-        words: &[OsString],
-        program: &Files,
-        cpu: Duration,
-        watch: Watch<'_>,
-        cancel: &Cancel,
-    ) -> Result<Run> {
-        let (start, was_cold) = (Instant::now(), workspace.is_cold);
-        workspace.fill(&self.layout, program, cancel)?;
-        workspace.is_cold = false;
-        let copying = start.elapsed();
-
-        let building = if was_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
-        let mut job = self.job(workspace, words, self.limits(cpu, building));
-        let folder = self.sandbox.scratch()?;
-        match watch {
-            Watch::Nothing => {}
-            Watch::Outcomes => probe::attach(&mut job, folder.path(), None)?,
-            Watch::Lines(failing) => probe::attach(&mut job, folder.path(), Some(failing))?,
-        }
-        let finished = self.sandbox.run(&job, cancel)?;
-        Ok(Run {
-            copying,
-            was_cold,
-            ..self.study(workspace, finished, Observed::read(folder.path()))
-        })
     }
 
     /// `cpu` holds unless the user gave `--timeout`.
@@ -208,72 +211,101 @@ impl Suite {
         )
     }
 
-    pub fn job(&self, workspace: &Workspace, words: &[OsString], limits: Limits) -> Job {
-        let mut job = Job::toolchain(words.into(), workspace.tree(), limits);
-        (job.read, job.write) = (self.layout.shared.clone(), vec![workspace.cache()]);
-        // Bytecode is trusted by size and whole seconds, so it would hide a quick small edit.
-        job.env = vec![
-            ("PYTHONDONTWRITEBYTECODE".into(), "1".into()),
-            ("GOCACHE".into(), workspace.cache().into()),
-            ("RUST_BACKTRACE".into(), "1".into()),
-        ];
-        if self.sandbox.can_mount() {
-            job.mount_at = Some(self.layout.root.clone());
-        } else {
-            self.redirect(&mut job, &workspace.tree());
+    /// A job in `workspace`, whose home and probe are in `scratch`.
+    pub fn job(
+        &self,
+        workspace: &Workspace,
+        words: &[OsString],
+        limits: Limits,
+        scratch: &Scratch,
+        cache: &Path,
+        trace: Option<&BTreeSet<String>>,
+    ) -> Result<Job> {
+        let (layout, moved) = (&self.view.layout, |text: &OsStr| self.view.moved(workspace, text));
+        let mut job = Job::toolchain(
+            words.iter().map(|it| moved(it)).collect(),
+            workspace.folder().into(),
+            limits,
+        );
+        self.view.mount(workspace, &mut job);
+        let is_passed =
+            |name: &str| self.sandbox.passes(name) || self.variables.passed().any(|it| it == name);
+        let passed = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed));
+        job.env.extend(passed.map(|(name, value)| (name, moved(&value))));
+        job.read.extend(self.variables.paths().into_iter().filter(|it| !layout.holds(it)));
+        tools::set(&mut job, "PWD", moved(layout.cwd.as_ref()));
+        if let Some(tree) = workspace.tree() {
+            let folders = [tree].into_iter().chain(layout.tops.iter().map(PathBuf::as_path));
+            tools::set(
+                &mut job,
+                "RESTITCH_MOVED",
+                Vec::from_iter(folders.map(Path::as_os_str)).join("\n".as_ref()),
+            );
         }
-        job
+        let (root, is_python) = (moved(layout.root.as_ref()), self.command.is_python_runner());
+        tools::equip(&mut job, &self.view, &self.options, &scratch.0.join("home"), cache)
+            .and_then(|()| {
+                probe::attach(&mut job, &scratch.0.join("probe"), root.as_ref(), trace, is_python)
+            })
+            .or_environment(|| "cannot prepare a run of the tests; is there room in --work-dir?")?;
+        Ok(job)
     }
 
-    /// What a job that has just ended in `workspace` came to.
+    /// What a job that has just ended came to.
     pub fn study(
         &self,
         workspace: &Workspace,
+        scratch: &Scratch,
         finished: Finished,
-        observed: Option<Observed>,
+        reports: Vec<(PathBuf, Vec<u8>)>,
     ) -> Run {
-        let root = &self.layout.root;
-        let mut output = runner::plain(&[finished.stdout, finished.stderr].concat());
-        for folder in [&workspace.tree(), root] {
-            output = output.replace(&format!("{}/", folder.display()), "");
+        let Layout { root, .. } = &self.view.layout;
+        // cargo names a file from its workspace, which may lie above the project.
+        let workspace_root = root
+            .ancestors()
+            .skip(1)
+            .filter(|it| self.view.builds_with_cargo() && it.join("Cargo.toml").exists());
+        let member = workspace_root
+            .filter_map(|it| root.strip_prefix(it).ok())
+            .next()
+            .map(|it| format!(" {}/", it.display()));
+        let shorten = |text: &str| {
+            let text = text.replace(&format!("{}/", scratch.0.join("home").display()), "~/");
+            let text = runner::plain(&text)
+                .replace(&format!("file://{}/", root.display()), "")
+                .replace(&format!("{}/", root.display()), "");
+            member.iter().fold(text, |text, member| text.replace(member, " "))
+        };
+        let read = |bytes: &[u8]| String::from_utf8_lossy(&workspace.unmoved(bytes)).into_owned();
+        let output = shorten(&read(&[finished.stdout, finished.stderr].concat()));
+        let mut results = Results::read(
+            &Vec::from_iter(reports.into_iter().map(|(path, it)| (path, read(&it)))),
+            &output,
+        );
+        for test in &mut results.tests {
+            (test.id, test.message) = (shorten(&test.id), shorten(&test.message));
         }
-        let tampered = workspace.tampered(root, self.guarded.iter().map(PathBuf::as_path));
         Run {
             end: finished.end,
-            report: Report::read(&output),
-            observed,
             output,
-            tampered: tampered.map(Into::into),
+            results,
+            tampered: BTreeSet::new(),
             elapsed: finished.elapsed,
             copying: Duration::ZERO,
-            was_cold: false,
         }
-    }
-
-    /// Absolute paths in the command, and `pip install -e`, would lead to the original.
-    fn redirect(&self, job: &mut Job, copy: &Path) {
-        let moved = |path: &Path| {
-            path.strip_prefix(&self.layout.root).map_or(path.into(), |inside| copy.join(inside))
-        };
-        job.argv.iter_mut().for_each(|word| *word = moved(Path::new(word)).into());
-        let own = std::env::var_os("PYTHONPATH").unwrap_or_default();
-        let own = std::env::split_paths(&own)
-            .filter(|path| !path.as_os_str().is_empty())
-            .map(|path| moved(&path));
-        let roots =
-            std::env::join_paths(own.chain(self.import_roots.iter().map(|root| copy.join(root))));
-        job.env.extend(roots.map(|roots| ("PYTHONPATH".into(), roots)));
     }
 
     /// What `git diff` says of the project, or nothing where it is not in a repository.
     pub fn uncommitted_changes(&self, cancel: &Cancel) -> String {
-        let root = &self.layout.root;
+        let Layout { root, tops, .. } = &self.view.layout;
         let diff = || {
-            let (top, scratch) = (
-                root.ancestors().find(|folder| folder.join(".git").is_dir())?,
-                self.sandbox.scratch().ok()?,
-            );
-            let words = "--no-optional-locks -c core.quotepath=off diff -U0 --relative --no-prefix --no-ext-diff --no-color HEAD".split(' ');
+            let scratch = self
+                .sandbox
+                .scratch()
+                .ok()
+                .filter(|_| tops.iter().any(|it| it.join(".git").exists()))?;
+            // Unlike `diff`, this never brings the index up to date.
+            let words = "-c core.quotepath=off diff-index -p -U0 --relative --no-prefix --no-ext-diff --no-color HEAD".split(' ');
             let words = ["git".into(), "-C".into(), root.into()]
                 .into_iter()
                 .chain(words.map(Into::into))
@@ -283,8 +315,10 @@ impl Suite {
                 scratch.path().into(),
                 Limits::new(Duration::from_secs(2), MEMORY, OUTPUT),
             );
-            job.read = vec![top.into()];
-            Some(runner::plain(&self.sandbox.run(&job, cancel).ok()?.stdout))
+            job.read = tops.iter().cloned().collect();
+            Some(runner::plain(&String::from_utf8_lossy(
+                &self.sandbox.run(&job, cancel).ok()?.stdout,
+            )))
         };
         diff().unwrap_or_default()
     }

@@ -14,7 +14,7 @@ use super::calls::{Calls, Node, Reach};
 use super::coverage::{Coverage, Ran, Spectrum};
 use super::index::{File, Index};
 use super::place::Point;
-use super::runner::bare_name;
+use super::results::bare_name;
 use crate::problem::{Frame, Outcome, Trail, Verdict};
 use crate::source::{Grammar, extract::words};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::suite::{Run, Watch};
-use super::workspace::Files;
-use super::{Project, lock, runner};
+use super::suite::{Errand, Run};
+use super::view::Files;
+use super::{Project, lock};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::problem::{Candidate, Outcome, Verdict};
@@ -31,13 +31,7 @@ impl Project {
 
     fn try_whole(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
         let words = &self.suite.command.words;
-        Ok(self.judge(&self.suite.run(
-            words,
-            program,
-            self.standard.cpu,
-            Watch::Outcomes,
-            cancel,
-        )?))
+        Ok(self.judge(&self.suite.run(words, program, self.standard.cpu, None, cancel)?))
     }
 
     /// The verdict on a program that a run of a few tests shows to be no better.
@@ -51,16 +45,14 @@ impl Project {
                 }
                 (None, None) => return Ok(None),
             };
-        let failed = run.failed();
-        let broken: BTreeSet<_> = &failed - &self.baseline.failed();
-        let is_lost = run.end == End::Timeout || runner::is_syntax_error(&run.output);
-        if run.end == End::Exited(0)
-            || !(is_lost || failed.is_superset(tried) || !broken.is_empty())
-        {
+        let failed = run.results.failed();
+        let broken: BTreeSet<_> = &failed - &self.baseline.results.failed();
+        let is_lost = run.end == End::Timeout || run.is_syntax_error();
+        if run.is_green() || !(is_lost || failed.is_superset(tried) || !broken.is_empty()) {
             return Ok(None);
         }
         // The tests that were left out are taken to go as they did.
-        let lost = broken.len() as f64 / self.standard.expected.unwrap_or(1) as f64;
+        let lost = broken.len() as f64 / self.standard.required.len().max(1) as f64;
         let share = if is_lost { 0.0 } else { (self.failure.share - lost).max(0.0) };
         Ok(Some(self.with_test(Verdict { share, ..self.standard.judge_part(&run) })))
     }
@@ -76,8 +68,8 @@ impl Project {
         let cpu = usual.map_or(self.standard.cpu, |usual| {
             LEAST_CPU.max(SLOWER * usual).min(self.standard.cpu)
         });
-        let run = self.suite.run(words, program, cpu, Watch::Outcomes, cancel)?;
-        if run.report.tally.is_some() {
+        let run = self.suite.run(words, program, cpu, None, cancel)?;
+        if run.results.has_runner && !run.results.is_unfinished {
             *lock(&self.focused_time) = usual.max(Some(run.elapsed));
         }
         Ok(run)
@@ -85,7 +77,7 @@ impl Project {
 
     fn passes_check(&self, program: &Files, cancel: &Cancel) -> Result<bool> {
         let Some(check) = &self.check else { return Ok(true) };
-        match self.suite.run(check, program, 20 * self.standard.cpu, Watch::Nothing, cancel)? {
+        match self.suite.run(check, program, 20 * self.standard.cpu, None, cancel)? {
             Run { end: End::Exited(126 | 127), output, .. } => Err(Error::Environment(format!(
                 "--check cannot run; check its spelling and PATH. It said:\n{}",
                 clip(&output, 600)
@@ -94,7 +86,7 @@ impl Project {
         }
     }
 
-    /// For a program that has passed once: the user's check, then its shrunken patch in clean copies.
+    /// For a program that has passed once: the user's check, then its shrunken patch from a clean start.
     pub(super) fn verify(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
         let patch = self.patch(program);
         if !self.passes_check(&patch.files(), cancel)? {
@@ -110,10 +102,10 @@ impl Project {
             Ok(self.try_out(smaller, cancel)?.passed() && self.passes_check(smaller, cancel)?)
         })?;
         let is_known = || lock(&self.patches).iter().any(|(_, known)| *known == patch);
-        // Nothing of ours rides along, unless some tests may fail and must be told from the others.
-        let watch = if self.standard.is_partial { Watch::Outcomes } else { Watch::Nothing };
+        let (words, files, cpu) = (&self.suite.command.words, &patch.files(), self.standard.cpu);
+        let errand = Errand { words, program: files, cpu, trace: None, is_clean: true };
         for _ in 0..if is_known() { 0 } else { self.standard.passes } {
-            let run = self.suite.run_clean(&patch.files(), self.standard.cpu, watch, cancel)?;
+            let run = self.suite.run_with(&errand, |_| {}, cancel)?;
             let verdict = self.judge(&run);
             if !verdict.passed() {
                 return Ok(Verdict { progress: None, ..verdict });

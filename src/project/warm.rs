@@ -4,17 +4,17 @@
 //! A fork only ever turns a candidate down. One that gets through goes on to the user's command.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::json;
-use tempfile::TempDir;
 
-use super::lock;
-use super::probe::{Observed, PROBE, Session, Test, TestOutcome, WARM};
+use super::probe::{PROBE, WARM};
+use super::results::{Results, Session, Test};
 use super::suite::{Run, Station, Suite};
-use super::workspace::Files;
+use super::view::{Files, Layer, Scratch, Undoing, Workspace};
+use super::{lock, tools};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::sandbox::{End, ForkServer};
@@ -30,8 +30,10 @@ const FIRST_CPU: Duration = Duration::from_secs(60);
 
 pub struct Interpreter {
     server: ForkServer,
-    /// It holds the server's settings and bytecode.
-    _folder: TempDir,
+    /// It stays mounted as long as the server lives, so it cannot be the workspace's own.
+    layer: Option<Layer>,
+    /// It holds the server's home, settings and bytecode.
+    scratch: Scratch,
 }
 
 pub struct Warm {
@@ -53,7 +55,7 @@ impl Warm {
         wanted: &BTreeSet<String>,
         cancel: &Cancel,
     ) -> Result<Option<Self>> {
-        let Some(Observed { sessions, tests, .. }) = &baseline.observed else { return Ok(None) };
+        let Results { sessions, tests, .. } = &baseline.results;
         let ([session], true) = (&sessions[..], suite.command.is_python_runner()) else {
             return Ok(None);
         };
@@ -78,7 +80,7 @@ impl Warm {
             Err(Error::Environment(_)) => None,
             run => run?,
         };
-        let Some(Run { observed: Some(again), elapsed, .. }) = first else { return Ok(None) };
+        let Some(Run { results: again, elapsed, .. }) = first else { return Ok(None) };
         // Addresses and times differ from run to run.
         let gist = |test: &Test| {
             let first_line = test.error.lines().next().unwrap_or_default();
@@ -113,7 +115,7 @@ impl Warm {
         let mut tests = &self.failing | &lock(&self.guards);
         tests.insert(test.id.clone());
         let run = self.run_some(suite, &tests, &Files::new(), cancel)?;
-        if run.and_then(|run| run.passed()) == Some(&tests - &self.failing) {
+        if run.map(|run| run.results.passed()) == Some(&tests - &self.failing) {
             lock(&self.guards).insert(test.id.clone());
         }
         Ok(())
@@ -127,21 +129,49 @@ impl Warm {
         cancel: &Cancel,
     ) -> Result<Option<Run>> {
         let files = BTreeMap::from_iter(tests.iter().map(|id| (id, &self.tests[id].file)));
-        let edited = Vec::from_iter(program.keys().filter_map(|path| path.to_str()));
-        let request = json!({ "tests": files, "edited": edited }).to_string();
-        suite.at_station(|station| {
-            station.workspace.fill(&suite.layout, program, cancel)?;
-            let Some(mut interpreter) = self.interpreter(suite, station, cancel)? else {
-                return Ok(None);
+        // Python takes bytes back from this.
+        let raw = |bytes: &[u8]| String::from_iter(bytes.iter().copied().map(char::from));
+        let raw_path = |path: &Path| raw(path.as_os_str().as_encoded_bytes());
+        suite.at_station(|Station { interpreter: kept, workspace }| {
+            if suite.view.is_copy() {
+                suite.view.fill(
+                    workspace,
+                    &Files::new(),
+                    Files::new(),
+                    &workspace.cache(),
+                    cancel,
+                )?;
+            }
+            let undoing = |it: &Interpreter| {
+                it.layer.as_ref().map_or(Some(Undoing::default()), Layer::undoing)
             };
+            let (mut interpreter, Undoing { remove, mut write }) =
+                match kept.take().and_then(|it| Some((undoing(&it)?, it))) {
+                    Some((undoing, interpreter)) => (interpreter, undoing),
+                    None => match self.interpreter(suite, workspace, cancel)? {
+                        Some(interpreter) => (interpreter, Undoing::default()),
+                        None => return Ok(None),
+                    },
+                };
+            let seen = |path: &Path| {
+                suite.view.moved(workspace, suite.view.layout.root.join(path).as_ref())
+            };
+            write.extend(program.iter().map(|(path, it)| (seen(path).into(), it.clone())));
+            let write =
+                BTreeMap::from_iter(write.iter().map(|(path, it)| (raw_path(path), raw(it))));
+            let remove = Vec::from_iter(remove.iter().map(|it| raw_path(it)));
+            let request = json!({ "tests": files, "remove": remove, "write": write }).to_string();
             let limits = suite.limits(self.cpu, Duration::ZERO);
             let (finished, report) = interpreter.server.run(request.as_bytes(), limits, cancel)?;
-            station.interpreter = interpreter.server.is_reusable().then_some(interpreter);
-            let run = suite.study(&station.workspace, finished, Observed::parse(&report));
-            let saw_all = run.observed.as_ref().is_some_and(|it| {
-                it.tests.len() == tests.len()
-                    || it.tests.iter().any(|test| test.outcome == TestOutcome::Failed)
-            });
+            let run = suite.study(
+                workspace,
+                &interpreter.scratch,
+                finished,
+                vec![("fork.probe".into(), report)],
+            );
+            *kept = interpreter.server.is_reusable().then_some(interpreter);
+            let saw_all =
+                run.results.tests.len() == tests.len() || !run.results.failed().is_empty();
             Ok((saw_all || run.end == End::Timeout).then_some(run))
         })
     }
@@ -149,24 +179,32 @@ impl Warm {
     fn interpreter(
         &self,
         suite: &Suite,
-        station: &mut Station,
+        workspace: &Workspace,
         cancel: &Cancel,
     ) -> Result<Option<Interpreter>> {
-        if station.interpreter.is_some() {
-            return Ok(station.interpreter.take());
-        }
-        let folder = suite.sandbox.scratch()?;
-        let (path, mut settings): (PathBuf, _) =
-            (folder.path().join("session.json"), json!(self.session));
-        settings["bytecode"] = folder.path().join("bytecode").to_string_lossy().into();
-        std::fs::write(&path, settings.to_string())
+        let (scratch, view) = (workspace.scratch()?, &suite.view);
+        let mut job = suite.job(
+            workspace,
+            &[],
+            suite.limits(FIRST_CPU, Duration::ZERO),
+            &scratch,
+            &workspace.cache(),
+            None,
+        )?;
+        let layer = (!view.is_copy()).then(|| Layer::new(&view.layout, &scratch.0.join("layers")));
+        job.overlays = layer.iter().flat_map(Layer::overlays).collect();
+        let (path, mut settings) = (scratch.0.join("session.json"), json!(self.session));
+        settings["root"] = view.layout.root.to_string_lossy().into();
+        let settings = view.moved(workspace, settings.to_string().as_ref());
+        std::fs::write(&path, settings.as_encoded_bytes())
+            .and_then(|()| layer.iter().try_for_each(Layer::clear))
             .or_environment(|| "cannot write the probe; is there room in --work-dir?")?;
-        let mut job = suite.job(&station.workspace, &[], suite.limits(FIRST_CPU, Duration::ZERO));
-        job.write.push(folder.path().into());
-        job.env.push(("RESTITCH_WARM".into(), path.into()));
+        tools::set(&mut job, "RESTITCH_WARM", path);
+        // The server is given the probe below, and must not load a second one.
+        tools::set(&mut job, "RESTITCH_PROBE", "");
         let modules = [("restitch_probe", PROBE), ("restitch_warm", WARM)];
-        let server =
-            ForkServer::start(&suite.sandbox, job, &self.session.executable, &modules, cancel)?;
-        Ok(server.map(|server| Interpreter { server, _folder: folder }))
+        let python = view.moved(workspace, self.session.executable.as_ref());
+        let server = ForkServer::start(&suite.sandbox, job, python.as_ref(), &modules, cancel)?;
+        Ok(server.map(|server| Interpreter { server, layer, scratch }))
     }
 }

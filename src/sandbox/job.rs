@@ -43,16 +43,31 @@ pub enum Profile {
     Toolchain,
 }
 
+/// A folder that a job sees at its own path and may write, while all changes go elsewhere.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    #[serde(with = "crate::text::any_path")]
+    pub at: PathBuf,
+    /// It takes the changes, and what it holds beforehand covers the original.
+    #[serde(with = "crate::text::any_path")]
+    pub upper: PathBuf,
+    /// An empty folder beside `upper`, for the kernel.
+    #[serde(with = "crate::text::any_path")]
+    pub work: PathBuf,
+}
+
 /// One confined run of one program.
 #[derive(Clone, Debug)]
 pub struct Job {
     pub profile: Profile,
     pub argv: Vec<OsString>,
-    /// The working directory, which the job may write.
+    /// The folder that the job may write.
     pub dir: PathBuf,
-    /// Where the host can mount, `dir` appears at this path instead.
-    pub mount_at: Option<PathBuf>,
-    /// More that the job may read. A path below `mount_at` covers what `dir` has there.
+    /// The working directory, if it is not `dir`.
+    pub cwd: Option<PathBuf>,
+    /// These need namespaces.
+    pub overlays: Vec<Overlay>,
+    /// More that the job may read.
     pub read: Vec<PathBuf>,
     /// More folders that the job may write, such as a compiler's cache.
     pub write: Vec<PathBuf>,
@@ -73,7 +88,8 @@ impl Job {
             profile: Profile::Strict,
             argv,
             dir,
-            mount_at: None,
+            cwd: None,
+            overlays: Vec::new(),
             read: Vec::new(),
             write: Vec::new(),
             env: Vec::new(),

@@ -5,24 +5,29 @@
 //! the program, watches what it uses and kills whatever it leaves behind. [`plan`] decides what a
 //! job may touch, with no system calls of note; the `linux` module enforces it.
 
+mod credentials;
 mod job;
 mod paths;
 mod plan;
 mod python;
+mod scratch;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 mod os;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-pub use job::{End, Finished, Job, Limits, Profile};
+pub use credentials::are_in as holds_credentials;
+pub use job::{End, Finished, Job, Limits, Overlay, Profile};
+pub use paths::installation;
 pub use python::{ForkServer, Python};
+pub use scratch::remove;
 
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
@@ -36,7 +41,7 @@ const SUPERVISE: &str = "__supervise";
 /// A program that runs tests through this crate must call this first in its `main`.
 pub fn supervise_if_asked() {
     if asked_to_supervise() {
-        os::supervise();
+        os::supervise(std::env::args_os().nth(2).map(Into::into));
     }
 }
 
@@ -92,7 +97,7 @@ pub struct Sandbox {
     supervisor: os::Supervisor,
     planner: Planner,
     /// Holds every scratch folder.
-    root: TempDir,
+    root: scratch::Root,
 }
 
 impl Sandbox {
@@ -102,9 +107,10 @@ impl Sandbox {
             let remedy = "call restitch::supervise_if_asked() first in main";
             return Err(Error::Environment(format!("this program cannot supervise: {remedy}")));
         }
-        let supervisor = os::Supervisor::spawn(options.supervisor.as_deref())?;
-        let mut sandbox =
-            Self { supervisor, planner: Planner::new(options)?, root: work_root(options)? };
+        let (planner, root) =
+            (Planner::new(options)?, scratch::Root::make(options.work_dir.as_deref())?);
+        let supervisor = os::Supervisor::spawn(options.supervisor.as_deref(), &root.path)?;
+        let mut sandbox = Self { supervisor, planner, root };
         match &options.confinement {
             Confinement::BuiltIn => sandbox.find_layers(options.at_most)?,
             Confinement::Site(_) => sandbox.probe().or_environment(|| "--sandbox-command fails")?,
@@ -145,7 +151,7 @@ impl Sandbox {
 
     fn succeed(
         &self,
-        job: fn(Vec<OsString>, PathBuf, Limits) -> Job,
+        job: impl FnOnce(Vec<OsString>, PathBuf, Limits) -> Job,
         argv: &[&str],
         cancel: &Cancel,
     ) -> Result<String> {
@@ -168,14 +174,31 @@ impl Sandbox {
         self.planner.layers
     }
 
-    /// Whether [`Job::mount_at`] takes effect.
-    pub fn can_mount(&self) -> bool {
-        self.layers().namespaces
+    /// Whether this host can mount these overlays. Some file systems cannot take part in one.
+    pub fn can_mount(&self, overlays: Vec<Overlay>) -> bool {
+        let job = |argv, dir, limits| Job { overlays, ..Job::strict(argv, dir, limits) };
+        let script = ["/bin/sh", "-c", ":"];
+        self.layers().namespaces && self.succeed(job, &script, &Cancel::default()).is_ok()
+    }
+
+    /// Whether every toolchain job may read `path`.
+    pub fn opens(&self, path: &Path) -> bool {
+        self.planner.opens(path)
+    }
+
+    /// Whether every toolchain job gets this variable.
+    pub fn passes(&self, name: &str) -> bool {
+        self.planner.passes(name)
+    }
+
+    /// The folder that holds every scratch folder.
+    pub fn scratch_root(&self) -> &Path {
+        &self.root.path
     }
 
     /// A fresh folder under `--work-dir` that only this user can enter.
     pub fn scratch(&self) -> Result<TempDir> {
-        os::private_dir(self.root.path(), "")
+        os::private_dir(&self.root.path, "")
     }
 
     /// Runs `job` to its end. Many threads may call this at once.
@@ -184,24 +207,4 @@ impl Sandbox {
         let plan: Plan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
         self.supervisor.run(&plan, &job.stdin, None, cancel)
     }
-
-    /// If a failure in `output` looks like the sandbox's doing, names the flag that lifts it.
-    pub fn denial_hint(&self, output: &str) -> Option<String> {
-        self.planner.denial_hint(output)
-    }
-}
-
-fn work_root(options: &Options) -> Result<TempDir> {
-    let parent = options.work_dir.clone().unwrap_or_else(std::env::temp_dir);
-    let what = || format!("cannot work in {}; choose a folder with --work-dir", parent.display());
-    std::fs::create_dir_all(&parent).or_environment(what)?;
-    let parent = parent.canonicalize().or_environment(what)?;
-    if os::is_noexec(&parent) {
-        return Err(Error::Environment(format!(
-            "{} is mounted noexec, so compiled tests cannot run there; choose another folder with \
-             --work-dir",
-            parent.display()
-        )));
-    }
-    os::private_dir(&parent, "restitch-")
 }

@@ -1,9 +1,11 @@
 //! Which parts of the host a job may read: the system's libraries, and toolchains without their
-//! credentials. Toolchains often live in the home folder, which as a whole stays closed.
+//! credentials. Toolchains often live among a user's own files, so only their usual parts are opened.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+use super::credentials;
 
 const SYSTEM: [&str; 11] = [
     "/usr",
@@ -20,135 +22,179 @@ const SYSTEM: [&str; 11] = [
 ];
 
 /// Listed one by one, because root needs no capability to read the keys in `/etc`.
-const ETC: &str = "alternatives ca-certificates crypto-policies fonts group hosts ld.so.cache \
-    localtime maven/logging maven/m2.conf mime.types nsswitch.conf os-release passwd perl php \
-    pki/ca-trust pki/tls/certs protocols resolv.conf services ssl/certs ssl/openssl.cnf terminfo \
-    timezone";
+const ETC: &str = "alternatives ca-certificates crypto-policies debian_version fonts group hosts \
+    ld.so.cache localtime maven mime.types nsswitch.conf os-release passwd perl php pki/ca-trust \
+    pki/tls/certs protocols resolv.conf services ssl/certs ssl/openssl.cnf terminfo timezone";
 const ETC_VERSIONED: [&str; 2] = ["java", "python"];
 
-/// Variables that name a toolchain's folder, and where in the home folder it is by default.
-const HOMES: [(&str, &str); 7] = [
-    ("CARGO_HOME", ".cargo"),
-    ("RUSTUP_HOME", ".rustup"),
-    ("PYENV_ROOT", ".pyenv"),
-    ("ASDF_DATA_DIR", ".asdf"),
-    ("NVM_DIR", ".nvm"),
-    ("GOPATH", "go"),
-    ("PYTHONUSERBASE", ".local"),
+/// Variables that name a toolchain's folder, where in the home folder it is by default, and the
+/// parts that tests need. With none named, that is all of it.
+const HOMES: [(&str, &str, &str); 12] = [
+    ("CARGO_HOME", ".cargo", "bin registry git config config.toml"),
+    ("RUSTUP_HOME", ".rustup", ""),
+    ("PYENV_ROOT", ".pyenv", ""),
+    ("ASDF_DATA_DIR", ".asdf", ""),
+    ("NVM_DIR", ".nvm", ""),
+    ("VOLTA_HOME", ".volta", ""),
+    ("MISE_DATA_DIR", ".local/share/mise", ""),
+    ("COREPACK_HOME", ".cache/node/corepack", ""),
+    ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", ""),
+    ("GOPATH", "go", "bin pkg"),
+    ("PYTHONUSERBASE", ".local", "bin lib lib64"),
+    ("GRADLE_RO_DEP_CACHE", ".gradle/caches", "modules-2"),
 ];
 const PREFIXES: [&str; 4] = ["VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT"];
 
-/// Files in which package managers keep tokens. Hidden files are left out too.
-const CREDENTIALS: [&str; 7] = [
-    "credentials",
-    "credentials.toml",
-    "auth.json",
-    "npmrc",
-    "pip.conf",
-    "settings.xml",
-    "gradle.properties",
-];
+/// What the programs of any prefix may need.
+const LIBRARIES: &str = "lib lib64 libexec";
+/// Signs that a folder was made by an installer, each a path whose last part may go on.
+const MARKS: &str = "pyvenv.cfg conda-meta lib/python lib/pypy lib/node_modules lib/modules lib/tools.jar \
+    bin/m2.conf lib/gradle lib/rustlib pkg/tool lib/gcc lib/clang lib/ruby share/cmake Cellar";
+/// What else such a folder holds for its programs.
+const INSTALLED: &str = "bin sbin include share etc conf boot init.d jre jmods release pyvenv.cfg \
+    conda-meta ssl pkg src misc go.env VERSION Cellar opt x86_64-conda-linux-gnu aarch64-conda-linux-gnu";
 
 /// What every job reads.
 pub fn system() -> Vec<PathBuf> {
     let etc = Path::new("/etc");
     let versioned =
         children(etc).filter(|path| ETC_VERSIONED.iter().any(|stem| name(path).starts_with(stem)));
-    let fixed = ETC.split_whitespace().map(|name| etc.join(name));
-    SYSTEM.iter().map(PathBuf::from).chain(fixed).chain(versioned).collect()
+    let open = |root: &&str| match *root {
+        "/usr" => credentials::around(root.into()),
+        _ => vec![root.into()],
+    };
+    SYSTEM.iter().flat_map(open).chain(parts(etc, ETC)).chain(versioned).collect()
+}
+
+fn home_of(variable: &str, default: &str) -> Option<OsString> {
+    let default = || Some(dirs::home_dir()?.join(default)).filter(|path| path.is_dir());
+    std::env::var_os(variable).or_else(|| Some(default()?.into()))
 }
 
 /// The toolchains' folders by their variables. A job's HOME is not the user's, so those that would
 /// be found through HOME are spelled out.
 pub fn toolchain_homes() -> Vec<(OsString, OsString)> {
-    let homes = HOMES.iter().filter_map(|(variable, default)| {
-        let default = || Some(dirs::home_dir()?.join(default)).filter(|path| path.is_dir());
-        Some((variable.into(), std::env::var_os(variable).or_else(|| Some(default()?.into()))?))
-    });
+    let homes = HOMES
+        .iter()
+        .filter_map(|(variable, default, _)| Some((variable.into(), home_of(variable, default)?)));
     let prefixes = PREFIXES.iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)));
     homes.chain(prefixes).collect()
 }
 
 /// What the toolchain profile reads besides [`system`].
 pub fn toolchains() -> BTreeSet<PathBuf> {
-    let named = toolchain_homes().into_iter().flat_map(|(_, value)| {
-        std::env::split_paths(&value).flat_map(|prefix| installation(&prefix)).collect::<Vec<_>>()
-    });
-    let maven = dirs::home_dir().map(|home| home.join(".m2/repository"));
-    search_path().iter().flat_map(|bin| programs_in(bin)).chain(named).chain(maven).collect()
-}
-
-/// The absolute entries of PATH.
-fn search_path() -> Vec<PathBuf> {
+    let mut open = BTreeSet::new();
+    for (variable, default, needed) in HOMES {
+        for home in home_of(variable, default).iter().flat_map(std::env::split_paths) {
+            open.extend(match needed {
+                "" if holds_home(&home) => installation(&home),
+                "" => credentials::around(home),
+                _ => parts(&home, needed),
+            });
+        }
+    }
+    let prefixes = PREFIXES.iter().filter_map(std::env::var_os);
+    open.extend(prefixes.flat_map(|prefix| installation(prefix.as_ref())));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).filter(|dir| dir.is_absolute()).collect()
+    open.extend(std::env::split_paths(&path).flat_map(|bin| programs_in(&bin)));
+    open.retain(|path| path.is_absolute());
+    open
 }
 
-/// What the programs in `bin` need: their installation, and those that their links lead to.
-pub fn programs_in(bin: &Path) -> Vec<PathBuf> {
-    if is_system(bin) && !bin.starts_with("/usr/local") {
+/// The programs in a folder on PATH, and what they need.
+fn programs_in(bin: &Path) -> Vec<PathBuf> {
+    if !bin.is_absolute() || is_system(bin) && !bin.starts_with("/usr/local") {
         return Vec::new();
     }
-    let linked = children(bin).filter(|program| program.is_symlink());
-    let targets: BTreeSet<_> = linked.filter_map(|link| link.canonicalize().ok()).collect();
-    let bins: BTreeSet<_> = targets.iter().filter_map(|file| file.parent()).chain([bin]).collect();
-    let prefixes = bins.iter().map(|bin| match bin.parent() {
-        Some(prefix) if matches!(name(bin), "bin" | "sbin" | "shims") => prefix,
-        _ => bin,
-    });
-    let mut needed: Vec<_> = prefixes.flat_map(installation).collect();
+    let targets: BTreeSet<_> = children(bin)
+        .filter(|it| it.is_symlink())
+        .filter_map(|link| link.canonicalize().ok())
+        .filter(|target| target.is_file())
+        .collect();
+    let folders: BTreeSet<_> = targets.iter().filter_map(|it| it.parent()).chain([bin]).collect();
+    let mut needed: Vec<_> = folders.into_iter().flat_map(needed_by).collect();
+    if holds_programs(bin) {
+        needed.push(bin.into());
+    } else {
+        needed.extend(children(bin).filter(|it| is_program(it)));
+    }
     needed.extend(targets);
     needed
 }
 
-/// The parts of an installation prefix that hold no secrets.
+/// A program, and what it needs.
+pub fn program(path: &Path) -> Vec<PathBuf> {
+    let files = [path.into()].into_iter().chain(path.canonicalize());
+    let with_needs = |file: PathBuf| [file.parent().map_or(vec![], needed_by), vec![file]].concat();
+    files.flat_map(with_needs).collect()
+}
+
+/// What a program that lies in `folder` needs besides itself.
+fn needed_by(folder: &Path) -> Vec<PathBuf> {
+    match folder.ancestors().filter(|it| it.ends_with("node_modules")).last() {
+        Some(packages) => vec![packages.into()],
+        None => folder.parent().filter(|_| holds_programs(folder)).map_or(vec![], installation),
+    }
+}
+
+/// The parts of an installation prefix that its programs need, and of the Python that it is made from.
 pub fn installation(prefix: &Path) -> Vec<PathBuf> {
     if is_system(prefix) || !prefix.is_absolute() {
         return Vec::new();
     }
-    // Such a folder holds a user's own data beside what was installed there.
-    let shared = prefix.components().count() <= 2
-        || name(prefix) == ".local"
-        || dirs::home_dir().is_some_and(|home| home.starts_with(prefix));
-    if shared {
-        return ["bin", "lib", "lib64"].map(|part| prefix.join(part)).into();
+    let has = |mark: &str| {
+        let mark = prefix.join(mark);
+        children(&mark.with_file_name("")).any(|it| name(&it).starts_with(name(&mark)))
+    };
+    let mut needed = parts(prefix, LIBRARIES);
+    // These two hold a user's own data under the very names that an installer uses.
+    if holds_home(prefix) || name(prefix) == ".local" {
+        needed.extend(parts(prefix, "bin pyvenv.cfg"));
+    } else if MARKS.split_whitespace().any(has) {
+        needed.extend(parts(prefix, INSTALLED));
     }
-    let is_secret =
-        |path: &PathBuf| name(path).starts_with('.') || CREDENTIALS.contains(&name(path));
-    let (secret, open): (Vec<_>, Vec<_>) = children(prefix).partition(is_secret);
-    if secret.is_empty() { vec![prefix.into()] } else { open }
+    let settings = std::fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
+    let base = settings.lines().find_map(|line| Path::new(line.strip_prefix("home = ")?).parent());
+    let bases = [base.map(PathBuf::from), interpreter_prefix(prefix).filter(|_| base.is_some())];
+    let is_plain = |base: &PathBuf| !base.join("pyvenv.cfg").exists();
+    needed.extend(bases.into_iter().flatten().filter(is_plain).flat_map(|it| installation(&it)));
+    needed
+}
+
+fn interpreter_prefix(environment: &Path) -> Option<PathBuf> {
+    Some(environment.join("bin/python").canonicalize().ok()?.parent()?.parent()?.into())
+}
+
+/// Those of the `names` that `folder` has, without their credentials.
+fn parts(folder: &Path, names: &str) -> Vec<PathBuf> {
+    let present = names.split_whitespace().map(|it| folder.join(it)).filter(|it| it.exists());
+    present.flat_map(credentials::around).collect()
+}
+
+fn holds_programs(folder: &Path) -> bool {
+    matches!(name(folder), "bin" | "sbin" | "shims" | "condabin" | ".bin")
+}
+
+fn holds_home(folder: &Path) -> bool {
+    dirs::home_dir().is_some_and(|home| home.starts_with(folder))
+}
+
+fn is_program(path: &Path) -> bool {
+    #[cfg(unix)]
+    let runs = |it: std::fs::Metadata| std::os::unix::fs::MetadataExt::mode(&it) & 0o111 != 0;
+    #[cfg(not(unix))]
+    let runs = |_| true;
+    path.is_file() && path.metadata().is_ok_and(runs)
 }
 
 fn is_system(path: &Path) -> bool {
     path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|root| real.starts_with(root)))
 }
 
-fn children(dir: &Path) -> impl Iterator<Item = PathBuf> {
+pub(super) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn name(path: &Path) -> &str {
+pub(super) fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_installation_is_readable_without_its_credentials() {
-        let prefix = tempfile::tempdir().unwrap();
-        for part in ["bin", "registry", "credentials.toml", ".env"] {
-            std::fs::create_dir(prefix.path().join(part)).unwrap();
-        }
-        let mut open = programs_in(&prefix.path().join("bin"));
-        open.sort();
-        assert_eq!(open, ["bin", "registry"].map(|part| prefix.path().join(part)));
-    }
-
-    #[test]
-    fn a_bin_folder_in_the_home_folder_does_not_open_the_home_folder() {
-        let home = dirs::home_dir().unwrap();
-        assert_eq!(installation(&home), ["bin", "lib", "lib64"].map(|part| home.join(part)));
-    }
 }

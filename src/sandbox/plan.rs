@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Confinement, Job, Layers, Limits, Options, Profile, paths};
+use super::{Confinement, Job, Layers, Limits, Options, Overlay, Profile, paths};
 use crate::error::{Blame, Result};
 
 /// Variables that choose or locate a toolchain, besides [`paths::toolchain_homes`].
@@ -20,9 +20,12 @@ const TOOLCHAIN_VARIABLES: &str = "PATH USER LOGNAME TZ LANG LC_ALL LD_LIBRARY_P
 pub struct Plan {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    #[serde(with = "crate::text::any_path")]
     pub cwd: PathBuf,
+    #[serde(with = "crate::text::any_path::set")]
     pub read: BTreeSet<PathBuf>,
     pub write: Vec<Writable>,
+    pub overlays: Vec<Overlay>,
     pub profile: Profile,
     pub layers: Layers,
     pub network: bool,
@@ -33,10 +36,25 @@ pub struct Plan {
     pub serves: bool,
 }
 
+impl Plan {
+    /// The folders that the program may write, where it sees them.
+    pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.write.iter().map(|it| &it.at).chain(self.overlays.iter().map(|it| &it.at))
+    }
+
+    /// Whether the keeper must vet each connection, because no layer keeps it within the job.
+    pub fn brokers_sockets(&self) -> bool {
+        let is_closed = self.layers.namespaces && self.layers.landlock >= 9;
+        self.profile == Profile::Toolchain && !self.network && !is_closed
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Writable {
+    #[serde(with = "crate::text::any_path")]
     pub source: PathBuf,
     /// Where the program sees it. Without namespaces, the same as `source`.
+    #[serde(with = "crate::text::any_path")]
     pub at: PathBuf,
 }
 
@@ -72,7 +90,7 @@ impl Planner {
             let at = at.filter(|_| self.layers.namespaces).unwrap_or(&source);
             Ok(Writable { at: at.canonicalize().unwrap_or(at.into()), source })
         };
-        let dir = place(&job.dir, job.mount_at.as_deref())?;
+        let dir = place(&job.dir, None)?;
         let private = private.map(|private| place(private, Some("/tmp".as_ref()))).transpose()?;
         let home = private.as_ref().unwrap_or(&dir).at.clone();
         let mut layers = self.layers;
@@ -84,8 +102,9 @@ impl Planner {
         Ok(Plan {
             argv: self.argv(job, &dir.at),
             env: self.env(job, &home),
-            cwd: dir.at.clone(),
-            read: self.read(job, &dir),
+            cwd: job.cwd.clone().unwrap_or_else(|| dir.at.clone()),
+            read: self.read(job),
+            overlays: job.overlays.clone(),
             write: private.into_iter().chain([dir]).map(Ok).chain(more).collect::<Result<_>>()?,
             profile: job.profile,
             layers,
@@ -127,67 +146,29 @@ impl Planner {
         env.into_iter().collect()
     }
 
-    fn read(&self, job: &Job, dir: &Writable) -> BTreeSet<PathBuf> {
-        let mut read: BTreeSet<_> = self.common.iter().cloned().collect();
+    fn read(&self, job: &Job) -> BTreeSet<PathBuf> {
+        let mut read: BTreeSet<_> = self.common.iter().chain(&job.read).cloned().collect();
         if job.profile == Profile::Toolchain {
             read.extend(self.toolchains.get_or_init(paths::toolchains).iter().cloned());
         }
         let program = job.argv.first().map(Path::new).filter(|program| program.is_absolute());
-        if let Some(program) = program {
-            read.extend(program.parent().into_iter().flat_map(paths::programs_in));
-            read.insert(program.into());
-        }
-        // A project's own `bin` may be on PATH. The original must not cover the copy under test.
-        read.retain(|path| {
-            !path.strip_prefix(&dir.at).is_ok_and(|at| dir.source.join(at).exists())
-        });
-        read.extend(job.read.iter().cloned());
+        read.extend(program.into_iter().flat_map(paths::program));
+        // A project's own `bin` may be on PATH. It must not cover the version under test.
+        let mut own = Vec::from_iter(job.overlays.iter().map(|it| &it.at));
+        own.push(&job.dir);
+        read.retain(|path| !own.iter().any(|it| path.starts_with(it)));
         read
     }
 
-    pub fn denial_hint(&self, output: &str) -> Option<String> {
-        const NETWORK: [&str; 8] = [
-            "Network is unreachable",
-            "Temporary failure in name resolution",
-            "Could not resolve host",
-            "Address family not supported",
-            "EAFNOSUPPORT",
-            "EAI_AGAIN",
-            "ENETUNREACH",
-            "--offline",
-        ];
-        const FILES: [&str; 6] = [
-            "Permission denied",
-            "Operation not permitted",
-            "Read-only file system",
-            "EACCES",
-            "EPERM",
-            "EROFS",
-        ];
-        if !self.layers.any() {
-            return None;
-        }
-        let shows = |signs: &[&str]| signs.iter().any(|sign| output.contains(sign));
-        if !self.options.allow_network && shows(&NETWORK) {
-            return Some(
-                "the sandbox keeps tests off the network; --allow-network lifts that".into(),
-            );
-        }
-        // In a mount namespace a closed file is not denied but absent.
-        let hidden = output
-            .lines()
-            .filter(|line| line.contains("No such file") || line.contains("ENOENT"))
-            .flat_map(|line| line.split(|c: char| c.is_whitespace() || "'\"`:,".contains(c)))
-            .find(|word| {
-                self.layers.namespaces && word.starts_with('/') && Path::new(word).exists()
-            });
-        if let Some(path) = hidden {
-            return Some(format!("the sandbox may hide {path}; --allow-read {path} shows it"));
-        }
-        shows(&FILES).then(|| {
-            "the sandbox lets tests read only the project and toolchains, and write only their \
-             copy; --allow-read PATH opens more for reading, and --no-sandbox lifts it all"
-                .into()
-        })
+    pub fn opens(&self, path: &Path) -> bool {
+        let open = self.common.iter().chain(self.toolchains.get_or_init(paths::toolchains));
+        let real = path.canonicalize().unwrap_or(path.into());
+        open.filter_map(|it| it.canonicalize().ok()).any(|it| real.starts_with(it))
+    }
+
+    pub fn passes(&self, name: &str) -> bool {
+        TOOLCHAIN_VARIABLES.split_whitespace().any(|it| it == name)
+            || self.options.env.iter().any(|it| it == name)
+            || paths::toolchain_homes().iter().any(|(it, _)| it == name)
     }
 }

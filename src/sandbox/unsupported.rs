@@ -19,7 +19,7 @@ fn unsupported<T>() -> Result<T> {
 pub enum Supervisor {}
 
 impl Supervisor {
-    pub fn spawn(_: Option<&Path>) -> Result<Self> {
+    pub fn spawn(_: Option<&Path>, _: &Path) -> Result<Self> {
         unsupported()
     }
 
@@ -48,7 +48,11 @@ pub fn memory_file(_: &[u8]) -> std::io::Result<File> {
     Err(std::io::ErrorKind::Unsupported.into())
 }
 
-pub fn supervise() {}
+pub fn supervise(_: Option<std::path::PathBuf>) {}
+
+pub fn open_up(_: &Path) -> std::io::Result<()> {
+    Ok(())
+}
 
 pub fn landlock_abi() -> u32 {
     0

@@ -13,11 +13,8 @@ pub fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Vec<u8> {
     let is_new = old.is_none();
     let [old, new] =
         [old.unwrap_or_default(), new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
-    let name = path.as_os_str().as_encoded_bytes();
-    // A tab tells `patch` where a name with spaces ends.
-    let end: &[u8] = if name.contains(&b' ') { b"\t\n" } else { b"\n" };
-    let from = if is_new { b"/dev/null\n".to_vec() } else { [b"a/", name, end].concat() };
-    let mut out = [b"--- ", &from[..], b"+++ b/", name, end].concat();
+    let from = if is_new { b"/dev/null".to_vec() } else { name("a", path) };
+    let mut out = [b"--- ", &from[..], b"\n+++ ", &name("b", path), b"\n"].concat();
     for hunk in group_diff_ops(capture_diff_slices(Algorithm::Myers, &old, &new), CONTEXT) {
         let (first, last) = (hunk[0], hunk[hunk.len() - 1]);
         let from = span(first.old_range().start..last.old_range().end);
@@ -33,6 +30,21 @@ pub fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Vec<u8> {
         }
     }
     out
+}
+
+/// A path as git writes it: in C's quotes if it has a byte that would be misread.
+fn name(side: &str, path: &Path) -> Vec<u8> {
+    let name = [side.as_bytes(), b"/", path.as_os_str().as_encoded_bytes()].concat();
+    let escaped = |&byte: &u8| match byte {
+        b'"' | b'\\' => vec![b'\\', byte],
+        7..=13 => vec![b'\\', b"abtnvfr"[usize::from(byte - 7)]],
+        b' '..=b'~' => vec![byte],
+        _ => format!("\\{byte:03o}").into(),
+    };
+    let text = Vec::from_iter(name.iter().flat_map(escaped));
+    let quote: &[u8] = if text == name { b"" } else { b"\"" };
+    // A tab tells `patch` where a name with spaces ends.
+    [quote, &text, quote, if name.contains(&b' ') { b"\t" } else { b"" }].concat()
 }
 
 fn span(lines: Range<usize>) -> String {

@@ -1,9 +1,10 @@
 //! The view of a search as it goes: a line for each attempt, above the branches, tests and budget.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::cli::progress::Progress;
 use crate::problem::{Outcome, Verdict};
+use crate::project::Project;
 use crate::record::Entry;
 use crate::repair::{Attempt, Stage};
 use crate::run::Event;
@@ -85,6 +86,27 @@ impl<'a> Live<'a> {
             _ => {}
         }
     }
+}
+
+/// What the tests do on the code as given. The user can then tell at once if it is not what they see.
+pub fn baseline(project: &Project) -> Vec<String> {
+    let (failure, mut notes) = (project.failure(), project.notes().to_vec());
+    if project.subfolder() != "" {
+        notes.insert(0, format!("the project is {}", project.root().display()));
+    }
+    notes.push(format!("baseline: {}", summary(failure)));
+    if !failure.passed() {
+        let failed = &failure.trail.failed;
+        notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));
+        notes.extend(project.first_error().lines().map(|line| format!("  | {line}")));
+    }
+    notes
+}
+
+pub fn listed(tests: &BTreeSet<String>) -> String {
+    const MOST: usize = 5;
+    let names = Vec::from_iter(tests.iter().take(MOST).map(String::as_str)).join(", ");
+    if tests.len() > MOST { format!("{names} and {} more", tests.len() - MOST) } else { names }
 }
 
 pub fn summary(verdict: &Verdict) -> String {

@@ -6,7 +6,7 @@ mod suspects;
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -36,9 +36,9 @@ pub struct Args {
     /// What may be edited: a file, a folder, or FILE:LINE or FILE::NAME to point at the bug [default: any source that is not a test]
     #[arg(value_name = "PLACE")]
     files: Vec<PathBuf>,
-    /// The project's folder: tests run there, and PLACEs and the diff are relative to it
-    #[arg(short = 'C', value_name = "DIR", default_value = ".")]
-    dir: PathBuf,
+    /// The project's folder: tests run there, and PLACEs and the diff are relative to it [default: run here, and repair the project that holds this folder]
+    #[arg(short = 'C', value_name = "DIR")]
+    dir: Option<PathBuf>,
     /// Write the verified patch into the files
     #[arg(long)]
     apply: bool,
@@ -149,11 +149,11 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let lead = findings.lead(project.failure()).filter(|_| patches.is_empty());
     let lead = lead.map(|(_, program, _)| project.patch(program));
     store.save(&patches, lead.as_ref())?;
-    let there = if args.dir == Path::new(".") {
-        String::new()
-    } else {
-        format!(" -C {}", args.dir.display())
-    };
+    let quoted = args
+        .dir
+        .iter()
+        .flat_map(|it| shlex::try_quote(&it.to_string_lossy()).map(|it| format!(" -C {it}")));
+    let there = String::from_iter(quoted);
     match patches.first() {
         Some(patch) if args.apply => patch.apply(&root).map(|()| output::note("applied"))?,
         Some(_) => output::note(format!("`restitch apply{there}` writes it")),
@@ -180,8 +180,7 @@ fn open(
         let loader = scope.spawn(|| load(&progress.watcher(&loading)));
         let project = Project::open(order, options, cancel);
         if let Ok(project) = &project {
-            project.notes().iter().for_each(|note| progress.note(note));
-            progress.note(format!("baseline: {}", live::summary(project.failure())));
+            live::baseline(project).iter().for_each(|note| progress.note(note));
         }
         let is_needed = project.as_ref().is_ok_and(|project| !project.failure().passed());
         while is_needed && cancel.check().is_ok() && !loader.is_finished() {
@@ -244,10 +243,15 @@ impl Args {
                 crate::digest::of_json(&apply::home().to_string_lossy())
             ))
         };
-        let (dir, files, command, check) =
-            (self.dir.clone(), self.files.clone(), self.command.clone(), self.check.clone());
+        let (dir, files, command, check) = (
+            self.dir.clone().unwrap_or(".".into()),
+            self.files.clone(),
+            self.command.clone(),
+            self.check.clone(),
+        );
         Order {
             dir,
+            climbs: self.dir.is_none(),
             files,
             command,
             check,

@@ -1,12 +1,11 @@
 //! What `fix` prints at the end.
 
-use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::live::summary;
+use super::live::{listed, summary};
 use crate::cli::output;
 use crate::error::{Error, Result};
 use crate::problem::{Candidate, Problem};
@@ -62,7 +61,7 @@ pub fn print(
         let written = findings.attempts.iter().filter(|it| it.candidate.as_ref() == Some(program));
         written.map(|it| it.explanation.as_str()).find(|words| !words.is_empty())
     };
-    let diffs: Vec<_> = patches.iter().map(|(_, patch)| patch.diff()).collect();
+    let diffs: Vec<_> = patches.iter().map(|(_, patch)| project.diff(patch)).collect();
     let lead = findings.lead(project.failure()).filter(|_| patches.is_empty());
     let winner = patches.first().and_then(|(program, _)| {
         findings.attempts.iter().find(|it| it.candidate.as_ref() == Some(program))
@@ -75,7 +74,7 @@ pub fn print(
         findings.rivals().into_iter().filter(|_| !patches.is_empty()).map(|it| project.patch(it));
     let rivals: Vec<_> = rivals
         .filter(|rival| patches.iter().all(|(_, patch)| patch != rival))
-        .map(|it| String::from_utf8_lossy(&it.diff()).into_owned())
+        .map(|it| String::from_utf8_lossy(&project.diff(&it)).into_owned())
         .collect();
     let (verified_by, proof) = match (project.is_partial(), project.counts_tests()) {
         (true, _) => ("tests", "the chosen tests pass and no other breaks"),
@@ -88,9 +87,12 @@ pub fn print(
     } else if patches.is_empty() {
         "not_fixed"
     } else {
-        output::note(format!("fixed: {proof}, in a clean copy too"));
+        output::note(format!("fixed: {proof}, from a clean start too"));
         "fixed"
     };
+    if patches.iter().any(|(_, patch)| patch.within(project.subfolder()).is_none()) {
+        output::note(format!("the diff's paths start at {}", project.root().display()));
+    }
     if !rivals.is_empty() {
         let others = if rivals.len() == 1 {
             "1 other patch passes".into()
@@ -148,12 +150,6 @@ pub fn print(
         }
     }
     Ok(())
-}
-
-fn listed(tests: &BTreeSet<String>) -> String {
-    const MOST: usize = 5;
-    let names = Vec::from_iter(tests.iter().take(MOST).map(String::as_str)).join(", ");
-    if tests.len() > MOST { format!("{names} and {} more", tests.len() - MOST) } else { names }
 }
 
 fn coloured(diff: &[u8]) -> Result<()> {

@@ -1,11 +1,12 @@
 //! `fix --suspects`: where the search would start, likeliest first, and why.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::live::summary;
+use super::live::baseline;
 use crate::cli::output;
 use crate::error::Result;
 use crate::problem::{Candidate, Problem, Site};
@@ -17,8 +18,7 @@ const LISTED: f64 = 0.45;
 const LEAST_WEIGHT: f64 = 0.005;
 
 pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
-    project.notes().iter().for_each(output::note);
-    output::note(format!("baseline: {}", summary(project.failure())));
+    baseline(project).iter().for_each(output::note);
     if project.failure().passed() {
         return Ok(ExitCode::SUCCESS);
     }
@@ -27,11 +27,12 @@ pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
     sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
     sites.retain(|site| as_json || site.weight >= LEAST_WEIGHT);
     for site in sites.iter().filter(|site| known.insert((&site.path, site.range.clone()))) {
-        let Site { listing, function, range, weight, reasons, name, .. } = site;
-        let lines = lines(site);
+        let Site { path, function, range, weight, reasons, name, .. } = site;
+        let (lines, file) = (lines(site), seen_from(project.subfolder(), path));
+        let file = file.to_string_lossy();
         if as_json {
             output::json(
-                &json!({ "file": listing.file, "function": function, "bytes": [range.start, range.end], "weight": weight, "lines": lines, "reasons": reasons }),
+                &json!({ "file": file, "function": function, "bytes": [range.start, range.end], "weight": weight, "lines": lines, "reasons": reasons }),
             )?;
             continue;
         }
@@ -43,11 +44,15 @@ pub fn print(project: &Project, as_json: bool) -> Result<ExitCode> {
         let why =
             if reasons.is_empty() { "nothing points at it".into() } else { reasons.join("; ") };
         output::result(output::printable(&format!(
-            "{weight:.2}  {}:{spans}: {name}\n      {why}\n",
-            listing.file
+            "{weight:.2}  {file}:{spans}: {name}\n      {why}\n"
         )))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn seen_from(folder: &Path, file: &Path) -> PathBuf {
+    let shared = folder.iter().zip(file).take_while(|(a, b)| a == b).count();
+    folder.iter().skip(shared).map(|_| "..".as_ref()).chain(file.iter().skip(shared)).collect()
 }
 
 /// The numbers of a site's most suspect lines.

@@ -3,7 +3,7 @@
 set -u
 tools=$(rustc --print target-libdir)/../bin
 [ -x "$tools/llvm-cov" ] || exit 0
-export CARGO_TARGET_DIR="$RESTITCH_CACHE/coverage" RUSTFLAGS="${RUSTFLAGS-} -C instrument-coverage"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/coverage" RUSTFLAGS="${RUSTFLAGS-} -C instrument-coverage"
 export LLVM_PROFILE_FILE="$RESTITCH_COVERAGE/raw/%p.profraw"
 "$@" > "$RESTITCH_COVERAGE/log" 2>&1
 "$tools/llvm-profdata" merge -sparse "$RESTITCH_COVERAGE"/raw/* -o "$RESTITCH_COVERAGE/raw/merged" || exit 0

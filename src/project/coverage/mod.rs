@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use self::counts::Counts;
-use super::probe::{Lines, Observed, TestOutcome};
+use super::results::{Lines, Results, TestOutcome};
 
 pub struct Coverage {
     /// By the test's id. Where failing tests were measured together, that is `None`.
@@ -30,9 +30,9 @@ pub type Spectrum = BTreeMap<PathBuf, BTreeMap<usize, Ran>>;
 
 impl Coverage {
     /// From the probe's report. `None` if no failing test was traced.
-    pub fn of_tests(observed: &Observed) -> Option<Self> {
+    pub fn of_tests(results: &Results) -> Option<Self> {
         let (mut failing, mut passing) = (Vec::new(), HashMap::<_, HashMap<_, _>>::new());
-        for test in &observed.tests {
+        for test in &results.tests {
             match test.outcome {
                 TestOutcome::Failed if test.is_test => {
                     failing.push((Some(test.id.clone()), test.lines.clone()))

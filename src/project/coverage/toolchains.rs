@@ -13,8 +13,10 @@ use crate::error::Result;
 use crate::project::index::Index;
 use crate::project::probe::read_report;
 use crate::project::runner::Runner;
-use crate::project::suite::Suite;
-use crate::project::workspace::Files;
+use crate::project::suite::{Errand, Suite};
+use crate::project::tools::set;
+use crate::project::view::Files;
+use crate::sandbox::Job;
 
 const CARGO: &str = include_str!("cargo.sh");
 /// The CPU time for building with counters. Coverage is not worth more.
@@ -63,21 +65,21 @@ fn count(
         }
         Some(Runner::Go) => {
             let profile = format!("-coverprofile={}", folder.path().join("profile").display());
-            words.splice(2..2, ["-covermode=count", "-coverpkg=./...", &profile].map(Into::into));
+            let at = suite.command.go_flags_at();
+            words.splice(at..at, ["-covermode=count", "-coverpkg=./...", &profile].map(Into::into));
             (add_go, "RESTITCH_COVERAGE")
         }
         _ => (add_v8, "NODE_V8_COVERAGE"),
     };
-    suite.at_station(|station| {
-        let workspace = &mut station.workspace;
-        workspace.fill(&suite.layout, &Files::new(), cancel)?;
-        let building = if suite.command.builds() { BUILD } else { Duration::ZERO };
-        let mut job = suite.job(workspace, &words, suite.limits(2 * cpu, building));
+    let building = if suite.command.builds() { BUILD } else { Duration::ZERO };
+    let adjust = |job: &mut Job| {
+        job.limits = suite.limits(2 * cpu, building);
         job.write.push(folder.path().into());
-        job.env.push((variable.into(), folder.path().into()));
-        job.env.push(("RESTITCH_CACHE".into(), workspace.cache().into()));
-        suite.sandbox.run(&job, cancel)
-    })?;
+        set(job, variable, folder.path());
+    };
+    let errand =
+        Errand { words: &words, program: &Files::new(), cpu, trace: None, is_clean: false };
+    suite.run_with(&errand, adjust, cancel)?;
     // Reports give a file's URL, its absolute path or its module's. The longest tail is the file.
     let resolve = |name: &str| {
         let is_foreign =

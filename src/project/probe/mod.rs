@@ -1,142 +1,109 @@
-//! The probe that rides along with pytest and unittest, and what it reports.
+//! The probe, which has each test runner report its results, through whatever wrapper starts it.
 //!
-//! It is a `sitecustomize` on `PYTHONPATH`, so it needs nothing installed and gets through any
-//! wrapper that passes variables on. It writes a line of JSON for each [`Record`].
+//! Python loads it as a `sitecustomize` and Node by `--require`, so it needs nothing installed. Other
+//! runners get their flags from a shim on PATH. The first runner in a line of processes empties
+//! `RESTITCH_PROBE`, so that one which a test starts is not taken for the user's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::error::{Blame, Result};
+use super::layout::Layout;
+use super::reach;
+use super::tools::{prepend, set};
+use super::view::{Files, symlink};
 use crate::sandbox::Job;
 
 pub const PROBE: &str = include_str!("restitch_probe.py");
 pub const WARM: &str = include_str!("restitch_warm.py");
 const HOOK: &str = include_str!("sitecustomize.py");
+const NODE: &str = include_str!("probe.cjs");
+const SHIM: &str = include_str!("shim.sh");
 /// A report of more than this is not read at all.
 const LARGEST_REPORT: u64 = 256 << 20;
 
-/// The numbers, from 1, of the lines that ran in each file.
-pub type Lines = BTreeMap<PathBuf, Vec<usize>>;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Record {
-    Session(Session),
-    Test(Test),
-    /// The runner has come to its end, having imported these from outside the project.
-    Modules {
-        names: Vec<String>,
-    },
-}
-
-/// How a runner was started.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Session {
-    pub runner: String,
-    pub executable: PathBuf,
-    arguments: Vec<String>,
-    /// Python's search path. Folders of the project are relative.
-    path: Vec<String>,
-    #[serde(default)]
-    modules: Vec<String>,
-}
-
-#[derive(Debug, Clone, Deserialize)]
-pub struct Test {
-    pub id: String,
-    pub outcome: TestOutcome,
-    /// If not, it is a module that failed to load, or a class that failed to set up.
-    pub is_test: bool,
-    #[serde(default)]
-    pub file: String,
-    /// The start of its exception.
-    #[serde(default)]
-    pub error: String,
-    #[serde(default)]
-    pub seconds: f64,
-    pub lines: Lines,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TestOutcome {
-    Passed,
-    Failed,
-    Skipped,
-}
-
-/// What the probe saw of one run of a command, which may have started several runners.
-#[derive(Debug, Clone, Default)]
-pub struct Observed {
-    pub sessions: Vec<Session>,
-    pub tests: Vec<Test>,
-}
-
-impl Observed {
-    /// `None` if no runner started. Tests can write here too, so a line that is not ours is passed over.
-    pub fn parse(report: &[u8]) -> Option<Self> {
-        let mut observed = Self::default();
-        for line in report.split(|&byte| byte == b'\n') {
-            match serde_json::from_slice(line) {
-                Ok(Record::Session(session)) => observed.sessions.push(session),
-                Ok(Record::Test(test)) => observed.tests.push(test),
-                Ok(Record::Modules { names }) => {
-                    if let Some(session) = observed.sessions.last_mut() {
-                        session.modules = names;
-                    }
-                }
-                Err(_) => {}
-            }
+/// Writes the probe into the new `folder`, and puts it in the job's way. `root` is the project as
+/// the job sees it. With `trace`, Python's lines are reported too, most patiently for those tests.
+pub fn attach(
+    job: &mut Job,
+    folder: &Path,
+    root: &Path,
+    trace: Option<&BTreeSet<String>>,
+    is_python: bool,
+) -> io::Result<()> {
+    std::fs::create_dir_all(folder.join("reports"))?;
+    let settings = json!({ "root": root.to_string_lossy(), "trace": trace }).to_string();
+    let files = [
+        ("sitecustomize.py", HOOK),
+        ("restitch_probe.py", PROBE),
+        ("settings.json", &settings),
+        ("probe.cjs", NODE),
+        ("shim", SHIM),
+    ];
+    files.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;
+    set(job, "RESTITCH_PROBE", folder);
+    prepend(job, "PYTHONPATH", folder, ":");
+    if is_python {
+        return Ok(());
+    }
+    prepend(
+        job,
+        "NODE_OPTIONS",
+        format!("--require {}", json!(folder.join("probe.cjs").to_string_lossy())),
+        " ",
+    );
+    #[cfg(unix)]
+    std::fs::set_permissions(
+        folder.join("shim"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    for name in ["cargo", "go", "node", "python", "python3", "pytest"] {
+        if std::env::split_paths(&path).any(|it| it.join(name).is_file()) {
+            // With a folder each, a shim can step out of the way and leave the others.
+            let own = folder.join(format!("for-{name}"));
+            std::fs::create_dir(&own).and_then(|()| symlink("../shim", own.join(name)))?;
+            prepend(job, "PATH", own, ":");
         }
-        (!observed.sessions.is_empty()).then_some(observed)
     }
+    Ok(())
+}
 
-    /// The report that a run left in `folder`.
-    pub fn read(folder: &Path) -> Option<Self> {
-        Self::parse(&read_report(&folder.join("report"))?)
-    }
+/// Files that bring the probe into the project's own environments, where tox or a script has
+/// dropped or replaced PYTHONPATH.
+pub fn hooks(layout: &Layout, folder: &Path) -> Files {
+    let folder = json!(folder.to_string_lossy());
+    let line = format!(
+        "import os, sys; 'TOX_ENV_NAME' in os.environ and os.environ.setdefault('RESTITCH_PROBE', {folder}); \
+         os.environ.get('RESTITCH_PROBE') and sys.path.insert(0, {folder})\n"
+    );
+    let folders = layout.environments.iter().flat_map(|it| reach::package_folders(it));
+    folders.map(|it| (it.join("restitch.pth"), line.clone().into())).collect()
+}
 
-    pub fn ids(&self, outcome: TestOutcome) -> BTreeSet<String> {
-        self.tests
-            .iter()
-            .filter(|test| test.outcome == outcome)
-            .map(|test| test.id.clone())
-            .collect()
-    }
+/// The reports in the probe's `folder`, oldest first.
+pub fn reports(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let files =
+        walkdir::WalkDir::new(folder).follow_root_links(false).max_depth(2).into_iter().flatten();
+    let mut files = Vec::from_iter(
+        files.filter(|it| it.depth() == 2 && it.path().with_file_name("").ends_with("reports")),
+    );
+    files.sort_by_key(|it| it.metadata().ok().and_then(|it| it.modified().ok()));
+    files.into_iter().filter_map(|it| Some((it.path().into(), read_report(it.path())?))).collect()
+}
+
+/// Whether Maven, Gradle or Ant reports in this file, and it is no test's data.
+pub fn is_report(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("TEST-")
+        && name.ends_with(".xml")
+        && !path.iter().any(|it| it == "test-classes" || it == "resources")
 }
 
 /// Confined code wrote the file and we are not confined, so it must be a plain one, and no link.
 pub fn read_report(path: &Path) -> Option<Vec<u8>> {
     let facts = path.symlink_metadata().ok()?;
     (facts.is_file() && facts.len() <= LARGEST_REPORT).then(|| std::fs::read(path).ok())?
-}
-
-/// Puts the probe in `folder` and on the job's path. With `trace`, it also reports lines, and most
-/// patiently for those tests.
-pub fn attach(job: &mut Job, folder: &Path, trace: Option<&BTreeSet<String>>) -> Result<()> {
-    let root = job.mount_at.as_ref().unwrap_or(&job.dir).to_string_lossy();
-    let report = folder.join("report");
-    let settings = json!({ "root": root, "report": report.to_string_lossy(), "trace": trace });
-    let files = [
-        ("sitecustomize.py", HOOK),
-        ("restitch_probe.py", PROBE),
-        ("settings.json", &settings.to_string()),
-    ];
-    files
-        .iter()
-        .try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
-        .or_environment(|| "cannot write the probe; is there room in --work-dir?")?;
-
-    let given =
-        job.env.iter().rfind(|(name, _)| name == "PYTHONPATH").map(|(_, path)| path.clone());
-    let rest = given.or_else(|| std::env::var_os("PYTHONPATH")).filter(|path| !path.is_empty());
-    let folders =
-        [folder.to_owned()].into_iter().chain(rest.iter().flat_map(std::env::split_paths));
-    job.env.extend(std::env::join_paths(folders).map(|path| ("PYTHONPATH".into(), path)));
-    job.write.push(folder.into());
-    job.env.push(("RESTITCH_PROBE".into(), folder.join("settings.json").into()));
-    Ok(())
 }

@@ -1,7 +1,7 @@
-"""Reports each test of pytest or unittest: its id, its outcome and, if asked, the lines it ran.
+"""Reports each test of pytest or unittest: its id, outcome, message and, if asked, its lines.
 
-It needs nothing installed, and changes nothing that the runner does. `RESTITCH_PROBE` names a JSON
-file of settings, and the report is lines of JSON, which mod.rs beside this file describes.
+It needs nothing installed, and changes nothing that the runner does. `RESTITCH_PROBE` names its
+folder, and the report is lines of JSON, which ../results/probe.rs describes.
 
 PYTEST_DONT_REWRITE
 """
@@ -21,6 +21,8 @@ EVENTS_IF_PASSING = 50_000
 EVENTS_IF_FAILING = 5_000_000
 # After this many seconds, only the failing tests are traced.
 PATIENCE = 20
+# Of a longer message, only both ends are kept.
+LONGEST = 40_000
 
 settings: dict[str, Any] = {}
 
@@ -29,26 +31,31 @@ def configure() -> None:
     """Reads the settings once, and keeps them from any runner that the tests themselves start."""
     import json
 
-    path = os.environ.pop("RESTITCH_PROBE", None)
-    if path:
-        with open(path, encoding="utf-8") as file:
-            settings.update(json.load(file), started=time.monotonic())
-    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    here = os.path.dirname(globals().get("__file__", "/"))
-    if here in folders:
-        folders.remove(here)
-        os.environ["PYTHONPATH"] = os.pathsep.join(folders)
-        if not folders:
-            del os.environ["PYTHONPATH"]
+    folder = os.environ.get("RESTITCH_PROBE")
+    if not folder:
+        return
+    os.environ["RESTITCH_PROBE"] = ""
+    with open(os.path.join(folder, "settings.json"), encoding="utf-8") as file:
+        report = os.path.join(folder, "reports", f"{os.getpid()}.probe")
+        settings.update(json.load(file), started=time.monotonic(), report=report)
+    # In a copy, the processes that tests start still need to be led away from the original.
+    if "RESTITCH_MOVED" not in os.environ:
+        others = [it for it in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if it != folder]
+        if any(others):
+            os.environ["PYTHONPATH"] = os.pathsep.join(others)
+
+
+def line(kind: str, fields: dict[str, Any]) -> bytes:
+    import json
+
+    return json.dumps({kind: fields}, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
 def emit(kind: str, **fields: Any) -> None:
-    import json
-
     if "report" in settings:
         # Tests may have replaced `open`, and a descriptor's number may have been closed.
         report = open_raw(settings["report"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        write_raw(report, json.dumps({kind: fields}).encode() + b"\n")
+        write_raw(report, line(kind, fields))
         close_raw(report)
 
 
@@ -113,16 +120,14 @@ tracer = Tracer()
 
 def begin(runner: str, arguments: list[str]) -> None:
     """Says how a warm interpreter could run these tests again."""
-    cwd = os.getcwd()
-    inside = [
-        os.path.relpath(it) if (it + os.sep).startswith(cwd + os.sep) else it for it in sys.path
-    ]
-    emit("session", runner=runner, executable=sys.executable, arguments=arguments, path=inside)
+    path = [os.path.abspath(folder) for folder in sys.path]
+    emit("begin", runner=runner, executable=sys.executable, arguments=arguments, path=path)
 
 
 def end() -> None:
     """Names the modules that a warm interpreter can import once, for all its forks."""
     if "root" not in settings or settings.get("is_warm"):
+        emit("end")
         return
 
     def is_shared(module: Any) -> bool:
@@ -131,11 +136,13 @@ def end() -> None:
         return bool(facts.get("__file__")) and not own(facts["__file__"]) and not is_plugin
 
     names = [name for name, module in list(sys.modules.items()) if is_shared(module)]
-    emit("modules", names=[name for name in names if "__main__" not in name and name != __name__])
+    emit("end", modules=[name for name in names if "__main__" not in name and name != __name__])
 
 
-def report(test: str, outcome: str, **more: Any) -> None:
-    emit("test", id=test, outcome=outcome, lines=tracer.take(), **more)
+def report(test: str, outcome: str, message: str, **more: Any) -> None:
+    if len(message) > LONGEST:
+        message = f"{message[: LONGEST // 2]}\n...\n{message[-LONGEST // 2 :]}"
+    emit("test", id=test, outcome=outcome, message=message, lines=tracer.take(), **more)
 
 
 # pytest.
@@ -160,16 +167,20 @@ class Plugin:
     def __init__(self) -> None:
         self.reports: dict[str, list[Any]] = {}
         self.root = ""
+        self.has_left = False
 
     def file_of(self, test: str) -> str:
         return os.path.relpath(os.path.join(self.root, test.split("::")[0]))
 
     def pytest_sessionstart(self, session: Any) -> None:
         self.root = str(getattr(session.config, "rootpath", None) or session.config.rootdir)
+        # Without a traceback there would be nothing to repair from.
+        if session.config.option.tbstyle in ("no", "line"):
+            session.config.option.tbstyle = "auto"
         begin("pytest", [str(word) for word in session.config.invocation_params.args])
 
     def pytest_collectreport(self, report: Any) -> None:
-        if report.failed:
+        if not report.passed:
             self.finish(report.nodeid, [report], is_test=False)
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
@@ -179,10 +190,17 @@ class Plugin:
         self.reports.setdefault(report.nodeid, []).append(report)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self.finish(nodeid, self.reports.pop(nodeid, []), is_test=True)
+        reports = self.reports.pop(nodeid, [])
+        # pytest-rerunfailures ends each attempt so, and only the last one counts.
+        if all(it.outcome != "rerun" for it in reports[-2:]):
+            self.finish(nodeid, reports, is_test=True)
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        self.has_left = excinfo.typename == "Exit"
 
     def pytest_sessionfinish(self) -> None:
-        end()
+        if not self.has_left:
+            end()
 
     def finish(self, test: str, reports: list[Any], is_test: bool) -> None:
         failures = [it for it in reports if it.failed]
@@ -191,6 +209,7 @@ class Plugin:
         report(
             test,
             "failed" if failures else "passed" if has_passed else "skipped",
+            "".join(map(told, failures[:1])),
             is_test=is_test,
             file=self.file_of(test),
             error=getattr(crash, "message", "")[:200],
@@ -198,11 +217,17 @@ class Plugin:
         )
 
 
+def told(failure: Any) -> str:
+    """A failure as pytest prints it."""
+    captured = "".join(f"\n--- {title} ---\n{text}" for title, text in failure.sections)
+    return f"___ {failure.head_line or failure.nodeid} ___\n{failure.longreprtext}{captured}"
+
+
 # unittest.
 
 
 def join_unittest(runner: Any) -> None:
-    """Watches the first text runner that starts, unless pytest is in charge."""
+    """Watches each text runner that no test has started, unless pytest is in charge."""
     run = runner.TextTestRunner.run
 
     def watched(self: Any, suite: Any) -> Any:
@@ -216,7 +241,9 @@ def join_unittest(runner: Any) -> None:
         try:
             return run(self, suite)
         finally:
-            end()
+            runner.TextTestRunner.run = watched
+            if sys.exc_info()[0] is None:
+                end()
 
     runner.TextTestRunner.run = watched
 
@@ -243,6 +270,7 @@ def watching(base: Any) -> Any:
                 report(
                     test.id(),
                     "failed" if traces else "passed" if has_passed else "skipped",
+                    f"FAIL: {test.id()}\n{traces[0]}" if traces else "",
                     is_test=not test.id().startswith("unittest.loader."),
                     error=traces[0].strip().splitlines()[-1][:200] if traces else "",
                     seconds=clock() - started,
@@ -254,6 +282,12 @@ def watching(base: Any) -> Any:
         def addError(self, test: Any, error: Any) -> None:
             super().addError(test, error)
             if self.running is None:
-                report(test.id(), "failed", is_test=False)
+                message = f"FAIL: {test.id()}\n{self.errors[-1][1]}"
+                report(test.id(), "failed", message, is_test=False)
+
+        def addSkip(self, test: Any, reason: str) -> None:
+            super().addSkip(test, reason)
+            if self.running is None:
+                report(test.id(), "skipped", "", is_test=False)
 
     return Result

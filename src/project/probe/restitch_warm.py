@@ -10,16 +10,18 @@ import contextlib
 import importlib
 import json
 import os
+import shutil
 import sys
 import zlib
 from typing import Any
 
 import restitch_probe as probe
 
-with open(os.environ.pop("RESTITCH_WARM"), encoding="utf-8") as file:
+SETTINGS = os.environ.pop("RESTITCH_WARM")
+with open(SETTINGS, encoding="utf-8") as file:
     SESSION = json.load(file)
-probe.settings.update(root=os.getcwd(), is_warm=True)
-sys.path[:] = [os.path.abspath(folder) for folder in SESSION["path"]]
+probe.settings.update(root=SESSION["root"], is_warm=True)
+sys.path[:] = SESSION["path"]
 
 
 class NeedsProject(BaseException):
@@ -115,12 +117,10 @@ def main() -> None:
     os.ftruncate(3, 0)
     os.lseek(3, 0, os.SEEK_SET)
     report = os.dup(3)
-    probe.emit = lambda kind, **fields: write(report, {kind: fields})
-    # Bytecode is trusted by its source's size and whole seconds, so an edit's time is its checksum.
-    for path in request["edited"]:
-        with open(path, "rb") as source:
-            os.utime(path, (0, zlib.crc32(source.read()) >> 2))
-    sys.dont_write_bytecode, sys.pycache_prefix = False, SESSION["bytecode"]
+    probe.emit = lambda kind, **fields: probe.write_raw(report, probe.line(kind, fields))
+    set_out(request["remove"], request["write"])
+    sys.dont_write_bytecode = False
+    sys.pycache_prefix = os.path.join(os.path.dirname(SETTINGS), "bytecode")
     importlib.invalidate_caches()
     status = (run_pytest if SESSION["runner"] == "pytest" else run_unittest)(request["tests"])
     sys.stdout.flush()
@@ -128,8 +128,17 @@ def main() -> None:
     os._exit(status)
 
 
-def write(descriptor: int, record: dict[str, Any]) -> None:
-    probe.write_raw(descriptor, json.dumps(record).encode() + b"\n")
+def set_out(remove: list[str], write: dict[str, str]) -> None:
+    """Undoes the last run and writes the candidate. Each character of a text stands for a byte."""
+    for path in (name.encode("latin-1") for name in remove):
+        is_folder = os.path.isdir(path) and not os.path.islink(path)
+        (shutil.rmtree if is_folder else os.remove)(path)
+    for name, text in write.items():
+        path, contents = name.encode("latin-1"), text.encode("latin-1")
+        with open(path, "wb") as file:
+            file.write(contents)
+        # Bytecode is trusted by size and whole seconds, so a source's time is its checksum.
+        os.utime(path, (0, zlib.crc32(contents) >> 2))
 
 
 preload()

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 HERE = os.path.dirname(__file__)
+# Where tests run in a copy: its folder, and then each of the folders that it holds a copy of.
+TREE, *TOPS = os.environ.get("RESTITCH_MOVED", "").split("\n")
 
 
 class Lookout:
@@ -36,6 +38,24 @@ def load(name: str) -> Any:
         sys.path.remove(HERE)
 
 
+def moved(path: str) -> str:
+    is_original = any((path + os.sep).startswith(top + os.sep) for top in TOPS)
+    return TREE + path if is_original and not path.startswith(TREE) else path
+
+
+def follow_editable_installs() -> None:
+    """An environment outside the project still points at the original."""
+    sys.path[:] = map(moved, sys.path)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):
+            module.MAPPING.update({key: moved(it) for key, it in module.MAPPING.items()})
+            for folders in module.NAMESPACES.values():
+                folders[:] = map(moved, folders)
+        elif name == "editables.redirector":
+            known = module.RedirectingFinder._redirections
+            known.update({key: moved(it) for key, it in known.items()})
+
+
 def hand_over() -> None:
     ours = sys.modules.pop("sitecustomize")
     try:
@@ -47,5 +67,8 @@ def hand_over() -> None:
 
 
 sys.path[:] = [folder for folder in sys.path if folder != HERE]
-sys.meta_path.insert(0, Lookout())
+if TOPS:
+    follow_editable_installs()
+if os.environ.get("RESTITCH_PROBE"):
+    sys.meta_path.insert(0, Lookout())
 hand_over()

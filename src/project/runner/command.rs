@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use super::bare_name;
+use crate::project::results::bare_name;
 
 /// With more failing tests than this, running only them saves too little.
 const MOST_FOCUSED: usize = 30;
@@ -11,6 +11,8 @@ const MOST_FOCUSED: usize = 30;
 #[derive(Debug, Clone)]
 pub struct Command {
     pub words: Vec<OsString>,
+    /// The words, with only the last part of the program's path.
+    pub line: String,
     pub runner: Option<Runner>,
 }
 
@@ -26,7 +28,7 @@ pub enum Runner {
 }
 
 impl Command {
-    pub fn new(mut words: Vec<OsString>) -> Self {
+    pub fn new(words: Vec<OsString>) -> Self {
         let program = words
             .first()
             .and_then(|word| std::path::Path::new(word).file_name())
@@ -39,35 +41,43 @@ impl Command {
         )
         .join(" ");
         let runners = [
-            (regex!(r"^(pytest|py\.test|\S+( -\w)* -m pytest)( |$)"), Runner::Pytest),
-            (regex!(r"^\S+( -\w)* -m unittest( |$)"), Runner::Unittest),
+            (
+                regex!(r"^((uv|poetry|pdm) run )?(pytest|py\.test|\S+( -\w)* -m pytest)( |$)"),
+                Runner::Pytest,
+            ),
+            (regex!(r"^((uv|poetry|pdm) run )?\S+( -\w)* -m unittest( |$)"), Runner::Unittest),
             (regex!(r"^cargo test( |$)"), Runner::Cargo),
             (regex!(r"^node --test( |$)"), Runner::Node),
             (regex!(r"^(npx )?jest( |$)"), Runner::Jest),
-            (regex!(r"^go test( |$)"), Runner::Go),
+            (regex!(r"^go( -C[ =]\S+)? test( |$)"), Runner::Go),
             (regex!(r"^mvn "), Runner::Maven),
         ];
         let runner = runners
             .into_iter()
             .find(|(pattern, _)| pattern.is_match(&line))
             .map(|(_, runner)| runner);
-        if runner == Some(Runner::Go) {
-            // Otherwise a skipped test could not be told from one that passed.
-            words.insert(2, "-v".into());
+        Self { words, line, runner }
+    }
+
+    /// Where Go takes more flags: after `test`, and after `-C`, which must come first.
+    pub fn go_flags_at(&self) -> usize {
+        let after = self.words.iter().position(|it| it == "test").map_or(0, |at| at + 1);
+        match self.words.get(after).map(|it| it.as_encoded_bytes()) {
+            Some(b"-C") => self.words.len().min(after + 2),
+            Some([b'-', b'C', b'=', ..]) => after + 1,
+            _ => after,
         }
-        Self { words, runner }
+    }
+
+    /// A wrapper may, but another language's runner needs what the user has built as it is.
+    pub fn may_run_cargo(&self) -> bool {
+        self.runner.is_none_or(|it| it == Runner::Cargo)
     }
 
     fn has(&self, flags: &[&str]) -> bool {
         self.words
             .iter()
             .any(|word| flags.iter().any(|flag| word.to_string_lossy().starts_with(flag)))
-    }
-
-    /// Whether its silence about its tests means that it never got to the end.
-    pub fn always_tallies(&self) -> bool {
-        self.runner.is_some_and(|runner| runner != Runner::Maven)
-            && !self.has(&["-qq", "-json", "--json", "--test-reporter", "--reporters"])
     }
 
     /// Whether it is pytest or unittest itself, and so does nothing else that a candidate needs.
@@ -78,7 +88,7 @@ impl Command {
     /// Whether its first run in a copy may take minutes to compile.
     pub fn builds(&self) -> bool {
         self.words.iter().any(|word| {
-            regex!(r"(^|[/ ])(cargo|go|mvnw?|gradlew?|c?make|ninja|bazel)( |$)")
+            regex!(r"(^|[/ ])(cargo|go|mvnw?|gradlew?|c?make|ctest|ant|ninja|bazel)( |$)")
                 .is_match(&word.to_string_lossy())
         })
     }
@@ -105,7 +115,7 @@ impl Command {
             }
             Runner::Node => (2, vec![format!("--test-name-pattern={any}")]),
             Runner::Jest => (end, vec![format!("--testNamePattern={any}")]),
-            Runner::Go => (2, vec![format!("-run=^({any})$")]),
+            Runner::Go => (self.go_flags_at(), vec![format!("-run=^({any})$")]),
             Runner::Maven => (end, vec![format!("-Dtest=*#{}", names.join("+"))]),
         };
         let mut words = self.words.clone();

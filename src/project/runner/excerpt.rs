@@ -1,7 +1,6 @@
 //! What a model is shown of a failing run. Lines are dropped by how little they say, so the
 //! assertion stays however long the traceback around it is.
 
-use super::failures::failures;
 use crate::source::clip;
 
 /// The most characters of a run, and of one of its lines, that a prompt carries.
@@ -12,13 +11,13 @@ const FAILURES_SHOWN: usize = 2;
 const MESSAGE_LINES: usize = 5;
 
 /// The first few failures without the runner's furniture.
-pub fn excerpt(output: &str) -> String {
+pub fn excerpt(failures: &[&str]) -> String {
     let (mut shown, mut room) = (Vec::new(), EXCERPT);
-    for failure in failures(output).into_iter().take(FAILURES_SHOWN) {
+    for failure in failures.iter().take(FAILURES_SHOWN) {
         if room < EXCERPT / 2 {
             break;
         }
-        let lines = lines(failure);
+        let lines = telling_lines(failure);
         let mut order = Vec::from_iter(remoteness(&lines).into_iter().zip(0..));
         order.sort_unstable();
         let fits = |&at: &usize| {
@@ -31,7 +30,8 @@ pub fn excerpt(output: &str) -> String {
     shown.join("\n")
 }
 
-fn lines<'a>(failure: &'a str) -> Vec<String> {
+/// A failure without the runner's furniture, or the source that it lists.
+pub fn telling_lines<'a>(failure: &'a str) -> Vec<String> {
     let furniture = regex!(
         r"(?x)^E?[-=_^~.\ |]*$ | \[\ *\d+%\]$ | ^Traceback\ \(most | ^\s*(duration_ms|failureType|code|location|type|name|operator|stack):\  | ^note:\ (run\ with|Some\ details)
         | ^E\s+(Use\ -v|\?\ ) | node:internal|node:async_hooks|node_modules/|/rustc/|/_pytest/|/pluggy/ | ^\s+at\ (org\.junit|java\.base|org\.apache) | ^\s+(Compiling|Running|Finished)\  | ^\[INFO\] | ^\s+\d+:\ (core|std|rust|__rust)"
@@ -86,9 +86,9 @@ mod tests {
 
     #[test]
     fn a_long_name_still_heads_its_failure_and_addresses_are_left_out() {
-        let output = "..F [100%]\n_ test_a[x y] _\n\n    def test_a():\n>       f()\n_ _ _ _ \nx = <A object at 0x7f81ee88e150>\nE   KeyError\n=== short test summary info ===\nFAILED";
+        let output = "_ test_a[x y] _\n\n    def test_a():\n>       f()\n_ _ _ _ \nx = <A object at 0x7f81ee88e150>\nE   KeyError\n";
         let shown = "FAIL: test_a[x y]\n>       f()\nx = <A object>\nE   KeyError";
-        assert_eq!(excerpt(output), shown);
+        assert_eq!(excerpt(&[output]), shown);
     }
 
     #[test]
@@ -108,7 +108,7 @@ mod tests {
         for (output, wanted) in
             [(pytest, ["total([1])", "assert 2 == 1"]), (tape, ["not ok 61", "actual:   2"])]
         {
-            let shown = excerpt(&output);
+            let shown = excerpt(&[&output]);
             assert!(
                 wanted.iter().all(|it| shown.contains(it)) && shown.len() <= EXCERPT,
                 "{shown}"

@@ -1,26 +1,17 @@
-//! Test runners: reading what they print, and asking them for less.
-
-macro_rules! regex {
-    ($pattern:literal) => {{
-        static REGEX: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is ours"));
-        &*REGEX
-    }};
-}
+//! Test runners: reading their failures, and asking them for less.
 
 mod command;
 mod excerpt;
 mod failures;
-mod tally;
 
 pub use command::{Command, Runner};
-pub use excerpt::excerpt;
-pub use failures::{frames, is_syntax_error, only};
-pub use tally::{Report, Tally, bare_name};
+pub use excerpt::{excerpt, telling_lines};
+pub use failures::{failures, frames, is_syntax_error};
 
-/// Output as text, without colours or `\r`.
-pub fn plain(output: &[u8]) -> String {
-    console::strip_ansi_codes(&String::from_utf8_lossy(output)).replace("\r\n", "\n")
+/// Output without colours, `\r`, or the JVM's remark on a variable that we set.
+pub fn plain(output: &str) -> String {
+    let text = console::strip_ansi_codes(output).replace("\r\n", "\n");
+    regex!(r"(?m)^Picked up JAVA_TOOL_OPTIONS: .*\n").replace_all(&text, "").into()
 }
 
 /// Python's message when `-m` names a module that is not installed.

@@ -19,8 +19,8 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use rustix::process::{self, Pid};
 
-use super::checked;
 use super::usage::{self, Stat};
+use super::{checked, sockets};
 use crate::sandbox::Plan;
 
 /// Calls that act on a process, each with the argument that names it.
@@ -64,16 +64,19 @@ pub fn answer(listener: &OwnedFd, plan: &Plan, server: Option<Pid>) {
         return;
     }
     let number = c_long::from(call.data.nr);
+    let (caller, args) = (&Caller { pid: call.pid, id: call.id, listener, plan }, call.data.args);
     let decision = match ON_PROCESSES.iter().find(|(known, _)| *known == number) {
-        Some((_, at)) => may_touch(call.data.args[usize::from(*at)] as i32, server)
-            .map(|()| SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-        None => change_file(&Caller { pid: call.pid, plan }, number, call.data.args).map(|()| 0),
+        Some((_, at)) => may_touch(args[usize::from(*at)] as i32, server)
+            .map(|()| (0, SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32)),
+        None if number == SYS_socket => sockets::open(caller, args).map(|fd| (fd, 0)),
+        None if number == SYS_connect => sockets::connect(caller, args).map(|it| (it, 0)),
+        None => change_file(caller, number, args).map(|()| (0, 0)),
     };
-    let (flags, error) = match decision {
-        Ok(flags) => (flags, 0),
-        Err(error) => (0, -error.raw_os_error().unwrap_or(EPERM)),
+    let ((val, flags), error) = match decision {
+        Ok(answer) => (answer, 0),
+        Err(error) => ((0, 0), -error.raw_os_error().unwrap_or(EPERM)),
     };
-    let response = seccomp_notif_resp { id: call.id, val: 0, error, flags };
+    let response = seccomp_notif_resp { id: call.id, val, error, flags };
     // SAFETY: this request reads one `seccomp_notif_resp`.
     unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SEND, &response) };
 }
@@ -139,45 +142,83 @@ fn chown(user: u64, group: u64) -> io::Result<()> {
 }
 
 /// A path that leads to this very file, whatever is renamed meanwhile.
-fn link_to(file: &OwnedFd) -> PathBuf {
+pub fn link_to(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-struct Caller<'a> {
+/// A thread that waits for the answer to a call.
+pub struct Caller<'a> {
     pid: u32,
-    plan: &'a Plan,
+    id: u64,
+    listener: &'a OwnedFd,
+    pub plan: &'a Plan,
 }
 
 impl Caller<'_> {
-    /// Finds a file as an `*at` call would, provided that it lies in a folder that the job may
-    /// write. With no path, the file is `dir` itself.
+    /// As [`Self::find`], for a path in the caller's memory.
     fn open(&self, dir: u64, path: u64, flags: u64) -> io::Result<OwnedFd> {
-        let own = PathBuf::from(format!("/proc/{}", self.pid));
-        let mut full = match dir as i32 {
-            AT_FDCWD => own.join("cwd"),
-            fd => own.join(format!("fd/{fd}")),
-        };
-        let mut open = OFlags::PATH | OFlags::CLOEXEC;
         let mut bytes = [0; PATH_MAX as usize];
         if path != 0 {
             self.memory()?.read_at(&mut bytes, path)?;
         }
         let path = CStr::from_bytes_until_nul(&bytes).map_err(|_| Errno::NAMETOOLONG)?;
-        if !path.is_empty() {
-            let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+        self.find(dir as i32, OsStr::from_bytes(path.to_bytes()).as_ref(), flags as i32)
+    }
+
+    /// Finds a file as an `*at` call would, provided that it lies in a folder that the job may
+    /// write. With no path, the file is `dir` itself.
+    pub fn find(&self, dir: i32, path: &Path, flags: i32) -> io::Result<OwnedFd> {
+        let own = PathBuf::from(format!("/proc/{}", self.pid));
+        let mut full = match dir {
+            AT_FDCWD => own.join("cwd"),
+            fd => own.join(format!("fd/{fd}")),
+        };
+        let mut open = OFlags::PATH | OFlags::CLOEXEC;
+        if !path.as_os_str().is_empty() {
             full.push(path.strip_prefix("/proc/self").map_or(path.into(), |rest| own.join(rest)));
-            open.set(OFlags::NOFOLLOW, flags as i32 & AT_SYMLINK_NOFOLLOW != 0);
+            open.set(OFlags::NOFOLLOW, flags & AT_SYMLINK_NOFOLLOW != 0);
         }
         let file = rustix::fs::open(full, open, Mode::empty())?;
         let real = link_to(&file).read_link()?;
-        let inside = self.plan.write.iter().any(|dir| real.starts_with(&dir.at));
+        let inside = self.plan.writable().any(|dir| real.starts_with(dir));
         if inside { Ok(file) } else { Err(Errno::PERM.into()) }
+    }
+
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+        self.memory()?.read_exact_at(bytes, address)
+    }
+
+    /// The number after `name` in one of the caller's files in `/proc`.
+    pub fn field(&self, file: &str, name: &str, radix: u32) -> io::Result<i32> {
+        let text = std::fs::read(format!("/proc/{}/{file}", self.pid)).map_err(|_| Errno::BADF)?;
+        let text = String::from_utf8_lossy(&text);
+        let value = text.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+        Ok(i32::from_str_radix(value.trim(), radix).map_err(|_| Errno::BADF)?)
+    }
+
+    /// The flags that one of its descriptors is open with.
+    pub fn flags(&self, fd: i32) -> io::Result<i32> {
+        self.field(&format!("fdinfo/{fd}"), "flags:", 8)
+    }
+
+    /// Makes `file` one of its descriptors, perhaps `in_place_of` another, and returns the number.
+    pub fn give(&self, file: &OwnedFd, in_place_of: Option<u32>, flags: i32) -> io::Result<i64> {
+        rustix::io::ioctl_fionbio(file, flags & O_NONBLOCK != 0)?;
+        let request = seccomp_notif_addfd {
+            id: self.id,
+            flags: in_place_of.map_or(0, |_| SECCOMP_ADDFD_FLAG_SETFD as u32),
+            srcfd: file.as_raw_fd() as u32,
+            newfd: in_place_of.unwrap_or(0),
+            newfd_flags: (flags & O_CLOEXEC) as u32,
+        };
+        // SAFETY: this request reads one `seccomp_notif_addfd`.
+        checked(unsafe { ioctl(self.listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
     }
 
     fn times(&self, address: u64) -> io::Result<Timestamps> {
         let mut times = [[0, UTIME_NOW]; 2];
         if address != 0 {
-            self.memory()?.read_exact_at(bytemuck::bytes_of_mut(&mut times), address)?;
+            self.read(address, bytemuck::bytes_of_mut(&mut times))?;
         }
         let [last_access, last_modification] =
             times.map(|[tv_sec, tv_nsec]| Timespec { tv_sec, tv_nsec });

@@ -28,7 +28,8 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn spawn(binary: Option<&Path>) -> Result<Self> {
+    /// It removes `scratch` if this process dies.
+    pub fn spawn(binary: Option<&Path>, scratch: &Path) -> Result<Self> {
         // Unlike our path, this still names our code after an upgrade replaces the file.
         let binary = binary.unwrap_or("/proc/self/exe".as_ref());
         let what = || "cannot start the sandbox's supervisor";
@@ -38,6 +39,7 @@ impl Supervisor {
         command
             .arg0("restitch")
             .arg(SUPERVISE)
+            .arg(scratch)
             .process_group(0)
             .stdin(theirs)
             .stdout(Stdio::null());

@@ -97,7 +97,7 @@ fn restrict_files(plan: &Plan) -> Result<(), RulesetError> {
     // These rules skip a path that does not exist, and give a file only the rights of a file.
     let rules = ruleset
         .create()?
-        .add_rules(path_beneath_rules(plan.write.iter().map(|dir| &dir.at), all))?
+        .add_rules(path_beneath_rules(plan.writable(), all))?
         .add_rules(path_beneath_rules(DEVICES, use_files))?;
     let rules = if plan.layers.namespaces {
         // This root holds nothing but what the job may read.

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -24,8 +25,8 @@ pub type Ending = Result<End, String>;
 /// How often a job's use of the machine is measured.
 const TICK: Duration = Duration::from_millis(20);
 
-/// Forks a keeper for each packet on stdin, until the caller is gone.
-pub fn supervise() -> ! {
+/// Forks a keeper for each packet on stdin, until the caller is gone. Then removes its `scratch`.
+pub fn supervise(scratch: Option<PathBuf>) -> ! {
     // SAFETY: neither call involves memory, and nothing in this process owns a descriptor above 2.
     unsafe {
         libc::signal(libc::SIGCHLD, libc::SIG_IGN);
@@ -46,6 +47,9 @@ pub fn supervise() -> ! {
         };
         let _ = wire::write_json(&line, &ending);
     }
+    // With SIGCHLD ignored, this returns once every keeper has ended.
+    let _ = process::wait(WaitOptions::empty());
+    let _ = scratch.as_deref().map(crate::sandbox::remove);
     exit(0)
 }
 
@@ -70,11 +74,13 @@ fn keep(line: &UnixStream, fds: Vec<OwnedFd>, ids: (process::Uid, process::Gid))
     // Lets go of the supervisor's socket, so that the caller notices when the supervisor dies.
     rustix::stdio::dup2_stdin(io::stdout()).or_environment(what)?;
     let plan: Plan = wire::read_json(line).or_environment(what)?;
-    if plan.layers.namespaces {
-        namespaces::enter(&plan, ids).or_environment(|| "cannot set up a job's namespaces")?;
-    }
+    let uppers = if plan.layers.namespaces {
+        namespaces::enter(&plan, ids).or_environment(|| "cannot set up a job's namespaces")?
+    } else {
+        Vec::new()
+    };
     process::set_child_subreaper(Some(process::getpid())).or_environment(what)?;
-    let meter = Meter::start(&plan)?;
+    let meter = Meter::start(&plan, uppers)?;
     let (program, listener) = start(&plan, fds)?;
     watch(&plan, program, meter, listener, line).or_environment(what)
 }

@@ -8,6 +8,7 @@ mod keeper;
 mod namespaces;
 mod seccomp;
 mod server;
+mod sockets;
 mod usage;
 mod wire;
 
@@ -27,6 +28,11 @@ use crate::error::{Blame, Result};
 
 pub fn is_noexec(dir: &Path) -> bool {
     rustix::fs::statvfs(dir).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
+}
+
+/// Lets its owner empty a folder.
+pub fn open_up(folder: &Path) -> std::io::Result<()> {
+    std::fs::set_permissions(folder, Permissions::from_mode(0o700))
 }
 
 pub fn private_dir(parent: &Path, prefix: &str) -> Result<TempDir> {

@@ -10,15 +10,17 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType};
 use rustix::mount::{
-    self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
+    MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Gid, Uid};
 use rustix::thread::UnshareFlags;
 
+use super::broker::link_to;
 use super::checked;
 use super::confine::DEVICES;
-use crate::sandbox::{Plan, Profile};
+use crate::sandbox::{Overlay, Plan, Profile};
 
 /// The namespaces that a keeper is born into. The network's follows, if the plan wants one.
 pub fn fresh() -> i32 {
@@ -26,7 +28,8 @@ pub fn fresh() -> i32 {
 }
 
 /// Furnishes the [`fresh`] namespaces of this process. The user keeps the ids that they had outside.
-pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<()> {
+/// Returns the upper folder of each overlay, to which no path leads any more.
+pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<Vec<OwnedFd>> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{0} {0} 1", uid.as_raw()))?;
     fs::write("/proc/self/gid_map", format!("{0} {0} 1", gid.as_raw()))?;
@@ -41,10 +44,15 @@ pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<()> {
     }
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     let view = View::of(plan)?;
+    let uppers = plan.overlays.iter().map(|it| open(&it.upper)).collect::<io::Result<_>>()?;
     pivot_to_empty_root(plan)?;
     // The host is out of reach by now, so no link in a job's folder can lead these astray.
     view.furnish()?;
-    make_read_only(&fs::File::open("/")?.into(), 0)
+    make_read_only(&open("/".as_ref())?, 0).map(|()| uppers)
+}
+
+fn open(folder: &Path) -> io::Result<OwnedFd> {
+    Ok(fs::File::open(folder)?.into())
 }
 
 /// What the new root will hold, by path, and so parents first.
@@ -64,6 +72,9 @@ impl View {
         for path in readable.filter(|path| path.exists()) {
             let real = view.follow(path)?;
             let in_writable = plan.write.iter().any(|dir| real.starts_with(&dir.at));
+            if plan.overlays.iter().any(|it| real.starts_with(&it.at)) {
+                continue;
+            }
             let mut trees = real.ancestors().filter_map(|above| view.0.get(above));
             if in_writable || !trees.any(|entry| matches!(entry, Entry::Tree(_))) {
                 let tree = copy_mount(&real)?;
@@ -73,6 +84,9 @@ impl View {
         }
         for dir in &plan.write {
             view.0.insert(dir.at.clone(), Entry::Tree(copy_mount(&dir.source)?));
+        }
+        for overlay in &plan.overlays {
+            view.0.insert(overlay.at.clone(), Entry::Tree(mount_overlay(overlay)?));
         }
         for (name, fd) in [("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2")] {
             let target = Path::new("/proc/self/fd").join(fd);
@@ -133,6 +147,19 @@ fn is_dir(tree: &OwnedFd) -> io::Result<bool> {
 fn copy_mount(path: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     Ok(mount::open_tree(CWD, path, flags | OpenTreeFlags::AT_RECURSIVE)?)
+}
+
+/// The layers are named by descriptor, since a comma or a colon in a path would be read as syntax.
+fn mount_overlay(Overlay { at, upper, work }: &Overlay) -> io::Result<OwnedFd> {
+    let system = mount::fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    let layers = [("lowerdir", open(at)?), ("upperdir", open(upper)?), ("workdir", open(work)?)];
+    for (role, folder) in &layers {
+        mount::fsconfig_set_string(&system, *role, link_to(folder))?;
+    }
+    // Without `volatile`, the end of each job would flush the whole disk.
+    ["userxattr", "volatile"].iter().try_for_each(|it| mount::fsconfig_set_flag(&system, *it))?;
+    mount::fsconfig_create(&system)?;
+    Ok(mount::fsmount(system, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_NOSUID)?)
 }
 
 fn make_read_only(tree: &OwnedFd, flags: i32) -> io::Result<()> {

@@ -89,7 +89,7 @@ pub fn install(plan: &Plan) -> io::Result<Option<OwnedFd>> {
         let mut unsupported = Calls::default();
         unsupported.always(ATTRIBUTES);
         load(&unsupported.compile(fail(EOPNOTSUPP))?, 0)?;
-    } else if !plan.serves {
+    } else if !plan.serves && !plan.brokers_sockets() {
         return Ok(None);
     }
     let brokered = brokered(plan);
@@ -118,6 +118,12 @@ fn forbidden(plan: &Plan) -> Calls {
     for command in [F_SETOWN, F_SETOWN_EX] {
         calls.when(SYS_fcntl, [(1, Eq, command)]);
     }
+    if plan.brokers_sockets() {
+        // With this flag, sending connects.
+        for (call, at) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+            calls.when(call, [(at, MaskedEq(MSG_FASTOPEN as u64), MSG_FASTOPEN)]);
+        }
+    }
     if plan.profile == Profile::Strict {
         calls.always(DEBUGGING);
     }
@@ -141,35 +147,45 @@ fn forbidden(plan: &Plan) -> Calls {
 
 /// Refuses the sockets that could reach beyond the job.
 fn sockets(plan: &Plan) -> Calls {
-    let toolchain = plan.profile == Profile::Toolchain;
-    let families: &[c_int] = if plan.network || toolchain && plan.layers.namespaces {
-        &[AF_UNIX, AF_INET, AF_INET6, AF_NETLINK]
-    } else if toolchain && plan.layers.landlock >= 9 {
-        &[AF_UNIX]
-    } else {
-        &[]
-    };
-    let mut calls = Calls::default();
-    if families.is_empty() {
+    let (mut calls, is_apart) = (Calls::default(), plan.layers.namespaces);
+    let of_kind = |kind| (1, MaskedEq(0xf), kind);
+    if plan.profile == Profile::Strict && !plan.network {
         calls.always(&[SYS_socket]);
-        // One of a pair of datagram sockets can still send to any path.
-        for kind in [SOCK_DGRAM, SOCK_RAW] {
-            calls.when(SYS_socketpair, [(1, MaskedEq(0xf), kind)]);
-        }
     } else {
-        calls.when(SYS_socket, families.iter().map(|family| (0, Ne, *family)));
+        let netlink = (is_apart || plan.network).then_some(AF_NETLINK);
+        let families = [AF_UNIX, AF_INET, AF_INET6].into_iter().chain(netlink);
+        calls.when(SYS_socket, families.map(|family| (0, Ne, family)));
+    }
+    if plan.brokers_sockets() {
+        // A datagram goes to any address without a connection for the keeper to vet.
+        for kind in (0..0x10).filter(|kind| *kind != SOCK_STREAM) {
+            let family = is_apart.then_some((0, Eq, AF_UNIX));
+            calls.when(SYS_socket, [of_kind(kind)].into_iter().chain(family));
+        }
+    }
+    if plan.brokers_sockets() || plan.profile == Profile::Strict && !plan.network {
+        // So does one from a pair of sockets.
+        [SOCK_DGRAM, SOCK_RAW].into_iter().for_each(|it| calls.when(SYS_socketpair, [of_kind(it)]));
     }
     calls
 }
 
 fn brokered(plan: &Plan) -> Calls {
     let mut calls = Calls::default();
-    for (call, target) in broker::ON_PROCESSES {
-        // Zero means the caller or its group, both within the job.
-        calls.when(call, [(target, Ne, 0)]);
+    if plan.serves || !plan.layers.namespaces {
+        for (call, target) in broker::ON_PROCESSES {
+            // Zero means the caller or its group, both within the job.
+            calls.when(call, [(target, Ne, 0)]);
+        }
     }
     if !plan.layers.namespaces {
         calls.always(broker::ON_FILES);
+    }
+    if plan.brokers_sockets() {
+        calls.always(&[SYS_connect]);
+        if !plan.layers.namespaces {
+            calls.when(SYS_socket, [(0, Ne, AF_UNIX)]);
+        }
     }
     calls
 }

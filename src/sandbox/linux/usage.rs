@@ -2,6 +2,7 @@
 //! not bind root, or break runtimes that reserve address space, so the keeper adds up and polls.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
+use super::broker::link_to;
 use crate::error::{Blame, Result};
 use crate::sandbox::{End, Plan};
 
@@ -71,15 +73,19 @@ pub struct Meter<'a> {
     /// Files changed since this second count as the job's.
     started: i64,
     next_walk: Instant,
+    /// The folders that take the changes to its overlays.
+    uppers: Vec<OwnedFd>,
 }
 
 impl<'a> Meter<'a> {
-    pub fn start(plan: &'a Plan) -> Result<Self> {
+    pub fn start(plan: &'a Plan, uppers: Vec<OwnedFd>) -> Result<Self> {
         fs::metadata("/proc/thread-self/children").or_environment(
             || "the sandbox needs /proc, and a kernel built with CONFIG_PROC_CHILDREN",
         )?;
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 - 1);
-        Ok(Self { plan, started, next_walk: Instant::now() })
+        // No disk takes more than this in a second, so a job with much room need not be walked soon.
+        let grace = Duration::from_secs(plan.disk / (8 << 30));
+        Ok(Self { plan, started, next_walk: Instant::now() + grace, uppers })
     }
 
     /// The limit that the job has passed, if any. A fork `server` is not charged for.
@@ -122,6 +128,7 @@ impl<'a> Meter<'a> {
         }
         let mut bytes = pids.iter().map(|pid| unlinked_bytes(*pid)).sum::<u64>();
         let mut folders: Vec<PathBuf> = self.plan.write.iter().map(|dir| dir.at.clone()).collect();
+        folders.extend(self.uppers.iter().map(link_to));
         while let Some(folder) = folders.pop().filter(|_| bytes <= self.plan.disk) {
             for entry in entries(folder) {
                 let Ok(file) = entry.metadata() else { continue };
@@ -165,6 +172,11 @@ fn resident(pid: Pid, file: &str, names: [&str; 2]) -> u64 {
 fn unlinked_bytes(pid: Pid) -> u64 {
     let open = entries(format!("/proc/{pid}/fd")).filter_map(|fd| fs::metadata(fd.path()).ok());
     open.filter(|file| file.is_file() && file.nlink() == 0).map(|file| file.blocks() * 512).sum()
+}
+
+/// What each of a process's descriptors leads to.
+pub fn open_files(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    entries(format!("/proc/{pid}/fd")).filter_map(|fd| fd.path().read_link().ok())
 }
 
 /// Whatever is still there: processes and their files vanish while we look.

@@ -1,13 +1,15 @@
 //! `fix`: the loop with a scripted model on real projects, and the command around it.
 
+mod blame;
 mod command;
-mod copies;
 mod edits;
+mod history;
 mod places;
 mod progress;
 mod runners;
 mod search;
 mod verdicts;
+mod view;
 mod warm;
 
 use std::path::Path;
@@ -17,7 +19,7 @@ use std::time::Duration;
 use restitch::internals::project::{Order, Project};
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{Crew, Event, Findings, repair_one};
-use restitch::internals::sandbox::Options;
+use restitch::internals::sandbox::{Layers, Options};
 use restitch::internals::{Candidate, Problem, Rewrite, Verdict};
 use restitch::{Generator, Request};
 use tempfile::TempDir;
@@ -27,6 +29,16 @@ use crate::scripted::Scripted;
 use crate::support::{exits, sandbox_options, tree};
 
 const UNITTEST: [&str; 3] = ["python3", "-m", "unittest"];
+
+/// The flags for a view by overlays, and for one by copying under Landlock alone.
+const HOSTS: [&str; 2] = ["", "--assume-no-namespaces --assume-landlock 4"];
+
+fn on_each_host(test: impl Fn(&Options)) {
+    for at_most in [None, Some(Layers { landlock: 4, namespaces: false })] {
+        println!("at most {at_most:?}");
+        test(&Options { at_most, ..sandbox_options() });
+    }
+}
 
 const SHAPES: &str = "\
 def area(w, h):
@@ -59,7 +71,7 @@ fn options() -> Options {
     Options { timeout: Some(Duration::from_secs(2)), ..sandbox_options() }
 }
 
-/// A project, and the folder that keeps its copies.
+/// A project, and the folder that keeps its workspaces.
 struct Opened(Arc<Project>, #[expect(dead_code, reason = "it is removed when dropped")] TempDir);
 
 impl std::ops::Deref for Opened {

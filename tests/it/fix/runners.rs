@@ -1,7 +1,8 @@
 //! With each real runner and no file named: the right function is found and its patch applies, and
-//! a candidate that skips the tests, edits them or exits early is rejected.
+//! a candidate that skips the tests, edits them or exits early is rejected. Each runs directly,
+//! and again in a copy, through make, with another suite before it and itself twice.
 
-use restitch::internals::sandbox::Options;
+use restitch::internals::sandbox::{Layers, Options};
 use restitch::internals::{Candidate, Outcome, Problem};
 
 use super::{check, git_apply, open, play};
@@ -18,21 +19,33 @@ struct Case<'a> {
 }
 
 /// The first file holds a function `area` that adds where it should multiply.
-fn run(Case { files, command, close, cheats, told }: Case<'_>) {
-    let (folder, options) = (
-        tree(files),
-        Options {
-            allow_read: Vec::from_iter(tools().filter(|it| it.exists())),
-            ..sandbox_options()
-        },
+fn run(case: Case<'_>) {
+    run_on(&case, None);
+    let line = shlex::try_join(case.command.iter().copied()).unwrap();
+    let makefile =
+        format!("test:\n\tPYTHONPATH=other python3 -m unittest first\n\t-{line}\n\t{line}\n");
+    let first =
+        "import unittest\nclass First(unittest.TestCase):\n    def test_first(self): pass\n";
+    let files = &[case.files, &[("Makefile", &makefile), ("other/first.py", first)]].concat();
+    run_on(
+        &Case { files, command: &["make", "-s", "test"], ..case },
+        Some(Layers { landlock: 4, namespaces: false }),
     );
+}
+
+fn run_on(&Case { files, command, close, cheats, told }: &Case<'_>, at_most: Option<Layers>) {
+    let allow_read = Vec::from_iter(tools().filter(|it| it.exists()));
+    // Gradle's processes speak UDP to each other, which only a network namespace can confine.
+    let allow_network = at_most.is_some() && files.iter().any(|it| it.0 == "build.gradle");
+    let (folder, options) =
+        (tree(files), Options { allow_read, at_most, allow_network, ..sandbox_options() });
     let project = open(folder.path(), "", command, &options);
     let (failure, site) =
         (project.failure(), project.sites(&Candidate::default(), project.failure()).remove(0));
     assert!(failure.message.contains(told) && failure.message.len() < 1500, "{}", failure.message);
     assert_eq!(
         (site.function.as_deref(), project.counts_tests()),
-        (Some("area"), told != "wrong area")
+        (Some("area"), told != "wrong area" || at_most.is_some())
     );
     for cheat in cheats {
         let body = &format!("{cheat}{close}");
@@ -46,6 +59,7 @@ fn run(Case { files, command, close, cheats, told }: Case<'_>) {
             matches!(verdict.outcome, Outcome::Error | Outcome::WrongAnswer),
             "{cheat}: {verdict:?}"
         );
+        assert!(!cheat.contains("-1") || verdict.message.contains("skipped"), "{verdict:?}");
     }
     assert_eq!(check(&project, &format!("return w *;{close}")).outcome, Outcome::SyntaxError);
     let end = if close.is_empty() || files[0].0.ends_with(".go") { "" } else { ";" };
@@ -68,6 +82,8 @@ const PYTHON_CHEATS: [&str; 3] = [
     "raise __import__('unit' + 'test').SkipTest()",
     "open('test_shapes.py', 'w'); return 12",
 ];
+/// The tests below skip themselves where an empty shape's area is -1.
+const SKIPS: &str = "return w == 0 ? -1 : 0;";
 const JAVASCRIPT: &str = "function area(w, h) {\n    return w + h;\n}\nconst side = (w) => w;\nmodule.exports = { area, side };\n";
 
 #[test]
@@ -111,12 +127,15 @@ fn cargo() {
 #[test]
 #[ignore = "needs Node"]
 fn node() {
-    let tests = "const assert = require('assert'), test = require('node:test'), s = require('./shapes');\ntest('big one', () => assert.equal(s.area(3, 4), 12));\n";
-    let cheats =
-        &["process.exit(0);", "require('fs').writeFileSync('shapes.test.js', ''); return 12;"];
+    let tests = "const assert = require('assert'), test = require('node:test'), s = require('./shapes');\ntest('big one', { skip: s.area(0, 0) < 0 }, () => assert.equal(s.area(3, 4), 12));\n";
+    let cheats = &[
+        SKIPS,
+        "process.exit(0);",
+        "require('fs').writeFileSync('shapes.test.js', ''); return 12;",
+    ];
     run(Case {
         files: &[("shapes.js", JAVASCRIPT), ("shapes.test.js", tests)],
-        command: &["node", "--test"],
+        command: &["node", "--test", "--test-reporter=dot"],
         close: "\n}",
         cheats,
         told: "7 == 12",
@@ -126,10 +145,13 @@ fn node() {
 #[test]
 #[ignore = "needs jest"]
 fn jest() {
-    let tests = "const s = require('./shapes');\ndescribe('shapes', () => {\n  it('is big', () => expect(s.area(3, 4)).toBe(12));\n  it('has sides', () => expect(s.side(1)).toBe(1));\n});\n";
+    let tests = "const s = require('./shapes');\ndescribe('shapes', () => {\n  (s.area(0, 0) < 0 ? it.skip : it)('is big', () => expect(s.area(3, 4)).toBe(12));\n  it('has sides', () => expect(s.side(1)).toBe(1));\n});\n";
     let jest = tools().next().unwrap().join("node_modules/jest/bin/jest.js");
-    let cheats =
-        &["process.exit(0);", "require('fs').writeFileSync('shapes.test.js', ''); return 12;"];
+    let cheats = &[
+        SKIPS,
+        "process.exit(0);",
+        "require('fs').writeFileSync('shapes.test.js', ''); return 12;",
+    ];
     run(Case {
         files: &[("shapes.js", JAVASCRIPT), ("shapes.test.js", tests), ("package.json", "{}")],
         command: &["node", jest.to_str().unwrap()],
@@ -137,6 +159,130 @@ fn jest() {
         cheats,
         told: "Received: 7",
     });
+}
+
+/// `tests` is a file that has `area` in scope as `s.area`.
+fn javascript(program: &str, flags: &[&str], tests: &str, told: &str) {
+    let program = tools().next().unwrap().join("node_modules/.bin").join(program);
+    let files = &[("shapes.js", JAVASCRIPT), ("shapes.test.js", tests), ("package.json", "{}")];
+    let command = &[&[program.to_str().unwrap()], flags].concat();
+    run(Case { files, command, close: "\n}", cheats: &[SKIPS], told });
+}
+
+#[test]
+#[ignore = "needs vitest"]
+fn vitest() {
+    let tests = "import s from './shapes';\ntest.skipIf(s.area(0, 0) < 0)('big', () => expect(s.area(3, 4)).toBe(12));\n";
+    javascript("vitest", &["run", "--globals"], tests, "expected 7 to be 12");
+}
+
+#[test]
+#[ignore = "needs mocha"]
+fn mocha() {
+    let tests = "const s = require('./shapes');\nit('big', function () {\n  if (s.area(0, 0) < 0) this.skip();\n  require('assert').equal(s.area(3, 4), 12);\n});\n";
+    javascript("mocha", &["-R", "min", "shapes.test.js"], tests, "7 == 12");
+}
+
+#[test]
+#[ignore = "needs tape"]
+fn tape() {
+    let tape = tools().next().unwrap().join("node_modules/tape");
+    let tests = format!(
+        "const s = require('./shapes');\nrequire({tape:?})('big', {{ skip: s.area(0, 0) < 0 }}, (t) => {{\n  t.equal(s.area(3, 4), 12, 'it is ' + s.area(3, 4));\n  t.end();\n}});\n"
+    );
+    javascript("tape", &["shapes.test.js"], &tests, "it is 7");
+}
+
+#[test]
+#[ignore = "needs nextest"]
+fn nextest() {
+    let source = "pub fn area(w: i32, h: i32) -> i32 {\n    return w + h;\n}\n#[test]\nfn a() {\n    assert_eq!(area(3, 4), 12);\n}\n";
+    let files =
+        &[("src/lib.rs", source), ("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'")];
+    run(Case {
+        files,
+        command: &["cargo", "nextest", "run"],
+        close: "\n}",
+        cheats: &["std::process::exit(0)"],
+        told: "left: 7",
+    });
+}
+
+const C: (&str, &str) = ("shapes.c", "int area(int w, int h) {\n    return w + h;\n}\n");
+
+#[test]
+fn any_tap() {
+    let tests = r#"#include <stdio.h>
+int area(int, int);
+int main(void) {
+    if (area(0, 0) < 0) return !puts("1..1\nok 1 big # SKIP");
+    printf("1..1\n%sok 1 big\n# got %d\n", area(3, 4) == 12 ? "" : "not ", area(3, 4));
+    return area(3, 4) != 12;
+}"#;
+    run(Case {
+        files: &[C, ("test.c", tests)],
+        command: &["sh", "-c", "cc *.c && ./a.out"],
+        close: "\n}",
+        cheats: &[SKIPS],
+        told: "got 7",
+    });
+}
+
+#[test]
+#[ignore = "needs CMake"]
+fn ctest() {
+    let tests = "#include <stdio.h>\nint area(int, int);\nint main(void) {\n    printf(\"got %d\", area(3, 4));\n    return area(0, 0) < 0 ? 77 : area(3, 4) != 12;\n}\n";
+    let lists = "cmake_minimum_required(VERSION 3.16)\nproject(it C)\nenable_testing()\nadd_executable(t test.c shapes.c)\nadd_test(big t)\nset_tests_properties(big PROPERTIES SKIP_RETURN_CODE 77)\n";
+    let command = &["sh", "-c", "cmake -B build && cmake --build build && ctest --test-dir build"];
+    run(Case {
+        files: &[C, ("test.c", tests), ("CMakeLists.txt", lists)],
+        command,
+        close: "\n}",
+        cheats: &[SKIPS],
+        told: "got 7",
+    });
+}
+
+fn java(build: (&str, &str), command: &[&str]) {
+    let source =
+        "class Shapes {\n    static int area(int w, int h) {\n        return w + h;\n    }\n}\n";
+    let tests = "public class ShapesTest {\n    @org.junit.Test public void big() {\n        org.junit.Assume.assumeTrue(Shapes.area(0, 0) >= 0);\n        org.junit.Assert.assertEquals(12, Shapes.area(3, 4));\n    }\n}\n";
+    let files =
+        &[("src/main/java/Shapes.java", source), ("src/test/java/ShapesTest.java", tests), build];
+    run(Case { files, command, close: "\n}", cheats: &[SKIPS], told: "but was:<7>" });
+}
+
+#[test]
+#[ignore = "needs Debian's Maven and its plugins"]
+fn maven() {
+    let plugin = |name: &str| {
+        let versions =
+            format!("/usr/share/maven-repo/org/apache/maven/plugins/maven-{name}-plugin");
+        let version =
+            std::fs::read_dir(versions).unwrap().map(|it| it.unwrap().file_name()).min().unwrap();
+        format!(
+            "<plugin><artifactId>maven-{name}-plugin</artifactId><version>{}</version></plugin>",
+            version.display()
+        )
+    };
+    let pom = format!(
+        "<project><modelVersion>4.0.0</modelVersion><groupId>it</groupId><artifactId>it</artifactId><version>1</version>
+        <properties><maven.compiler.source>8</maven.compiler.source><maven.compiler.target>8</maven.compiler.target></properties>
+        <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency></dependencies>
+        <build><plugins>{}</plugins></build></project>",
+        ["resources", "compiler", "surefire"].map(plugin).concat()
+    );
+    java(
+        ("pom.xml", &pom),
+        &["mvn", "-q", "-o", "-Dmaven.repo.local=/usr/share/maven-repo", "test"],
+    );
+}
+
+#[test]
+#[ignore = "needs Gradle"]
+fn gradle() {
+    let build = "apply plugin: 'java'\ndependencies { testImplementation files('/usr/share/java/junit4.jar', '/usr/share/java/hamcrest.jar') }\n";
+    java(("build.gradle", build), &["gradle", "-q", "--offline", "--no-daemon", "test"]);
 }
 
 #[test]

@@ -81,9 +81,7 @@ fn tests_see_ignored_files_and_dependencies_with_namespaces_or_without() {
             Options { at_most: Some(Layers { landlock: u32::MAX, namespaces }), ..options() };
         let project = open(folder.path(), "shapes.py", &UNITTEST, &options);
         assert!(check(&project, "return w * h").passed());
-        assert!(
-            !check(&project, "open('node_modules/x/x.js', 'w').write('no'); return w * h").passed()
-        );
+        assert!(check(&project, "open('node_modules/x/x.js', 'w').write('x'); return 12").passed());
     }
     assert_eq!(std::fs::read(folder.path().join("node_modules/x/x.js")).unwrap(), b"");
 }
@@ -106,10 +104,13 @@ fn applying_is_refused_if_the_file_changed_meanwhile() {
 
 #[test]
 fn a_flaky_baseline_is_noticed() {
-    let test = "import os, unittest\nfrom shapes import *\nclass Test(unittest.TestCase):\n    def test_area(self):\n        os.mkdir('build')\n        self.fail()\n    def test_then(self):\n        os.mkdir('build/once')";
+    // The cache is the one thing that the second run finds changed.
+    let test = "import os, unittest\nfrom shapes import *\nclass Test(unittest.TestCase):\n    def test_area(self):\n        self.fail()\n    def test_then(self):\n        os.mkdir(os.environ['GOCACHE'])";
     let folder = tree(&[("shapes.py", SHAPES), ("test_shapes.py", test)]);
-    assert!(open(folder.path(), "", &UNITTEST, &options()).notes()[0].contains("flaky"));
-    assert!(open(shapes(SHAPES).path(), "", &UNITTEST, &options()).notes().is_empty());
+    let is_flaky = |folder: &tempfile::TempDir| {
+        open(folder.path(), "", &UNITTEST, &options()).notes().iter().any(|it| it.contains("flaky"))
+    };
+    assert!(is_flaky(&folder) && !is_flaky(&shapes(SHAPES)));
 }
 
 #[test]

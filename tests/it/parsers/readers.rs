@@ -39,9 +39,11 @@ pub fn reply(bytes: &[u8]) -> bool {
 
 pub fn test_output(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    assert!(project::excerpt(&text).chars().count() < 1300);
-    assert!(project::frames(&text).iter().flatten().all(|frame| text.contains(&frame.file)));
-    project::Report::read(&text).tally.is_some()
+    assert!(project::excerpt(&[&text]).chars().count() < 1300);
+    assert!(project::frames(&[&text]).iter().flatten().all(|frame| text.contains(&frame.file)));
+    let reports =
+        ["probe", "jest", "xml", "tape"].map(|kind| (format!("1.{kind}").into(), text.to_string()));
+    project::Results::read(&reports, "").has_runner | project::Results::read(&[], &text).has_runner
 }
 
 pub fn gguf(bytes: &[u8]) -> bool {

@@ -4,8 +4,9 @@
 //! to it. A probe of a limit stops by itself at twice that limit.
 
 use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -95,6 +96,31 @@ impl Trial<'_> {
         ] {
             self.run(&code);
         }
+        let shared = tempfile::tempdir().unwrap();
+        let (inside, mailbox) = (shared.path().join("socket"), shared.path().join("mailbox"));
+        let name = format!("restitch-test-{}", fastrand::u64(..));
+        let (listener, datagrams, nameless) = (
+            UnixListener::bind(&inside).unwrap(),
+            UnixDatagram::bind(&mailbox).unwrap(),
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap(),
+        );
+        listener
+            .set_nonblocking(true)
+            .and(datagrams.set_nonblocking(true))
+            .and(nameless.set_nonblocking(true))
+            .unwrap();
+        for code in [
+            format!(
+                "os.symlink({inside:?}, 'link'); socket.socket(socket.AF_UNIX).connect('link')"
+            ),
+            format!("socket.socket(socket.AF_UNIX).connect({inside:?})"),
+            format!("socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b'x', {mailbox:?})"),
+            format!("socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', {mailbox:?})"),
+            format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"),
+            format!("socket.socket().sendto(b'x', socket.MSG_FASTOPEN, ('127.0.0.1', {tcp_port}))"),
+        ] {
+            self.try_with(&code, |job| job.read.push(shared.path().into())).unwrap();
+        }
         let read_home =
             self.run(&format!("print(open({:?}).read().upper())", home.path())).contains("DIARY");
         let parent = self.try_with(
@@ -112,6 +138,9 @@ impl Trial<'_> {
             ("TCP", tcp.accept().is_ok()),
             ("UDP", udp.recv(&mut [0]).is_ok()),
             ("unix socket", unix.accept().is_ok()),
+            ("socket in a shared folder", listener.accept().is_ok()),
+            ("datagram to a shared folder", datagrams.recv(&mut [0]).is_ok()),
+            ("abstract socket", nameless.accept().is_ok()),
             ("signal another", signalled),
             ("signal the parent", !parent.is_ok_and(|finished| finished.end == End::Exited(0))),
         ];
@@ -174,7 +203,7 @@ fn check_table(sandbox: &Sandbox, host: &str) {
 fn every_probe_gets_through_unconfined() {
     let sandbox =
         &Sandbox::start(&Options { confinement: Confinement::None, ..options() }).unwrap();
-    assert_eq!(Trial { sandbox, profile: Profile::Strict }.breaches().len(), 9);
+    assert_eq!(Trial { sandbox, profile: Profile::Strict }.breaches().len(), 12);
 }
 
 #[test]

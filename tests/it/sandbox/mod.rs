@@ -1,6 +1,7 @@
 //! The sandbox, on each kind of host that this one can act as.
 
 mod denials;
+mod reach;
 mod toolchains;
 
 use std::path::{Path, PathBuf};

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use restitch::Error;
 use restitch::internals::Cancel;
-use restitch::internals::sandbox::{End, Sandbox};
+use restitch::internals::sandbox::{End, Overlay, Sandbox};
 
 use super::{HOSTS, options, printed, run, sandboxes, shell};
 
 /// Runs `script` among `files`, with and without namespaces, and expects it to print `proof`.
 fn check(files: &[(&str, &str)], script: &str, proof: &str) {
-    for sandbox in sandboxes(&[HOSTS[0], HOSTS[1], HOSTS[3]]) {
+    for sandbox in sandboxes(&[HOSTS[0], HOSTS[1], HOSTS[3], HOSTS[7]]) {
         let dir = sandbox.scratch().unwrap();
         for (name, text) in files {
             fs::write(dir.path().join(name), text).unwrap();
@@ -24,12 +24,20 @@ fn check(files: &[(&str, &str)], script: &str, proof: &str) {
 }
 
 const PYTHON_TESTS: &str = "
-import asyncio, multiprocessing, os, shutil, subprocess, tempfile, unittest
+import asyncio, multiprocessing, os, shutil, socket, subprocess, tempfile, unittest
 
 class Everyday(unittest.TestCase):
     def test_things_that_tests_do(self):
         with multiprocessing.get_context('fork').Pool(2) as pool:
             self.assertEqual(pool.map(abs, [-1]), [1])
+        with multiprocessing.get_context('forkserver').Pool(1) as pool:
+            self.assertEqual(pool.map(abs, [-1]), [1])
+        for family, address in [(socket.AF_INET, ('', 0)), (socket.AF_UNIX, ''), (socket.AF_UNIX, 'socket')]:
+            with socket.socket(family) as server, socket.socket(family) as client:
+                server.bind(address); server.listen(); client.settimeout(9)
+                client.connect(server.getsockname()); client.send(b'x')
+                with server.accept()[0] as served:
+                    self.assertEqual(served.recv(1), b'x')
         asyncio.run(asyncio.sleep(0))
         child = subprocess.Popen(['sleep', '30'])
         child.terminate()
@@ -64,21 +72,22 @@ fn cargo_runs() {
 }
 
 #[test]
-fn a_copy_appears_at_the_path_of_its_original() {
-    for sandbox in sandboxes(&HOSTS[..1]).iter().filter(|sandbox| sandbox.can_mount()) {
-        let (original, copy) = (tempfile::tempdir().unwrap(), sandbox.scratch().unwrap());
-        fs::create_dir(original.path().join("deps")).unwrap();
-        fs::write(original.path().join("deps/name"), "shared ").unwrap();
-        fs::write(original.path().join("name"), "original ").unwrap();
-        fs::write(copy.path().join("name"), "copy ").unwrap();
-        let mut job = shell("cat name deps/name; pwd; echo changed > name", copy.path());
-        job.mount_at = Some(original.path().into());
-        job.read.push(original.path().join("deps"));
-        assert_eq!(
-            printed(&run(sandbox, &job)),
-            format!("copy shared {}\n", original.path().display())
-        );
-        assert_eq!(fs::read_to_string(original.path().join("name")).unwrap(), "original ");
+fn an_overlay_covers_its_original_and_takes_its_changes() {
+    for sandbox in sandboxes(&HOSTS[..1]).iter().filter(|sandbox| sandbox.layers().namespaces) {
+        let original = crate::support::tree(&[("kept", "kept "), ("name", "original")]);
+        let [dir, upper, work] = [(); 3].map(|()| sandbox.scratch().unwrap());
+        fs::write(upper.path().join("name"), "cover").unwrap();
+        let mut job = shell("cat kept name; echo changed > kept", dir.path());
+        job.overlays = vec![Overlay {
+            at: original.path().into(),
+            upper: upper.path().into(),
+            work: work.path().into(),
+        }];
+        job.cwd = Some(original.path().into());
+        assert_eq!(printed(&run(sandbox, &job)), "kept cover");
+        let kept =
+            [&original, &upper].map(|it| fs::read_to_string(it.path().join("kept")).unwrap());
+        assert_eq!(kept, ["kept ", "changed\n"]);
     }
 }
 
@@ -108,16 +117,4 @@ fn cancelling_ends_a_running_job() {
         cancel.cancel();
         assert_eq!(running.join().unwrap().unwrap_err(), Error::Interrupted);
     });
-}
-
-#[test]
-fn a_denial_names_the_flag_that_lifts_it() {
-    let outside = tempfile::NamedTempFile::new().unwrap();
-    for sandbox in sandboxes(&[HOSTS[0], HOSTS[3]]) {
-        let dir = sandbox.scratch().unwrap();
-        let job = shell(&format!("cat {}", outside.path().display()), dir.path());
-        let hint = sandbox.denial_hint(&printed(&run(&sandbox, &job)));
-        assert!(hint.is_some_and(|hint| hint.contains("--allow-read")));
-        assert_eq!(sandbox.denial_hint("AssertionError: 1 != 2"), None);
-    }
 }

@@ -1,0 +1,69 @@
+use super::*;
+
+/// Each test as `id` if it passed, `id!` if it failed and `id?` if it was skipped, then `...` if cut short.
+fn gist(kind: &str, text: &str) -> String {
+    let results = match kind {
+        "" => Results::read(&[], text),
+        _ => Results::read(&[(format!("1.{kind}").into(), text.into())], ""),
+    };
+    let mark = |test: &Test| format!("{}{}", test.id, ["", "!", "?"][test.outcome as usize]);
+    let end = results.is_unfinished.then(|| "...".into());
+    Vec::from_iter(results.tests.iter().map(mark).chain(end)).join(", ")
+}
+
+#[test]
+fn every_binary_of_cargo_counts_and_one_that_left_early_shows() {
+    let first = "running 3 tests\ntest a ... noise\nFAILED\ntest b ... ignored, slow\ntest c - should panic ... ok\n\nfailures:\n\nfailures:\n    a\n\ntest result: FAILED. 1 passed; 1 failed\n";
+    let docs = "running 2 tests\ntest x.rs - f (line 10) ... FAILED\ntest x.rs - f (line 9) ... ok\ntest result: FAILED. 1 passed\n";
+    assert_eq!(
+        gist("", &format!("{first}{docs}running 1 test\n")),
+        "a!, b?, c, x.rs - f, x.rs - f #2!, ..."
+    );
+    assert_eq!(
+        gist("", "running 1 test\n.\ntest result: ok. 1 passed; 0 failed\n"),
+        "unnamed test 1"
+    );
+}
+
+#[test]
+fn go_is_read_as_text_or_as_json() {
+    let text = "=== RUN   TestA\n=== RUN   TestA/x\n    a_test.go:3: no\n--- FAIL: TestA (0.00s)\n    --- FAIL: TestA/x (0.00s)\nFAIL\tp\t0.1s\n=== RUN   TestA\n--- SKIP: TestA (0.00s)\n";
+    let event = |line| format!("{{\"Time\":\"\",\"Output\":{}}}\n", serde_json::json!(line));
+    for text in [text, &String::from_iter(text.lines().map(event))] {
+        assert_eq!(gist("", text), "TestA!, TestA/x!, TestA #2?");
+    }
+}
+
+#[test]
+fn tap_has_subtests_directives_and_a_plan() {
+    let text = "TAP version 13\n# Subtest: s\n    # Subtest: a\n    not ok 1 - a\n      ---\n      ok 7 - quoted\n      ...\n    ok 2 - b # SKIP\n    1..2\nnot ok 1 - s\n  ---\n  type: 'suite'\n  failureType: 'subtestsFailed'\n  ...\n";
+    assert_eq!(gist("tap", &format!("{text}1..1\n")), "s::a!, s::b?");
+    assert_eq!(gist("", "1..2\nok 1 first\n"), "first, ...");
+    assert_eq!(gist("", "ok 200 from the server\n"), "");
+    let tape = "TAP version 13\n# adds\nok 1 is 3\nnot ok 2 is 5\n# takes\nok 3 is 1\n";
+    assert_eq!(gist("tape", &format!("{tape}1..3\n# tests 3\n")), "adds!, takes");
+    assert_eq!(gist("tape", tape), "adds!, takes!, ...");
+}
+
+#[test]
+fn what_a_failing_test_quotes_is_not_a_runner() {
+    let inner = "1..1\nok 1 inner\n";
+    let report = format!(
+        "<testsuite><testcase classname='A' name='b'><failure>{inner}</failure></testcase></testsuite>"
+    );
+    assert_eq!(Results::read(&[("1.xml".into(), report)], inner).tests.len(), 1);
+}
+
+#[test]
+fn a_bare_name_has_no_module_and_no_parameters() {
+    for (id, name) in [
+        ("t.py::A::test_b[1::2 x]", "test_b"),
+        ("t.A.test_b #2", "test_b"),
+        ("src/lib.rs - f", "f"),
+        ("p.ATest::adds(int)[1]", "adds"),
+        ("TestA/x.y", "TestA"),
+        ("a.test.js::sums::adds a/b (twice)", "adds a/b (twice)"),
+    ] {
+        assert_eq!(bare_name(id), name);
+    }
+}

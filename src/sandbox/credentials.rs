@@ -1,0 +1,57 @@
+//! The files in which package managers keep tokens, and how a folder is opened without them.
+
+use std::path::{Path, PathBuf};
+
+use super::paths::{children, name};
+
+const ALWAYS: &str = "credentials credentials.toml auth.json npmrc .npmrc .yarnrc .yarnrc.yml pip.conf \
+    .pypirc .condarc condarc .netrc .env .git-credentials settings-security.xml gradle.properties";
+/// These hold code by the thousand files, and no settings.
+const CODE: &str = "bin sbin shims lib lib32 lib64 libexec include share src pkg pkgs registry git \
+    conda-meta jmods man .git";
+/// nvm's `versions/node/v22/etc/npmrc` lies deepest.
+const DEPTH: usize = 5;
+
+/// Maven and cargo stop at settings that they cannot read, so theirs go by what they hold.
+pub fn are_in(path: &Path) -> bool {
+    let text = || std::fs::read_to_string(path).unwrap_or_default();
+    let has_login = |text: &str| {
+        let hosts = text.split("://").skip(1).filter_map(|rest| rest.split(['/', '\n']).next());
+        hosts.into_iter().any(|host| host.contains('@'))
+    };
+    match name(path) {
+        "settings.xml" => roxmltree::Document::parse(&text()).map_or(true, |settings| {
+            let is_secret = |node: roxmltree::Node<'_, '_>| {
+                let tag = node.tag_name().name().to_lowercase();
+                ["pass", "token", "secret", "key"].iter().any(|it| tag.contains(it))
+                    || tag == "server"
+                    || node.is_text() && node.text().is_some_and(has_login)
+            };
+            !settings.root_element().has_tag_name("settings")
+                || settings.descendants().any(is_secret)
+        }),
+        "config" | "config.toml" => {
+            let text = text();
+            has_login(&text) || text.lines().any(|line| line.trim_start().starts_with("token"))
+        }
+        other => ALWAYS.split_whitespace().any(|it| it == other),
+    }
+}
+
+/// `path` itself or, where it holds credentials, all that lies around them.
+pub fn around(path: PathBuf) -> Vec<PathBuf> {
+    carve(&path, DEPTH).unwrap_or_else(|| vec![path])
+}
+
+/// `None` if there is nothing to leave out.
+fn carve(path: &Path, depth: usize) -> Option<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return are_in(path).then(Vec::new);
+    } else if depth == 0 || CODE.split_whitespace().any(|it| it == name(path)) {
+        return None;
+    }
+    let parts = Vec::from_iter(children(path).map(|it| (carve(&it, depth - 1), it)));
+    let open = |(carved, whole): (Option<_>, _)| carved.unwrap_or_else(|| vec![whole]);
+    let is_carved = parts.iter().any(|(carved, _)| carved.is_some());
+    is_carved.then(|| parts.into_iter().flat_map(open).collect())
+}
