@@ -59,8 +59,15 @@ fn remedy(suite: &Suite, line: &str, all: &[String]) -> Option<String> {
         r"(?i)no such file|ENOENT|not found|NoSuchFile|does not exist|cannot find|can't open"
     )
     .is_match(line);
-    let mut paths = paths_in(suite, line).into_iter().filter(|_| is_denied || is_absent);
-    paths.find_map(|(path, is_in_home)| {
+    let mut paths = if is_denied || is_absent { paths_in(suite, line) } else { return None };
+    if paths.is_empty() {
+        // An error in connecting does not name the socket, but the line that connects may.
+        let named = all.iter().flat_map(|it| paths_in(suite, it));
+        paths.extend(
+            named.filter(|(path, _)| path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())),
+        );
+    }
+    paths.into_iter().find_map(|(path, is_in_home)| {
         file_remedy(suite, &path, is_denied, is_confined || is_in_home)
     })
 }
@@ -83,9 +90,17 @@ fn file_remedy(suite: &Suite, path: &Path, is_denied: bool, may_be_hidden: bool)
         Ok(facts) if !is_readable && (facts.is_file() || super::reach::may_open(&there)) => {
             Some(format!("the sandbox hides {shown}; --allow-read {shown} shows it"))
         }
-        _ => (is_denied && !is_writable)
+        _ => (is_denied && !is_writable && user_may_write(path))
             .then(|| format!("the sandbox does not let them write {shown}; --no-sandbox does")),
     }
+}
+
+/// A word such as `/admin` is more likely part of a URL than a new file at the root.
+fn user_may_write(path: &Path) -> bool {
+    let place = if path.exists() { Some(path) } else { path.parent() };
+    #[cfg(unix)]
+    let place = place.filter(|it| rustix::fs::access(*it, rustix::fs::Access::WRITE_OK).is_ok());
+    place.is_some_and(|it| it != Path::new("/"))
 }
 
 /// Each path in `line` as the user knows it, and whether the tests looked for it in their own home.

@@ -69,15 +69,10 @@ impl Layout {
         while let Some(route) = leads.pop() {
             let Ok(target) = route.canonicalize() else { continue };
             layout.routes.extend((!layout.holds(&route)).then_some(route));
-            let is_tool = || !is_python(&target) && sandbox.opens(&target);
-            if layout.holds(&target)
-                || !reach::may_open(&target)
-                || is_tool()
-                || is_confined && sandbox.opens(&target)
-            {
-                continue;
+            let is_tool = || (is_confined || !is_python(&target)) && sandbox.opens(&target);
+            if !layout.holds(&target) && reach::may_open(&target) && !is_tool() {
+                leads.extend(layout.enter(&target, cancel)?);
             }
-            leads.extend(layout.enter(&target, cancel)?);
         }
         let routes = std::mem::take(&mut layout.routes).into_iter();
         layout.routes =

@@ -36,6 +36,7 @@ mod warm;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -78,6 +79,8 @@ pub struct Project {
     warm: Option<Warm>,
     /// The longest that a run of only the failing tests has taken.
     focused_time: Mutex<Option<Duration>>,
+    /// A patch has been verified test by test, which code that does not compile gives no sign of.
+    has_counted: AtomicBool,
     /// Each program that has passed, and the patch that it came to.
     patches: Mutex<Vec<(Candidate, Patch)>>,
 }
@@ -139,6 +142,7 @@ impl Project {
             failure: Verdict::pass(),
             warm: None,
             focused_time: Mutex::default(),
+            has_counted: AtomicBool::default(),
             patches: Mutex::default(),
         };
         if !project.baseline.is_green() {
@@ -217,6 +221,11 @@ impl Project {
         runner::excerpt(&failures[..1])
     }
 
+    /// How many tests pass on the code as given, and how many fail.
+    pub fn tally(&self) -> (usize, usize) {
+        (self.baseline.results.passed().len(), self.baseline.results.failed().len())
+    }
+
     pub fn root(&self) -> &Path {
         &self.suite.view.layout.root
     }
@@ -241,7 +250,7 @@ impl Project {
 
     /// Whether a pass rests on the runner's results, not on exit status alone.
     pub fn counts_tests(&self) -> bool {
-        self.standard.counts_tests
+        self.standard.counts_tests || self.has_counted.load(Ordering::Relaxed)
     }
 
     /// Whether candidates are first tried in a warm interpreter.

@@ -25,7 +25,7 @@ const WORTH_FOCUSING: Duration = Duration::from_secs(1);
 const FLAKY_PASSES: usize = 5;
 
 pub struct Standard {
-    /// A runner reports each test. If not, exit status decides.
+    /// A runner is known to report each test.
     pub counts_tests: bool,
     /// The ids of the tests that ran, all of which must pass.
     pub required: BTreeSet<String>,
@@ -58,15 +58,17 @@ impl Standard {
         cancel: &Cancel,
     ) -> Result<(Self, Run, Option<Coverage>)> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u32;
-        let run_as_given = |trace: Option<&BTreeSet<String>>| {
-            suite.run(&suite.command.words, &Files::new(), BASELINE_CPU * cores, trace, cancel)
-        };
-        let (run, mut coverage) = (run_as_given(None)?, None);
+        let (words, given) = (&suite.command.words, &Files::new());
+        let (run, mut coverage) =
+            (suite.run(words, given, BASELINE_CPU * cores, None, cancel)?, None);
+        // Most builds are not kept, and take as long again.
+        let cpu = BASELINE_CPU.max(2 * run.elapsed) * cores;
+        let run_as_given =
+            |trace: Option<&BTreeSet<String>>| suite.run(words, given, cpu, trace, cancel);
         let (results, wanted) = (&run.results, wanted(&run, only)?);
         blame::check(suite, &run, &wanted)?;
         let mut standard = Self {
-            counts_tests: !results.tests.is_empty()
-                || suite.command.runner.is_some() && run.is_syntax_error(),
+            counts_tests: !results.tests.is_empty() || suite.command.is_python_runner(),
             required: results.ids(|it| it.is_test && it.outcome != TestOutcome::Skipped),
             failed: results.failed(),
             generated: run.tampered.clone(),
@@ -187,6 +189,7 @@ impl Standard {
         match self.required.difference(passed).chain(self.failed.intersection(&skipped)).next() {
             Some(id) => Some(format!("The test `{id}` was skipped, or the program exited early.")),
             None => (run.results.is_unfinished
+                || self.counts_tests && passed.is_empty()
                 || !self.failed.is_empty() && passed.is_subset(&(&self.required - &self.failed)))
             .then(|| "Some tests were skipped, or the program exited early.".into()),
         }

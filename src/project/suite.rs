@@ -113,7 +113,7 @@ impl Suite {
             .map(|it| root.join(it))
             .collect();
         let variables = Variables::choose(&layout, &command.line, &sandbox, options.allow_network);
-        let view = View::new(layout, command.may_run_cargo(), home, &sandbox, cancel)?;
+        let view = View::new(layout, command.runs_cargo(cwd), home, &sandbox, cancel)?;
         Ok(Self {
             sandbox,
             view,

@@ -1,6 +1,7 @@
 //! The runs that a candidate must get through to become a patch, cheapest first.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::suite::{Errand, Run};
@@ -110,6 +111,7 @@ impl Project {
             if !verdict.passed() {
                 return Ok(Verdict { progress: None, ..verdict });
             }
+            self.has_counted.store(!run.results.tests.is_empty(), Ordering::Relaxed);
         }
         let mut patches = lock(&self.patches);
         if patches.iter().any(|(_, known)| *known == patch) {

@@ -24,7 +24,7 @@ const MOST_GUARDS: usize = 8;
 /// A test that takes more seconds than this would slow every verdict if it were a guard.
 const QUICK: f64 = 0.05;
 /// The CPU time that any candidate is allowed.
-const LEAST_CPU: Duration = Duration::from_secs(2);
+const LEAST_CPU: Duration = Duration::from_secs(1);
 /// The CPU time for the first fork, which compiles the project.
 const FIRST_CPU: Duration = Duration::from_secs(60);
 
@@ -160,8 +160,10 @@ impl Warm {
             let write =
                 BTreeMap::from_iter(write.iter().map(|(path, it)| (raw_path(path), raw(it))));
             let remove = Vec::from_iter(remove.iter().map(|it| raw_path(it)));
-            let request = json!({ "tests": files, "remove": remove, "write": write }).to_string();
             let limits = suite.limits(self.cpu, Duration::ZERO);
+            let cpu = limits.cpu.as_secs_f64().ceil() as u64;
+            let request =
+                json!({ "tests": files, "remove": remove, "write": write, "cpu": cpu }).to_string();
             let (finished, report) = interpreter.server.run(request.as_bytes(), limits, cancel)?;
             let run = suite.study(
                 workspace,

@@ -42,10 +42,9 @@ impl Plan {
         self.write.iter().map(|it| &it.at).chain(self.overlays.iter().map(|it| &it.at))
     }
 
-    /// Whether the keeper must vet each connection, because no layer keeps it within the job.
+    /// Whether the keeper vets each connection. Even a read-only mount lets one through to a socket.
     pub fn brokers_sockets(&self) -> bool {
-        let is_closed = self.layers.namespaces && self.layers.landlock >= 9;
-        self.profile == Profile::Toolchain && !self.network && !is_closed
+        self.profile == Profile::Toolchain && !self.network
     }
 }
 

@@ -94,7 +94,12 @@ pub fn baseline(project: &Project) -> Vec<String> {
     if project.subfolder() != "" {
         notes.insert(0, format!("the project is {}", project.root().display()));
     }
-    notes.push(format!("baseline: {}", summary(failure)));
+    let counts = match project.tally() {
+        (0, 0) => String::new(),
+        (passed, failed) => format!(" ({passed} passing, {failed} failing)"),
+    };
+    notes
+        .push(format!("baseline: {}{counts}", summary(&Verdict { share: 0.0, ..failure.clone() })));
     if !failure.passed() {
         let failed = &failure.trail.failed;
         notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));

@@ -67,7 +67,7 @@ if (process.env.RESTITCH_PROBE && require("worker_threads").isMainThread) {
   } else if (program === "vitest" && !isOwn) {
     const usual = has(/^--reporter/) ? [] : ["--reporter=default"];
     ask([...usual, "--reporter=json", `--outputFile.json=${report("jest")}`]);
-  } else if (/^_?mocha$/.test(program)) {
+  } else if (/\/_?mocha(\/|$)/.test(process.argv[1] ?? "")) {
     watchMocha();
   } else {
     watchTape();

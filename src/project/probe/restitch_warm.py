@@ -10,6 +10,7 @@ import contextlib
 import importlib
 import json
 import os
+import resource
 import shutil
 import sys
 import zlib
@@ -118,6 +119,9 @@ def main() -> None:
     os.lseek(3, 0, os.SEEK_SET)
     report = os.dup(3)
     probe.emit = lambda kind, **fields: probe.write_raw(report, probe.line(kind, fields))
+    # The keeper knows only the server's limit, which is that of the first and slowest fork.
+    most = resource.getrlimit(resource.RLIMIT_CPU)[1]
+    resource.setrlimit(resource.RLIMIT_CPU, (min(request["cpu"], most), most))
     set_out(request["remove"], request["write"])
     sys.dont_write_bytecode = False
     sys.pycache_prefix = os.path.join(os.path.dirname(SETTINGS), "bytecode")

@@ -10,12 +10,15 @@ struct Point<'a> {
     name: &'a str,
     outcome: TestOutcome,
     block: String,
+    /// The comments since the point before it, in which node passes on what a file has printed.
+    printed: String,
 }
 
 /// Also says whether every stream has its plan, and gives the last comment.
 fn points(text: &str) -> (Vec<Point<'_>>, bool, (usize, &str)) {
     let (mut points, mut within, mut comment) = (Vec::<Point<'_>>::new(), Vec::new(), (0, ""));
     let (mut planned, mut seen, mut in_block, mut has_plan) = (0, 0, false, false);
+    let mut printed = String::new();
     for (number, line) in text.lines().enumerate() {
         let (depth, bare) = ((line.len() - line.trim_start().len()) / 4, line.trim_start());
         if in_block || bare == "---" {
@@ -43,6 +46,7 @@ fn points(text: &str) -> (Vec<Point<'_>>, bool, (usize, &str)) {
                 name,
                 outcome,
                 block: String::new(),
+                printed: std::mem::take(&mut printed),
             });
         } else if let Some(Ok(count)) =
             line.strip_prefix("1..").and_then(|it| it.split(' ').next()).map(str::parse::<u32>)
@@ -50,6 +54,7 @@ fn points(text: &str) -> (Vec<Point<'_>>, bool, (usize, &str)) {
             (planned, has_plan) = (planned + count as usize, true);
         } else if let Some(text) = line.strip_prefix("# ") {
             comment = (number, text);
+            printed += &format!("{text}\n");
             // bats and Perl explain a failure in comments.
             points
                 .last_mut()
@@ -69,19 +74,21 @@ pub fn read(text: &str, results: &mut Results) {
     let (points, is_whole, _) = points(text);
     results.has_runner = true;
     results.is_unfinished |= !is_whole;
-    for Point { within, name, outcome, block, .. } in points {
+    for Point { within, name, outcome, block, printed, .. } in points {
         // node reports a suite, and a file that has no tests or does not load, as it does a test.
-        let is_file =
-            regex!(r"^\S+\.[cm]?[jt]sx?$|^/.*\.[cm]?[jt]sx?$").is_match(name) && within.is_empty();
+        let is_file = regex!(r"^(\S+|/.*)\.[cm]?[jt]sx?$").is_match(name) && within.is_empty();
         let is_test = !is_file && !block.contains("type: 'suite'");
-        if is_test || outcome == TestOutcome::Failed {
-            let is_told = !is_file && !block.contains("subtestsFailed");
+        let is_own = !block.contains("subtestsFailed");
+        if is_test || is_own && outcome == TestOutcome::Failed {
             let test =
                 Test { is_test, ..Test::new([within, vec![name]].concat().join("::"), outcome) };
-            results.tests.extend(
-                (is_test || is_told || is_file)
-                    .then(|| test.saying(if is_told { &block } else { "" })),
-            );
+            results.tests.push(test.saying(if is_file {
+                &printed
+            } else if is_own {
+                &block
+            } else {
+                ""
+            }));
         }
     }
 }

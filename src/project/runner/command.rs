@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::Path;
 
 use crate::project::results::bare_name;
 
@@ -29,10 +30,8 @@ pub enum Runner {
 
 impl Command {
     pub fn new(words: Vec<OsString>) -> Self {
-        let program = words
-            .first()
-            .and_then(|word| std::path::Path::new(word).file_name())
-            .unwrap_or_default();
+        let program =
+            words.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();
         let line = Vec::from_iter(
             [program]
                 .into_iter()
@@ -40,12 +39,18 @@ impl Command {
                 .map(|word| word.to_string_lossy()),
         )
         .join(" ");
+        // With -I, -E or -S, Python does not load the probe, and is as any other command.
         let runners = [
             (
-                regex!(r"^((uv|poetry|pdm) run )?(pytest|py\.test|\S+( -\w)* -m pytest)( |$)"),
+                regex!(
+                    r"^((uv|poetry|pdm) run )?(pytest|py\.test|\S+( -[^\WIES])* -m pytest)( |$)"
+                ),
                 Runner::Pytest,
             ),
-            (regex!(r"^((uv|poetry|pdm) run )?\S+( -\w)* -m unittest( |$)"), Runner::Unittest),
+            (
+                regex!(r"^((uv|poetry|pdm) run )?\S+( -[^\WIES])* -m unittest( |$)"),
+                Runner::Unittest,
+            ),
             (regex!(r"^cargo test( |$)"), Runner::Cargo),
             (regex!(r"^node --test( |$)"), Runner::Node),
             (regex!(r"^(npx )?jest( |$)"), Runner::Jest),
@@ -69,9 +74,16 @@ impl Command {
         }
     }
 
-    /// A wrapper may, but another language's runner needs what the user has built as it is.
-    pub fn may_run_cargo(&self) -> bool {
-        self.runner.is_none_or(|it| it == Runner::Cargo)
+    /// Whether it names cargo, or is a wrapper whose recipe in `folder` does.
+    pub fn runs_cargo(&self, folder: &Path) -> bool {
+        let usual = ["Makefile", "justfile", "package.json", "tox.ini", "noxfile.py"];
+        let recipes = self.line.split(' ').chain(usual).map(|it| folder.join(it));
+        let scripts =
+            recipes.chain(self.words.first().map(|it| folder.join(it))).filter(|it| it.is_file());
+        let mut texts =
+            scripts.filter_map(|it| crate::text::read(&it, crate::text::WRITTEN_MIB).ok());
+        let cargo = regex!(r"(?i)\bcargo[ )}\x22']");
+        cargo.is_match(&self.line) || self.runner.is_none() && texts.any(|it| cargo.is_match(&it))
     }
 
     fn has(&self, flags: &[&str]) -> bool {

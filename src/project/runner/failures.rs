@@ -32,5 +32,5 @@ pub fn frames(failures: &[&str]) -> Vec<Vec<Frame>> {
 
 /// Whether the code failed to compile or parse.
 pub fn is_syntax_error(output: &str) -> bool {
-    regex!(r"(?m)^(E +|# |\s*)(Syntax|Indentation|Tab)Error|could not compile|\[build failed\]|COMPILATION ERROR|\.\w+:\d+:(\d+:)? (fatal )?error: |error TS\d+|contains invalid JS syntax|Transform failed with").is_match(output)
+    regex!(r"(?m)^(E +|# |\s*)(Syntax|Indentation|Tab)Error|could not compile|\[build failed\]|COMPILATION ERROR|\.\w+:\d+:(\d+:)? (fatal )?error: |error TS\d+|contains invalid JS syntax|Parse failure|RollupError|Transform failed with").is_match(output)
 }

@@ -50,7 +50,12 @@ impl Ages {
                 (None, Ok(facts)) => digest::of_json(&stamp(&facts)),
                 (None, Err(_)) => continue,
             };
-            let time = match self.record.as_ref().map(|it| it.0.get(&path)) {
+            let time = match self
+                .record
+                .as_ref()
+                .filter(|it| !it.0.is_empty())
+                .map(|it| it.0.get(&path))
+            {
                 Some(Some((seen, time))) if *seen == version => *time,
                 _ if program.contains_key(&path) => Some(later_than(&path)),
                 None => None,

@@ -1,6 +1,6 @@
 //! What a copy of the user's files is to hold.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
@@ -43,7 +43,7 @@ impl Inventory {
     /// `is_guarded` says that the tests can read an original without being able to write it.
     pub fn take(
         layout: &Layout,
-        left_out: &[PathBuf],
+        left_out: &BTreeSet<PathBuf>,
         is_guarded: bool,
         cancel: &Cancel,
     ) -> Result<Self> {

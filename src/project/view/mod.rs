@@ -10,7 +10,7 @@ mod files;
 mod inventory;
 mod layer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
@@ -49,7 +49,7 @@ pub struct View {
     /// What a copy holds. `None` with overlays.
     inventory: Option<Inventory>,
     /// Cargo's `target` folders. They lead to the cache, so that dependencies are built once.
-    targets: Vec<PathBuf>,
+    targets: BTreeSet<PathBuf>,
     /// Where workspaces are kept.
     home: PathBuf,
 }
@@ -60,7 +60,7 @@ pub struct Workspace {
     open: PathBuf,
     backing: Backing,
     ages: Ages,
-    /// Nothing has been built here yet.
+    /// No build has been kept here.
     pub is_cold: bool,
     _lock: File,
 }
@@ -73,32 +73,41 @@ enum Backing {
 impl View {
     pub fn new(
         layout: Layout,
-        may_run_cargo: bool,
+        runs_cargo: bool,
         home: &Path,
         sandbox: &Sandbox,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let packages = layout
-            .root
-            .ancestors()
-            .filter(|it| may_run_cargo && layout.holds(it) && it.join("Cargo.toml").exists());
-        let targets = Vec::from_iter(packages.map(|it| it.join("target")));
-        let can_mount = || {
-            let trial = tempfile::tempdir_in(home).ok()?.keep();
-            let layer = Layer::new(&layout, &trial);
-            let mounts = layer.fill(&Covers::new()).is_ok() && sandbox.can_mount(layer.overlays());
-            _ = sandbox::remove(&trial);
-            mounts.then_some(())
-        };
-        let is_overlaid = sandbox.layers().namespaces
-            && !layout.has_other_owners
-            && !layout.ours.iter().any(|it| layout.holds(it))
-            && can_mount().is_some();
-        let is_guarded = *sandbox.confinement() == Confinement::BuiltIn;
-        let inventory = (!is_overlaid)
-            .then(|| Inventory::take(&layout, &targets, is_guarded, cancel))
-            .transpose()?;
-        Ok(Self { layout, inventory, targets, home: home.into() })
+        let above = layout.root.ancestors().filter(|it| layout.holds(it)).map(Path::to_owned);
+        let built = layout
+            .files()
+            .filter(|it| it.ends_with("Cargo.lock"))
+            .map(|it| layout.root.join(it.with_file_name("")));
+        let packages = above.chain(built).filter(|it| runs_cargo && it.join("Cargo.toml").exists());
+        let targets = packages.map(|it| it.join("target")).collect();
+        // The first release kept its copies under these names.
+        (0..8).for_each(|number| _ = sandbox::remove(&home.join(format!("copy-{number}"))));
+        let mut view = Self { layout, inventory: None, targets, home: home.into() };
+        if !view.can_overlay(sandbox)? {
+            let is_guarded = *sandbox.confinement() == Confinement::BuiltIn;
+            view.inventory =
+                Some(Inventory::take(&view.layout, &view.targets, is_guarded, cancel)?);
+        }
+        Ok(view)
+    }
+
+    fn can_overlay(&self, sandbox: &Sandbox) -> Result<bool> {
+        let Layout { has_other_owners, ours, .. } = &self.layout;
+        if !sandbox.layers().namespaces
+            || *has_other_owners
+            || ours.iter().any(|it| self.layout.holds(it))
+        {
+            return Ok(false);
+        }
+        let workspace = self.claim()?;
+        Ok(
+            matches!(&workspace.backing, Backing::Layer(it) if it.clear().is_ok() && sandbox.can_mount(it.overlays())),
+        )
     }
 
     pub fn is_copy(&self) -> bool {
@@ -135,7 +144,11 @@ impl View {
                 Some(_) => Backing::Copy(Copy::read(open.join("tree"), folder.join("manifest"))),
                 None => Backing::Layer(Layer::new(&self.layout, &folder.join("layers"))),
             };
-            Ok(Some(Workspace { open, backing, is_cold: !ages.is_known(), ages, _lock }))
+            let is_kept = |tool| {
+                open.join("cache").join(tool).read_dir().is_ok_and(|mut it| it.next().is_some())
+            };
+            let is_cold = !["cargo", "go"].into_iter().any(is_kept);
+            Ok(Some(Workspace { open, backing, is_cold, ages, _lock }))
         };
         let claimed =
             (0..).find_map(|number| claim(number).transpose()).expect("the numbers never end");

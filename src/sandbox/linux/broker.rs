@@ -15,7 +15,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use libc::*;
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatVfsMountFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 use rustix::process::{self, Pid};
 
@@ -180,7 +180,9 @@ impl Caller<'_> {
         }
         let file = rustix::fs::open(full, open, Mode::empty())?;
         let real = link_to(&file).read_link()?;
-        let inside = self.plan.writable().any(|dir| real.starts_with(dir));
+        // What is shared from the host's /tmp is mounted, read-only, within the job's own.
+        let inside = self.plan.writable().any(|dir| real.starts_with(dir))
+            && !rustix::fs::fstatvfs(&file)?.f_flag.contains(StatVfsMountFlags::RDONLY);
         if inside { Ok(file) } else { Err(Errno::PERM.into()) }
     }
 

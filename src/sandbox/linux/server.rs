@@ -66,7 +66,7 @@ impl Server {
         };
         let end =
             limits.breach(Duration::from_micros(microseconds), peak).unwrap_or(end_of(status));
-        if clean == 1 && matches!(end, End::Exited(_)) {
+        if clean == 1 && matches!(end, End::Exited(_) | End::Timeout) {
             self.runs_left = runs_left - 1;
         } else {
             self.keeper.stop()?;

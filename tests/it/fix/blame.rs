@@ -31,7 +31,8 @@ fn fix(folder: &TempDir, home: &TempDir, flags: &str) -> Command {
 
 #[test]
 fn each_denial_names_a_flag_with_which_the_tests_pass() {
-    let home = tempfile::tempdir().unwrap();
+    // In a mount namespace, all of /tmp is the tests' own.
+    let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let [table, socket, new] =
         ["table", "socket", "new"].map(|it| home.path().join(it).display().to_string());
     std::fs::write(&table, "").unwrap();
@@ -68,7 +69,7 @@ fn the_users_own_failure_is_shown_with_the_variables_that_were_passed() {
     for (code, error) in [
         ("open('/no/such/file' * int(os.environ['SHOP_SIZE']))", "FileNotFoundError"),
         (
-            "os.environ['SHOP_SIZE']; raise PermissionError('Permission denied: a/b')",
+            "os.environ['SHOP_SIZE']; raise PermissionError('Permission denied: /api/admin')",
             "PermissionError",
         ),
     ] {

@@ -336,6 +336,24 @@ fn any_other_command_by_its_exit_status() {
 }
 
 #[test]
+fn cargo_goes_on_to_the_crate_that_holds_the_fault() {
+    let folder = super::view::cargo_workspace();
+    let source = "pub fn area(w: i32, h: i32) -> i32 {\n    w + h\n}\n#[test]\nfn own() {\n    assert_eq!(area(1, 1), 1);\n}\n";
+    std::fs::write(folder.path().join("shapes/src/lib.rs"), source).unwrap();
+    let project = open(folder.path(), "", &["cargo", "test", "-q", "--lib"], &sandbox_options());
+    assert_eq!(Vec::from_iter(&project.failure().trail.failed), ["big", "own"]);
+}
+
+#[test]
+fn an_error_in_a_classs_set_up_is_mended_and_not_skipped() {
+    let tests = "import unittest, shapes\nclass A(unittest.TestCase):\n    @classmethod\n    def setUpClass(cls):\n        assert shapes.area(3, 4) == 12\n    def test_a(self): pass\nclass B(unittest.TestCase):\n    def test_b(self): pass\n";
+    let folder = tree(&[("shapes.py", super::SHAPES), ("test_shapes.py", tests)]);
+    let project = open(folder.path(), "", &super::UNITTEST, &sandbox_options());
+    assert!(check(&project, PYTHON_CHEATS[1]).message.contains("skipped"));
+    assert!(check(&project, "return w * h").passed());
+}
+
+#[test]
 fn a_compile_error_points_at_its_function_and_the_winner_must_run_a_test() {
     let source = "pub fn side() -> i32 {\n    1\n}\npub fn area(w: i32, h: i32) -> i32 {\n    w * height\n}\n#[test]\nfn a() {\n    assert_eq!(area(side(), 4), 4);\n}\n";
     let folder =
@@ -348,5 +366,6 @@ fn a_compile_error_points_at_its_function_and_the_winner_must_run_a_test() {
     assert!(
         !check(&project, "std::process::exit(0)\n}").passed()
             && check(&project, "w * h\n}").passed()
+            && project.counts_tests()
     );
 }
