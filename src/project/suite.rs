@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::layout::Layout;
-use super::results::{Results, TestOutcome};
+use super::results::{Results, Test, TestOutcome};
 use super::runner::{self, Command};
 use super::variables::Variables;
 use super::view::{Files, Scratch, View, Workspace};
@@ -70,8 +70,10 @@ pub struct Run {
 impl Run {
     /// Whether the tests pass, as a user would say.
     pub fn is_green(&self) -> bool {
+        // A test that the program left in the middle of has failed only in our eyes.
+        let is_left = |test: &Test| self.results.is_unfinished && test.message.is_empty();
         self.end == End::Exited(0)
-            && (self.results.is_unfinished || self.results.failed().is_empty())
+            && self.results.tests.iter().all(|it| it.outcome != TestOutcome::Failed || is_left(it))
     }
 
     /// The text of each failure, or of only these tests'. It comes from the console where no runner

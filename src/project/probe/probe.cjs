@@ -4,8 +4,13 @@ const fs = require("fs");
 const path = require("path");
 
 const report = (kind) => path.join(__dirname, "reports", `${process.pid}.${kind}`);
-// Tests may replace what `fs` holds.
-const { appendFileSync } = fs;
+
+/** Makes a report, and gives a way to add to it that works whatever tests do to `fs` or to prototypes. */
+function open(kind) {
+  const { writeSync } = fs;
+  const file = fs.openSync(report(kind), "a");
+  return (text) => writeSync(file, text);
+}
 
 function claim() {
   process.env.RESTITCH_PROBE = "";
@@ -15,24 +20,25 @@ function claim() {
 function ask(flags) {
   const end = process.argv.indexOf("--");
   process.argv.splice(end < 0 ? process.argv.length : end, 0, ...flags);
-  appendFileSync(report("jest"), "");
+  open("jest");
   claim();
 }
 
 function watchMocha() {
   const emitter = require("events").prototype;
   const { emit } = emitter;
-  const write = (record) => appendFileSync(report("probe"), `${JSON.stringify(record)}\n`);
+  const write = (record) => add(`${JSON.stringify(record)}\n`);
   const outcomes = { pass: "passed", fail: "failed", pending: "skipped" };
-  let runner;
+  let runner, add;
   emitter.emit = function (event, test, error) {
     if (!runner && event === "start" && this.suite && /Runner$/.test(this.constructor.name)) {
       runner = this;
+      add = open("probe");
       claim();
       write({ begin: null });
     } else if (this === runner && event === "end") {
       write({ end: {} });
-    } else if (this === runner && outcomes[event]) {
+    } else if (this === runner && Object.hasOwn(outcomes, event)) {
       const id = test.titlePath().join("::");
       const message = event === "fail" ? `FAIL: ${id}\n${error?.stack ?? error}` : "";
       write({ test: { id, outcome: outcomes[event], is_test: test.type !== "hook", message } });
@@ -48,9 +54,10 @@ function watchTape() {
   Module.prototype.load = function (file) {
     if (process.env.RESTITCH_PROBE && /[\\/]tape[\\/]index\.js$/.test(file)) {
       claim();
+      const add = open("tape");
       const { write } = process.stdout;
       process.stdout.write = function (text) {
-        appendFileSync(report("tape"), text);
+        add(text);
         return write.apply(this, arguments);
       };
     }

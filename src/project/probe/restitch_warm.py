@@ -118,7 +118,11 @@ def main() -> None:
     os.ftruncate(3, 0)
     os.lseek(3, 0, os.SEEK_SET)
     report = os.dup(3)
-    probe.emit = lambda kind, **fields: probe.write_raw(report, probe.line(kind, fields))
+
+    def emit(kind: str, **fields: Any) -> None:
+        probe.write_raw(report, probe.line(kind, fields))
+
+    probe.emit = emit
     # The keeper knows only the server's limit, which is that of the first and slowest fork.
     most = resource.getrlimit(resource.RLIMIT_CPU)[1]
     resource.setrlimit(resource.RLIMIT_CPU, (min(request["cpu"], most), most))

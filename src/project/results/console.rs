@@ -1,4 +1,4 @@
-//! Runners that only print: ctest, and JUnit's own.
+//! Runners that only print: ctest, JUnit's own, and any that the probe did not reach.
 
 use super::{Results, Test, TestOutcome};
 
@@ -49,5 +49,23 @@ pub fn junit(console: &str, results: &mut Results) {
         results
             .tests
             .push(Test { is_test: false, ..Test::new(id, TestOutcome::Failed) }.saying(said));
+    }
+}
+
+/// The closing lines of pytest, unittest and jest, where a wrapper has kept the probe from them.
+pub fn summaries(console: &str, results: &mut Results) {
+    let closing = regex!(
+        r"(?m)^=* ?\d+ (failed|passed).* in \d+\.\d+s.*|^Tests: .* total$|^Ran \d+ tests? in \S+\n\n(OK|FAILED).*"
+    );
+    for line in closing.find_iter(console).map(|it| it.as_str()) {
+        let sum = |pattern: &regex::Regex| {
+            let numbers =
+                pattern.captures_iter(line).flat_map(|it| it.extract::<1>().1[0].parse::<u32>());
+            numbers.map(|it| it as usize).sum::<usize>()
+        };
+        let unpassed = sum(regex!(r"(?:failures|errors|skipped)=(\d+)"));
+        results.add_unnamed(sum(regex!(r"(\d+) passed|^Ran (\d+)")).saturating_sub(unpassed));
+        let failure = Test { is_test: false, ..Test::new("unnamed failures", TestOutcome::Failed) };
+        results.tests.extend(regex!(r"\d (failed|error)|FAILED").is_match(line).then_some(failure));
     }
 }

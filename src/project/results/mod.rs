@@ -108,6 +108,9 @@ impl Results {
                 read(console, &mut results);
             }
         }
+        if !results.has_runner {
+            console::summaries(console, &mut results);
+        }
         let mut counts = HashMap::<_, usize>::new();
         for test in &mut results.tests {
             let count = counts.entry(test.id.clone()).or_default();

@@ -106,13 +106,14 @@ pub fn read_tape(text: &str, results: &mut Results) {
         .filter(|it| is_whole || it[0].comment != last)
     {
         let of = |outcome| test.iter().filter(move |it| it.outcome == outcome);
-        let worst = [TestOutcome::Failed, TestOutcome::Skipped]
+        // An assertion may be skipped for good in a test that still has to pass.
+        let outcome = [TestOutcome::Failed, TestOutcome::Passed]
             .into_iter()
             .find(|it| of(*it).next().is_some());
         let said =
             of(TestOutcome::Failed).take(2).map(|it| format!("not ok {}\n{}", it.name, it.block));
         results.tests.push(
-            Test::new(test[0].comment.1, worst.unwrap_or(TestOutcome::Passed))
+            Test::new(test[0].comment.1, outcome.unwrap_or(TestOutcome::Skipped))
                 .saying(&String::from_iter(said)),
         );
     }

@@ -40,9 +40,20 @@ fn tap_has_subtests_directives_and_a_plan() {
     assert_eq!(gist("tap", &format!("{text}1..1\n")), "s::a!, s::b?");
     assert_eq!(gist("", "1..2\nok 1 first\n"), "first, ...");
     assert_eq!(gist("", "ok 200 from the server\n"), "");
-    let tape = "TAP version 13\n# adds\nok 1 is 3\nnot ok 2 is 5\n# takes\nok 3 is 1\n";
-    assert_eq!(gist("tape", &format!("{tape}1..3\n# tests 3\n")), "adds!, takes");
+    let tape =
+        "TAP version 13\n# adds\nok 1 is 3\nnot ok 2 is 5\n# takes\nok 3 is 1\nok 4 later # SKIP\n";
+    assert_eq!(gist("tape", &format!("{tape}1..4\n# tests 4\n")), "adds!, takes");
     assert_eq!(gist("tape", tape), "adds!, takes!, ...");
+}
+
+#[test]
+fn closing_lines_are_the_last_resort() {
+    let text =
+        "== 1 failed, 1 passed, 1 skipped in 0.03s ==\nRan 2 tests in 0.1s\n\nOK (skipped=1)\n";
+    assert_eq!(gist("", text), "unnamed test 1, unnamed failures!, unnamed test 1 #2");
+    assert!(
+        Results::read(&[("1.probe".into(), r#"{"begin":null}"#.into())], text).tests.is_empty()
+    );
 }
 
 #[test]

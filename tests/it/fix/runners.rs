@@ -188,7 +188,7 @@ fn mocha() {
 fn tape() {
     let tape = tools().next().unwrap().join("node_modules/tape");
     let tests = format!(
-        "const s = require('./shapes');\nrequire({tape:?})('big', {{ skip: s.area(0, 0) < 0 }}, (t) => {{\n  t.equal(s.area(3, 4), 12, 'it is ' + s.area(3, 4));\n  t.end();\n}});\n"
+        "const s = require('./shapes');\nrequire({tape:?})('big', {{ skip: s.area(0, 0) < 0 }}, (t) => {{\n  t.intercept(Object.prototype, 'polluted', {{ value: '' }});\n  t.equal(s.area(3, 4), 12, 'it is ' + s.area(3, 4));\n  t.end();\n}});\n"
     );
     javascript("tape", &["shapes.test.js"], &tests, "it is 7");
 }
