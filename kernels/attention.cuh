@@ -19,8 +19,10 @@ template <u32 DIM> struct alignas(16) KvTile {
     bf16 at[KEY_TILE][DIM + 8];
 };
 
-// One thread's part in copying tiles out of the cache: the same 16 bytes of several slots.
-template <u32 DIM> struct Fetcher {
+// One thread's part in copying tiles out of the cache: the same eight values of several slots.
+// Bytes are widened on the way, so their copy is over when it returns.
+template <u32 DIM, bool BYTES> struct Fetcher {
+    static constexpr u32 ENTRY = entry_bytes(DIM, BYTES);
     static constexpr u32 ABREAST = ATTENTION_THREADS / (DIM / 8), PASSES = KEY_TILE / ABREAST;
     u32 slots[PASSES];
 
@@ -30,11 +32,16 @@ template <u32 DIM> struct Fetcher {
         }
     }
 
-    __device__ void fetch(KvTile<DIM>& tile, const bf16* slot_zero) const {
+    __device__ void fetch(KvTile<DIM>& tile, const u8* slot_zero) const {
         const u32 key = threadIdx.x / (DIM / 8), column = threadIdx.x % (DIM / 8) * 8;
         UNROLL for (u32 i = 0; i < PASSES; i++) {
-            copy_async(&tile.at[i * ABREAST + key][column],
-                       slot_zero + u64(slots[i]) * 2 * DIM + column);
+            const u8* entry = slot_zero + u64(slots[i]) * 2 * ENTRY;
+            bf16* to = &tile.at[i * ABREAST + key][column];
+            if constexpr (BYTES) {
+                load_bytes(entry, DIM, column).store(to);
+            } else {
+                copy_async(to, entry + 2 * column);
+            }
         }
     }
 };
@@ -83,8 +90,7 @@ template <u32 DIM> struct Softmax {
     }
 
     // Turns scores into weights, and shrinks all that came before if a peak rose.
-    __device__ void weigh() {
-        const float scale = LOG2_E / sqrtf(DIM);
+    __device__ void weigh(float scale) {
         UNROLL for (u32 h = 0; h < 2; h++) {
             float best = -INFINITY;
             UNROLL for (u32 n = 0; n < KEY_TILE / 8; n++) {
@@ -134,22 +140,23 @@ template <u32 DIM> struct Softmax {
 
 // The grid is `[kv heads, at least as many as the tasks]`. Each KV head serves `group` query heads.
 // `means` is `[partial][head][DIM]` and `log_masses` is `[partial][head]`.
-template <u32 DIM>
-__device__ void attend(const Step* step, const bf16* qkv, const bf16* cache, u32 slots, u32 group,
-                       bf16* means, float* log_masses) {
-    __shared__ KvTile<DIM> key_tile, value_tile;
+template <u32 DIM, bool BYTES>
+__device__ void attend(const Step* step, const bf16* qkv, const u8* cache, u32 slots, u32 group,
+                       float scale, bf16* means, float* log_masses) {
+    KvTile<DIM>* tiles = reinterpret_cast<KvTile<DIM>*>(launch_shared());
+    KvTile<DIM>&key_tile = tiles[0], &value_tile = tiles[1];
     if (blockIdx.y >= step->tasks.count) return;
     const Task task = step->tasks[blockIdx.y];
     const Visit* visits = &step->visits[task.first_visit];
     const Key* keys = step->keys.data();
-    cache += u64(blockIdx.x) * slots * 2 * DIM;
 
     // Keys arrive while values are in use, and values while keys are.
-    Fetcher<DIM> fetcher;
+    Fetcher<DIM, BYTES> fetcher;
+    cache += u64(blockIdx.x) * slots * 2 * fetcher.ENTRY;
     fetcher.aim(keys + visits[0].first_key);
     fetcher.fetch(key_tile, cache);
     commit_copies();
-    fetcher.fetch(value_tile, cache + DIM);
+    fetcher.fetch(value_tile, cache + fetcher.ENTRY);
     commit_copies();
 
     // Query q is head `q % group` of the task's row `q / group`. Spare lanes repeat the last one.
@@ -180,14 +187,14 @@ __device__ void attend(const Step* step, const bf16* qkv, const bf16* cache, u32
 
         if (concerned) {
             if (!visit.all.covers(warp_rows)) softmax.mask(keys + visit.first_key, rows);
-            softmax.weigh();
+            softmax.weigh(LOG2_E * scale);
         }
 
         await_copies<1>();
         __syncthreads();
         if (concerned) softmax.gather(value_tile);
         __syncthreads();
-        if (more) fetcher.fetch(value_tile, cache + DIM);
+        if (more) fetcher.fetch(value_tile, cache + fetcher.ENTRY);
         commit_copies();
     }
 
@@ -199,14 +206,16 @@ __device__ void attend(const Step* step, const bf16* qkv, const bf16* cache, u32
     }
 }
 
-#define ATTEND(DIM)                                                                                \
-    KERNEL(ATTENTION_THREADS, 3)                                                                   \
-    attend_##DIM(const Step* step, const bf16* qkv, const bf16* cache, u32 slots, u32 group,       \
-                 bf16* means, float* log_masses) {                                                 \
-        attend<DIM>(step, qkv, cache, slots, group, means, log_masses);                            \
+#define ATTEND(name, DIM, BYTES)                                                                   \
+    KERNEL(ATTENTION_THREADS, DIM > 128 ? 1 : 3)                                                   \
+    name(const Step* step, const bf16* qkv, const u8* cache, u32 slots, u32 group, float scale,    \
+         bf16* means, float* log_masses) {                                                         \
+        attend<DIM, BYTES>(step, qkv, cache, slots, group, scale, means, log_masses);              \
     }
-ATTEND(64)
-ATTEND(128)
+#define ATTENTIONS(DIM) ATTEND(attend_##DIM, DIM, false) ATTEND(attend_bytes_##DIM, DIM, true)
+ATTENTIONS(64)
+ATTENTIONS(128)
+ATTENTIONS(256)
 
 // `out[rows, heads dim]` is the mean of each row's partials, weighted by their masses. A padding
 // row has none, and gets zeros.

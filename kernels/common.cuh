@@ -20,6 +20,8 @@ constexpr float LOG2_E = 1.44269504f;
 __device__ inline float low_half(u32 pair) { return __uint_as_float(pair << 16); }
 __device__ inline float high_half(u32 pair) { return __uint_as_float(pair & 0xffff0000); }
 
+__device__ inline float sigmoid(float x) { return __fdividef(1, 1 + fast_exp2(-LOG2_E * x)); }
+
 // Eight consecutive values, which move 16 bytes at a time. All widths are multiples of eight.
 struct Eight {
     float at[8];

@@ -14,7 +14,7 @@ constexpr u32 TILE_ROWS = 16, TILE_COLUMNS = 256, GROUPS = 8;
 // What a lane holds of one row of a tile: from each group, the 4 pairs that start at column 8t.
 template <u32 BITS> struct Share {
     static constexpr u32 VECTORS = BITS / 2;
-    u32 quants[4 * VECTORS];
+    u32 quants[2 * BITS];
     // These are for the whole row, so a quad's four lanes hold the same.
     u32 scales[4], factors;
 };
@@ -50,9 +50,18 @@ __device__ inline float f16_at(const u8* bytes) {
 // Each format reads a stored `row` with `weight` and `quant`, fills a share with `put_scales` and
 // `put_quants`, and gives a group's four pairs back with `widen`.
 
+// Only experts are held as tiles of this, since cuBLAS cannot follow a routing on the card.
 struct Bf16 {
-    __device__ static float weight(const u8* row, u32 column) {
-        return low_half(reinterpret_cast<const bf16*>(row)[column]);
+    using Lane = Share<16>;
+
+    __device__ static u32 quant(const u8* row, u32 column) { return reinterpret_cast<const bf16*>(row)[column]; }
+    __device__ static float weight(const u8* row, u32 column) { return low_half(quant(row, column)); }
+
+    __device__ static void put_scales(Lane&, u32, const u8*, u32) {}
+    __device__ static void put_quants(Lane& lane, u32 index, u32 pair) { lane.quants[index] = pair; }
+
+    __device__ static void widen(const Lane& lane, u32 group, u32 (&pairs)[4]) {
+        UNROLL for (u32 i = 0; i < 4; i++) pairs[i] = lane.quants[4 * group + i];
     }
 };
 
@@ -83,15 +92,18 @@ struct Q8 {
     }
 };
 
-// 256 weights in 144 bytes: f16 d and dmin, a 6-bit scale and min for each group in 12 bytes, then
-// nibbles q. A weight is `d scale q - dmin min`.
-struct Q4K {
-    using Lane = Share<4>;
+// 256 weights: f16 d and dmin, a 6-bit scale and min for each group in 12 bytes, the fifth bits of
+// q in 32 bytes if it has five, then its nibbles. A weight is `d scale q - dmin min`.
+template <u32 BITS> struct WithMins {
+    using Lane = Share<BITS>;
+    static constexpr u32 BYTES = 16 + 32 * BITS;
 
-    __device__ static const u8* block(const u8* row, u32 column) { return row + column / 256 * 144; }
+    __device__ static const u8* block(const u8* row, u32 column) { return row + column / 256 * BYTES; }
     __device__ static u32 quant(const u8* row, u32 column) {
         const u32 group = column / 32 % 8;
-        return block(row, column)[16 + group / 2 * 32 + column % 32] >> group % 2 * 4 & 15;
+        const u8* bytes = block(row, column) + column % 32;
+        const u32 low = bytes[BYTES - 128 + group / 2 * 32] >> group % 2 * 4 & 15;
+        return BITS == 5 ? low | (bytes[16] >> group & 1) << 4 : low;
     }
     // The scale in the low half and the min in the high.
     __device__ static u32 scale_and_min(const u8* row, u32 column) {
@@ -111,7 +123,8 @@ struct Q4K {
         lane.factors = pack(f16_at(block(row, column)), -f16_at(block(row, column) + 2));
     }
     __device__ static void put_quants(Lane& lane, u32 index, u32 pair) {
-        put_pair<4>(lane.quants, index, pair);
+        put_pair<4>(lane.quants, index, pair & 0x000f000f);
+        if constexpr (BITS == 5) put_pair<1>(lane.quants + 8, index, pair >> 4 & 0x00010001);
     }
 
     __device__ static u32 widen_field(u32 bits, u32 mask) {
@@ -121,11 +134,18 @@ struct Q4K {
         const u32 small = widen_field(unmasked_pair<8>(lane.scales, group), 0x003f003f);
         const u32 line = multiply_pair(small, lane.factors);
         UNROLL for (u32 i = 0; i < 4; i++) {
-            const u32 quants = widen_field(unmasked_pair<4>(lane.quants, 4 * group + i), 0x000f000f);
-            pairs[i] = fma_pair(quants, spread(line, false), spread(line, true));
+            const u32 index = 4 * group + i;
+            u32 quants = mask_and_set(unmasked_pair<4>(lane.quants, index), 0x000f000f, PLUS_128);
+            if constexpr (BITS == 5) {
+                const u32 word = lane.quants[8 + index / 16], at = index % 16;
+                quants = mask_and_set(at < 4 ? word << (4 - at) : word >> (at - 4), 0x00100010, quants);
+            }
+            pairs[i] = fma_pair(add_pair(quants, MINUS_128), spread(line, false), spread(line, true));
         }
     }
 };
+using Q4K = WithMins<4>;
+using Q5K = WithMins<5>;
 
 // 256 weights in 210 bytes: the low 4 bits of each q, the high 2 bits, a signed byte of scale for
 // each 16 weights, then f16 d. A weight is `d scale (q - 32)`.
@@ -169,12 +189,77 @@ struct Q6K {
     }
 };
 
-#define QUANTISED_FORMATS(X) X(q8_0, Q8) X(q4_k, Q4K) X(q6_k, Q6K)
+// Four bits pick one of sixteen signed bytes, and 32 weights share a scale. `Layout` finds that
+// scale, and the 16 bytes whose low halves are the first sixteen weights.
+template <class Layout> struct Iq4 {
+    using Lane = Share<4>;
+
+    // The bytes that the low four nibbles of `codes` pick.
+    __device__ static u32 look_up(u32 codes) {
+        const u32 early = __byte_perm(0xbfad9881, 0xf6eaddcf, codes & 0x7777);
+        const u32 late = __byte_perm(0x26190d01, 0x71594535, codes & 0x7777);
+        return __byte_perm(early, late, 0x3210 | (codes & 0x8888) >> 1);
+    }
+
+    __device__ static u32 quant(const u8* row, u32 column) {
+        return Layout::codes(row, column)[column % 16] >> column / 16 % 2 * 4 & 15;
+    }
+    __device__ static float weight(const u8* row, u32 column) {
+        return Layout::scale(row, column) * static_cast<signed char>(look_up(quant(row, column)));
+    }
+
+    __device__ static void put_scales(Lane& lane, u32 group, const u8* row, u32 column) {
+        lane.scales[group / 2] |= pack(Layout::scale(row, column), 0) << group % 2 * 16;
+    }
+    // Two pairs share 16 bits, in the order that leaves their bytes as Q8 has them.
+    __device__ static void put_quants(Lane& lane, u32 index, u32 pair) {
+        lane.quants[index / 4] |= ((pair & 15) | pair >> 16 << 8) << (index / 2 % 2 * 16 + index % 2 * 4);
+    }
+
+    __device__ static void widen(const Lane& lane, u32 group, u32 (&pairs)[4]) {
+        const u32 scale = spread(lane.scales[group / 2], group % 2);
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            const u32 bytes = look_up(lane.quants[group] >> i / 2 * 16);
+            pairs[i] = multiply_pair(widen_bytes(bytes >> i % 2 * 8), scale);
+        }
+    }
+};
+
+// 32 weights in 18 bytes: an f16 scale, then the codes.
+struct ShortBlocks {
+    __device__ static float scale(const u8* row, u32 column) { return f16_at(row + column / 32 * 18); }
+    __device__ static const u8* codes(const u8* row, u32 column) { return row + column / 32 * 18 + 2; }
+};
+
+// 256 weights in 136 bytes: f16 d, the high 2 bits of each group's s, their low 4 bits, then the
+// codes. A scale is `d (s - 32)`.
+struct LongBlocks {
+    __device__ static float scale(const u8* row, u32 column) {
+        const u8* block = row + column / 256 * 136;
+        const u32 group = column / 32 % 8, high = block[2 + group / 4] >> group % 4 * 2 & 3;
+        return f16_at(block) * (int(high << 4 | (block[4 + group / 2] >> group % 2 * 4 & 15)) - 32);
+    }
+    __device__ static const u8* codes(const u8* row, u32 column) {
+        return row + column / 256 * 136 + 8 + column / 32 % 8 * 16;
+    }
+};
+using Iq4Nl = Iq4<ShortBlocks>;
+using Iq4Xs = Iq4<LongBlocks>;
+
+#define QUANTISED_FORMATS(X)                                                                       \
+    X(q8_0, Q8) X(q4_k, Q4K) X(q5_k, Q5K) X(q6_k, Q6K) X(iq4_nl, Iq4Nl) X(iq4_xs, Iq4Xs)
+
+// The two words of a share that an odd number of bits leaves beyond its whole vectors.
+template <class Lane> struct Remainder {};
+template <> struct Remainder<Share<5>> {
+    uint2 remainder[2][WARP];
+};
 
 // A tile in memory, such that each of a warp's loads is one unbroken run. A lane has shares in rows
 // g and g + 8, which `h` indexes.
-template <class Format> struct Tile {
+template <class Format> struct Tile : Remainder<typename Format::Lane> {
     using Lane = typename Format::Lane;
+    static constexpr bool IS_ODD = sizeof(Lane::quants) % 16 != 0;
     uint4 quants[2][Lane::VECTORS][WARP];
     uint4 scales[TILE_ROWS];
     u32 factors[TILE_ROWS];
@@ -187,6 +272,10 @@ template <class Format> struct Tile {
         UNROLL for (u32 i = 0; i < Lane::VECTORS; i++) {
             unpack(lane.quants + 4 * i, __ldcs(&quants[h][i][threadIdx.x % WARP]));
         }
+        if constexpr (IS_ODD) {
+            const uint2 rest = __ldcs(&this->remainder[h][threadIdx.x % WARP]);
+            lane.quants[8] = rest.x, lane.quants[9] = rest.y;
+        }
         unpack(lane.scales, __ldcs(&scales[row]));
         lane.factors = __ldcs(&factors[row]);
         return lane;
@@ -198,6 +287,7 @@ template <class Format> struct Tile {
         UNROLL for (u32 i = 0; i < Lane::VECTORS; i++) {
             quants[h][i][threadIdx.x % WARP] = vector(lane.quants + 4 * i);
         }
+        if constexpr (IS_ODD) this->remainder[h][threadIdx.x % WARP] = {lane.quants[8], lane.quants[9]};
         if (threadIdx.x % 4 == 0) scales[row] = vector(lane.scales), factors[row] = lane.factors;
     }
 };

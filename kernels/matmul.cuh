@@ -67,11 +67,19 @@ template <u32 ROWS> struct Inputs {
     uint4 at[ROWS][TILE_COLUMNS / 8 + 4];
 
     __device__ void fetch(const bf16* input, u32 columns, u32 depth) {
+        gather(input, columns, depth, ROWS, [](u32 i) { return i * STRIP_WARPS + threadIdx.x / WARP; });
+    }
+
+    // Fills the eights that hold the first `count` rows. `source(i)` is the row of `input` that
+    // becomes this warp's row of eight number `i`.
+    template <class Source>
+    __device__ void gather(const bf16* input, u32 columns, u32 depth, u32 count, Source source) {
         const u32 lane = threadIdx.x % WARP, column = depth * TILE_COLUMNS + 8 * lane;
         const bool real = column < columns;
         UNROLL for (u32 i = 0; i < ROWS / STRIP_WARPS; i++) {
+            if (i * STRIP_WARPS >= count) continue;
             const u32 row = i * STRIP_WARPS + threadIdx.x / WARP;
-            copy_async(&at[row][lane], input + row * columns + (real ? column : 0), real);
+            copy_async(&at[row][lane], input + source(i) * columns + (real ? column : 0), real);
         }
         commit_copies();
     }
@@ -92,7 +100,8 @@ template <u32 ROWS> struct Sums {
     // A sum does not mind the order of its terms. So a lane takes 8 consecutive columns of both
     // operands, and not the two pairs apart that `mma` would give it.
     template <class Format>
-    __device__ void add(const typename Format::Lane (&weights)[2], const Inputs<ROWS>& inputs) {
+    __device__ void add(const typename Format::Lane (&weights)[2], const Inputs<ROWS>& inputs,
+                        u32 count = ROWS) {
         UNROLL for (u32 group = 0; group < GROUPS; group++) {
             u32 upper[4], lower[4];
             Format::widen(weights[0], group, upper);
@@ -100,6 +109,7 @@ template <u32 ROWS> struct Sums {
             const u32 front[4] = {upper[0], lower[0], upper[1], lower[1]};
             const u32 back[4] = {upper[2], lower[2], upper[3], lower[3]};
             UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+                if (8 * n >= count) continue;
                 const uint4 x = inputs.at[8 * n + threadIdx.x % WARP / 4][4 * group + threadIdx.x % 4];
                 mma(at[n], front, x.x, x.y);
                 mma(at[n], back, x.z, x.w);
@@ -203,11 +213,15 @@ __device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outpu
                                arrivals);                                                          \
     }
 
-#define PRODUCTS(name, Format)                                                                     \
+#define REPACK(name, Format)                                                                       \
     KERNEL(STRIP_THREADS)                                                                          \
     repack_##name(const u8* stored, u32 row_bytes, u32 outputs, u32 columns, Tile<Format>* tiles) { \
         repack(stored, row_bytes, outputs, columns, tiles);                                        \
-    }                                                                                              \
+    }
+REPACK(bf16, Bf16)
+
+#define PRODUCTS(name, Format)                                                                     \
+    REPACK(name, Format)                                                                           \
     KERNEL(STRIP_THREADS) expand_##name(const Tile<Format>* tiles, u32 columns, bf16* out) {       \
         expand(tiles, columns, out);                                                               \
     }                                                                                              \

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "cache.cuh"
 #include "formats.cuh"
 #include "step.cuh"
 
@@ -9,19 +10,21 @@ constexpr u32 ROW_THREADS = 256;
 
 // `table` is `[vocabulary, width]` as a file holds it, and `out` is `[rows, width]`.
 template <class Format>
-__device__ void embed(const Step* step, const u8* table, u32 row_bytes, u32 width, float* out) {
+__device__ void embed(const Step* step, const u8* table, u32 row_bytes, float scale, u32 width,
+                      float* out) {
     const u32 row = blockIdx.x, column = own_column();
     if (column >= width) return;
     const u8* stored = table + u64(step->tokens[row]) * row_bytes;
     Eight x;
-    UNROLL for (u32 i = 0; i < 8; i++) x.at[i] = Format::weight(stored, column + i);
+    UNROLL for (u32 i = 0; i < 8; i++) x.at[i] = scale * Format::weight(stored, column + i);
     x.store(out + u64(row) * width + column);
 }
 
 #define EMBED(name, Format)                                                                        \
     KERNEL(ROW_THREADS)                                                                            \
-    embed_##name(const Step* step, const u8* table, u32 row_bytes, u32 width, float* out) {        \
-        embed<Format>(step, table, row_bytes, width, out);                                         \
+    embed_##name(const Step* step, const u8* table, u32 row_bytes, float scale, u32 width,         \
+                 float* out) {                                                                     \
+        embed<Format>(step, table, row_bytes, scale, width, out);                                  \
     }
 EMBED(bf16, Bf16)
 QUANTISED_FORMATS(EMBED)
@@ -51,7 +54,7 @@ add_norm(float* residual, const bf16* delta, const float* weight, float epsilon,
 }
 
 // `qkv += bias`, then an RMS norm of each query and key head; either vector may be null. A head is
-// 8 or 16 neighbouring lanes. Threads past the row's end stay for the shuffles.
+// 8, 16 or 32 neighbouring lanes. Threads past the row's end stay for the shuffles.
 KERNEL(ROW_THREADS)
 adjust_heads(const float* bias, const float* gains, float epsilon, u32 queries, u32 kv, u32 dim,
              bf16* qkv) {
@@ -67,7 +70,7 @@ adjust_heads(const float* bias, const float* gains, float epsilon, u32 queries, 
     if (gains) {
         float squares = 0;
         UNROLL for (u32 i = 0; i < 8; i++) squares += x.at[i] * x.at[i];
-        squares = dim == 64 ? across_lanes<8>(squares, Sum()) : across_lanes<16>(squares, Sum());
+        for (u32 apart = dim / 16; apart > 0; apart /= 2) squares += __shfl_xor_sync(ALL_LANES, squares, apart);
         if (head < queries + kv) {
             const Eight gain = Eight::load(gains + (head < queries ? 0 : dim) + column % dim);
             const float scale = rsqrtf(squares / dim + epsilon);
@@ -78,11 +81,12 @@ adjust_heads(const float* bias, const float* gains, float epsilon, u32 queries, 
 }
 
 // Rotates queries in place, and writes rotated keys and plain values to `cache`, which is
-// `[kv head][slot][key, value][dim]`. A thread takes eight elements from each half of one head.
+// `[kv head][slot][key, value]`. A thread takes eight elements from each half of one head.
+// Threads past the row's end stay for the shuffles.
 KERNEL(ROW_THREADS)
 rotate_and_store(const Step* step, const float* frequencies, u32 queries, u32 kv, u32 dim,
-                 bf16* qkv, bf16* cache, u32 slots) {
-    __shared__ float sines[64], cosines[64];
+                 bf16* qkv, u8* cache, u32 slots, u32 as_bytes) {
+    __shared__ float sines[128], cosines[128];
     const u32 row = blockIdx.x, half = dim / 2, slot = step->slots[row];
     if (slot == NO_SLOT) return;
     if (threadIdx.x < half) {
@@ -92,9 +96,9 @@ rotate_and_store(const Step* step, const float* frequencies, u32 queries, u32 kv
     __syncthreads();
 
     const u32 heads = queries + 2 * kv, head = own_column() / half, column = own_column() % half;
-    if (head >= heads) return;
     bf16* place = qkv + (u64(row) * heads + head) * dim + column;
-    Eight front = Eight::load(place), back = Eight::load(place + half);
+    Eight front = {}, back = {};
+    if (head < heads) front = Eight::load(place), back = Eight::load(place + half);
     const bool is_value = head >= queries + kv;
     if (!is_value) {
         UNROLL for (u32 i = 0; i < 8; i++) {
@@ -103,9 +107,17 @@ rotate_and_store(const Step* step, const float* frequencies, u32 queries, u32 kv
             back.at[i] = y * cosines[column + i] + x * sines[column + i];
         }
     }
+    const float front_scale = as_bytes ? byte_scale(front) : 0, back_scale = as_bytes ? byte_scale(back) : 0;
+    if (head >= heads) return;
     if (head >= queries) {
-        const u64 entry = u64((head - queries) % kv) * slots + slot;
-        place = cache + (2 * entry + is_value) * dim + column;
+        const u64 index = u64((head - queries) % kv) * slots + slot;
+        u8* entry = cache + (2 * index + is_value) * entry_bytes(dim, as_bytes);
+        if (as_bytes) {
+            store_bytes(front, front_scale, entry, dim, column);
+            store_bytes(back, back_scale, entry, dim, column + half);
+            return;
+        }
+        place = reinterpret_cast<bf16*>(entry) + column;
     }
     front.store(place);
     back.store(place + half);
@@ -122,6 +134,16 @@ KERNEL(ROW_THREADS) gate(const bf16* gate_up, u32 width, bf16* out) {
         x.at[i] = __fdividef(x.at[i], 1 + fast_exp2(-LOG2_E * x.at[i])) * up.at[i];
     }
     x.store(out + row + column);
+}
+
+// `rows *= sigmoid(gates)`.
+KERNEL(ROW_THREADS) attenuate(const bf16* gates, u32 width, bf16* rows) {
+    const u64 place = u64(blockIdx.x) * width + own_column();
+    if (own_column() >= width) return;
+    Eight x = Eight::load(rows + place);
+    const Eight gate = Eight::load(gates + place);
+    UNROLL for (u32 i = 0; i < 8; i++) x.at[i] *= sigmoid(gate.at[i]);
+    x.store(rows + place);
 }
 
 // Moves the output rows to the top, in place; `width` counts 16 bytes. No row moves down, so a

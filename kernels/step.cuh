@@ -50,7 +50,15 @@ struct Bias {
     float amount;
 };
 
-constexpr u32 NO_SLOT = ~0u;
+constexpr u32 NO_SLOT = ~0u, NOTHING = ~0u, WINDOW = 4;
+
+struct alignas(16) Window {
+    u32 traces[WINDOW];
+};
+
+struct Recall {
+    u32 state, first_trace, trace_count, row, into;
+};
 
 struct Step {
     List<u32> tokens, positions, slots, outputs;
@@ -61,4 +69,7 @@ struct Step {
     List<Draw> draws;
     List<Bias> biases;
     List<u32> nucleus_starts;
+    List<Window> windows;
+    List<Recall> recalls;
+    List<u32> trails;
 };

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use super::{SUMS, listed, unpack};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher};
-use crate::model::{ModelOptions, Source};
+use crate::model::{ModelOptions, Source, locate};
 
 /// Says what was checked. Any fault is an error.
 pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
-    let path = hub::locate(&options.model, true, watcher)?;
+    let path = locate(&options.model, true, watcher)?;
     let mut head = [0; 4];
     if path.is_file()
         && std::fs::File::open(&path)

@@ -14,7 +14,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::hub::{self, catalogue::CATALOGUE};
 use crate::model::choice::least_memory;
-use crate::model::{Device, ModelOptions, Quant, Source};
+use crate::model::{Device, ModelOptions, Quant, Source, locate};
 
 /// List, download and check models, and carry them across an air gap
 #[derive(clap::Args)]
@@ -88,7 +88,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
             )
         }
         Action::Verify { model } => {
-            hub::locate(model, true, watcher)?;
+            locate(model, true, watcher)?;
             let (text, is_sound) = match bundle::verify(&options(model, Quant::None), watcher) {
                 Ok(text) => (text, true),
                 Err(Error::Interrupted) => return Err(Error::Interrupted),

@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::FalseyValueParser;
@@ -12,6 +13,7 @@ use crate::generation::Sampling;
 use crate::hub::{self, Watcher};
 use crate::model::choice::Room;
 use crate::model::{Device, ModelOptions, Quant, Source};
+use crate::ops::CacheType;
 use crate::record::Settings;
 use crate::text;
 
@@ -36,6 +38,12 @@ pub struct ModelArgs {
     /// Size of the KV cache, such as 4GiB [default: a quarter of memory, or what the GPU has left]
     #[arg(long, env = "RESTITCH_KV_MEMORY", value_name = "SIZE")]
     kv_memory: Option<ByteSize>,
+    /// Bits for each key and value; auto takes 8 only where a repair would not fit otherwise
+    #[arg(long, env = "RESTITCH_KV_BITS", default_value = "auto", value_parser = ["auto", "16", "8"])]
+    kv_bits: String,
+    /// A Jinja file to prompt the model through, in place of its own template or for want of one
+    #[arg(long, env = "RESTITCH_CHAT_TEMPLATE", value_name = "FILE")]
+    chat_template: Option<PathBuf>,
     /// The CPU's vector instructions: portable, avx2, avx512 or avx512-vnni [default: the fastest]
     #[arg(long, env = "RESTITCH_ISA")]
     isa: Option<String>,
@@ -64,6 +72,12 @@ impl ModelArgs {
             threads: self.threads.map(Into::into),
             kv_memory: self.kv_memory.map(|size| size.as_u64()),
             isa: self.isa.clone(),
+            kv_type: match self.kv_bits.as_str() {
+                "16" => Some(CacheType::Floats),
+                "8" => Some(CacheType::Bytes),
+                _ => None,
+            },
+            template: self.chat_template.clone(),
         })
     }
 

@@ -10,9 +10,17 @@ use clap::Command;
 use crate::error::{Blame, Error, Result};
 use crate::text;
 
-/// Settings that widen what tests may touch. A cloned repository must not grant them to itself.
-const LOOSENING: [&str; 6] =
-    ["work-dir", "allow-read", "env", "allow-network", "sandbox-command", "no-sandbox"];
+/// Settings that widen what tests may touch, or show the model a file from anywhere. A cloned
+/// repository must not grant them to itself.
+const LOOSENING: [&str; 7] = [
+    "chat-template",
+    "work-dir",
+    "allow-read",
+    "env",
+    "allow-network",
+    "sandbox-command",
+    "no-sandbox",
+];
 
 /// Makes the settings of the user's file, then of the file in `project`, the defaults of `command`.
 pub fn apply(mut command: Command, project: &Path) -> Result<Command> {

@@ -6,6 +6,7 @@
 mod batch;
 mod branch;
 mod draft;
+mod memory;
 mod pace;
 mod reading;
 mod scheduler;
@@ -47,7 +48,7 @@ impl Engine {
         let chat = source.chat()?;
         if chat.base_stop().is_some() {
             watcher.note(
-                "this model has no chat template, so it is prompted with examples, as a base model"
+                "this model has no chat template, so it is prompted with examples, as a base model; if it was tuned to chat, give --chat-template"
                     .into(),
             );
         }

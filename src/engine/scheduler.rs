@@ -10,6 +10,7 @@ use std::time::Instant;
 use super::batch::{Batch, Layout};
 use super::branch::{Branch, Job, Reply};
 use super::draft::{Drafter, Guess};
+use super::memory::Memory;
 use super::pace::Pace;
 use super::tree::{Cursor, Slot, Tree};
 use crate::error::{Error, Result};
@@ -21,6 +22,8 @@ const MOST_GUESSES: usize = 24;
 /// Slots kept back for each decoding branch when a prompt asks for room, or the newcomer would be
 /// preempted as soon as it was read.
 const HEADROOM: usize = 16;
+/// The traces that a decoding branch holds, on average.
+const TRAIL: usize = 64;
 
 /// The savings, each of which can be turned off to measure it. None changes what is sampled.
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +47,8 @@ pub struct Scheduler {
     limits: Limits,
     techniques: Techniques,
     tree: Tree,
+    /// For a model with recurrent layers.
+    memory: Option<Memory>,
     /// Oldest first.
     branches: Vec<Branch>,
     drafter: Drafter,
@@ -69,7 +74,8 @@ impl Scheduler {
         let limits = model.limits();
         let (tree, pace) = (Tree::new(limits.slots), Pace::new(limits.cheap_rows));
         let (branches, drafter, tickets, spent) = Default::default();
-        Self { model, limits, techniques, tree, branches, drafter, pace, tickets, spent }
+        let memory = Memory::new(limits.traces, limits.states);
+        Self { model, limits, techniques, tree, memory, branches, drafter, pace, tickets, spent }
     }
 
     /// The most ids that a prompt and its reply can have.
@@ -83,7 +89,9 @@ impl Scheduler {
 
     /// Enough branches to make full use of a step, if the cache has room for their own tokens.
     pub fn appetite(&self) -> usize {
-        (4 * self.limits.cheap_rows).min(self.limits.slots / TURN_TOKENS).max(1)
+        let Limits { cheap_rows, slots, traces, .. } = self.limits;
+        let trails = if traces > 0 { traces / TRAIL } else { usize::MAX };
+        (4 * cheap_rows).min(slots / TURN_TOKENS).min(trails).max(1)
     }
 
     pub fn cost(&self) -> Cost {
@@ -101,6 +109,7 @@ impl Scheduler {
     pub fn clear_cache(&mut self) {
         self.branches.iter_mut().for_each(|branch| branch.cursor = Cursor::default());
         self.tree = Tree::new(self.limits.slots);
+        self.memory = Memory::new(self.limits.traces, self.limits.states);
     }
 
     pub fn submit(&mut self, job: Job) -> Result<Ticket> {
@@ -156,7 +165,9 @@ impl Scheduler {
             self.accept(twins, &sampled);
         }
         // What a branch accepted, it holds by now.
-        drafted.into_iter().rev().for_each(|slot| self.tree.prune(slot));
+        for slot in drafted.into_iter().rev().filter(|&slot| self.tree.prune(slot)) {
+            self.memory.iter_mut().for_each(|memory| memory.forget(slot));
+        }
 
         let ended: Vec<_> =
             self.branches.extract_if(.., |branch| branch.finish.is_some()).collect();
@@ -196,7 +207,8 @@ impl Scheduler {
     }
 
     /// Moves a branch over the ids that the tree has, up to the first whose logits it needs. A
-    /// branch that is writing takes that one too, if it is a row of this step.
+    /// branch that is writing takes that one too, if it is a row of this step. With recurrent layers
+    /// it stops where they can resume, which may be before where it was.
     fn follow(&mut self, index: usize, batch: &Batch) {
         let start = self.tree.depth(&self.branches[index].cursor);
         let mut tip = self.branches[index].cursor.tip();
@@ -205,14 +217,18 @@ impl Scheduler {
             else {
                 break;
             };
-            let branch = &mut self.branches[index];
+            let branch = &self.branches[index];
             if at == branch.first_unseen() && (branch.is_reading() || !batch.has_row(child)) {
                 break;
             }
-            branch.reach(at, true);
-            self.tree.seek(&mut branch.cursor, child);
             tip = Some(child);
         }
+        let branch = &mut self.branches[index];
+        match self.memory.as_ref().map_or(tip, |memory| memory.last_resumable(&self.tree, tip)) {
+            Some(tip) => self.tree.seek(&mut branch.cursor, tip),
+            None => self.tree.rewind(&mut branch.cursor),
+        }
+        (start..self.tree.depth(&branch.cursor)).for_each(|at| branch.reach(at, true));
     }
 
     /// The node for `token` after `parent`, if there is one and the branch may share it at `at`.
@@ -240,19 +256,48 @@ impl Scheduler {
             if cached.is_none() {
                 self.make_room(index)?;
             }
+            let mut cursor = std::mem::take(&mut self.branches[index].cursor);
+            let row = self.advance(index, &mut cursor, token, cached, batch);
             let branch = &mut self.branches[index];
-            match cached {
-                Some(slot) => self.tree.seek(&mut branch.cursor, slot),
-                None => _ = self.tree.push(&mut branch.cursor, token)?,
-            }
+            branch.cursor = cursor;
+            let row = row?;
             branch.reach(at, false);
-            let row = branch.cursor.tip()?;
-            branch.rows += usize::from(batch.add_row(row));
             if branch.is_reading() && at >= branch.first_unseen() {
                 batch.add_query(index, row, branch.ids[at + 1]);
             }
         }
         self.branches[index].cursor.tip()
+    }
+
+    /// Moves `cursor` on by `token`, to the node `cached` or else a new one, and makes that a row
+    /// at the cost of branch `index`. `None` if recurrent layers have no room for it in this step.
+    fn advance(
+        &mut self,
+        index: usize,
+        cursor: &mut Cursor,
+        token: u32,
+        cached: Option<Slot>,
+        batch: &mut Batch,
+    ) -> Option<Slot> {
+        let is_row = cached.is_some_and(|slot| batch.has_row(slot));
+        let room = match self.memory.as_mut().filter(|_| !is_row) {
+            Some(memory) => {
+                Some((memory.make_room(&self.tree, cursor.tip(), cached, index)?, memory))
+            }
+            None => None,
+        };
+        let slot = match cached {
+            Some(slot) => {
+                self.tree.seek(cursor, slot);
+                slot
+            }
+            None => self.tree.push(cursor, token).expect("a slot was seen to be available"),
+        };
+        if let Some((room, memory)) = room {
+            memory.add_row(room, slot);
+        }
+        self.branches[index].rows += usize::from(batch.add_row(slot));
+        Some(slot)
     }
 
     /// Preempts younger branches, youngest first, until a slot is available. They lose only the
@@ -285,13 +330,10 @@ impl Scheduler {
         for (_, group) in offers {
             let Twins { members, rows, guesses, cursor } = &mut ready[group];
             let (first, token) = (members[0].0, guesses[rows.len() - 1].token);
-            match self.shared_child(first, self.tree.depth(cursor), cursor.tip(), token) {
-                Some(slot) => self.tree.seek(cursor, slot),
-                None => made.extend(self.tree.push(cursor, token)),
-            }
-            let slot = cursor.tip().expect("a draft follows a node");
-            rows.push(slot);
-            self.branches[first].rows += usize::from(batch.add_row(slot));
+            let cached = self.shared_child(first, self.tree.depth(cursor), cursor.tip(), token);
+            let row = self.advance(first, cursor, token, cached, batch);
+            made.extend(row.filter(|_| cached.is_none()));
+            rows.extend(row);
         }
         made
     }
@@ -306,7 +348,8 @@ impl Scheduler {
                     batch.add_draws(&branch.sampling, rows.iter().enumerate().flat_map(draws));
             }
         }
-        let Layout { plan, places, readers } = batch.lay_out(&self.tree);
+        let Layout { mut plan, places, readers } = batch.lay_out(&self.tree);
+        self.memory.iter_mut().for_each(|memory| memory.complete(&mut plan));
         let start = Instant::now();
         let sampled = self.model.forward(&plan)?;
         if !readers.is_empty() {

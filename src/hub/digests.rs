@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -26,9 +26,15 @@ pub(super) fn is_digest(text: &str) -> bool {
     [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The digest by which the Hub's cache holds a file, if it does.
+/// The digest by which the Hub's cache holds a file, if it does. That is the name of the
+/// repository's blob, which may itself be a link into a store that names files in another way.
 pub fn name_in_cache(path: &Path) -> Option<String> {
-    Some(path.canonicalize().ok()?.file_name()?.to_str()?.to_owned()).filter(|name| is_digest(name))
+    const MOST_LINKS: usize = 40;
+    let onward = |path: &PathBuf| Some(path.with_file_name("").join(path.read_link().ok()?));
+    let links = std::iter::successors(Some(path.to_owned()), onward).take(MOST_LINKS);
+    let mut blobs =
+        links.filter(|path| path.parent().is_some_and(|folder| folder.ends_with("blobs")));
+    Some(blobs.next()?.file_name()?.to_str()?.to_owned()).filter(|name| is_digest(name))
 }
 
 /// `start` is told the file's size.

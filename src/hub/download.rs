@@ -8,7 +8,10 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use super::remote::{Facts, Failure, Remote, broken};
-use super::{REQUIRED, Repo, SHARD_INDEX, TERMS, Watcher, cache, has_digest, weight_files};
+use super::{
+    REQUIRED, Repo, SHARD_INDEX, TERMS, Vetting, Watcher, cache, has_digest, read_json,
+    weight_files,
+};
 use crate::error::{Blame, Error, Result};
 
 const OPTIONAL: [&str; 3] = ["generation_config.json", "chat_template.jinja", SHARD_INDEX];
@@ -27,12 +30,12 @@ struct Download<'a> {
 }
 
 /// Downloads on a thread of its own, because a read or a lock cannot be interrupted.
-pub(super) fn fetch(repo: &Repo, watcher: &Watcher) -> Result<PathBuf> {
+pub(super) fn fetch(repo: &Repo, vet: Vetting, watcher: &Watcher) -> Result<PathBuf> {
     let ((sender, receiver), job) = (channel(), (repo.clone(), watcher.clone()));
     std::thread::spawn(move || {
         let (repo, watcher) = &job;
         sender.send(Remote::new(repo).and_then(|remote| {
-            Download { repo, remote, watcher, root: cache().join(repo.folder()) }.all()
+            Download { repo, remote, watcher, root: cache().join(repo.folder()) }.all(vet)
         }))
     });
     loop {
@@ -52,7 +55,7 @@ fn no_room(error: io::Error) -> Failure {
 
 impl Download<'_> {
     /// Weights come last, so a snapshot that has them has everything.
-    fn all(&self) -> Result<PathBuf> {
+    fn all(&self, vet: Vetting) -> Result<PathBuf> {
         let lacking = |file: &str| {
             self.fault(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; for a GGUF file, download it and give its path"))
         };
@@ -60,6 +63,13 @@ impl Download<'_> {
         let commit = first.ok_or_else(|| lacking(REQUIRED[0]))?.commit;
         let snapshot = self.root.join("snapshots").join(&commit);
         let require = |file: &str| self.file(&commit, file)?.ok_or_else(|| lacking(file));
+        require(REQUIRED[0])?;
+        vet(&read_json(&snapshot.join(REQUIRED[0]))?).or_environment(|| {
+            format!(
+                "cannot run {}, so its weights are not downloaded; choose another model",
+                self.repo.id
+            )
+        })?;
         REQUIRED.into_iter().try_for_each(require)?;
         OPTIONAL.into_iter().try_for_each(|file| self.file(&commit, file).map(drop))?;
         // Some mirrors refuse these, and a model runs without them.

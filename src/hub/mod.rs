@@ -119,8 +119,12 @@ fn lone_gguf(folder: &Path) -> Option<PathBuf> {
     Some(file.path())
 }
 
+/// Given a model's `config.json`, says why it could not be run.
+pub type Vetting = fn(&serde_json::Value) -> Result<(), String>;
+
 /// Finds the folder or GGUF file that `model` names, downloading it if need be.
-pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> {
+#[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only a download is vetted"))]
+pub fn locate(model: &str, offline: bool, vet: Vetting, watcher: &Watcher) -> Result<PathBuf> {
     if let Some(path) = on_disk(model) {
         return Ok(path);
     }
@@ -145,7 +149,7 @@ pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> 
             terms.unwrap_or_default(),
             cache().display()
         ));
-        return download::fetch(&repo, watcher);
+        return download::fetch(&repo, vet, watcher);
     }
     watcher.cancel.check()?;
     let why =

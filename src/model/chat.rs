@@ -1,5 +1,7 @@
 //! Conversations to ids, through the model's own template.
 
+use std::path::Path;
+
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, context};
@@ -8,6 +10,7 @@ use serde::Serialize;
 
 use super::Tokenizer;
 use crate::error::{Blame, Error, Result};
+use crate::text;
 
 const TEMPLATE: &str = "chat";
 
@@ -64,6 +67,8 @@ impl Chat {
                     minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string())
                 })
             });
+            templates.add_global("tools", ());
+            templates.add_global("documents", ());
             templates.add_global("bos_token", bos.to_owned());
             templates.add_global("eos_token", eos.to_owned());
             templates
@@ -74,6 +79,21 @@ impl Chat {
         let templates = compile(template.unwrap_or(FEW_SHOT.into()))
             .or_environment(|| "the model's chat template does not compile")?;
         Ok(Self { tokenizer, templates, is_base })
+    }
+
+    /// The same model, prompted through the Jinja template in a file.
+    pub fn with_template(mut self, path: &Path) -> Result<Self> {
+        let what = || {
+            format!(
+                "cannot use {} as a chat template; give --chat-template a Jinja file",
+                path.display()
+            )
+        };
+        let template = text::read(path, text::WRITTEN_MIB).or_input(what)?;
+        self.templates
+            .add_template_owned(TEMPLATE, without_training_marks(&template))
+            .or_input(what)?;
+        Ok(Self { is_base: false, ..self })
     }
 
     /// What ends the reply of a model that was never taught to end one.

@@ -2,16 +2,15 @@
 
 use bytesize::ByteSize;
 
-use super::floor::Size;
+use super::pools::LEAST_TOKENS;
 use super::weights::Tensor;
-use super::{Config, Device, Gpu, Quant};
+use super::{Config, Device, Gpu, Pools, Quant};
 use crate::error::Result;
 use crate::hub::catalogue::{self, CATALOGUE, Entry};
+use crate::ops::CacheType;
 
 const ON_A_GPU: &str = "codellama-13b-instruct";
 const ON_A_CPU: &str = "qwen2.5-coder-1.5b-instruct";
-/// The least KV cache that a repair works in.
-const LEAST_TOKENS: usize = 4096;
 /// Activations and the runtime.
 const OVERHEAD: u64 = 1 << 30;
 
@@ -53,18 +52,16 @@ impl Room {
     }
 }
 
-/// At four bits a weight, with a small KV cache.
+/// At four bits a weight, with a small KV cache of 8 bits.
 pub fn least_memory(entry: &Entry) -> u64 {
     let config = &Config::from_json(&entry.shape).expect("the catalogue is tested");
     let bytes = |tensor: Tensor| {
         let (rows, columns) = tensor.shape(config);
-        Quant::Q4K
-            .dtype(tensor, config)
-            .map_or(4 * rows * columns, |it| rows * columns / it.block_size() * it.type_size())
+        Quant::Q4K.dtype(tensor, config).map_or(4 * rows * columns, |it| it.bytes(rows * columns))
     };
     let weights: usize =
         Tensor::all(config).chain(config.tied.then_some(Tensor::Embedding)).map(bytes).sum();
-    (weights + LEAST_TOKENS * Size::without_weights(config, 2).token_bytes) as u64 + OVERHEAD
+    weights as u64 + Pools::unit(config, CacheType::Bytes, 2).bytes_for(LEAST_TOKENS) + OVERHEAD
 }
 
 #[cfg(test)]

@@ -5,17 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use candle_core::quantized::GgmlDType;
 
-use super::floor::Size;
 use super::weights::{Tensor, Weights};
-use super::{Config, Decoder, Model, Quant};
+use super::{CacheOptions, Config, Decoder, Model, Pools, Quant};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::hub::{Watcher, cache_home};
 use crate::ops::check::Check;
 use crate::ops::cuda::driver::Driver;
 use crate::ops::cuda::{Cuda, Format, RESERVE, Tuning};
+use crate::ops::{CacheType, Dtype};
 
 /// The KV cache that `--quant auto` leaves room for: a long prompt and a round of repairs.
 const ROOMY_TOKENS: usize = 8192;
@@ -66,11 +65,11 @@ impl Gpu {
     pub(super) fn choose(
         &self,
         config: &Config,
-        kv_memory: Option<u64>,
+        cache: CacheOptions,
         watcher: &Watcher,
     ) -> Result<Quant> {
         let free = self.driver.free_memory()?;
-        let quant = best_fit(config, self.tuning, free, kv_memory);
+        let quant = best_fit(config, self.tuning, free, cache);
         let name = if quant == Quant::None { "bf16".into() } else { quant.to_string() };
         let (needed, free) = (ByteSize(footprint(config, self.tuning, quant)), ByteSize(free));
         watcher.note(format!(
@@ -85,16 +84,16 @@ impl Gpu {
         &self,
         config: &Config,
         weights: &mut dyn Weights,
-        kv_memory: Option<u64>,
+        cache: CacheOptions,
         cancel: &Cancel,
     ) -> Result<Box<dyn Model>> {
         let backend = Cuda::new(self.driver.clone(), self.tuning)?;
-        Ok(Box::new(Decoder::load(backend, config, weights, kv_memory, cancel)?))
+        Ok(Box::new(Decoder::load(backend, config, weights, cache, cancel)?))
     }
 }
 
 /// Says which of a checkpoint's types the GPU holds as another.
-pub(super) fn note_conversions(dtypes: impl Iterator<Item = GgmlDType>, watcher: &Watcher) {
+pub(super) fn note_conversions(dtypes: impl Iterator<Item = Dtype>, watcher: &Watcher) {
     let mut noted = Vec::new();
     for (dtype, held) in dtypes.map(|dtype| (dtype, Format::holding(dtype).dtype())) {
         if dtype != held && !noted.contains(&dtype) {
@@ -129,9 +128,9 @@ fn vouch(
 }
 
 /// The most precise weights that leave room for the KV cache, or else the smallest.
-fn best_fit(config: &Config, tuning: Tuning, free: u64, kv_memory: Option<u64>) -> Quant {
-    let roomy = ROOMY_TOKENS * Size::without_weights(config, 2).token_bytes;
-    let room = free.saturating_sub(kv_memory.unwrap_or(roomy as u64));
+fn best_fit(config: &Config, tuning: Tuning, free: u64, cache: CacheOptions) -> Quant {
+    let unit = Pools::unit(config, cache.held_as.unwrap_or(CacheType::Floats), 2);
+    let room = free.saturating_sub(cache.bytes.unwrap_or(unit.bytes_for(ROOMY_TOKENS)));
     let fits = |&quant: &Quant| footprint(config, tuning, quant) <= room;
     [Quant::None, Quant::Q8_0, Quant::Q6K].into_iter().find(fits).unwrap_or(Quant::Q4K)
 }
@@ -140,13 +139,23 @@ fn best_fit(config: &Config, tuning: Tuning, free: u64, kv_memory: Option<u64>) 
 fn footprint(config: &Config, tuning: Tuning, quant: Quant) -> u64 {
     let bytes = |tensor: Tensor| {
         let (rows, columns) = tensor.shape(config);
-        quant.dtype(tensor, config).map_or(Format::Bf16, Format::holding).bytes(rows, columns)
+        let format = quant.dtype(tensor, config).map_or(Format::Bf16, Format::holding);
+        if tensor.count(config) > 1 {
+            format.tiled_bytes(rows, columns)
+        } else {
+            format.bytes(rows, columns)
+        }
     };
     let tied_head = config.tied.then_some(Tensor::Embedding);
     let weights: usize = Tensor::all(config).chain(tied_head).map(bytes).sum();
     let Config { hidden, feed_forward, vocabulary, .. } = *config;
+    let calls = config.experts.map_or(0, |it| it.chosen * (3 * it.width + hidden));
+    let recurrent = config
+        .recurrences()
+        .next()
+        .map_or(0, |it| it.input_width() + it.output_width() + 2 * it.channels());
     let row = 4 * (hidden + vocabulary)
-        + 2 * (4 * hidden + config.heads().qkv_width() + 3 * feed_forward);
+        + 2 * (4 * hidden + config.heads().qkv_width() + 3 * feed_forward + calls + recurrent);
     (weights + row * usize::from(tuning.max_rows) + tuning.widened_bytes) as u64 + RESERVE
 }
 
@@ -159,10 +168,37 @@ mod tests {
     fn auto_gives_13b_fewer_bits_on_smaller_cards_and_more_if_the_cache_is_small() {
         let shape = &catalogue::entry("codellama-13b-instruct").unwrap().shape;
         let config = Config::from_json(shape).unwrap();
-        let fit = |gibibytes: u64, kv| best_fit(&config, Tuning::default(), gibibytes << 30, kv);
+        let fit = |gibibytes: u64, bytes| {
+            best_fit(
+                &config,
+                Tuning::default(),
+                gibibytes << 30,
+                CacheOptions { bytes, held_as: None },
+            )
+        };
         let chosen = [47, 23, 19, 15].map(|free| fit(free, None));
         assert_eq!(chosen, [Quant::None, Quant::Q8_0, Quant::Q6K, Quant::Q4K]);
         assert_eq!(fit(19, Some(1 << 30)), Quant::Q8_0);
+    }
+
+    #[test]
+    fn a_24_gb_card_holds_the_27b_with_24_forks_of_a_function_after_16_000_tokens() {
+        let config = Config::from_json(&serde_json::json!({
+            "model_type": "qwen3_5", "vocab_size": 248_320, "hidden_size": 5120, "intermediate_size": 17_408,
+            "num_hidden_layers": 64, "num_attention_heads": 24, "num_key_value_heads": 4, "head_dim": 256,
+            "linear_num_key_heads": 16, "linear_num_value_heads": 48, "linear_key_head_dim": 128,
+            "linear_value_head_dim": 128, "max_position_embeddings": 262_144, "rms_norm_eps": 1e-6,
+        }))
+        .unwrap();
+        // The driver and its context take up to half a gibibyte of the card's 24.
+        let (free, tuning, cache) = (47 << 29, Tuning::default(), CacheOptions::default());
+        assert_eq!(best_fit(&config, tuning, free, cache), Quant::Q4K);
+        let taken = footprint(&config, tuning, Quant::Q4K);
+        let (pools, held_as) = cache.divide(&config, 2, free - taken).unwrap();
+        println!("{taken} bytes, then {pools:?} of {:?}", Pools::unit(&config, held_as, 2));
+        let forks = 24 * 48;
+        assert!(pools.slots >= 16_000 + forks && pools.traces >= 300 + forks, "{pools:?}");
+        assert_eq!(held_as, CacheType::Floats);
     }
 
     #[test]

@@ -5,10 +5,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::gguf::Gguf;
-use super::weights::{Checkpoint, Part, Quantised, Random, Tensor, Weights, packed};
-use super::{Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
+use super::weights::{Checkpoint, Quantised, Random, Tensor, Weights, packed};
+use super::{CacheOptions, Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher, catalogue};
+use crate::ops::CacheType;
 use crate::ops::check::{self, Check};
 use crate::ops::cpu::{Cpu, Isa};
 
@@ -30,13 +31,32 @@ pub struct ModelOptions {
     pub kv_memory: Option<u64>,
     /// The CPU's instruction set by name; the fastest if `None`.
     pub(crate) isa: Option<String>,
+    /// What keys and values are held as; floats where they fit if `None`.
+    pub(crate) kv_type: Option<CacheType>,
+    /// A file with a chat template, to use in place of the model's own.
+    pub(crate) template: Option<PathBuf>,
 }
 
 impl ModelOptions {
     /// `model` on the best device, at the precision that suits it.
     pub fn new(model: impl Into<String>) -> Self {
-        let (device, quant, offline, threads, kv_memory, isa) = Default::default();
-        Self { model: model.into(), device, quant, offline, threads, kv_memory, isa }
+        let (device, quant, offline, threads, kv_memory, isa, kv_type, template) =
+            Default::default();
+        Self {
+            model: model.into(),
+            device,
+            quant,
+            offline,
+            threads,
+            kv_memory,
+            isa,
+            kv_type,
+            template,
+        }
+    }
+
+    fn cache(&self) -> CacheOptions {
+        CacheOptions { bytes: self.kv_memory, held_as: self.kv_type }
     }
 
     fn isa(&self) -> Result<Isa> {
@@ -123,7 +143,7 @@ impl Source {
     pub fn open(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
         // Better to hear of a wrong device before a download than after.
         let gpu = options.device.open(watcher)?;
-        let path = hub::locate(&options.model, options.offline, watcher)?;
+        let path = locate(&options.model, options.offline, watcher)?;
         let gguf = (!path.is_dir()).then(|| Gguf::open(&path)).transpose()?;
         let config = match &gguf {
             Some(gguf) => gguf.config()?,
@@ -133,13 +153,11 @@ impl Source {
             Some(gguf) => Checkpoint::gguf(gguf, &config)?,
             None => Checkpoint::safetensors(&path, &config)?,
         };
+        let typical = Tensor::typical(&config);
         let quant = match (checkpoint.is_quantised(), options.quant) {
             (false, _) => choose(options, gpu.as_ref(), &config, watcher)?,
             (true, Quant::Auto | Quant::None) => Quant::None,
-            (true, quant)
-                if quant.dtype(Tensor::Layer(0, Part::Query), &config)
-                    == Some(checkpoint.dtype(Tensor::Layer(0, Part::Query))) =>
-            {
+            (true, quant) if quant.dtype(typical, &config) == Some(checkpoint.dtype(typical)) => {
                 Quant::None
             }
             (true, _) => {
@@ -155,7 +173,8 @@ impl Source {
     }
 
     pub fn chat(&self) -> Result<Chat> {
-        self.gguf.as_ref().map_or_else(|| read_chat(&self.path), Gguf::chat)
+        let chat = self.gguf.as_ref().map_or_else(|| read_chat(&self.path), Gguf::chat)?;
+        self.options.template.iter().try_fold(chat, |chat, path| chat.with_template(path))
     }
 
     /// The type that the weights will be held in.
@@ -188,7 +207,8 @@ impl Source {
     pub fn digest(&self, watcher: &Watcher) -> Result<String> {
         let beside =
             hub::DESCRIPTIONS.iter().map(|name| self.path.join(name)).filter(|path| path.is_file());
-        let files = self.weight_files().iter().cloned().chain(beside);
+        let files =
+            self.weight_files().iter().cloned().chain(beside).chain(self.options.template.clone());
         let digests: Vec<_> =
             files.map(|file| hub::known_digest(&file, watcher)).collect::<Result<_>>()?;
         Ok(crate::digest::of_json(&digests))
@@ -251,6 +271,11 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
     )
 }
 
+/// Finds a model's files. A download stops at `config.json` if the model could not be run.
+pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> {
+    hub::locate(model, offline, |json| Config::from_json(json).map(drop), watcher)
+}
+
 pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {
     Config::from_json(json)
         .or_environment(|| format!("cannot run {}; choose another --model", model.display()))
@@ -263,10 +288,10 @@ fn choose(
     config: &Config,
     watcher: &Watcher,
 ) -> Result<Quant> {
-    let fits_k_blocks =
-        config.hidden.is_multiple_of(256) && config.feed_forward.is_multiple_of(256);
+    let widths = [config.hidden, config.feed_forward, config.experts.map_or(0, |it| it.width)];
+    let fits_k_blocks = widths.iter().all(|width| width.is_multiple_of(256));
     Ok(match (options.quant, gpu) {
-        (Quant::Auto, Some(gpu)) => gpu.choose(config, options.kv_memory, watcher)?,
+        (Quant::Auto, Some(gpu)) => gpu.choose(config, options.cache(), watcher)?,
         (Quant::Auto, None) if fits_k_blocks => Quant::Q4K,
         (Quant::Auto, None) => Quant::Q8_0,
         (quant @ (Quant::Q4K | Quant::Q6K), _) if !fits_k_blocks => {
@@ -290,19 +315,22 @@ fn start(
 ) -> Result<Box<dyn Model>> {
     let threads = rayon::ThreadPoolBuilder::new().num_threads(options.threads.unwrap_or(0)).build();
     let threads = Arc::new(threads.or_environment(|| "cannot start threads; lower --threads")?);
-    let (kv_memory, cancel) = (options.kv_memory, &watcher.cancel);
+    let (cache, cancel) = (options.cache(), &watcher.cancel);
     let (model, device): (Box<dyn Model>, String) = threads.install(|| {
         if let Some(gpu) = gpu {
-            return Ok((gpu.load(config, weights, kv_memory, cancel)?, gpu.name.clone()));
+            return Ok((gpu.load(config, weights, cache, cancel)?, gpu.name.clone()));
         }
         let isa = options.isa()?;
         let cpu = Cpu::new(isa, threads.clone(), !quantised);
-        let model = Decoder::load(cpu, config, weights, kv_memory, cancel)?;
+        let model = Decoder::load(cpu, config, weights, cache, cancel)?;
         let device = format!("{} CPU threads ({})", threads.current_num_threads(), isa.name());
         Ok((Box::new(model) as _, device))
     })?;
     let slots = model.limits().slots;
-    watcher
-        .note(format!("{} at {precision} on {device}, KV cache of {slots} tokens", options.model));
+    let bits = if model.cache_type() == CacheType::Bytes { " at 8 bits" } else { "" };
+    watcher.note(format!(
+        "{} at {precision} on {device}, KV cache of {slots} tokens{bits}",
+        options.model
+    ));
     Ok(model)
 }

@@ -10,23 +10,25 @@ mod folder;
 mod gguf;
 mod gpu;
 mod load;
+mod pools;
 mod tokenizer;
 pub mod weights;
 
 pub use chat::{Chat, Message, Start};
-pub use config::Config;
+pub use config::{Config, Mixer, Multipliers};
 pub use decoder::Decoder;
 pub use floor::Floor;
 pub use folder::read_chat;
 #[cfg(feature = "internals")]
 pub use gguf::Gguf;
 pub use gpu::Gpu;
-pub use load::{Device, ModelOptions, Source, check_device, random_model};
+pub use load::{Device, ModelOptions, Source, check_device, locate, random_model};
+pub use pools::{CacheOptions, Pools};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
 
 use crate::error::Result;
-use crate::ops::{Odds, Plan, Replays};
+use crate::ops::{CacheType, Odds, Plan, Replays};
 
 /// A loaded model, as the engine sees it.
 pub trait Forward: Send {
@@ -43,6 +45,7 @@ pub trait Forward: Send {
 
 /// A model with real weights, which tests and benchmarks can look into.
 pub trait Model: Forward {
+    fn cache_type(&self) -> CacheType;
     /// Measures the device.
     fn floor(&mut self) -> Result<Floor>;
     /// The logits of `plan`, which was the last to run: a row for each output.
@@ -50,10 +53,13 @@ pub trait Model: Forward {
     fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>>;
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     /// The tokens that the KV pool holds.
     pub slots: usize,
+    /// What recurrent layers can remember; both 0 if there are none.
+    pub traces: usize,
+    pub states: usize,
     /// The most rows in a step.
     pub rows: usize,
     /// About how many rows cost as much as reading the weights does.

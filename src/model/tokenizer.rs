@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 
 use regex::{Captures, Regex};
-use tokenizers::AddedToken;
+use tokenizers::{AddedToken, DecoderWrapper};
 
 use crate::error::{Blame, Result};
 
@@ -26,6 +26,8 @@ pub struct Tokenizer {
     aliases: HashMap<u32, u32>,
     /// Where the tokenizer puts a space before a text, the ids of [`ANCHOR`]; otherwise empty.
     anchor: Vec<u32>,
+    /// Added tokens that are not ASCII. A byte-level decoder would take their letters for bytes.
+    literals: HashMap<u32, String>,
 }
 
 impl Tokenizer {
@@ -33,6 +35,10 @@ impl Tokenizer {
     pub fn new(mut inner: tokenizers::Tokenizer, ends: Vec<u32>) -> tokenizers::Result<Self> {
         inner.with_truncation(None)?.with_padding(None);
         let mut added = inner.get_added_tokens_decoder();
+        let is_literal = |token: &AddedToken| !token.special && !token.content.is_ascii();
+        let literals = added.iter().filter(|(id, token)| is_literal(token) && !ends.contains(id));
+        let mut literals: HashMap<_, _> =
+            literals.map(|(&id, token)| (id, token.content.clone())).collect();
         added.retain(|id, token| token.special || ends.contains(id));
         inner.add_special_tokens(added.values().map(|token| token.clone().special(true)))?;
         inner.set_encode_special_tokens(true);
@@ -57,7 +63,10 @@ impl Tokenizer {
         let adds_space = inner.encode("a", false)?.get_tokens() != ["a"];
         let anchor =
             if adds_space { inner.encode(ANCHOR, false)?.get_ids().to_vec() } else { vec![] };
-        Ok(Self { inner, ends, control, secret, aliases, anchor })
+        if !matches!(inner.get_decoder(), Some(DecoderWrapper::ByteLevel(_))) {
+            literals.clear();
+        }
+        Ok(Self { inner, ends, control, secret, aliases, anchor, literals })
     }
 
     pub fn is_end(&self, id: u32) -> bool {
@@ -103,6 +112,17 @@ impl Tokenizer {
 
     /// Decodes ids that follow other ids, so with any leading space kept. Control tokens are left out.
     pub fn decode_continuation(&self, ids: &[u32]) -> String {
+        let runs = ids.split_inclusive(|id| self.literals.contains_key(id));
+        runs.map(|run| match run.split_last() {
+            Some((last, before)) if let Some(literal) = self.literals.get(last) => {
+                self.decode(before) + literal
+            }
+            _ => self.decode(run),
+        })
+        .collect()
+    }
+
+    fn decode(&self, ids: &[u32]) -> String {
         // A model may have more logits than tokens, and the aliases took some of those ids.
         let real = ids.iter().filter(|id| !self.aliases.contains_key(id));
         let ids: Vec<u32> = self.anchor.iter().chain(real).copied().collect();

@@ -7,8 +7,8 @@ pub mod cuda;
 mod plan;
 mod stored;
 
-pub use plan::{Bias, Draw, LIKELIEST, Odds, Plan, Query, Segment};
-pub use stored::Stored;
+pub use plan::{Bias, Draw, LIKELIEST, NOTHING, Odds, Plan, Query, Recall, Segment, WINDOW};
+pub use stored::{Dtype, Stored};
 
 use crate::error::Result;
 
@@ -35,6 +35,93 @@ pub struct AttentionShape {
     /// RoPE's, in radians a position, for each pair of a head's elements. A layer that has no RoPE
     /// has zeros, which turn nothing.
     pub frequencies: Vec<f32>,
+    /// Multiplies the product of a query and a key.
+    pub scale: f32,
+}
+
+/// The heads of a gated DeltaNet layer.
+///
+/// Each value head has a state `S[dim, dim]`. A token shrinks it by its `decay`, adds `key · updateᵀ`
+/// to it, and reads `Sᵀ query`, where `update = strength (value - decay Sᵀ key)`. Once a token's
+/// update is known, the state is linear in it. So a token's key, update and decay are kept as its
+/// *trace*, and a row reads an earlier state plus a correction for each trace since. No row ever
+/// changes a state, which is what lets the tree fork and be cut back at any token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RecurrentShape {
+    pub key_heads: usize,
+    /// A multiple of `key_heads`.
+    pub value_heads: usize,
+    /// A multiple of 32.
+    pub dim: usize,
+    /// Value heads take turns at the key heads, as in a GGUF file. Otherwise neighbours share one.
+    pub tiled: bool,
+}
+
+impl RecurrentShape {
+    /// The value heads that share a key head.
+    pub fn group(self) -> usize {
+        self.value_heads / self.key_heads
+    }
+
+    /// The width of the queries, keys and values, which the convolution mixes over time.
+    pub fn channels(self) -> usize {
+        (2 * self.key_heads + self.value_heads) * self.dim
+    }
+
+    pub fn output_width(self) -> usize {
+        self.value_heads * self.dim
+    }
+
+    /// The channels, the output's gates, then each value head's logits of strength and of decay.
+    pub fn input_width(self) -> usize {
+        self.channels() + self.output_width() + 2 * self.value_heads
+    }
+
+    /// The channels before the convolution, the keys and the updates.
+    pub fn trace_width(self) -> usize {
+        self.channels() + self.key_heads * self.dim + self.output_width()
+    }
+}
+
+/// A recurrent layer's small weights.
+pub struct RecurrentWeights {
+    /// `[WINDOW][channel]`, the oldest token's first.
+    pub convolution: Vec<f32>,
+    /// `[value head]`, as are the biases. A decay is `exp(rate · softplus(logit + bias))`.
+    pub rates: Vec<f32>,
+    pub biases: Vec<f32>,
+    /// `[dim]`, for the RMS norm of each head's output.
+    pub gains: Vec<f32>,
+}
+
+/// A layer's experts, each a small feed-forward block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ExpertShape {
+    pub count: usize,
+    /// How many a row goes through: those with the highest logits, and of equals the first.
+    pub chosen: usize,
+    /// Of one expert's hidden layer.
+    pub width: usize,
+    /// Their weights are a softmax over the chosen alone, not over all.
+    pub normalised: bool,
+}
+
+/// What keys and values are rounded to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CacheType {
+    Floats,
+    /// Signed bytes, with a bf16 scale for each sixteen.
+    Bytes,
+}
+
+impl CacheType {
+    /// The size of `count` values, on a device whose floats have `float_bytes`.
+    pub fn bytes(self, count: usize, float_bytes: usize) -> usize {
+        match self {
+            Self::Floats => count * float_bytes,
+            Self::Bytes => count + count / 8,
+        }
+    }
 }
 
 /// The most that a device was seen to do.
@@ -67,12 +154,18 @@ pub trait Backend: Send + Sized + 'static {
     type Attention: Send + Sync;
     /// One layer's keys and values, addressed by slot.
     type Cache: Send;
+    /// A [`RecurrentShape`] with its small weights.
+    type Recurrent: Send + Sync;
+    /// One recurrent layer's traces and states.
+    type Memory: Send;
+    /// The matrices of one layer's experts.
+    type Experts: Send + Sync;
 
     /// The most rows that a plan may hold.
     fn max_rows(&self) -> usize;
     /// About how many rows cost as much as reading the weights does: a first guess, until measured.
     fn cheap_rows(&self) -> usize;
-    /// The bytes of one key or value element in a cache.
+    /// The bytes of one float in a cache or a trace.
     fn cache_element_bytes(&self) -> usize;
     /// The bytes to give to caches when the user names no figure. Asked once all else is allocated.
     fn spare_memory(&self) -> Result<u64>;
@@ -94,7 +187,25 @@ pub trait Backend: Send + Sized + 'static {
         self.rows(width)
     }
     fn attention(&mut self, shape: &AttentionShape) -> Result<Self::Attention>;
-    fn cache(&mut self, attention: &Self::Attention, slots: usize) -> Result<Self::Cache>;
+    fn cache(
+        &mut self,
+        attention: &Self::Attention,
+        slots: usize,
+        held_as: CacheType,
+    ) -> Result<Self::Cache>;
+    fn recurrent(
+        &mut self,
+        shape: RecurrentShape,
+        weights: RecurrentWeights,
+    ) -> Result<Self::Recurrent>;
+    fn memory(
+        &mut self,
+        layer: &Self::Recurrent,
+        traces: usize,
+        states: usize,
+    ) -> Result<Self::Memory>;
+    /// The gate, up and down matrices, each with one expert's rows after another's.
+    fn experts(&mut self, shape: ExpertShape, matrices: [Stored; 3]) -> Result<Self::Experts>;
 
     /// Runs `pass`, which must issue the same operations on the same buffers every time and end
     /// with [`sample`](Self::sample). Returns an id for each of the plan's draws.
@@ -104,7 +215,13 @@ pub trait Backend: Send + Sized + 'static {
         pass: impl FnOnce(&mut Self) -> Result<()> + Send,
     ) -> Result<Vec<u32>>;
 
-    fn embed(&mut self, plan: &Plan, table: &Self::Table, out: &mut Self::Rows) -> Result<()>;
+    fn embed(
+        &mut self,
+        plan: &Plan,
+        table: &Self::Table,
+        scale: f32,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
     /// `residual += delta`, then `out = rms_norm(residual) * weight`.
     fn add_norm(
         &mut self,
@@ -150,6 +267,29 @@ pub trait Backend: Send + Sized + 'static {
     ) -> Result<()>;
     /// `out = silu(gate) * up`, where a row of `gate_up` is the gate, then the up projection.
     fn gate(&mut self, gate_up: &Self::Rows, out: &mut Self::Rows) -> Result<()>;
+    /// `rows *= sigmoid(gates)`.
+    fn attenuate(&mut self, gates: &Self::Rows, rows: &mut Self::Rows) -> Result<()>;
+    /// Carries out the plan's recalls and leaves each row's trace. `out` is each head's reading
+    /// after its RMS norm, times the silu of its gate.
+    fn recur(
+        &mut self,
+        plan: &Plan,
+        layer: &Self::Recurrent,
+        input: &Self::Rows,
+        epsilon: f32,
+        memory: &mut Self::Memory,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
+    /// Sends each row through the experts that its precise `logits` choose, and sums their results
+    /// by weight. If there is one more logit than experts, `out` holds a shared expert's result,
+    /// which is weighted by that logit's sigmoid.
+    fn mix_experts(
+        &mut self,
+        experts: &Self::Experts,
+        logits: &Self::Rows,
+        input: &Self::Rows,
+        out: &mut Self::Rows,
+    ) -> Result<()>;
     /// Drops all rows but the plan's outputs.
     fn keep_outputs(&mut self, plan: &Plan, rows: &mut Self::Rows) -> Result<()>;
     /// Makes the plan's draws from `logits`, which has a row for each output.

@@ -25,6 +25,43 @@ pub struct Plan {
     /// The biases of all draws, end to end.
     pub biases: Vec<Bias>,
     pub queries: Vec<Query>,
+    /// For each row, the traces of the tokens that its convolution reads, ending with its own,
+    /// which is written before any is read. This and the next two are for recurrent layers only.
+    pub windows: Vec<[u32; WINDOW]>,
+    /// To be carried out in order. Each row has one.
+    pub recalls: Vec<Recall>,
+    /// The traces of all recalls, end to end.
+    pub trails: Vec<u32>,
+}
+
+/// The tokens that a recurrent layer's convolution reads.
+pub const WINDOW: usize = 4;
+
+/// Stands for a trace or a state from before the first token, which is all zeros.
+pub const NOTHING: u32 = u32::MAX;
+
+/// What a recurrent layer knows at some node: a state, and the trail of traces since, oldest first.
+/// Either a row that follows the node reads it, or it is folded into a state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Recall {
+    pub state: u32,
+    pub first_trace: u32,
+    pub trace_count: u32,
+    /// [`NOTHING`] for a fold.
+    pub row: u32,
+    /// The state that a fold writes, which may be the one that it reads.
+    pub into: u32,
+}
+
+impl Recall {
+    /// The most traces that a row reads. A fold may have any number.
+    pub const LONGEST_TRAIL: usize = 192;
+
+    /// Indices into [`Plan::trails`].
+    pub fn trail(&self) -> Range<usize> {
+        span(self.first_trace, self.trace_count)
+    }
 }
 
 /// An unbranched run of the KV tree and the rows at or below it. A row attends to those of the

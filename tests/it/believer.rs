@@ -55,7 +55,14 @@ impl Believer {
 
 impl Forward for Believer {
     fn limits(&self) -> Limits {
-        Limits { slots: SLOTS, rows: 4096, cheap_rows: 8, context: 8192, vocabulary: VOCABULARY }
+        Limits {
+            slots: SLOTS,
+            rows: 4096,
+            cheap_rows: 8,
+            context: 8192,
+            vocabulary: VOCABULARY,
+            ..Limits::default()
+        }
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {

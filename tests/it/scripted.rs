@@ -21,7 +21,14 @@ struct Actor {
 
 impl Forward for Actor {
     fn limits(&self) -> Limits {
-        Limits { slots: self.slots, rows: 4096, cheap_rows: 8, context: 4096, vocabulary: 258 }
+        Limits {
+            slots: self.slots,
+            rows: 4096,
+            cheap_rows: 8,
+            context: 4096,
+            vocabulary: 258,
+            ..Limits::default()
+        }
     }
 
     fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {

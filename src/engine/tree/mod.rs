@@ -82,6 +82,10 @@ impl Tree {
         cursor.0.map_or(0, |tip| self.position(tip) as usize + 1)
     }
 
+    pub fn parent(&self, slot: Slot) -> Option<Slot> {
+        self.node(slot).parent
+    }
+
     /// A node, its parent, and so on up.
     pub fn ancestry(&self, slot: Slot) -> impl Iterator<Item = Slot> {
         successors(Some(slot), |&slot| self.node(slot).parent)
@@ -151,11 +155,11 @@ impl Tree {
         Some(slot)
     }
 
-    /// Frees a node, if it is a leaf that nothing holds.
-    pub fn prune(&mut self, slot: Slot) {
+    /// Frees a node, if it is a leaf that nothing holds. Returns whether it was.
+    pub fn prune(&mut self, slot: Slot) -> bool {
         let Node { token, parent, next_sibling, newer, older, released, .. } = *self.node(slot);
         if !self.evictable.remove(&(released, slot)) {
-            return;
+            return false;
         }
         let before = self.children(parent).take_while(|&child| child != slot).last();
         match before {
@@ -174,6 +178,7 @@ impl Tree {
         if let Some(parent) = parent {
             self.offer(parent);
         }
+        true
     }
 
     /// Climbs only while nodes were unheld, so moving a cursor one token costs one step.

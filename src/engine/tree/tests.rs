@@ -61,7 +61,7 @@ proptest! {
                     tree.rewind(&mut std::mem::replace(&mut cursors[i], fork));
                     expected[i] = expected[other].clone();
                 }
-                2 if (value as usize) < tree.extent() => tree.prune(value),
+                2 if (value as usize) < tree.extent() => _ = tree.prune(value),
                 3 if expected[i].len() > 1 => {
                     let parent = tree.ancestry(cursors[i].tip().unwrap()).nth(1).unwrap();
                     tree.seek(&mut cursors[i], parent);

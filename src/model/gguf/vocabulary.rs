@@ -16,6 +16,14 @@ const USER_DEFINED: i32 = 4;
 
 const LLAMA_3_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
+const TEKKEN_WORDS: &str = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN_3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const GPT_2_WORDS: &str =
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+
+/// These take a word that is a token without merging up to it, and start a text with their BOS.
+const WHOLE_WORDS_FIRST: [&str; 5] = ["llama-bpe", "llama3", "llama-v3", "tekken", "pixtral"];
+
 pub fn tokenizer(file: &Gguf) -> tokenizers::Result<tokenizers::Tokenizer> {
     let strings = |key| file.list(key).iter().map(|v| v.to_string().map(String::as_str));
     let tokens: Vec<&str> = strings("tokenizer.ggml.tokens").collect::<Result<_, _>>()?;
@@ -35,11 +43,11 @@ pub fn tokenizer(file: &Gguf) -> tokenizers::Result<tokenizers::Tokenizer> {
             (json, true)
         }
         "gpt2" => {
-            let splitting = file.text("tokenizer.ggml.pre").unwrap_or("unnamed");
+            let splitting = file.text("tokenizer.ggml.pre").unwrap_or("default");
             let mut json = byte_level(splitting)?;
             json["model"]["merges"] =
                 json!(strings("tokenizer.ggml.merges").collect::<Result<Vec<_>, _>>()?);
-            (json, splitting == "llama-bpe")
+            (json, WHOLE_WORDS_FIRST.contains(&splitting))
         }
         other => return Err(format!("its kind of tokenizer, `{other}`, is not supported").into()),
     };
@@ -106,8 +114,17 @@ fn byte_level(splitting: &str) -> Result<Value, String> {
     let digits = json!({ "type": "Digits", "individual_digits": true });
     let steps = match splitting {
         "gpt-2" => json!([bytes(true)]),
-        "smollm" => json!([digits, bytes(true)]),
-        "llama-bpe" | "smaug-bpe" => json!([split(LLAMA_3_WORDS), bytes(false)]),
+        "smollm" | "refact" | "starcoder" => json!([digits, bytes(true)]),
+        // What llama.cpp does with a file that is too old to say.
+        "default" => {
+            let marks = split(r"[\p{P}$+<=>^~|]+");
+            json!([marks, split(GPT_2_WORDS), split(r"\p{N}+"), split("[0-9]{3}"), bytes(false)])
+        }
+        "tekken" | "pixtral" => json!([split(TEKKEN_WORDS), bytes(false)]),
+        "qwen35" => json!([split(QWEN_3_5_WORDS), bytes(false)]),
+        "llama-bpe" | "llama3" | "llama-v3" | "smaug-bpe" => {
+            json!([split(LLAMA_3_WORDS), bytes(false)])
+        }
         "qwen2" | "deepseek-r1-qwen" => {
             json!([split(&LLAMA_3_WORDS.replace("{1,3}", "")), bytes(false)])
         }
@@ -125,7 +142,7 @@ fn byte_level(splitting: &str) -> Result<Value, String> {
         other => return Err(format!("its pre-tokenizer, `{other}`, is not known")),
     };
     Ok(json!({
-        "model": { "type": "BPE", "ignore_merges": splitting == "llama-bpe" },
+        "model": { "type": "BPE", "ignore_merges": WHOLE_WORDS_FIRST.contains(&splitting) },
         "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
         "decoder": bytes(true),
     }))

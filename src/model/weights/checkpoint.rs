@@ -1,41 +1,50 @@
 //! Weights in safetensors or GGUF files. Opening checks every tensor's presence, shape and extent,
 //! so a damaged model is refused before any long work starts.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use candle_core::quantized::GgmlDType;
-use safetensors::{Dtype, SafeTensors};
+use safetensors::{Dtype as Element, SafeTensors};
 use sha2::{Digest, Sha256};
 
+use super::tensor::{Place, layers_prefix};
 use super::{Part, Tensor, Weights, packed};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{damaged, missing, weight_files};
 use crate::model::Config;
-use crate::model::gguf::Gguf;
-use crate::ops::Stored;
+use crate::model::gguf::{Gguf, Listed};
+use crate::ops::{Dtype, Stored};
 
 pub struct Checkpoint {
     files: Vec<PathBuf>,
     extents: HashMap<Tensor, Extent>,
+    typical: Dtype,
     /// In a Llama's GGUF file, the head size: the rows of each query and key head are interleaved there.
     interleaved: Option<usize>,
 }
 
 /// Where a tensor lies.
 struct Extent {
-    file: usize,
-    offset: u64,
-    dtype: GgmlDType,
-    shape: Vec<usize>,
+    dtype: Dtype,
+    rows: usize,
+    columns: usize,
+    /// The file and the offset of each of its equal pieces: one for each expert, or else one.
+    pieces: Vec<(usize, u64)>,
+}
+
+/// The tensors that a model's files list, each with its file's number.
+struct Listing {
+    tensors: BTreeMap<String, (usize, Listed)>,
+    is_gguf: bool,
+    used: HashSet<String>,
 }
 
 impl Checkpoint {
     pub fn safetensors(folder: &Path, config: &Config) -> Result<Self> {
         let files: Vec<_> = weight_files(folder)?.iter().map(|name| folder.join(name)).collect();
-        let mut found = HashMap::new();
+        let mut found = BTreeMap::new();
         for (file, path) in files.iter().enumerate() {
             let handle = File::open(path).or_environment(|| missing(path))?;
             // SAFETY: only the header is read, at once, and model files are not written in place.
@@ -50,36 +59,34 @@ impl Checkpoint {
                 SafeTensors::read_metadata(&bytes).or_environment(|| damaged(path))?;
             for (name, info) in index.tensors() {
                 let (dtype, shape) = match info.dtype {
-                    Dtype::BF16 => (GgmlDType::BF16, info.shape.clone()),
-                    Dtype::F16 => (GgmlDType::F16, info.shape.clone()),
-                    Dtype::F32 => (GgmlDType::F32, info.shape.clone()),
-                    Dtype::U8 if let Some(blocks) = packed::blocks(&index, &name, &info.shape) => {
+                    Element::BF16 => (Dtype::BF16, info.shape.clone()),
+                    Element::F16 => (Dtype::F16, info.shape.clone()),
+                    Element::F32 => (Dtype::F32, info.shape.clone()),
+                    Element::U8
+                        if let Some(blocks) = packed::blocks(&index, &name, &info.shape) =>
+                    {
                         blocks
                     }
                     _ => continue,
                 };
                 let offset = (8 + header + info.data_offsets.0) as u64;
-                found.insert(name, Extent { file, offset, dtype, shape });
+                // A model that can also see keeps its language model one level down.
+                let name = name.replacen("model.language_model.", "model.", 1);
+                found.insert(name, (file, Listed { offset, dtype, shape }));
             }
         }
         Self::new(folder, files, found, config, false)
     }
 
     pub fn gguf(gguf: &Gguf, config: &Config) -> Result<Self> {
-        let found = gguf.parts.iter().enumerate().flat_map(|(file, (_, part))| {
-            part.tensor_infos.iter().map(move |(name, info)| {
-                let offset = part.tensor_data_offset.saturating_add(info.offset);
-                (
-                    name.clone(),
-                    Extent {
-                        file,
-                        offset,
-                        dtype: info.ggml_dtype,
-                        shape: info.shape.dims().to_vec(),
-                    },
-                )
-            })
+        let found = gguf.parts.iter().enumerate().flat_map(|(file, (_, header))| {
+            header.tensors.iter().map(move |(name, listed)| (name.clone(), (file, listed.clone())))
         });
+        let spare = config.layers.len()..config.layers.len() + gguf.spare_layers() as usize;
+        let layer =
+            |name: &str| name.strip_prefix(layers_prefix(true))?.split('.').next()?.parse().ok();
+        let found =
+            found.filter(|(name, _)| !layer(name).is_some_and(|layer| spare.contains(&layer)));
         let files = gguf.parts.iter().map(|(path, _)| path.clone()).collect();
         let checkpoint = Self::new(&gguf.parts[0].0, files, found.collect(), config, true)?;
         Ok(Self { interleaved: gguf.is_interleaved().then_some(config.heads().dim), ..checkpoint })
@@ -88,37 +95,46 @@ impl Checkpoint {
     fn new(
         model: &Path,
         files: Vec<PathBuf>,
-        mut found: HashMap<String, Extent>,
+        tensors: BTreeMap<String, (usize, Listed)>,
         config: &Config,
         is_gguf: bool,
     ) -> Result<Self> {
+        let mut listing = Listing { tensors, is_gguf, used: HashSet::new() };
+        let length = |path: &PathBuf| Ok(path.metadata().or_environment(|| missing(path))?.len());
+        let lengths: Vec<u64> = files.iter().map(length).collect::<Result<_>>()?;
         let mut extents = HashMap::new();
         for tensor in Tensor::all(config) {
-            let name = &tensor.names()[usize::from(is_gguf)];
-            let (rows, columns) = tensor.shape(config);
-            let fits = |extent: &Extent| {
-                (extent.shape == [rows, columns] || rows == 1 && extent.shape == [columns])
-                    && columns.is_multiple_of(extent.dtype.block_size())
-            };
-            let Some(mut extent) = found.remove(name).filter(fits) else {
+            let places = tensor.places(config, is_gguf);
+            let Some(extent) = places.iter().find_map(|place| listing.find(place, tensor, config))
+            else {
+                let (name, (rows, columns)) = (&places[0].name, tensor.shape(config));
                 return Err(Error::Environment(format!(
                     "{} has no tensor `{name}` of {rows} by {columns} in a supported type, which \
                      its configuration calls for; download the model again",
                     model.display()
                 )));
             };
-            extent.shape = vec![rows, columns];
-            let path = &files[extent.file];
-            let length = path.metadata().or_environment(|| missing(path))?.len();
-            if extent.offset.saturating_add(extent.bytes() as u64) > length {
-                return Err(Error::Environment(damaged(path)));
+            for &(file, offset) in &extent.pieces {
+                if offset.saturating_add((extent.bytes() / extent.pieces.len()) as u64)
+                    > lengths[file]
+                {
+                    return Err(Error::Environment(damaged(&files[file])));
+                }
             }
             extents.insert(tensor, extent);
         }
-        Ok(Self { files, extents, interleaved: None })
+        if let Some(name) = listing.left_over() {
+            return Err(Error::Environment(format!(
+                "{} has a tensor `{name}` that its configuration has no place for, so it would talk \
+                 nonsense; download the model again, or choose another --model",
+                model.display()
+            )));
+        }
+        let typical = extents[&Tensor::typical(config)].dtype;
+        Ok(Self { files, extents, typical, interleaved: None })
     }
 
-    pub fn dtype(&self, tensor: Tensor) -> GgmlDType {
+    pub fn dtype(&self, tensor: Tensor) -> Dtype {
         self.extents[&tensor].dtype
     }
 
@@ -127,12 +143,12 @@ impl Checkpoint {
     }
 
     pub fn is_quantised(&self) -> bool {
-        self.dtype(Tensor::Layer(0, Part::Query)).block_size() > 1
+        self.typical.block_size() > 1
     }
 
     /// The type of a typical matrix, spelt as `--quant` would.
     pub fn precision(&self) -> String {
-        format!("{:?}", self.dtype(Tensor::Layer(0, Part::Query))).to_lowercase().replace('k', "_k")
+        self.typical.name().into()
     }
 
     /// The size of a tensor in the files.
@@ -156,29 +172,64 @@ impl Checkpoint {
     }
 }
 
+impl Listing {
+    fn find(&mut self, place: &Place, tensor: Tensor, config: &Config) -> Option<Extent> {
+        let ((rows, columns), count) = (tensor.shape(config), tensor.count(config));
+        let is_apart = place.name.contains('*');
+        let (height, together) =
+            (place.before + rows / count + place.after, if is_apart { 1 } else { count });
+        let (mut dtype, mut pieces, mut names) = (None, Vec::new(), Vec::new());
+        for index in 0..count {
+            let name = place.name.replace('*', &index.to_string());
+            let (file, listed) = self.tensors.get(&name)?;
+            let elements =
+                listed.shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size))?;
+            let fits = Some(elements) == (together * height).checked_mul(columns)
+                && (rows == 1 || listed.shape.last() == Some(&columns))
+                && columns.is_multiple_of(listed.dtype.block_size())
+                && *dtype.get_or_insert(listed.dtype) == listed.dtype;
+            let skipped = fits.then(|| {
+                listed.dtype.bytes((index % together * height + place.before) * columns)
+            })?;
+            pieces.push((*file, listed.offset.saturating_add(skipped as u64)));
+            names.push(name);
+        }
+        self.used.extend(names);
+        Some(Extent { dtype: dtype?, rows, columns, pieces })
+    }
+
+    /// A layer's weights or biases that nothing reads.
+    fn left_over(&self) -> Option<&String> {
+        let is_learnt = |name: &&String| name.ends_with(".weight") || name.ends_with(".bias");
+        let in_layers =
+            self.tensors.keys().filter(|name| name.starts_with(layers_prefix(self.is_gguf)));
+        in_layers.filter(is_learnt).find(|name| !self.used.contains(*name))
+    }
+}
+
 impl Extent {
     fn bytes(&self) -> usize {
-        self.shape.iter().product::<usize>() / self.dtype.block_size() * self.dtype.type_size()
+        self.dtype.bytes(self.rows * self.columns)
     }
 }
 
 impl Weights for Checkpoint {
     fn read(&mut self, tensor: Tensor) -> Result<Stored> {
-        let extent = &self.extents[&tensor];
-        let path = &self.files[extent.file];
+        let extent @ &Extent { dtype, rows, columns, .. } = &self.extents[&tensor];
         let mut bytes = vec![0; extent.bytes()];
-        File::open(path)
-            .and_then(|mut file| {
-                file.seek(SeekFrom::Start(extent.offset))?;
-                file.read_exact(&mut bytes)
-            })
-            .or_environment(|| damaged(path))?;
-        let (rows, columns) = (extent.shape[0], extent.shape[1]);
-        let mut stored = Stored { dtype: extent.dtype, rows, columns, bytes };
+        for (piece, &(file, offset)) in
+            bytes.chunks_mut(extent.bytes() / extent.pieces.len()).zip(&extent.pieces)
+        {
+            File::open(&self.files[file])
+                .and_then(|mut file| {
+                    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(piece))
+                })
+                .or_environment(|| damaged(&self.files[file]))?;
+        }
+        let stored = Stored { dtype, rows, columns, bytes };
         if let (Tensor::Layer(_, Part::Query | Part::Key), Some(dim)) = (tensor, self.interleaved) {
             let source = |row: usize| row / dim * dim + row % (dim / 2) * 2 + row % dim / (dim / 2);
-            stored.bytes =
-                (0..rows).map(|row| stored.row(source(row))).collect::<Vec<_>>().concat();
+            return Ok(stored.select((0..rows).map(source)));
         }
         Ok(stored)
     }

@@ -3,23 +3,19 @@
 
 use std::io::Write;
 
-use candle_core::quantized::GgmlDType;
 use safetensors::tensor::Metadata;
 use serde_json::json;
 
 use super::{Quant, Tensor, Weights};
 use crate::error::{Blame, Result};
 use crate::model::Config;
+use crate::ops::Dtype;
 
-const TYPES: [(GgmlDType, &str); 3] =
-    [(GgmlDType::Q8_0, "Q8_0"), (GgmlDType::Q6K, "Q6_K"), (GgmlDType::Q4K, "Q4_K")];
+const TYPES: [(Dtype, &str); 3] =
+    [(Dtype::Q8_0, "Q8_0"), (Dtype::Q6K, "Q6_K"), (Dtype::Q4K, "Q4_K")];
 
 /// The type and true shape of a tensor of bytes, if it is one of ours.
-pub(super) fn blocks(
-    file: &Metadata,
-    name: &str,
-    shape: &[usize],
-) -> Option<(GgmlDType, Vec<usize>)> {
+pub(super) fn blocks(file: &Metadata, name: &str, shape: &[usize]) -> Option<(Dtype, Vec<usize>)> {
     let (named, &[rows, bytes]) = (file.metadata().as_ref()?.get(name)?, shape) else {
         return None;
     };
@@ -36,12 +32,12 @@ pub fn write(
     weights: &mut dyn Weights,
     out: &mut dyn Write,
 ) -> Result<()> {
-    let dtype_of = |tensor| quant.dtype(tensor, config).unwrap_or(GgmlDType::F32);
+    let dtype_of = |tensor| quant.dtype(tensor, config).unwrap_or(Dtype::F32);
     let (mut header, mut end) = (json!({ "__metadata__": {} }), 0);
     for tensor in Tensor::all(config) {
         let ([name, _], (rows, columns), dtype) =
             (tensor.names(), tensor.shape(config), dtype_of(tensor));
-        let row_bytes = columns / dtype.block_size() * dtype.type_size();
+        let row_bytes = dtype.bytes(columns);
         let offsets = [end, end + rows * row_bytes];
         header[&name] = match TYPES.iter().find(|(it, _)| *it == dtype) {
             Some((_, named)) => {

@@ -1,16 +1,15 @@
 //! Quantising a checkpoint as it loads, once: each converted tensor is kept in a file of its own,
-//! so an interrupted first load resumes and two processes can share the work.
+//! so an interrupted first load resumes and two processes can share the work. A file ends with the
+//! CRC-32 of its weights, and one that is damaged is made again.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-
-use candle_core::quantized::GgmlDType;
 
 use super::{Checkpoint, Part, Tensor, Weights};
 use crate::error::Result;
 use crate::hub::{Watcher, cache_home};
 use crate::model::Config;
-use crate::ops::Stored;
+use crate::ops::{Dtype, Stored};
 
 /// How to hold a model's weights.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -42,27 +41,31 @@ impl std::fmt::Display for Quant {
 impl Quant {
     /// The type that a tensor is converted to, if any. A tensor too narrow for the blocks of a
     /// K-quant gets 8 bits. `Q4K` spends its extra bits where llama.cpp's Q4_K_M does.
-    pub(crate) fn dtype(self, tensor: Tensor, config: &Config) -> Option<GgmlDType> {
+    pub(crate) fn dtype(self, tensor: Tensor, config: &Config) -> Option<Dtype> {
         let (rows, columns) = tensor.shape(config);
         let sensitive = match tensor {
             Tensor::Head => true,
             Tensor::Embedding => config.tied,
-            Tensor::Layer(layer, Part::Value | Part::Down) => {
+            Tensor::Layer(
+                layer,
+                Part::Value | Part::Down | Part::ExpertDowns | Part::SharedDown,
+            ) => {
                 let (first, last) = (config.layers.len() / 8, 7 * config.layers.len() / 8);
                 !(first..last).contains(&layer) || (layer - first) % 3 == 2
             }
             _ => false,
         };
+        // These are small, and an error in them changes an expert or builds up over many tokens.
+        let steers =
+            matches!(tensor, Tensor::Layer(_, Part::Router | Part::Strengths | Part::Decays));
         let wanted = match self {
-            _ if rows == 1 => return None,
+            _ if rows == 1 || steers => return None,
             Self::Auto | Self::None => return None,
-            Self::Q8_0 => GgmlDType::Q8_0,
-            Self::Q4K if !sensitive => GgmlDType::Q4K,
-            Self::Q4K | Self::Q6K => GgmlDType::Q6K,
+            Self::Q8_0 => Dtype::Q8_0,
+            Self::Q4K if !sensitive => Dtype::Q4K,
+            Self::Q4K | Self::Q6K => Dtype::Q6K,
         };
-        [wanted, GgmlDType::Q8_0]
-            .into_iter()
-            .find(|dtype| columns.is_multiple_of(dtype.block_size()))
+        [wanted, Dtype::Q8_0].into_iter().find(|dtype| columns.is_multiple_of(dtype.block_size()))
     }
 }
 
@@ -88,8 +91,14 @@ impl<'a> Quantised<'a> {
         let folder = cache_home().join("restitch/quantised").join(source.fingerprint()?);
         let mut new =
             Self { source, quant, config, watcher, folder, can_save: true, total: 0, done: 0 };
-        let uncached =
-            |tensor: &Tensor| new.target(*tensor).is_some_and(|(_, path)| !path.exists());
+        let uncached = |tensor: &Tensor| {
+            let (rows, columns) = tensor.shape(config);
+            new.target(*tensor).is_some_and(|(dtype, path)| {
+                !path
+                    .metadata()
+                    .is_ok_and(|file| file.len() as usize == dtype.bytes(rows * columns) + CHECKSUM)
+            })
+        };
         new.total =
             Tensor::all(config).filter(uncached).map(|tensor| new.source.bytes(tensor)).sum();
         if new.total > 0 {
@@ -98,7 +107,7 @@ impl<'a> Quantised<'a> {
         Ok(new)
     }
 
-    fn target(&self, tensor: Tensor) -> Option<(GgmlDType, PathBuf)> {
+    fn target(&self, tensor: Tensor) -> Option<(Dtype, PathBuf)> {
         let dtype = self.quant.dtype(tensor, self.config)?;
         let [_, name] = tensor.names();
         Some((dtype, self.folder.join(format!("{name}.{dtype:?}"))))
@@ -112,10 +121,12 @@ impl Weights for Quantised<'_> {
             return self.source.read(tensor);
         };
         let (rows, columns) = tensor.shape(self.config);
-        let cached =
-            Stored { dtype, rows, columns, bytes: std::fs::read(&path).unwrap_or_default() };
-        if cached.bytes.len() == rows * cached.row_bytes() {
-            return Ok(cached);
+        let mut bytes = std::fs::read(&path).unwrap_or_default();
+        if bytes.len() == dtype.bytes(rows * columns) + CHECKSUM {
+            if bytes.split_off(bytes.len() - CHECKSUM) == checksum(&bytes) {
+                return Ok(Stored { dtype, rows, columns, bytes });
+            }
+            self.watcher.note(format!("{} is damaged, and is made again", path.display()));
         }
         let converted = self.source.read(tensor)?.convert(dtype)?;
         if self.can_save
@@ -134,10 +145,19 @@ impl Weights for Quantised<'_> {
     }
 }
 
+const CHECKSUM: usize = 4;
+
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM] {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
+}
+
 fn save(folder: &Path, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
+    file.write_all(&checksum(bytes))?;
     file.as_file().sync_data()?;
     file.persist(path)?;
     Ok(())

@@ -2,13 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use candle_core::quantized::GgmlDType;
 use rayon::prelude::*;
 
-use super::{Quant, Tensor, Weights};
+use super::{Part, Quant, Tensor, Weights};
 use crate::error::Result;
 use crate::model::Config;
-use crate::ops::Stored;
+use crate::ops::{Dtype, Stored};
 
 /// Gives the same values every time, as bf16 unless `quant` says otherwise.
 pub struct Random<'a> {
@@ -24,12 +23,19 @@ impl Weights for Random<'_> {
         let mut hasher = DefaultHasher::new();
         tensor.hash(&mut hasher);
         let mut random = fastrand::Rng::with_seed(hasher.finish());
-        // Norms are near 1, and products keep their input's variance.
-        let (mean, spread) =
-            if rows == 1 { (1.0, 0.2) } else { (0.0, (12.0 / columns as f32).sqrt()) };
+        // Norms are near 1, products keep their input's variance, and recurrent heads remember for
+        // tens to hundreds of tokens.
+        let (mean, spread) = match tensor {
+            Tensor::Layer(_, Part::DecayRates) => (-5.0, 3.0),
+            Tensor::Layer(_, Part::Convolution) => (0.0, 2.0),
+            _ if rows > 1 || matches!(tensor, Tensor::Layer(_, Part::SharedRouter)) => {
+                (0.0, (12.0 / columns as f32).sqrt())
+            }
+            _ => (f32::from(!self.config.as_trained), 0.2),
+        };
         let count = rows.min(DISTINCT_ROWS) * columns;
         let values: Vec<_> = (0..count).map(|_| mean + spread * (random.f32() - 0.5)).collect();
-        let dtype = self.quant.dtype(tensor, self.config).unwrap_or(GgmlDType::BF16);
+        let dtype = self.quant.dtype(tensor, self.config).unwrap_or(Dtype::BF16);
         let distinct = Stored::from_f32(&values, columns).convert(dtype)?;
         // On all cores, since touching fresh pages is most of the cost.
         let mut bytes = vec![0; rows * distinct.row_bytes()];

@@ -3,6 +3,7 @@
 //! The same trials run on both, through nothing but [`Backend`], and what they read back is
 //! compared. So they serve a GPU, an emulated GPU and each of a CPU's instruction sets alike.
 
+mod layers;
 mod tree;
 mod trials;
 
@@ -43,7 +44,9 @@ pub enum Rigour {
 pub fn cpu(isa: Isa) -> Result<Vec<Check>> {
     let mut checks = against_portable(cpus(isa, true)?, Rigour::F32)?;
     let halved = against_portable(cpus(isa, false)?, Rigour::F16)?.into_iter();
-    let halved = halved.filter(|check| check.name.starts_with("attention"));
+    let halved = halved.filter(|check| {
+        ["attention", "recurrence"].iter().any(|kind| check.name.starts_with(kind))
+    });
     checks.extend(halved.map(|check| Check { name: check.name + ", f16 cache", ..check }));
     Ok(checks)
 }
@@ -86,6 +89,7 @@ fn compare((found, expected): (Outcome, Outcome), rigour: Rigour) -> Check {
         Kind::Rounded => (worst, rounding),
         // A CPU rounds the activations to 8 bits, and a GPU the weights to bf16.
         Kind::Quantised => (worst, 5e-2),
+        Kind::Chained => (worst, 0.15),
         // A draw may fall within rounding of the edge between two ids.
         Kind::Draws => (pairs().filter(|(a, b)| a != b).count() as f32 / count, 2e-3),
     };

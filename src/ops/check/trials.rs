@@ -1,13 +1,15 @@
 //! What each kernel is asked to do. Sizes are odd on purpose, so that every tile has a ragged edge,
 //! and shapes recur with new data, so that a backend which records its steps replays them too.
 
-use candle_core::quantized::GgmlDType::{self, BF16, Q4K, Q6K, Q8_0};
 use fastrand::Rng;
 use half::bf16;
 
 use super::Tree;
 use crate::error::Result;
-use crate::ops::{AttentionShape, Backend, Bias, Draw, Heads, Plan, Query, Stored};
+use crate::ops::Dtype::{self, BF16, IQ3S, IQ4NL, IQ4XS, Q4K, Q5K, Q6K, Q8_0};
+use crate::ops::{
+    AttentionShape, Backend, Bias, CacheType, Draw, Heads, Plan, Query, RecurrentShape, Stored,
+};
 
 /// What a backend made of one trial.
 pub struct Outcome {
@@ -23,6 +25,8 @@ pub enum Kind {
     Precise,
     Rounded,
     Quantised,
+    /// Quantised products, of which one takes the results of two others.
+    Chained,
     Draws,
 }
 
@@ -35,27 +39,46 @@ pub fn run<B: Backend>(make: &impl Fn() -> Result<B>, pace: f32) -> Result<Vec<O
         outcomes.push(Outcome { name, kind, values });
         Ok(())
     };
-    for dtype in [BF16, Q8_0, Q6K, Q4K] {
+    for dtype in [BF16, Q8_0, Q6K, Q5K, Q4K, IQ4NL, IQ4XS] {
         let kind = if dtype == BF16 { Kind::Rounded } else { Kind::Quantised };
         let columns = if dtype.block_size() == 256 { 1024 } else { 864 };
         trial(format!("embedding, {dtype:?}"), Kind::Exact, &|t| t.embed(dtype))?;
         trial(format!("product, {dtype:?}"), kind, &|t| t.project(&[dtype], columns, false))?;
     }
-    let mixed = [Q4K, Q4K, Q6K, BF16];
+    let mixed = [Q4K, Q4K, IQ3S, BF16];
     trial("product, mixed".into(), Kind::Quantised, &|t| t.project(&mixed, 256, true))?;
     trial("add and norm".into(), Kind::Rounded, &Trial::add_norm)?;
     trial("gate".into(), Kind::Rounded, &Trial::gate)?;
+    trial("output gate".into(), Kind::Rounded, &Trial::attenuate)?;
+    for (dtypes, shared) in
+        [([Q4K, Q5K, Q6K], false), ([IQ4XS, IQ4NL, Q8_0], true), ([BF16; 3], true)]
+    {
+        let kind = if dtypes[0] == BF16 { Kind::Rounded } else { Kind::Chained };
+        trial(format!("experts, {dtypes:?}"), kind, &|t| t.mix_experts(dtypes, shared))?;
+    }
+    for (tiled, order) in [(false, "grouped"), (true, "tiled")] {
+        let shape = RecurrentShape { key_heads: 2, value_heads: 4, dim: 128, tiled };
+        trial(format!("recurrence, {order} heads"), Kind::Rounded, &|t| t.recur(shape))?;
+    }
     trial("keeping outputs".into(), Kind::Exact, &Trial::keep_outputs)?;
-    for (queries, kv, dim) in [(2, 2, 128), (8, 1, 128), (6, 2, 64)] {
+    for (queries, kv, dim) in [(2, 2, 128), (8, 1, 128), (6, 2, 64), (3, 1, 256)] {
         let (name, heads) =
             (format!("attention, {queries}/{kv} heads of {dim}"), Heads { queries, kv, dim });
-        trial(name, Kind::Rounded, &|t| t.attend(&shape(heads, pace)))?;
+        if queries > kv {
+            let name = format!("{name}, 8-bit cache");
+            trial(name, Kind::Quantised, &|t| {
+                t.attend(&shape(heads, pace), CacheType::Bytes, 150)
+            })?;
+        }
+        trial(name, Kind::Rounded, &|t| t.attend(&shape(heads, pace), CacheType::Floats, 421))?;
         trial(format!("biases and norms, {queries}/{kv} heads of {dim}"), Kind::Rounded, &|t| {
             t.adjust_heads(heads)
         })?;
     }
     let unrotated = shape(Heads { queries: 4, kv: 1, dim: 128 }, 0.0);
-    trial("positionless attention".into(), Kind::Rounded, &|t| t.attend(&unrotated))?;
+    trial("positionless attention".into(), Kind::Rounded, &|t| {
+        t.attend(&unrotated, CacheType::Floats, 421)
+    })?;
     trial("log-probabilities".into(), Kind::Precise, &|t| t.odds(false))?;
     trial("likeliest ids".into(), Kind::Draws, &|t| t.odds(true))?;
     trial("sampling".into(), Kind::Draws, &Trial::sample)?;
@@ -64,33 +87,36 @@ pub fn run<B: Backend>(make: &impl Fn() -> Result<B>, pace: f32) -> Result<Vec<O
 
 fn shape(heads: Heads, pace: f32) -> AttentionShape {
     let frequency = |i| pace * 1e4f32.powf(-2.0 * i as f32 / heads.dim as f32);
-    AttentionShape { heads, frequencies: (0..heads.dim / 2).map(frequency).collect() }
+    AttentionShape { heads, frequencies: (0..heads.dim / 2).map(frequency).collect(), scale: 0.1 }
 }
 
-struct Trial<B> {
-    backend: B,
-    random: Rng,
-    seen: Vec<f32>,
+pub(super) struct Trial<B> {
+    pub backend: B,
+    pub random: Rng,
+    pub seen: Vec<f32>,
 }
 
 impl<B: Backend> Trial<B> {
     /// Values within `±bound` that bf16 holds exactly, so that all backends start alike.
-    fn values(&mut self, count: usize, bound: f32) -> Vec<f32> {
+    pub fn values(&mut self, count: usize, bound: f32) -> Vec<f32> {
         let value = |_| bf16::from_f32(bound * (2.0 * self.random.f32() - 1.0)).to_f32();
         (0..count).map(value).collect()
     }
 
-    fn fill(&mut self, rows: &mut B::Rows, count: usize, bound: f32) -> Result<()> {
+    pub fn fill(&mut self, rows: &mut B::Rows, count: usize, bound: f32) -> Result<()> {
         let values = self.values(count, bound);
         self.backend.write(rows, &values)
     }
 
-    fn look(&mut self, rows: &B::Rows, count: usize) -> Result<()> {
+    pub fn look(&mut self, rows: &B::Rows, count: usize) -> Result<()> {
         self.backend.read(rows, count).map(|values| self.seen.extend(values))
     }
 
     /// Each 16 weights have a spread of their own, so that a misplaced scale shows.
-    fn weights(&mut self, dtype: GgmlDType, rows: usize, columns: usize) -> Result<Stored> {
+    pub fn weights(&mut self, dtype: Dtype, rows: usize, columns: usize) -> Result<Stored> {
+        if dtype.candle().is_none() {
+            return Ok(Stored::random_codes(dtype, rows, columns, 0.4, self.random.u64(..)));
+        }
         let mut values = Vec::new();
         while values.len() < rows * columns {
             let spread = 0.1 + self.random.f32();
@@ -100,23 +126,23 @@ impl<B: Backend> Trial<B> {
     }
 
     /// A plan of `rows` rows, whose tokens are all different and below 128.
-    fn plan(&mut self, rows: usize) -> Plan {
+    pub fn plan(&mut self, rows: usize) -> Plan {
         let tree = Tree::random(&mut self.random, 128);
         tree.plan(&tree.pick(&mut self.random, rows))
     }
 
-    fn embed(mut self, dtype: GgmlDType) -> Result<Vec<f32>> {
+    fn embed(mut self, dtype: Dtype) -> Result<Vec<f32>> {
         let weights = self.weights(dtype, 128, 512)?;
         let (table, mut out) = (self.backend.table(weights)?, self.backend.precise_rows(512)?);
         for rows in [5, 7] {
             let plan = self.plan(rows);
-            self.backend.step(&plan, |ops| ops.embed(&plan, &table, &mut out))?;
+            self.backend.step(&plan, |ops| ops.embed(&plan, &table, 2.0, &mut out))?;
             self.look(&out, rows)?;
         }
         Ok(self.seen)
     }
 
-    fn project(mut self, dtypes: &[GgmlDType], columns: usize, precise: bool) -> Result<Vec<f32>> {
+    fn project(mut self, dtypes: &[Dtype], columns: usize, precise: bool) -> Result<Vec<f32>> {
         let each = if dtypes.len() == 1 { 393 } else { 72 };
         let parts = dtypes.iter().map(|&dtype| self.weights(dtype, each, columns));
         let parts = parts.collect::<Result<_>>()?;
@@ -177,6 +203,16 @@ impl<B: Backend> Trial<B> {
         self.look(&out, 5).map(|()| self.seen)
     }
 
+    fn attenuate(mut self) -> Result<Vec<f32>> {
+        const WIDTH: usize = 2072;
+        let (mut gates, mut rows, plan) =
+            (self.backend.rows(WIDTH)?, self.backend.rows(WIDTH)?, self.plan(5));
+        self.fill(&mut gates, 5 * WIDTH, 6.0)?;
+        self.fill(&mut rows, 5 * WIDTH, 1.0)?;
+        self.backend.step(&plan, |ops| ops.attenuate(&gates, &mut rows))?;
+        self.look(&rows, 5).map(|()| self.seen)
+    }
+
     fn keep_outputs(mut self) -> Result<Vec<f32>> {
         const WIDTH: usize = 1048;
         let mut both = [self.backend.rows(WIDTH)?, self.backend.precise_rows(WIDTH)?];
@@ -194,15 +230,19 @@ impl<B: Backend> Trial<B> {
     }
 
     /// Reads whole trees in chunks, then computes scattered nodes again, as decoding does.
-    fn attend(mut self, shape: &AttentionShape) -> Result<Vec<f32>> {
-        const SIZE: usize = 421;
+    fn attend(
+        mut self,
+        shape: &AttentionShape,
+        held_as: CacheType,
+        size: usize,
+    ) -> Result<Vec<f32>> {
         let (heads, attention) = (shape.heads, self.backend.attention(shape)?);
         let (mut cache, mut qkv) =
-            (self.backend.cache(&attention, SIZE)?, self.backend.rows(heads.qkv_width())?);
+            (self.backend.cache(&attention, size, held_as)?, self.backend.rows(heads.qkv_width())?);
         let mut out = self.backend.rows(heads.queries * heads.dim)?;
         for _ in 0..2 {
-            let tree = Tree::random(&mut self.random, SIZE);
-            let mut steps: Vec<_> = Vec::from_iter(0..SIZE).chunks(123).map(Vec::from).collect();
+            let tree = Tree::random(&mut self.random, size);
+            let mut steps: Vec<_> = Vec::from_iter(0..size).chunks(123).map(Vec::from).collect();
             steps.extend([1, 2, 27, 90].map(|rows| tree.pick(&mut self.random, rows)));
             for plan in steps.iter().map(|nodes| tree.plan(nodes)) {
                 // Wide enough that a few keys stand out, and a wrong one is not averaged away.

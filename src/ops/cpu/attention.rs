@@ -7,66 +7,73 @@
 use std::ops::Range;
 
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
+use super::kept::{Bytes, Kept};
 use super::rows::{Rows, Strip};
-use super::simd::{Element, Isa, LANES, Lanes, Simd, exp, larger, prefetch, reduce, vectorised};
-use crate::ops::{Heads, Plan};
+use super::simd::{Isa, LANES, Lanes, Simd, exp, larger, prefetch, reduce, vectorised};
+use crate::ops::{CacheType, Heads, Plan};
 
 /// One layer's `[kv head][slot][key, value]`. Pages that no slot has used yet take no memory.
 pub enum Cache {
-    Half(Vec<f16>),
-    Full(Vec<f32>),
+    Full(Vec<Lanes<f32>>),
+    Half(Vec<Lanes<f16>>),
+    Bytes(Vec<Bytes>),
 }
 
 impl Cache {
-    pub fn new(heads: Heads, slots: usize, full: bool) -> Option<Self> {
-        let len = slots.checked_mul(heads.kv * 2 * heads.dim)?;
-        if full {
-            bytemuck::try_zeroed_vec(len).map(Self::Full).ok()
-        } else {
-            bytemuck::try_zeroed_vec(len).map(Self::Half).ok()
+    /// Floats are f32 if `full`, and otherwise f16.
+    pub fn new(heads: Heads, slots: usize, held_as: CacheType, full: bool) -> Option<Self> {
+        let len = slots.checked_mul(heads.kv * 2 * heads.dim / LANES)?;
+        match held_as {
+            CacheType::Floats if full => bytemuck::try_zeroed_vec(len).map(Self::Full).ok(),
+            CacheType::Floats => bytemuck::try_zeroed_vec(len).map(Self::Half).ok(),
+            CacheType::Bytes => bytemuck::try_zeroed_vec(len).map(Self::Bytes).ok(),
         }
     }
 
     pub fn store(&mut self, heads: Heads, slots: &[u32], qkv: &Rows) {
         match self {
-            Self::Half(cache) => store(cache, heads, slots, qkv, <[f16]>::convert_from_f32_slice),
-            Self::Full(cache) => store(cache, heads, slots, qkv, <[f32]>::copy_from_slice),
+            Self::Full(cache) => store(cache, heads, slots, qkv),
+            Self::Half(cache) => store(cache, heads, slots, qkv),
+            Self::Bytes(cache) => store(cache, heads, slots, qkv),
         }
     }
 
-    pub fn attend(&self, isa: Isa, heads: Heads, plan: &Plan, qkv: &Rows, out: &mut Rows) {
+    pub fn attend(
+        &self,
+        isa: Isa,
+        heads: Heads,
+        scale: f32,
+        plan: &Plan,
+        qkv: &Rows,
+        out: &mut Rows,
+    ) {
         match self {
-            Self::Half(cache) => attend(cache, isa, heads, plan, qkv, out),
-            Self::Full(cache) => attend(cache, isa, heads, plan, qkv, out),
+            Self::Full(cache) => attend(cache, isa, heads, scale, plan, qkv, out),
+            Self::Half(cache) => attend(cache, isa, heads, scale, plan, qkv, out),
+            Self::Bytes(cache) => attend(cache, isa, heads, scale, plan, qkv, out),
         }
     }
 }
 
-fn store<T: Element>(
-    cache: &mut [T],
-    heads: Heads,
-    slots: &[u32],
-    qkv: &Rows,
-    narrow: fn(&mut [T], &[f32]),
-) {
-    let dim = heads.dim;
+fn store<T: Kept>(cache: &mut [T], heads: Heads, slots: &[u32], qkv: &Rows) {
+    let (dim, n) = (heads.dim, heads.dim / LANES);
     let by_head = cache.par_chunks_mut(cache.len() / heads.kv).enumerate();
     by_head.with_min_len(Rows::GRAIN.div_ceil(slots.len() * 2 * dim)).for_each(|(head, cache)| {
         for (&slot, row) in slots.iter().zip(qkv.iter()) {
-            let (key, value) = cache[slot as usize * 2 * dim..][..2 * dim].split_at_mut(dim);
-            narrow(key, &row[(heads.queries + head) * dim..][..dim]);
-            narrow(value, &row[(heads.queries + heads.kv + head) * dim..][..dim]);
+            let (key, value) = cache[slot as usize * 2 * n..][..2 * n].split_at_mut(n);
+            T::keep(key, &row[(heads.queries + head) * dim..][..dim]);
+            T::keep(value, &row[(heads.queries + heads.kv + head) * dim..][..dim]);
         }
     });
 }
 
-fn attend<T: Element>(
+fn attend<T: Kept>(
     cache: &[T],
     isa: Isa,
     heads: Heads,
+    scale: f32,
     plan: &Plan,
     qkv: &Rows,
     out: &mut Rows,
@@ -78,8 +85,8 @@ fn attend<T: Element>(
     let head_len = cache.len() / heads.kv;
     out.strip().par_split(together * heads.dim).enumerate().for_each(|(task, out)| {
         let first = task * together;
-        let cache = cache[first / group * head_len..][..head_len].as_chunks().0;
-        let task = Task { plan, qkv, cache, heads: first..first + together };
+        let cache = &cache[first / group * head_len..][..head_len];
+        let task = Task { plan, qkv, cache, scale, heads: first..first + together };
         vectorised!(isa, |simd| match heads.dim {
             // Spelled out so that these loops unroll.
             64 => task.run(simd, 4, out),
@@ -93,7 +100,8 @@ fn attend<T: Element>(
 struct Task<'a, T> {
     plan: &'a Plan,
     qkv: &'a Rows,
-    cache: &'a [Lanes<T>],
+    cache: &'a [T],
+    scale: f32,
     heads: Range<usize>,
 }
 
@@ -104,12 +112,11 @@ struct Softmax {
     mass: Lanes<f32>,
 }
 
-impl<T: Element> Task<'_, T> {
+impl<T: Kept> Task<'_, T> {
     /// `n` is the number of vectors in a head.
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, n: usize, mut out: Strip<'_>) {
         let (plan, together) = (self.plan, self.heads.len());
-        let scale = 1.0 / ((n * LANES) as f32).sqrt();
         let fresh = Softmax { peak: f32::NEG_INFINITY, mass: [0.0; LANES] };
         let mut softmaxes = vec![fresh; plan.rows() * together];
         let mut mixes = vec![simd.splat(0.0); softmaxes.len() * n];
@@ -117,7 +124,7 @@ impl<T: Element> Task<'_, T> {
         let mut queries = Vec::with_capacity(mixes.len());
         for row in self.qkv.iter() {
             for vector in &row.as_chunks().0[self.heads.start * n..self.heads.end * n] {
-                queries.push(simd.mul(simd.load(vector), simd.splat(scale)));
+                queries.push(simd.mul(simd.load(vector), simd.splat(self.scale)));
             }
         }
 
@@ -161,7 +168,7 @@ impl<T: Element> Task<'_, T> {
                 }
             }
             for (wide, narrow) in wide.iter_mut().zip(entry(self.plan.keys[key])) {
-                *wide = T::load(simd, narrow);
+                *wide = narrow.load(simd);
             }
         }
     }

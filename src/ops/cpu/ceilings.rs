@@ -3,14 +3,13 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use candle_core::quantized::GgmlDType;
 use rayon::prelude::*;
 
 use super::memory::huge_pages;
 use super::simd::{Isa, prefetch};
 use super::{Matrix, Rows};
 use crate::error::{Blame, Result};
-use crate::ops::{Ceilings, Stored};
+use crate::ops::{Ceilings, Dtype, Stored};
 
 /// Bandwidth is that of touching every line of an array far larger than the caches. The rate is that of the
 /// fastest product, 4-bit, on a full batch.
@@ -33,7 +32,7 @@ pub fn measure(isa: Isa) -> Result<Ceilings> {
     })?;
 
     let (rows, columns, outputs) = (128, 2048, 1024 * rayon::current_num_threads());
-    let mut weights = Stored { dtype: GgmlDType::Q4K, rows: outputs, columns, bytes: Vec::new() };
+    let mut weights = Stored { dtype: Dtype::Q4K, rows: outputs, columns, bytes: Vec::new() };
     weights.bytes = vec![0x11; outputs * weights.row_bytes()];
     let matrix = Matrix::new(isa, vec![weights])?;
     let (input, mut out) =

@@ -2,9 +2,12 @@
 
 mod attention;
 mod ceilings;
+mod experts;
+mod kept;
 mod matmul;
 mod memory;
 mod odds;
+mod recurrent;
 mod rows;
 mod sample;
 mod simd;
@@ -15,12 +18,17 @@ use rayon::ThreadPool;
 use rayon::prelude::*;
 
 use self::attention::Cache;
+use self::experts::Experts;
 pub use self::matmul::Matrix;
 pub use self::memory::total_memory;
+use self::recurrent::{Memory, Recurrent};
 pub use self::rows::Rows;
 pub use self::simd::Isa;
-use self::simd::{exp, reduce, vectorised};
-use super::{AttentionShape, Backend, Ceilings, Heads, Odds, Plan, Stored};
+use self::simd::{exp, reduce, sigmoid, vectorised};
+use super::{
+    AttentionShape, Backend, CacheType, Ceilings, ExpertShape, Heads, Odds, Plan, RecurrentShape,
+    RecurrentWeights, Stored,
+};
 use crate::error::{Error, Result};
 
 pub struct Cpu {
@@ -40,6 +48,7 @@ struct Rope {
 
 pub struct Attention {
     heads: Heads,
+    scale: f32,
     /// An index into [`Cpu::ropes`].
     rope: usize,
 }
@@ -51,6 +60,22 @@ impl Cpu {
     }
 }
 
+fn gate(isa: Isa, gate_up: &Rows, out: &mut Rows) {
+    out.set_len(gate_up.len());
+    out.par_iter_mut().enumerate().for_each(|(row, out)| {
+        let (gate, up) = gate_up.row(row).split_at(out.len());
+        vectorised!(isa, |_| {
+            for ((out, gate), up) in out.iter_mut().zip(gate).zip(up) {
+                *out = gate / (1.0 + exp(-gate)) * up;
+            }
+        });
+    });
+}
+
+fn no_room() -> Error {
+    Error::Environment("not enough memory for the KV cache; lower --kv-memory".into())
+}
+
 impl Backend for Cpu {
     type Table = Stored;
     type Matrix = Matrix;
@@ -58,6 +83,9 @@ impl Backend for Cpu {
     type Rows = Rows;
     type Attention = Attention;
     type Cache = Cache;
+    type Recurrent = Recurrent;
+    type Memory = Memory;
+    type Experts = Experts;
 
     /// Products reach full speed well below this, and a longer step only delays cancellation.
     fn max_rows(&self) -> usize {
@@ -103,13 +131,23 @@ impl Backend for Cpu {
             self.ropes.push(Rope { frequencies: shape.frequencies.clone(), rotations: Vec::new() });
             self.ropes.len() - 1
         });
-        Ok(Attention { heads: shape.heads, rope })
+        Ok(Attention { heads: shape.heads, scale: shape.scale, rope })
     }
 
-    fn cache(&mut self, attention: &Attention, slots: usize) -> Result<Cache> {
-        Cache::new(attention.heads, slots, self.full_cache).ok_or_else(|| {
-            Error::Environment("not enough memory for the KV cache; lower --kv-memory".into())
-        })
+    fn cache(&mut self, attention: &Attention, slots: usize, held_as: CacheType) -> Result<Cache> {
+        Cache::new(attention.heads, slots, held_as, self.full_cache).ok_or_else(no_room)
+    }
+
+    fn recurrent(&mut self, shape: RecurrentShape, weights: RecurrentWeights) -> Result<Recurrent> {
+        Ok(Recurrent { shape, weights })
+    }
+
+    fn memory(&mut self, layer: &Recurrent, traces: usize, states: usize) -> Result<Memory> {
+        Memory::new(layer.shape, traces, states, self.full_cache).ok_or_else(no_room)
+    }
+
+    fn experts(&mut self, shape: ExpertShape, matrices: [Stored; 3]) -> Result<Experts> {
+        self.threads.install(|| Experts::new(self.isa, shape, &matrices))
     }
 
     /// The whole pass runs on a worker, so the others stay awake between its operations.
@@ -129,10 +167,11 @@ impl Backend for Cpu {
         Ok(std::mem::take(&mut self.sampled))
     }
 
-    fn embed(&mut self, plan: &Plan, table: &Stored, out: &mut Rows) -> Result<()> {
+    fn embed(&mut self, plan: &Plan, table: &Stored, scale: f32, out: &mut Rows) -> Result<()> {
         out.set_len(plan.rows());
         out.par_iter_mut().zip(&plan.tokens).try_for_each(|(out, &token)| {
-            out.copy_from_slice(&table.to_f32(token as usize..token as usize + 1)?);
+            let values = table.to_f32(token as usize..token as usize + 1)?;
+            out.iter_mut().zip(values).for_each(|(out, value)| *out = scale * value);
             Ok(())
         })
     }
@@ -220,21 +259,45 @@ impl Backend for Cpu {
         cache: &Cache,
         out: &mut Rows,
     ) -> Result<()> {
-        cache.attend(self.isa, attention.heads, plan, qkv, out);
+        cache.attend(self.isa, attention.heads, attention.scale, plan, qkv, out);
         Ok(())
     }
 
     fn gate(&mut self, gate_up: &Rows, out: &mut Rows) -> Result<()> {
-        out.set_len(gate_up.len());
-        out.par_iter_mut().enumerate().for_each(|(row, out)| {
-            let (gate, up) = gate_up.row(row).split_at(out.len());
+        gate(self.isa, gate_up, out);
+        Ok(())
+    }
+
+    fn attenuate(&mut self, gates: &Rows, rows: &mut Rows) -> Result<()> {
+        rows.par_iter_mut().enumerate().for_each(|(index, row)| {
             vectorised!(self.isa, |_| {
-                for ((out, gate), up) in out.iter_mut().zip(gate).zip(up) {
-                    *out = gate / (1.0 + exp(-gate)) * up;
-                }
+                row.iter_mut().zip(gates.row(index)).for_each(|(x, &gate)| *x *= sigmoid(gate));
             });
         });
         Ok(())
+    }
+
+    fn recur(
+        &mut self,
+        plan: &Plan,
+        layer: &Recurrent,
+        input: &Rows,
+        epsilon: f32,
+        memory: &mut Memory,
+        out: &mut Rows,
+    ) -> Result<()> {
+        layer.recur(self.isa, plan, input, epsilon, memory, out);
+        Ok(())
+    }
+
+    fn mix_experts(
+        &mut self,
+        experts: &Experts,
+        logits: &Rows,
+        input: &Rows,
+        out: &mut Rows,
+    ) -> Result<()> {
+        experts.mix(self.isa, logits, input, out)
     }
 
     fn keep_outputs(&mut self, plan: &Plan, rows: &mut Rows) -> Result<()> {

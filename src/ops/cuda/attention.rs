@@ -14,7 +14,7 @@ use crate::ops::Plan;
 
 /// The queries that a block takes.
 pub const QUERY_TILE: usize = 64;
-const KEY_TILE: usize = 64;
+pub const KEY_TILE: usize = 64;
 
 /// Some consecutive rows. There are none unless `first < end`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]

@@ -3,16 +3,14 @@
 
 use std::sync::Arc;
 
-use candle_core::quantized::GgmlDType;
-
 use super::Rows;
 use super::driver::{Buffer, Command, Driver, Gemm, Kernel};
 use super::tuning::{Tuning, blocks};
 use crate::error::Result;
-use crate::ops::Stored;
+use crate::ops::{Dtype, Stored};
 
 /// The outputs and the columns of a unit of work, and the threads that take it.
-const STRIP: usize = 128;
+pub const STRIP: usize = 128;
 const DEPTH: usize = 256;
 const THREADS: usize = 256;
 /// The row counts that there are kernels for.
@@ -25,46 +23,56 @@ pub enum Format {
     Bf16,
     Q8,
     Q6K,
+    Q5K,
     Q4K,
+    IQ4NL,
+    IQ4XS,
 }
 
 impl Format {
-    /// What a type is held as. Other floats become bf16, and other blocks Q8_0, which loses least.
-    pub fn holding(dtype: GgmlDType) -> Self {
+    /// What a type is held as. Q6_K holds IQ3_S exactly. Other floats become bf16, and other blocks
+    /// Q8_0, which loses least.
+    pub fn holding(dtype: Dtype) -> Self {
         match dtype {
-            GgmlDType::Q4K => Self::Q4K,
-            GgmlDType::Q6K => Self::Q6K,
+            Dtype::Q4K => Self::Q4K,
+            Dtype::Q5K => Self::Q5K,
+            Dtype::Q6K | Dtype::IQ3S => Self::Q6K,
+            Dtype::IQ4NL => Self::IQ4NL,
+            Dtype::IQ4XS => Self::IQ4XS,
             _ if dtype.block_size() > 1 => Self::Q8,
             _ => Self::Bf16,
         }
     }
 
-    pub fn dtype(self) -> GgmlDType {
+    pub fn dtype(self) -> Dtype {
         match self {
-            Self::Bf16 => GgmlDType::BF16,
-            Self::Q8 => GgmlDType::Q8_0,
-            Self::Q6K => GgmlDType::Q6K,
-            Self::Q4K => GgmlDType::Q4K,
+            Self::Bf16 => Dtype::BF16,
+            Self::Q8 => Dtype::Q8_0,
+            Self::Q6K => Dtype::Q6K,
+            Self::Q5K => Dtype::Q5K,
+            Self::Q4K => Dtype::Q4K,
+            Self::IQ4NL => Dtype::IQ4NL,
+            Self::IQ4XS => Dtype::IQ4XS,
         }
     }
 
     /// As in the names of kernels.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Bf16 => "bf16",
-            Self::Q8 => "q8_0",
-            Self::Q6K => "q6_k",
-            Self::Q4K => "q4_k",
-        }
+        self.dtype().name()
     }
 
-    /// The memory that a matrix takes on the card.
+    /// The memory that a matrix takes on the card, where cuBLAS reads bf16 as it is.
     pub fn bytes(self, outputs: usize, columns: usize) -> usize {
+        if self == Self::Bf16 { 2 * outputs * columns } else { self.tiled_bytes(outputs, columns) }
+    }
+
+    pub fn tiled_bytes(self, outputs: usize, columns: usize) -> usize {
         let bits = match self {
-            Self::Bf16 => return 2 * outputs * columns,
+            Self::Bf16 => 16,
             Self::Q8 => 8,
             Self::Q6K => 6,
-            Self::Q4K => 4,
+            Self::Q5K => 5,
+            Self::Q4K | Self::IQ4NL | Self::IQ4XS => 4,
         };
         // Each row of a tile has 20 bytes of scales.
         outputs.next_multiple_of(STRIP) * columns.div_ceil(DEPTH) * (DEPTH * bits / 8 + 20)
@@ -75,8 +83,11 @@ impl Format {
     }
 
     fn multiply(self, rows: usize) -> Kernel {
-        let name = format!("multiply_{}_{rows}", self.name());
-        // Two stages of `Inputs<ROWS>`.
+        Self::staged(format!("multiply_{}_{rows}", self.name()), rows)
+    }
+
+    /// A kernel that has two stages of `Inputs<ROWS>`.
+    pub(super) fn staged(name: String, rows: usize) -> Kernel {
         Kernel { name, threads: THREADS, shared_bytes: 2 * rows * (2 * DEPTH + 64) }
     }
 }
@@ -85,6 +96,30 @@ impl Format {
 pub fn held(stored: Stored) -> Result<Stored> {
     let dtype = Format::holding(stored.dtype).dtype();
     if dtype == stored.dtype { Ok(stored) } else { stored.convert(dtype) }
+}
+
+/// Puts a matrix on the card as tiles, whatever its type.
+pub fn tiled(driver: &Arc<dyn Driver>, stored: Stored) -> Result<(Format, Buffer)> {
+    let stored = held(stored)?;
+    let (format, plain) = (Format::holding(stored.dtype), Buffer::holding(driver, &stored.bytes)?);
+    Ok((format, repack(driver, format, &plain, stored.rows, stored.columns)?))
+}
+
+fn repack(
+    driver: &Arc<dyn Driver>,
+    format: Format,
+    plain: &Buffer,
+    outputs: usize,
+    columns: usize,
+) -> Result<Buffer> {
+    let (tiles, row_bytes) =
+        (Buffer::new(driver, format.tiled_bytes(outputs, columns))?, format.dtype().bytes(columns));
+    let grid = [columns.div_ceil(DEPTH), outputs.div_ceil(STRIP)];
+    let command =
+        format.kernel("repack").on(grid, &[plain, &row_bytes, &outputs, &columns, &tiles]);
+    // SAFETY: both buffers are sized for this shape, and dropping one waits for the queue.
+    unsafe { driver.run(&[command])? };
+    Ok(tiles)
 }
 
 /// Weights `[outputs, inputs]`, in one part for each run of outputs that share a format.
@@ -133,13 +168,7 @@ impl Products {
             return Ok(Part { format, outputs, weights: stored });
         }
 
-        let weights = Buffer::new(&self.driver, format.bytes(outputs, columns))?;
-        let grid = [columns.div_ceil(DEPTH), outputs.div_ceil(STRIP)];
-        let repack =
-            format.kernel("repack").on(grid, &[&stored, &row_bytes, &outputs, &columns, &weights]);
-        // SAFETY: both buffers were just sized for this shape, and dropping one waits for the queue.
-        unsafe { self.driver.run(&[repack])? };
-
+        let weights = repack(&self.driver, format, &stored, outputs, columns)?;
         for rows in BATCHES {
             let blocks = self.blocks(&format.multiply(rows))?;
             self.parked.reserve(2 * blocks * STRIP * rows * size_of::<f32>())?;

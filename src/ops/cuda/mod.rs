@@ -10,7 +10,9 @@ mod attention;
 mod card;
 mod ceilings;
 pub mod driver;
+mod experts;
 mod matmul;
+mod recurrent;
 mod step;
 mod tuning;
 
@@ -19,16 +21,21 @@ use std::sync::Arc;
 
 use half::bf16;
 
-use self::attention::{Division, QUERY_TILE};
+use self::attention::{Division, KEY_TILE, QUERY_TILE};
 #[cfg(feature = "cuda")]
 pub use self::card::Card;
 use self::driver::{Address, Argument, Buffer, Command, Driver, Graph, Kernel};
+use self::experts::{Calls, Experts};
 pub use self::matmul::Format;
 use self::matmul::{Matrix, Products};
+use self::recurrent::{Memory, Recurrent};
 use self::step::Shape;
 pub use self::tuning::Tuning;
 use super::check::{self, Check, Rigour};
-use super::{AttentionShape, Backend, Ceilings, Heads, Odds, Plan, Replays, Stored};
+use super::{
+    AttentionShape, Backend, CacheType, Ceilings, ExpertShape, Heads, Odds, Plan, RecurrentShape,
+    RecurrentWeights, Replays, Stored,
+};
 use crate::error::{Error, Result};
 
 /// Block sizes, as in kernels/.
@@ -45,6 +52,9 @@ pub struct Cuda {
     products: Products,
     /// Made for the first layer that is described.
     partials: Option<Partials>,
+    calls: Calls,
+    /// A recurrent layer's channels after its convolution.
+    mixed: Buffer,
     /// This step's plan, the sampler's scratch, and the ids that it draws.
     plan: Buffer,
     weights: Buffer,
@@ -71,6 +81,7 @@ struct Partials {
 
 pub struct Attention {
     heads: Heads,
+    scale: f32,
     frequencies: Buffer,
 }
 
@@ -112,10 +123,11 @@ impl Argument for Rows {
     }
 }
 
-/// One layer's `[kv head][slot][key, value][dim]`.
+/// One layer's `[kv head][slot][key, value]`.
 pub struct Cache {
     entries: Buffer,
     slots: usize,
+    held_as: CacheType,
 }
 
 impl Cuda {
@@ -125,6 +137,8 @@ impl Cuda {
             tuning,
             products: Products::new(&driver, tuning)?,
             partials: None,
+            calls: Calls::new(&driver)?,
+            mixed: Buffer::new(&driver, 0)?,
             plan: Buffer::new(&driver, 2 << 20)?,
             weights: Buffer::new(&driver, 0)?,
             ids: Buffer::new(&driver, 1 << 16)?,
@@ -161,14 +175,18 @@ impl Cuda {
 
     fn allocate_partials(&self, heads: Heads) -> Result<Partials> {
         let Heads { queries, kv, dim } = heads;
-        if ![64, 128].contains(&dim) || queries / kv > QUERY_TILE {
+        if ![64, 128, 256].contains(&dim) || queries / kv > QUERY_TILE {
             return Err(Error::Environment(format!(
                 "this model has heads of size {dim}, {} to a KV head, and the GPU kernels take \
-                 sizes 64 and 128, up to {QUERY_TILE} to a KV head; pass --device cpu",
+                 sizes 64, 128 and 256, up to {QUERY_TILE} to a KV head; pass --device cpu",
                 queries / kv
             )));
         }
-        let blocks = tuning::blocks(&*self.driver, &attend(heads), self.tuning.attention_blocks)?;
+        let blocks = tuning::blocks(
+            &*self.driver,
+            &attend(heads, CacheType::Floats),
+            self.tuning.attention_blocks,
+        )?;
         let division = Division { band: QUERY_TILE / (queries / kv), wanted: (blocks / kv).max(1) };
         let count = division.most_partials(self.max_rows()) * queries;
         Ok(Partials {
@@ -194,8 +212,13 @@ impl Cuda {
     }
 }
 
-fn attend(heads: Heads) -> Kernel {
-    Kernel::new(format!("attend_{}", heads.dim), ATTENTION_THREADS)
+fn attend(Heads { dim, .. }: Heads, held_as: CacheType) -> Kernel {
+    let name = match held_as {
+        CacheType::Floats => format!("attend_{dim}"),
+        CacheType::Bytes => format!("attend_bytes_{dim}"),
+    };
+    // Two of `KvTile<DIM>`.
+    Kernel { name, threads: ATTENTION_THREADS, shared_bytes: 4 * KEY_TILE * (dim + 8) }
 }
 
 /// Kernels move eight values at a time.
@@ -215,6 +238,9 @@ impl Backend for Cuda {
     type Rows = Rows;
     type Attention = Attention;
     type Cache = Cache;
+    type Recurrent = Recurrent;
+    type Memory = Memory;
+    type Experts = Experts;
 
     fn max_rows(&self) -> usize {
         self.tuning.max_rows.into()
@@ -274,12 +300,35 @@ impl Backend for Cuda {
             )),
         }
         let frequencies = Buffer::holding(&self.driver, &shape.frequencies)?;
-        Ok(Attention { heads: shape.heads, frequencies })
+        Ok(Attention { heads: shape.heads, scale: shape.scale, frequencies })
     }
 
-    fn cache(&mut self, Attention { heads, .. }: &Attention, slots: usize) -> Result<Cache> {
-        let bytes = slots * heads.kv * 2 * heads.dim * size_of::<bf16>();
-        Ok(Cache { entries: Buffer::new(&self.driver, bytes)?, slots })
+    fn cache(
+        &mut self,
+        Attention { heads, .. }: &Attention,
+        slots: usize,
+        held_as: CacheType,
+    ) -> Result<Cache> {
+        let bytes = slots * held_as.bytes(heads.kv * 2 * heads.dim, size_of::<bf16>());
+        Ok(Cache { entries: Buffer::new(&self.driver, bytes)?, slots, held_as })
+    }
+
+    fn recurrent(&mut self, shape: RecurrentShape, weights: RecurrentWeights) -> Result<Recurrent> {
+        check_width(shape.input_width())?;
+        self.graphs.clear();
+        self.mixed.reserve(self.max_rows() * shape.channels() * size_of::<f32>())?;
+        Recurrent::new(&self.driver, shape, weights)
+    }
+
+    fn memory(&mut self, layer: &Recurrent, traces: usize, states: usize) -> Result<Memory> {
+        layer.memory(&self.driver, traces, states)
+    }
+
+    fn experts(&mut self, shape: ExpertShape, matrices: [Stored; 3]) -> Result<Experts> {
+        let (hidden, rows) = (matrices[0].columns, step::padded(self.max_rows()));
+        let experts = Experts::new(&self.driver, shape, matrices)?;
+        self.graphs.clear();
+        self.calls.reserve(&experts, rows, hidden).map(|()| experts)
     }
 
     fn step(
@@ -321,12 +370,12 @@ impl Backend for Cuda {
         self.ids.read(plan.draws.len())
     }
 
-    fn embed(&mut self, _: &Plan, table: &Table, out: &mut Rows) -> Result<()> {
+    fn embed(&mut self, _: &Plan, table: &Table, scale: f32, out: &mut Rows) -> Result<()> {
         assert!(out.precise);
         out.len = self.shape.rows;
         let Table { format, row_bytes, weights } = table;
         let kernel = Kernel::new(format!("embed_{}", format.name()), ROW_THREADS);
-        self.push(kernel.on(out.grid(), &[&self.plan, weights, row_bytes, &out.width, out]))
+        self.push(kernel.on(out.grid(), &[&self.plan, weights, row_bytes, &scale, &out.width, out]))
     }
 
     fn add_norm(
@@ -374,14 +423,14 @@ impl Backend for Cuda {
         qkv: &mut Rows,
         cache: &mut Cache,
     ) -> Result<()> {
-        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (&attention.heads, &*cache);
+        let (Heads { queries, kv, dim }, Cache { entries, slots, held_as }) =
+            (&attention.heads, &*cache);
+        let as_bytes = usize::from(*held_as == CacheType::Bytes);
         let grid = [qkv.len, qkv.width.div_ceil(16 * ROW_THREADS)];
-        self.push(
-            Kernel::new("rotate_and_store", ROW_THREADS).on(
-                grid,
-                &[&self.plan, &attention.frequencies, queries, kv, dim, qkv, entries, slots],
-            ),
-        )
+        self.push(Kernel::new("rotate_and_store", ROW_THREADS).on(
+            grid,
+            &[&self.plan, &attention.frequencies, queries, kv, dim, qkv, entries, slots, &as_bytes],
+        ))
     }
 
     fn attend(
@@ -393,14 +442,17 @@ impl Backend for Cuda {
         out: &mut Rows,
     ) -> Result<()> {
         out.len = qkv.len;
-        let (Heads { queries, kv, dim }, Cache { entries, slots }) = (attention.heads, cache);
+        let (Heads { queries, kv, dim }, Cache { entries, slots, held_as }) =
+            (attention.heads, cache);
         let plan = &self.plan;
         let Partials { division, means, log_masses, .. } =
             self.partials.as_ref().expect("they were made with `attention`");
         let (grid, group) = ([kv, division.most_tasks(qkv.len)], queries / kv);
         let commands = [
-            attend(attention.heads)
-                .on(grid, &[plan, qkv, entries, slots, &group, means, log_masses]),
+            attend(attention.heads, *held_as).on(
+                grid,
+                &[plan, qkv, entries, slots, &group, &attention.scale, means, log_masses],
+            ),
             Kernel::new("merge", ROW_THREADS)
                 .on(out.grid(), &[plan, means, log_masses, &queries, &dim, out]),
         ];
@@ -411,6 +463,42 @@ impl Backend for Cuda {
     fn gate(&mut self, gate_up: &Rows, out: &mut Rows) -> Result<()> {
         out.len = gate_up.len;
         self.push(Kernel::new("gate", ROW_THREADS).on(out.grid(), &[gate_up, &out.width, out]))
+    }
+
+    fn attenuate(&mut self, gates: &Rows, rows: &mut Rows) -> Result<()> {
+        self.push(
+            Kernel::new("attenuate", ROW_THREADS).on(rows.grid(), &[gates, &rows.width, rows]),
+        )
+    }
+
+    fn recur(
+        &mut self,
+        plan: &Plan,
+        layer: &Recurrent,
+        input: &Rows,
+        epsilon: f32,
+        memory: &mut Memory,
+        out: &mut Rows,
+    ) -> Result<()> {
+        assert_eq!(plan.windows.len(), plan.rows());
+        out.len = input.len;
+        self.commands.extend(layer.commands(&self.plan, input, epsilon, memory, &self.mixed, out));
+        Ok(())
+    }
+
+    fn mix_experts(
+        &mut self,
+        experts: &Experts,
+        logits: &Rows,
+        input: &Rows,
+        out: &mut Rows,
+    ) -> Result<()> {
+        assert!(logits.precise);
+        out.len = input.len;
+        if input.len > 0 {
+            self.commands.extend(experts.commands(&self.plan, &self.calls, logits, input, out));
+        }
+        Ok(())
     }
 
     fn keep_outputs(&mut self, _: &Plan, rows: &mut Rows) -> Result<()> {

@@ -65,6 +65,9 @@ pub fn pack(plan: &Plan, shape: Shape, work: &Work) -> Vec<u32> {
         list(&plan.draws),
         list(&plan.biases),
         list(&nucleus_starts),
+        list(&plan.windows),
+        list(&plan.recalls),
+        list(&plan.trails),
     ];
     let mut words = vec![0; 2 * lists.len()];
     for (index, (items, count)) in lists.into_iter().enumerate() {

@@ -27,6 +27,7 @@
 
 using u32 = unsigned;
 using std::min;
+struct alignas(8) uint2 { u32 x, y; };
 struct alignas(16) uint4 { u32 x, y, z, w; };
 struct alignas(16) float4 { float x, y, z, w; };
 static struct { u32 x, y; } threadIdx, blockIdx, blockDim, gridDim;
@@ -244,13 +245,17 @@ template <class... Parameters> static Binder binder(void (*function)(Parameters.
 #define ENTRIES(name, Format)                                                                      \
     ENTRY(embed_##name) ENTRY(repack_##name) ENTRY(expand_##name) ENTRY(multiply_##name##_8)       \
     ENTRY(multiply_##name##_16) ENTRY(multiply_##name##_32) ENTRY(multiply_##name##_48)            \
-    ENTRY(multiply_##name##_64)
+    ENTRY(multiply_##name##_64) ENTRY(multiply_experts_##name)
 
 extern "C" void emulate_launch(const char* name, u32 x, u32 y, u32 block, size_t shared_bytes,
                                const u64* words, size_t count) {
     static const std::map<std::string, Binder> kernels = {
         ENTRY(embed_bf16) ENTRY(add_norm) ENTRY(adjust_heads) ENTRY(rotate_and_store)
-        ENTRY(attend_64) ENTRY(attend_128) ENTRY(merge) ENTRY(gate) ENTRY(keep_outputs)
+        ENTRY(attend_64) ENTRY(attend_128) ENTRY(attend_256) ENTRY(attend_bytes_64)
+        ENTRY(attend_bytes_128) ENTRY(attend_bytes_256) ENTRY(merge) ENTRY(gate) ENTRY(attenuate)
+        ENTRY(start_traces) ENTRY(convolve) ENTRY(recur) ENTRY(gate_readings) ENTRY(route)
+        ENTRY(batch_calls) ENTRY(repack_bf16) ENTRY(multiply_experts_bf16) ENTRY(mix_experts)
+        ENTRY(keep_outputs)
         ENTRY(sample) ENTRY(odds) QUANTISED_FORMATS(ENTRIES)};
     if (!kernels.count(name)) fail("there is no such kernel");
     if (x == 0 || y == 0 || y > 65535 || block > 1024) fail("a card would refuse this grid");

@@ -4,21 +4,20 @@ mod emulator;
 
 use std::sync::Arc;
 
-use candle_core::quantized::GgmlDType;
 use fastrand::Rng;
 use restitch::internals::model::weights::{Random, Tensor, Weights};
-use restitch::internals::model::{Config, Decoder, Gpu, Model};
+use restitch::internals::model::{CacheOptions, Config, Decoder, Gpu, Model};
 use restitch::internals::ops::check::Tree;
 use restitch::internals::ops::cpu::{Cpu, Isa};
 use restitch::internals::ops::cuda::Tuning;
-use restitch::internals::ops::{Draw, Plan, Replays, Stored};
+use restitch::internals::ops::{Draw, Dtype, Plan, Replays, Stored};
 use restitch::{Cancel, Error, Quant, Result};
 use serde_json::json;
 
 use self::emulator::Emulator;
 
 const VOCABULARY: usize = 301;
-const KV_MEMORY: Option<u64> = Some(1 << 20);
+const KV_MEMORY: CacheOptions = CacheOptions { bytes: Some(1 << 20), held_as: None };
 
 fn emulated(memory: usize) -> Gpu {
     let (name, fingerprint) = Default::default();
@@ -44,7 +43,7 @@ fn load(gpu: &Gpu, config: &Config, quant: Quant) -> Result<Box<dyn Model>> {
 }
 
 /// Other weights, with their matrices in one type.
-struct Converted<'a>(&'a mut dyn Weights, GgmlDType);
+struct Converted<'a>(&'a mut dyn Weights, Dtype);
 
 impl Weights for Converted<'_> {
     fn read(&mut self, tensor: Tensor) -> Result<Stored> {
@@ -64,7 +63,7 @@ fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
     let mut model = gpu().load(config, weights, KV_MEMORY, &cancel).unwrap();
     let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
     let cpu = Cpu::new(Isa::best(), threads, true);
-    let exact = &mut Converted(weights, GgmlDType::F32);
+    let exact = &mut Converted(weights, Dtype::F32);
     let twin: &mut dyn Model = &mut Decoder::load(cpu, config, exact, KV_MEMORY, &cancel).unwrap();
 
     let random = &mut Rng::with_seed(1);
@@ -109,11 +108,42 @@ fn a_decoder_gives_the_logits_of_the_cpu_at_16_and_at_4_bits() {
     }
 }
 
+/// Every row chooses every expert, since bf16 would tip a close choice. The checks cover choosing.
+#[test]
+fn experts_and_recurrent_layers_give_the_logits_of_the_cpu_from_replayed_graphs() {
+    use crate::engine::fake::{NO_DRAFTS, job, run};
+    use crate::model::tiny;
+    for (mut shape, experts) in [(tiny::granite(), 5), (tiny::hybrid(), 4)] {
+        shape["num_experts_per_tok"] = json!(experts);
+        let (config, cancel) = (&Config::from_json(&shape).unwrap(), &Cancel::default());
+        let cache = CacheOptions { bytes: Some(16 << 20), held_as: None };
+        let weights = &mut Random { config, quant: Quant::None };
+        let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
+        let twin =
+            Decoder::load(Cpu::new(Isa::best(), threads, true), config, weights, cache, cancel);
+        let models: [Box<dyn Model>; 2] =
+            [gpu().load(config, weights, cache, cancel).unwrap(), Box::new(twin.unwrap())];
+        let [(found, replayed), (expected, _)] = models.map(|model| {
+            let (mut scheduler, seen) = tiny::spy(model, NO_DRAFTS);
+            let ids = Vec::from_iter((0..104).map(|at| at * at % 251));
+            let logits = [104, 50, 101].map(|length| {
+                let job = job(&ids[..length], 0, 0.0, 1);
+                let key = job.stream.key(0);
+                run(&mut scheduler, [job]);
+                seen.lock().unwrap()[&key].clone()
+            });
+            (logits.concat(), scheduler.cost().graph_steps)
+        });
+        let error = tiny::distance(&found, &expected);
+        assert!(error < 0.15 && replayed >= 4, "off by {error} after {replayed} replays");
+    }
+}
+
 #[test]
 fn a_type_with_no_kernel_of_its_own_still_runs() {
     let config = &config(64, 256);
     let random = &mut Random { config, quant: Quant::None };
-    assert_matches_the_cpu(config, &mut Converted(random, GgmlDType::Q5K));
+    assert_matches_the_cpu(config, &mut Converted(random, Dtype::Q3K));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use restitch::internals::engine::{Job, Reply, Scheduler, Stream, Techniques};
 use restitch::internals::model::{Forward, Limits};
 use restitch::internals::ops::cpu::{Cpu, Isa, Rows};
-use restitch::internals::ops::{Backend, Odds, Plan};
+use restitch::internals::ops::{Backend, NOTHING, Odds, Plan, Recall, WINDOW};
 use restitch::{Finish, Result, Sampling};
 
 pub const VOCABULARY: usize = 6;
@@ -45,12 +45,65 @@ pub struct Fake {
     limits: Limits,
     /// The context that each slot's token was computed in.
     pool: Vec<Vec<u32>>,
+    /// The same, for each trace and each state.
+    traces: Vec<Vec<u32>>,
+    states: Vec<Vec<u32>>,
 }
 
 impl Fake {
     pub fn new(slots: usize, rows: usize) -> Self {
-        let limits = Limits { slots, rows, cheap_rows: 8, context: 4096, vocabulary: VOCABULARY };
-        Self { limits, pool: vec![vec![]; slots] }
+        let limits = Limits {
+            slots,
+            rows,
+            cheap_rows: 8,
+            context: 4096,
+            vocabulary: VOCABULARY,
+            ..Limits::default()
+        };
+        Self { limits, pool: vec![vec![]; slots], traces: vec![], states: vec![] }
+    }
+
+    pub fn recurrent(self, traces: usize, states: usize) -> Self {
+        let limits = Limits { traces, states, ..self.limits };
+        Self { limits, traces: vec![vec![]; traces], states: vec![vec![]; states], ..self }
+    }
+
+    /// Asserts that the plan's recalls lead to the contexts that attention found.
+    fn recur(&mut self, plan: &Plan) {
+        let context = |row: usize| &self.pool[plan.slots[row] as usize];
+        let mut unfinished = std::collections::HashSet::new();
+        for (row, window) in plan.windows.iter().enumerate() {
+            let trace = &mut self.traces[window[WINDOW - 1] as usize];
+            unfinished.extend((trace != context(row)).then_some(window[WINDOW - 1]));
+            trace.clone_from(context(row));
+        }
+        let mut rows = Vec::new();
+        for recall in &plan.recalls {
+            let mut past = self.states.get(recall.state as usize).map_or(&[][..], |state| state);
+            for trace in &plan.trails[recall.trail()] {
+                let next = &self.traces[*trace as usize];
+                assert!(next[..next.len() - 1] == *past && !unfinished.contains(trace));
+                past = next;
+            }
+            if recall.row == NOTHING {
+                self.states[recall.into as usize] = past.to_vec();
+                continue;
+            }
+            let (context, window) =
+                (context(recall.row as usize), plan.windows[recall.row as usize]);
+            assert!(
+                context[..context.len() - 1] == *past
+                    && recall.trail().len() <= Recall::LONGEST_TRAIL
+            );
+            for (back, &trace) in window.iter().rev().enumerate() {
+                let held = self.traces.get(trace as usize).map_or(&[][..], |trace| trace);
+                assert_eq!(held, &context[..context.len().saturating_sub(back)]);
+            }
+            unfinished.remove(&window[WINDOW - 1]);
+            rows.push(recall.row as usize);
+        }
+        rows.sort();
+        assert!(rows.into_iter().eq(0..plan.rows()));
     }
 
     fn logits(&self, plan: &Plan) -> Vec<f32> {
@@ -76,14 +129,16 @@ impl Forward for Fake {
             let keys = segments.flat_map(|s| plan.keys[s.keys()].iter().zip(s.position..));
             let mut read: Vec<_> = keys.filter(|&(_, at)| at <= position).collect();
             assert_eq!(read.pop(), Some((&plan.slots[row], position)), "a row reads itself last");
-            let mut context = Vec::new();
+            let mut context: &[u32] = &[];
             for (&slot, at) in read {
                 let held = &self.pool[slot as usize];
-                assert_eq!((&held[..held.len() - 1], at as usize), (&context[..], context.len()));
-                context.clone_from(held);
+                assert_eq!((&held[..held.len() - 1], at as usize), (context, context.len()));
+                context = held;
             }
-            context.push(plan.tokens[row]);
-            self.pool[plan.slots[row] as usize] = context;
+            self.pool[plan.slots[row] as usize] = [context, &[plan.tokens[row]]].concat();
+        }
+        if !self.traces.is_empty() {
+            self.recur(plan);
         }
         Ok(sample(plan, self.logits(plan), VOCABULARY))
     }

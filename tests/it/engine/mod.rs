@@ -2,6 +2,7 @@
 
 mod exactness;
 pub mod fake;
+mod recurrence;
 mod replay;
 mod sampling;
 mod scheduling;

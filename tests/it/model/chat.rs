@@ -17,7 +17,14 @@ struct Parrot(VecDeque<u32>);
 
 impl Forward for Parrot {
     fn limits(&self) -> Limits {
-        Limits { slots: 4096, rows: 64, cheap_rows: 8, context: 4096, vocabulary: 32016 }
+        Limits {
+            slots: 4096,
+            rows: 64,
+            cheap_rows: 8,
+            context: 4096,
+            vocabulary: 32016,
+            ..Limits::default()
+        }
     }
 
     fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {

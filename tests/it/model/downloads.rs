@@ -152,6 +152,33 @@ fn a_dropped_connection_resumes_and_a_model_on_disk_needs_no_connection() {
 }
 
 #[test]
+fn a_model_that_could_not_be_run_is_refused_on_its_config_alone() {
+    let hub = Hub::start(Fault::Busy(0));
+    let config = tiny::config_with(serde_json::json!({ "model_type": "mamba" }));
+    std::fs::write(hub.home.path().join("served/config.json"), config.to_string()).unwrap();
+    refuses(3, &mut hub.pull(), "`mamba`");
+    assert_eq!(hub.count([""; 2]), hub.count(["", "/config.json"]));
+}
+
+#[test]
+fn a_blob_that_links_on_to_a_shared_store_keeps_its_digest() {
+    let hub = Hub::start(Fault::Busy(0));
+    exits(0, &mut hub.pull());
+    let store = hub.home.path().join("blobs");
+    std::fs::create_dir(&store).unwrap();
+    for (index, blob) in
+        hub.home.path().join("models--acme--tiny/blobs").read_dir().unwrap().enumerate()
+    {
+        let (blob, stored) = (blob.unwrap().path(), store.join(format!("{index:064x}")));
+        std::fs::rename(&blob, &stored)
+            .and_then(|()| std::os::unix::fs::symlink(stored, blob))
+            .unwrap();
+    }
+    assert!(exits(0, &mut hub.command("model verify acme/tiny")).out.contains("all 6 files match"));
+    exits(0, &mut hub.command("model pack acme/tiny tiny.tar"));
+}
+
+#[test]
 fn each_refusal_names_the_way_out() {
     let gated = Hub::start(Fault::NeedsToken);
     refuses(3, &mut gated.pull(), "set HF_TOKEN");

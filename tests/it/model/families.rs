@@ -35,18 +35,56 @@ fn ask<T: for<'a> Deserialize<'a>>(question: &str, sources: &Path) -> (TempDir, 
 }
 
 #[test]
-#[ignore = "needs torch, transformers, llama-cpp-python and its sources"]
+#[ignore = "needs torch, transformers, and llama.cpp's programs and sources"]
 fn peers_logits_equal_transformers_and_those_of_the_gguf_equal_llama_cpp() {
     let (_folder, answers) = ask::<(PathBuf, Vec<u32>, Vec<f32>)>("logits", &llama_sources());
-    assert_eq!(answers.len(), 12);
+    assert_eq!(answers.len(), 23);
     for (model, ids, expected) in answers {
         let error = distance(
-            &logits_after(&mut tiny::spy(tiny::load(&model, 1 << 22), PLAIN), &ids),
+            &logits_after(&mut tiny::spy(tiny::load(&model, 1 << 26), PLAIN), &ids),
             &expected,
         );
         println!("{}: {error:.1e}", model.file_name().unwrap().display());
         // llama.cpp's attention is in f16.
         assert!(error < if model.is_dir() { 1e-4 } else { 2e-2 }, "{model:?} is off by {error}");
+    }
+}
+
+#[test]
+#[ignore = "needs torch and transformers, and downloads 2.7 GB"]
+fn peers_granite_s_real_weights_give_transformers_greedy_tokens() {
+    use crate::engine::fake::{job, run};
+    use restitch::internals::engine::Scheduler;
+    let (_folder, answers) = ask::<(PathBuf, String, Vec<u32>, Vec<u32>)>("greedy", "".as_ref());
+    assert_eq!(answers.len(), 10);
+    let chat = read_chat(&answers[0].0).unwrap();
+    let jobs = answers.iter().map(|(_, question, prompt, reply)| {
+        let messages = [("system", "Be brief."), ("user", question)]
+            .map(|(role, text)| Message { role, content: text.into() });
+        assert_eq!(&chat.open(&messages, Start::default()).unwrap(), prompt);
+        job(prompt, 0, 0.0, reply.len())
+    });
+    let replies =
+        run(&mut Scheduler::new(tiny::load(&answers[0].0, 1 << 28), Default::default()), jobs);
+    for (reply, (_, question, _, expected)) in replies.iter().zip(&answers) {
+        assert_eq!(&reply.ids, expected, "{question}");
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp's sources"]
+fn peers_codebook_types_expand_as_ggml_has_them() {
+    use restitch::internals::ops::{Dtype, Stored};
+    let (_folder, answers) = ask::<(u32, Vec<u8>, Vec<f32>)>("codebooks", &llama_sources());
+    assert_eq!(answers.len(), 3);
+    for (number, bytes, expected) in answers {
+        let stored = Stored {
+            dtype: Dtype::numbered(number).unwrap(),
+            rows: 1,
+            columns: expected.len(),
+            bytes,
+        };
+        assert!(distance(&stored.to_f32(0..1).unwrap(), &expected) < 1e-6, "{:?}", stored.dtype);
     }
 }
 
@@ -80,7 +118,9 @@ fn peers_prompt_ids_equal_transformers_and_a_continued_chat_decodes_to_the_same_
 #[test]
 #[ignore = "needs llama.cpp's sources"]
 fn peers_tokenizers_from_gguf_give_llama_cpp_s_ids() {
-    for name in ["llama-spm", "llama-bpe", "qwen2", "deepseek-coder"] {
+    for name in
+        ["llama-spm", "llama-bpe", "qwen2", "qwen35", "refact", "starcoder", "deepseek-coder"]
+    {
         let path = llama_sources().join(format!("models/ggml-vocab-{name}.gguf"));
         let tokenizer = Gguf::open(&path).unwrap().chat().unwrap().tokenizer;
         let [texts, ids] = ["inp", "out"]
@@ -99,12 +139,10 @@ fn qwen_2_and_3_and_smollm3_equal_candle_transformers() {
     use candle_transformers::models::{qwen2, qwen3, smol::smollm3};
     let ids = [9, 80, 7, 200, 31, 4];
     for kind in ["qwen2", "qwen3", "smollm3"] {
-        let mut config = tiny::config();
-        let more = serde_json::json!({
+        let config = tiny::config_with(serde_json::json!({
             "model_type": kind, "head_dim": if kind == "qwen3" { 128 } else { 64 }, "sliding_window": 2048, "max_window_layers": 2,
             "use_sliding_window": false, "tie_word_embeddings": false, "hidden_act": "silu", "attention_bias": false, "no_rope_layers": [1, 0],
-        });
-        config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        }));
         let tensors = tiny::tensors(&config)
             .into_iter()
             .map(|(name, values)| (name.names()[0].clone(), values));
@@ -162,7 +200,7 @@ fn the_catalogue_has_the_shapes_of_the_real_configs() {
             .unwrap();
         let [real, ours] = [&real, &entry.shape].map(|json| {
             let mut config = Config::from_json(json).unwrap();
-            config.layers.iter_mut().for_each(|layer| layer.frequencies.clear());
+            config.attentions_mut().for_each(|layer| layer.frequencies.clear());
             config
         });
         assert_eq!(real, ours);

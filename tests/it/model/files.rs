@@ -28,6 +28,38 @@ fn every_catalogue_shape_is_one_that_the_decoder_takes() {
 }
 
 #[test]
+fn a_null_quantization_config_is_none() {
+    let config = tiny::config_with(json!({ "quantization_config": null }));
+    assert_eq!(Config::from_json(&config), Config::from_json(&tiny::config()));
+}
+
+#[test]
+fn experts_and_recurrent_layers_say_the_same_from_a_quantised_bundle() {
+    for config in [tiny::granite(), tiny::hybrid()] {
+        let folder = tiny::write(&config, DType::BF16);
+        let home = folder.path();
+        restitch(home).args(["model", "pack", ".", "it.tar", "--quant", "q8_0"]).assert().success();
+        let unpacked =
+            restitch(home).args(["model", "unpack", "it.tar", "--json"]).assert().success();
+        let manifest: Value = serde_json::from_slice(&unpacked.get_output().stdout).unwrap();
+        let say = |model| generate(home, model, &["hi", "--json", "--quant", "q8_0"], 0).0;
+        assert_eq!(say(manifest["name"].as_str().unwrap()), say("."));
+    }
+}
+
+#[test]
+fn an_added_token_decodes_as_its_own_text() {
+    let folder = tiny::write(&tiny::config(), DType::BF16);
+    let path = folder.path().join("tokenizer.json");
+    let mut tokenizer = tokenizers::Tokenizer::from_file(&path).unwrap();
+    tokenizer.add_tokens([tokenizers::AddedToken::from("ü", false)]).unwrap();
+    tokenizer.save(&path, false).unwrap();
+    let tokenizer = restitch::internals::model::read_chat(folder.path()).unwrap().tokenizer;
+    let ids = tokenizer.encode("für üü é", false).unwrap();
+    assert_eq!((ids.len(), tokenizer.decode_continuation(&ids).as_str()), (9, "für üü é"));
+}
+
+#[test]
 fn weights_are_quantised_once_and_a_damaged_copy_is_made_again() {
     let folder = tiny::write(&tiny::config(), DType::BF16);
     let run = || generate(folder.path(), ".", &["hi", "-n", "3", "--json"], 0);
@@ -50,6 +82,11 @@ fn weights_are_quantised_once_and_a_damaged_copy_is_made_again() {
         .path();
     std::fs::write(cache.join("output.weight.Q6K"), "short").unwrap();
     assert_eq!(run().0, first.0);
+    let mut bytes = std::fs::read(cache.join("blk.0.ffn_up.weight.Q4K")).unwrap();
+    bytes[1] ^= 0x40;
+    std::fs::write(cache.join("blk.0.ffn_up.weight.Q4K"), bytes).unwrap();
+    let (healed, after) = (run(), run());
+    assert!(healed.0 == first.0 && healed.1.contains("damaged") && !after.1.contains("damaged"));
 }
 
 #[test]
@@ -95,6 +132,11 @@ fn damaged_or_foreign_files_are_exit_3() {
         ("model_type", json!("gpt2"), "`gpt2`"),
         ("num_key_value_heads", json!(0), "KV heads"),
         ("intermediate_size", json!(1024), "gate_proj"),
+        ("num_hidden_layers", json!(1), "`model.layers.1."),
+        ("rms_norm_eps", json!(-1e-5), "`rms_norm_eps`"),
+        ("rope_theta", json!(0), "`rope_theta`"),
+        ("rope_parameters", json!({ "partial_rotary_factor": 0.5 }), "rotates 0.5"),
+        ("quantization_config", json!({ "bits": 4 }), "another program"),
     ] {
         let mut config = tiny::config();
         config[key] = value;

@@ -25,6 +25,7 @@ fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> PathBu
         ("llama.block_count", Value::U32(2)),
         ("llama.context_length", Value::U32(2048)),
         ("llama.attention.head_count", Value::U32(4)),
+        ("llama.attention.key_length", Value::U32(64)),
         ("llama.attention.head_count_kv", Value::U32(2)),
         ("llama.attention.layer_norm_rms_epsilon", Value::F32(1e-5)),
         ("llama.rope.freq_base", Value::F32(5000.0)),
@@ -134,6 +135,53 @@ fn a_sentencepiece_vocabulary_merges_by_score_and_falls_back_to_bytes() {
 }
 
 #[test]
+fn each_pre_tokenizer_merges_only_within_its_own_words() {
+    let folder = tempfile::tempdir().unwrap();
+    let merged = ["aB", "12", "(+"];
+    let tokens = [tiny::tokens(), merged.map(Into::into).into()].concat();
+    for (name, expected) in [
+        (Some("llama3"), [true, true, true]),
+        (Some("tekken"), [false, false, true]),
+        (Some("qwen35"), [true, false, true]),
+        (Some("default"), [true, true, true]),
+        (None, [true, true, true]),
+    ] {
+        let changes = vec![
+            ("tokenizer.ggml.pre", name.map_or(Value::Bool(false), text)),
+            ("tokenizer.ggml.tokens", Value::Array(tokens.iter().map(|it| text(it)).collect())),
+            ("tokenizer.ggml.merges", Value::Array(["a B", "1 2", "( +"].map(text).into())),
+        ];
+        let file =
+            restitch::internals::model::Gguf::open(&write(folder.path(), GgmlDType::Q8_0, changes));
+        let tokenizer = file.unwrap().chat().unwrap().tokenizer;
+        let encode = |text| tokenizer.encode(text, false).unwrap();
+        assert_eq!(merged.map(|word| encode(word).len() == 1), expected, "{name:?}");
+        assert_eq!(tokenizer.decode_continuation(&encode("aB  (+12345 é\n")), "aB  (+12345 é\n");
+    }
+}
+
+#[test]
+fn a_file_with_no_template_can_be_given_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let prompt = |changes, flags: &[&str]| {
+        let model = write(folder.path(), GgmlDType::Q8_0, changes);
+        let mut command = restitch(folder.path());
+        let run = command
+            .args(["generate", "hi", "--json", "--max-tokens", "1", "--model"])
+            .arg(model)
+            .args(flags);
+        let reply: serde_json::Value =
+            serde_json::from_slice(&run.assert().success().get_output().stdout).unwrap();
+        reply["prompt_ids"].as_array().unwrap().clone()
+    };
+    let template = format!("\u{feff}{{% if tools is none %}}{}{{% endif %}}\r\n", tiny::TEMPLATE);
+    std::fs::write(folder.path().join("chat.jinja"), template).unwrap();
+    let bare = || vec![("tokenizer.chat_template", Value::Bool(false))];
+    assert_ne!(prompt(bare(), &[]), prompt(vec![], &[]));
+    assert_eq!(prompt(bare(), &["--chat-template", "chat.jinja"]), prompt(vec![], &[]));
+}
+
+#[test]
 fn what_cannot_be_run_faithfully_is_refused_by_name() {
     let folder = tempfile::tempdir().unwrap();
     let refusal = |path: PathBuf| {
@@ -143,8 +191,10 @@ fn what_cannot_be_run_faithfully_is_refused_by_name() {
     };
     for (key, value, named) in [
         ("general.architecture", text("mamba"), "`mamba`"),
-        ("tokenizer.ggml.pre", text("tekken"), "`tekken`"),
+        ("tokenizer.ggml.pre", text("viking"), "`viking`"),
         ("llama.expert_count", Value::U32(8), "experts"),
+        ("llama.block_count", Value::U32(1), "`blk.1."),
+        ("llama.rope.dimension_count", Value::U32(32), "rotates 0.5"),
         ("llama.rope.scaling.type", text("yarn"), "`yarn`"),
     ] {
         let message = refusal(write(folder.path(), GgmlDType::Q8_0, vec![(key, value)]));

@@ -27,8 +27,7 @@ fn logits_equal_candle_transformers_for_each_stored_type_and_variant() {
             json!({ "rope_scaling": llama3, "num_attention_heads": 8, "num_key_value_heads": 8 }),
         ),
     ] {
-        let mut config = tiny::config();
-        config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let config = tiny::config_with(changes);
         let folder = tiny::write(&config, dtype);
         let mut ours = tiny::spy(tiny::load(folder.path(), 1 << 20), PLAIN);
 
@@ -56,6 +55,72 @@ fn logits_equal_candle_transformers_for_each_stored_type_and_variant() {
             assert!(error < 1e-4, "{dtype:?}, {length} tokens: off by {error}");
         }
     }
+}
+
+#[test]
+fn with_experts_and_recurrent_layers_each_branch_has_the_logits_that_it_has_alone() {
+    for (config, tight) in [(tiny::granite(), 260 << 11), (tiny::hybrid(), 5400 << 10)] {
+        let folder = tiny::write(&config, DType::F32);
+        let mut alone = tiny::spy(tiny::load(folder.path(), 1 << 26), PLAIN);
+        let mut computed = Vec::new();
+        for (kv_memory, draft) in [(1 << 26, 0), (1 << 26, 3), (tight, 0)] {
+            let techniques = Techniques { draft: Some(draft), ..NO_DRAFTS };
+            let (mut scheduler, seen) = tiny::spy(tiny::load(folder.path(), kv_memory), techniques);
+            let (mut random, mut known) =
+                (fastrand::Rng::with_seed(5), vec![random_ids(2, 30).repeat(6)]);
+            for wave in 0..2 {
+                let fork = |branch| {
+                    let parent = &known[random.usize(..known.len())];
+                    job(&parent[..random.usize(parent.len() / 3..=parent.len())], branch, 0.8, 36)
+                };
+                let replies =
+                    run(&mut scheduler, Vec::from_iter((4 * wave..4 * wave + 4).map(fork)));
+                for (branch, reply) in (4 * wave..).zip(replies) {
+                    let ids = [reply.prompt, reply.ids].concat();
+                    let found = &seen.lock().unwrap()[&Stream::new(7, "task", &[branch]).key(35)];
+                    let error = distance(found, &logits_after(&mut alone, &ids[..ids.len() - 1]));
+                    assert!(
+                        error < 2e-4,
+                        "{}, branch {branch}: off by {error}",
+                        config["model_type"]
+                    );
+                    known.push(ids);
+                }
+            }
+            computed.push(scheduler.cost().computed_tokens);
+        }
+        assert!(computed[1] > computed[0], "some drafts were rejected: {computed:?}");
+        assert!(
+            computed[2] > computed[0],
+            "some tokens were evicted and computed again: {computed:?}"
+        );
+    }
+}
+
+#[test]
+fn an_8_bit_cache_holds_more_tokens_and_moves_the_logits_little() {
+    use restitch::internals::model::weights::Random;
+    use restitch::internals::model::{CacheOptions, Config, Decoder, Forward};
+    use restitch::internals::ops::{CacheType, cpu};
+    let config = &Config::from_json(&tiny::config()).unwrap();
+    let [(floats, exact), (bytes, rounded)] =
+        [CacheType::Floats, CacheType::Bytes].map(|held_as| {
+            let threads = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+            let cpu = cpu::Cpu::new(cpu::Isa::best(), threads.into(), false);
+            let cache = CacheOptions { bytes: Some(9 << 20), held_as: Some(held_as) };
+            let weights = &mut Random { config, quant: restitch::Quant::None };
+            let model = Decoder::load(cpu, config, weights, cache, &Default::default()).unwrap();
+            (
+                model.limits().slots,
+                logits_after(&mut tiny::spy(Box::new(model), PLAIN), &random_ids(1, 70)),
+            )
+        });
+    assert_eq!(bytes * 9, floats * 16);
+    let error = distance(&exact, &rounded);
+    assert!(error > 0.0 && error < 0.06, "off by {error}");
+
+    let taken = |spare| CacheOptions::default().divide(config, 2, spare).unwrap().1;
+    assert_eq!([taken(2 << 20), taken((2 << 20) - 1)], [CacheType::Floats, CacheType::Bytes]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Matrix products on every instruction set that this processor has, against plain arithmetic on
-//! the weights as candle expands them.
+//! the expanded weights.
 
-use candle_core::quantized::GgmlDType::{self, *};
+use restitch::internals::ops::Dtype::{self, *};
 use restitch::internals::ops::Stored;
 use restitch::internals::ops::cpu::{Isa, Matrix, Rows};
 
@@ -38,7 +38,10 @@ fn check(parts: &[Stored], input: &Rows) {
     }
 }
 
-fn weights(dtype: GgmlDType, rows: usize) -> Stored {
+fn weights(dtype: Dtype, rows: usize) -> Stored {
+    if dtype.candle().is_none() {
+        return Stored::random_codes(dtype, rows, COLUMNS, 1.0, rows as u64);
+    }
     let mut random = fastrand::Rng::with_seed(rows as u64);
     let values: Vec<_> =
         (0..rows * COLUMNS).map(|at| (random.f32() - 0.4) * (1 + at / 16 % 7) as f32).collect();
@@ -48,7 +51,7 @@ fn weights(dtype: GgmlDType, rows: usize) -> Stored {
 #[test]
 fn every_format_is_right_at_every_tile_height_and_a_ragged_width() {
     let mut random = fastrand::Rng::with_seed(5);
-    for dtype in [Q4K, Q6K, Q8_0, BF16, F16, F32] {
+    for dtype in [Q4K, Q5K, Q6K, Q8_0, IQ3S, IQ4NL, IQ4XS, BF16, F16, F32] {
         for rows in (1..=9).chain([21]) {
             check(&[weights(dtype, 149)], &inputs(rows, || random.i8(-127..=127)));
         }
@@ -64,10 +67,22 @@ fn parts_of_different_types_sit_side_by_side() {
 }
 
 #[test]
+fn iq3_s_loses_nothing_as_q6_k() {
+    let stored = weights(IQ3S, 40);
+    assert_eq!(stored.convert(Q6K).unwrap().to_f32(0..40), stored.to_f32(0..40));
+}
+
+#[test]
 fn the_largest_weights_and_inputs_do_not_overflow_the_narrow_sums() {
-    for (dtype, quants, byte) in
-        [(Q4K, 16..144, 0xff), (Q6K, 0..192, 0xff), (Q6K, 0..192, 0), (Q8_0, 2..34, 0x80)]
-    {
+    for (dtype, quants, byte) in [
+        (Q4K, 16..144, 0xff),
+        (Q5K, 16..176, 0xff),
+        (IQ4NL, 2..18, 0),
+        (IQ4XS, 2..136, 0),
+        (Q6K, 0..192, 0xff),
+        (Q6K, 0..192, 0),
+        (Q8_0, 2..34, 0x80),
+    ] {
         let mut extreme = weights(dtype, 16);
         extreme
             .bytes

@@ -25,6 +25,30 @@ pub fn config() -> Value {
     })
 }
 
+/// [`config`], with `changes`.
+pub fn config_with(changes: Value) -> Value {
+    let mut config = config();
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    config
+}
+
+pub fn granite() -> Value {
+    config_with(json!({
+        "model_type": "granitemoe", "intermediate_size": 256, "num_local_experts": 5, "num_experts_per_tok": 2,
+        "attention_multiplier": 0.05, "embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 2.0,
+    }))
+}
+
+/// A recurrent layer on each side of an attention layer, all with experts and a shared one.
+pub fn hybrid() -> Value {
+    config_with(json!({
+        "model_type": "qwen3_5_moe_text", "num_hidden_layers": 3, "full_attention_interval": 2,
+        "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 256,
+        "linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
+        "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 128, "shared_expert_intermediate_size": 128,
+    }))
+}
+
 /// Every byte, then the two control tokens.
 pub fn tokens() -> Vec<String> {
     let mut bytes: Vec<_> = tokenizers::pre_tokenizers::byte_level::ByteLevel::alphabet()
@@ -44,7 +68,10 @@ pub fn tensors(config: &Value) -> Vec<(weights::Tensor, Tensor)> {
             Tensor::from_iter((0..rows * columns).map(|_| random.f32() - 0.5), &Device::Cpu)
                 .unwrap();
         let values = match rows {
-            1 => values + 1.0,
+            1 if matches!(name, weights::Tensor::Layer(_, weights::Part::DecayRates)) => {
+                values - 5.0
+            }
+            1 => values + f64::from(!config.as_trained),
             _ => values.reshape((rows, columns)).unwrap() * (16.0 / columns as f64).sqrt(),
         };
         (name, values.unwrap())
@@ -119,6 +146,10 @@ impl Forward for Spy {
 
     fn odds(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
         self.0.odds(plan)
+    }
+
+    fn replays(&self) -> Option<restitch::internals::ops::Replays> {
+        self.0.replays()
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {

@@ -25,7 +25,7 @@ const PANELS_A_TASK: usize = 8;
 
 pub struct Panels<S, B> {
     simd: S,
-    /// `[panel][block]`; lanes past the last output are zero.
+    /// `[matrix][panel][block]`; lanes past a matrix's last output are zero.
     memory: MmapMut,
     blocks_a_panel: usize,
     outputs: usize,
@@ -33,24 +33,27 @@ pub struct Panels<S, B> {
 }
 
 impl<S: Dot, B: Block> Panels<S, B> {
-    pub fn new(simd: S, stored: &Stored) -> Result<Self> {
+    pub fn new(simd: S, stored: &Stored, count: usize) -> Result<Self> {
+        let outputs = stored.rows / count;
+        let panels = outputs.div_ceil(LANES);
         let blocks_a_panel = stored.columns / B::Input::WIDTH;
         let panel_bytes = blocks_a_panel * size_of::<B>();
-        let bytes = stored.rows.div_ceil(LANES) * panel_bytes;
+        let bytes = count * panels * panel_bytes;
         let mut memory = huge_pages(bytes).or_environment(
             || "not enough memory for the weights; choose a smaller --quant or --model",
         )?;
         memory[..bytes].par_chunks_mut(panel_bytes).enumerate().for_each(|(panel, bytes)| {
             let blocks: &mut [B] = bytemuck::cast_slice_mut(bytes);
-            for lane in 0..LANES.min(stored.rows - panel * LANES) {
-                let row = stored.row(panel * LANES + lane);
+            let (matrix, first) = (panel / panels, panel % panels * LANES);
+            for lane in 0..LANES.min(outputs - first) {
+                let row = stored.row(matrix * outputs + first + lane);
                 for (block, bytes) in blocks.iter_mut().zip(row.chunks(row.len() / blocks_a_panel))
                 {
                     block.set(lane, bytes);
                 }
             }
         });
-        Ok(Self { simd, memory, blocks_a_panel, outputs: stored.rows, format: PhantomData })
+        Ok(Self { simd, memory, blocks_a_panel, outputs, format: PhantomData })
     }
 
     fn panel(&self, index: usize) -> &[B] {
@@ -82,12 +85,12 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
         self.outputs
     }
 
-    fn multiply(&self, input: &Rows, out: Strip<'_>) -> Result<()> {
-        let inputs = self.prepare(input);
+    fn multiply(&self, index: usize, input: &Rows, out: Strip<'_>) -> Result<()> {
+        let (inputs, start) = (self.prepare(input), index * self.outputs.div_ceil(LANES));
         out.par_split(PANELS_A_TASK * LANES).enumerate().for_each(|(task, mut out)| {
             let mut sums = vec![[0.0; LANES]; input.len()];
             for first in (0..out.width()).step_by(LANES) {
-                let panel = self.panel(task * PANELS_A_TASK + first / LANES);
+                let panel = self.panel(start + task * PANELS_A_TASK + first / LANES);
                 self.simd.enter(
                     #[inline(always)]
                     || sweep(self.simd, panel, &inputs, &mut sums),

@@ -73,6 +73,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn load_i8(self, values: &Lanes<i8>) -> Self::F32 {
+        let v: [i64; 2] = cast(*values);
+        halves!(|v| _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(v))))
+    }
+
+    #[inline(always)]
     fn store(self, vector: Self::F32) -> Lanes<f32> {
         cast(vector)
     }
@@ -125,6 +131,11 @@ impl Dot for Avx2 {
     #[inline(always)]
     fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes {
         halves!(|a, b| _mm256_or_si256(a, b))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[i8; 16], v: Self::Bytes) -> Self::Bytes {
+        halves!(|v| _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*table)), v))
     }
 
     #[inline(always)]

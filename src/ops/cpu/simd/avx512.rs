@@ -82,6 +82,11 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    fn load_i8(self, values: &Lanes<i8>) -> __m512 {
+        proven!(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(cast(*values))))
+    }
+
+    #[inline(always)]
     fn store(self, vector: __m512) -> Lanes<f32> {
         same_bits(vector)
     }
@@ -125,6 +130,11 @@ impl<const VNNI: bool> Dot for Avx512<VNNI> {
     #[inline(always)]
     fn or(self, a: __m512i, b: __m512i) -> __m512i {
         proven!(_mm512_or_si512(a, b))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[i8; 16], bytes: __m512i) -> __m512i {
+        proven!(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(cast(*table)), bytes))
     }
 
     #[inline(always)]

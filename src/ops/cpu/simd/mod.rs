@@ -29,6 +29,7 @@ pub trait Simd: Copy + Send + Sync {
     fn load(self, values: &Lanes<f32>) -> Self::F32;
     fn load_f16(self, values: &Lanes<f16>) -> Self::F32;
     fn load_bf16(self, values: &Lanes<bf16>) -> Self::F32;
+    fn load_i8(self, values: &Lanes<i8>) -> Self::F32;
     fn store(self, vector: Self::F32) -> Lanes<f32>;
     fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
     /// `a * b + c`.
@@ -58,6 +59,8 @@ pub trait Dot: Simd {
     /// `(byte >> SHIFT) & mask`, where `mask` has no bit that the shift vacates.
     fn bits<const SHIFT: i32>(self, bytes: Self::Bytes, mask: u8) -> Self::Bytes;
     fn or(self, a: Self::Bytes, b: Self::Bytes) -> Self::Bytes;
+    /// `table[byte]`, for bytes below 16.
+    fn look_up(self, table: &[i8; 16], bytes: Self::Bytes) -> Self::Bytes;
 
     /// Encodes the starting values of the two halves for [`partial`](Self::partial).
     fn start(halves: [i16; 2]) -> i32;
@@ -192,6 +195,12 @@ pub fn exp(x: f32) -> f32 {
     }
     let two_to_n = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
     if x < -87.0 { 0.0 } else { series * two_to_n }
+}
+
+/// `1 / (1 + e⁻ˣ)`, which vectorises as [`exp`] does.
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    1.0 / (1.0 + exp(-x))
 }
 
 /// Combines `map` of every value, keeping a running result for each lane so that it vectorises.

@@ -39,6 +39,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn load_i8(self, values: &Lanes<i8>) -> Self::F32 {
+        values.map(f32::from)
+    }
+
+    #[inline(always)]
     fn store(self, vector: Self::F32) -> Lanes<f32> {
         vector
     }

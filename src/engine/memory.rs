@@ -1,0 +1,278 @@
+//! What recurrent layers remember of the KV tree: which nodes have a trace, and which a state.
+//!
+//! A row needs a state at some ancestor and the trace of every node since. Both are far larger than
+//! a slot, so only recent nodes have traces, and only a few have states. They are a cache within the
+//! cache: a branch that finds them gone goes back to a node that it can resume from.
+//!
+//! Rows ask in the order of their branches' ages, and take only what no older branch has asked for in
+//! the step. So the oldest branch always gets its row.
+
+use std::collections::HashMap;
+
+use super::tree::{Slot, Tree};
+use crate::ops::{NOTHING, Plan, Recall, WINDOW};
+
+/// States are made only at every so many positions, so that neighbouring forks find the same one.
+/// A fold also stays this far behind its row, which is further than a draft can be taken back.
+const SPACING: usize = 32;
+/// A longer trail costs a row more than a state does, so it is folded if a state can be spared.
+const LONG_TRAIL: usize = 96;
+
+pub struct Memory {
+    /// By slot.
+    nodes: Vec<Kept>,
+    traces: Vec<Trace>,
+    free: Vec<u32>,
+    /// Where the search for a trace to evict goes on. It comes to the oldest first.
+    hand: usize,
+    states: Vec<Option<State>>,
+    /// The longest trail that is folded. It leaves a trace over for the row.
+    farthest: usize,
+    steps: u64,
+    rows: u64,
+    /// This step's. A recall has its row's slot for now.
+    recalls: Vec<Recall>,
+    trails: Vec<u32>,
+    windows: HashMap<Slot, [u32; WINDOW]>,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Kept {
+    trace: Option<u32>,
+    state: Option<u32>,
+}
+
+#[derive(Default, Clone)]
+struct Trace {
+    node: Option<Slot>,
+    /// The last step that read or wrote it.
+    step: u64,
+    /// States whose next row's convolution would read it.
+    pins: u32,
+}
+
+struct State {
+    node: Slot,
+    depth: u32,
+    /// The nearest state above it.
+    above: Option<u32>,
+    pinned: [u32; WINDOW - 1],
+    /// The last step that used it, the first branch that did so then, and the count of rows.
+    step: u64,
+    branch: usize,
+    rows: u64,
+    /// The step that made it.
+    made: u64,
+}
+
+/// All that one more row needs.
+pub struct Room {
+    recall: Recall,
+    window: [u32; WINDOW],
+    is_new_node: bool,
+}
+
+impl Memory {
+    /// `None` for a model with no recurrent layers.
+    pub fn new(traces: usize, states: usize) -> Option<Self> {
+        (traces > 0).then(|| {
+            let farthest = traces - states * (WINDOW - 1) - 1;
+            assert!(states > 0 && farthest > Recall::LONGEST_TRAIL);
+            Self {
+                nodes: Vec::new(),
+                traces: vec![Trace::default(); traces],
+                free: (0..traces as u32).rev().collect(),
+                hand: 0,
+                states: (0..states).map(|_| None).collect(),
+                farthest,
+                steps: 2,
+                rows: 0,
+                recalls: Vec::new(),
+                trails: Vec::new(),
+                windows: HashMap::new(),
+            }
+        })
+    }
+
+    /// The deepest node on the path to `tip` that a row can follow.
+    pub fn last_resumable(&self, tree: &Tree, tip: Option<Slot>) -> Option<Slot> {
+        let (mut last, mut trail) = (tip, 0);
+        for slot in tree.ancestry(tip?) {
+            match self.kept(slot) {
+                Kept { state: Some(_), .. } => break,
+                Kept { trace: None, .. } => (last, trail) = (tree.parent(slot), 0),
+                _ if trail == self.farthest => last = last.and_then(|last| tree.parent(last)),
+                _ => trail += 1,
+            }
+        }
+        last
+    }
+
+    /// Room for `branch` to compute a row after `parent`, as the node `cached` or else a new one.
+    pub fn make_room(
+        &mut self,
+        tree: &Tree,
+        parent: Option<Slot>,
+        cached: Option<Slot>,
+        branch: usize,
+    ) -> Option<Room> {
+        let ancestry = || parent.into_iter().flat_map(|parent| tree.ancestry(parent));
+        let since = ancestry().take_while(|&slot| self.kept(slot).state.is_none());
+        let mut trail: Vec<_> = since
+            .take(self.farthest + 1)
+            .map(|slot| self.kept(slot).trace)
+            .collect::<Option<_>>()?;
+        if trail.len() > self.farthest {
+            return None;
+        }
+        trail.reverse();
+        let mut state = ancestry().nth(trail.len()).and_then(|slot| self.kept(slot).state);
+        let mut window = [NOTHING; WINDOW];
+        for (place, slot) in window[..WINDOW - 1].iter_mut().rev().zip(ancestry()) {
+            *place = self.kept(slot).trace.expect("it is in the trail, or its state pins it");
+        }
+        for &trace in trail.iter().chain(&window).filter(|&&trace| trace != NOTHING) {
+            self.traces[trace as usize].step = self.steps;
+        }
+        state.inspect(|&state| self.use_state(state, branch));
+
+        let must_fold = trail.len() > Recall::LONGEST_TRAIL;
+        match (trail.len() > LONG_TRAIL).then(|| self.cheapest_state(branch, must_fold)).flatten() {
+            Some(into) => {
+                let folded = trail.len() / SPACING * SPACING - SPACING;
+                self.fold(tree, state, trail.drain(..folded).as_slice(), into, branch);
+                state = Some(into);
+            }
+            None if must_fold => return None,
+            None => {}
+        }
+        let own = cached.and_then(|slot| self.kept(slot).trace).or_else(|| self.take_trace())?;
+        (window[WINDOW - 1], self.traces[own as usize].step) = (own, self.steps);
+        Some(Room {
+            recall: self.recall(state, &trail, NOTHING),
+            window,
+            is_new_node: cached.is_none(),
+        })
+    }
+
+    pub fn add_row(&mut self, Room { recall, window, is_new_node }: Room, slot: Slot) {
+        if is_new_node {
+            self.forget(slot);
+        }
+        self.nodes.resize(self.nodes.len().max(slot as usize + 1), Kept::default());
+        let own = window[WINDOW - 1];
+        (self.nodes[slot as usize].trace, self.traces[own as usize].node) = (Some(own), Some(slot));
+        self.recalls.push(Recall { row: slot, ..recall });
+        self.windows.insert(slot, window);
+        self.rows += 1;
+    }
+
+    /// Frees what belonged to a node that is gone.
+    pub fn forget(&mut self, slot: Slot) {
+        let Kept { trace, state } = self.kept(slot);
+        state.inspect(|&state| self.evict_state(state));
+        if let Some(trace) = trace {
+            (self.nodes[slot as usize].trace, self.traces[trace as usize].node) = (None, None);
+            self.free.push(trace);
+        }
+    }
+
+    /// Ends a step's planning, and adds its part to the plan.
+    pub fn complete(&mut self, plan: &mut Plan) {
+        let rows: HashMap<Slot, u32> = plan.slots.iter().copied().zip(0..).collect();
+        plan.windows = plan.slots.iter().map(|slot| self.windows[slot]).collect();
+        (plan.recalls, plan.trails) =
+            (std::mem::take(&mut self.recalls), std::mem::take(&mut self.trails));
+        plan.recalls
+            .iter_mut()
+            .filter(|it| it.row != NOTHING)
+            .for_each(|it| it.row = rows[&it.row]);
+        self.windows.clear();
+        self.steps += 1;
+    }
+
+    fn kept(&self, slot: Slot) -> Kept {
+        self.nodes.get(slot as usize).copied().unwrap_or_default()
+    }
+
+    fn recall(&mut self, state: Option<u32>, trail: &[u32], into: u32) -> Recall {
+        let (first_trace, trace_count) = (self.trails.len() as u32, trail.len() as u32);
+        self.trails.extend(trail);
+        Recall { state: state.unwrap_or(NOTHING), first_trace, trace_count, row: NOTHING, into }
+    }
+
+    /// Younger branches have yet to ask, so what the last step used is the last to go.
+    fn take_trace(&mut self) -> Option<u32> {
+        self.free.pop().or_else(|| {
+            let count = self.traces.len();
+            let older_than = |step| {
+                let mut ring = (self.hand..count).chain(0..self.hand);
+                ring.find(|&index| self.traces[index].pins == 0 && self.traces[index].step < step)
+            };
+            let index = older_than(self.steps - 1).or_else(|| older_than(self.steps))?;
+            self.hand = (index + 1) % count;
+            self.traces[index].node.take().inspect(|&node| self.nodes[node as usize].trace = None);
+            Some(index as u32)
+        })
+    }
+
+    fn use_state(&mut self, index: u32, branch: usize) {
+        let state = self.states[index as usize].as_mut().expect("a node names only a live state");
+        if state.step < self.steps {
+            (state.step, state.branch) = (self.steps, branch);
+        }
+        state.rows = self.rows;
+    }
+
+    /// Makes the state at the end of `trail`.
+    fn fold(&mut self, tree: &Tree, from: Option<u32>, trail: &[u32], into: u32, branch: usize) {
+        let replaced = self.states[into as usize].as_ref();
+        let above = if from == Some(into) { replaced.and_then(|state| state.above) } else { from };
+        self.evict_state(into);
+
+        let pinned = *trail.last_chunk().expect("a fold is of many traces");
+        let node =
+            self.traces[trail[trail.len() - 1] as usize].node.expect("a trail's traces have nodes");
+        let (depth, step, rows) = (tree.position(node) + 1, self.steps, self.rows);
+        let state = self.states[into as usize].insert(State {
+            node,
+            depth,
+            above,
+            pinned,
+            step,
+            branch,
+            rows,
+            made: step,
+        });
+        state.pinned.iter().for_each(|&trace| self.traces[trace as usize].pins += 1);
+        self.nodes[node as usize].state = Some(into);
+        let recall = self.recall(from, trail, into);
+        self.recalls.push(recall);
+    }
+
+    /// A state is worth the rows that it saves, over the rows since it was used. That thins out a
+    /// long prompt's states evenly, where dropping the oldest would leave none at its start. One
+    /// that a younger branch may be using goes last, and only `in_need`.
+    fn cheapest_state(&self, branch: usize, in_need: bool) -> Option<u32> {
+        let worth = |state: &Option<State>| {
+            let Some(state) = state else { return Some((false, 0)) };
+            let above = state.above.and_then(|above| self.states[above as usize].as_ref());
+            let saved = u64::from(state.depth - above.map_or(0, |above| above.depth));
+            let is_in_use = state.step + 1 >= self.steps && state.made < self.steps;
+            let is_an_elder_s = state.step == self.steps && state.branch != branch;
+            (!is_an_elder_s && (in_need || !is_in_use))
+                .then(|| (is_in_use, 1 + (saved << 24) / (1 + self.rows - state.rows)))
+        };
+        let offers =
+            self.states.iter().zip(0..).filter_map(|(state, index)| Some((worth(state)?, index)));
+        offers.min().map(|(_, index)| index)
+    }
+
+    fn evict_state(&mut self, index: u32) {
+        let Some(state) = self.states[index as usize].take() else { return };
+        self.nodes[state.node as usize].state = None;
+        state.pinned.iter().for_each(|&trace| self.traces[trace as usize].pins -= 1);
+        let below = self.states.iter_mut().flatten().filter(|other| other.above == Some(index));
+        below.for_each(|other| other.above = state.above);
+    }
+}

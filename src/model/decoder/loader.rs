@@ -1,0 +1,238 @@
+//! Builds a decoder on a device. Here the families' conventions are folded into the weights, so that
+//! the pass and the kernels need not know of them.
+
+use super::{
+    Activations, Attention, Decoder, Experts, FeedForward, Layer, Mixing, Network, Recurrent,
+};
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::model::floor::Size;
+use crate::model::weights::{Part, Tensor, Weights};
+use crate::model::{CacheOptions, Config, Limits, Mixer, Multipliers};
+use crate::ops::{AttentionShape, Backend, RecurrentShape, RecurrentWeights, Stored, WINDOW};
+
+impl<B: Backend> Decoder<B> {
+    /// Moves the weights to the device, then gives the KV cache what `cache` asks or what is spare.
+    pub fn load(
+        mut backend: B,
+        config: &Config,
+        weights: &mut dyn Weights,
+        cache: CacheOptions,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let mut loader =
+            Loader { backend: &mut backend, config, weights, cancel, size: Size::default() };
+        let layers: Vec<_> =
+            (0..config.layers.len()).map(|index| loader.layer(index)).collect::<Result<_>>()?;
+        let Multipliers { embedding: embedding_factor, residual, logits } = config.multipliers;
+        let final_norm =
+            loader.gains(Tensor::FinalNorm)?.into_iter().map(|gain| gain * logits).collect();
+        let head = loader.matrix([if config.tied { Tensor::Embedding } else { Tensor::Head }])?;
+        let size = loader.size;
+        let (final_norm, embedding) =
+            (backend.vector(final_norm)?, backend.table(weights.read(Tensor::Embedding)?)?);
+        let x = Activations::new(&mut backend, config)?;
+
+        let (pools, held_as) =
+            cache.divide(config, backend.cache_element_bytes(), backend.spare_memory()?)?;
+        let (mut caches, mut memories) = (Vec::new(), Vec::new());
+        for layer in &layers {
+            match &layer.mixing {
+                Mixing::Attention(it) => {
+                    caches.push(backend.cache(&it.shape, pools.slots, held_as)?)
+                }
+                Mixing::Recurrent(it) => {
+                    memories.push(backend.memory(&it.layer, pools.traces, pools.states)?)
+                }
+            }
+        }
+        let limits = Limits {
+            slots: pools.slots,
+            traces: pools.traces,
+            states: pools.states,
+            rows: backend.max_rows(),
+            cheap_rows: backend.cheap_rows(),
+            context: config.context,
+            vocabulary: config.vocabulary,
+        };
+        // The residual is read only through norms, which do not mind its size. So it is held over
+        // its multiplier, and no block's result has to be scaled.
+        let (embedding_scale, epsilon) =
+            (embedding_factor / residual, config.epsilon / (residual * residual));
+        let network = Network {
+            embedding,
+            embedding_scale,
+            layers,
+            final_norm,
+            head,
+            epsilon,
+            caches,
+            memories,
+            x,
+        };
+        let size = size.with_cache(config, held_as, backend.cache_element_bytes());
+        Ok(Self { backend, network, limits, size, held_as })
+    }
+}
+
+impl<B: Backend> Activations<B> {
+    fn new(backend: &mut B, config: &Config) -> Result<Self> {
+        let (heads, recurrent) = (config.heads(), config.recurrences().next());
+        // What a model has no use for is as narrow as rows can be.
+        let mut rows = |width: usize| backend.rows(width.max(1));
+        Ok(Self {
+            normed: rows(config.hidden)?,
+            delta: rows(config.hidden)?,
+            qkv: rows(heads.qkv_width())?,
+            attended: rows(heads.queries * heads.dim)?,
+            output_gates: rows(heads.queries * heads.dim * usize::from(config.output_gate))?,
+            channels: rows(recurrent.map_or(0, RecurrentShape::input_width))?,
+            readings: rows(recurrent.map_or(0, RecurrentShape::output_width))?,
+            gate_up: rows(2 * config.feed_forward)?,
+            gated: rows(config.feed_forward)?,
+            routes: backend.precise_rows(config.router_width().unwrap_or(1))?,
+            residual: backend.precise_rows(config.hidden)?,
+            logits: backend.precise_rows(config.vocabulary)?,
+        })
+    }
+}
+
+struct Loader<'a, B> {
+    backend: &'a mut B,
+    config: &'a Config,
+    weights: &'a mut dyn Weights,
+    cancel: &'a Cancel,
+    size: Size,
+}
+
+impl<B: Backend> Loader<'_, B> {
+    fn layer(&mut self, index: usize) -> Result<Layer<B>> {
+        let (config, of) = (self.config, |part| Tensor::Layer(index, part));
+        let [mixing_norm, feed_forward_norm] = [Part::AttentionNorm, Part::FeedForwardNorm]
+            .map(|part| self.gains(of(part)).and_then(|gains| self.backend.vector(gains)));
+        let mixing = match &config.layers[index] {
+            Mixer::Attention(shape) => Mixing::Attention(self.attention(shape, of)?),
+            Mixer::Recurrent(shape) => Mixing::Recurrent(self.recurrent(*shape, of)?),
+        };
+        let feed_forward = Part::feed_forward(config).map(|[gate, up, down]| {
+            Ok(FeedForward {
+                gate_up: self.matrix([gate, up].map(of))?,
+                down: self.matrix([of(down)])?,
+            })
+        });
+        Ok(Layer {
+            mixing_norm: mixing_norm?,
+            mixing,
+            feed_forward_norm: feed_forward_norm?,
+            feed_forward: feed_forward.transpose()?,
+            experts: self.experts(of)?,
+        })
+    }
+
+    fn attention(
+        &mut self,
+        shape: &AttentionShape,
+        of: impl Fn(Part) -> Tensor + Copy,
+    ) -> Result<Attention<B>> {
+        let (&Config { qkv_bias, qk_norm, output_gate, rotated, .. }, dim) =
+            (self.config, shape.heads.dim);
+        let [queries, keys, values] =
+            [Part::Query, Part::Key, Part::Value].map(|part| self.read(of(part)));
+        let (mut queries, mut keys, mut gates) = (queries?, keys?, None);
+        if output_gate {
+            let half =
+                |which| queries.select((0..queries.rows).filter(|row| row / dim % 2 == which));
+            (queries, gates) = (half(0), Some(self.backend.matrix(vec![half(1)])?));
+        }
+        if rotated < dim {
+            let paired = |it: &Stored| it.select((0..it.rows).map(|row| source(row, rotated, dim)));
+            (queries, keys) = (paired(&queries), paired(&keys));
+        }
+        let bias = qkv_bias.then(|| {
+            let parts =
+                [Part::QueryBias, Part::KeyBias, Part::ValueBias].map(|part| self.values(of(part)));
+            self.backend.vector(parts.into_iter().collect::<Result<Vec<_>>>()?.concat())
+        });
+        let gains = qk_norm.then(|| {
+            let gains = [self.gains(of(Part::QueryNorm))?, self.gains(of(Part::KeyNorm))?].concat();
+            self.backend.vector((0..2 * dim).map(|at| gains[source(at, rotated, dim)]).collect())
+        });
+        Ok(Attention {
+            shape: self.backend.attention(shape)?,
+            qkv: self.backend.matrix(vec![queries, keys, values?])?,
+            bias: bias.transpose()?,
+            gains: gains.transpose()?,
+            gates,
+            output: self.matrix([of(Part::Output)])?,
+        })
+    }
+
+    fn recurrent(
+        &mut self,
+        shape: RecurrentShape,
+        of: impl Fn(Part) -> Tensor + Copy,
+    ) -> Result<Recurrent<B>> {
+        let (taps, mut rates) =
+            (self.values(of(Part::Convolution))?, self.values(of(Part::DecayRates))?);
+        if self.config.as_trained {
+            rates.iter_mut().for_each(|rate| *rate = -rate.exp());
+        }
+        let weights = RecurrentWeights {
+            convolution: (0..WINDOW)
+                .flat_map(|tap| taps[tap..].iter().step_by(WINDOW))
+                .copied()
+                .collect(),
+            rates,
+            biases: self.values(of(Part::DecayBiases))?,
+            gains: self.values(of(Part::ReadingNorm))?,
+        };
+        Ok(Recurrent {
+            layer: self.backend.recurrent(shape, weights)?,
+            input: self.matrix(
+                [Part::Channels, Part::ReadingGates, Part::Strengths, Part::Decays].map(of),
+            )?,
+            output: self.matrix([of(Part::ReadingOutput)])?,
+        })
+    }
+
+    fn experts(&mut self, of: impl Fn(Part) -> Tensor + Copy) -> Result<Option<Experts<B>>> {
+        let Some(shape) = self.config.experts else { return Ok(None) };
+        let shared = Part::feed_forward(self.config).map(|_| Part::SharedRouter);
+        let router = self.matrix([Part::Router].into_iter().chain(shared).map(of))?;
+        let [gate, up, down] =
+            [Part::ExpertGates, Part::ExpertUps, Part::ExpertDowns].map(|part| self.read(of(part)));
+        Ok(Some(Experts { router, matrices: self.backend.experts(shape, [gate?, up?, down?])? }))
+    }
+
+    fn values(&mut self, tensor: Tensor) -> Result<Vec<f32>> {
+        self.weights.read(tensor)?.to_f32(0..1)
+    }
+
+    fn gains(&mut self, norm: Tensor) -> Result<Vec<f32>> {
+        let offset = f32::from(self.config.as_trained);
+        Ok(self.values(norm)?.into_iter().map(|gain| gain + offset).collect())
+    }
+
+    fn read(&mut self, matrix: Tensor) -> Result<Stored> {
+        self.cancel.check()?;
+        let is_of_experts = matches!(matrix, Tensor::Layer(_, part) if part.is_of_experts());
+        self.weights.read(matrix).inspect(|stored| self.size.add(stored, is_of_experts))
+    }
+
+    fn matrix(&mut self, parts: impl IntoIterator<Item = Tensor>) -> Result<B::Matrix> {
+        let parts = parts.into_iter().map(|tensor| self.read(tensor)).collect::<Result<_>>()?;
+        self.backend.matrix(parts)
+    }
+}
+
+/// The kernels pair element `i` of a head with `i + dim / 2`, and a model that turns only its first
+/// `rotated` pairs `i` with `i + rotated / 2`. A query's product with a key does not mind their
+/// order, so both are rearranged. This is the element that goes to place `at`.
+fn source(at: usize, rotated: usize, dim: usize) -> usize {
+    let (i, pairs) = (at % dim, rotated / 2);
+    match i.checked_sub(dim / 2) {
+        None if i >= pairs => at + pairs,
+        Some(back) if back < pairs => at - dim / 2 + pairs,
+        _ => at,
+    }
+}

@@ -1,0 +1,277 @@
+//! The tensors of a decoder: their shapes, and where each kind of file keeps them.
+
+use crate::model::{Config, Mixer};
+use crate::ops::{RecurrentShape, WINDOW};
+
+/// One of a decoder's tensors.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Tensor {
+    Embedding,
+    Layer(usize, Part),
+    FinalNorm,
+    Head,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Part {
+    /// Before a mixer of either kind.
+    AttentionNorm,
+    Query,
+    Key,
+    Value,
+    Output,
+    FeedForwardNorm,
+    Gate,
+    Up,
+    Down,
+    QueryBias,
+    KeyBias,
+    ValueBias,
+    QueryNorm,
+    KeyNorm,
+
+    Router,
+    /// Each of these three holds one expert's rows after another's.
+    ExpertGates,
+    ExpertUps,
+    ExpertDowns,
+    /// The router's row for the shared expert.
+    SharedRouter,
+    SharedGate,
+    SharedUp,
+    SharedDown,
+
+    /// A recurrent layer's queries, keys and values.
+    Channels,
+    ReadingGates,
+    Strengths,
+    Decays,
+    /// `[channel][WINDOW]`
+    Convolution,
+    DecayRates,
+    DecayBiases,
+    ReadingNorm,
+    ReadingOutput,
+}
+
+/// A tensor of a file that may hold one of ours. For each expert, or else once, it has `before`
+/// rows of something else, then ours, then `after` rows. A `*` in its name is an expert's number.
+pub struct Place {
+    pub name: String,
+    pub before: usize,
+    pub after: usize,
+}
+
+impl Part {
+    pub fn is_of_experts(self) -> bool {
+        matches!(self, Self::ExpertGates | Self::ExpertUps | Self::ExpertDowns)
+    }
+
+    /// The gate, up and down matrices that every row goes through.
+    pub fn feed_forward(config: &Config) -> Option<[Self; 3]> {
+        match config.experts {
+            None => Some([Self::Gate, Self::Up, Self::Down]),
+            Some(_) if config.feed_forward > 0 => {
+                Some([Self::SharedGate, Self::SharedUp, Self::SharedDown])
+            }
+            Some(_) => None,
+        }
+    }
+
+    fn all(config: &Config, mixer: &Mixer) -> Vec<Self> {
+        use Part::*;
+        let (attends, routes) = (matches!(mixer, Mixer::Attention(_)), config.experts.is_some());
+        let dense = Self::feed_forward(config);
+        let groups: [(bool, &[Self]); 10] = [
+            (true, &[AttentionNorm]),
+            (attends, &[Query, Key, Value, Output]),
+            (!attends, &[Channels, ReadingGates, Strengths, Decays, Convolution]),
+            (!attends, &[DecayRates, DecayBiases, ReadingNorm, ReadingOutput]),
+            (true, &[FeedForwardNorm]),
+            (true, dense.as_ref().map_or(&[], |parts| parts)),
+            (routes, &[Router, ExpertGates, ExpertUps, ExpertDowns]),
+            (routes && dense.is_some(), &[SharedRouter]),
+            (attends && config.qkv_bias, &[QueryBias, KeyBias, ValueBias]),
+            (attends && config.qk_norm, &[QueryNorm, KeyNorm]),
+        ];
+        groups.into_iter().filter(|(has, _)| *has).flat_map(|(_, parts)| parts).copied().collect()
+    }
+
+    fn shape(self, config: &Config, mixer: &Mixer) -> (usize, usize) {
+        use Part::*;
+        let (Config { hidden, feed_forward, .. }, heads) = (config, config.heads());
+        let (count, width) =
+            config.experts.map_or((0, 0), |experts| (experts.count, experts.width));
+        let recurrent = |size: fn(RecurrentShape) -> usize| match mixer {
+            Mixer::Recurrent(shape) => size(*shape),
+            Mixer::Attention(_) => 0,
+        };
+        match self {
+            AttentionNorm | FeedForwardNorm | SharedRouter => (1, *hidden),
+            Query => (heads.queries * heads.dim * (1 + usize::from(config.output_gate)), *hidden),
+            Key | Value => (heads.kv * heads.dim, *hidden),
+            Output => (*hidden, heads.queries * heads.dim),
+            Gate | Up | SharedGate | SharedUp => (*feed_forward, *hidden),
+            Down | SharedDown => (*hidden, *feed_forward),
+            QueryBias => (1, heads.queries * heads.dim),
+            KeyBias | ValueBias => (1, heads.kv * heads.dim),
+            QueryNorm | KeyNorm => (1, heads.dim),
+            Router => (count, *hidden),
+            ExpertGates | ExpertUps => (count * width, *hidden),
+            ExpertDowns => (count * hidden, width),
+            Channels => (recurrent(RecurrentShape::channels), *hidden),
+            ReadingGates => (recurrent(RecurrentShape::output_width), *hidden),
+            Strengths | Decays => (recurrent(|shape| shape.value_heads), *hidden),
+            Convolution => (1, recurrent(RecurrentShape::channels) * WINDOW),
+            DecayRates | DecayBiases => (1, recurrent(|shape| shape.value_heads)),
+            ReadingNorm => (1, recurrent(|shape| shape.dim)),
+            ReadingOutput => (*hidden, recurrent(RecurrentShape::output_width)),
+        }
+    }
+
+    fn names(self) -> [&'static str; 2] {
+        use Part::*;
+        match self {
+            AttentionNorm => ["input_layernorm.weight", "attn_norm.weight"],
+            Query => ["self_attn.q_proj.weight", "attn_q.weight"],
+            Key => ["self_attn.k_proj.weight", "attn_k.weight"],
+            Value => ["self_attn.v_proj.weight", "attn_v.weight"],
+            Output => ["self_attn.o_proj.weight", "attn_output.weight"],
+            FeedForwardNorm => ["post_attention_layernorm.weight", "ffn_norm.weight"],
+            Gate => ["mlp.gate_proj.weight", "ffn_gate.weight"],
+            Up => ["mlp.up_proj.weight", "ffn_up.weight"],
+            Down => ["mlp.down_proj.weight", "ffn_down.weight"],
+            QueryBias => ["self_attn.q_proj.bias", "attn_q.bias"],
+            KeyBias => ["self_attn.k_proj.bias", "attn_k.bias"],
+            ValueBias => ["self_attn.v_proj.bias", "attn_v.bias"],
+            QueryNorm => ["self_attn.q_norm.weight", "attn_q_norm.weight"],
+            KeyNorm => ["self_attn.k_norm.weight", "attn_k_norm.weight"],
+            Router => ["mlp.gate.weight", "ffn_gate_inp.weight"],
+            ExpertGates => ["mlp.experts.gate_proj", "ffn_gate_exps.weight"],
+            ExpertUps => ["mlp.experts.up_proj", "ffn_up_exps.weight"],
+            ExpertDowns => ["mlp.experts.down_proj", "ffn_down_exps.weight"],
+            SharedRouter => ["mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight"],
+            SharedGate => ["mlp.shared_expert.gate_proj.weight", "ffn_gate_shexp.weight"],
+            SharedUp => ["mlp.shared_expert.up_proj.weight", "ffn_up_shexp.weight"],
+            SharedDown => ["mlp.shared_expert.down_proj.weight", "ffn_down_shexp.weight"],
+            Channels => ["linear_attn.in_proj_qkv.weight", "attn_qkv.weight"],
+            ReadingGates => ["linear_attn.in_proj_z.weight", "attn_gate.weight"],
+            Strengths => ["linear_attn.in_proj_b.weight", "ssm_beta.weight"],
+            Decays => ["linear_attn.in_proj_a.weight", "ssm_alpha.weight"],
+            Convolution => ["linear_attn.conv1d.weight", "ssm_conv1d.weight"],
+            DecayRates => ["linear_attn.A_log", "ssm_a"],
+            DecayBiases => ["linear_attn.dt_bias", "ssm_dt.bias"],
+            ReadingNorm => ["linear_attn.norm.weight", "ssm_norm.weight"],
+            ReadingOutput => ["linear_attn.out_proj.weight", "ssm_out.weight"],
+        }
+    }
+
+    /// Its other names, in either kind of file.
+    fn aliases(self) -> &'static [&'static str] {
+        match self {
+            Self::FeedForwardNorm => &["post_attention_norm.weight"],
+            Self::Router => {
+                &["block_sparse_moe.router.layer.weight", "block_sparse_moe.router.weight"]
+            }
+            Self::ExpertGates => &["mlp.experts.*.gate_proj.weight"],
+            Self::ExpertUps => &["mlp.experts.*.up_proj.weight"],
+            Self::ExpertDowns => &[
+                "mlp.experts.*.down_proj.weight",
+                "block_sparse_moe.output_linear.weight",
+                "block_sparse_moe.experts.down_proj",
+            ],
+            _ => &[],
+        }
+    }
+}
+
+/// Pairs of parts that some files keep in one tensor, and its names.
+const FUSED: [([Part; 2], &[&str]); 3] = [
+    (
+        [Part::ExpertGates, Part::ExpertUps],
+        &[
+            "mlp.experts.gate_up_proj",
+            "block_sparse_moe.input_linear.weight",
+            "block_sparse_moe.experts.gate_up_proj",
+            "ffn_gate_up_exps.weight",
+        ],
+    ),
+    ([Part::Channels, Part::ReadingGates], &["attn_qkv_gate.weight"]),
+    ([Part::Strengths, Part::Decays], &["ssm_beta_alpha.weight"]),
+];
+
+impl Tensor {
+    /// Every tensor that a model's files must hold.
+    pub fn all(config: &Config) -> impl Iterator<Item = Self> {
+        let layers = config.layers.iter().enumerate().flat_map(|(index, mixer)| {
+            Part::all(config, mixer).into_iter().map(move |part| Self::Layer(index, part))
+        });
+        let head = (!config.tied).then_some(Self::Head);
+        [Self::Embedding, Self::FinalNorm].into_iter().chain(layers).chain(head)
+    }
+
+    /// The matrix whose type stands for the model's.
+    pub fn typical(config: &Config) -> Self {
+        match (config.experts, &config.layers[0]) {
+            (Some(_), _) => Self::Layer(0, Part::ExpertUps),
+            (None, Mixer::Recurrent(_)) => Self::Layer(0, Part::Up),
+            (None, Mixer::Attention(_)) => Self::Layer(0, Part::Query),
+        }
+    }
+
+    /// `(rows, columns)`.
+    pub fn shape(self, config: &Config) -> (usize, usize) {
+        match self {
+            Self::Embedding | Self::Head => (config.vocabulary, config.hidden),
+            Self::FinalNorm => (1, config.hidden),
+            Self::Layer(index, part) => part.shape(config, &config.layers[index]),
+        }
+    }
+
+    /// How many matrices it holds.
+    pub fn count(self, config: &Config) -> usize {
+        match (self, config.experts) {
+            (Self::Layer(_, part), Some(experts)) if part.is_of_experts() => experts.count,
+            _ => 1,
+        }
+    }
+
+    /// Its usual names in a safetensors file and in a GGUF file.
+    pub fn names(self) -> [String; 2] {
+        match self {
+            Self::Embedding => ["model.embed_tokens.weight", "token_embd.weight"].map(Into::into),
+            Self::FinalNorm => ["model.norm.weight", "output_norm.weight"].map(Into::into),
+            Self::Head => ["lm_head.weight", "output.weight"].map(Into::into),
+            Self::Layer(index, part) => [false, true]
+                .map(|is_gguf| in_layer(index, part.names()[usize::from(is_gguf)], is_gguf)),
+        }
+    }
+
+    /// Where to look for it, the usual place first.
+    pub fn places(self, config: &Config, is_gguf: bool) -> Vec<Place> {
+        let whole = |name| Place { name, before: 0, after: 0 };
+        let mut places = vec![whole(self.names()[usize::from(is_gguf)].clone())];
+        let Self::Layer(index, part) = self else { return places };
+        places.extend(part.aliases().iter().map(|name| whole(in_layer(index, name, is_gguf))));
+        for (pair, names) in FUSED.into_iter().filter(|(pair, _)| pair.contains(&part)) {
+            let [first, second] =
+                pair.map(|part| Self::Layer(index, part).shape(config).0 / self.count(config));
+            let (before, after) = if part == pair[0] { (0, second) } else { (first, 0) };
+            places.extend(names.iter().map(|name| Place {
+                name: in_layer(index, name, is_gguf),
+                before,
+                after,
+            }));
+        }
+        places
+    }
+}
+
+/// What the names of all layers' tensors start with.
+pub fn layers_prefix(is_gguf: bool) -> &'static str {
+    if is_gguf { "blk." } else { "model.layers." }
+}
+
+fn in_layer(index: usize, name: &str, is_gguf: bool) -> String {
+    format!("{}{index}.{name}", layers_prefix(is_gguf))
+}

@@ -1,0 +1,60 @@
+//! The forms in which activations are kept between steps, sixteen values at a time.
+
+use bytemuck::{Pod, Zeroable};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use super::simd::{LANES, Lanes, Simd, larger, reduce};
+
+pub trait Kept: Pod + Send + Sync {
+    /// Rounds sixteen of `values` into each of `out`.
+    fn keep(out: &mut [Self], values: &[f32]);
+    fn load<S: Simd>(&self, simd: S) -> S::F32;
+}
+
+impl Kept for Lanes<f32> {
+    fn keep(out: &mut [Self], values: &[f32]) {
+        out.as_flattened_mut().copy_from_slice(values);
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S) -> S::F32 {
+        simd.load(self)
+    }
+}
+
+impl Kept for Lanes<f16> {
+    fn keep(out: &mut [Self], values: &[f32]) {
+        out.as_flattened_mut().convert_from_f32_slice(values);
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S) -> S::F32 {
+        simd.load_f16(self)
+    }
+}
+
+/// Each value is `scale * quant`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Bytes {
+    quants: Lanes<i8>,
+    scale: bf16,
+}
+
+impl Kept for Bytes {
+    fn keep(out: &mut [Self], values: &[f32]) {
+        for (out, values) in out.iter_mut().zip(values.as_chunks::<LANES>().0) {
+            out.scale = bf16::from_f32(reduce(values, 0.0, f32::abs, larger) / 127.0);
+            let scale = out.scale.to_f32();
+            // The cast saturates, and takes the NaN of a zero scale to zero.
+            out.quants = values.map(|value| (value / scale).round() as i8);
+        }
+    }
+
+    #[inline(always)]
+    fn load<S: Simd>(&self, simd: S) -> S::F32 {
+        let scale = f32::from_bits(u32::from(self.scale.to_bits()) << 16);
+        simd.mul(simd.load_i8(&self.quants), simd.splat(scale))
+    }
+}
