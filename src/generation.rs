@@ -16,7 +16,7 @@ pub trait Generator {
     fn step(&mut self) -> Result<Vec<Completion>>;
     /// Stops a request and returns what it had written, unless it has finished already.
     fn cancel(&mut self, ticket: Ticket) -> Option<Completion>;
-    /// The length of a request's prompt.
+    /// The length of a request's prompt, with the longest thought that it allows.
     fn prompt_tokens(&self, request: &Request) -> Result<usize>;
     /// The length of a piece of text.
     fn count_tokens(&self, text: &str) -> Result<usize>;
@@ -58,6 +58,10 @@ pub struct Request {
     pub avoid: Option<Vec<String>>,
     /// The most tokens to generate.
     pub max_tokens: usize,
+    /// The most tokens that a model may think for before the reply's prefix, beside `max_tokens`.
+    /// The thought is counted as generated, and ends up in [`Completion::prompt_ids`].
+    #[serde(default)]
+    pub thinking: usize,
     /// How tokens are chosen.
     pub sampling: Sampling,
     /// With the seed and `path`, fixes the random stream, whatever else is in the batch.
@@ -76,6 +80,7 @@ impl Request {
             stops: Vec::new(),
             avoid: None,
             max_tokens: 512,
+            thinking: 0,
             sampling: Sampling::default(),
             task: String::new(),
             path: Vec::new(),

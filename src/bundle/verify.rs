@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{SUMS, listed, unpack};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher};
-use crate::model::{ModelOptions, Source, locate};
+use crate::model::{Gguf, ModelOptions, Source, locate};
 
 /// Says what was checked. Any fault is an error.
 pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
@@ -45,14 +45,13 @@ fn expected(model: &Path) -> Vec<(PathBuf, String)> {
     {
         return listed(&sums).map(|(name, digest)| (folder.join(name), digest.into())).collect();
     }
-    let files = model
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .chain([model.into()]);
-    files
+    let inside = model.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let parts = match Gguf::open(model) {
+        Ok(gguf) => gguf.parts.into_iter().map(|(path, _)| path).collect(),
+        Err(_) => vec![model.into()],
+    };
+    inside
+        .chain(parts)
         .filter(|file| file.is_file())
         .filter_map(|file| hub::name_in_cache(&file).map(|digest| (file, digest)))
         .collect()

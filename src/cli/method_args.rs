@@ -37,6 +37,9 @@ pub struct MethodArgs {
     /// The most tokens to generate for a task [default: 4000 for fix, forks and adaptive, else no limit]
     #[arg(long, env = "RESTITCH_BUDGET", value_name = "TOKENS")]
     pub budget: Option<usize>,
+    /// Let a model that thinks do so for this many tokens before it writes or reads code; they come out of the budget
+    #[arg(long, env = "RESTITCH_THINK", value_name = "TOKENS")]
+    think: Option<u32>,
     /// `default`, `paper`, or a folder of templates
     #[arg(long, env = "RESTITCH_PROMPTS", value_name = "NAME|DIR", default_value = "default")]
     pub prompts: String,
@@ -83,6 +86,7 @@ impl MethodArgs {
             joint: self.joint,
             budget: self.budget.or(usual.budget),
             max_tokens: model.max_tokens.map(Into::into),
+            think: self.think.filter(|&tokens| tokens > 0).map(|tokens| tokens as usize),
             sampling: model.sampling(usual.sampling.clone())?,
             ..usual
         };

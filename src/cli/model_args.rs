@@ -20,7 +20,7 @@ use crate::text;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A name from `restitch model list`, a Hub id, a folder or a GGUF file [default: the best on disk]
+    /// A name from `restitch model list`, a Hub id (owner/repo:Q4_K_M for GGUF), a folder or a GGUF file [default: the best on disk]
     #[arg(long, env = "RESTITCH_MODEL")]
     model: Option<String>,
     /// auto, cpu, cuda or cuda:N
@@ -96,13 +96,11 @@ pub fn is_offline(flag: bool) -> bool {
 
 /// Says which model is taken and why, and on a terminal asks before downloading it.
 fn choose(device: Device, offline: bool) -> Result<String> {
-    let (entry, why) = Room::on(device)?.choose(|entry| hub::on_disk(&entry.name).is_some());
+    let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let (entry, why) =
+        Room::on(device)?.choose(|entry| hub::on_disk(&entry.name).is_some(), can_ask);
     output::note(format!("no --model was given, so it is {}: {why}", entry.name));
-    if !offline
-        && hub::on_disk(&entry.name).is_none()
-        && std::io::stdin().is_terminal()
-        && std::io::stderr().is_terminal()
-    {
+    if !offline && can_ask && hub::on_disk(&entry.name).is_none() {
         output::note(format!(
             "download it ({}, {})? [y/N]",
             ByteSize(entry.weight_bytes).display().si(),

@@ -10,6 +10,7 @@ mod memory;
 mod pace;
 mod reading;
 mod scheduler;
+mod thought;
 mod tree;
 
 use std::collections::{HashMap, HashSet};
@@ -24,14 +25,21 @@ use crate::generation::{
     Completion, Cost, Finish, Generator, Prompt, Request, Ticket, Transcript, Turn,
 };
 use crate::hub::Watcher;
-use crate::model::{Chat, Message, ModelOptions, Source, Start, Tokenizer};
+use crate::model::{Chat, Message, ModelOptions, Source, Start, Thinking, Tokenizer};
 
 /// A model loaded in this process, decoding all its requests as one batch.
 pub struct Engine {
     scheduler: Scheduler,
     chat: Arc<Chat>,
-    requests: HashMap<Ticket, (Request, Option<Taken>)>,
+    requests: HashMap<Ticket, Pending>,
     load_seconds: f64,
+}
+
+struct Pending {
+    request: Request,
+    taken: Option<Taken>,
+    /// What its thought cost, or `None` while it thinks.
+    thought: Option<Cost>,
 }
 
 /// The replies that some sibling requests avoid, which theirs join as they end.
@@ -61,24 +69,28 @@ impl Engine {
         Self { scheduler, chat: Arc::new(chat), requests: HashMap::new(), load_seconds: 0.0 }
     }
 
-    /// A request's prompt, and how many of its last ids are the text to read.
-    fn encode(&self, request: &Request) -> Result<(Vec<u32>, usize)> {
-        let mut ids = self.encode_start(request)?;
-        let read = match request.read.as_deref() {
-            Some("") => return Err(Error::Input("the text to read is empty".into())),
-            Some(text) => self.chat.tokenizer.encode_continuation(text)?,
-            None => Vec::new(),
-        };
-        ids.extend(&read);
-        Ok((ids, read.len()))
+    fn encode_read(&self, request: &Request) -> Result<Vec<u32>> {
+        match request.read.as_deref() {
+            Some("") => Err(Error::Input("the text to read is empty".into())),
+            Some(text) => self.chat.tokenizer.encode_continuation(text),
+            None => Ok(Vec::new()),
+        }
     }
 
-    /// The ids up to the end of the reply's prefix.
+    /// The ids up to the end of the reply's prefix, or else to the start of the thought before it.
     fn encode_start(&self, request: &Request) -> Result<Vec<u32>> {
         let (chat, prefix) = (&self.chat, &request.reply_prefix);
         // Stop strings mean that a short answer is wanted, and its tokens would all go on thinking.
-        let start = Start { prefix, at_once: !request.stops.is_empty() || request.read.is_some() };
+        let is_short = !request.stops.is_empty() || request.read.is_some();
+        let start = match request.thinking {
+            0 if is_short => Start { prefix, thinking: Thinking::Off },
+            0 => Start { prefix, thinking: Thinking::Free },
+            _ => Start { prefix: "", thinking: Thinking::Begun },
+        };
         match &request.prompt {
+            Prompt::Raw(_) | Prompt::Fork(..) if request.thinking > 0 => Err(Error::Input(
+                "only a conversation's next reply can start with a thought".into(),
+            )),
             Prompt::Raw(text) => chat.tokenizer.encode(&(chat.tokenizer.arm(text) + prefix), true),
             Prompt::Chat(turns) => chat.open(&messages(turns), start),
             Prompt::After(Transcript { turns: history, ids, unencoded }, turns) => {
@@ -91,14 +103,51 @@ impl Engine {
         }
     }
 
+    /// The job of a request's reply, where `prompt` ends with its prefix.
+    fn job(&self, request: &Request, mut prompt: Vec<u32>, taken: Option<Taken>) -> Result<Job> {
+        let (chat, stops) = (Arc::clone(&self.chat), request.stops.clone());
+        // A token has at least a byte, so a stop string just completed lies in this many.
+        let window = stops.iter().map(String::len).max().unwrap_or(0);
+        let opening = opening(request).to_vec();
+        let stop = move |ids: &[u32]| {
+            let ids = &[&opening, ids].concat();
+            if chat.tokenizer.is_end(*ids.last()?) {
+                return Some(Finish::End);
+            }
+            let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(window)..]);
+            stops.iter().find(|stop| tail.contains(*stop))?;
+            first_stop(&chat.tokenizer.decode_continuation(ids), &stops).map(|_| Finish::Stop)
+        };
+        let read = self.encode_read(request)?;
+        prompt.extend(&read);
+        Ok(Job {
+            prompt,
+            read: read.len(),
+            stream: Stream::new(request.sampling.seed, &request.task, &request.path),
+            sampling: request.sampling.clone(),
+            max_tokens: request.max_tokens,
+            stop: Box::new(stop),
+            veto: taken.map(|taken| self.veto(request, taken)),
+        })
+    }
+
+    /// Starts the reply that follows a thought.
+    fn answer(&mut self, thought: &Reply) -> Result<()> {
+        let Pending { request, taken, .. } = &self.requests[&thought.ticket];
+        let prompt = thought::before_reply(&self.chat.tokenizer, thought, &request.reply_prefix)?;
+        self.scheduler.resubmit(thought.ticket, self.job(request, prompt, taken.clone())?)?;
+        self.requests.entry(thought.ticket).and_modify(|it| it.thought = Some(thought.cost));
+        Ok(())
+    }
+
     fn taken(&self, request: &Request) -> Option<Taken> {
         let avoid = request.avoid.as_ref()?;
         let is_sibling = |other: &Request| {
             (&other.task, &other.reply_prefix, &other.avoid)
                 == (&request.task, &request.reply_prefix, &request.avoid)
         };
-        let siblings = self.requests.values().filter(|(other, _)| is_sibling(other));
-        let taken = siblings.filter_map(|(_, taken)| taken.clone()).next().unwrap_or_default();
+        let siblings = self.requests.values().filter(|other| is_sibling(&other.request));
+        let taken = siblings.filter_map(|other| other.taken.clone()).next().unwrap_or_default();
         taken
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -116,8 +165,13 @@ impl Engine {
     }
 
     fn complete(&mut self, reply: Reply) -> Completion {
-        let Reply { ticket, prompt: prompt_ids, ids, odds, finish, cost } = reply;
-        let (request, _) = self.requests.remove(&ticket).expect("every reply had a request");
+        let Reply { ticket, prompt: mut prompt_ids, mut ids, odds, finish, mut cost } = reply;
+        let Pending { request, thought, .. } =
+            self.requests.remove(&ticket).expect("every reply had a request");
+        match thought {
+            Some(thought) => cost += thought,
+            None => prompt_ids.append(&mut ids),
+        }
         let (tokenizer, opening) = (&self.chat.tokenizer, opening(&request));
         let reading = match finish {
             Finish::Cancelled => Vec::new(),
@@ -147,36 +201,35 @@ impl Generator for Engine {
                 .filter(|_| !matches!(request.prompt, Prompt::Raw(_)))
                 .map(Into::into),
         );
-        let (chat, stops) = (Arc::clone(&self.chat), request.stops.clone());
-        // A token has at least a byte, so a stop string just completed lies in this many.
-        let window = stops.iter().map(String::len).max().unwrap_or(0);
-        let opening = opening(&request).to_vec();
-        let stop = move |ids: &[u32]| {
-            let ids = &[&opening, ids].concat();
-            if chat.tokenizer.is_end(*ids.last()?) {
-                return Some(Finish::End);
+        let (taken, prompt) = (self.taken(&request), self.encode_start(&request)?);
+        let job = match request.thinking {
+            0 => self.job(&request, prompt, taken.clone())?,
+            _ if self.prompt_tokens(&request)? < self.context() => {
+                thought::job(&self.chat, prompt, &request)?
             }
-            let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(window)..]);
-            stops.iter().find(|stop| tail.contains(*stop))?;
-            first_stop(&chat.tokenizer.decode_continuation(ids), &stops).map(|_| Finish::Stop)
+            _ => {
+                return Err(Error::Input(format!(
+                    "the prompt and a thought of {} tokens do not fit in {}; lower --think",
+                    request.thinking,
+                    self.context()
+                )));
+            }
         };
-        let taken = self.taken(&request);
-        let (prompt, read) = self.encode(&request)?;
-        let ticket = self.scheduler.submit(Job {
-            prompt,
-            read,
-            stream: Stream::new(request.sampling.seed, &request.task, &request.path),
-            sampling: request.sampling.clone(),
-            max_tokens: request.max_tokens,
-            stop: Box::new(stop),
-            veto: taken.clone().map(|taken| self.veto(&request, taken)),
-        })?;
-        self.requests.insert(ticket, (request, taken));
+        let (ticket, thought) =
+            (self.scheduler.submit(job)?, (request.thinking == 0).then(Cost::default));
+        self.requests.insert(ticket, Pending { request, taken, thought });
         Ok(ticket)
     }
 
     fn step(&mut self) -> Result<Vec<Completion>> {
-        Ok(self.scheduler.step()?.into_iter().map(|reply| self.complete(reply)).collect())
+        let mut completions = Vec::new();
+        for reply in self.scheduler.step()? {
+            match self.requests[&reply.ticket].thought {
+                Some(_) => completions.push(self.complete(reply)),
+                None => self.answer(&reply)?,
+            }
+        }
+        Ok(completions)
     }
 
     fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
@@ -184,7 +237,14 @@ impl Generator for Engine {
     }
 
     fn prompt_tokens(&self, request: &Request) -> Result<usize> {
-        Ok(self.encode(request)?.0.len())
+        let thought = match request.thinking {
+            0 => 0,
+            most => most.saturating_add(
+                thought::bridge(&self.chat.tokenizer, true, &request.reply_prefix)?.len(),
+            ),
+        };
+        Ok(thought
+            .saturating_add(self.encode_start(request)?.len() + self.encode_read(request)?.len()))
     }
 
     fn count_tokens(&self, text: &str) -> Result<usize> {

@@ -119,6 +119,14 @@ impl Scheduler {
         Ok(Ticket(self.tickets))
     }
 
+    /// Goes on under the ticket of a branch that has ended, and so keeps its place in the order.
+    pub fn resubmit(&mut self, ticket: Ticket, job: Job) -> Result<()> {
+        self.check(&job)?;
+        let at = self.branches.partition_point(|branch| branch.ticket < ticket);
+        self.branches.insert(at, Branch::new(ticket, job, self.context()));
+        Ok(())
+    }
+
     fn check(&self, job: &Job) -> Result<()> {
         job.sampling.check()?;
         let Limits { context, slots, vocabulary, .. } = self.limits;

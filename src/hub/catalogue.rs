@@ -17,8 +17,11 @@ pub struct Entry {
 }
 
 /// In order of preference: our judgement of which writes the best code, not a measurement.
-pub static CATALOGUE: LazyLock<[Entry; 13]> = LazyLock::new(|| {
+pub static CATALOGUE: LazyLock<[Entry; 17]> = LazyLock::new(|| {
     [
+        include_str!("../../models/qwen3.5-27b.toml"),
+        include_str!("../../models/qwen3.5-35b-a3b.toml"),
+        include_str!("../../models/qwen3-coder-30b-a3b-instruct.toml"),
         include_str!("../../models/qwen2.5-coder-7b-instruct.toml"),
         include_str!("../../models/deepseek-coder-6.7b-instruct.toml"),
         include_str!("../../models/llama-3.1-8b-instruct.toml"),
@@ -29,6 +32,7 @@ pub static CATALOGUE: LazyLock<[Entry; 13]> = LazyLock::new(|| {
         include_str!("../../models/codellama-7b-instruct.toml"),
         include_str!("../../models/mistral-7b-instruct-v0.3.toml"),
         include_str!("../../models/smollm2-1.7b.toml"),
+        include_str!("../../models/granite-3.1-1b-a400m-instruct.toml"),
         include_str!("../../models/qwen3-0.6b.toml"),
         include_str!("../../models/smollm2-360m.toml"),
         include_str!("../../models/smollm2-135m.toml"),

@@ -12,14 +12,27 @@ use crate::error::{Blame, Result};
 
 /// Reads the whole file.
 fn digest(path: &Path, watcher: &Watcher) -> Result<String> {
-    hash(path, |_| Sha256::new(), watcher)
+    hash(path, path, |_| Sha256::new(), watcher)
 }
 
 /// The Hub names a large file by its SHA-256, and a small one as git does.
 pub fn has_digest(path: &Path, expected: &str, watcher: &Watcher) -> Result<bool> {
+    blob_has_digest(path, path, expected, watcher)
+}
+
+/// The same for a blob, which the user knows by another `name`.
+pub(super) fn blob_has_digest(
+    blob: &Path,
+    name: &Path,
+    expected: &str,
+    watcher: &Watcher,
+) -> Result<bool> {
     let as_git = |size| sha1::Sha1::new().chain_update(format!("blob {size}\0"));
-    Ok(expected
-        == if expected.len() == 40 { hash(path, as_git, watcher)? } else { digest(path, watcher)? })
+    let found = match expected.len() {
+        40 => hash(blob, name, as_git, watcher)?,
+        _ => hash(blob, name, |_| Sha256::new(), watcher)?,
+    };
+    Ok(found == expected)
 }
 
 pub(super) fn is_digest(text: &str) -> bool {
@@ -38,13 +51,18 @@ pub fn name_in_cache(path: &Path) -> Option<String> {
 }
 
 /// `start` is told the file's size.
-fn hash<D: Digest>(path: &Path, start: impl FnOnce(u64) -> D, watcher: &Watcher) -> Result<String> {
+fn hash<D: Digest>(
+    path: &Path,
+    name: &Path,
+    start: impl FnOnce(u64) -> D,
+    watcher: &Watcher,
+) -> Result<String> {
     /// Smaller files are read before a bar could be.
     const WORTH_A_BAR: u64 = 256 << 20;
     let unreadable = || format!("cannot read {}", path.display());
     let mut file = File::open(path).or_environment(unreadable)?;
     let total = file.metadata().or_environment(unreadable)?.len();
-    let job = format!("checking {}", path.file_name().unwrap_or_default().display());
+    let job = format!("checking {}", name.file_name().unwrap_or_default().display());
     let (mut hash, mut buffer, mut done) = (start(total), vec![0; 1 << 20], 0);
     while let count @ 1.. = file.read(&mut buffer).or_environment(unreadable)? {
         watcher.cancel.check()?;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use super::remote::{Facts, Failure, Remote, broken};
+use super::digests::blob_has_digest;
+use super::remote::{Facts, Failure, Listing, Remote, broken};
 use super::{
-    REQUIRED, Repo, SHARD_INDEX, TERMS, Vetting, Watcher, cache, has_digest, read_json,
-    weight_files,
+    REQUIRED, Repo, SHARD_INDEX, TERMS, Vetting, Watcher, cache, quants, read_json, weight_files,
 };
 use crate::error::{Blame, Error, Result};
 
@@ -20,6 +20,16 @@ const TRIES: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Smaller files are there before a bar could be read.
 const WORTH_A_BAR: u64 = 16 << 20;
+/// The header of a GGUF file ends within these bytes, even with a vocabulary of 250,000.
+const HEADER: u64 = 32 << 20;
+
+/// A file's place in the cache, which no other process writes while this lives.
+struct Blob {
+    facts: Facts,
+    path: PathBuf,
+    partial: PathBuf,
+    _lock: File,
+}
 
 struct Download<'a> {
     repo: &'a Repo,
@@ -54,38 +64,76 @@ fn no_room(error: io::Error) -> Failure {
 }
 
 impl Download<'_> {
-    /// Weights come last, so a snapshot that has them has everything.
     fn all(&self, vet: Vetting) -> Result<PathBuf> {
+        let (commit, path) = match &self.repo.tag {
+            Some(tag) => self.gguf(tag, vet)?,
+            None => self.safetensors(vet)?,
+        };
+        if self.repo.revision != commit {
+            let refs = self.root.join("refs");
+            fs::create_dir_all(&refs)
+                .and_then(|()| fs::write(refs.join(&self.repo.revision), &commit))
+                .or_environment(|| self.unwritable())?;
+        }
+        Ok(path)
+    }
+
+    /// Returns the commit and the first part.
+    fn gguf(&self, tag: &str, vet: Vetting) -> Result<(String, PathBuf)> {
+        let listing = self.retry(&|| 0, || self.remote.list(&self.repo.revision))?;
+        let Listing { commit, files } =
+            listing.ok_or_else(|| self.fault("there is no such repository. Check the spelling"))?;
+        let parts = quants::select(files.iter().map(String::as_str), tag);
+        let parts = parts.map_err(|why| self.fault(&why))?;
+        let lacking =
+            |part| self.fault(&format!("{part} is listed, but not served. Try again later"));
+        for &part in &parts {
+            let blob = self.blob(&commit, part)?.ok_or_else(|| lacking(part))?;
+            if !blob.path.exists() {
+                self.fill(&commit, part, &blob, HEADER)?.ok_or_else(|| lacking(part))?;
+                let verdict = (vet.gguf)(&blob.partial);
+                verdict
+                    .inspect_err(|_| _ = fs::remove_file(&blob.partial))
+                    .or_environment(|| self.refusal())?;
+            }
+        }
+        for &part in &parts {
+            self.file(&commit, part)?.ok_or_else(|| lacking(part))?;
+        }
+        let first = self.root.join("snapshots").join(&commit).join(parts[0]);
+        Ok((commit, first))
+    }
+
+    /// Returns the commit and its snapshot. Weights come last, so one that has them has everything.
+    fn safetensors(&self, vet: Vetting) -> Result<(String, PathBuf)> {
         let lacking = |file: &str| {
-            self.fault(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; for a GGUF file, download it and give its path"))
+            let id = &self.repo.id;
+            self.fault(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; if it has GGUF files, name one, as in {id}:Q4_K_M"))
         };
         let first = self.retry(&|| 0, || self.remote.facts(&self.repo.revision, REQUIRED[0]))?;
         let commit = first.ok_or_else(|| lacking(REQUIRED[0]))?.commit;
         let snapshot = self.root.join("snapshots").join(&commit);
         let require = |file: &str| self.file(&commit, file)?.ok_or_else(|| lacking(file));
         require(REQUIRED[0])?;
-        vet(&read_json(&snapshot.join(REQUIRED[0]))?).or_environment(|| {
-            format!(
-                "cannot run {}, so its weights are not downloaded; choose another model",
-                self.repo.id
-            )
-        })?;
+        (vet.config)(&read_json(&snapshot.join(REQUIRED[0]))?).or_environment(|| self.refusal())?;
         REQUIRED.into_iter().try_for_each(require)?;
         OPTIONAL.into_iter().try_for_each(|file| self.file(&commit, file).map(drop))?;
         // Some mirrors refuse these, and a model runs without them.
         TERMS.into_iter().for_each(|file| _ = self.file(&commit, file));
         weight_files(&snapshot)?.iter().try_for_each(|file| require(file))?;
-        if self.repo.revision != commit {
-            let refs = self.root.join("refs");
-            fs::create_dir_all(&refs)
-                .and_then(|()| fs::write(refs.join(&self.repo.revision), &commit))
-                .or_environment(|| format!("cannot write {}", refs.display()))?;
-        }
-        Ok(snapshot)
+        Ok((commit, snapshot))
     }
 
     fn fault(&self, why: &str) -> Error {
-        Error::Environment(format!("cannot download {}: {why}", self.repo.id))
+        Error::Environment(format!("cannot download {}: {why}", self.repo))
+    }
+
+    fn refusal(&self) -> String {
+        format!("cannot run {}, so its weights are not downloaded; choose another model", self.repo)
+    }
+
+    fn unwritable(&self) -> String {
+        format!("cannot write in {}; point HF_HOME at another folder", self.root.display())
     }
 
     /// `None` if the Hub has no such thing. A try after which `progress` is higher is not counted.
@@ -120,74 +168,72 @@ impl Download<'_> {
         }
     }
 
-    fn file(&self, commit: &str, name: &str) -> Result<Option<()>> {
-        let link = self.root.join("snapshots").join(commit).join(name);
-        if link.exists() {
-            return Ok(Some(()));
-        }
+    fn blob(&self, commit: &str, name: &str) -> Result<Option<Blob>> {
         let Some(facts) = self.retry(&|| 0, || self.remote.facts(commit, name))? else {
             return Ok(None);
         };
-        let (blob, lock) = (
-            self.root.join("blobs").join(&facts.digest),
-            cache().join(".locks").join(self.repo.folder()).join(format!("{}.lock", facts.digest)),
-        );
-        let (partial, what) = (blob.with_extension("incomplete"), || {
-            format!("cannot write in {}; point HF_HOME at another folder", self.root.display())
-        });
-        [&link, &blob, &lock]
-            .into_iter()
-            .try_for_each(|path| fs::create_dir_all(path.with_file_name("")))
-            .or_environment(what)?;
-        let lock = File::create(lock).or_environment(what)?;
+        let (blobs, locks) =
+            (self.root.join("blobs"), cache().join(".locks").join(self.repo.folder()));
+        let lock = fs::create_dir_all(&blobs)
+            .and_then(|()| fs::create_dir_all(&locks))
+            .and_then(|()| File::create(locks.join(format!("{}.lock", facts.digest))))
+            .or_environment(|| self.unwritable())?;
         if lock.try_lock().is_err() {
             self.watcher.note(format!("waiting for another process to download {name}"));
-            lock.lock().or_environment(what)?;
+            lock.lock().or_environment(|| self.unwritable())?;
         }
-        if !blob.exists() {
-            let length = || partial.metadata().map_or(0, |facts| facts.len());
+        let path = blobs.join(&facts.digest);
+        Ok(Some(Blob { facts, partial: path.with_extension("incomplete"), path, _lock: lock }))
+    }
+
+    fn file(&self, commit: &str, name: &str) -> Result<Option<()>> {
+        let (link, what) =
+            (self.root.join("snapshots").join(commit).join(name), || self.unwritable());
+        if link.exists() {
+            return Ok(Some(()));
+        }
+        let Some(blob) = self.blob(commit, name)? else { return Ok(None) };
+        if !blob.path.exists() {
             // What an earlier process left may be damaged, so a wrong digest gets one fresh start.
             for is_last in [false, true] {
-                let Some(()) =
-                    self.retry(&length, || self.append(commit, name, &facts, &partial))?
-                else {
-                    return Ok(None);
-                };
-                if has_digest(&partial, &facts.digest, self.watcher)? {
+                let Some(()) = self.fill(commit, name, &blob, u64::MAX)? else { return Ok(None) };
+                if blob_has_digest(&blob.partial, &link, &blob.facts.digest, self.watcher)? {
                     break;
                 }
-                fs::remove_file(&partial).or_environment(what)?;
+                fs::remove_file(&blob.partial).or_environment(what)?;
                 if is_last {
                     return Err(self.fault(&format!("{name} arrived twice with a wrong digest, and was discarded. Check any proxy or mirror, and try again")));
                 }
             }
-            fs::rename(&partial, &blob).or_environment(what)?;
+            fs::rename(&blob.partial, &blob.path).or_environment(what)?;
         }
         if !link.exists() {
             _ = fs::remove_file(&link);
-            point(&link, &blob, name).or_environment(what)?;
+            fs::create_dir_all(link.with_file_name(""))
+                .and_then(|()| point(&link, &blob.path, name))
+                .or_environment(what)?;
         }
         Ok(Some(()))
     }
 
-    /// Adds the rest of a file to the part that is there.
-    fn append(
-        &self,
-        commit: &str,
-        name: &str,
-        facts: &Facts,
-        partial: &Path,
-    ) -> Result<(), Failure> {
+    /// Makes a partial file as long as `most`, or whole.
+    fn fill(&self, commit: &str, name: &str, blob: &Blob, most: u64) -> Result<Option<()>> {
+        let length = || blob.partial.metadata().map_or(0, |facts| facts.len());
+        self.retry(&length, || self.append(commit, name, blob, most.min(blob.facts.size)))
+    }
+
+    fn append(&self, commit: &str, name: &str, blob: &Blob, end: u64) -> Result<(), Failure> {
+        let Blob { facts, partial, .. } = blob;
         let mut file = File::options().append(true).create(true).open(partial).map_err(no_room)?;
         let length = file.metadata().map_err(no_room)?.len();
-        if length >= facts.size {
+        if length >= end {
             return Ok(());
         }
         let ((mut done, body), mut buffer) =
             (self.remote.get(commit, name, length)?, vec![0; 1 << 20]);
         file.set_len(done).map_err(no_room)?;
-        let mut body = body.take(facts.size - done);
-        while done < facts.size && self.watcher.cancel.check().is_ok() {
+        let mut body = body.take(end - done);
+        while done < end && self.watcher.cancel.check().is_ok() {
             let count = body
                 .read(&mut buffer)
                 .and_then(|count| {

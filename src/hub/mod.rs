@@ -5,6 +5,8 @@ pub mod catalogue;
 mod digests;
 #[cfg(feature = "hub")]
 mod download;
+mod places;
+mod quants;
 #[cfg(feature = "hub")]
 mod remote;
 
@@ -15,6 +17,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use self::digests::{has_digest, known_digest, name_in_cache};
+use self::places::cache;
+pub use self::places::{cache_home, unpacked_home};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 
@@ -81,13 +85,15 @@ impl Watcher {
 struct Repo {
     id: String,
     revision: String,
+    /// Names one of its GGUF models. With none, its safetensors are meant.
+    tag: Option<String>,
 }
 
 /// The folder or GGUF file that `model` names, if it is here: a path, an unpacked bundle, or a
 /// snapshot in the cache.
 pub fn on_disk(model: &str) -> Option<PathBuf> {
     let unpacked = unpacked_home().join(short_name(model)).join("model");
-    let is_name = !model.contains('/') || is_hub_id(model);
+    let is_name = !model.contains('/') || Repo::named(model).is_some();
     let found = [Some(PathBuf::from(model)), is_name.then_some(unpacked)]
         .into_iter()
         .flatten()
@@ -108,7 +114,7 @@ pub fn short_name(model: &str) -> String {
 /// In a folder that is not a model itself, the one GGUF file, or the first part of the one.
 fn lone_gguf(folder: &Path) -> Option<PathBuf> {
     let is_first = |name: String| {
-        name.ends_with(".gguf") && (!name.contains("-of-") || name.contains("-00001-of-"))
+        quants::split(&name).is_some_and(|(_, parts)| parts == 1 || name.contains("-00001-of-"))
     };
     let files = folder.read_dir().ok().filter(|_| !folder.join("config.json").exists())?.flatten();
     let [file] = Vec::from_iter(
@@ -119,8 +125,14 @@ fn lone_gguf(folder: &Path) -> Option<PathBuf> {
     Some(file.path())
 }
 
-/// Given a model's `config.json`, says why it could not be run.
-pub type Vetting = fn(&serde_json::Value) -> Result<(), String>;
+/// Ways to tell from the first bytes of a download why the model could not be run.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "hub"), expect(dead_code, reason = "only a download is vetted"))]
+pub struct Vetting {
+    pub config: fn(&serde_json::Value) -> Result<(), String>,
+    /// Is given a file with the start of a GGUF file.
+    pub gguf: fn(&Path) -> Result<(), String>,
+}
 
 /// Finds the folder or GGUF file that `model` names, downloading it if need be.
 #[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only a download is vetted"))]
@@ -130,7 +142,7 @@ pub fn locate(model: &str, offline: bool, vet: Vetting, watcher: &Watcher) -> Re
     }
     let Some(repo) = Repo::named(model) else {
         return Err(Error::Environment(format!(
-            "there is no model `{model}`. Give --model a folder, a .gguf file, a Hugging Face id (owner/name) or one of: {}",
+            "there is no model `{model}`. Give --model a folder, a .gguf file, a Hugging Face id (owner/name, or owner/name:Q4_K_M) or one of: {}",
             catalogue::names()
         )));
     };
@@ -145,7 +157,7 @@ pub fn locate(model: &str, offline: bool, vet: Vetting, watcher: &Watcher) -> Re
         });
         watcher.note(format!(
             "downloading {}{} to {}",
-            repo.id,
+            repo,
             terms.unwrap_or_default(),
             cache().display()
         ));
@@ -155,56 +167,41 @@ pub fn locate(model: &str, offline: bool, vet: Vetting, watcher: &Watcher) -> Re
     let why =
         if offline { "--offline or HF_HUB_OFFLINE is set" } else { "this build cannot download" };
     Err(Error::Environment(format!(
-        "{} is not in {}, and {why}. Run `restitch model pack` on a connected machine and `restitch model unpack` here, or give --model its folder",
-        repo.id,
+        "{repo} is not in {}, and {why}. Run `restitch model pack` on a connected machine and `restitch model unpack` here, or give --model its folder",
         cache().display()
     )))
 }
 
-fn is_hub_id(text: &str) -> bool {
-    let is_name = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let is_file = text.to_ascii_lowercase().ends_with(".gguf");
-    !is_file && text.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name))
+fn is_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
-/// `$XDG_CACHE_HOME`, or `~/.cache` on every system, as Python's tools have it.
-pub fn cache_home() -> PathBuf {
-    variable("XDG_CACHE_HOME")
-        .unwrap_or_else(|| dirs::home_dir().unwrap_or_default().join(".cache"))
+/// Whether a name that came from a download stays within the model's folder.
+fn is_inside(file: &str) -> bool {
+    Path::new(file).components().all(|part| matches!(part, Component::Normal(_)))
 }
 
-/// Where bundles are unpacked. It is no cache: in an air gap, nothing could fill it again.
-pub fn unpacked_home() -> PathBuf {
-    variable("XDG_DATA_HOME")
-        .unwrap_or_else(|| dirs::home_dir().unwrap_or_default().join(".local/share"))
-        .join("restitch/models")
-}
-
-fn hf_home() -> PathBuf {
-    variable("HF_HOME").unwrap_or_else(|| cache_home().join("huggingface"))
-}
-
-fn cache() -> PathBuf {
-    variable("HF_HUB_CACHE").unwrap_or_else(|| hf_home().join("hub"))
-}
-
-fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+impl std::fmt::Display for Repo {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.id)?;
+        self.tag.iter().try_for_each(|tag| write!(out, ":{tag}"))
+    }
 }
 
 impl Repo {
     fn named(model: &str) -> Option<Self> {
-        let entry = catalogue::entry(model);
-        let id = entry
-            .map(|entry| entry.repo.clone())
-            .or_else(|| is_hub_id(model).then(|| model.into()))?;
-        Some(Self {
-            id,
-            revision: entry.and_then(|entry| entry.revision.clone()).unwrap_or("main".into()),
-        })
+        if let Some(entry) = catalogue::entry(model) {
+            let revision = entry.revision.clone().unwrap_or("main".into());
+            return Some(Self { id: entry.repo.clone(), revision, tag: None });
+        }
+        let (id, tag) = model.split_once(':').map_or((model, None), |(id, tag)| (id, Some(tag)));
+        // Ollama's users write the host too.
+        let id = id.strip_prefix("hf.co/").unwrap_or(id);
+        let (owner, name) = id.split_once('/')?;
+        let is_id =
+            [owner, name].into_iter().chain(tag).all(is_name) && quants::split(id).is_none();
+        is_id.then(|| Self { id: id.into(), revision: "main".into(), tag: tag.map(Into::into) })
     }
 
     /// Its name in the cache.
@@ -212,21 +209,32 @@ impl Repo {
         format!("models--{}", self.id.replace('/', "--"))
     }
 
-    /// A whole snapshot in the cache: that of our revision, or else of the main branch.
+    /// A whole model in the cache: that of our revision, or else of the main branch.
     fn cached(&self) -> Option<PathBuf> {
         let root = cache().join(self.folder());
-        [&self.revision, "main"].into_iter().find_map(|revision| {
+        let mut snapshots = [&self.revision, "main"].into_iter().map(|revision| {
             let commit = std::fs::read_to_string(root.join("refs").join(revision));
-            let folder = root.join("snapshots").join(commit.as_deref().unwrap_or(revision).trim());
-            let weights = weight_files(&folder).ok()?;
-            weights
-                .iter()
-                .map(String::as_str)
-                .chain(REQUIRED)
-                .all(|file| folder.join(file).exists())
-                .then_some(folder)
-        })
+            root.join("snapshots").join(commit.as_deref().unwrap_or(revision).trim())
+        });
+        let Some(tag) = &self.tag else { return snapshots.find(|folder| is_whole(folder)) };
+        // The branch moves on whenever another of its files is downloaded.
+        let older = root.join("snapshots").read_dir().into_iter().flatten().flatten();
+        snapshots.chain(older.map(|it| it.path())).find_map(|folder| first_part(&folder, tag))
     }
+}
+
+fn is_whole(snapshot: &Path) -> bool {
+    weight_files(snapshot).is_ok_and(|weights| {
+        let mut files = weights.iter().map(String::as_str).chain(REQUIRED);
+        files.all(|file| snapshot.join(file).exists())
+    })
+}
+
+fn first_part(snapshot: &Path, tag: &str) -> Option<PathBuf> {
+    let files = walkdir::WalkDir::new(snapshot).into_iter().flatten();
+    let files = Vec::from_iter(files.map(|it| it.into_path()).filter(|path| path.is_file()));
+    let names = files.iter().filter_map(|path| path.strip_prefix(snapshot).ok()?.to_str());
+    Some(snapshot.join(quants::select(names, tag).ok()?[0]))
 }
 
 /// The names of the safetensors files that make up the model in `folder`.
@@ -240,9 +248,7 @@ pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
         return Ok([WEIGHTS.to_owned()].into());
     }
     let files: BTreeSet<_> = read_json::<Index>(&path)?.weight_map.into_values().collect();
-    let inside =
-        |file: &&String| Path::new(file).components().all(|c| matches!(c, Component::Normal(_)));
-    match files.iter().find(|file| !inside(file)) {
+    match files.iter().find(|file| !is_inside(file)) {
         Some(file) => Err(Error::Environment(format!(
             "{} names `{file}`, outside its folder; download the model again",
             path.display()

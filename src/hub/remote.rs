@@ -5,21 +5,26 @@ use std::io::Read;
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::header::{self, HeaderMap};
 use reqwest::redirect::Policy;
-use reqwest::{StatusCode, header};
+use reqwest::{StatusCode, Url};
+use serde::Deserialize;
 
 use super::digests::is_digest;
-use super::{Repo, hf_home};
-use crate::error::{Blame, Result};
+use super::{Repo, is_inside, places};
+use crate::error::{Blame, Error, Result};
 
 /// How long a connection may stay silent.
 const PATIENCE: Duration = Duration::from_secs(120);
+const MOST_REDIRECTS: usize = 10;
+const NO_MIRROR: &str = "Check that HF_ENDPOINT is a mirror of the Hub";
 
 pub struct Remote {
-    /// Stops at a redirect to another host, since the Hub's own answer holds the digest.
+    /// Follows no redirect, since it is the redirect that holds a large file's digest.
     asker: Client,
     getter: Client,
-    base: String,
+    endpoint: Url,
+    id: String,
     token: Option<String>,
 }
 
@@ -28,6 +33,12 @@ pub struct Facts {
     pub commit: String,
     pub digest: String,
     pub size: u64,
+}
+
+/// What the Hub says of a revision.
+pub struct Listing {
+    pub commit: String,
+    pub files: Vec<String>,
 }
 
 pub enum Failure {
@@ -46,35 +57,75 @@ impl Remote {
                 .redirect(policy)
                 .build()
         };
-        let same_host = Policy::custom(|next| match next.previous() {
-            [first, ..] if first.origin() == next.url().origin() && next.previous().len() < 10 => {
-                next.follow()
-            }
-            _ => next.stop(),
-        });
         let failed = || "cannot set up a connection; check SSL_CERT_FILE and the proxy variables";
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let token =
-            variable("HF_TOKEN").or_else(|| std::fs::read_to_string(hf_home().join("token")).ok());
+            variable("HF_TOKEN").or_else(|| std::fs::read_to_string(places::token_file()).ok());
+        let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        let parsed = Url::parse(&endpoint).ok().filter(|url| !url.cannot_be_a_base());
         Ok(Self {
-            asker: client(same_host).or_environment(failed)?,
+            asker: client(Policy::none()).or_environment(failed)?,
             getter: client(Policy::default()).or_environment(failed)?,
-            base: format!(
-                "{}/{}/resolve",
-                variable("HF_ENDPOINT")
-                    .unwrap_or("https://huggingface.co".into())
-                    .trim_end_matches('/'),
-                repo.id
-            ),
-            token: token.map(|token| token.trim().into()),
+            endpoint: parsed.ok_or_else(|| {
+                Error::Input(format!(
+                    "HF_ENDPOINT is `{endpoint}`; give an address that starts with https://"
+                ))
+            })?,
+            id: repo.id.clone(),
+            token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
         })
     }
 
+    /// A file's name may hold what means something else in an address, such as `#`.
+    fn address(&self, path: &str) -> Url {
+        let mut url = self.endpoint.clone();
+        url.path_segments_mut().expect("it is a base").pop_if_empty().extend(path.split('/'));
+        url
+    }
+
+    fn file(&self, revision: &str, file: &str) -> Url {
+        self.address(&format!("{}/resolve/{revision}/{file}", self.id))
+    }
+
+    pub fn list(&self, revision: &str) -> Result<Listing, Failure> {
+        #[derive(Deserialize)]
+        struct Revision {
+            sha: String,
+            siblings: Vec<Sibling>,
+        }
+        #[derive(Deserialize)]
+        struct Sibling {
+            rfilename: String,
+        }
+        let address = self.address(&format!("api/models/{}/revision/{revision}", self.id));
+        let body = self.send(self.getter.get(address))?.bytes().map_err(|error| broken(&error))?;
+        let answer = serde_json::from_slice::<Revision>(&body).ok().filter(|it| is_digest(&it.sha));
+        let Revision { sha, siblings } = answer.ok_or_else(|| {
+            Failure::Lasting(format!("the server gave no list of files. {NO_MIRROR}"))
+        })?;
+        let files = siblings.into_iter().map(|it| it.rfilename).filter(|file| is_inside(file));
+        Ok(Listing { commit: sha, files: files.collect() })
+    }
+
+    /// Of a file that is kept elsewhere, the `X-Linked` headers speak for the Hub, and the plain ones
+    /// only for whoever sends its bytes. A redirect to another host is not followed.
     pub fn facts(&self, revision: &str, file: &str) -> Result<Facts, Failure> {
-        let response = self.send(self.asker.head(format!("{}/{revision}/{file}", self.base)))?;
-        let value = |names: [&str; 2]| {
-            names.into_iter().find_map(|name| response.headers().get(name)?.to_str().ok())
-        };
+        let (mut url, mut heard) = (self.file(revision, file), HeaderMap::new());
+        for _ in 0..MOST_REDIRECTS {
+            let response = self.send(self.asker.head(url.clone()))?;
+            let is_last = !response.status().is_redirection();
+            for (name, value) in response.headers() {
+                if is_last || name.as_str().starts_with("x-") {
+                    heard.entry(name).or_insert(value.clone());
+                }
+            }
+            let next = text(response.headers(), "location").and_then(|to| url.join(to).ok());
+            match next.filter(|next| !is_last && next.origin() == url.origin()) {
+                Some(next) => url = next,
+                None => break,
+            }
+        }
+        let value = |names: [&str; 2]| names.into_iter().find_map(|name| text(&heard, name));
         // Both become names in the cache.
         let digest = |names| {
             value(names)
@@ -88,7 +139,9 @@ impl Remote {
                 size: value(["x-linked-size", "content-length"])?.parse().ok()?,
             })
         };
-        facts().ok_or_else(|| Failure::Lasting("the server gave no commit, digest or size. Check that HF_ENDPOINT is a mirror of the Hub".into()))
+        facts().ok_or_else(|| {
+            Failure::Lasting(format!("the server gave no commit, digest or size. {NO_MIRROR}"))
+        })
     }
 
     /// The file from byte `from`, or from its start if the server will not resume. Says which.
@@ -98,7 +151,7 @@ impl Remote {
         file: &str,
         from: u64,
     ) -> Result<(u64, impl Read + use<>), Failure> {
-        let request = self.getter.get(format!("{}/{revision}/{file}", self.base));
+        let request = self.getter.get(self.file(revision, file));
         let response = self.send(if from > 0 {
             request.header(header::RANGE, format!("bytes={from}-"))
         } else {
@@ -115,13 +168,7 @@ impl Remote {
             .header(header::ACCEPT_ENCODING, "identity")
             .send()
             .map_err(|error| broken(&error))?;
-        let (status, wait) = (
-            response.status(),
-            response
-                .headers()
-                .get(header::RETRY_AFTER)
-                .and_then(|it| it.to_str().ok()?.parse().ok()),
-        );
+        let status = response.status();
         match status.as_u16() {
             0..=399 => Ok(response),
             404 => Err(Failure::Absent),
@@ -132,13 +179,26 @@ impl Remote {
                 format!(
                     "the Hub answers {status}. Try again later, or set HF_TOKEN for a higher limit"
                 ),
-                wait.map(Duration::from_secs),
+                wait(response.headers()),
             )),
             _ => Err(Failure::Lasting(format!(
                 "the Hub answers {status}. Check HF_ENDPOINT and any proxy"
             ))),
         }
     }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// `RateLimit: "resolvers";r=0;t=55` says that no requests remain for 55 seconds.
+fn wait(headers: &HeaderMap) -> Option<Duration> {
+    let limit = |key: &str| {
+        text(headers, "ratelimit")?.split([';', ',']).find_map(|it| it.trim().strip_prefix(key))
+    };
+    let reset = limit("t=").filter(|_| limit("r=") == Some("0"));
+    reset.or(text(headers, "retry-after"))?.parse().ok().map(Duration::from_secs)
 }
 
 pub fn broken(error: &dyn std::error::Error) -> Failure {

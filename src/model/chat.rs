@@ -36,8 +36,17 @@ pub struct Message {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Start<'a> {
     pub prefix: &'a str,
-    /// A model that would think first is asked not to.
-    pub at_once: bool,
+    pub thinking: Thinking,
+}
+
+/// Whether a model that can think does so first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Thinking {
+    #[default]
+    Free,
+    Off,
+    /// The prompt ends within a thought, whether or not the template opens one.
+    Begun,
 }
 
 pub struct Chat {
@@ -147,12 +156,22 @@ impl Chat {
         if !add_generation_prompt {
             messages.push(Message { role: "assistant", content: marker.clone() });
         }
-        let variables = context! { messages => Serde(&messages), add_generation_prompt, enable_thinking => !start.at_once };
-        let text =
-            self.templates.get_template(TEMPLATE).and_then(|template| template.render(variables));
-        let text = self
-            .tokenizer
-            .arm(&text.or_input(|| "the model's chat template refused the conversation")?);
+        let variables = context! { messages => Serde(&messages), add_generation_prompt, enable_thinking => start.thinking != Thinking::Off };
+        let template = self.templates.get_template(TEMPLATE).expect("it was compiled");
+        let mut text = template
+            .render(variables)
+            .or_input(|| "the model's chat template refused the conversation")?;
+        if start.thinking == Thinking::Begun {
+            if !template.source().contains("think") {
+                return Err(Error::Input(
+                    "this model's chat template has no thinking; drop --think".into(),
+                ));
+            }
+            if !text.trim_end().ends_with("<think>") {
+                text += "<think>\n";
+            }
+        }
+        let text = self.tokenizer.arm(&text);
         if add_generation_prompt {
             return Ok(text);
         }

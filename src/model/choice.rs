@@ -6,11 +6,13 @@ use super::pools::LEAST_TOKENS;
 use super::weights::Tensor;
 use super::{Config, Device, Gpu, Pools, Quant};
 use crate::error::Result;
-use crate::hub::catalogue::{self, CATALOGUE, Entry};
+use crate::hub::catalogue::{CATALOGUE, Entry};
 use crate::ops::CacheType;
 
-const ON_A_GPU: &str = "codellama-13b-instruct";
-const ON_A_CPU: &str = "qwen2.5-coder-1.5b-instruct";
+/// The most weights that one token may go through in a model chosen for a CPU.
+const CPU_WEIGHTS: usize = 4_000_000_000;
+/// The largest download that is started with nobody there to agree to it.
+const UNASKED_BYTES: u64 = 30_000_000_000;
 /// Activations and the runtime.
 const OVERHEAD: u64 = 1 << 30;
 
@@ -33,8 +35,13 @@ impl Room {
         least_memory(entry) <= self.bytes
     }
 
-    /// A model, and why. `is_here` says whether one is on disk.
-    pub fn choose(self, is_here: impl Fn(&Entry) -> bool) -> (&'static Entry, String) {
+    /// A model, and why. `is_here` says whether one is on disk, and `can_ask` whether the user will
+    /// be asked before a download.
+    pub fn choose(
+        self,
+        is_here: impl Fn(&Entry) -> bool,
+        can_ask: bool,
+    ) -> (&'static Entry, String) {
         let room = format!(
             "{} of {} memory",
             ByteSize(self.bytes),
@@ -43,18 +50,53 @@ impl Room {
         if let Some(entry) = CATALOGUE.iter().find(|entry| self.holds(entry) && is_here(entry)) {
             return (entry, format!("the best on disk that fits {room}"));
         }
-        let [large, small] = [ON_A_GPU, ON_A_CPU]
-            .map(|name| catalogue::entry(name).expect("it is in the catalogue"));
-        (
-            if self.is_gpu && self.holds(large) { large } else { small },
-            format!("the default for {room}, since none on disk fits"),
-        )
+        // The tests and the user's other programs need main memory too.
+        let suits = |entry: &&Entry| match self.is_gpu {
+            true => self.holds(entry),
+            false => least_memory(entry) <= self.bytes / 2 && active_weights(entry) <= CPU_WEIGHTS,
+        };
+        let mut suitable = CATALOGUE.iter().filter(suits).peekable();
+        let best = suitable.peek().copied();
+        let Some(entry) = suitable.find(|it| can_ask || it.weight_bytes <= UNASKED_BYTES) else {
+            let least = CATALOGUE.iter().min_by_key(|entry| least_memory(entry));
+            return (least.expect("there are some"), format!("the smallest, for only {room}"));
+        };
+        let why = match self.is_gpu {
+            true => format!("the best that fits {room}"),
+            false => format!("the best that is quick on a CPU and leaves half of {room}"),
+        };
+        match best.filter(|best| best.name != entry.name) {
+            Some(Entry { name, .. }) => {
+                (entry, format!("{why}, bar {name}, which is too large to download unasked"))
+            }
+            None => (entry, why),
+        }
     }
+}
+
+fn config(entry: &Entry) -> Config {
+    Config::from_json(&entry.shape).expect("the catalogue is tested")
+}
+
+/// The weights that one token is multiplied by.
+fn active_weights(entry: &Entry) -> usize {
+    let config = &config(entry);
+    let count = |tensor: Tensor| {
+        let (rows, columns) = tensor.shape(config);
+        match (tensor, config.experts) {
+            (Tensor::Embedding, _) if !config.tied => 0,
+            (Tensor::Layer(_, part), Some(experts)) if part.is_of_experts() => {
+                rows * columns / experts.count * experts.chosen
+            }
+            _ => rows * columns,
+        }
+    };
+    Tensor::all(config).map(count).sum()
 }
 
 /// At four bits a weight, with a small KV cache of 8 bits.
 pub fn least_memory(entry: &Entry) -> u64 {
-    let config = &Config::from_json(&entry.shape).expect("the catalogue is tested");
+    let config = &config(entry);
     let bytes = |tensor: Tensor| {
         let (rows, columns) = tensor.shape(config);
         Quant::Q4K.dtype(tensor, config).map_or(4 * rows * columns, |it| it.bytes(rows * columns))
@@ -69,21 +111,34 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_best_on_disk_that_fits_comes_before_the_devices_default() {
-        let chosen = |gibibytes: u64, is_gpu, here: &[&str]| {
-            Room { bytes: gibibytes << 30, is_gpu }
-                .choose(|entry| here.contains(&entry.name.as_str()))
-                .0
-                .name
-                .as_str()
+    fn the_best_on_disk_comes_first_and_then_the_best_that_suits_the_machine() {
+        let choose = |gibibytes: u64, is_gpu, here: &[&str], can_ask| {
+            let room = Room { bytes: gibibytes << 30, is_gpu };
+            room.choose(|entry| here.contains(&entry.name.as_str()), can_ask)
         };
-        assert_eq!(
-            [chosen(15, true, &[]), chosen(8, true, &[]), chosen(64, false, &[])],
-            [ON_A_GPU, ON_A_CPU, ON_A_CPU]
-        );
-        assert_eq!(
-            [16, 8].map(|size| chosen(size, false, &["smollm2-360m", ON_A_GPU])),
-            [ON_A_GPU, "smollm2-360m"]
-        );
+        let here = ["smollm2-360m", "codellama-13b-instruct"];
+        for (gibibytes, is_gpu, here, expected) in [
+            (23, true, &[][..], "qwen3.5-27b"),
+            (11, true, &[], "qwen2.5-coder-7b-instruct"),
+            (64, false, &[], "qwen3.5-35b-a3b"),
+            (32, false, &[], "smollm3-3b"),
+            (1, false, &[], "smollm2-135m"),
+            (16, false, &here, here[1]),
+            (8, false, &here, here[0]),
+        ] {
+            assert_eq!(choose(gibibytes, is_gpu, here, true).0.name, expected);
+        }
+        let (entry, why) = choose(64, false, &[], false);
+        assert!(entry.name == "smollm3-3b" && why.contains("bar qwen3.5-35b-a3b"), "{why}");
+    }
+
+    #[test]
+    fn no_download_is_said_to_be_smaller_than_its_shape() {
+        for entry in CATALOGUE.iter() {
+            let config = &config(entry);
+            let sizes = Tensor::all(config).map(|it| it.shape(config)).map(|(a, b)| 2 * a * b);
+            let share = entry.weight_bytes as f64 / sizes.sum::<usize>() as f64;
+            assert!((0.999..1.1).contains(&share), "{}: {share}", entry.name);
+        }
     }
 }

@@ -17,7 +17,7 @@ use crate::ops::cpu::{Cpu, Isa};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ModelOptions {
-    /// A catalogue name, a Hugging Face id, a folder or a `.gguf` file.
+    /// A catalogue name, a Hugging Face id (`owner/repo:Q4_K_M` for GGUF), a folder or a `.gguf` file.
     pub model: String,
     /// Where it runs.
     pub device: Device,
@@ -271,9 +271,10 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
     )
 }
 
-/// Finds a model's files. A download stops at `config.json` if the model could not be run.
+/// Finds a model's files. A download stops at `config.json` or a GGUF header if the model could not be run.
 pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> {
-    hub::locate(model, offline, |json| Config::from_json(json).map(drop), watcher)
+    let vet = hub::Vetting { config: |json| Config::from_json(json).map(drop), gguf: Gguf::vet };
+    hub::locate(model, offline, vet, watcher)
 }
 
 pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {

@@ -14,7 +14,7 @@ mod pools;
 mod tokenizer;
 pub mod weights;
 
-pub use chat::{Chat, Message, Start};
+pub use chat::{Chat, Message, Start, Thinking};
 pub use config::{Config, Mixer, Multipliers};
 pub use decoder::Decoder;
 pub use floor::Floor;

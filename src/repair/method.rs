@@ -66,6 +66,10 @@ pub struct Method {
     pub budget: Option<usize>,
     /// For one reply. If `None`, what the code being written suggests.
     pub max_tokens: Option<usize>,
+    /// The most tokens of the thought before a reply with code, or before a reading. Run files that
+    /// do not name it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub think: Option<usize>,
     #[serde(flatten)]
     pub sampling: Sampling,
 }
@@ -92,6 +96,7 @@ impl Method {
             width: 2,
             budget: matches!(strategy, Forks | Adaptive).then_some(Self::BUDGET),
             max_tokens: None,
+            think: None,
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
         }
     }

@@ -115,8 +115,9 @@ impl<R: Read> Reader<R> {
             (0..rank).map(|_| Ok(self.count()? as usize)).collect::<io::Result<_>>()?;
         shape.reverse();
         let number = self.u32()?;
-        let dtype = Dtype::numbered(number)
-            .ok_or_else(|| io::Error::other(format!("`{name}` has GGML's type {number}")))?;
+        let dtype = Dtype::numbered(number).ok_or_else(|| {
+            io::Error::other(format!("`{name}` has GGML's type {number}, which is not supported"))
+        })?;
         Ok((name, Listed { offset: u64::from_le_bytes(self.bytes()?), dtype, shape }))
     }
 }

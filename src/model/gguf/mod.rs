@@ -5,14 +5,14 @@ mod shape;
 mod vocabulary;
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use candle_core::quantized::gguf_file::Value;
 
 use self::header::Header;
 pub use self::header::Listed;
-use super::{Chat, Tokenizer};
+use super::{Chat, Config, Tokenizer};
 use crate::error::{Blame, Error, Result};
 
 /// Converters do not always mark these as ending a reply.
@@ -56,6 +56,21 @@ impl Gguf {
                 .map(|part| read(path.with_file_name(format!("{stem}-{part:05}-of-{end}"))))
                 .collect::<Result<_>>()?,
         })
+    }
+
+    /// Says why a model could not be run, if the start of one of its files shows that.
+    pub fn vet(start: &Path) -> Result<(), String> {
+        let header = match File::open(start).and_then(|file| Header::read(BufReader::new(file))) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
+            header => header.map_err(|why| why.to_string())?,
+        };
+        let file = Self { parts: vec![(start.into(), header)] };
+        // Later parts list only their tensors.
+        if file.integer("split.no").unwrap_or(0) == 0 {
+            Config::from_json(&file.as_json())?;
+            vocabulary::tokenizer(&file).map_err(|why| why.to_string())?;
+        }
+        Ok(())
     }
 
     fn architecture(&self) -> &str {

@@ -39,7 +39,7 @@ impl Gguf {
         self.integer(&format!("{}.nextn_predict_layers", self.architecture())).unwrap_or(0)
     }
 
-    fn as_json(&self) -> Value {
+    pub(super) fn as_json(&self) -> Value {
         let kind = self.architecture();
         let key = |key: &str| format!("{kind}.{key}");
         let size = |name: &str| self.integer(&key(name));
@@ -61,9 +61,11 @@ impl Gguf {
             "qwen35moe" => "qwen3_5_moe",
             other => other,
         };
+        let embedded =
+            self.tensor("token_embd.weight").and_then(|(_, it)| it.shape.first().copied());
         json!({
             "model_type": model_type,
-            "vocab_size": self.tensor("token_embd.weight").and_then(|(_, listed)| listed.shape.first()),
+            "vocab_size": embedded.unwrap_or(self.list("tokenizer.ggml.tokens").len()),
             "hidden_size": size("embedding_length"),
             "intermediate_size": size("feed_forward_length"),
             "num_hidden_layers": layers,

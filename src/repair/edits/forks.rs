@@ -65,6 +65,10 @@ impl Propose for Forks {
         Some(Offer { price, goes_alone: true, ..fork::offer(PROMISE * self.subject.weight) })
     }
 
+    fn thinks(&self) -> bool {
+        !self.is_ordered
+    }
+
     fn order(&mut self) -> Vec<Order> {
         let (subject, key) = (&self.subject, self.taken);
         let Some(reading) = subject.reading.get() else {

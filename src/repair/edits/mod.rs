@@ -45,6 +45,7 @@ const WIDEST_WAVE: f64 = 440.0;
 const MENDED: f64 = 3.0;
 const FURTHER: f64 = 0.4;
 const MOST_ENTRANTS: usize = 8;
+const LEAST_THOUGHT: usize = 64;
 
 /// Whom a reply is for.
 enum Recipient {
@@ -259,13 +260,22 @@ impl<'a> Scheduler<'a> {
         offer.promise / (offer.price * TOKEN_SECONDS + tests * self.case.problem.test_price())
     }
 
+    /// The tokens of the thought before a proposer's offer. Half of what is left stays for the edits
+    /// that it leads to, and a thought too short to say anything is not begun.
+    fn thinking(&self, proposer: usize, offer: Offer, budget: usize) -> usize {
+        let thinks = self.proposers[proposer].as_ref().is_some_and(|it| it.thinks());
+        let Some(wanted) = self.case.method.think.filter(|_| thinks) else { return 0 };
+        let room = budget.saturating_sub(offer.least) / 2;
+        if room < wanted.min(LEAST_THOUGHT) { 0 } else { wanted.min(room) }
+    }
+
     /// Once something has passed, only a reply that is like it in price and likelier is wanted.
     fn best_offer(&self, budget: usize, floor: f64) -> Option<(usize, Offer)> {
-        let offers = self
-            .proposers
-            .iter()
-            .enumerate()
-            .filter_map(|(index, it)| Some((index, it.as_ref()?.offer()?)));
+        let offers = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
+            let offer = proposer.as_ref()?.offer()?;
+            let price = offer.price + self.thinking(index, offer, budget) as f64;
+            Some((index, Offer { price, ..offer }))
+        });
         let is_rival = |offer: &Offer| offer.promise > floor && offer.price < FIRST_WAVE / 4.0;
         let open =
             offers.filter(|(_, offer)| offer.least <= budget && (floor == 0.0 || is_rival(offer)));
@@ -287,13 +297,17 @@ impl<'a> Scheduler<'a> {
             && let Some((index, offer)) =
                 self.best_offer(budget, floor).filter(|(_, it)| !(is_started && it.goes_alone))
         {
+            let thinking = self.thinking(index, offer, budget);
             let proposer = self.proposers[index].as_mut().expect("it has made an offer");
             let (mut orders, site) = (proposer.order(), proposer.site().to_owned());
-            let most =
-                offer.most.min(budget).min(self.case.method.max_tokens.unwrap_or(usize::MAX));
+            let most = offer
+                .most
+                .min(budget - thinking)
+                .min(self.case.method.max_tokens.unwrap_or(usize::MAX));
             let mut needed = 0;
             for Order { request, .. } in &mut orders {
-                request.max_tokens = most;
+                (request.max_tokens, request.thinking) = (most, thinking);
+                request.sampling.seed = self.case.method.sampling.seed;
                 needed = needed.max(ruler.prompt_tokens(request)? + offer.least);
             }
             is_started = true;
@@ -302,7 +316,7 @@ impl<'a> Scheduler<'a> {
                 self.proposers[index] = None;
                 continue;
             }
-            (budget, room) = (budget - most, room - offer.price);
+            (budget, room) = (budget - most - thinking, room - offer.price);
             for Order { request, stage, below, continues, key } in orders {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
                 let (recipient, parent) =

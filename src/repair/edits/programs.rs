@@ -65,6 +65,10 @@ impl Propose for Programs<'_> {
         })
     }
 
+    fn thinks(&self) -> bool {
+        true
+    }
+
     fn order(&mut self) -> Vec<Order> {
         let request = Request {
             avoid: Some(self.replies.values().cloned().collect()),

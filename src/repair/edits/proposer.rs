@@ -75,6 +75,10 @@ pub trait Propose {
     /// What the user knows its code as.
     fn site(&self) -> &str;
     fn offer(&self) -> Option<Offer>;
+    /// Whether the present offer is one order, which a thought may come before.
+    fn thinks(&self) -> bool {
+        false
+    }
     /// Takes up the present offer. At most one of its orders generates tokens.
     fn order(&mut self) -> Vec<Order>;
     /// The changes that a reply at `path` suggests, likeliest first.

@@ -58,6 +58,10 @@ impl Propose for Rewrites {
         })
     }
 
+    fn thinks(&self) -> bool {
+        true
+    }
+
     fn order(&mut self) -> Vec<Order> {
         let (subject, key) = (&self.subject, self.taken);
         let (mut request, lines) = (subject.request(), subject.passage.lines());

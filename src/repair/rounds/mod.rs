@@ -259,7 +259,7 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    /// What writing a site again is likely to take, with some to spare.
+    /// What writing a site again is likely to take, with its thought and some to spare.
     fn rewrite_tokens(&self, site: &Site, ruler: &dyn Generator) -> Result<usize> {
         /// For a program that is not there yet.
         const UNSEEN: usize = 128;
@@ -269,7 +269,8 @@ impl<'a> Rounds<'a> {
             tokens => tokens,
         };
         let preamble = if method.joint { PREAMBLE_TOKENS } else { 0 };
-        Ok((preamble + to_write + to_write / 4 + 24).min(method.max_tokens.unwrap_or(usize::MAX)))
+        let reply = preamble + to_write + to_write / 4 + 24;
+        Ok(method.think.unwrap_or(0) + reply.min(method.max_tokens.unwrap_or(usize::MAX)))
     }
 
     /// Stops drawing on a thread's arm, which cannot be pursued, and says why once.

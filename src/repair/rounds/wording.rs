@@ -49,7 +49,7 @@ impl Rounds<'_> {
             .filter(|_| thread.author == Author::Model)
             .map(|index| &journal.attempts[index]);
         let mut request = self.word(thread, journal, after)?;
-        let likely = request.max_tokens.min(self.arms[thread.arm].rewrite);
+        let likely = request.max_tokens.min(self.arms[thread.arm].rewrite - request.thinking);
         let needed = |request: &Request| ruler.prompt_tokens(request).map(|tokens| tokens + likely);
         if self.plan.is_free() && after.is_some() && needed(&request)? > ruler.context() {
             request = self.word(thread, journal, None)?;
@@ -136,6 +136,8 @@ impl Rounds<'_> {
             }
         };
         let steers = self.plan.is_free() && thread.fence.is_some();
+        let thinking = method.think.filter(|_| thread.writes_code()).unwrap_or(0);
+        let thinking = thinking.min(thread.tokens.saturating_sub(1));
         Ok(Request {
             prompt: history
                 .map_or(Prompt::Chat(script.turns.clone()), |it| Prompt::After(it, script.turns)),
@@ -144,10 +146,11 @@ impl Rounds<'_> {
             read: None,
             stops,
             max_tokens: if thread.author == Author::Model {
-                limit.min(thread.tokens)
+                limit.min(thread.tokens - thinking)
             } else {
                 limit
             },
+            thinking,
             sampling: method.sampling.clone(),
             task: self.case.task.clone(),
             path: thread.path.clone(),

@@ -1,10 +1,11 @@
 //! The edit search, with the real engine over a model that believes in the right code.
 
 use restitch::Prompt;
-use restitch::internals::repair::{Proposer, Stage, Strategy};
+use restitch::internals::repair::{Method, Proposer, Stage, Strategy};
 use restitch::internals::run::Findings;
 
-use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, search, shapes, tree};
+use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, repair, search, shapes, tree};
+use crate::believer::believer;
 
 fn winner(findings: &Findings) -> Option<Proposer> {
     findings.attempts.iter().find(|it| it.is_confirmed).unwrap().proposer
@@ -33,6 +34,29 @@ fn one_wrong_token_is_mended_by_reading_alone() {
     assert_eq!(winner(&findings), Some(Proposer::Swap));
     let reading = findings.attempts.iter().find(|it| it.stage == Stage::Reading).unwrap();
     assert_eq!(reading.written.as_ref().unwrap().completion.cost.generated_tokens, 0);
+}
+
+#[test]
+fn a_thought_is_paid_from_the_budget_once_and_its_forks_share_it() {
+    let folder = shapes(SHAPES);
+    let project = open(folder.path(), "", &UNITTEST, &options());
+    let belief = format!("<think>\nIt adds.\n</think>\n\n{}", fenced(&AREA.replace('*', "-")));
+    for strategy in [Strategy::Forks, Strategy::Adaptive] {
+        let method = Method { think: Some(100), ..Method::for_project(strategy) };
+        let findings = repair(&mut believer(&[&belief]), method, &project, 400, &mut |_| Ok(()));
+        let replies = findings
+            .attempts
+            .iter()
+            .filter_map(|it| Some((it.stage, &it.written.as_ref()?.completion)));
+        let thought = |(stage, it): (_, &restitch::Completion)| {
+            (stage, it.cost.generated_tokens as usize - it.ids.len())
+        };
+        let thoughts = Vec::from_iter(replies.map(thought));
+        assert_eq!(thoughts[0].1, "It adds.\n</think>".len());
+        assert!(!thoughts.iter().any(|&(stage, tokens)| stage == Stage::Fork && tokens > 0));
+        assert_eq!(thoughts.contains(&(Stage::Fork, 0)), strategy == Strategy::Forks);
+        assert!(findings.cost.generated_tokens <= 400);
+    }
 }
 
 #[test]

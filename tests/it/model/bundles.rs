@@ -105,7 +105,7 @@ fn a_bundle_that_is_damaged_cut_off_or_reaches_outside_leaves_nothing_behind() {
 #[test]
 fn with_no_model_named_the_one_on_disk_is_taken_and_with_none_the_default_is_named() {
     let home = TempDir::new().unwrap();
-    refuses(3, &mut run(home.path(), "generate hi"), "so it is qwen2.5-coder-1.5b-instruct");
+    refuses(3, &mut run(home.path(), "generate hi"), "leaves half of");
     std::fs::create_dir_all(home.path().join("restitch/models/smollm2-135m")).unwrap();
     std::fs::rename(
         tiny::write(&tiny::config(), DType::BF16).keep(),

@@ -153,6 +153,66 @@ fn a_stop_string_does_not_end_a_reply_while_it_thinks() {
     assert_eq!(completion.cost.generated_tokens as usize, reply.len() - 4);
 }
 
+fn thoughtful(thinking: usize) -> Request {
+    let mut request = Request::new(Prompt::Chat(user("Why?")));
+    (request.reply_prefix, request.stops, request.thinking) =
+        ("It".into(), vec![".".into()], thinking);
+    request
+}
+
+#[test]
+fn a_thought_comes_before_the_prefix_and_is_closed_for_a_model_that_does_not_close_it() {
+    let folder = tiny::write(&tiny::config(), DType::F16);
+    let chat = || read_chat(folder.path()).unwrap();
+    for (thinking, says, generated) in
+        [(99, "Hm.\n</think> adds.", 18), (3, "Hm. adds.", 9), (99, "Hm.</s> adds.", 10)]
+    {
+        let mut engine = parrot(chat(), says);
+        let most = engine.prompt_tokens(&thoughtful(thinking)).unwrap();
+        let reply = complete(&mut engine, thoughtful(thinking));
+        let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);
+        assert!(prompt.ends_with("assistant\n<think>\nHm.\n</think>\n\nIt"), "{prompt}");
+        assert_eq!((reply.text.as_str(), reply.cost.generated_tokens), ("It adds", generated));
+        assert_eq!(engine.cost().generated_tokens, generated);
+        assert!(reply.prompt_ids.len() <= most);
+        assert_eq!(
+            reply.cost.computed_tokens as usize,
+            reply.prompt_ids.len() + reply.ids.len() - 1
+        );
+    }
+}
+
+#[test]
+fn a_thought_is_counted_when_cancelled_and_refused_where_it_cannot_be_had() {
+    let folder = tiny::write(&tiny::config(), DType::F16);
+    let mut engine = parrot(read_chat(folder.path()).unwrap(), "Hm.");
+    let ticket = engine.submit(thoughtful(9)).unwrap();
+    assert!(engine.step().unwrap().is_empty());
+    let reply = engine.cancel(ticket).unwrap();
+    assert_eq!((reply.text.as_str(), reply.cost.generated_tokens), ("It", 1));
+    assert!(engine.submit(thoughtful(5000)).unwrap_err().to_string().contains("lower --think"));
+
+    std::fs::write(folder.path().join("tokenizer_config.json"), "{}").unwrap();
+    let refusal = parrot(read_chat(folder.path()).unwrap(), "").submit(thoughtful(9));
+    assert!(refusal.unwrap_err().to_string().contains("drop --think"));
+}
+
+#[test]
+#[ignore = "reads ../shared/model-files"]
+fn a_template_of_the_real_configs_that_opens_a_thought_has_it_opened_once() {
+    let template = crate::support::shared("model-files/qwen3.8/chat_template.jinja");
+    let folder = tiny::write(&tiny::config(), DType::F16);
+    let chat = || read_chat(folder.path()).unwrap().with_template(&template).unwrap();
+    for (thinking, says, thought) in [(3, "Hm. adds.", "Hm."), (0, " adds.", "")] {
+        let reply = complete(&mut parrot(chat(), says), thoughtful(thinking));
+        let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);
+        assert!(
+            prompt.ends_with(&format!("assistant\n<think>\n{thought}\n</think>\n\nIt")),
+            "{prompt}"
+        );
+    }
+}
+
 #[test]
 fn a_base_model_is_shown_examples_and_stopped_before_it_writes_the_next_request() {
     let folder = tiny::write(&tiny::config(), DType::F16);

@@ -1,134 +1,13 @@
-//! Downloads, against a mock Hub on loopback.
+//! Downloads, against a mock Hub.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::process::{Command, Stdio};
-use std::sync::{Arc, Mutex};
+use std::process::Stdio;
 
-use candle_core::DType;
-use sha2::Digest;
-use tempfile::TempDir;
+use candle_core::quantized::GgmlDType;
+use candle_core::quantized::gguf_file::Value;
 
-use super::tiny;
+use super::hub::{Fault, Hub, WEIGHTS};
+use super::{gguf, tiny};
 use crate::support::{exits, refuses};
-
-const WEIGHTS: &str = "model-1.safetensors";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Fault {
-    /// Each connection for the weights ends after this many bytes.
-    DropsAfter(usize),
-    NeedsToken,
-    Absent,
-    /// For this many requests.
-    Busy(usize),
-    WrongBytes,
-    Slow,
-}
-
-struct Hub {
-    address: String,
-    /// The head of each request, in lower case.
-    heard: Arc<Mutex<Vec<String>>>,
-    home: TempDir,
-}
-
-fn hex(hash: impl Digest) -> String {
-    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// The head and body of the answer to request number `count`.
-fn answer(model: &std::path::Path, request: &str, count: usize, fault: Fault) -> (String, Vec<u8>) {
-    let name = request.split(' ').nth(1).unwrap().rsplit('/').next().unwrap();
-    let refusal = |status: &str| (format!("{status}\r\ncontent-length: 0"), vec![]);
-    let mut bytes = match (fault, std::fs::read(model.join(name))) {
-        (Fault::NeedsToken, _) if !request.contains("bearer secret") => return refusal("401 No"),
-        (Fault::Busy(first), _) if count <= first => return refusal("429 Later\r\nretry-after: 0"),
-        (Fault::Absent, _) | (_, Err(_)) => return refusal("404 No"),
-        (_, Ok(bytes)) => bytes,
-    };
-    let digest = if name.ends_with(".json") {
-        hex(sha1::Sha1::new().chain_update(format!("blob {}\0", bytes.len())).chain_update(&bytes))
-    } else {
-        hex(sha2::Sha256::new().chain_update(&bytes))
-    };
-    let from = request
-        .split_once("range: bytes=")
-        .map_or(0, |(_, range)| range.split('-').next().unwrap().parse().unwrap());
-    bytes.drain(..from);
-    let head = format!(
-        "{}\r\netag: \"{digest}\"\r\nx-repo-commit: {}\r\ncontent-length: {}",
-        if from > 0 { "206 Part" } else { "200 OK" },
-        "c".repeat(40),
-        bytes.len()
-    );
-    match fault {
-        _ if request.starts_with("head") => bytes.clear(),
-        Fault::DropsAfter(count) if name == WEIGHTS => bytes.truncate(count),
-        Fault::WrongBytes if name == WEIGHTS => bytes[9000] ^= 1,
-        Fault::Slow if name == WEIGHTS => std::thread::sleep(std::time::Duration::from_millis(500)),
-        _ => {}
-    }
-    (head, bytes)
-}
-
-impl Hub {
-    fn start(fault: Fault) -> Self {
-        let (listener, heard) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
-        let hub = Self {
-            address: format!("http://{}", listener.local_addr().unwrap()),
-            heard: heard.clone(),
-            home: TempDir::new().unwrap(),
-        };
-        // The model lies in the hub's own folder, since this thread outlives the test.
-        let model = hub.home.path().join("served");
-        std::fs::rename(tiny::write(&tiny::config(), DType::BF16).keep(), &model).unwrap();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let request = Vec::from_iter(
-                    BufReader::new(&stream)
-                        .lines()
-                        .map_while(Result::ok)
-                        .take_while(|line| !line.is_empty()),
-                )
-                .join("\n")
-                .to_lowercase();
-                heard.lock().unwrap().push(request.clone());
-                let (head, body) = answer(&model, &request, heard.lock().unwrap().len(), fault);
-                _ = stream.write_all(
-                    &[format!("HTTP/1.1 {head}\r\nconnection: close\r\n\r\n").as_bytes(), &body]
-                        .concat(),
-                );
-            }
-        });
-        hub
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut command = tiny::command(self.home.path());
-        command
-            .args(line.split(' '))
-            .env("HF_ENDPOINT", &self.address)
-            .env("NO_PROXY", "127.0.0.1")
-            .env_remove("HF_HUB_OFFLINE")
-            .env_remove("HF_TOKEN");
-        command
-    }
-
-    fn pull(&self) -> Command {
-        self.command("model pull acme/tiny")
-    }
-
-    fn count(&self, parts: [&str; 2]) -> usize {
-        self.heard
-            .lock()
-            .unwrap()
-            .iter()
-            .filter(|request| parts.iter().all(|part| request.contains(part)))
-            .count()
-    }
-}
 
 #[test]
 fn a_dropped_connection_resumes_and_a_model_on_disk_needs_no_connection() {
@@ -153,16 +32,16 @@ fn a_dropped_connection_resumes_and_a_model_on_disk_needs_no_connection() {
 
 #[test]
 fn a_model_that_could_not_be_run_is_refused_on_its_config_alone() {
-    let hub = Hub::start(Fault::Busy(0));
+    let hub = Hub::start(Fault::None);
     let config = tiny::config_with(serde_json::json!({ "model_type": "mamba" }));
-    std::fs::write(hub.home.path().join("served/config.json"), config.to_string()).unwrap();
+    std::fs::write(hub.served().join("config.json"), config.to_string()).unwrap();
     refuses(3, &mut hub.pull(), "`mamba`");
     assert_eq!(hub.count([""; 2]), hub.count(["", "/config.json"]));
 }
 
 #[test]
 fn a_blob_that_links_on_to_a_shared_store_keeps_its_digest() {
-    let hub = Hub::start(Fault::Busy(0));
+    let hub = Hub::start(Fault::None);
     exits(0, &mut hub.pull());
     let store = hub.home.path().join("blobs");
     std::fs::create_dir(&store).unwrap();
@@ -184,8 +63,8 @@ fn each_refusal_names_the_way_out() {
     refuses(3, &mut gated.pull(), "set HF_TOKEN");
     exits(0, gated.pull().env("HF_TOKEN", "secret"));
     refuses(3, &mut Hub::start(Fault::Absent).pull(), "Check the spelling");
-    refuses(3, &mut Hub::start(Fault::Busy(99)).pull(), "Try again later");
-    exits(0, &mut Hub::start(Fault::Busy(3)).pull());
+    refuses(3, &mut Hub::start(Fault::Busy(99, "retry-after: 0")).pull(), "Try again later");
+    exits(0, &mut Hub::start(Fault::Busy(3, "retry-after: 0")).pull());
     refuses(3, &mut Hub::start(Fault::DropsAfter(0)).pull(), "Check the connection");
 }
 
@@ -208,7 +87,7 @@ fn two_processes_pull_one_model_once() {
 
 #[test]
 fn a_proxy_is_used() {
-    let hub = Hub::start(Fault::Busy(0));
+    let hub = Hub::start(Fault::None);
     exits(
         0,
         hub.pull()
@@ -218,4 +97,63 @@ fn a_proxy_is_used() {
             .env_remove("no_proxy"),
     );
     assert!(hub.count(["get http://", WEIGHTS]) == 1);
+}
+
+#[test]
+fn a_spent_rate_limit_is_waited_out() {
+    let hub = Hub::start(Fault::Busy(1, "ratelimit: \"resolvers\";r=0;t=1"));
+    assert!(exits(0, &mut hub.pull()).err.contains("trying again in 1.0 s"));
+}
+
+#[test]
+fn a_redirect_keeps_its_digest() {
+    let hub = Hub::start(Fault::Redirects);
+    exits(0, &mut hub.pull());
+    assert!(exits(0, &mut hub.command("model verify acme/tiny")).out.contains("all 6 files match"));
+}
+
+#[test]
+fn a_tilde_is_the_home_folder_and_a_token_may_be_in_a_file() {
+    let hub = Hub::start(Fault::NeedsToken);
+    std::fs::write(hub.home.path().join("key"), "secret\r\n").unwrap();
+    let mut pull = hub.pull();
+    pull.env("HOME", hub.home.path()).env("HF_HOME", "~/faces").env("HF_TOKEN_PATH", "~/key");
+    exits(0, pull.env_remove("HF_HUB_CACHE").env_remove("HUGGINGFACE_HUB_CACHE"));
+    assert!(hub.home.path().join("faces/hub/models--acme--tiny/refs/main").exists());
+}
+
+/// Serves the tiny model as `name`, followed by more bytes than any header has.
+fn serve_gguf(hub: &Hub, name: &str, changes: Vec<(&str, Value)>) {
+    let path = gguf::write(hub.home.path(), GgmlDType::Q8_0, changes);
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(33 << 20).unwrap();
+    std::fs::rename(path, hub.served().join(name)).unwrap();
+}
+
+#[test]
+fn a_tag_downloads_one_gguf_file_and_then_finds_it_in_the_cache() {
+    let hub = Hub::start(Fault::None);
+    serve_gguf(&hub, "tiny-q8_0.gguf", vec![]);
+    serve_gguf(&hub, "tiny-q6_k.gguf", vec![]);
+    refuses(3, &mut hub.command("model pull acme/tiny:Q2_K"), "tiny-q6_k, tiny-q8_0");
+    let path = exits(0, &mut hub.command("model pull acme/tiny:Q8_0")).out;
+    assert!(path.ends_with("/tiny-q8_0.gguf\n"), "{path}");
+    assert_eq!([["q6_k", ""], [WEIGHTS, ""]].map(|it| hub.count(it)), [0, 0]);
+
+    let requests = hub.count([""; 2]);
+    std::fs::write(hub.home.path().join("models--acme--tiny/refs/main"), "d".repeat(40)).unwrap();
+    exits(0, &mut hub.command("generate hi --max-tokens 1 --model hf.co/acme/tiny:q8_0"));
+    assert!(exits(0, &mut hub.command("model verify acme/tiny:Q8_0")).out.contains("match"));
+    refuses(3, &mut hub.command("model pull acme/tiny:Q6_K --offline"), "acme/tiny:Q6_K is not in");
+    assert_eq!(hub.count([""; 2]), requests);
+}
+
+#[test]
+fn a_gguf_file_that_could_not_be_run_is_refused_on_its_header_alone() {
+    let hub = Hub::start(Fault::None);
+    for (key, name) in [("general.architecture", "mamba"), ("tokenizer.ggml.pre", "viking")] {
+        serve_gguf(&hub, "tiny-q8_0.gguf", vec![(key, Value::String(name.into()))]);
+        refuses(3, &mut hub.command("model pull acme/tiny:Q8_0"), name);
+    }
+    assert_eq!(hub.count(["range:", ""]), 0, "what follows the header is never asked for");
+    assert_eq!(hub.home.path().join("models--acme--tiny/blobs").read_dir().unwrap().count(), 0);
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use restitch::internals::model::{Gguf, Message, Start, read_chat};
+use restitch::internals::model::{Gguf, Message, Start, Thinking, read_chat};
 use serde::Deserialize;
 use tempfile::TempDir;
 
@@ -102,7 +102,8 @@ fn peers_prompt_ids_equal_transformers_and_a_continued_chat_decodes_to_the_same_
 
         let (history, last) = messages.split_at(messages.len() - 1);
         let (reply, before) = history.split_last().unwrap();
-        let parent = chat.open(before, Start { prefix: &reply.content, at_once: true }).unwrap();
+        let parent =
+            chat.open(before, Start { prefix: &reply.content, thinking: Thinking::Off }).unwrap();
         let continued = chat.extend(parent.clone(), history, "", last, Start::default()).unwrap();
         let text = |ids: &[u32]| {
             chat.tokenizer.decode_continuation(ids).replace("<think>\n\n</think>\n\n", "")
@@ -189,6 +190,8 @@ fn the_catalogue_has_the_shapes_of_the_real_configs() {
         "llama-3.1-8b",
         "mistral-7b-v0.3",
         "qwen3-0.6b",
+        "qwen3.5-27b",
+        "qwen3.5-35b-a3b",
     ] {
         let real = serde_json::from_slice(
             &std::fs::read(shared(&format!("model-files/{name}/config.json"))).unwrap(),

@@ -17,7 +17,7 @@ fn text(text: &str) -> Value {
 }
 
 /// The tiny model as llama.cpp's converter lays it out, with `changes` to its metadata.
-fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> PathBuf {
+pub fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> PathBuf {
     let mut metadata = vec![
         ("general.architecture", text("llama")),
         ("llama.embedding_length", Value::U32(256)),

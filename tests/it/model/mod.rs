@@ -7,6 +7,8 @@ mod downloads;
 mod families;
 mod files;
 mod gguf;
+#[cfg(feature = "hub")]
+mod hub;
 mod logits;
 mod products;
 mod smollm2;

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::engine::fake::{job, run};
 
-pub const TEMPLATE: &str = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}<s>assistant\n{% endif %}";
+pub const TEMPLATE: &str = "{# It may think. #}{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}<s>assistant\n{% endif %}";
 
 pub fn config() -> Value {
     json!({
