@@ -99,20 +99,21 @@ template <u32 ROWS> struct Sums {
 
     // A sum does not mind the order of its terms. So a lane takes 8 consecutive columns of both
     // operands, and not the two pairs apart that `mma` would give it.
-    template <class Format>
-    __device__ void add(const typename Format::Lane (&weights)[2], const Inputs<ROWS>& inputs,
-                        u32 count = ROWS) {
+    // `inputs` holds `count` rows, from row `first` on.
+    template <class Format, u32 STAGED>
+    __device__ void add(const typename Format::Lane (&weights)[2], const Inputs<STAGED>& inputs,
+                        u32 count, u32 first = 0) {
         UNROLL for (u32 group = 0; group < GROUPS; group++) {
             u32 upper[4], lower[4];
             Format::widen(weights[0], group, upper);
             Format::widen(weights[1], group, lower);
             const u32 front[4] = {upper[0], lower[0], upper[1], lower[1]};
             const u32 back[4] = {upper[2], lower[2], upper[3], lower[3]};
-            UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+            UNROLL for (u32 n = 0; n < STAGED / 8; n++) {
                 if (8 * n >= count) continue;
                 const uint4 x = inputs.at[8 * n + threadIdx.x % WARP / 4][4 * group + threadIdx.x % 4];
-                mma(at[n], front, x.x, x.y);
-                mma(at[n], back, x.z, x.w);
+                mma(at[first / 8 + n], front, x.x, x.y);
+                mma(at[first / 8 + n], back, x.z, x.w);
             }
         }
     }
@@ -120,9 +121,11 @@ template <u32 ROWS> struct Sums {
     // Hands in the sums of `done` of a strip's units. Returns true, with the whole strip's sums, if
     // they were the last. `parked` is `[block][its first strip, its last][ROWS / 8][thread]`.
     __device__ bool pool(Division division, u32 strip, u32 done, float4* parked, u32* arrivals) {
-        const u32 first = strip * division.depths;
+        // Only the block that starts a strip can have been in another before it.
+        const u32 first = strip * division.depths, opener = division.owner(first);
+        const bool is_openers_last = division.start(opener) < first;
         const auto place = [&](u32 block) {
-            const u32 index = 2 * block + (division.start(block) < first);
+            const u32 index = 2 * block + (block == opener && is_openers_last);
             return parked + index * (ROWS / 8) * STRIP_THREADS + threadIdx.x;
         };
         float4* own = place(blockIdx.x);
@@ -139,12 +142,20 @@ template <u32 ROWS> struct Sums {
         if (threadIdx.x % WARP == 0) *count = 0;  // For the next launch.
         *this = {};
         const u32 last = division.owner(first + division.depths - 1);
-#pragma unroll(ROWS <= 16 ? 4 : 1)
-        for (u32 block = division.owner(first); block <= last; block++) {
-            const float4* theirs = place(block);
-            UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
-                const float4 part = __ldcg(theirs + n * STRIP_THREADS);
-                at[n][0] += part.x, at[n][1] += part.y, at[n][2] += part.z, at[n][3] += part.w;
+        // Several blocks' sums are asked for at once, so that their waits overlap.
+        constexpr u32 TOGETHER = ROWS <= 16 ? 64 / ROWS : 1;
+        for (u32 block = opener; block <= last; block += TOGETHER) {
+            float4 parts[TOGETHER][ROWS / 8];
+            UNROLL for (u32 i = 0; i < TOGETHER; i++) {
+                UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+                    parts[i][n] = block + i <= last ? __ldcg(place(block + i) + n * STRIP_THREADS) : float4{};
+                }
+            }
+            UNROLL for (u32 i = 0; i < TOGETHER; i++) {
+                UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
+                    const float4 part = parts[i][n];
+                    at[n][0] += part.x, at[n][1] += part.y, at[n][2] += part.z, at[n][3] += part.w;
+                }
             }
         }
         return true;
@@ -174,25 +185,32 @@ __device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outpu
     const u32 depths = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS;
     const Division division = {depths, (outputs + STRIP - 1) / STRIP * depths};
     const u32 start = division.start(blockIdx.x), end = division.start(blockIdx.x + 1);
-    Inputs<ROWS>* inputs = reinterpret_cast<Inputs<ROWS>*>(launch_shared());
+    // Shared memory holds two stages of 64 rows. A taller batch meets each unit's weights in two halves.
+    constexpr u32 HALVES = ROWS > 64 ? 2 : 1, STAGED = ROWS / HALVES;
+    auto* inputs = reinterpret_cast<Inputs<STAGED>*>(launch_shared());
     const Tile<Format>* tile = tiles + u64(start) * STRIP_WARPS + threadIdx.x / WARP;
 
     // Each unit's weights and inputs are fetched while the unit before it is multiplied.
     typename Format::Lane next[2] = {tile->load(0), tile->load(1)};
-    u32 depth = start % depths, done = 0;
-    inputs[start % 2].fetch(input, columns, depth);
+    u32 depth = start % depths, done = 0, stage = 0;
+    inputs[stage].fetch(input, columns, depth);
     Sums<ROWS> sums;
     for (u32 unit = start; unit < end; unit++) {
         const typename Format::Lane weights[2] = {next[0], next[1]};
         const bool more = unit + 1 < end;
         tile += STRIP_WARPS;
-        depth = depth + 1 == depths ? 0 : depth + 1;
         if (more) next[0] = tile->load(0), next[1] = tile->load(1);
-        await_copies<0>();
-        __syncthreads();
-        if (more) inputs[(unit + 1) % 2].fetch(input, columns, depth);
-
-        sums.template add<Format>(weights, inputs[unit % 2]);
+        UNROLL for (u32 half = 0; half < HALVES; half++, stage ^= 1) {
+            await_copies<0>();
+            __syncthreads();
+            if (half + 1 < HALVES) {
+                inputs[stage ^ 1].fetch(input + STAGED * columns, columns, depth);
+            } else {
+                depth = depth + 1 == depths ? 0 : depth + 1;
+                if (more) inputs[stage ^ 1].fetch(input, columns, depth);
+            }
+            sums.template add<Format>(weights, inputs[stage], STAGED, half * STAGED);
+        }
         done++;
         if (more && depth > 0) continue;
         const u32 strip = unit / depths;
@@ -204,8 +222,13 @@ __device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outpu
     }
 }
 
-#define MULTIPLY(name, Format, ROWS, BLOCKS)                                                       \
-    KERNEL(STRIP_THREADS, BLOCKS)                                                                  \
+// Two blocks on a multiprocessor have 128 registers a thread. Where the sums and two units' weights
+// would not fit those, a prefetched weight would be spilled, and so waited for at once.
+template <class Format, u32 ROWS>
+constexpr u32 BLOCKS = ROWS / 2 + sizeof(typename Format::Lane) < 96 && ROWS <= 32 ? 2 : 1;
+
+#define MULTIPLY(name, Format, ROWS)                                                               \
+    KERNEL(STRIP_THREADS, (BLOCKS<Format, ROWS>))                                                  \
     multiply_##name##_##ROWS(const Tile<Format>* tiles, const bf16* input, u32 outputs,            \
                              u32 columns, void* out, u32 stride, u32 precise, float4* parked,      \
                              u32* arrivals) {                                                      \
@@ -225,9 +248,11 @@ REPACK(bf16, Bf16)
     KERNEL(STRIP_THREADS) expand_##name(const Tile<Format>* tiles, u32 columns, bf16* out) {       \
         expand(tiles, columns, out);                                                               \
     }                                                                                              \
-    MULTIPLY(name, Format, 8, 2)                                                                   \
-    MULTIPLY(name, Format, 16, 2)                                                                  \
-    MULTIPLY(name, Format, 32, 2)                                                                  \
-    MULTIPLY(name, Format, 48, 2)                                                                  \
-    MULTIPLY(name, Format, 64, 2)
+    MULTIPLY(name, Format, 8)                                                                      \
+    MULTIPLY(name, Format, 16)                                                                     \
+    MULTIPLY(name, Format, 32)                                                                     \
+    MULTIPLY(name, Format, 48)                                                                     \
+    MULTIPLY(name, Format, 64)                                                                     \
+    MULTIPLY(name, Format, 96)                                                                     \
+    MULTIPLY(name, Format, 128)
 QUANTISED_FORMATS(PRODUCTS)

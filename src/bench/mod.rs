@@ -4,7 +4,7 @@ mod replay;
 mod rows;
 
 pub use replay::{Workload, replay};
-pub use rows::{RowsBench, RowsTiming};
+pub use rows::RowsBench;
 
 use crate::cancel::Cancel;
 use crate::engine::{Reply, Scheduler};

@@ -1,5 +1,6 @@
 //! Times one decode step, from scheduling to sampled ids, for branches that share a prefix.
 
+use std::fmt;
 use std::time::Instant;
 
 use serde::Serialize;
@@ -9,7 +10,8 @@ use crate::cancel::Cancel;
 use crate::engine::{Job, Scheduler, Stream, Techniques};
 use crate::error::{Error, Result};
 use crate::generation::Sampling;
-use crate::model::{Floor, Limits, Model};
+use crate::model::{Limits, Model, Size};
+use crate::ops::Ceilings;
 
 const WARM_UP: usize = 3;
 const TIMED: usize = 15;
@@ -17,11 +19,20 @@ const TIMED: usize = 15;
 pub struct RowsBench {
     scheduler: Scheduler,
     limits: Limits,
-    pub floor: Floor,
+    size: Size,
+    ceilings: Ceilings,
     prefix: Vec<u32>,
     suffix: usize,
-    /// The time to read one whole prompt, prefix and suffix, into an empty cache.
+    pub prompt: PromptTiming,
+}
+
+/// The reading of one whole prompt, prefix and suffix, into an empty cache.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct PromptTiming {
+    pub prompt_tokens: usize,
     pub prompt_ms: f64,
+    /// The rate of its products with weights, as a share of the device's peak.
+    pub prompt_peak_share: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -30,17 +41,43 @@ pub struct RowsTiming {
     /// The median of the timed steps.
     pub step_ms: f64,
     pub floor_ms: f64,
-    pub prompt_ms: f64,
+    /// What the step must read and multiply, as shares of what the device could in that time.
+    pub bandwidth_share: f64,
+    pub peak_share: f64,
+    #[serde(flatten)]
+    pub prompt: PromptTiming,
+}
+
+impl fmt::Display for PromptTiming {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { prompt_tokens, prompt_ms, prompt_peak_share } = self;
+        let peak = 100.0 * prompt_peak_share;
+        write!(
+            out,
+            "a prompt of {prompt_tokens} tokens takes {prompt_ms:.1} ms, at {peak:.0}% of the peak"
+        )
+    }
+}
+
+impl fmt::Display for RowsTiming {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rows, step_ms, floor_ms, .. } = self;
+        let (ratio, bandwidth, peak) =
+            (step_ms / floor_ms, 100.0 * self.bandwidth_share, 100.0 * self.peak_share);
+        write!(out, "rows {rows:4}  step {step_ms:8.2} ms  floor {floor_ms:8.2} ms  {ratio:.2}x")?;
+        write!(out, "  bandwidth {bandwidth:3.0}%  peak {peak:3.0}%")
+    }
 }
 
 impl RowsBench {
     pub fn new(
-        mut model: Box<dyn Model>,
+        model: Box<dyn Model>,
+        ceilings: Ceilings,
         prefix: usize,
         suffix: usize,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let (limits, floor) = (model.limits(), model.floor()?);
+        let (limits, size) = (model.limits(), model.size());
         if prefix.saturating_add(suffix).saturating_add(WARM_UP + TIMED) > limits.context {
             let context = limits.context;
             return Err(Error::Input(format!(
@@ -50,15 +87,27 @@ impl RowsBench {
         let scheduler =
             Scheduler::new(model, Techniques { draft: Some(0), twins: true, sharing: true });
         let mut random = fastrand::Rng::with_seed(0);
+        let prompt_tokens = prefix + suffix;
         let prefix = (0..prefix).map(|_| random.u32(..limits.vocabulary as u32)).collect();
-        let mut bench = Self { scheduler, limits, floor, prefix, suffix, prompt_ms: 0.0 };
+        let mut bench = Self {
+            scheduler,
+            limits,
+            size,
+            ceilings,
+            prefix,
+            suffix,
+            prompt: PromptTiming::default(),
+        };
         // The first reading warms up.
         for _ in 0..2 {
             bench.scheduler.clear_cache();
             let start = Instant::now();
             bench.submit(1, suffix, 1)?;
             drain(&mut bench.scheduler, cancel)?;
-            bench.prompt_ms = 1e3 * start.elapsed().as_secs_f64();
+            let seconds = start.elapsed().as_secs_f64();
+            let prompt_peak_share = size.prompt_seconds(ceilings, prompt_tokens) / seconds;
+            bench.prompt =
+                PromptTiming { prompt_tokens, prompt_ms: 1e3 * seconds, prompt_peak_share };
         }
         Ok(bench)
     }
@@ -74,7 +123,7 @@ impl RowsBench {
         }
         if self.prefix.len() + rows * (own + WARM_UP + TIMED + 16) > slots {
             return Err(Error::Input(format!(
-                "--rows {rows} needs a KV cache above {slots} tokens; raise --kv-memory"
+                "--rows {rows} needs a KV cache above {slots} tokens; lower --suffix or raise --kv-memory"
             )));
         }
         self.submit(rows, own, 1)?;
@@ -90,8 +139,17 @@ impl RowsBench {
         }
         let timed = &mut times[WARM_UP..];
         timed.sort_by(f64::total_cmp);
-        let floor_ms = 1e3 * self.floor.seconds(rows, self.prefix.len(), self.suffix);
-        Ok(RowsTiming { rows, step_ms: timed[TIMED / 2], floor_ms, prompt_ms: self.prompt_ms })
+        let least = self.size.step_seconds(self.ceilings, rows, self.prefix.len(), self.suffix);
+        let ([reading, multiplying], step_ms) =
+            (least.map(|seconds| 1e3 * seconds), timed[TIMED / 2]);
+        Ok(RowsTiming {
+            rows,
+            step_ms,
+            floor_ms: reading.max(multiplying),
+            bandwidth_share: reading / step_ms,
+            peak_share: multiplying / step_ms,
+            prompt: self.prompt,
+        })
     }
 
     /// Branches that differ from their first own token on.

@@ -10,12 +10,12 @@ use serde_json::json;
 use super::model_args::ModelArgs;
 use super::output;
 use super::progress::Progress;
-use crate::bench::{self, RowsBench, RowsTiming, Workload};
+use crate::bench::{self, RowsBench, Workload};
 use crate::cancel::Cancel;
 use crate::engine::Techniques;
 use crate::error::Result;
 use crate::generation::Cost;
-use crate::model::{Model, Source, random_model};
+use crate::model::{Model, ModelOptions, Source, measure_ceilings, random_model};
 
 /// Time the engine on recorded branches, or one decode step at several batch sizes
 #[derive(clap::Args)]
@@ -70,12 +70,17 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn load(args: &Args, progress: &Progress, cancel: &Cancel) -> Result<Box<dyn Model>> {
-    let (options, watcher) = (args.model.options()?, progress.watcher(cancel));
+fn load(
+    args: &Args,
+    options: &ModelOptions,
+    progress: &Progress,
+    cancel: &Cancel,
+) -> Result<Box<dyn Model>> {
+    let watcher = &progress.watcher(cancel);
     if args.random_weights {
-        random_model(&options, &watcher)
+        random_model(options, watcher)
     } else {
-        Source::open(&options, &watcher)?.load(&watcher)
+        Source::open(options, watcher)?.load(watcher)
     }
 }
 
@@ -89,7 +94,7 @@ fn replay(args: &Args, path: &Path, progress: &Progress, cancel: &Cancel) -> Res
         draft: args.no_drafts.then_some(0).or(args.draft),
     };
     let start = Instant::now();
-    let model = load(args, progress, cancel)?;
+    let model = load(args, &args.model.options()?, progress, cancel)?;
     let load_seconds = start.elapsed().as_secs_f64();
     let cost = bench::replay(model, &workload, techniques, cancel, |done| {
         progress.count("tasks", done, tasks)
@@ -107,26 +112,13 @@ fn replay(args: &Args, path: &Path, progress: &Progress, cancel: &Cancel) -> Res
 }
 
 fn rows(args: &Args, progress: &Progress, cancel: &Cancel) -> Result<()> {
-    let mut bench =
-        RowsBench::new(load(args, progress, cancel)?, args.prefix, args.suffix, cancel)?;
-    output::note(format!(
-        "ceilings: {:.1} GB/s, {:.0} GFLOP/s; a prompt of {} tokens takes {:.1} ms",
-        bench.floor.ceilings.bytes_per_second / 1e9,
-        bench.floor.ceilings.flops_per_second / 1e9,
-        args.prefix + args.suffix,
-        bench.prompt_ms
-    ));
-    for rows in &args.rows {
+    let options = args.model.options()?;
+    let ceilings = measure_ceilings(&options)?;
+    let model = load(args, &options, progress, cancel)?;
+    let mut bench = RowsBench::new(model, ceilings, args.prefix, args.suffix, cancel)?;
+    output::note(format!("ceilings: {ceilings}; {}", bench.prompt));
+    args.rows.iter().try_for_each(|rows| {
         let timing = bench.time(rows.get(), cancel)?;
-        let RowsTiming { rows, step_ms, floor_ms, .. } = timing;
-        if args.json {
-            output::json(&timing)?;
-        } else {
-            let ratio = step_ms / floor_ms;
-            output::result(format!(
-                "rows {rows:4}  step {step_ms:8.2} ms  floor {floor_ms:8.2} ms  {ratio:.2}x\n"
-            ))?;
-        }
-    }
-    Ok(())
+        if args.json { output::json(&timing) } else { output::result(format!("{timing}\n")) }
+    })
 }

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use super::output;
+use super::progress::Progress;
 use super::sandbox_args::SandboxArgs;
 use crate::cancel::Cancel;
 use crate::doctor::{self, Check, Status};
@@ -10,11 +11,14 @@ use crate::error::Result;
 use crate::model::Device;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  restitch doctor --device cuda")]
+#[command(after_help = "Example:\n  restitch doctor --device cuda --bench")]
 pub struct Args {
     /// The device whose kernels to check: auto, cpu, cuda or cuda:N
     #[arg(long, env = "RESTITCH_DEVICE", default_value = "auto")]
     device: Device,
+    /// Then time steps beside the device's floor, on random weights of a model's shape [default: one that fits]
+    #[arg(long, value_name = "MODEL")]
+    bench: Option<Option<String>>,
     /// Print a line of JSON for each check
     #[arg(long)]
     json: bool,
@@ -24,8 +28,13 @@ pub struct Args {
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let checks = doctor::examine(args.device, &args.sandbox.options()?, cancel)?;
-    for check in &checks {
-        if args.json { output::json(check) } else { output::result(line(check)) }?;
+    let tell =
+        |check: &Check| if args.json { output::json(check) } else { output::result(line(check)) };
+    checks.iter().try_for_each(tell)?;
+    let is_sound = checks.iter().any(|check| check.name == "device" && check.status == Status::Ok);
+    if let Some(shape) = args.bench.as_ref().filter(|_| is_sound) {
+        let watcher = Progress::default().watcher(cancel);
+        doctor::speed::time(args.device, shape.as_deref(), &watcher, &mut |check| tell(&check))?;
     }
     let failed = checks.iter().any(|check| check.status == Status::Fail);
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -2,6 +2,7 @@
 
 mod device;
 mod sandbox;
+pub mod speed;
 mod toolchains;
 
 use serde::Serialize;

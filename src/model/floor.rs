@@ -3,18 +3,14 @@
 use super::{Config, Pools};
 use crate::ops::{CacheType, Ceilings, Stored};
 
-#[derive(Debug, Clone, Copy)]
-pub struct Floor {
-    pub ceilings: Ceilings,
-    pub size: Size,
-}
-
 /// What a step reads and multiplies.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Size {
     /// The weights that every row meets, and all the experts' weights.
     dense: Amount,
     experts: Amount,
+    /// The weights of the output layer, which a prompt's rows do not meet.
+    head: usize,
     /// The share of the experts that a row goes through.
     chosen: f64,
     /// The bytes of one slot, one trace and one state, over all layers.
@@ -41,6 +37,7 @@ impl Size {
             chosen: config
                 .experts
                 .map_or(0.0, |experts| experts.chosen as f64 / experts.count as f64),
+            head: config.vocabulary * config.hidden,
             unit: Pools::unit(config, held_as, float_bytes),
             attention_flops: config
                 .attentions()
@@ -49,20 +46,32 @@ impl Size {
             ..self
         }
     }
-}
 
-impl Floor {
-    /// For `rows` branches that share `prefix` tokens and have `suffix` of their own: the time to
-    /// read the weights and each distinct token's KV once, or to do the arithmetic if that is longer.
-    /// Rows are taken to choose their experts at random, and to share one recurrent state.
-    pub fn seconds(&self, rows: usize, prefix: usize, suffix: usize) -> f64 {
-        let Self { size, ceilings } = self;
+    /// For `rows` branches that share `prefix` tokens and have `suffix` of their own: the seconds to
+    /// read the weights and each distinct token's KV once, and those to do the arithmetic. The floor is
+    /// the longer. Rows are taken to choose their experts at random, and to share one recurrent state.
+    pub fn step_seconds(
+        &self,
+        on: Ceilings,
+        rows: usize,
+        prefix: usize,
+        suffix: usize,
+    ) -> [f64; 2] {
         let bytes =
-            size.dense.bytes + (prefix + rows * suffix) * size.unit.slots + size.unit.states;
-        let called = 1.0 - (1.0 - size.chosen).powi(rows as i32);
-        let bytes = bytes as f64 + called * size.experts.bytes as f64;
-        let flops = 2 * size.dense.weights + (prefix + suffix) * size.attention_flops;
-        let flops = rows as f64 * (flops as f64 + 2.0 * size.chosen * size.experts.weights as f64);
-        f64::max(bytes / ceilings.bytes_per_second, flops / ceilings.flops_per_second)
+            self.dense.bytes + (prefix + rows * suffix) * self.unit.slots + self.unit.states;
+        let called = 1.0 - (1.0 - self.chosen).powi(rows as i32);
+        let bytes = bytes as f64 + called * self.experts.bytes as f64;
+        let flops =
+            self.layer_flops() + (2 * self.head + (prefix + suffix) * self.attention_flops) as f64;
+        [bytes / on.bytes_per_second, rows as f64 * flops / on.flops_per_second]
+    }
+
+    /// The seconds of a prompt's products with weights.
+    pub fn prompt_seconds(&self, on: Ceilings, tokens: usize) -> f64 {
+        tokens as f64 * self.layer_flops() / on.flops_per_second
+    }
+
+    fn layer_flops(&self) -> f64 {
+        2.0 * ((self.dense.weights - self.head) as f64 + self.chosen * self.experts.weights as f64)
     }
 }

@@ -35,7 +35,7 @@ impl Gpu {
         {
             let card = crate::ops::cuda::Card::open(number)?;
             let (name, fingerprint) = (card.name().to_owned(), card.fingerprint()?);
-            Ok(Self { driver: Arc::new(card), name, fingerprint, tuning })
+            Ok(Self { driver: card, name, fingerprint, tuning })
         }
         #[cfg(not(feature = "cuda"))]
         {

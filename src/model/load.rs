@@ -9,9 +9,9 @@ use super::weights::{Checkpoint, Quantised, Random, Tensor, Weights, packed};
 use super::{CacheOptions, Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher, catalogue};
-use crate::ops::CacheType;
 use crate::ops::check::{self, Check};
-use crate::ops::cpu::{Cpu, Isa};
+use crate::ops::cpu::{self, Cpu, Isa};
+use crate::ops::{CacheType, Ceilings, cuda};
 
 /// Which model to load, and how.
 #[derive(Debug, Clone)]
@@ -57,6 +57,11 @@ impl ModelOptions {
 
     fn cache(&self) -> CacheOptions {
         CacheOptions { bytes: self.kv_memory, held_as: self.kv_type }
+    }
+
+    fn threads(&self) -> Result<rayon::ThreadPool> {
+        let threads = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0));
+        threads.build().or_environment(|| "cannot start threads; lower --threads")
     }
 
     fn isa(&self) -> Result<Isa> {
@@ -109,6 +114,14 @@ pub fn check_device(device: Device) -> Result<(String, Vec<Check>)> {
     match device.gpu()?.map(Gpu::open).transpose()? {
         Some(gpu) => gpu.check().map(|checks| (gpu.name, checks)),
         None => Ok((format!("CPU ({})", Isa::best().name()), check::cpu(Isa::best())?)),
+    }
+}
+
+/// To be asked before a model is loaded, while the device's memory is free to measure with.
+pub fn measure_ceilings(options: &ModelOptions) -> Result<Ceilings> {
+    match options.device.gpu()?.map(Gpu::open).transpose()? {
+        Some(gpu) => cuda::ceilings::measure(&gpu.driver),
+        None => options.threads()?.install(|| cpu::ceilings::measure(options.isa()?)),
     }
 }
 
@@ -314,8 +327,7 @@ fn start(
     quantised: bool,
     watcher: &Watcher,
 ) -> Result<Box<dyn Model>> {
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(options.threads.unwrap_or(0)).build();
-    let threads = Arc::new(threads.or_environment(|| "cannot start threads; lower --threads")?);
+    let threads = Arc::new(options.threads()?);
     let (cache, cancel) = (options.cache(), &watcher.cancel);
     let (model, device): (Box<dyn Model>, String) = threads.install(|| {
         if let Some(gpu) = gpu {

@@ -17,12 +17,13 @@ pub mod weights;
 pub use chat::{Chat, Message, Start, Thinking};
 pub use config::{Config, Mixer, Multipliers};
 pub use decoder::Decoder;
-pub use floor::Floor;
+pub use floor::Size;
 pub use folder::read_chat;
-#[cfg(feature = "internals")]
 pub use gguf::Gguf;
 pub use gpu::Gpu;
-pub use load::{Device, ModelOptions, Source, check_device, locate, random_model};
+pub use load::{
+    Device, ModelOptions, Source, check_device, locate, measure_ceilings, random_model,
+};
 pub use pools::{CacheOptions, Pools};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
@@ -46,8 +47,7 @@ pub trait Forward: Send {
 /// A model with real weights, which tests and benchmarks can look into.
 pub trait Model: Forward {
     fn cache_type(&self) -> CacheType;
-    /// Measures the device.
-    fn floor(&mut self) -> Result<Floor>;
+    fn size(&self) -> Size;
     /// The logits of `plan`, which was the last to run: a row for each output.
     #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>>;

@@ -131,6 +131,13 @@ pub struct Ceilings {
     pub flops_per_second: f64,
 }
 
+impl std::fmt::Display for Ceilings {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (bytes, sums) = (self.bytes_per_second / 1e9, self.flops_per_second / 2e9);
+        write!(out, "{bytes:.1} GB and {sums:.0} billion multiply-adds a second")
+    }
+}
+
 /// How many steps a device has run, and how many of them were replays of a recorded graph.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Replays {
@@ -170,8 +177,6 @@ pub trait Backend: Send + Sized + 'static {
     /// The bytes to give to caches when the user names no figure. Asked once all else is allocated.
     fn spare_memory(&self) -> Result<u64>;
 
-    /// Measures memory bandwidth and the rate of matrix products, for benchmarks.
-    fn ceilings(&mut self) -> Result<Ceilings>;
     /// `None` on a device that records nothing.
     fn replays(&self) -> Option<Replays> {
         None

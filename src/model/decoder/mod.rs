@@ -4,7 +4,7 @@
 mod loader;
 
 use super::floor::Size;
-use super::{Floor, Forward, Limits, Model};
+use super::{Forward, Limits, Model};
 use crate::error::Result;
 use crate::ops::{Backend, CacheType, Odds, Plan, Replays};
 
@@ -186,8 +186,8 @@ impl<B: Backend> Model for Decoder<B> {
         self.held_as
     }
 
-    fn floor(&mut self) -> Result<Floor> {
-        Ok(Floor { ceilings: self.backend.ceilings()?, size: self.size })
+    fn size(&self) -> Size {
+        self.size
     }
 
     fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>> {

@@ -149,7 +149,7 @@ impl<B: Backend> Trial<B> {
         let (matrix, mut input) = (self.backend.matrix(parts)?, self.backend.rows(columns)?);
         let allocate = if precise { B::precise_rows } else { B::rows };
         let mut out = allocate(&mut self.backend, each * dtypes.len())?;
-        for rows in [1, 8, 13, 30, 41, 64, 70] {
+        for rows in [1, 8, 13, 30, 41, 64, 70, 100] {
             let plan = self.plan(rows);
             self.fill(&mut input, rows * columns, 1.0)?;
             self.backend.step(&plan, |ops| ops.project(&matrix, &input, &mut out))?;

@@ -6,13 +6,16 @@ use std::time::Instant;
 use rayon::prelude::*;
 
 use super::memory::huge_pages;
+#[cfg(target_arch = "x86_64")]
+use super::simd::Dot;
 use super::simd::{Isa, prefetch};
-use super::{Matrix, Rows};
 use crate::error::{Blame, Result};
-use crate::ops::{Ceilings, Dtype, Stored};
+use crate::ops::Ceilings;
 
-/// Bandwidth is that of touching every line of an array far larger than the caches. The rate is that of the
-/// fastest product, 4-bit, on a full batch.
+const ROUNDS: usize = 100_000;
+
+/// Bandwidth is that of touching every line of an array far larger than the caches. The rate is the
+/// integer peak: that of the instruction set's byte product, with nothing to unpack, scale or wait for.
 pub fn measure(isa: Isa) -> Result<Ceilings> {
     let mut memory =
         huge_pages(512 << 20).or_environment(|| "no memory to measure bandwidth with")?;
@@ -28,26 +31,66 @@ pub fn measure(isa: Isa) -> Result<Ceilings> {
             })
         };
         black_box(memory.par_chunks(4 << 20).map(sum).max());
-        Ok(())
-    })?;
+    });
 
-    let (rows, columns, outputs) = (128, 2048, 1024 * rayon::current_num_threads());
-    let mut weights = Stored { dtype: Dtype::Q4K, rows: outputs, columns, bytes: Vec::new() };
-    weights.bytes = vec![0x11; outputs * weights.row_bytes()];
-    let matrix = Matrix::new(isa, vec![weights])?;
-    let (input, mut out) =
-        (Rows::new(vec![1.0; rows * columns], columns), Rows::new(vec![], outputs));
-    let multiply = best_seconds(|| matrix.multiply(&input, &mut out))?;
-
+    let sums_per_second = match isa {
+        Isa::Portable(_) => on_all_cores(plain_products),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2(simd) => on_all_cores(|| products::<_, 6>(simd)),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx512(simd) => on_all_cores(|| products::<_, 12>(simd)),
+        #[cfg(target_arch = "x86_64")]
+        Isa::Vnni(simd) => on_all_cores(|| products::<_, 12>(simd)),
+    };
     Ok(Ceilings {
         bytes_per_second: memory.len() as f64 / read,
-        flops_per_second: (2 * rows * columns * outputs) as f64 / multiply,
+        flops_per_second: 2.0 * sums_per_second,
     })
 }
 
-fn best_seconds(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    (0..10).try_fold(f64::INFINITY, |best, _| {
+/// `work` returns how many multiply-adds it did.
+fn on_all_cores(work: impl Fn() -> usize + Sync) -> f64 {
+    let mut count = 0;
+    let seconds = best_seconds(|| count = rayon::broadcast(|_| work()).into_iter().sum());
+    count as f64 / seconds
+}
+
+/// `R` sums are as many as the registers hold, so that none waits for its last product.
+#[cfg(target_arch = "x86_64")]
+fn products<S: Dot, const R: usize>(simd: S) -> usize {
+    const QUADS: usize = 64;
+    let (weights, inputs) = ([[[1; 4]; 16]; QUADS], [[[1; 4]; R]; QUADS]);
+    simd.enter(
+        #[inline(always)]
+        || {
+            for _ in 0..ROUNDS {
+                let mut sums = [simd.partial(0); R];
+                for (weights, inputs) in black_box(&weights).iter().zip(black_box(&inputs)) {
+                    for (sum, inputs) in sums.iter_mut().zip(inputs) {
+                        *sum = simd.dot(*sum, simd.bytes(weights), inputs);
+                    }
+                }
+                black_box(sums);
+            }
+        },
+    );
+    ROUNDS * R * size_of_val(&weights)
+}
+
+/// Whatever the compiler makes of a dot product of bytes.
+fn plain_products() -> usize {
+    let bytes = [1i8; 4096];
+    for _ in 0..ROUNDS {
+        let pairs = black_box(&bytes).iter().zip(black_box(&bytes));
+        black_box(pairs.map(|(&a, &b)| i32::from(a) * i32::from(b)).sum::<i32>());
+    }
+    ROUNDS * bytes.len()
+}
+
+fn best_seconds(mut work: impl FnMut()) -> f64 {
+    (0..10).fold(f64::INFINITY, |best, _| {
         let start = Instant::now();
-        work().map(|()| best.min(start.elapsed().as_secs_f64()))
+        work();
+        best.min(start.elapsed().as_secs_f64())
     })
 }

@@ -1,7 +1,7 @@
 //! The CPU backend. Activations are f32, and vector instructions are chosen at run time.
 
 mod attention;
-mod ceilings;
+pub mod ceilings;
 mod experts;
 mod kept;
 mod matmul;
@@ -26,7 +26,7 @@ pub use self::rows::Rows;
 pub use self::simd::Isa;
 use self::simd::{exp, reduce, sigmoid, vectorised};
 use super::{
-    AttentionShape, Backend, CacheType, Ceilings, ExpertShape, Heads, Odds, Plan, RecurrentShape,
+    AttentionShape, Backend, CacheType, ExpertShape, Heads, Odds, Plan, RecurrentShape,
     RecurrentWeights, Stored,
 };
 use crate::error::{Error, Result};
@@ -103,10 +103,6 @@ impl Backend for Cpu {
     /// A quarter of the machine's memory, which leaves room for the weights and the tests.
     fn spare_memory(&self) -> Result<u64> {
         Ok(total_memory() / 4)
-    }
-
-    fn ceilings(&mut self) -> Result<Ceilings> {
-        self.threads.install(|| ceilings::measure(self.isa))
     }
 
     fn table(&mut self, weights: Stored) -> Result<Stored> {

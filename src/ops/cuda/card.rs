@@ -1,6 +1,7 @@
 //! A real card, through the CUDA driver and cuBLAS. The only code that needs the `cuda` feature.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -25,7 +26,6 @@ pub struct Card {
 struct Queue {
     stream: Arc<CudaStream>,
     blas: CudaBlas,
-    workspace: Address,
     module: sys::CUmodule,
     functions: HashMap<Kernel, sys::CUfunction>,
 }
@@ -51,7 +51,19 @@ fn enter(queue: &Mutex<Queue>) -> Result<MutexGuard<'_, Queue>> {
 }
 
 impl Card {
-    pub fn open(number: usize) -> Result<Self> {
+    /// A process opens each card once and keeps it. All handles to a card share one context, where
+    /// one's waiting or freeing would spoil another's capture; through one queue they take turns.
+    pub fn open(number: usize) -> Result<Arc<Self>> {
+        static OPEN: Mutex<BTreeMap<usize, Arc<Card>>> = Mutex::new(BTreeMap::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Arc::clone(match open.entry(number) {
+            Entry::Occupied(card) => card.into_mut(),
+            Entry::Vacant(place) => place.insert(Arc::new(Self::start(number)?)),
+        }))
+    }
+
+    fn start(number: usize) -> Result<Self> {
+        use cublas::sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION as IN_F32;
         use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as COUNT;
         // SAFETY: both only load NVIDIA's own libraries, whose initialisers ask nothing of us.
         let missing = unsafe {
@@ -88,14 +100,17 @@ impl Card {
                 "cannot load the kernels on {name}; update the driver, or build on this machine"
             )
         })?;
-        // SAFETY: the context is bound, and the workspace is freed only with the handle.
-        let workspace = unsafe {
+        // SAFETY: the context is bound, and the workspace is never freed.
+        unsafe {
             let workspace = fault(result::malloc_sync(WORKSPACE_BYTES), "starting cuBLAS")?;
             let (handle, pointer) = (*blas.handle(), workspace as *mut c_void);
             let status = cublas::sys::cublasSetWorkspace_v2(handle, pointer, WORKSPACE_BYTES);
-            fault(status.result(), "starting cuBLAS").map(|()| workspace)?
-        };
-        let queue = Queue { stream, blas, workspace, module, functions: HashMap::new() };
+            // Where it splits a sum among blocks, cuBLAS would otherwise add the parts in bf16.
+            let status =
+                status.result().and(cublas::sys::cublasSetMathMode(handle, IN_F32).result());
+            fault(status, "starting cuBLAS")?;
+        }
+        let queue = Queue { stream, blas, module, functions: HashMap::new() };
         Ok(Self { name, multiprocessors, queue: Arc::new(Mutex::new(queue)) })
     }
 
@@ -125,7 +140,7 @@ impl Queue {
         }
         let doing = format!("loading {}", kernel.name);
         let name = fault(CString::new(kernel.name.as_str()), &doing)?;
-        // SAFETY: the module is loaded for as long as the queue lives.
+        // SAFETY: the module is never unloaded.
         let function = unsafe {
             result::module::get_function(self.module, name).and_then(|function| {
                 let bytes = kernel.shared_bytes as i32;
@@ -197,15 +212,6 @@ impl Queue {
                 cublas::sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublas::sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
-        }
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        if self.stream.synchronize().is_ok() {
-            // SAFETY: both are ours, and nothing is left to use them.
-            _ = unsafe { (result::free_sync(self.workspace), result::module::unload(self.module)) };
         }
     }
 }
@@ -287,7 +293,6 @@ impl Driver for Card {
 
 struct Recording {
     graph: CudaGraph,
-    /// Keeps the module and the workspace alive.
     queue: Arc<Mutex<Queue>>,
 }
 

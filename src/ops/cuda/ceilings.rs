@@ -12,7 +12,7 @@ use crate::ops::Ceilings;
 const COPIED: usize = 4 << 30;
 const SIDE: usize = 8192;
 
-/// Bandwidth is that of copying 4 GiB, reads and writes both counted. Where the KV pool has left no
+/// Bandwidth is that of copying 4 GiB, reads and writes both counted. Where the card has no
 /// room for that, a smaller buffer is copied several times over. The rate is that of squaring a
 /// matrix of side 8,192.
 pub fn measure(driver: &Arc<dyn Driver>) -> Result<Ceilings> {

@@ -14,8 +14,10 @@ pub const STRIP: usize = 128;
 const DEPTH: usize = 256;
 const THREADS: usize = 256;
 /// The row counts that there are kernels for.
-const BATCHES: [usize; 5] = [8, 16, 32, 48, 64];
-const TALLEST: usize = 64;
+const BATCHES: [usize; 7] = [8, 16, 32, 48, 64, 96, 128];
+const TALLEST: usize = 128;
+/// A taller batch goes through shared memory in two halves.
+const MOST_STAGED: usize = 64;
 
 /// The types that the kernels read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,7 +85,7 @@ impl Format {
     }
 
     fn multiply(self, rows: usize) -> Kernel {
-        Self::staged(format!("multiply_{}_{rows}", self.name()), rows)
+        Self::staged(format!("multiply_{}_{rows}", self.name()), rows / rows.div_ceil(MOST_STAGED))
     }
 
     /// A kernel that has two stages of `Inputs<ROWS>`.

@@ -8,15 +8,15 @@
 mod attention;
 #[cfg(feature = "cuda")]
 mod card;
-mod ceilings;
+pub mod ceilings;
 pub mod driver;
 mod experts;
+mod graphs;
 mod matmul;
 mod recurrent;
 mod step;
 mod tuning;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use half::bf16;
@@ -24,8 +24,9 @@ use half::bf16;
 use self::attention::{Division, KEY_TILE, QUERY_TILE};
 #[cfg(feature = "cuda")]
 pub use self::card::Card;
-use self::driver::{Address, Argument, Buffer, Command, Driver, Graph, Kernel};
+use self::driver::{Address, Argument, Buffer, Command, Driver, Kernel};
 use self::experts::{Calls, Experts};
+use self::graphs::Graphs;
 pub use self::matmul::Format;
 use self::matmul::{Matrix, Products};
 use self::recurrent::{Memory, Recurrent};
@@ -33,7 +34,7 @@ use self::step::Shape;
 pub use self::tuning::Tuning;
 use super::check::{self, Check, Rigour};
 use super::{
-    AttentionShape, Backend, CacheType, Ceilings, ExpertShape, Heads, Odds, Plan, RecurrentShape,
+    AttentionShape, Backend, CacheType, ExpertShape, Heads, Odds, Plan, RecurrentShape,
     RecurrentWeights, Replays, Stored,
 };
 use crate::error::{Error, Result};
@@ -64,8 +65,7 @@ pub struct Cuda {
     odds: Buffer,
     shape: Shape,
     commands: Vec<Command>,
-    /// They hold addresses, so they are dropped whenever a buffer moves.
-    graphs: HashMap<Shape, Box<dyn Graph>>,
+    graphs: Graphs,
     replays: Replays,
 }
 
@@ -146,7 +146,7 @@ impl Cuda {
             odds: Buffer::new(&driver, 0)?,
             shape: Shape::default(),
             commands: Vec::new(),
-            graphs: HashMap::new(),
+            graphs: Graphs::new(tuning.graph_nodes),
             replays: Replays::default(),
             driver,
         })
@@ -158,7 +158,7 @@ impl Cuda {
         let usual = Tuning { max_rows: 128, ..Tuning::default() };
         let (product_blocks, attention_blocks) = (Some(5), Some(1));
         let cramped = Tuning {
-            fused_rows: 64,
+            fused_rows: 96,
             widened_bytes: 1 << 18,
             product_blocks,
             attention_blocks,
@@ -258,10 +258,6 @@ impl Backend for Cuda {
         Ok(self.driver.free_memory()?.saturating_sub(RESERVE))
     }
 
-    fn ceilings(&mut self) -> Result<Ceilings> {
-        ceilings::measure(&self.driver)
-    }
-
     fn replays(&self) -> Option<Replays> {
         Some(self.replays)
     }
@@ -351,7 +347,7 @@ impl Backend for Cuda {
         self.plan.write(0, &packed)?;
 
         self.replays.steps += 1;
-        if let Some(graph) = self.graphs.get(&self.shape) {
+        if let Some(graph) = self.graphs.get(self.shape) {
             self.replays.replayed += 1;
             graph.replay()?;
         } else {
@@ -362,8 +358,8 @@ impl Backend for Cuda {
             // move. The host records while the card is busy with the run.
             unsafe {
                 self.driver.run(&self.commands)?;
-                if plan.rows() <= self.tuning.graph_rows && !self.commands.is_empty() {
-                    self.graphs.insert(self.shape, self.driver.record(&self.commands)?);
+                if plan.rows() <= self.tuning.graph_rows {
+                    self.graphs.record(&*self.driver, self.shape, &self.commands);
                 }
             }
         }
@@ -512,7 +508,7 @@ impl Backend for Cuda {
         /// About one to a multiprocessor, so that each one's weights stay in its own cache.
         const BLOCKS: usize = 128;
         assert!(logits.precise);
-        if self.weights.reserve(BLOCKS * logits.bytes(logits.width.next_multiple_of(8)))? {
+        if self.weights.reserve(BLOCKS * logits.bytes(logits.width))? {
             self.graphs.clear();
         }
         let (kernel, grid) = (Kernel::new("sample", FULL_BLOCK), [BLOCKS.min(logits.len), 1]);

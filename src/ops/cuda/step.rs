@@ -27,12 +27,12 @@ impl Shape {
     }
 }
 
-/// Rounds up to a count that is whole batches of 64 and at most one of 8, 16, 32 or 48.
+/// Rounds up to a count that is whole batches of 128 and at most one lower one that has a kernel.
 pub fn padded(rows: usize) -> usize {
     rows.next_multiple_of(match rows {
         ..=8 => 8,
-        9..=96 => 16,
-        97..=256 => 32,
+        9..=64 => 16,
+        65..=256 => 32,
         _ => 64,
     })
 }
@@ -105,9 +105,9 @@ mod tests {
             let plan = Plan { tokens: vec![0; rows], outputs: vec![0; rows], ..Plan::default() };
             let shape = Shape::of(&plan);
             assert!(rows <= shape.outputs && shape.outputs <= shape.rows);
-            assert!([0, 8, 16, 32, 48].contains(&(shape.rows % 64)));
+            assert!([0, 8, 16, 32, 48, 64, 96].contains(&(shape.rows % 128)));
             heights.insert(shape.rows);
         }
-        assert_eq!(heights.len(), 16);
+        assert_eq!(heights.len(), 15);
     }
 }

@@ -12,6 +12,8 @@ pub struct Tuning {
     pub max_rows: u16,
     /// Taller steps are launched kernel by kernel: the host stays far ahead of the card anyway.
     pub graph_rows: usize,
+    /// The most launches in all graphs together. The usual number leaves 16 KiB of the reserve to each.
+    pub graph_nodes: usize,
     /// Taller steps widen quantised weights into memory and use cuBLAS.
     pub fused_rows: usize,
     /// How many bytes of weights are widened at a time.
@@ -27,6 +29,7 @@ impl Default for Tuning {
         Self {
             max_rows: 1280,
             graph_rows: 512,
+            graph_nodes: 24_000,
             fused_rows: 384,
             widened_bytes: 64 << 20,
             product_blocks: None,

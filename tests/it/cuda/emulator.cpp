@@ -17,6 +17,7 @@
 #include <numeric>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #define __global__
@@ -138,7 +139,7 @@ template <class T> static T __shfl_up_sync(u32, T value, u32 by) {
 }
 template <class T> static T __ldcs(const T* from) { return *from; }
 template <class T> static T __ldcg(const T* from) { return *from; }
-static u32 atomicAdd(u32* to, u32 amount) { return (*to += amount) - amount; }
+template <class T, class Amount> static T atomicAdd(T* to, Amount amount) { return (*to += amount) - amount; }
 static float __uint_as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 static u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value); }
 static float __fdividef(float a, float b) { return a / b; }
@@ -224,7 +225,10 @@ static float from_f16(unsigned short bits) {
 
 // ---- Launching ----
 
-using Binder = std::function<void(const u64* words, size_t count)>;
+struct Binder {
+    std::vector<size_t> parameter_sizes;
+    std::function<void(const u64* words)> bind;
+};
 
 template <class T> static T argument(u64 word) {
     if (sizeof(T) == 4 && word >> 32) fail("an argument is too wide for its parameter");
@@ -234,33 +238,38 @@ template <class T> static T argument(u64 word) {
 }
 
 template <class... Parameters> static Binder binder(void (*function)(Parameters...)) {
-    return [=](const u64* words, size_t count) {
-        if (count != sizeof...(Parameters)) fail("a kernel got the wrong number of arguments");
+    return {{sizeof(Parameters)...}, [=](const u64* words) {
         const std::tuple<Parameters...> arguments{argument<Parameters>(*words++)...};
         kernel = [=] { std::apply(function, arguments); };
-    };
+    }};
 }
 
 #define ENTRY(name) {#name, binder(name)},
 #define ENTRIES(name, Format)                                                                      \
     ENTRY(embed_##name) ENTRY(repack_##name) ENTRY(expand_##name) ENTRY(multiply_##name##_8)       \
     ENTRY(multiply_##name##_16) ENTRY(multiply_##name##_32) ENTRY(multiply_##name##_48)            \
-    ENTRY(multiply_##name##_64) ENTRY(multiply_experts_##name)
+    ENTRY(multiply_##name##_64) ENTRY(multiply_##name##_96) ENTRY(multiply_##name##_128)           \
+    ENTRY(multiply_experts_##name)
+
+static const std::map<std::string, Binder> kernels = {
+    ENTRY(embed_bf16) ENTRY(add_norm) ENTRY(adjust_heads) ENTRY(rotate_and_store)
+    ENTRY(attend_64) ENTRY(attend_128) ENTRY(attend_256) ENTRY(attend_bytes_64)
+    ENTRY(attend_bytes_128) ENTRY(attend_bytes_256) ENTRY(merge) ENTRY(gate) ENTRY(attenuate)
+    ENTRY(start_traces) ENTRY(convolve) ENTRY(recur) ENTRY(gate_readings) ENTRY(route)
+    ENTRY(batch_calls) ENTRY(repack_bf16) ENTRY(multiply_experts_bf16) ENTRY(mix_experts)
+    ENTRY(keep_outputs) ENTRY(sample) ENTRY(odds) QUANTISED_FORMATS(ENTRIES)};
+
+static bool is_launchable(u32 x, u32 y, u32 block) {
+    return x > 0 && x < 1u << 31 && y > 0 && y <= 65535 && block > 0 && block <= 1024;
+}
 
 extern "C" void emulate_launch(const char* name, u32 x, u32 y, u32 block, size_t shared_bytes,
                                const u64* words, size_t count) {
-    static const std::map<std::string, Binder> kernels = {
-        ENTRY(embed_bf16) ENTRY(add_norm) ENTRY(adjust_heads) ENTRY(rotate_and_store)
-        ENTRY(attend_64) ENTRY(attend_128) ENTRY(attend_256) ENTRY(attend_bytes_64)
-        ENTRY(attend_bytes_128) ENTRY(attend_bytes_256) ENTRY(merge) ENTRY(gate) ENTRY(attenuate)
-        ENTRY(start_traces) ENTRY(convolve) ENTRY(recur) ENTRY(gate_readings) ENTRY(route)
-        ENTRY(batch_calls) ENTRY(repack_bf16) ENTRY(multiply_experts_bf16) ENTRY(mix_experts)
-        ENTRY(keep_outputs)
-        ENTRY(sample) ENTRY(odds) QUANTISED_FORMATS(ENTRIES)};
     if (!kernels.count(name)) fail("there is no such kernel");
-    if (x == 0 || y == 0 || y > 65535 || block > 1024) fail("a card would refuse this grid");
+    if (!is_launchable(x, y, block)) fail("a card would refuse this grid");
     if (shared_bytes > 99 << 10) fail("some cards have less shared memory than this");
-    kernels.at(name)(words, count);
+    if (count != kernels.at(name).parameter_sizes.size()) fail("a kernel got the wrong number of arguments");
+    kernels.at(name).bind(words);
     gridDim = {x, y}, blockDim = {block, 1};
     shared_memory.resize(shared_bytes / 16);
     for (u32 index : shuffled(x * y)) {

@@ -1,5 +1,7 @@
 //! The CUDA backend, kernels and all: on an emulated card, or on a real one in a build with `cuda`.
 
+#[cfg(feature = "cuda")]
+mod commands;
 mod emulator;
 
 use std::sync::Arc;
@@ -160,6 +162,22 @@ fn a_plan_that_outgrows_its_buffers_gets_new_graphs() {
     assert_eq!(step(80_000), few.repeat(20_000));
     assert_eq!(step(4), few);
     assert_eq!(model.replays(), Some(Replays { steps: 3, replayed: 1 }));
+}
+
+#[test]
+fn the_graph_that_was_used_longest_ago_makes_way() {
+    let gpu = gpu();
+    let gpu = Gpu { tuning: Tuning { graph_nodes: 60, ..gpu.tuning }, ..gpu };
+    let mut model = load(&gpu, &config(64, 256), Quant::None).unwrap();
+    let tree = Tree::random(&mut Rng::with_seed(0), 20);
+    let replayed = [20, 3, 20, 10, 20, 3].map(|rows| {
+        let draws = vec![greedy(0, 0)];
+        model
+            .forward(&Plan { outputs: vec![0], draws, ..tree.plan(&Vec::from_iter(0..rows)) })
+            .unwrap();
+        model.replays().unwrap().replayed
+    });
+    assert_eq!(replayed, [0, 0, 1, 1, 2, 2], "there is room for two graphs");
 }
 
 fn refusal(loaded: Result<Box<dyn Model>>) -> String {

@@ -28,6 +28,15 @@ fn every_catalogue_shape_is_one_that_the_decoder_takes() {
 }
 
 #[test]
+fn doctor_times_a_shape_beside_the_floor() {
+    let folder = tiny::write(&tiny::config(), DType::BF16);
+    let said =
+        crate::support::exits(0, tiny::command(folder.path()).args(["doctor", "--bench", "."])).out;
+    let timed = ["multiply-adds a second", "a prompt of 272 tokens", "rows   16  step"];
+    assert!(timed.iter().all(|words| said.contains(words)), "{said}");
+}
+
+#[test]
 fn a_null_quantization_config_is_none() {
     let config = tiny::config_with(json!({ "quantization_config": null }));
     assert_eq!(Config::from_json(&config), Config::from_json(&tiny::config()));
