@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 
@@ -18,5 +19,15 @@ impl Cancel {
     /// Fails with [`Error::Interrupted`] once [`cancel`](Self::cancel) has been called.
     pub fn check(&self) -> Result<()> {
         if self.0.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Sleeps for that long, unless cancelled.
+    pub(crate) fn sleep(&self, time: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(left) = time.checked_sub(start.elapsed()) {
+            self.check()?;
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+        }
+        self.check()
     }
 }

@@ -9,6 +9,53 @@ use crate::error::{Error, Result};
 pub(crate) const TURN_TOKENS: usize = 256;
 
 /// Writes replies, many at a time. No method waits for a whole reply.
+///
+/// A generator of your own needs only to write text:
+///
+/// ```
+/// use restitch::{Completion, Cost, Finish, Generator, Request, Result, Ticket};
+///
+/// /// Answers every request with one word.
+/// #[derive(Default)]
+/// struct Parrot {
+///     done: Vec<Completion>,
+///     spent: Cost,
+/// }
+///
+/// impl Generator for Parrot {
+///     fn submit(&mut self, request: Request) -> Result<Ticket> {
+///         let (ticket, mut cost) = (Ticket(self.spent.generated_tokens), Cost::default());
+///         cost.generated_tokens = 1;
+///         self.spent += cost;
+///         self.done.push(Completion::new(ticket, &request, "pass", Finish::End, cost));
+///         Ok(ticket)
+///     }
+///     fn step(&mut self) -> Result<Vec<Completion>> {
+///         Ok(std::mem::take(&mut self.done))
+///     }
+///     fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
+///         self.done.extract_if(.., |it| it.ticket == ticket).next()
+///     }
+///     fn prompt_tokens(&self, request: &Request) -> Result<usize> {
+///         request.prompt.turns().iter().map(|turn| self.count_tokens(turn.text())).sum()
+///     }
+///     fn count_tokens(&self, text: &str) -> Result<usize> {
+///         Ok(text.split_whitespace().count())
+///     }
+///     fn context(&self) -> usize {
+///         4096
+///     }
+///     fn cost(&self) -> Cost {
+///         self.spent
+///     }
+/// }
+///
+/// let (mut parrot, mut request) = (Parrot::default(), Request::new(restitch::Prompt::Chat(vec![])));
+/// request.reply_prefix = "def f(): ".into();
+/// parrot.submit(request)?;
+/// assert_eq!(parrot.step()?[0].text, "def f(): pass");
+/// # Ok::<(), restitch::Error>(())
+/// ```
 pub trait Generator {
     /// Queues a request. Work happens in [`step`](Self::step).
     fn submit(&mut self, request: Request) -> Result<Ticket>;
@@ -29,6 +76,10 @@ pub trait Generator {
     /// How many tokens of all conversations together it can continue from without reading them again.
     fn cache_tokens(&self) -> usize {
         usize::MAX
+    }
+    /// Whether it serves [`Request::read`] and [`Prompt::Fork`]. If not, a search asks for neither.
+    fn can_read(&self) -> bool {
+        false
     }
     /// All that has been spent so far, on finished requests and others.
     fn cost(&self) -> Cost;
@@ -104,6 +155,18 @@ pub enum Prompt {
     Fork(Vec<u32>, Vec<u32>),
 }
 
+impl Prompt {
+    /// The conversation as text. Raw text is one turn of the user's, and a fork has none.
+    pub fn turns(&self) -> Vec<Turn> {
+        match self {
+            Self::Raw(text) => vec![Turn::User(text.clone())],
+            Self::Chat(turns) => turns.clone(),
+            Self::After(parent, turns) => [&parent.turns[..], turns].concat(),
+            Self::Fork(..) => Vec::new(),
+        }
+    }
+}
+
 /// One message of a conversation. Its text is never taken for control tokens.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -122,6 +185,15 @@ impl Turn {
     pub fn text(&self) -> &str {
         let (Self::System(text) | Self::User(text) | Self::Assistant(text)) = self;
         text
+    }
+
+    /// Who says it, as templates and servers have it.
+    pub(crate) fn role(&self) -> &'static str {
+        match self {
+            Self::System(_) => "system",
+            Self::User(_) => "user",
+            Self::Assistant(_) => "assistant",
+        }
     }
 }
 
@@ -210,6 +282,25 @@ pub struct Completion {
     /// For a request to [`read`](Request::read), each token of that text. They end `prompt_ids`.
     #[serde(default)]
     pub reading: Vec<Choice>,
+}
+
+impl Completion {
+    /// For a generator that knows no ids. `written` follows the request's reply prefix. A search's
+    /// budget is spent by `cost.generated_tokens`, so that must not be 0 for a reply that was written.
+    pub fn new(
+        ticket: Ticket,
+        request: &Request,
+        written: &str,
+        finish: Finish,
+        cost: Cost,
+    ) -> Self {
+        let (text, mut turns) =
+            (format!("{}{written}", request.reply_prefix), request.prompt.turns());
+        turns.push(Turn::Assistant(text.clone()));
+        let (transcript, (prompt_ids, ids, stop, reading)) =
+            (Transcript { turns, ..Transcript::default() }, Default::default());
+        Self { ticket, prompt_ids, ids, text, finish, cost, transcript, stop, reading }
+    }
 }
 
 /// A token of a text that was read, and those that the model finds likeliest in its place.

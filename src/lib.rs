@@ -27,6 +27,8 @@ mod cancel;
 mod cli;
 mod digest;
 mod doctor;
+#[cfg(feature = "hub")]
+mod endpoint;
 mod engine;
 mod error;
 mod generation;
@@ -39,6 +41,7 @@ mod project;
 mod record;
 mod repair;
 mod report;
+mod resident;
 mod run;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod sandbox;
@@ -94,6 +97,9 @@ pub mod internals {
     }
     pub mod report {
         pub use crate::report::*;
+    }
+    pub mod resident {
+        pub use crate::resident::*;
     }
     pub mod ops {
         pub use crate::ops::*;

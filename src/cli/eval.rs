@@ -7,16 +7,16 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::method_args::{MethodArgs, settings_of};
-use super::model_args::{ModelArgs, identity};
 use super::output;
 use super::progress::Progress;
+use super::provider::{self, Choice, Provider, ProviderArgs};
 use super::sandbox_args::SandboxArgs;
 use super::task_args::TaskArgs;
 use crate::cancel::Cancel;
-use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::hub::Watcher;
 use crate::judge::{Judge, Setup, Visible};
-use crate::model::{ModelOptions, Source};
+use crate::model::Source;
 use crate::record::Recorder;
 use crate::repair::{Feedback, Method, Prompts, Strategy};
 use crate::report::{self, Shard, Study};
@@ -55,6 +55,9 @@ pub struct Args {
     /// A second model, which writes the feedback
     #[arg(long, value_name = "MODEL", conflicts_with_all = ["joint", "feedback_file"])]
     feedback_model: Option<String>,
+    /// An OpenAI-style server, which writes the feedback; --feedback-model then names its model
+    #[arg(long, value_name = "URL", conflicts_with_all = ["joint", "feedback_file"])]
+    feedback_server: Option<String>,
     /// A person's feedback: what `export --format failures` wrote, filled in
     #[arg(long, value_name = "FILE", conflicts_with_all = ["joint", "feedbacks"])]
     feedback_file: Option<PathBuf>,
@@ -67,7 +70,7 @@ pub struct Args {
     #[command(flatten)]
     method: MethodArgs,
     #[command(flatten)]
-    model: ModelArgs,
+    provider: ProviderArgs,
     #[command(flatten)]
     sandbox: SandboxArgs,
 }
@@ -87,22 +90,20 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     }
 
     let progress = Progress::default();
-    let (watcher, model) = (progress.watcher(cancel), args.model.options()?);
-    let second = args
-        .feedback_model
-        .as_ref()
-        .map(|name| ModelOptions { model: name.clone(), ..model.clone() });
-    let (source, second) = (
-        Source::open(&model, &watcher)?,
-        second.map(|it| Source::open(&it, &watcher)).transpose()?,
-    );
+    let watcher = progress.watcher(cancel);
+    let (first, second) = (args.provider.choose()?.open(&watcher)?, args.second_model(&watcher)?);
     let mut settings = settings_of(&method, &prompts);
     settings.append(&mut syllabus.settings);
-    for (flag, source) in [("model", Some(&source)), ("feedback-model", second.as_ref())] {
-        settings.extend(
-            source.map(|it| identity(flag, it, &watcher)).transpose()?.into_iter().flatten(),
-        );
-    }
+    settings.append(&mut first.identity("model", &watcher)?);
+    settings.extend(
+        second
+            .iter()
+            .map(|it| it.identity("feedback-model", &watcher))
+            .next()
+            .transpose()?
+            .into_iter()
+            .flatten(),
+    );
     settings.insert("shard".into(), json!(args.shard.map(|it| it.to_string())));
     settings.extend(judge.limits().map(|(name, value)| (name.into(), value.into())));
 
@@ -111,14 +112,15 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     syllabus.enrol(&mut recorder)?;
     let mut done = all - syllabus.lessons.len();
     if done < all {
-        let (name, device) = (source.name(), source.device());
+        let (name, device) = first.names();
         // The second model is the larger, and the last to load takes what memory is left.
-        let mut second = second.map(|source| Engine::start(source, &watcher)).transpose()?;
-        let mut engine = Engine::start(source, &watcher)?;
+        let mut second = second.map(|it| it.start(&watcher)).transpose()?;
+        let mut engine = first.start(&watcher)?;
+        provider::note_limits(&*engine, &method, &watcher);
         let jobs = options.jobs.unwrap_or_else(super::cores);
-        let second_model = second.as_mut().map(|engine| engine as _);
+        let second_model = second.as_mut().map(|engine| &mut **engine as _);
         let crew = Crew {
-            model: &mut engine,
+            model: &mut *engine,
             second_model,
             method: &method,
             prompts: &prompts,
@@ -155,10 +157,21 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
 }
 
 impl Args {
+    fn second_model(&self, watcher: &Watcher) -> Result<Option<Provider>> {
+        let model = self.feedback_model.clone();
+        if let Some(url) = self.feedback_server.clone() {
+            return Choice::Server { url, model }.open(watcher).map(Some);
+        }
+        let own = |name| Source::open(&self.provider.model.options_for(name), watcher);
+        Ok(model.map(own).transpose()?.map(Provider::Own))
+    }
+
     fn method(&self) -> Result<Method> {
-        let mut method = self.method.method(Strategy::Tree, Method::new, &self.model)?;
-        (method.second_model, method.person) =
-            (self.feedback_model.is_some(), self.feedback_file.is_some());
+        let mut method = self.method.method(Strategy::Tree, Method::new, &self.provider.model)?;
+        (method.second_model, method.person) = (
+            self.feedback_model.is_some() || self.feedback_server.is_some(),
+            self.feedback_file.is_some(),
+        );
         method.stop_at_pass = method.stop_at_pass.or(self.stop_at_pass.then_some(1));
         if method.person && method.strategy != Strategy::Tree {
             return Err(Error::Input("--feedback-file needs --strategy tree".into()));

@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::model_args::{ModelArgs, text_or_file};
+use super::model_args::text_or_file;
 use super::output;
 use super::progress::Progress;
+use super::provider::ProviderArgs;
 use crate::cancel::Cancel;
-use crate::engine::Engine;
 use crate::error::Result;
-use crate::generation::{Cost, Finish, Generator, Prompt, Request, Turn};
+use crate::generation::{Cost, Finish, Prompt, Request, Turn};
 
 /// Sample replies to a prompt, all in one batch
 #[derive(clap::Args)]
@@ -31,17 +31,20 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    model: ModelArgs,
+    provider: ProviderArgs,
 }
 
 pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
     let text = text_or_file(&args.prompt)?;
     let prompt = if args.raw { Prompt::Raw(text) } else { Prompt::Chat(vec![Turn::User(text)]) };
-    let mut request =
-        Request { sampling: args.model.sampling(Default::default())?, ..Request::new(prompt) };
-    request.max_tokens = args.model.max_tokens.map_or(request.max_tokens, Into::into);
+    let mut request = Request {
+        sampling: args.provider.model.sampling(Default::default())?,
+        ..Request::new(prompt)
+    };
+    request.max_tokens = args.provider.model.max_tokens.map_or(request.max_tokens, Into::into);
     let progress = Progress::default();
-    let mut engine = Engine::load(&args.model.options()?, &progress.watcher(cancel))?;
+    let watcher = &progress.watcher(cancel);
+    let mut engine = args.provider.choose()?.open(watcher)?.start(watcher)?;
 
     let start = Instant::now();
     let submit = |branch| engine.submit(Request { path: vec![branch], ..request.clone() });

@@ -11,9 +11,11 @@ mod model;
 mod model_args;
 mod output;
 mod progress;
+mod provider;
 mod report;
 mod sandbox_args;
 mod score;
+mod serve;
 mod settings;
 mod task_args;
 
@@ -37,6 +39,7 @@ struct Cli {
 enum Command {
     Fix(fix::Args),
     Apply(apply::Args),
+    Serve(serve::Args),
     Eval(eval::Args),
     Report(report::Args),
     Export(report::ExportArgs),
@@ -80,6 +83,7 @@ fn run() -> Result<ExitCode> {
         Command::Bench(args) => bench::run(args, &cancel),
         Command::Score(args) => score::run(&args, &cancel),
         Command::Doctor(args) => doctor::run(&args, &cancel),
+        Command::Serve(args) => serve::run(&args, &cancel),
         Command::Apply(args) => apply::run(&args),
         Command::Model(args) => model::run(&args, &cancel),
         Command::Eval(args) => eval::run(&args, &cancel),

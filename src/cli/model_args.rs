@@ -10,11 +10,10 @@ use clap::builder::FalseyValueParser;
 use super::output;
 use crate::error::{Blame, Error, Result};
 use crate::generation::Sampling;
-use crate::hub::{self, Watcher};
+use crate::hub;
 use crate::model::choice::Room;
-use crate::model::{Device, ModelOptions, Quant, Source};
+use crate::model::{Device, ModelOptions, Quant};
 use crate::ops::CacheType;
-use crate::record::Settings;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -62,13 +61,21 @@ pub struct ModelArgs {
 }
 
 impl ModelArgs {
+    pub fn named(&self) -> Option<&str> {
+        self.model.as_deref()
+    }
+
     pub fn options(&self) -> Result<ModelOptions> {
-        let offline = is_offline(self.offline);
-        Ok(ModelOptions {
-            model: self.model.clone().map_or_else(|| choose(self.device, offline), Ok)?,
+        let chosen = || choose(self.device, is_offline(self.offline));
+        Ok(self.options_for(self.model.clone().map_or_else(chosen, Ok)?))
+    }
+
+    pub fn options_for(&self, model: String) -> ModelOptions {
+        ModelOptions {
+            model,
             device: self.device,
             quant: self.quant,
-            offline,
+            offline: is_offline(self.offline),
             threads: self.threads.map(Into::into),
             kv_memory: self.kv_memory.map(|size| size.as_u64()),
             isa: self.isa.clone(),
@@ -78,7 +85,7 @@ impl ModelArgs {
                 _ => None,
             },
             template: self.chat_template.clone(),
-        })
+        }
     }
 
     pub fn sampling(&self, usual: Sampling) -> Result<Sampling> {
@@ -101,28 +108,14 @@ fn choose(device: Device, offline: bool) -> Result<String> {
         Room::on(device)?.choose(|entry| hub::on_disk(&entry.name).is_some(), can_ask);
     output::note(format!("no --model was given, so it is {}: {why}", entry.name));
     if !offline && can_ask && hub::on_disk(&entry.name).is_none() {
-        output::note(format!(
-            "download it ({}, {})? [y/N]",
-            ByteSize(entry.weight_bytes).display().si(),
-            entry.licence
-        ));
-        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        if !answer.trim().to_lowercase().starts_with('y') {
+        let size = ByteSize(entry.weight_bytes).display().si();
+        if !output::agrees(&format!("download it ({size}, {})?", entry.licence), false) {
             return Err(Error::Environment(
                 "nothing was downloaded; choose a --model from `restitch model list`".into(),
             ));
         }
     }
     Ok(entry.name.clone())
-}
-
-/// The settings that decide a model's replies, wherever its files lie and whatever it is called.
-pub fn identity(flag: &str, source: &Source, watcher: &Watcher) -> Result<Settings> {
-    Ok([
-        (flag.into(), source.digest(watcher)?.into()),
-        (flag.replace("model", "quant"), source.precision().into()),
-    ]
-    .into())
 }
 
 /// An argument's own text, or for `@FILE` that file's.

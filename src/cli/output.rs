@@ -40,19 +40,37 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// `1 test`, `2 tests`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Puts a question to the user at the terminal. An empty answer is the `usual` one.
+pub fn agrees(question: &str, usual: bool) -> bool {
+    note(format!("{question} [{}]", if usual { "Y/n" } else { "y/N" }));
+    let answer =
+        std::io::stdin().lines().next().and_then(Result::ok).map(|it| it.trim().to_lowercase());
+    answer.is_some_and(|answer| answer.starts_with('y') || usual && answer.is_empty())
+}
+
 /// Notes what a command spent.
 pub fn cost(cost: &Cost) {
     let Cost { generated_tokens, computed_tokens, prompt_tokens, cached_tokens, steps, .. } = cost;
     let Cost { seconds, model_seconds, test_seconds, load_seconds, .. } = cost;
     let tests =
         if *test_seconds > 0.0 { format!(", tests {test_seconds:.1} s") } else { String::new() };
-    let graphs = match cost.graph_steps {
-        0 => String::new(),
-        graphs => format!(" ({:.1}% as CUDA graphs)", 100.0 * graphs as f64 / *steps as f64),
+    // A server does not say how many steps it took.
+    let steps = match (*steps, cost.graph_steps) {
+        (0, _) => String::new(),
+        (steps, 0) => format!(" in {}", counted(steps as usize, "step")),
+        (steps, graphs) => format!(
+            " in {steps} steps ({:.1}% as CUDA graphs)",
+            100.0 * graphs as f64 / steps as f64
+        ),
     };
     note(format!(
         "tokens: {generated_tokens} generated, {prompt_tokens} prompt ({cached_tokens} cached), \
-         {computed_tokens} computed in {steps} steps{graphs}\n\
+         {computed_tokens} computed{steps}\n\
          time: {seconds:.1} s (model {model_seconds:.1} s{tests}) after {load_seconds:.1} s of loading"
     ));
 }

@@ -4,19 +4,23 @@ use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::output;
+use super::{apply, output};
 use crate::error::{Blame, Error, Result};
+use crate::project::{Store, folder};
 use crate::record::{self, Run};
 use crate::report::{self, Format, Study};
 
-/// Show what runs found and what they cost, side by side
+/// Show what the last `fix` tried, or what runs found and cost, side by side
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("form").args(["json", "csv", "html", "svg"]))]
 #[command(after_help = "Example:\n  restitch report resample.run tree.run --html report.html")]
 pub struct Args {
-    /// Run files. Shards of one run are joined; each later run is compared with the first
-    #[arg(value_name = "RUN", required = true)]
+    /// Run files. Shards of one run are joined; each later run is compared with the first [default: this project's last `fix`]
+    #[arg(value_name = "RUN")]
     runs: Vec<PathBuf>,
+    /// A folder of the project whose last `fix` is meant
+    #[arg(short = 'C', value_name = "DIR", conflicts_with = "runs")]
+    dir: Option<PathBuf>,
     /// Print a line of JSON for each run
     #[arg(long)]
     json: bool,
@@ -45,7 +49,16 @@ pub struct ExportArgs {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let studies = Study::load(&args.runs)?;
+    let runs =
+        if args.runs.is_empty() { vec![last_run(args.dir.as_deref())?] } else { args.runs.clone() };
+    if args.runs.is_empty() && !(args.json || args.csv || args.html.is_some() || args.svg.is_some())
+    {
+        let (story, cost) = report::story(&Run::open(&runs[0])?)?;
+        output::result(output::printable(&story))?;
+        output::cost(&cost);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let studies = Study::load(&runs)?;
     let summaries = report::summarise(&studies);
     if args.json {
         summaries.iter().try_for_each(output::json)?;
@@ -79,6 +92,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .for_each(|caveat| output::note(format!("{}: {caveat}", summary.run)));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn last_run(dir: Option<&Path>) -> Result<PathBuf> {
+    let root = Store::last_repaired(&apply::home(), &folder(dir.unwrap_or(".".as_ref()))?);
+    Store::open(&apply::home(), &root)?.runs().pop().ok_or_else(|| {
+        Error::Input(format!(
+            "no `restitch fix` has searched {} yet; give a run file, or check -C",
+            root.display()
+        ))
+    })
 }
 
 fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {

@@ -2,6 +2,7 @@
 //! becomes that flag's default, so clap gives the precedence: flag, `RESTITCH_*` variable, the
 //! project's `restitch.toml`, the user's file.
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +10,10 @@ use clap::Command;
 
 use crate::error::{Blame, Error, Result};
 use crate::text;
+
+pub const FILE: &str = "restitch.toml";
+/// The one key that is no flag, and that only a project has.
+const COMMAND: &str = "command";
 
 /// Settings that widen what tests may touch, or show the model a file from anywhere. A cloned
 /// repository must not grant them to itself.
@@ -24,10 +29,18 @@ const LOOSENING: [&str; 7] = [
 
 /// Makes the settings of the user's file, then of the file in `project`, the defaults of `command`.
 pub fn apply(mut command: Command, project: &Path) -> Result<Command> {
-    let own = project.join("restitch.toml");
+    let own = project.join(FILE);
     for path in user_file().iter().chain([&own]) {
         for (key, value) in read(path)? {
             let at = format!("{}: `{key}`", path.display());
+            if *path == own && key == COMMAND {
+                continue;
+            }
+            if *path == own && key == "server" {
+                return Err(Error::Input(format!(
+                    "{at} would send your code elsewhere, which a project may not do; remove it and pass --server yourself"
+                )));
+            }
             if *path == own && LOOSENING.contains(&key.as_str()) {
                 return Err(Error::Input(format!(
                     "{at} loosens the sandbox, which a project may not do; remove it and pass --{key} yourself"
@@ -37,6 +50,31 @@ pub fn apply(mut command: Command, project: &Path) -> Result<Command> {
         }
     }
     Ok(command)
+}
+
+/// The test command of the file in `project`: a list of words, or a line, for a shell if it needs one.
+pub fn command(project: &Path) -> Result<Option<Vec<OsString>>> {
+    let path = project.join(FILE);
+    let Some(value) = read(&path)?.remove(COMMAND) else { return Ok(None) };
+    let needs_shell = |line: &str| {
+        line.contains(['&', '|', ';', '<', '>', '$', '*', '`', '~', '\n'])
+            || line.split(' ').next().is_some_and(|it| it.contains('='))
+    };
+    let words = match &value {
+        toml::Value::String(line) if needs_shell(line.trim()) => {
+            Some(vec!["sh".into(), "-c".into(), line.clone()])
+        }
+        toml::Value::String(line) => shlex::split(line),
+        toml::Value::Array(_) => Some(words(&value)),
+        _ => None,
+    };
+    let words = words.filter(|words| !words.is_empty()).ok_or_else(|| {
+        Error::Input(format!(
+            "{}: `{COMMAND}` must be a line such as \"pytest -x\", or a list of its words",
+            path.display()
+        ))
+    })?;
+    Ok(Some(words.into_iter().map(Into::into).collect()))
 }
 
 fn user_file() -> Option<PathBuf> {

@@ -8,6 +8,7 @@ mod branch;
 mod draft;
 mod memory;
 mod pace;
+mod prompt;
 mod reading;
 mod scheduler;
 mod thought;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 pub use branch::{Job, Reply, Stream, Veto};
+pub use prompt::Ruler;
 pub use scheduler::{Scheduler, Techniques};
 
 use crate::error::{Error, Result};
@@ -25,7 +27,7 @@ use crate::generation::{
     Completion, Cost, Finish, Generator, Prompt, Request, Ticket, Transcript, Turn,
 };
 use crate::hub::Watcher;
-use crate::model::{Chat, Message, ModelOptions, Source, Start, Thinking, Tokenizer};
+use crate::model::{Chat, ModelOptions, Source, Tokenizer};
 
 /// A model loaded in this process, decoding all its requests as one batch.
 pub struct Engine {
@@ -36,6 +38,8 @@ pub struct Engine {
 }
 
 struct Pending {
+    /// Only requests of one owner are siblings.
+    owner: u64,
     request: Request,
     taken: Option<Taken>,
     /// What its thought cost, or `None` while it thinks.
@@ -69,38 +73,37 @@ impl Engine {
         Self { scheduler, chat: Arc::new(chat), requests: HashMap::new(), load_seconds: 0.0 }
     }
 
-    fn encode_read(&self, request: &Request) -> Result<Vec<u32>> {
-        match request.read.as_deref() {
-            Some("") => Err(Error::Input("the text to read is empty".into())),
-            Some(text) => self.chat.tokenizer.encode_continuation(text),
-            None => Ok(Vec::new()),
-        }
+    pub(crate) fn ruler(&self) -> Ruler {
+        Ruler(Arc::clone(&self.chat))
     }
 
-    /// The ids up to the end of the reply's prefix, or else to the start of the thought before it.
-    fn encode_start(&self, request: &Request) -> Result<Vec<u32>> {
-        let (chat, prefix) = (&self.chat, &request.reply_prefix);
-        // Stop strings mean that a short answer is wanted, and its tokens would all go on thinking.
-        let is_short = !request.stops.is_empty() || request.read.is_some();
-        let start = match request.thinking {
-            0 if is_short => Start { prefix, thinking: Thinking::Off },
-            0 => Start { prefix, thinking: Thinking::Free },
-            _ => Start { prefix: "", thinking: Thinking::Begun },
+    /// What a request that is under way has cost so far.
+    pub(crate) fn spent_on(&self, ticket: Ticket) -> Cost {
+        let thought = self.requests.get(&ticket).and_then(|it| it.thought);
+        thought.into_iter().chain(self.scheduler.spent_on(ticket)).sum()
+    }
+
+    /// Queues a request for one of several who share this engine.
+    pub(crate) fn submit_for(&mut self, owner: u64, mut request: Request) -> Result<Ticket> {
+        let is_chat = !matches!(request.prompt, Prompt::Raw(_));
+        request.stops.extend(self.chat.base_stop().filter(|_| is_chat).map(Into::into));
+        let (taken, prompt) = (self.taken(owner, &request), prompt::start(&self.chat, &request)?);
+        let job = match request.thinking {
+            0 => self.job(&request, prompt, taken.clone())?,
+            _ if self.prompt_tokens(&request)? < self.context() => {
+                thought::job(&self.chat, prompt, &request)?
+            }
+            most => {
+                let context = self.context();
+                return Err(Error::Input(format!(
+                    "the prompt and a thought of {most} tokens do not fit in {context}; lower --think"
+                )));
+            }
         };
-        match &request.prompt {
-            Prompt::Raw(_) | Prompt::Fork(..) if request.thinking > 0 => Err(Error::Input(
-                "only a conversation's next reply can start with a thought".into(),
-            )),
-            Prompt::Raw(text) => chat.tokenizer.encode(&(chat.tokenizer.arm(text) + prefix), true),
-            Prompt::Chat(turns) => chat.open(&messages(turns), start),
-            Prompt::After(Transcript { turns: history, ids, unencoded }, turns) => {
-                chat.extend(ids.clone(), &messages(history), unencoded, &messages(turns), start)
-            }
-            Prompt::Fork(..) if !prefix.is_empty() => {
-                Err(Error::Input("a fork has its opening in place of a reply prefix".into()))
-            }
-            Prompt::Fork(ids, opening) => Ok([&ids[..], opening].concat()),
-        }
+        let (ticket, thought) =
+            (self.scheduler.submit(job)?, (request.thinking == 0).then(Cost::default));
+        self.requests.insert(ticket, Pending { owner, request, taken, thought });
+        Ok(ticket)
     }
 
     /// The job of a request's reply, where `prompt` ends with its prefix.
@@ -118,7 +121,7 @@ impl Engine {
             stops.iter().find(|stop| tail.contains(*stop))?;
             first_stop(&chat.tokenizer.decode_continuation(ids), &stops).map(|_| Finish::Stop)
         };
-        let read = self.encode_read(request)?;
+        let read = prompt::read(&self.chat, request)?;
         prompt.extend(&read);
         Ok(Job {
             prompt,
@@ -140,13 +143,16 @@ impl Engine {
         Ok(())
     }
 
-    fn taken(&self, request: &Request) -> Option<Taken> {
+    fn taken(&self, owner: u64, request: &Request) -> Option<Taken> {
         let avoid = request.avoid.as_ref()?;
         let is_sibling = |other: &Request| {
             (&other.task, &other.reply_prefix, &other.avoid)
                 == (&request.task, &request.reply_prefix, &request.avoid)
         };
-        let siblings = self.requests.values().filter(|other| is_sibling(&other.request));
+        let siblings = self
+            .requests
+            .values()
+            .filter(|other| other.owner == owner && is_sibling(&other.request));
         let taken = siblings.filter_map(|other| other.taken.clone()).next().unwrap_or_default();
         taken
             .lock()
@@ -181,12 +187,7 @@ impl Engine {
             cut_at_stop(tokenizer, &[opening, &ids].concat(), &request.stops);
         let kept = kept.saturating_sub(opening.len());
         let text = request.reply_prefix + request.read.as_deref().unwrap_or(&text);
-        let mut turns = match request.prompt {
-            Prompt::Raw(text) => vec![Turn::User(text)],
-            Prompt::Chat(turns) => turns,
-            Prompt::After(parent, turns) => [parent.turns, turns].concat(),
-            Prompt::Fork(..) => Vec::new(),
-        };
+        let mut turns = request.prompt.turns();
         turns.push(Turn::Assistant(text.clone()));
         let transcript = Transcript { turns, ids: [&prompt_ids, &ids[..kept]].concat(), unencoded };
         Completion { ticket, prompt_ids, ids, text, finish, cost, transcript, stop, reading }
@@ -194,31 +195,8 @@ impl Engine {
 }
 
 impl Generator for Engine {
-    fn submit(&mut self, mut request: Request) -> Result<Ticket> {
-        request.stops.extend(
-            self.chat
-                .base_stop()
-                .filter(|_| !matches!(request.prompt, Prompt::Raw(_)))
-                .map(Into::into),
-        );
-        let (taken, prompt) = (self.taken(&request), self.encode_start(&request)?);
-        let job = match request.thinking {
-            0 => self.job(&request, prompt, taken.clone())?,
-            _ if self.prompt_tokens(&request)? < self.context() => {
-                thought::job(&self.chat, prompt, &request)?
-            }
-            _ => {
-                return Err(Error::Input(format!(
-                    "the prompt and a thought of {} tokens do not fit in {}; lower --think",
-                    request.thinking,
-                    self.context()
-                )));
-            }
-        };
-        let (ticket, thought) =
-            (self.scheduler.submit(job)?, (request.thinking == 0).then(Cost::default));
-        self.requests.insert(ticket, Pending { request, taken, thought });
-        Ok(ticket)
+    fn submit(&mut self, request: Request) -> Result<Ticket> {
+        self.submit_for(0, request)
     }
 
     fn step(&mut self) -> Result<Vec<Completion>> {
@@ -237,18 +215,11 @@ impl Generator for Engine {
     }
 
     fn prompt_tokens(&self, request: &Request) -> Result<usize> {
-        let thought = match request.thinking {
-            0 => 0,
-            most => most.saturating_add(
-                thought::bridge(&self.chat.tokenizer, true, &request.reply_prefix)?.len(),
-            ),
-        };
-        Ok(thought
-            .saturating_add(self.encode_start(request)?.len() + self.encode_read(request)?.len()))
+        self.ruler().prompt_tokens(request)
     }
 
     fn count_tokens(&self, text: &str) -> Result<usize> {
-        Ok(self.chat.tokenizer.encode_continuation(text)?.len())
+        self.ruler().count_tokens(text)
     }
 
     fn context(&self) -> usize {
@@ -263,6 +234,10 @@ impl Generator for Engine {
         self.scheduler.slots()
     }
 
+    fn can_read(&self) -> bool {
+        true
+    }
+
     fn cost(&self) -> Cost {
         Cost { load_seconds: self.load_seconds, ..self.scheduler.cost() }
     }
@@ -273,15 +248,6 @@ fn opening(request: &Request) -> &[u32] {
         Prompt::Fork(_, opening) => opening,
         _ => &[],
     }
-}
-
-fn messages(turns: &[Turn]) -> Vec<Message> {
-    let message = |turn: &Turn| match turn.clone() {
-        Turn::System(content) => Message { role: "system", content },
-        Turn::User(content) => Message { role: "user", content },
-        Turn::Assistant(content) => Message { role: "assistant", content },
-    };
-    turns.iter().map(message).collect()
 }
 
 /// A reply without what could not change a program.

@@ -101,6 +101,11 @@ impl Scheduler {
         cost
     }
 
+    pub fn spent_on(&self, ticket: Ticket) -> Option<Cost> {
+        let index = self.branches.binary_search_by_key(&ticket, |branch| branch.ticket).ok()?;
+        Some(self.branches[index].cost)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.branches.is_empty()
     }

@@ -1,4 +1,4 @@
-//! Talks to the Hub: the only network code, absent without the `hub` feature. TLS trusts the system's
+//! Talks to the Hub: network code, absent without the `hub` feature. TLS trusts the system's
 //! certificates, or those in `SSL_CERT_FILE`, and the usual proxy variables are honoured.
 
 use std::io::Read;

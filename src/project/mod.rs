@@ -29,6 +29,7 @@ mod store;
 mod suite;
 mod suspects;
 mod tools;
+mod usual;
 mod variables;
 mod verify;
 mod view;
@@ -51,6 +52,7 @@ use self::standard::Standard;
 pub use self::store::Store;
 use self::suite::{Run, Suite};
 use self::suspects::Detective;
+pub use self::usual::usual_command;
 use self::warm::Warm;
 #[cfg(feature = "internals")]
 pub use self::{

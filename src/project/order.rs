@@ -29,7 +29,7 @@ pub struct Order {
 /// An [`Order`] whose files have been read and accepted.
 pub struct Accepted {
     pub root: PathBuf,
-    pub(super) cwd: PathBuf,
+    pub cwd: PathBuf,
     pub(super) order: Order,
     pub(super) places: Places,
 }

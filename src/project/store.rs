@@ -1,8 +1,9 @@
-//! The folder that we keep for each project: its workspaces, and the patches of its last repair.
+//! The folder that we keep for each project: its workspaces, and the command, run and patches of its last repair.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::patch::Patch;
 use crate::digest;
@@ -75,6 +76,35 @@ impl Store {
     pub fn save(&self, patches: &[Patch], lead: Option<&Patch>) -> Result<()> {
         self.write("patches.json", patches)?;
         self.write("lead.json", lead.map_or(&[], std::slice::from_ref))
+    }
+
+    fn command_file(&self, cwd: &Path) -> PathBuf {
+        self.0.join(format!("command-{}.json", digest::of_json(&cwd.to_string_lossy())))
+    }
+
+    /// If it cannot be kept, the only cost is typing it again.
+    pub fn keep_command(&self, cwd: &Path, command: &[OsString]) {
+        _ = serde_json::to_vec(command).map(|json| fs::write(self.command_file(cwd), json));
+    }
+
+    /// The last command that ran the tests from `cwd`.
+    pub fn last_command(&self, cwd: &Path) -> Option<Vec<OsString>> {
+        serde_json::from_slice(&fs::read(self.command_file(cwd)).ok()?).ok()
+    }
+
+    /// Each repair has a run file of its own, since several may be under way.
+    pub fn new_run(&self) -> PathBuf {
+        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.0.join(format!("{:024}.run", now.as_nanos()))
+    }
+
+    /// The latest is last.
+    pub fn runs(&self) -> Vec<PathBuf> {
+        let files = self.0.read_dir().into_iter().flatten().flatten().map(|it| it.path());
+        let mut runs =
+            Vec::from_iter(files.filter(|path| path.extension().is_some_and(|it| it == "run")));
+        runs.sort();
+        runs
     }
 
     fn write(&self, name: &str, patches: &[Patch]) -> Result<()> {

@@ -59,6 +59,15 @@ pub fn is_run(path: &Path) -> bool {
         && &head == b"SQLite format 3\0"
 }
 
+/// Deletes a run file, unless it is being written.
+pub fn discard(path: &Path) {
+    if let Ok(_lock) = lock::Lock::take(path) {
+        let mut journal = path.as_os_str().to_owned();
+        journal.push("-journal");
+        _ = (std::fs::remove_file(path), std::fs::remove_file(journal));
+    }
+}
+
 /// Opens a file, and says which format it has, or 0 if it holds no run yet. A reader needs to write too, where it may, to
 /// undo the last transaction of a writer that was killed.
 fn connect(path: &Path) -> Result<(Connection, i32)> {

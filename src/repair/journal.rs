@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Attempt, Author, Path};
+use super::{Attempt, Author, Path, Stage};
 use crate::generation::Request;
 use crate::problem::{Candidate, Outcome, Verdict};
 
@@ -10,7 +10,7 @@ use crate::problem::{Candidate, Outcome, Verdict};
 #[derive(Debug)]
 pub enum Want {
     /// Answer with [`Search::replied`](super::Search::replied).
-    Write(Author, Box<Request>),
+    Write { author: Author, request: Box<Request>, stage: Stage, site: String },
     /// Answer with [`Search::judged`](super::Search::judged). No program is tested twice.
     Judge(usize, Trial),
     /// An attempt is whole: its text is in, and its verdict if it holds a program. It settles once
@@ -76,9 +76,14 @@ impl Journal {
         self.verdicts.insert(candidate, Ok(verdict));
     }
 
-    pub fn write(&mut self, author: Author, request: Request) {
+    pub fn write(&mut self, author: Author, request: Request, stage: Stage, site: &str) {
         self.awaited += 1;
-        self.wants.push(Want::Write(author, Box::new(request)));
+        self.wants.push(Want::Write {
+            author,
+            request: Box::new(request),
+            stage,
+            site: site.into(),
+        });
     }
 
     pub fn confirm(&mut self, attempt: usize) {

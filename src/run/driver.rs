@@ -52,6 +52,10 @@ impl Crew<'_> {
 
 /// All that a run tells the outside.
 pub enum Event<'a> {
+    /// A reply is wanted, about the site with this name.
+    Asked { request: &'a Request, stage: Stage, site: &'a str },
+    /// A program is to be tested.
+    Testing { attempt: &'a Attempt, trial: Trial },
     /// A reply has ended. A program's verdict is still to come.
     Replied(Entry<'a>),
     /// An attempt is whole. `repeat` if its program had been tested before.
@@ -67,9 +71,8 @@ pub enum Event<'a> {
         least_budget: Option<usize>,
         whole: bool,
     },
-    /// The loop has gone round, and this is what the two models have spent by now, and how
-    /// many replies are under way.
-    Tick { model: Cost, second_model: Cost, writing: usize },
+    /// The loop has gone round, and this is what the two models have spent by now.
+    Tick { model: Cost, second_model: Cost },
 }
 
 struct Active<'a> {
@@ -180,11 +183,7 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
     fn tick(&mut self) -> Result<()> {
         let second_model =
             self.crew.second_model.as_ref().map(|model| model.cost()).unwrap_or_default();
-        (self.observe)(Event::Tick {
-            model: self.crew.model.cost(),
-            second_model,
-            writing: self.writing.len(),
-        })
+        (self.observe)(Event::Tick { model: self.crew.model.cost(), second_model })
     }
 
     fn step(&mut self) -> Result<()> {
@@ -238,7 +237,8 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
     fn grant(&mut self, task: usize, want: Want) -> Result<()> {
         let active = self.active.get_mut(&task).expect("it is being served");
         match want {
-            Want::Write(author, request) => {
+            Want::Write { author, request, stage, site } => {
+                (self.observe)(Event::Asked { request: &request, stage, site: &site })?;
                 let second = author == Author::SecondModel;
                 match active.job.past.reply(&request) {
                     Some(reply) => return self.deliver(task, &request.path, second, reply),
@@ -253,6 +253,10 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
                     active.judge(attempt, trial, grades);
                     return Ok(());
                 }
+                (self.observe)(Event::Testing {
+                    attempt: &active.search.attempts()[attempt],
+                    trial,
+                })?;
                 self.testers.test(move |cancel| {
                     let start = Instant::now();
                     let visible = match trial {

@@ -6,6 +6,7 @@ use super::Event;
 use crate::error::Result;
 use crate::generation::Cost;
 use crate::record::{Recorder, Run};
+use crate::repair::Attempt;
 
 pub struct Ledger<'a> {
     recorder: &'a mut Recorder,
@@ -44,12 +45,19 @@ impl<'a> Ledger<'a> {
             Event::Ended { task, chosen, whole: true, .. } => {
                 recorder.finish(task, chosen.map(|attempt| &attempt.path[..]))
             }
-            Event::Ended { .. } => Ok(()),
+            Event::Ended { .. } | Event::Asked { .. } | Event::Testing { .. } => Ok(()),
             Event::Tick { model, second_model, .. } => {
                 (self.model, self.second_model) = (*model, *second_model);
                 self.checkpoint(false)
             }
         }
+    }
+
+    /// Counts a task that was cut short, and will not be resumed, as finished.
+    pub fn abandon(&mut self, task: &str, chosen: Option<&Attempt>) -> Result<()> {
+        self.recorder
+            .note(task, "the search was cut short, by its time limit, Ctrl-C or an error")?;
+        self.recorder.finish(task, chosen.filter(|it| it.is_confirmed).map(|it| &it.path[..]))
     }
 
     pub fn close(mut self) -> Result<()> {

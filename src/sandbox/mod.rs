@@ -6,6 +6,7 @@
 //! job may touch, with no system calls of note; the `linux` module enforces it.
 
 mod credentials;
+mod detach;
 mod job;
 mod paths;
 mod plan;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 pub use credentials::are_in as holds_credentials;
+pub use detach::detach;
 pub use job::{End, Finished, Job, Limits, Overlay, Profile};
 pub use paths::installation;
 pub use python::{ForkServer, Python};

@@ -50,6 +50,16 @@ fn modules_import_only_what_the_table_allows() {
     }
 }
 
+/// `cargo install --git` wants a package named if it finds several, and looks in all but hidden folders.
+#[test]
+fn the_repository_shows_one_package() {
+    let files = ignore::Walk::new(env!("CARGO_MANIFEST_DIR")).flatten();
+    let manifests = files.filter(|it| it.file_name() == "Cargo.toml");
+    let outside_target = manifests
+        .filter(|it| !it.path().starts_with(concat!(env!("CARGO_MANIFEST_DIR"), "/target")));
+    assert_eq!(outside_target.count(), 1);
+}
+
 #[test]
 fn only_the_sandbox_spawns_and_only_the_command_line_prints() {
     let (spawns, prints) = (

@@ -13,6 +13,7 @@ mod fix;
 mod limits;
 mod model;
 mod parsers;
+mod providers;
 mod released;
 #[cfg(target_os = "linux")]
 mod sandbox;

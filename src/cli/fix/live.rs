@@ -1,90 +1,121 @@
-//! The view of a search as it goes: a line for each attempt, above the branches, tests and budget.
+//! The view of a search as it goes: a line for each step that gets somewhere, above what is being read,
+//! written and tested now. `--verbose` adds every prompt, candidate and test output.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use crate::cli::output::counted;
 use crate::cli::progress::Progress;
-use crate::problem::{Outcome, Verdict};
+use crate::problem::{Candidate, Outcome, Problem, Verdict};
 use crate::project::Project;
 use crate::record::Entry;
-use crate::repair::{Attempt, Stage};
+use crate::repair::{Attempt, Author, Path, Stage, Trial};
+use crate::report::{Teller, outcome};
 use crate::run::Event;
 
 pub struct Live<'a> {
     progress: &'a Progress,
-    baseline: &'a Verdict,
     budget: usize,
-    tried: usize,
-    best_share: f64,
-    /// The sites that have been read. One is read many times, and said once.
-    read: HashSet<String>,
+    /// With `--verbose`.
+    teller: Option<Teller>,
+    tested: usize,
+    /// The baseline's, or that of the candidate that has got furthest.
+    best: Verdict,
+    /// The file and line of each site that the baseline points at.
+    places: HashMap<String, String>,
+    /// What is being done, and to which site, by the path of its attempt.
+    under_way: BTreeMap<Path, (&'static str, String)>,
+    /// Each is done many times, and said once.
+    said: HashSet<(&'static str, String)>,
 }
 
 impl<'a> Live<'a> {
-    pub fn new(progress: &'a Progress, baseline: &'a Verdict, budget: usize) -> Self {
+    pub fn new(progress: &'a Progress, project: &Project, budget: usize, is_verbose: bool) -> Self {
+        let sites = project.sites(&Candidate::default(), project.failure()).into_iter().rev();
+        let places = sites.filter(|it| !it.name.contains(&*it.path.to_string_lossy()));
+        let places = places
+            .map(|it| (it.name, format!(" ({}:{})", it.path.display(), it.first_line)))
+            .collect();
+        let (tested, under_way, said) = Default::default();
         Self {
             progress,
-            baseline,
             budget,
-            tried: 0,
-            best_share: baseline.share,
-            read: HashSet::new(),
+            teller: is_verbose.then(Teller::default),
+            tested,
+            best: project.failure().clone(),
+            places,
+            under_way,
+            said,
         }
     }
 
     pub fn show(&mut self, event: &Event<'_>) {
         match event {
-            Event::Tick { model, writing, .. } => {
+            Event::Tick { model, .. } => {
                 self.progress.count("budget spent", model.generated_tokens as usize, self.budget);
-                self.progress.status(format!(
-                    "{writing} branches, {} tried, best passes {:.0}%",
-                    self.tried,
-                    (100.0 * self.best_share).floor()
-                ));
+                self.progress.status(format!("{}{} tested", self.doing(), self.tested));
             }
             Event::Note { text, .. } => self.progress.note(text),
-            Event::Settled { entry: Entry { attempt, .. }, repeat, .. }
-                if attempt.written.is_none() =>
-            {
-                // Edits come by the hundred, so only those that get somewhere have a line.
-                let Some(verdict) = attempt.verdict.as_ref().filter(|_| attempt.proposer.is_some())
-                else {
-                    return;
+            Event::Asked { request, stage, site } => {
+                let verb = match stage {
+                    Stage::Reading => "reading",
+                    Stage::Fork | Stage::Hunk => "writing edits of",
+                    Stage::Repair => "rewriting",
+                    Stage::Program => "writing",
+                    Stage::Feedback | Stage::Review => "explaining",
                 };
-                (self.tried, self.best_share) =
-                    (self.tried + 1, self.best_share.max(verdict.share));
-                if !repeat && verdict.improves_on(self.baseline) {
+                self.under_way.insert(request.path.clone(), (verb, (*site).into()));
+                if self.said.insert((verb, (*site).into())) {
                     self.progress.note(format!(
-                        "edit {} of {}: {}",
-                        self.tried,
-                        attempt.site,
-                        summary(verdict)
+                        "{verb} {site}{}",
+                        self.places.get(*site).map_or("", String::as_str)
                     ));
                 }
+                let prompt = self.teller.as_mut().and_then(|it| it.prompt(&request.prompt.turns()));
+                prompt.into_iter().for_each(|text| self.progress.note(text));
             }
-            Event::Settled { entry, repeat, .. } => {
-                let Attempt { path, stage, site, explanation, verdict, .. } = entry.attempt;
-                let (path, repeat) = (
-                    Vec::from_iter(path.iter().map(u32::to_string)).join("."),
-                    if *repeat { " (seen before)" } else { "" },
-                );
-                let line = match verdict {
-                    Some(verdict) => {
-                        (self.tried, self.best_share) =
-                            (self.tried + 1, self.best_share.max(verdict.share));
-                        format!("rewrite {path} of {site}: {}{repeat}", summary(verdict))
-                    }
-                    None if *stage == Stage::Feedback => {
-                        format!("feedback {path}: {}", explanation.replace('\n', " "))
-                    }
-                    None if *stage == Stage::Reading && self.read.insert(site.clone()) => {
-                        format!("read {site}")
-                    }
-                    None => return,
-                };
-                self.progress.note(console::truncate_str(&line, 120, "..."));
+            Event::Replied(entry) => _ = self.under_way.remove(&entry.attempt.path),
+            // A final check that holds does not settle its attempt again.
+            Event::Testing { attempt, trial: Trial::Confirm } => {
+                self.progress.note(format!(
+                    "checking the best edit of {} with the whole command",
+                    attempt.site
+                ));
             }
-            _ => {}
+            Event::Testing { attempt, .. } => {
+                _ = self.under_way.insert(attempt.path.clone(), ("testing", attempt.site.clone()))
+            }
+            Event::Settled { entry, repeat, .. } => self.settled(entry, *repeat),
+            Event::Ended { .. } => {}
         }
+    }
+
+    fn settled(&mut self, Entry { attempt, program, .. }: &Entry<'_>, repeat: bool) {
+        let Attempt { path, stage, site, explanation, verdict, author, .. } = attempt;
+        self.under_way.remove(path);
+        if *stage == Stage::Feedback {
+            let line = format!("the model says: {}", explanation.replace('\n', " "));
+            return self.progress.note(console::truncate_str(&line, 120, "..."));
+        }
+        let (Some(verdict), Some(diff)) = (verdict, program) else { return };
+        if repeat || *author == Author::Given {
+            return;
+        }
+        self.tested += 1;
+        if let Some(teller) = &mut self.teller {
+            self.progress.note(teller.candidate(attempt.proposer, diff, Some(verdict)));
+        } else if verdict.improves_on(&self.best) {
+            // Candidates come by the hundred, so only one that gets further than all before has a line.
+            self.best = verdict.clone();
+            self.progress.note(format!("an edit of {site}: {}", outcome(verdict)));
+        }
+    }
+
+    /// Each kind of work, with the site that has the first of it.
+    fn doing(&self) -> String {
+        let mut kinds = BTreeMap::new();
+        self.under_way.values().for_each(|(verb, site)| _ = kinds.entry(verb).or_insert(site));
+        let short = |site: &str| site.split('`').nth(1).unwrap_or(site).to_owned();
+        kinds.into_iter().map(|(verb, site)| format!("{verb} {}, ", short(site))).collect()
     }
 }
 
@@ -94,12 +125,14 @@ pub fn baseline(project: &Project) -> Vec<String> {
     if project.subfolder() != "" {
         notes.insert(0, format!("the project is {}", project.root().display()));
     }
-    let counts = match project.tally() {
-        (0, 0) => String::new(),
-        (passed, failed) => format!(" ({passed} passing, {failed} failing)"),
-    };
-    notes
-        .push(format!("baseline: {}{counts}", summary(&Verdict { share: 0.0, ..failure.clone() })));
+    let words = outcome(&Verdict { share: 0.0, progress: None, ..failure.clone() });
+    notes.push(match (project.tally(), failure.outcome) {
+        ((0, 0), _) => format!("baseline: {words}"),
+        ((passed, failed), Outcome::WrongAnswer | Outcome::Error) if failed > 0 => {
+            format!("baseline: {} failed, {passed} passed", counted(failed, "test"))
+        }
+        ((passed, failed), _) => format!("baseline: {words} ({passed} passing, {failed} failing)"),
+    });
     if !failure.passed() {
         let failed = &failure.trail.failed;
         notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));
@@ -112,20 +145,4 @@ pub fn listed(tests: &BTreeSet<String>) -> String {
     const MOST: usize = 5;
     let names = Vec::from_iter(tests.iter().take(MOST).map(String::as_str)).join(", ");
     if tests.len() > MOST { format!("{names} and {} more", tests.len() - MOST) } else { names }
-}
-
-pub fn summary(verdict: &Verdict) -> String {
-    let what = match verdict.outcome {
-        Outcome::Timeout => "timeout (see --timeout)".into(),
-        Outcome::Memory => "out of memory (see --memory)".into(),
-        Outcome::OutputLimit => "too much output (see --max-output)".into(),
-        Outcome::NoCode => "nothing new to test".into(),
-        outcome => outcome.to_string(),
-    };
-    match verdict.share {
-        share if share > 0.0 && share < 1.0 => {
-            format!("{what}, {:.0}% of tests pass", (100.0 * share).floor())
-        }
-        _ => what,
-    }
 }

@@ -1,32 +1,30 @@
 //! `restitch fix`.
 
+mod command;
+mod events;
 mod live;
 mod result;
+mod search;
 mod suspects;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::live::Live;
-use super::method_args::{MethodArgs, settings_of};
-use super::model_args::{ModelArgs, identity, text_or_file};
+use self::result::Form;
+use self::search::Setting;
+use super::method_args::MethodArgs;
+use super::model_args::text_or_file;
 use super::progress::Progress;
+use super::provider::ProviderArgs;
 use super::sandbox_args::{SandboxArgs, duration};
 use super::{apply, output};
 use crate::cancel::Cancel;
-use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
-use crate::hub::Watcher;
-use crate::model::{ModelOptions, Source};
-use crate::project::{Accepted, Order, Project, Store};
-use crate::record::{Plan, Recorder};
+use crate::project::{Accepted, Order, Project, Store, folder, project_of};
 use crate::repair::{Feedback, Method, Prompts, Strategy};
-use crate::run::{Crew, Findings, Ledger, repair_one};
 use crate::sandbox::Options;
 
 /// Repair code until its tests pass, and print the diff
@@ -69,35 +67,40 @@ pub struct Args {
     /// Print one JSON object in place of the diff
     #[arg(long)]
     json: bool,
-    /// The command that runs the tests
-    #[arg(last = true, required = true, value_name = "TEST COMMAND")]
+    /// Print a line of JSON for each thing that happens; the last is the object of --json
+    #[arg(long, conflicts_with = "suspects")]
+    events: bool,
+    /// Log every prompt, candidate and test output
+    #[arg(long, short, env = "RESTITCH_VERBOSE", value_parser = clap::builder::FalseyValueParser::new())]
+    verbose: bool,
+    /// The command that runs the tests [default: that of restitch.toml, or the last one used here]
+    #[arg(last = true, value_name = "TEST COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
     method: MethodArgs,
     #[command(flatten)]
-    model: ModelArgs,
+    provider: ProviderArgs,
     #[command(flatten)]
     sandbox: SandboxArgs,
 }
 
-/// A loaded model, and the run file that has accepted it.
-struct Loaded {
-    engine: Engine,
-    name: String,
-    device: String,
-    recorder: Option<Recorder>,
-    /// With any download.
-    seconds: f64,
+pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+    repair(args, cancel).inspect_err(|error| {
+        if args.events && *error != Error::Interrupted {
+            _ = events::emit("error", serde_json::json!({ "message": error.to_string() }));
+        }
+    })
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let (start, options) = (Instant::now(), args.sandbox.options()?);
-    let (method, prompts, order) =
-        (args.method()?, Prompts::load(&args.method.prompts)?, args.order(&options)?);
+fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+    let options = args.sandbox.options()?;
+    let (method, prompts) = (args.method()?, Prompts::load(&args.method.prompts)?);
+    let (order, command) = args.order(&options)?;
     if args.suspects {
         return suspects::print(&Project::open(order, &options, cancel)?, args.json);
     }
-    let (root, progress, model) = (order.root.clone(), Progress::default(), args.model.options()?);
+    let (root, cwd, choice) = (order.root.clone(), order.cwd.clone(), args.provider.choose()?);
+    let (start, progress) = (Instant::now(), Progress::default());
     let store = Store::open(&apply::home(), &root)?;
     store.save(&[], None)?;
     if let Some((limit, cancel)) = args.time_limit.map(|limit| (limit, cancel.clone())) {
@@ -107,18 +110,24 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         });
     }
     let is_late = || args.time_limit.is_some_and(|limit| start.elapsed() >= limit);
-    let searched = open(order, &options, &progress, cancel, |watcher| {
-        args.load(&model, &method, &prompts, watcher)
-    })
-    .and_then(|(project, loaded)| {
-        let findings = loaded
-            .map(|loaded| search(loaded, &project, &method, &prompts, &options, &progress, cancel))
-            .transpose()?;
-        Ok((project, findings.unwrap_or_default()))
+    let setting = Setting {
+        args,
+        method: &method,
+        prompts: &prompts,
+        options: &options,
+        store: &store,
+        progress: &progress,
+        cancel,
+    };
+    let searched = setting.open(order, &choice).and_then(|(project, loaded)| {
+        store.keep_command(&cwd, &command);
+        let is_resident = loaded.as_ref().is_some_and(|it| it.is_resident);
+        let findings = loaded.map(|loaded| setting.search(loaded, &project)).transpose()?;
+        Ok((project, findings.unwrap_or_default(), is_resident))
     });
     progress.clear();
-    let (project, mut findings) = match searched {
-        Err(Error::Interrupted) if is_late() => return result::too_late(args.json),
+    let (project, mut findings, is_resident) = match searched {
+        Err(Error::Interrupted) if is_late() => return result::too_late(args.form()),
         searched => searched?,
     };
     findings.cost +=
@@ -143,7 +152,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         ));
     }
     // Printed before it is kept or applied, so that a patch is never lost.
-    result::print(&project, &patches, &findings, args.json)?;
+    result::print(&project, &patches, &findings, is_resident, args.form())?;
     output::cost(&findings.cost);
     let patches: Vec<_> = patches.into_iter().map(|(_, patch)| patch).collect();
     let lead = findings.lead(project.failure()).filter(|_| patches.is_empty());
@@ -160,6 +169,9 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         None if lead.is_some() => output::note(format!("`restitch apply --lead{there}` writes it")),
         None => {}
     }
+    if is_unfixed && findings.rewrites() > 0 {
+        output::note(format!("`restitch report{there}` shows what was tried, and why it failed"));
+    }
     if is_unfixed && is_interrupted {
         Err(Error::Interrupted)
     } else {
@@ -167,74 +179,17 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     }
 }
 
-/// Runs the baseline while the model loads. It may show that no model is needed.
-fn open(
-    order: Accepted,
-    options: &Options,
-    progress: &Progress,
-    cancel: &Cancel,
-    load: impl FnOnce(&Watcher) -> Result<Loaded> + Send,
-) -> Result<(Arc<Project>, Option<Loaded>)> {
-    let loading = Cancel::default();
-    std::thread::scope(|scope| {
-        let loader = scope.spawn(|| load(&progress.watcher(&loading)));
-        let project = Project::open(order, options, cancel);
-        if let Ok(project) = &project {
-            live::baseline(project).iter().for_each(|note| progress.note(note));
-        }
-        let is_needed = project.as_ref().is_ok_and(|project| !project.failure().passed());
-        while is_needed && cancel.check().is_ok() && !loader.is_finished() {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        loading.cancel();
-        let loaded = loader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        Ok((Arc::new(project?), is_needed.then_some(loaded).transpose()?))
-    })
-}
-
-fn search(
-    loaded: Loaded,
-    project: &Arc<Project>,
-    method: &Method,
-    prompts: &Prompts,
-    options: &Options,
-    progress: &Progress,
-    cancel: &Cancel,
-) -> Result<Findings> {
-    let Loaded { mut engine, name, device, mut recorder, seconds } = loaded;
-    // Each `fix` that a run file records is one more task of it.
-    let position =
-        recorder.as_ref().map_or(Ok(0), |it| it.run().tasks().map(|tasks| tasks.len()))?;
-    let id = format!("fix/{position}");
-    recorder.iter().try_for_each(|it| {
-        it.plan(&Plan { id: &id, position, statement: &project.failure().message, stub: "" })
-    })?;
-    let mut ledger = recorder.as_mut().map(|it| Ledger::open(it, &name, &device)).transpose()?;
-    // Warm verdicts come in waves between the model's, so they may have every core.
-    let cores = if project.is_warm() { super::cores() } else { super::cores() / 2 };
-    let jobs = options.jobs.unwrap_or(cores.clamp(1, 4));
-    let mut live = Live::new(progress, project.failure(), method.budget.unwrap_or(Method::BUDGET));
-    let crew = Crew { model: &mut engine, second_model: None, method, prompts, jobs, eager: true };
-    let mut findings = repair_one(crew, &id, project.clone(), cancel, &mut |event| {
-        live.show(event);
-        ledger.iter_mut().try_for_each(|ledger| ledger.enter(event))
-    })?;
-    // Only a person reads it, so a script does not wait for it.
-    for (program, patch) in project.patches().iter().filter(|_| std::io::stderr().is_terminal()) {
-        findings.explain(
-            program,
-            &String::from_utf8_lossy(&patch.diff()),
-            &mut engine,
-            method.budget.unwrap_or(Method::BUDGET),
-            cancel,
-        )?;
-    }
-    findings.cost.load_seconds = seconds;
-    ledger.map_or(Ok(()), Ledger::close).map(|()| findings)
-}
-
 impl Args {
-    fn order(&self, options: &Options) -> Result<Accepted> {
+    fn form(&self) -> Form {
+        match (self.events, self.json) {
+            (true, _) => Form::Event,
+            (_, true) => Form::Json,
+            _ => Form::Diff,
+        }
+    }
+
+    /// The order, and its test command.
+    fn order(&self, options: &Options) -> Result<(Accepted, Vec<OsString>)> {
         let [spec, hint] =
             [&self.spec, &self.hint].map(|text| text_or_file(text.as_deref().unwrap_or_default()));
         let own = |dir: &PathBuf| {
@@ -243,60 +198,37 @@ impl Args {
                 crate::digest::of_json(&apply::home().to_string_lossy())
             ))
         };
-        let (dir, files, command, check) = (
-            self.dir.clone().unwrap_or(".".into()),
-            self.files.clone(),
-            self.command.clone(),
-            self.check.clone(),
-        );
-        Order {
+        let here = folder(self.dir.as_deref().unwrap_or(".".as_ref()))?;
+        let (command, dir) = match &self.command[..] {
+            [] => command::find(
+                &here,
+                &if self.dir.is_some() { here.clone() } else { project_of(&here) },
+            )?,
+            given => (given.to_vec(), here.clone()),
+        };
+        // A project's command runs at its root, and places are still named from here.
+        let way = here.strip_prefix(&dir).unwrap_or(&here);
+        let files = self.files.iter().map(|place| way.join(place)).collect();
+        let order = Order {
             dir,
             climbs: self.dir.is_none(),
             files,
-            command,
-            check,
+            command: command.clone(),
+            check: self.check.clone(),
             only: self.only.clone(),
             spec: spec?,
             hint: hint?,
             home: options.work_dir.as_ref().map_or_else(apply::home, own),
-        }
-        .accept()
+        };
+        Ok((order.accept()?, command))
     }
 
     fn method(&self) -> Result<Method> {
-        let method = self.method.method(Strategy::Forks, Method::for_project, &self.model)?;
+        let method =
+            self.method.method(Strategy::Forks, Method::for_project, &self.provider.model)?;
         if method.feedback == Feedback::Values {
             return Err(Error::Input("--feedback values needs a benchmark task; for a project, `pytest --showlocals` gives much the same".into()));
         }
         Ok(Method { stop_at_pass: Some(self.candidates.into()), ..method })
-    }
-
-    fn load(
-        &self,
-        model: &ModelOptions,
-        method: &Method,
-        prompts: &Prompts,
-        watcher: &Watcher,
-    ) -> Result<Loaded> {
-        let start = Instant::now();
-        let source = Source::open(model, watcher)?;
-        let record = |path| {
-            Recorder::open(
-                path,
-                &settings_of(method, prompts)
-                    .into_iter()
-                    .chain(identity("model", &source, watcher)?)
-                    .collect(),
-            )
-        };
-        let (recorder, name, device) =
-            (self.run.as_deref().map(record).transpose()?, source.name(), source.device());
-        Ok(Loaded {
-            engine: Engine::start(source, watcher)?,
-            name,
-            device,
-            recorder,
-            seconds: start.elapsed().as_secs_f64(),
-        })
     }
 }

@@ -5,12 +5,32 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::live::{listed, summary};
-use crate::cli::output;
+use super::events;
+use super::live::listed;
+use crate::cli::output::{self, counted};
 use crate::error::{Error, Result};
 use crate::problem::{Candidate, Problem};
 use crate::project::{Patch, Project};
+use crate::report::outcome;
 use crate::run::Findings;
+
+/// How the result is printed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Diff,
+    Json,
+    Event,
+}
+
+impl Form {
+    fn emit(self, object: Value) -> Result<()> {
+        match self {
+            Self::Diff => Ok(()),
+            Self::Json => output::json(&object),
+            Self::Event => events::emit("result", object),
+        }
+    }
+}
 
 /// Says why there is no patch. That nothing could even be tried is an error.
 pub fn apology(
@@ -19,43 +39,41 @@ pub fn apology(
     is_interrupted: bool,
     is_late: bool,
 ) -> Result<String> {
-    let attempts = findings.rewrites();
+    let attempts = counted(findings.rewrites(), "attempt");
     Ok(match (findings.least_budget, findings.notes.first()) {
         _ if is_interrupted => format!(
-            "stopped after {attempts} attempts; your files are unchanged. Run the command again to start over"
+            "stopped after {attempts}; your files are unchanged. Run the command again to start over"
         ),
-        _ if is_late => format!("not fixed after {attempts} attempts; try a higher --time-limit"),
+        _ if is_late => format!("not fixed after {attempts}; try a higher --time-limit"),
         (Some(least), _) if budget < least => format!(
             "not fixed: one repair needs about {least} tokens; raise --budget from {budget}"
         ),
-        (_, Some(why)) if attempts == 0 => return Err(Error::Input(why.clone())),
+        (_, Some(why)) if findings.rewrites() == 0 => return Err(Error::Input(why.clone())),
         _ => format!(
-            "not fixed after {attempts} attempts; try a --hint, a higher --budget, another --seed or a larger --model"
+            "not fixed after {attempts}; try a --hint, a higher --budget, another --seed or a larger --model"
         ),
     })
 }
 
 /// The time ran out before the search could start.
-pub fn too_late(as_json: bool) -> Result<ExitCode> {
+pub fn too_late(form: Form) -> Result<ExitCode> {
     output::note(
         "not fixed: --time-limit ran out before the model had loaded and the tests had run",
     );
-    as_json
-        .then(|| output::json(&object("not_fixed", &[], &Findings::default())))
-        .transpose()
-        .map(|_| ExitCode::FAILURE)
+    form.emit(object("not_fixed", &[], &Findings::default())).map(|()| ExitCode::FAILURE)
 }
 
 fn object(status: &str, diffs: &[Vec<u8>], findings: &Findings) -> Value {
     let diffs: Vec<_> = diffs.iter().map(|diff| String::from_utf8_lossy(diff)).collect();
-    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "tests": null, "also_passing": [], "verified_by": null, "attempts": findings.rewrites(), "cost": findings.cost })
+    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "tests": null, "also_passing": [], "verified_by": null, "resident": false, "attempts": findings.rewrites(), "cost": findings.cost })
 }
 
 pub fn print(
     project: &Project,
     patches: &[(Candidate, Patch)],
     findings: &Findings,
-    as_json: bool,
+    is_resident: bool,
+    form: Form,
 ) -> Result<()> {
     let explanation = |program: &Candidate| {
         let written = findings.attempts.iter().filter(|it| it.candidate.as_ref() == Some(program));
@@ -104,7 +122,7 @@ pub fn print(
             rivals.len() + patches.len()
         ));
     }
-    if as_json {
+    if form != Form::Diff {
         if diffs.iter().any(|diff| str::from_utf8(diff).is_err()) {
             output::note(
                 "the diff is not UTF-8, so the JSON's copy will not apply; use `restitch apply`, or drop --json",
@@ -119,7 +137,8 @@ pub fn print(
         object["tests"] =
             tests.map(|it| json!({ "fixed": it.fixed, "still_failing": it.still_failing })).into();
         object["also_passing"] = rivals.into();
-        return output::json(&object);
+        object["resident"] = is_resident.into();
+        return form.emit(object);
     }
     if let Some((diff, verdict, _)) = lead {
         let what = match tests {
@@ -129,7 +148,7 @@ pub fn print(
             Some(tests) => {
                 format!("progress: this mends {} and breaks nothing", listed(&tests.fixed))
             }
-            None => format!("the best lead, which still fails ({})", summary(verdict)),
+            None => format!("the best lead, which still fails ({})", outcome(verdict)),
         };
         output::note(format!("{what}:\n{}", diff.replace("\r\n", "\n").trim_end()));
     }

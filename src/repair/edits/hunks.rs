@@ -48,7 +48,8 @@ pub struct Hunks {
 }
 
 impl Hunks {
-    pub fn new(subject: Rc<Subject>, sampling: Sampling) -> Self {
+    /// Unless the generator `can_read`, lines are taken in the order that the tests suggest.
+    pub fn new(subject: Rc<Subject>, sampling: Sampling, can_read: bool) -> Self {
         let mut lines = Vec::<Line>::new();
         for (at, (text, &weight)) in subject.passage.lines().iter().zip(&subject.lines).enumerate()
         {
@@ -65,7 +66,7 @@ impl Hunks {
                     text: text.into(),
                     places: vec![at],
                     weight,
-                    tokens: 0,
+                    tokens: text.len() / 3,
                     taken: 0,
                 }),
             }
@@ -74,7 +75,7 @@ impl Hunks {
             subject,
             sampling,
             lines,
-            is_read: false,
+            is_read: !can_read,
             orders: Vec::new(),
             replies: BTreeMap::new(),
         }

@@ -244,9 +244,14 @@ impl<'a> Scheduler<'a> {
                 weight * site.weight / all,
                 ruler,
             )? {
-                self.proposers.push(Some(Box::new(Forks::new(subject.clone()))));
+                if ruler.can_read() {
+                    self.proposers.push(Some(Box::new(Forks::new(subject.clone()))));
+                } else {
+                    swaps::deletions(&subject).for_each(|it| self.queue.push(it, &attempt.path));
+                }
                 let sampling = self.case.method.sampling.clone();
-                self.proposers.push(Some(Box::new(Hunks::new(subject.clone(), sampling.clone()))));
+                let hunks = Hunks::new(subject.clone(), sampling.clone(), ruler.can_read());
+                self.proposers.push(Some(Box::new(hunks)));
                 self.proposers.push(Some(Box::new(Rewrites::new(subject, sampling))));
             }
         }
@@ -346,8 +351,13 @@ impl<'a> Scheduler<'a> {
         parent: Option<Path>,
     ) {
         let (task, path) = (self.case.task.clone(), attempt.path.clone());
-        self.writing.insert(path.clone(), (recipient, attempt, parent));
-        journal.write(Author::Model, Request { task, path, ..request });
+        journal.write(
+            Author::Model,
+            Request { task, path, ..request },
+            attempt.stage,
+            &attempt.site,
+        );
+        self.writing.insert(attempt.path.clone(), (recipient, attempt, parent));
     }
 
     /// Starts a wave of tests, of waiting changes whose promise is above `floor`. Returns whether
@@ -373,7 +383,10 @@ impl<'a> Scheduler<'a> {
         proposal: Proposal,
         candidate: Candidate,
     ) {
-        let site = journal.at(source).map(|it| it.site.clone()).unwrap_or_default();
+        let site = match &proposal.change {
+            Change::Lines(edit) => edit.subject.site.name.clone(),
+            Change::Program(_) => journal.at(source).map(|it| it.site.clone()).unwrap_or_default(),
+        };
         let attempt =
             Attempt { site, ..Attempt::new(journal.below(source), Stage::Repair, Author::Model) };
         self.add(journal, attempt, proposal, candidate);
@@ -397,8 +410,9 @@ impl<'a> Scheduler<'a> {
     fn decide(&mut self, journal: &mut Journal, ruler: &dyn Generator) -> Result<()> {
         self.entrants.sort_by(|a, b| b.promise.total_cmp(&a.promise));
         self.entrants.truncate(MOST_ENTRANTS);
-        for index in
-            (0..self.entrants.len()).filter(|_| self.entrants.len() > 1).collect::<Vec<_>>()
+        for index in (0..self.entrants.len())
+            .filter(|_| self.entrants.len() > 1 && ruler.can_read())
+            .collect::<Vec<_>>()
         {
             let entrant = &self.entrants[index];
             let Some(request) = entrant.request().filter(|_| entrant.odds.is_none()) else {

@@ -147,7 +147,12 @@ impl<'a> Rounds<'a> {
                 let note = Attempt::new(thread.path.clone(), Stage::Feedback, Author::Person);
                 self.follow(journal, &thread, Attempt { explanation, ..note }, ruler)?;
             } else if let Some(request) = self.request(&mut thread, journal, ruler)? {
-                journal.write(thread.author, request);
+                journal.write(
+                    thread.author,
+                    request,
+                    thread.stage,
+                    &self.targets[thread.arm].site.name,
+                );
                 self.writing.insert(thread.path.clone(), thread);
             }
         }

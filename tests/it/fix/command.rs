@@ -88,7 +88,7 @@ fn ctrl_c_is_exit_130_with_the_cost_so_far_and_nothing_left_behind() {
         .spawn()
         .unwrap();
     let mut stderr = BufReader::new(child.stderr.take().unwrap());
-    assert!((&mut stderr).lines().any(|line| line.unwrap().starts_with("rewrite")));
+    assert!((&mut stderr).lines().any(|line| line.unwrap().starts_with("writing edits")));
     rustix::process::kill_process(
         rustix::process::Pid::from_child(&child),
         rustix::process::Signal::INT,

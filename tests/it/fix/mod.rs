@@ -2,6 +2,7 @@
 
 mod blame;
 mod command;
+mod daily;
 mod edits;
 mod history;
 mod places;
@@ -28,7 +29,7 @@ use crate::believer::believer;
 use crate::scripted::Scripted;
 use crate::support::{exits, sandbox_options, tree};
 
-const UNITTEST: [&str; 3] = ["python3", "-m", "unittest"];
+pub const UNITTEST: [&str; 3] = ["python3", "-m", "unittest"];
 
 /// The flags for a view by overlays, and for one by copying under Landlock alone.
 const HOSTS: [&str; 2] = ["", "--assume-no-namespaces --assume-landlock 4"];
@@ -40,7 +41,7 @@ fn on_each_host(test: impl Fn(&Options)) {
     }
 }
 
-const SHAPES: &str = "\
+pub const SHAPES: &str = "\
 def area(w, h):
     \"\"\"Width times height.\"\"\"
     return w + h
@@ -63,7 +64,7 @@ class Test(unittest.TestCase):
         self.assertEqual(perimeter(3, 4), 14)
 ";
 
-fn shapes(source: &str) -> TempDir {
+pub fn shapes(source: &str) -> TempDir {
     tree(&[("shapes.py", source.as_bytes()), ("test_shapes.py", SHAPE_TESTS.as_bytes())])
 }
 

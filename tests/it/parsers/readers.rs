@@ -1,5 +1,5 @@
 //! Each parser of ours as a function of bytes, which says whether it accepted them and must never
-//! panic. The property tests and the targets in fuzz/ share these.
+//! panic. The property tests and the targets in .fuzz/ share these.
 
 use restitch::internals::model::Gguf;
 use restitch::internals::{Grammar, Language, Outline, bundle, extract, project, run};

@@ -1,0 +1,50 @@
+//! The test command, where none was given: the project's own, the last one used, or the obvious one.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use crate::cli::{apply, output, settings};
+use crate::error::{Error, Result};
+use crate::project::{Store, usual_command};
+
+/// The command, and the folder that it is to run in: `here`, or the `root` of the project.
+pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
+    if let Some(command) = settings::command(root)? {
+        output::note(format!(
+            "running `{}`, from {}",
+            line(&command),
+            root.join(settings::FILE).display()
+        ));
+        return Ok((command, root.into()));
+    }
+    let store = Store::open(&apply::home(), root)?;
+    if let Some((command, dir)) =
+        [here, root].into_iter().find_map(|dir| Some((store.last_command(dir)?, dir)))
+    {
+        output::note(format!("running `{}`, as last time", line(&command)));
+        return Ok((command, dir.into()));
+    }
+    let Some((usual, sign)) = usual_command(root) else {
+        return Err(Error::Input(
+            "give the command that runs the tests: restitch fix -- TEST COMMAND".into(),
+        ));
+    };
+    let question = format!("from {sign}, the tests probably run with `{usual}`; use that?");
+    if std::io::stdin().is_terminal()
+        && std::io::stderr().is_terminal()
+        && output::agrees(&question, true)
+    {
+        return Ok((usual.split(' ').map(Into::into).collect(), root.into()));
+    }
+    let there = if here == root { String::new() } else { format!("in {}, ", root.display()) };
+    Err(Error::Input(format!(
+        "no test command was given. From {sign}, it is probably this: {there}restitch fix -- {usual}"
+    )))
+}
+
+/// As it would be typed.
+pub fn line(command: &[OsString]) -> String {
+    let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
+    shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_else(|_| words.join(" "))
+}

@@ -1,0 +1,174 @@
+//! Who writes a command's replies: a model that it loads, a resident one, or the user's own server.
+
+use std::time::Duration;
+
+use super::model_args::ModelArgs;
+use super::sandbox_args::duration;
+use super::serve;
+#[cfg(feature = "hub")]
+use crate::endpoint::Endpoint;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::generation::Generator;
+use crate::hub::{self, Watcher};
+use crate::model::{Device, ModelOptions, Quant, Source};
+use crate::record::Settings;
+use crate::resident::{Client, Home, Wish};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ProviderArgs {
+    /// Leave the model loaded for this long after its last use, as in `30m`
+    #[arg(long, env = "RESTITCH_KEEP", value_name = "DURATION", value_parser = duration)]
+    keep: Option<Duration>,
+    /// Use an OpenAI-style server, such as llama-server, Ollama or vLLM; --model then names its model, and RESTITCH_API_KEY holds its key
+    #[arg(long, env = "RESTITCH_SERVER", value_name = "URL", hide_env_values = true)]
+    server: Option<String>,
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+/// A choice that has been put to the user, if it had to be. Nothing has been downloaded or loaded.
+pub enum Choice {
+    Model { options: ModelOptions, keep: Option<Duration> },
+    Server { url: String, model: Option<String> },
+}
+
+pub enum Provider {
+    Own(Source),
+    Resident(Client, ModelOptions),
+    #[cfg(feature = "hub")]
+    Server(Endpoint),
+}
+
+impl ProviderArgs {
+    /// With no model named, a resident one is the best there is.
+    pub fn choose(&self) -> Result<Choice> {
+        if let Some(url) = self.server.clone().filter(|url| !url.is_empty()) {
+            return Ok(Choice::Server { url, model: self.model.named().map(Into::into) });
+        }
+        let resident = || Some(Client::connect(&Home::usual()).ok()??.greeting.holding.wish.path);
+        let resident =
+            self.model.named().is_none().then(resident).flatten().filter(|path| path.exists());
+        let options = match resident {
+            Some(path) => self.model.options_for(path.to_string_lossy().into()),
+            None => self.model.options()?,
+        };
+        Ok(Choice::Model { options, keep: self.keep })
+    }
+}
+
+impl Choice {
+    pub fn open(&self, watcher: &Watcher) -> Result<Provider> {
+        match self {
+            Self::Model { options, keep } => Ok(match resident(options, *keep, watcher)? {
+                Some(client) => Provider::Resident(client, options.clone()),
+                None => Provider::Own(Source::open(options, watcher)?),
+            }),
+            #[cfg(feature = "hub")]
+            Self::Server { url, model } => {
+                Endpoint::connect(url, model.as_deref(), watcher).map(Provider::Server)
+            }
+            #[cfg(not(feature = "hub"))]
+            Self::Server { url, model } => {
+                _ = (url, model);
+                Err(crate::Error::Environment(
+                    "this build has no network code, so it cannot use a server; drop --server"
+                        .into(),
+                ))
+            }
+        }
+    }
+}
+
+/// The resident model, if it is the one that `options` ask for or `keep` makes it so.
+fn resident(
+    options: &ModelOptions,
+    keep: Option<Duration>,
+    watcher: &Watcher,
+) -> Result<Option<Client>> {
+    let home = Home::usual();
+    let serves = |client: &Client| {
+        let wish = hub::on_disk(&options.model).map(|path| Wish::new(options, &path));
+        client.is_of_this_build() && wish.is_some_and(|wish| client.greeting.holding.grants(&wish))
+    };
+    let mut client = Client::connect(&home)?;
+    if let Some(keep) = keep
+        && !client.as_ref().is_some_and(serves)
+    {
+        client
+            .take_if(|it| it.greeting.clients == 0)
+            .into_iter()
+            .for_each(|it| serve::dismiss(it, &home));
+        if client.is_none() {
+            client = Some(serve::start_in_background(options, keep, &home, watcher)?);
+        }
+    }
+    let Some(client) = client else { return Ok(None) };
+    let name = &client.greeting.holding.name;
+    if !serves(&client) {
+        let why = if client.is_of_this_build() {
+            "is not what was asked for"
+        } else {
+            "is held by another build of restitch"
+        };
+        watcher.note(format!("the resident model, {name}, {why}, so one is loaded here; `restitch serve --stop` frees its memory"));
+        return Ok(None);
+    }
+    // It may have been just leaving.
+    let Ok(()) = client.enter(keep) else { return Ok(None) };
+    watcher.note(format!("{name} is resident, on {}", client.greeting.holding.device));
+    Ok(Some(client))
+}
+
+impl Provider {
+    /// The model, and what it runs on.
+    pub fn names(&self) -> (String, String) {
+        match self {
+            Self::Own(source) => (source.name(), source.device()),
+            Self::Resident(client, _) => {
+                (client.greeting.holding.name.clone(), client.greeting.holding.device.clone())
+            }
+            #[cfg(feature = "hub")]
+            Self::Server(endpoint) => (endpoint.model().into(), endpoint.address().into()),
+        }
+    }
+
+    pub fn is_resident(&self) -> bool {
+        matches!(self, Self::Resident(..))
+    }
+
+    /// The settings that decide a model's replies, wherever its files lie and whatever it is called.
+    pub fn identity(&self, flag: &str, watcher: &Watcher) -> Result<Settings> {
+        let (model, precision) = match self {
+            Self::Own(source) => (source.digest(watcher)?, source.precision()),
+            Self::Resident(client, options) => {
+                let files =
+                    ModelOptions { device: Device::Cpu, quant: Quant::None, ..options.clone() };
+                (
+                    Source::open(&files, watcher)?.digest(watcher)?,
+                    client.greeting.holding.precision.clone(),
+                )
+            }
+            #[cfg(feature = "hub")]
+            Self::Server(endpoint) => (endpoint.model().into(), "the server's".into()),
+        };
+        Ok([(flag.into(), model.into()), (flag.replace("model", "quant"), precision.into())].into())
+    }
+
+    pub fn start(self, watcher: &Watcher) -> Result<Box<dyn Generator + Send>> {
+        Ok(match self {
+            Self::Own(source) => Box::new(Engine::start(source, watcher)?),
+            Self::Resident(client, _) => Box::new(client),
+            #[cfg(feature = "hub")]
+            Self::Server(endpoint) => Box::new(endpoint),
+        })
+    }
+}
+
+/// Says what the edit search must do without.
+pub fn note_limits(model: &dyn Generator, method: &crate::repair::Method, watcher: &Watcher) {
+    if method.strategy == crate::repair::Strategy::Forks && !model.can_read() {
+        watcher.note("a server gives no odds for given code, so swaps and forks are off; hunks, deletions and rewrites are on".into());
+    }
+}

@@ -1,0 +1,235 @@
+//! The server's address and model, the body of a request, and what a refusal means.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::{Url, header, redirect};
+use serde_json::{Value, json};
+
+use crate::error::{Blame, Error, Result};
+use crate::generation::{Prompt, Request};
+use crate::hub::Watcher;
+
+const KEY: &str = "RESTITCH_API_KEY";
+/// A server on a CPU is silent for minutes while it reads a long prompt behind others.
+const PATIENCE: Duration = Duration::from_secs(900);
+/// The API takes no more stop strings than this.
+const MOST_STOPS: usize = 4;
+
+pub struct Api {
+    client: Client,
+    base: String,
+    key: Option<String>,
+    pub address: String,
+    pub model: String,
+    pub context: Option<usize>,
+}
+
+pub enum Refusal {
+    /// The prompt and its reply do not fit the server's context.
+    Overflow,
+    /// Worth another try, after as long as the server asks if it does.
+    Passing(String, Option<Duration>),
+    Lasting(String),
+}
+
+impl Api {
+    pub fn connect(url: &str, model: Option<&str>, watcher: &Watcher) -> Result<Self> {
+        let url = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or_else(|| {
+            Error::Input("a server's address looks like http://localhost:8080".into())
+        })?;
+        let (address, host) =
+            (url.origin().ascii_serialization(), url.host_str().unwrap_or_default());
+        let is_local = host == "localhost"
+            || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        if !is_local {
+            watcher
+                .note(format!("your code and its test output leave this machine, for {address}"));
+        }
+        // Neither a redirect nor a proxy may take a request where the user has not been told that it goes.
+        let builder = Client::builder()
+            .timeout(PATIENCE)
+            .connect_timeout(Duration::from_secs(10))
+            .redirect(redirect::Policy::none());
+        let client = if is_local { builder.no_proxy() } else { builder }.build();
+        let base = url.as_str().trim_end_matches('/').trim_end_matches("/chat/completions");
+        let mut api = Self {
+            client: client.or_environment(
+                || "cannot set up a connection; check SSL_CERT_FILE and the proxy variables",
+            )?,
+            base: if url.path() == "/" { format!("{base}/v1") } else { base.into() },
+            key: std::env::var(KEY)
+                .ok()
+                .map(|key| key.trim().to_owned())
+                .filter(|key| !key.is_empty()),
+            address,
+            model: String::new(),
+            context: None,
+        };
+        (api.model, api.context) = api.choose(model, watcher)?;
+        Ok(api)
+    }
+
+    /// One of the models that the server lists, and its context if that is listed too.
+    fn choose(&self, wanted: Option<&str>, watcher: &Watcher) -> Result<(String, Option<usize>)> {
+        let list = self.persist(watcher, || {
+            let response = self.send(self.client.get(format!("{}/models", self.base)).timeout(Duration::from_secs(20)))?;
+            let unread = |_| Refusal::Lasting("it has no list of models; give the address that /models and /chat/completions follow".into());
+            serde_json::from_reader::<_, Value>(response).map_err(unread)
+        })?;
+        let all = list.as_ref().and_then(|it| it["data"].as_array()).map_or(&[][..], Vec::as_slice);
+        let id = |model: &Value| model["id"].as_str().unwrap_or_default().to_owned();
+        let found = match wanted {
+            Some(wanted) => {
+                all.iter().find(|it| id(it) == wanted || id(it) == format!("{wanted}:latest"))
+            }
+            None => all.first().filter(|_| all.len() == 1),
+        };
+        let model = found.ok_or_else(|| {
+            let names = Vec::from_iter(all.iter().take(20).map(id)).join(", ");
+            Error::Input(format!(
+                "with the server at {}, the model must be one of its own: {names}",
+                self.address
+            ))
+        })?;
+        let context = model["max_model_len"].as_u64().or(model["meta"]["n_ctx"].as_u64());
+        Ok((id(model), context.map(|it| it as usize)))
+    }
+
+    /// Starts a reply of at most `max_tokens`, as a stream of events.
+    pub fn post(&self, request: &Request, max_tokens: usize) -> Result<Response, Refusal> {
+        let Request { sampling, reply_prefix: prefix, .. } = request;
+        let seed = crate::digest::of_json(&(sampling.seed, &request.task, &request.path));
+        let mut body = json!({
+            "model": self.model,
+            "max_tokens": max_tokens,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            "seed": u32::from_str_radix(&seed[..7], 16).unwrap_or_default(),
+            "stop": Vec::from_iter(request.stops.iter().take(MOST_STOPS)),
+            "stream": true,
+            "stream_options": { "include_usage": true },
+        });
+        let route = if let Prompt::Raw(text) = &request.prompt {
+            body["prompt"] = format!("{text}{prefix}").into();
+            "completions"
+        } else {
+            let turns = request.prompt.turns();
+            let mut messages = Vec::from_iter(
+                turns.iter().map(|it| json!({ "role": it.role(), "content": it.text() })),
+            );
+            if !prefix.is_empty() {
+                // llama-server and Ollama go on with a last message of the model's. vLLM must be told to.
+                messages.push(json!({ "role": "assistant", "content": prefix }));
+                (body["continue_final_message"], body["add_generation_prompt"]) =
+                    (true.into(), false.into());
+            }
+            body["messages"] = messages.into();
+            body["chat_template_kwargs"] = json!({ "enable_thinking": false });
+            "chat/completions"
+        };
+        let post = self.client.post(format!("{}/{route}", self.base));
+        self.send(post.header(header::CONTENT_TYPE, "application/json").body(body.to_string()))
+    }
+
+    fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
+        let response =
+            self.key.iter().fold(request, RequestBuilder::bearer_auth).send().map_err(|error| {
+                let cause =
+                    std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source())
+                        .last();
+                let cause = cause
+                    .filter(|_| std::error::Error::source(&error).is_some())
+                    .map_or("no answer".into(), ToString::to_string);
+                if error.is_connect() {
+                    Refusal::Lasting(format!("{cause}; check that it is running"))
+                } else {
+                    Refusal::Passing(cause, None)
+                }
+            })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let wait = response
+            .headers()
+            .get(header::RETRY_AFTER)
+            .and_then(|it| it.to_str().ok()?.parse().ok());
+        let mut body = String::new();
+        _ = response.take(1 << 16).read_to_string(&mut body);
+        let said =
+            serde_json::from_str(&body).ok().and_then(|it| complaint(&it)).unwrap_or_default();
+        let why = format!("it answers {status}{}{said}", if said.is_empty() { "" } else { ": " });
+        Err(match status.as_u16() {
+            401 | 403 => Refusal::Lasting(format!("it answers {status}; put its key in {KEY}")),
+            400 | 413 | 500 if is_overflow(&said) => Refusal::Overflow,
+            408 | 429 | 500.. => Refusal::Passing(why, wait.map(Duration::from_secs)),
+            _ => Refusal::Lasting(format!("{why}; check its address and its log")),
+        })
+    }
+
+    /// Tries again, ever less often, for as long as the refusals are passing ones. `None` is an overflow.
+    pub fn persist<T>(
+        &self,
+        watcher: &Watcher,
+        mut attempt: impl FnMut() -> Result<T, Refusal>,
+    ) -> Result<Option<T>> {
+        const TRIES: u32 = 7;
+        let (address, mut tries) = (&self.address, 0);
+        loop {
+            let outcome = attempt();
+            watcher.cancel.check()?;
+            tries += 1;
+            let why = match outcome {
+                Ok(done) => return Ok(Some(done)),
+                Err(Refusal::Overflow) => return Ok(None),
+                Err(Refusal::Passing(why, wait)) if tries < TRIES => {
+                    let usual =
+                        Duration::from_millis(250 << tries).mul_f32(0.75 + fastrand::f32() / 2.0);
+                    let wait = wait.unwrap_or(usual).min(Duration::from_secs(120));
+                    watcher.note(format!(
+                        "{address}: {why}; trying again in {:.1} s",
+                        wait.as_secs_f64()
+                    ));
+                    watcher.cancel.sleep(wait)?;
+                    continue;
+                }
+                Err(Refusal::Passing(why, _)) => format!("{why}, {TRIES} times over; see its log"),
+                Err(Refusal::Lasting(why)) => why,
+            };
+            return Err(Error::Environment(format!("cannot use the server at {address}: {why}")));
+        }
+    }
+}
+
+/// The message of an error, wherever each kind of server puts it.
+pub fn complaint(body: &Value) -> Option<String> {
+    let message = [&body["error"]["message"], &body["error"], &body["message"]]
+        .into_iter()
+        .find_map(Value::as_str)?;
+    Some(message.chars().take(300).collect())
+}
+
+pub fn is_overflow(complaint: &str) -> bool {
+    let words = complaint.to_lowercase();
+    ["context length", "context size", "context window", "maximum model length"]
+        .iter()
+        .any(|it| words.contains(it))
+}
+
+/// Refuses what only an engine of our own can do.
+pub fn check(request: &Request) -> Result<()> {
+    request.sampling.check()?;
+    if request.thinking > 0 {
+        return Err(Error::Input(
+            "a server's thinking cannot be kept within a budget; drop --think or --server".into(),
+        ));
+    }
+    if request.read.is_some() || matches!(request.prompt, Prompt::Fork(..)) {
+        return Err(Error::Input("a server can neither read nor fork; drop --server".into()));
+    }
+    Ok(())
+}

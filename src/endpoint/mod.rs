@@ -1,0 +1,206 @@
+//! A [`Generator`] over a model server with an OpenAI-style API: llama-server, Ollama or vLLM.
+//!
+//! Such a server writes replies and does no more. It reads nothing, forks nothing, and cannot be kept
+//! from repeating itself. Its tokens are known only afterwards, from its usage figures; until then
+//! they are estimated.
+
+mod api;
+mod stream;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+
+use self::api::Api;
+use self::stream::{Ending, Heard};
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::generation::{Completion, Cost, Finish, Generator, Request, Ticket, Turn};
+use crate::hub::Watcher;
+
+/// The requests that are open at once, which is as many as llama-server has slots by default.
+const CONNECTIONS: usize = 4;
+/// Code has three to four bytes a token. Too high an estimate only reserves too much of the budget.
+const BYTES_A_TOKEN: usize = 3;
+/// What a template puts around a turn.
+const TURN_TOKENS: usize = 8;
+/// For a server that does not say. An overflow corrects it.
+const USUAL_CONTEXT: usize = 32_768;
+
+pub struct Endpoint {
+    api: Arc<Api>,
+    watcher: Watcher,
+    context: usize,
+    queued: VecDeque<(Ticket, Request)>,
+    open: BTreeMap<Ticket, Open>,
+    ended: (Sender<Ended>, Receiver<Ended>),
+    tickets: u64,
+    spent: Cost,
+    /// Since when some request has been open.
+    busy_since: Option<Instant>,
+    has_estimated: bool,
+}
+
+type Ended = (Ticket, Result<Ending>);
+
+struct Open {
+    request: Request,
+    heard: Arc<Mutex<Heard>>,
+    cancel: Cancel,
+    start: Instant,
+}
+
+impl Endpoint {
+    /// With no `model`, the server's only one.
+    pub fn connect(url: &str, model: Option<&str>, watcher: &Watcher) -> Result<Self> {
+        let api = Api::connect(url, model, watcher)?;
+        let (queued, open, tickets, spent, busy_since, has_estimated) = Default::default();
+        let (context, api, watcher) =
+            (api.context.unwrap_or(USUAL_CONTEXT), Arc::new(api), watcher.clone());
+        Ok(Self {
+            api,
+            watcher,
+            context,
+            queued,
+            open,
+            ended: unbounded(),
+            tickets,
+            spent,
+            busy_since,
+            has_estimated,
+        })
+    }
+
+    pub fn model(&self) -> &str {
+        &self.api.model
+    }
+
+    /// With no path, and nothing secret.
+    pub fn address(&self) -> &str {
+        &self.api.address
+    }
+
+    fn start(&mut self, ticket: Ticket, request: Request) {
+        let open = Open {
+            request: request.clone(),
+            heard: Arc::default(),
+            cancel: Cancel::default(),
+            start: Instant::now(),
+        };
+        let watcher = Watcher { cancel: open.cancel.clone(), ..self.watcher.clone() };
+        let (api, heard, ended) = (self.api.clone(), open.heard.clone(), self.ended.0.clone());
+        std::thread::spawn(move || {
+            ended.send((ticket, stream::write(&api, &request, &heard, &watcher)))
+        });
+        self.busy_since.get_or_insert(open.start);
+        self.open.insert(ticket, open);
+    }
+
+    /// `None` for a request that was cancelled.
+    fn close(&mut self, ticket: Ticket, ending: Ending) -> Option<Completion> {
+        let Open { request, heard, cancel, start } = self.open.remove(&ticket)?;
+        cancel.cancel();
+        let heard = std::mem::take(&mut *heard.lock().unwrap_or_else(PoisonError::into_inner));
+        let (prompt, address) = (estimate(&request), &self.api.address);
+        let (finish, cost) = match ending {
+            // It is charged a token, so that no search can ask for it for ever.
+            Ending::Overflow => {
+                if prompt < self.context {
+                    self.watcher.note(format!("a prompt of about {prompt} tokens overflows the context at {address}; give the server a longer one"));
+                }
+                self.context = self.context.min(prompt);
+                (Finish::Length, Cost { generated_tokens: 1, ..Cost::default() })
+            }
+            Ending::Finished(finish) => {
+                if !heard.has_usage()
+                    && finish != Finish::Cancelled
+                    && !std::mem::replace(&mut self.has_estimated, true)
+                {
+                    self.watcher.note(format!(
+                        "{address} gives no usage figures, so the counts of tokens are estimates"
+                    ));
+                }
+                (finish, heard.cost(prompt))
+            }
+        };
+        self.spent += cost;
+        if self.open.is_empty() {
+            self.spent.model_seconds +=
+                self.busy_since.take().map_or(0.0, |it| it.elapsed().as_secs_f64());
+        }
+        let cost = Cost { model_seconds: start.elapsed().as_secs_f64(), ..cost };
+        Some(Completion::new(ticket, &request, heard.reply(&request), finish, cost))
+    }
+}
+
+fn estimate(request: &Request) -> usize {
+    let turn = |turn: &Turn| turn.text().len() / BYTES_A_TOKEN + TURN_TOKENS;
+    request.prompt.turns().iter().map(turn).sum::<usize>()
+        + request.reply_prefix.len() / BYTES_A_TOKEN
+}
+
+impl Generator for Endpoint {
+    fn submit(&mut self, request: Request) -> Result<Ticket> {
+        api::check(&request)?;
+        self.tickets += 1;
+        self.queued.push_back((Ticket(self.tickets), request));
+        Ok(Ticket(self.tickets))
+    }
+
+    fn step(&mut self) -> Result<Vec<Completion>> {
+        while self.open.len() < CONNECTIONS
+            && let Some((ticket, request)) = self.queued.pop_front()
+        {
+            self.start(ticket, request);
+        }
+        let patience = Duration::from_millis(if self.open.is_empty() { 0 } else { 20 });
+        match self.ended.1.recv_timeout(patience) {
+            Ok((ticket, ending)) if self.open.contains_key(&ticket) => {
+                Ok(Vec::from_iter(self.close(ticket, ending?)))
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
+        let Some(at) = self.queued.iter().position(|it| it.0 == ticket) else {
+            return self.close(ticket, Ending::Finished(Finish::Cancelled));
+        };
+        Some(Completion::new(
+            ticket,
+            &self.queued.remove(at)?.1,
+            "",
+            Finish::Cancelled,
+            Cost::default(),
+        ))
+    }
+
+    fn prompt_tokens(&self, request: &Request) -> Result<usize> {
+        Ok(estimate(request))
+    }
+
+    fn count_tokens(&self, text: &str) -> Result<usize> {
+        Ok(text.len().div_ceil(BYTES_A_TOKEN))
+    }
+
+    fn context(&self) -> usize {
+        self.context
+    }
+
+    fn appetite(&self) -> usize {
+        2 * CONNECTIONS
+    }
+
+    fn cost(&self) -> Cost {
+        let busy = self.busy_since.map_or(0.0, |it| it.elapsed().as_secs_f64());
+        Cost { model_seconds: self.spent.model_seconds + busy, ..self.spent }
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        self.open.values().for_each(|open| open.cancel.cancel());
+    }
+}

@@ -1,0 +1,122 @@
+//! One repair of a project in plain words: what the model was asked, each candidate, and why it failed.
+
+use std::collections::HashSet;
+
+use crate::error::Result;
+use crate::generation::{Cost, Turn};
+use crate::problem::{Outcome, Verdict};
+use crate::record::Run;
+use crate::repair::{Author, Proposer};
+
+/// Numbers prompts and candidates, and tells each text once.
+#[derive(Default)]
+pub struct Teller {
+    told: HashSet<String>,
+    prompts: usize,
+    candidates: usize,
+}
+
+impl Teller {
+    /// The turns of a prompt that have not been told before.
+    pub fn prompt(&mut self, turns: &[Turn]) -> Option<String> {
+        let new = turns.iter().filter(|turn| self.told.insert(turn.text().into()));
+        let text = String::from_iter(
+            new.map(|turn| format!("\n  {}:\n{}", turn.role(), quoted(turn.text()))),
+        );
+        self.prompts += usize::from(!text.is_empty());
+        (!text.is_empty()).then(|| format!("\nprompt {}{text}", self.prompts))
+    }
+
+    /// `verdict` is `None` if the run ended before its tests did.
+    pub fn candidate(
+        &mut self,
+        proposer: Option<Proposer>,
+        diff: &str,
+        verdict: Option<&Verdict>,
+    ) -> String {
+        self.candidates += 1;
+        let kind = match proposer {
+            Some(Proposer::Swap) => "one token swapped",
+            Some(Proposer::Deletion) => "a line left out",
+            Some(Proposer::Fork) => "lines written from a likelier token",
+            Some(Proposer::Hunk) => "a line replaced",
+            Some(Proposer::Rewrite) | None => "written whole",
+        };
+        let (number, words) = (self.candidates, verdict.map_or("not tested".into(), outcome));
+        let diff = String::from_iter(diff.lines().map(|line| format!("\n  {line}")));
+        let output = verdict.map(|it| it.message.as_str()).filter(|it| !it.is_empty()).map(quoted);
+        format!(
+            "\ncandidate {number}, {kind}: {words}{diff}{}",
+            output.map_or(String::new(), |it| format!("\n{it}"))
+        )
+    }
+}
+
+fn quoted(text: &str) -> String {
+    Vec::from_iter(text.trim_end().lines().map(|line| format!("  | {line}").trim_end().to_owned()))
+        .join("\n")
+}
+
+/// What a project's tests made of some code.
+pub fn outcome(verdict: &Verdict) -> String {
+    let what = match verdict.outcome {
+        Outcome::Passed => "passed",
+        Outcome::WrongAnswer => "tests fail",
+        Outcome::Error => "tests fail with an error",
+        Outcome::SyntaxError => "syntax error",
+        Outcome::Timeout => "timeout (see --timeout)",
+        Outcome::Memory => "out of memory (see --memory)",
+        Outcome::OutputLimit => "too much output (see --max-output)",
+        Outcome::NoCode => "nothing new to test",
+    };
+    match &verdict.progress {
+        Some(it) if !verdict.passed() && it.fixed.len() + it.broken.len() > 0 => {
+            format!("{what}; it mends {} and breaks {}", it.fixed.len(), it.broken.len())
+        }
+        _ if verdict.share > 0.0 && verdict.share < 1.0 => {
+            format!("{what}; {:.0}% pass", (100.0 * verdict.share).floor())
+        }
+        _ => what.into(),
+    }
+}
+
+/// The run's last task, and what the run cost.
+pub fn story(run: &Run) -> Result<(String, Cost)> {
+    let (sitting, task) = (run.sittings()?.pop(), run.tasks()?.pop());
+    let (Some(sitting), Some(task)) = (sitting, task) else {
+        return Ok(("the run ended before the model was asked anything\n".into(), Cost::default()));
+    };
+    let mut parts = vec![format!(
+        "{}, with {} on {}\n\nthe failure\n{}",
+        sitting.started,
+        sitting.model,
+        sitting.device,
+        quoted(&task.statement)
+    )];
+    let (mut teller, mut diffs, mut winner) = (Teller::default(), HashSet::new(), None);
+    let attempts = run.attempts(&task.id)?;
+    let chosen =
+        attempts.iter().find(|(row, _)| Some(&row.path) == task.chosen.as_ref() && row.passes());
+    for (_, text) in attempts.iter().filter(|(row, _)| row.author != Author::Given) {
+        parts.extend(teller.prompt(&text.turns));
+        if let Some(diff) = text.program.as_ref().filter(|diff| diffs.insert(*diff)) {
+            parts.push(teller.candidate(
+                text.proposer,
+                diff,
+                text.grades.as_ref().map(|it| &it.visible),
+            ));
+            winner = winner
+                .or(chosen.filter(|it| it.1.program == text.program).map(|_| teller.candidates));
+        }
+    }
+    parts.push(match winner {
+        Some(number) => format!("\nfixed by candidate {number} of {}", teller.candidates),
+        None if task.finished => format!("\nnot fixed; candidates tried: {}", teller.candidates),
+        None => format!(
+            "\nthe run was killed, or is still going; candidates so far: {}",
+            teller.candidates
+        ),
+    });
+    parts.extend(task.note);
+    Ok((parts.join("\n") + "\n", sitting.cost))
+}

@@ -1,0 +1,5 @@
+//! Models that a command does not load itself.
+
+mod resident;
+#[cfg(feature = "hub")]
+mod server;
