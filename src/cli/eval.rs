@@ -79,7 +79,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let options = args.sandbox.options()?;
     match Tasks::read(&args.tasks)? {
         Tasks::Programs(tasks) => {
-            if args.method.ranker(&args.provider.model, cancel)?.is_some() {
+            if args.method.ranker_file().is_some() {
                 output::note("--ranker is for projects, so these tasks are searched without it");
             }
             let method = args.method.method(Strategy::Tree, Method::new, &args.provider.model)?;

@@ -1,6 +1,6 @@
 //! The options that describe a repair method.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::value_parser;
@@ -56,11 +56,15 @@ pub struct MethodArgs {
 }
 
 impl MethodArgs {
+    pub fn ranker_file(&self) -> Option<&Path> {
+        self.ranker.as_deref().filter(|it| !it.as_os_str().is_empty())
+    }
+
     pub fn ranker(&self, model: &ModelArgs, cancel: &Cancel) -> Result<Option<Arc<dyn Rank>>> {
         let (options, watcher) =
             (model.options_for(String::new()), Progress::default().watcher(cancel));
-        let path = self.ranker.as_deref().filter(|it| !it.as_os_str().is_empty());
-        path.map(|path| Ok(Arc::new(Ranker::open(path, &options, &watcher)?) as _)).transpose()
+        let open = |path| Ok(Arc::new(Ranker::open(path, &options, &watcher)?) as _);
+        self.ranker_file().map(open).transpose()
     }
 
     pub fn for_project(&self, model: &ModelArgs) -> Result<Method> {

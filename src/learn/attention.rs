@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::graft::{graft, tensor, values};
 use crate::ops::cpu::Isa;
-use crate::ops::cpu::simd::{LANES, Lanes, Simd, exp, larger, reduce, vectorised};
+use crate::ops::cpu::simd::{LANES, Lanes, Simd, larger, reduce, vectorised};
 
 /// The keys that are worked on at once.
 const ABREAST: usize = 4;
@@ -186,7 +186,7 @@ impl Head {
                 *score = if *score - peak < NEGLIGIBLE {
                     0.0
                 } else {
-                    exp((*score - peak).max(NEGLIGIBLE))
+                    simd.exp((*score - peak).max(NEGLIGIBLE))
                 };
             }
             let share = reduce(weights, 0.0, |it| it, |a, b| a + b).recip();

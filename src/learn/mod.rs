@@ -6,6 +6,7 @@ mod attention;
 mod graft;
 pub mod ranker;
 mod rowwise;
+mod tracked;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 pub use adam::Adam;
 pub use adapter::*;
 use candle_core::Tensor;
+pub use tracked::Tracked;
 
 use crate::error::{Blame, Result};
 

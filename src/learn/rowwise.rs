@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::graft::{graft, tensor, values};
 use crate::ops::cpu::Rows;
-use crate::ops::cpu::simd::{reduce, sigmoid};
+use crate::ops::cpu::simd::{Portable, Simd, reduce};
 
 /// `forward` fills a row of `width` from the input's. `back` fills that one's gradient from it, and
 /// from the result's gradient.
@@ -68,7 +68,7 @@ impl Activation {
     /// FAN's layer: the cosines and then the sines of each row's first `waves`, and the activation of the rest.
     pub fn after_waves(self, input: &Tensor, waves: usize) -> Result<Tensor> {
         let Self { linear, cubic } = self;
-        let gate = move |x: f32| sigmoid(x * (linear + cubic * x * x));
+        let gate = move |x: f32| Portable.sigmoid(x * (linear + cubic * x * x));
         let forward = |x: &[f32], out: &mut [f32]| {
             (0..waves).for_each(|at| (out[waves + at], out[at]) = x[at].sin_cos());
             out[2 * waves..].iter_mut().zip(&x[waves..]).for_each(|(out, &x)| *out = x * gate(x));
@@ -92,10 +92,14 @@ pub fn pool(table: &Tensor, bags: Vec<Vec<usize>>) -> Result<Tensor> {
     fn add(from: &[f32], to: &mut [f32]) {
         to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
     }
-    let ((count, width), rows) = (table.dims2()?, values(table)?);
+    let (count, width) = table.dims2()?;
+    // Only the rows in use are copied, since the table is far larger.
+    let used = Tensor::from_iter(bags.iter().flatten().map(|&row| row as u32), table.device())?;
+    let rows = values(&table.detach().index_select(&used, 0)?)?;
+    let mut rows = rows.chunks(width);
     let mut sums = vec![0.0; bags.len() * width];
     for (sum, bag) in sums.chunks_mut(width).zip(&bags) {
-        bag.iter().for_each(|row| add(&rows[row * width..], sum));
+        rows.by_ref().take(bag.len()).for_each(|row| add(row, sum));
     }
     graft([table], (sums, (bags.len(), width)), move |gradient| {
         let mut found = vec![0.0; count * width];

@@ -8,16 +8,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use candle_core::quantized::QTensor;
-use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_core::{DType, Device, Result, Tensor};
 
 use super::frozen::{logprobs, project, rotate};
 use super::pack::Pack;
 use crate::cancel::Cancel;
 use crate::error::Error;
-use crate::learn::Tensors;
 use crate::learn::attention::{Links, attend};
 use crate::learn::graft::values;
 use crate::learn::rowwise::{SILU, normalise};
+use crate::learn::{Tensors, Tracked};
 use crate::model::weights::{Part, Tensor as Name, Weights};
 use crate::model::{Config, Mixer};
 
@@ -42,7 +42,7 @@ struct Pass {
 /// One layer's graph, from its input and its part of the adapter.
 struct Tape {
     input: Tensor,
-    adapter: Tensors,
+    adapter: Tracked,
     output: Tensor,
 }
 
@@ -136,18 +136,17 @@ impl Network {
 
     /// Runs one layer.
     fn record(&self, index: usize, x: &Tensor, adapter: &Tensors, pass: &Pass) -> Result<Tape> {
-        let track = |it: &Tensor| Var::from_tensor(&it.detach()).map(Var::into_inner);
         let own = ADAPTED.into_iter().flat_map(|part| names(Name::Layer(index, part)));
-        let adapter: Tensors =
-            own.map(|name| track(&adapter[&name]).map(|it| (name, it))).collect::<Result<_>>()?;
-        let (input, of) = (track(x)?, |part| Name::Layer(index, part));
-        let linear = |x: &Tensor, part| self.linear(x, of(part), &adapter);
+        let adapter = Tracked::new(own.filter_map(|name| adapter.get_key_value(&name)))?;
+        let (input, of) = (Tracked::one(x)?, |part| Name::Layer(index, part));
+        let linear = |x: &Tensor, part| self.linear(x, of(part), &adapter.0);
         let add = |x: &Tensor, delta: Tensor| match self.config.multipliers.residual {
             1.0 => x + delta,
             factor => x + (delta * f64::from(factor))?,
         };
         let normed = self.norm(&input, of(Part::AttentionNorm))?;
-        let x = add(&input, linear(&self.attend(index, &normed, &adapter, pass)?, Part::Output)?)?;
+        let x =
+            add(&input, linear(&self.attend(index, &normed, &adapter.0, pass)?, Part::Output)?)?;
         let normed = self.norm(&x, of(Part::FeedForwardNorm))?;
         let gated = (SILU.of(&linear(&normed, Part::Gate)?)? * linear(&normed, Part::Up)?)?;
         let output = add(&x, linear(&gated, Part::Down)?)?;
@@ -184,7 +183,7 @@ impl Network {
         let positions = pack.positions.iter().map(|&it| it as f32);
         let positions = Tensor::from_iter(positions, &Device::Cpu)?.unsqueeze(1)?;
         let ids = Tensor::new(&pack.ids[..], &Device::Cpu)?;
-        let embedded = self.weights(Name::Embedding)?.index_select(&ids, 0)?;
+        let embedded = self.weights[&Name::Embedding].embedding(&ids)?;
         let embedded = (embedded * f64::from(self.config.multipliers.embedding))?;
         Ok((embedded, Pass { positions, links: pack.links() }))
     }
@@ -231,7 +230,7 @@ impl Network {
             state = tape.output.detach();
             layers.push((tape.input.clone(), ((index as u64) < kept).then_some(tape)));
         }
-        let last = Var::from_tensor(&state)?;
+        let last = Tracked::one(&state)?;
         let (value, mut carried) = {
             let [rows, head, which] = self.predictors(&last, pack)?;
             let value = loss(&logprobs(
@@ -247,9 +246,8 @@ impl Network {
             go_on()?;
             let tape = tape.map_or_else(|| self.record(index, &input, adapter, &pass), Ok)?;
             let mut found = (tape.output * carried.detach())?.sum_all()?.backward()?;
-            let mut take = |of: &Tensor| found.remove(of).expect("a layer depends on it").detach();
-            gradients.extend(tape.adapter.iter().map(|(name, it)| (name.clone(), take(it))));
-            carried = take(&tape.input);
+            gradients.extend(tape.adapter.gradients(&mut found));
+            carried = found.remove(&tape.input).expect("a layer depends on it").detach();
         }
         Ok((value, gradients))
     }

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use candle_core::Var;
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -12,7 +11,7 @@ use super::net::Net;
 use super::{Ranker, computed, head};
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::learn::Tensors;
+use crate::learn::Tracked;
 use crate::learn::adam::Adam;
 
 /// The share of places that are swapped. One swap in a function would teach far less for its cost.
@@ -78,24 +77,15 @@ impl Ranker {
             };
             let mut examples: Vec<_> = batch.into_par_iter().map(spoil).collect();
 
-            let track =
-                |(name, it): (&String, _)| Ok((name.clone(), Var::from_tensor(it)?.into_inner()));
-            let tracked: Tensors = computed(self.weights.iter().map(track).collect())?;
+            let tracked = computed(Tracked::new(&self.weights))?;
             let logprobs =
-                self.logprobs(&Net::of(tracked.clone(), self.design.fan), &mut examples)?;
+                self.logprobs(&Net::of(tracked.0.clone(), self.design.fan), &mut examples)?;
             let loss = computed(head::loss(&logprobs, &examples))?;
-            let mut found = computed(loss.backward())?;
-            let gradients =
-                tracked.into_iter().filter_map(|(name, it)| Some((name, found.remove(&it)?)));
+            let gradients = tracked.gradients(&mut computed(loss.backward())?);
             effort.losses.push(computed(loss.to_scalar::<f32>())?.into());
             effort.examples += examples.len();
             let rate = RATE * (0.1 + done / WARM_UP).min(1.0) * (1.0 - done);
-            computed(adam.update(
-                &mut self.weights,
-                &gradients.collect(),
-                effort.losses.len(),
-                rate,
-            ))?;
+            computed(adam.update(&mut self.weights, &gradients, effort.losses.len(), rate))?;
         }
     }
 }

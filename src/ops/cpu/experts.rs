@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::matmul::Matrix;
 use super::rows::Rows;
-use super::simd::{Isa, sigmoid, vectorised};
+use super::simd::{Isa, Portable, Simd, vectorised};
 use crate::error::Result;
 use crate::ops::{ExpertShape, Stored};
 
@@ -41,7 +41,7 @@ impl Experts {
         out.set_len(input.len());
         out.par_iter_mut().zip(answers.par_chunks(self.shape.chosen)).for_each(|(out, answers)| {
             match logits.row(answers[0].0.row).get(self.shape.count) {
-                Some(&shared) => out.iter_mut().for_each(|out| *out *= sigmoid(shared)),
+                Some(&shared) => out.iter_mut().for_each(|out| *out *= Portable.sigmoid(shared)),
                 None => out.fill(0.0),
             }
             vectorised!(isa, |_| {

@@ -25,7 +25,7 @@ pub use self::memory::total_memory;
 use self::recurrent::{Memory, Recurrent};
 pub use self::rows::Rows;
 pub use self::simd::Isa;
-use self::simd::{exp, reduce, sigmoid, vectorised};
+use self::simd::{Simd, reduce, vectorised};
 use super::{
     AttentionShape, Backend, CacheType, ExpertShape, Heads, Odds, Plan, RecurrentShape,
     RecurrentWeights, Stored,
@@ -65,9 +65,9 @@ fn gate(isa: Isa, gate_up: &Rows, out: &mut Rows) {
     out.set_len(gate_up.len());
     out.par_iter_mut().enumerate().for_each(|(row, out)| {
         let (gate, up) = gate_up.row(row).split_at(out.len());
-        vectorised!(isa, |_| {
+        vectorised!(isa, |simd| {
             for ((out, gate), up) in out.iter_mut().zip(gate).zip(up) {
-                *out = gate / (1.0 + exp(-gate)) * up;
+                *out = gate / (1.0 + simd.exp(-gate)) * up;
             }
         });
     });
@@ -285,8 +285,10 @@ impl Backend for Cpu {
 
     fn attenuate(&mut self, gates: &Rows, rows: &mut Rows) -> Result<()> {
         rows.par_iter_mut().enumerate().for_each(|(index, row)| {
-            vectorised!(self.isa, |_| {
-                row.iter_mut().zip(gates.row(index)).for_each(|(x, &gate)| *x *= sigmoid(gate));
+            vectorised!(self.isa, |simd| {
+                row.iter_mut()
+                    .zip(gates.row(index))
+                    .for_each(|(x, &gate)| *x *= simd.sigmoid(gate));
             });
         });
         Ok(())

@@ -3,13 +3,13 @@
 use rayon::prelude::*;
 
 use super::rows::Rows;
-use super::simd::{Isa, exp, larger, reduce, vectorised};
+use super::simd::{Isa, Simd, larger, reduce, vectorised};
 use crate::ops::{LIKELIEST, Odds, Query};
 
 pub fn odds(isa: Isa, queries: &[Query], logits: &Rows) -> Vec<Odds> {
     let answer = |query: &Query| {
         let logits = logits.row(query.output as usize);
-        let log_total = vectorised!(isa, |_| log_sum_exp(logits));
+        let log_total = vectorised!(isa, |simd| log_sum_exp(simd, logits));
         let likeliest = likeliest(logits);
         Odds {
             logprob: logits[query.id as usize] - log_total,
@@ -21,9 +21,9 @@ pub fn odds(isa: Isa, queries: &[Query], logits: &Rows) -> Vec<Odds> {
 }
 
 #[inline(always)]
-fn log_sum_exp(logits: &[f32]) -> f32 {
+fn log_sum_exp(simd: impl Simd, logits: &[f32]) -> f32 {
     let peak = reduce(logits, f32::NEG_INFINITY, |logit| logit, larger);
-    peak + reduce(logits, 0.0, |logit| exp(logit - peak), |a, b| a + b).ln()
+    peak + reduce(logits, 0.0, |logit| simd.exp(logit - peak), |a, b| a + b).ln()
 }
 
 /// An insertion sort, because hardly any logit beats the least of those that are kept.

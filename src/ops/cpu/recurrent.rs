@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::kept::Kept;
 use super::rows::{Rows, Strip};
-use super::simd::{Isa, LANES, Lanes, Simd, reduce, sigmoid, vectorised};
+use super::simd::{Isa, LANES, Lanes, Simd, reduce, vectorised};
 use crate::ops::{NOTHING, Plan, Recall, RecurrentShape, RecurrentWeights, WINDOW};
 
 /// The columns of a state that are worked on at once, which fit in registers on any processor.
@@ -173,7 +173,7 @@ impl<T: Kept> Task<'_, T> {
                     query,
                     overlaps: &overlaps,
                     decay,
-                    strength: sigmoid(logits[*head]),
+                    strength: simd.sigmoid(logits[*head]),
                 };
                 self.read(simd, recall, member, &probe, update, &mut reading);
                 T::keep(
@@ -186,7 +186,7 @@ impl<T: Kept> Task<'_, T> {
                 let scale = 1.0 / (mean_square + self.epsilon).sqrt();
                 let parts = reading.iter().zip(gains).zip(&gates[*head * dim..]);
                 for (out, ((x, gain), &gate)) in out.row(row).iter_mut().zip(parts) {
-                    *out = x * scale * gain * gate * sigmoid(gate);
+                    *out = x * scale * gain * gate * simd.sigmoid(gate);
                 }
             }
         }
@@ -230,7 +230,7 @@ impl<T: Kept> Task<'_, T> {
                 }
             }
         }
-        mixed.iter_mut().for_each(|x| *x *= sigmoid(*x));
+        mixed.iter_mut().for_each(|x| *x *= simd.sigmoid(*x));
     }
 
     /// Turns `value` into the row's update, and sets `reading` to what its query finds without that.

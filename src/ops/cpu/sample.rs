@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::rows::Rows;
-use super::simd::{Isa, exp, larger, reduce, vectorised};
+use super::simd::{Isa, Simd, larger, reduce, vectorised};
 use crate::ops::{Bias, Draw, Plan};
 
 pub fn sample(isa: Isa, plan: &Plan, logits: &Rows) -> Vec<u32> {
@@ -14,7 +14,7 @@ pub fn sample(isa: Isa, plan: &Plan, logits: &Rows) -> Vec<u32> {
     };
     let ids = plan.draws.par_chunk_by(alike).flat_map_iter(|draws| {
         let (first, logits) = (&draws[0], logits.row(draws[0].output as usize));
-        let nucleus = vectorised!(isa, |_| Nucleus::new(logits, first, biases(first)));
+        let nucleus = vectorised!(isa, |simd| Nucleus::new(simd, logits, first, biases(first)));
         draws.iter().map(move |draw| nucleus.pick(draw.uniform()))
     });
     ids.collect()
@@ -25,7 +25,7 @@ struct Nucleus(Vec<(u32, f64)>);
 
 impl Nucleus {
     #[inline(always)]
-    fn new(logits: &[f32], draw: &Draw, biases: &[Bias]) -> Self {
+    fn new(simd: impl Simd, logits: &[f32], draw: &Draw, biases: &[Bias]) -> Self {
         let mut weights = logits.to_vec();
         for bias in biases {
             weights[bias.id as usize] += bias.amount;
@@ -37,7 +37,7 @@ impl Nucleus {
             return greedy;
         }
         for weight in &mut weights {
-            *weight = exp((*weight - peak) / draw.temperature);
+            *weight = simd.exp((*weight - peak) / draw.temperature);
         }
         let least = least_weight(&weights, draw.top_p);
         let mut sum = 0.0;

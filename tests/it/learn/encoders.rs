@@ -1,8 +1,8 @@
 //! What each of a ranker's encoders and layers is for.
 
-use candle_core::{DType, Device, Tensor, Var};
+use candle_core::{DType, Device, Tensor};
 use restitch::internals::learn::ranker::{Encoder, Example, Net, draw_graph};
-use restitch::internals::learn::{Adam, Tensors};
+use restitch::internals::learn::{Adam, Tracked};
 use restitch::internals::model::Observer;
 use restitch::internals::{Grammar, Syntax};
 use restitch::{ModelOptions, Quant, Watcher};
@@ -139,13 +139,9 @@ fn fan_continues_a_sine_beyond_its_training_range_and_an_mlp_does_not() {
         error(&net, 0.0);
         let (mut weights, mut adam) = (net.into_weights(), Adam::default());
         for step in 1..=3000 {
-            let track = |(name, it): (&String, _)| {
-                (name.clone(), Var::from_tensor(it).unwrap().into_inner())
-            };
-            let tracked: Tensors = weights.iter().map(track).collect();
-            let mut found = error(&Net::of(tracked.clone(), has_fan), -10.0).backward().unwrap();
-            let gradients =
-                tracked.into_iter().map(|(name, it)| (name, found.remove(&it).unwrap())).collect();
+            let tracked = Tracked::new(&weights).unwrap();
+            let loss = error(&Net::of(tracked.0.clone(), has_fan), -10.0);
+            let gradients = tracked.gradients(&mut loss.backward().unwrap());
             adam.update(&mut weights, &gradients, step, 0.01 * (1.0 - step as f64 / 3000.0))
                 .unwrap();
         }

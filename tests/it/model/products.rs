@@ -7,6 +7,9 @@ use restitch::internals::ops::cpu::{Isa, Matrix, Rows};
 
 const COLUMNS: usize = 512;
 
+/// With 127, fifteen of these add up to nearly all that a group may.
+const LARGEST: i8 = 59;
+
 /// Whole numbers that reach 127 in every 32, so that rounding them to 8 bits loses nothing and any
 /// error is the kernel's.
 fn inputs(rows: usize, mut value: impl FnMut() -> i8) -> Rows {
@@ -52,8 +55,8 @@ fn weights(dtype: Dtype, rows: usize) -> Stored {
 fn every_format_is_right_at_every_tile_height_and_a_ragged_width() {
     let mut random = fastrand::Rng::with_seed(5);
     for dtype in [Q4K, Q5K, Q6K, Q8_0, IQ3S, IQ4NL, IQ4XS, BF16, F16, F32] {
-        for rows in (1..=9).chain([21]) {
-            check(&[weights(dtype, 149)], &inputs(rows, || random.i8(-127..=127)));
+        for rows in (1..=10).chain([21, 31]) {
+            check(&[weights(dtype, 149)], &inputs(rows, || random.i8(-LARGEST..=LARGEST)));
         }
     }
 }
@@ -63,7 +66,7 @@ fn parts_of_different_types_sit_side_by_side() {
     let parts =
         [weights(Q4K, 20), weights(Q4K, 7), weights(Q6K, 33), weights(Q5_0, 16), weights(Q8_0, 1)];
     let mut random = fastrand::Rng::with_seed(6);
-    check(&parts, &inputs(3, || random.i8(-127..=127)));
+    check(&parts, &inputs(3, || random.i8(-LARGEST..=LARGEST)));
 }
 
 #[test]
@@ -83,13 +86,18 @@ fn the_largest_weights_and_inputs_do_not_overflow_the_narrow_sums() {
         (Q6K, 0..192, 0),
         (Q8_0, 2..34, 0x80),
     ] {
-        let mut extreme = weights(dtype, 16);
+        let mut extreme = weights(dtype, 48);
         extreme
             .bytes
             .chunks_mut(dtype.type_size())
             .for_each(|block| block[quants.clone()].fill(byte));
-        for value in [127, -127] {
-            check(&[extreme.clone()], &inputs(4, || value));
+        // The heaviest groups that keep all 8 bits, some that just cannot, and the heaviest of all.
+        let heaviest = |at: usize| [127.0, 56.0].get(at % 16).copied().unwrap_or(60.0);
+        for (sign, rows) in [(1.0, 4), (-1.0, 4), (1.0, 12), (-1.0, 12)] {
+            for value in [heaviest, |at| if at % 16 < 9 { 127.0 } else { 0.0 }, |_| 127.0] {
+                let values = (0..rows * COLUMNS).map(|at| sign * value(at));
+                check(&[extreme.clone()], &Rows::new(values.collect(), COLUMNS));
+            }
         }
     }
 }

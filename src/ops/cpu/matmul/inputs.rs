@@ -1,15 +1,15 @@
 //! Activations rounded to 8 bits for the integer products, with the sums that those need.
-//! Scales cover the same spans as in llama.cpp, so both lose the same precision.
+//! Scales cover the same spans as in llama.cpp.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ops::cpu::simd::{Dot, larger, reduce};
+use crate::ops::cpu::simd::{Dot, LANES, larger, reduce};
 
 /// A run of one row's activations, in the form that a kind of block multiplies.
 pub trait Input: Pod + Send + Sync {
     const WIDTH: usize;
 
-    fn new<S: Dot>(values: &[f32]) -> Self;
+    fn new<S: Dot>(simd: S, values: &[f32]) -> Self;
 }
 
 /// 256 activations, for the K-quants.
@@ -24,21 +24,50 @@ pub struct Long {
     pub scale: f32,
 }
 
+impl Long {
+    /// The most that the magnitudes of 16 quants add up to, so that a group's product with a
+    /// K-quant's weights fits 16 bits, and one instruction can scale and add it. A block that would
+    /// exceed it is rounded to fewer levels, which costs at most one bit. Only nearly equal magnitudes do.
+    pub const HEAVIEST: f32 = 1023.0;
+
+    /// Fills all fields, and returns the largest sum of a group's magnitudes.
+    #[inline(always)]
+    fn set<S: Dot>(&mut self, simd: S, values: &[f32], top: f32) -> f32 {
+        self.scale = round(values, top, self.quads.as_flattened_mut());
+        let mut groups = [simd.splat(0.0); LANES];
+        for (group, quants) in groups.iter_mut().zip(self.quads.as_flattened().as_chunks().0) {
+            *group = simd.load_i8(quants);
+        }
+        // Transposed, a lane is a group, so nothing is summed across lanes.
+        let (mut halves, mut weights) = ([[0.0; LANES]; 2], [0.0; LANES]);
+        for (at, quants) in simd.transpose(groups).into_iter().enumerate() {
+            for (group, quant) in simd.store(quants).into_iter().enumerate() {
+                halves[at / 2 % 2][group] += quant;
+                weights[group] += quant.abs();
+            }
+        }
+        let mut sums = [0; LANES];
+        for group in 0..LANES {
+            let (low, high) = (nearest(halves[0][group]) as i16, nearest(halves[1][group]) as i16);
+            (self.centring[group], sums[group]) = (S::start([-32 * low, -32 * high]), low + high);
+        }
+        for (sum, [a, b]) in self.sums.as_flattened_mut().iter_mut().zip(sums.as_chunks().0) {
+            *sum = a + b;
+        }
+        simd.largest(simd.load(&weights))
+    }
+}
+
 impl Input for Long {
     const WIDTH: usize = 256;
 
     #[inline(always)]
-    fn new<S: Dot>(values: &[f32]) -> Self {
+    fn new<S: Dot>(simd: S, values: &[f32]) -> Self {
         let mut new = Self::zeroed();
-        new.scale = round(values, new.quads.as_flattened_mut());
-        for (group, quads) in new.quads.as_chunks::<4>().0.iter().enumerate() {
-            let mut halves = [0i16; 2];
-            for quad in quads {
-                halves[0] += i16::from(quad[0]) + i16::from(quad[1]);
-                halves[1] += i16::from(quad[2]) + i16::from(quad[3]);
-            }
-            new.centring[group] = S::start([-32 * halves[0], -32 * halves[1]]);
-            new.sums[group / 4][group / 2 % 2] += halves[0] + halves[1];
+        let heaviest = new.set(simd, values, 127.0);
+        if heaviest > Self::HEAVIEST {
+            // Each of the two roundings moves a group's sum by at most 8.
+            new.set(simd, values, (127.0 * (Self::HEAVIEST - 8.0) / (heaviest + 8.0)).floor());
         }
         new
     }
@@ -58,9 +87,9 @@ impl Input for Short {
     const WIDTH: usize = 32;
 
     #[inline(always)]
-    fn new<S: Dot>(values: &[f32]) -> Self {
+    fn new<S: Dot>(_: S, values: &[f32]) -> Self {
         let mut new = Self::zeroed();
-        new.scale = round(values, new.quads.as_flattened_mut());
+        new.scale = round(values, 127.0, new.quads.as_flattened_mut());
         let sum: i32 = new.quads.as_flattened().iter().map(|&q| i32::from(q)).sum();
         new.centring = -S::SIGNED_BIAS * sum;
         new
@@ -72,22 +101,26 @@ impl Input for [f32; 32] {
     const WIDTH: usize = 32;
 
     #[inline(always)]
-    fn new<S: Dot>(values: &[f32]) -> Self {
+    fn new<S: Dot>(_: S, values: &[f32]) -> Self {
         let mut new = [0.0; 32];
         new.copy_from_slice(values);
         new
     }
 }
 
-/// Rounds `values` to `-127..=127` and returns the scale that restores them.
+/// Rounds `values` to `-top..=top` and returns the scale that restores them.
 #[inline(always)]
-fn round(values: &[f32], out: &mut [i8]) -> f32 {
-    /// Adding it leaves the nearest integer in the low byte.
-    const ROUND: f32 = 12_582_912.0;
-    let scale = reduce(values, 0.0, f32::abs, larger) / 127.0;
+fn round(values: &[f32], top: f32, out: &mut [i8]) -> f32 {
+    let scale = reduce(values, 0.0, f32::abs, larger) / top;
     let inverse = if scale.is_normal() { 1.0 / scale } else { 0.0 };
     for (out, value) in out.iter_mut().zip(values) {
-        *out = (value * inverse + ROUND).to_bits() as i8;
+        *out = nearest(value * inverse) as i8;
     }
     scale
+}
+
+/// The nearest integer, in the low 22 bits. Unlike a cast, which saturates, it vectorises.
+#[inline(always)]
+fn nearest(value: f32) -> u32 {
+    (value + 12_582_912.0).to_bits()
 }

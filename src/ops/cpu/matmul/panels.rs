@@ -16,7 +16,7 @@ use crate::error::{Blame, Result};
 use crate::ops::Stored;
 use crate::ops::cpu::memory::huge_pages;
 use crate::ops::cpu::rows::{Rows, Strip};
-use crate::ops::cpu::simd::{Dot, LANES};
+use crate::ops::cpu::simd::{Dot, LANES, prefetch};
 
 /// Panels that one task takes. Tasks are small so that a core lost to a test run delays little.
 const PANELS_A_TASK: usize = 3 * ABREAST;
@@ -69,7 +69,12 @@ impl<S: Dot, B: Block> Panels<S, B> {
                 #[inline(always)]
                 || {
                     for (prepared, row) in prepared.iter_mut().zip(input.iter()) {
-                        *prepared = Input::new::<S>(&row[block * width..][..width]);
+                        let values = &row[block * width..][..width];
+                        // The processor cannot foresee the leap to a later row.
+                        for line in values.chunks(16) {
+                            prefetch(line.as_ptr().wrapping_add(2 * row.len()).cast());
+                        }
+                        *prepared = Input::new(self.simd, values);
                     }
                 },
             );
@@ -88,7 +93,7 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
         out.par_split(PANELS_A_TASK * LANES).enumerate().for_each(|(task, mut out)| {
             let (rows, count) = (input.len(), out.width().div_ceil(LANES));
             let panels = self.panels(start + task * PANELS_A_TASK, count);
-            let mut sums = vec![[0.0; LANES]; count * rows];
+            let mut sums = vec![self.simd.splat(0.0); count * rows];
             let abreast = panels.chunks(ABREAST * self.blocks_a_panel);
             for (panels, sums) in abreast.zip(sums.chunks_mut(ABREAST * rows)) {
                 self.simd.enter(
@@ -97,12 +102,18 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
                 );
             }
             for row in 0..rows {
+                // Each row is far from the last, and a store would wait for its line.
+                for line in out.row((row + 4).min(rows - 1)).chunks(LANES) {
+                    prefetch(line.as_ptr().cast());
+                }
                 let (whole, rest) = out.row(row).as_chunks_mut();
                 whole
                     .iter_mut()
                     .zip(sums[row..].iter().step_by(rows))
-                    .for_each(|(out, sums)| *out = *sums);
-                rest.copy_from_slice(&sums[(count - 1) * rows + row][..rest.len()]);
+                    .for_each(|(out, sums)| *out = self.simd.store(*sums));
+                rest.copy_from_slice(
+                    &self.simd.store(sums[(count - 1) * rows + row])[..rest.len()],
+                );
             }
         });
         Ok(())

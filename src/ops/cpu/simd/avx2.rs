@@ -5,6 +5,7 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::array::from_fn;
 
 use bytemuck::cast;
 use half::{bf16, f16};
@@ -48,8 +49,33 @@ fn pinned(mut sum: __m256i) -> __m256i {
     sum
 }
 
+impl Avx2 {
+    #[inline(always)]
+    fn transpose_eight(self, rows: [__m256; 8]) -> [__m256; 8] {
+        let (mut pairs, mut fours, mut columns) = (rows, rows, rows);
+        // SAFETY: `self` proves the features.
+        unsafe {
+            for at in [0, 2, 4, 6] {
+                pairs[at] = _mm256_unpacklo_ps(rows[at], rows[at + 1]);
+                pairs[at + 1] = _mm256_unpackhi_ps(rows[at], rows[at + 1]);
+            }
+            for (from, to) in [(0, 0), (1, 2), (4, 4), (5, 6)] {
+                fours[to] = _mm256_shuffle_ps::<0b01_00_01_00>(pairs[from], pairs[from + 2]);
+                fours[to + 1] = _mm256_shuffle_ps::<0b11_10_11_10>(pairs[from], pairs[from + 2]);
+            }
+            for at in 0..4 {
+                columns[at] = _mm256_permute2f128_ps::<0x20>(fours[at], fours[at + 4]);
+                columns[at + 4] = _mm256_permute2f128_ps::<0x31>(fours[at], fours[at + 4]);
+            }
+        }
+        columns
+    }
+}
+
 impl Simd for Avx2 {
     type F32 = [__m256; 2];
+
+    const REGISTERS: usize = 8;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -105,6 +131,24 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn larger(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        halves!(|a, b| _mm256_max_ps(b, a))
+    }
+
+    #[inline(always)]
+    fn transpose(self, vectors: Lanes<Self::F32>) -> Lanes<Self::F32> {
+        let square = |down: usize, across: usize| from_fn(|at| vectors[8 * down + at][across]);
+        let left = [self.transpose_eight(square(0, 0)), self.transpose_eight(square(1, 0))];
+        let right = [self.transpose_eight(square(0, 1)), self.transpose_eight(square(1, 1))];
+        let mut transposed = vectors;
+        for at in 0..8 {
+            transposed[at] = [left[0][at], left[1][at]];
+            transposed[8 + at] = [right[0][at], right[1][at]];
+        }
+        transposed
+    }
+
+    #[inline(always)]
     fn sums(self, [a, b, c, d]: [Self::F32; 4]) -> [f32; 4] {
         // SAFETY: `self` proves the features.
         unsafe {
@@ -137,7 +181,6 @@ impl Dot for Avx2 {
     /// The scale in both halves of its lane.
     type Scale = [__m256i; 2];
 
-    const TILE: usize = 4;
     const SIGNED_BIAS: i32 = 0;
 
     #[inline(always)]

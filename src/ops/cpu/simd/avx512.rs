@@ -1,7 +1,9 @@
 //! Sixteen lanes as one 512-bit register. VNNI makes four products a lane one instruction; without
 //! it, sums are kept in 16-bit halves as with AVX2.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
+use std::array::from_fn;
 
 use bytemuck::cast;
 use half::{bf16, f16};
@@ -37,6 +39,7 @@ impl Register for __m512 {}
 impl Register for __m512i {}
 impl Register for [__m256; 2] {}
 impl Register for Lanes<f32> {}
+impl Register for Lanes<i32> {}
 impl Register for Lanes<[u8; 4]> {}
 
 #[inline(always)]
@@ -45,8 +48,24 @@ fn same_bits<A: Register, B: Register>(value: A) -> B {
     unsafe { std::mem::transmute_copy(&value) }
 }
 
+/// `vpdpwssd`. The compiler would split its intrinsic in two, to shorten a wait that costs nothing here.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn add_word_products(mut total: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: the instruction needs only the features that are enabled, and touches only these registers.
+    unsafe {
+        asm!(
+            "vpdpwssd {}, {}, {}", inout(zmm_reg) total, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    total
+}
+
 impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = __m512;
+
+    const REGISTERS: usize = 32;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -102,6 +121,25 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     #[inline(always)]
+    fn larger(self, a: __m512, b: __m512) -> __m512 {
+        proven!(_mm512_max_ps(b, a))
+    }
+
+    #[inline(always)]
+    fn transpose(self, mut vectors: Lanes<__m512>) -> Lanes<__m512> {
+        let zip: [[i32; 16]; 2] = cast(from_fn::<_, 32, _>(|at| (at / 2 + at % 2 * 16) as i32));
+        // Each round rotates the eight bits of a value's place by one.
+        for _ in 0..4 {
+            let before = vectors;
+            for (at, vector) in vectors.iter_mut().enumerate() {
+                let (a, b) = (before[at / 2], before[at / 2 + 8]);
+                *vector = proven!(_mm512_permutex2var_ps(a, same_bits(zip[at % 2]), b));
+            }
+        }
+        vectors
+    }
+
+    #[inline(always)]
     fn sums(self, [a, b, c, d]: [__m512; 4]) -> [f32; 4] {
         self.0.sums([same_bits(a), same_bits(b), same_bits(c), same_bits(d)])
     }
@@ -118,7 +156,6 @@ impl<const VNNI: bool> Dot for Avx512<VNNI> {
     type Partial = __m512i;
     type Scale = __m512i;
 
-    const TILE: usize = 8;
     const SIGNED_BIAS: i32 = if VNNI { 128 } else { 0 };
 
     #[inline(always)]
@@ -165,19 +202,19 @@ impl<const VNNI: bool> Dot for Avx512<VNNI> {
     #[inline(always)]
     fn scale(self, scales: &Lanes<i8>) -> __m512i {
         let wide = proven!(_mm512_cvtepi8_epi32(cast(*scales)));
-        let low_half_twice =
-            proven!(_mm512_set4_epi32(0x0d0c_0d0c, 0x0908_0908, 0x0504_0504, 0x0100_0100));
-        if VNNI { wide } else { proven!(_mm512_shuffle_epi8(wide, low_half_twice)) }
+        // With VNNI a sum is all in the low half of its lane, so the high half is scaled by zero.
+        let picks: u32 = if VNNI { 0x8080_0100 } else { 0x0100_0100 };
+        let picks = [0, 1, 2, 3].map(|lane| picks + lane * 0x0404_0404);
+        proven!(_mm512_shuffle_epi8(wide, _mm512_broadcast_i32x4(cast(picks))))
     }
 
     #[inline(always)]
     fn add_scaled(self, total: __m512i, sum: __m512i, scale: __m512i) -> __m512i {
-        let scaled = proven!(if VNNI {
-            _mm512_mullo_epi32(sum, scale)
+        proven!(if VNNI {
+            add_word_products(total, sum, scale)
         } else {
-            _mm512_madd_epi16(sum, scale)
-        });
-        proven!(_mm512_add_epi32(total, scaled))
+            _mm512_add_epi32(total, _mm512_madd_epi16(sum, scale))
+        })
     }
 
     #[inline(always)]
@@ -206,12 +243,7 @@ impl<const VNNI: bool> Dot for Avx512<VNNI> {
 
     #[inline(always)]
     fn dot_pairs(self, total: __m512i, weights: __m512i, inputs: &[i16; 2]) -> __m512i {
-        let inputs = self.splat_i32(cast(*inputs));
-        if VNNI {
-            proven!(_mm512_dpwssd_epi32(total, weights, inputs))
-        } else {
-            self.add_scaled(total, weights, inputs)
-        }
+        self.add_scaled(total, weights, self.splat_i32(cast(*inputs)))
     }
 
     #[inline(always)]

@@ -21,6 +21,9 @@ pub type Lanes<T> = [T; LANES];
 pub trait Simd: Copy + Send + Sync {
     type F32: Copy;
 
+    /// How many vectors the registers hold: 8 or 32.
+    const REGISTERS: usize;
+
     /// Calls `work` with this instruction set enabled. Only code inlined into it benefits, so the
     /// closure and all that it calls are marked `#[inline(always)]`.
     fn enter<R>(self, work: impl FnOnce() -> R) -> R;
@@ -34,10 +37,43 @@ pub trait Simd: Copy + Send + Sync {
     fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
     /// `a * b + c`.
     fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    fn larger(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn transpose(self, vectors: Lanes<Self::F32>) -> Lanes<Self::F32>;
     /// The sum of each vector's lanes.
     fn sums(self, vectors: [Self::F32; 4]) -> [f32; 4];
     /// The largest of its lanes.
     fn largest(self, vector: Self::F32) -> f32;
+
+    /// `a * b + c` for one value, as one instruction where there is one.
+    #[inline(always)]
+    fn fuse(self, a: f32, b: f32, c: f32) -> f32 {
+        a.mul_add(b, c)
+    }
+
+    /// `eˣ` within 2 ulp, without branches or calls, so that loops over it vectorise. Below -87 it is 0.
+    #[inline(always)]
+    fn exp(self, x: f32) -> f32 {
+        /// Adding it leaves the nearest integer in the low bits.
+        const ROUND: f32 = 12_582_912.0;
+        /// ln 2 in two parts, the first short enough to multiply exactly.
+        const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
+        let clamped = x.clamp(-87.0, 88.0);
+        let rounded = self.fuse(clamped, std::f32::consts::LOG2_E, ROUND);
+        let n = rounded - ROUND;
+        let r = self.fuse(n, -LN_2.1, self.fuse(n, -LN_2.0, clamped));
+        let mut series = 1.0 / 5040.0;
+        for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = self.fuse(series, r, 1.0 / factorial);
+        }
+        let two_to_n = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+        if x < -87.0 { 0.0 } else { series * two_to_n }
+    }
+
+    /// `1 / (1 + e⁻ˣ)`, which vectorises as [`exp`](Self::exp) does.
+    #[inline(always)]
+    fn sigmoid(self, x: f32) -> f32 {
+        1.0 / (1.0 + self.exp(-x))
+    }
 }
 
 /// Integer dot products. Each lane is one output of a matrix product, and takes four weights at a
@@ -47,13 +83,14 @@ pub trait Dot: Simd {
     type Bytes: Copy;
     type I32: Copy;
     /// A running sum of products. It may be held as two 16-bit halves, one for the first two of
-    /// each four products and one for the last two. A half may wrap on the way, but must end in range.
+    /// each four products and one for the last two. A half may wrap on the way, but must end in
+    /// range, and their sum must fit 16 bits too.
     type Partial: Copy;
     /// A small integer a lane, ready for [`add_scaled`](Self::add_scaled).
     type Scale: Copy;
 
-    /// The rows that a kernel can carry in registers: 4 or 8.
-    const TILE: usize;
+    /// The rows that a kernel can carry in registers.
+    const TILE: usize = if Self::REGISTERS > 8 { 8 } else { 4 };
     /// What [`dot_signed`](Self::dot_signed) adds to each weight.
     const SIGNED_BIAS: i32;
 
@@ -194,31 +231,6 @@ pub fn prefetch(address: *const u8) {
     let _ = address;
 }
 
-/// `eˣ` within 2 ulp, without branches or calls, so that loops over it vectorise. Below -87 it is 0.
-#[inline(always)]
-pub fn exp(x: f32) -> f32 {
-    /// Adding it leaves the nearest integer in the low bits.
-    const ROUND: f32 = 12_582_912.0;
-    /// ln 2 in two parts, the first short enough to multiply exactly.
-    const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
-    let clamped = x.clamp(-87.0, 88.0);
-    let rounded = clamped * std::f32::consts::LOG2_E + ROUND;
-    let n = rounded - ROUND;
-    let r = clamped - n * LN_2.0 - n * LN_2.1;
-    let mut series = 1.0 / 5040.0;
-    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-        series = series * r + 1.0 / factorial;
-    }
-    let two_to_n = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    if x < -87.0 { 0.0 } else { series * two_to_n }
-}
-
-/// `1 / (1 + e⁻ˣ)`, which vectorises as [`exp`] does.
-#[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
-    1.0 / (1.0 + exp(-x))
-}
-
 /// Combines `map` of every value, keeping a running result for each lane so that it vectorises.
 #[inline(always)]
 pub fn reduce(
@@ -250,12 +262,17 @@ pub fn larger(a: f32, b: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn exp_is_as_good_as_the_standard_library() {
-        for x in (-8600..8700).map(|i| i as f32 / 100.0) {
-            let error = f64::from(super::exp(x)) / f64::from(x).exp() - 1.0;
-            assert!(error.abs() < 2.5e-7, "exp({x}) is off by {error}");
+        for isa in Isa::available() {
+            let exp = |x: f32| vectorised!(isa, |simd| simd.exp(x));
+            for x in (-8600..8700).map(|i| i as f32 / 100.0) {
+                let error = f64::from(exp(x)) / f64::from(x).exp() - 1.0;
+                assert!(error.abs() < 2.5e-7, "exp({x}) is off by {error} with {isa:?}");
+            }
+            assert_eq!(exp(f32::NEG_INFINITY), 0.0);
         }
-        assert_eq!(super::exp(f32::NEG_INFINITY), 0.0);
     }
 }

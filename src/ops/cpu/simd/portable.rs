@@ -13,6 +13,9 @@ pub struct Portable;
 impl Simd for Portable {
     type F32 = Lanes<f32>;
 
+    /// As with NEON.
+    const REGISTERS: usize = 8;
+
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         work()
@@ -59,8 +62,24 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn larger(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        from_fn(|i| larger(a[i], b[i]))
+    }
+
+    #[inline(always)]
+    fn transpose(self, vectors: Lanes<Self::F32>) -> Lanes<Self::F32> {
+        from_fn(|column| from_fn(|row| vectors[row][column]))
+    }
+
+    #[inline(always)]
     fn sums(self, vectors: [Self::F32; 4]) -> [f32; 4] {
         vectors.map(|vector| vector.iter().sum())
+    }
+
+    /// Without the instruction, a fused one would be a slow call.
+    #[inline(always)]
+    fn fuse(self, a: f32, b: f32, c: f32) -> f32 {
+        a * b + c
     }
 
     #[inline(always)]

@@ -64,7 +64,7 @@ impl Block for IQ4NL {
         &self,
         simd: S,
         inputs: &[Short; R],
-        sums: &mut [Lanes<f32>; R],
+        sums: &mut [S::F32; R],
         ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat_i32(0); R];
@@ -107,7 +107,7 @@ impl Block for IQ4XS {
         &self,
         simd: S,
         inputs: &[Long; R],
-        sums: &mut [Lanes<f32>; R],
+        sums: &mut [S::F32; R],
         ahead: &mut Ahead,
     ) {
         let step = simd.load_f16(&self.step);

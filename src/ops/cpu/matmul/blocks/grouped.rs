@@ -1,23 +1,28 @@
-//! The one kernel of the K-quants. A few rows unpack the weights as they go. With sixteen registers,
-//! many rows do better to share one unpacking, and to carry several panels at once.
-
-use std::hint::black_box;
+//! What the K-quants have in common, and their kernel for a few rows, which unpacks weights as it goes.
 
 use half::f16;
 
-use super::{Ahead, Block, add, by_tiles};
+use super::{ABREAST, Ahead, Block, abreast, add, by_tiles};
 use crate::ops::cpu::matmul::inputs::Long;
-use crate::ops::cpu::simd::{Dot, Lanes, prefetch};
+use crate::ops::cpu::simd::{Dot, Lanes};
 
-/// The fewest rows that repay unpacking blocks into memory.
-const WORTH_UNPACKING: usize = 9;
-/// The panels of a tile of two rows. Its sums fill twelve registers, and each broadcast of inputs,
-/// which takes an arithmetic unit, serves six products.
-pub const ABREAST: usize = 3;
+/// Repeats `$body` for each index below `$end`, which is at most 8. The compiler would not unroll so long a loop.
+macro_rules! each_below {
+    ($end:expr, |$index:ident| $body:expr) => {
+        each_below!(@ $end, $index, $body, 0 1 2 3 4 5 6 7)
+    };
+    (@ $end:expr, $index:ident, $body:expr, $($value:literal)*) => {
+        $(if let Some($index) = (0..$end).nth($value) {
+            $body
+        })*
+    };
+}
+pub(super) use each_below;
 
 /// 256 weights in groups, each of which has a small integer scale: `step * scale * q + floor * min`.
 pub trait Grouped: bytemuck::Pod + Send + Sync {
-    /// The quads of a group. Its products must fit a [`Dot::Partial`].
+    /// The quads of a group. Its products must fit a [`Dot::Partial`]: each format says why the halves do,
+    /// and [`Long::HEAVIEST`] sees to their sum.
     const QUADS: usize;
     /// Whether 32 is taken off every quant, in place of a floor.
     const IS_CENTRED: bool = false;
@@ -45,44 +50,43 @@ impl<S: Dot> Factors<S> {
         let mins = [simd.pairs(a), simd.pairs(b), simd.pairs(c), simd.pairs(d)];
         Self { step: simd.load_f16(step), floor: simd.load_f16(floor), mins }
     }
-
-    /// `total` is a row's product with `scale * q`, and `input` has that row's sums and scale.
-    #[inline(always)]
-    fn add<B: Grouped>(
-        &self,
-        simd: S,
-        total: S::I32,
-        input: ([[i16; 2]; 4], f32),
-        sum: &mut Lanes<f32>,
-    ) {
-        let (sums, scale) = input;
-        if B::IS_CENTRED {
-            return add(simd, sum, simd.mul(simd.to_f32(total), self.step), scale);
-        }
-        let mut mins = simd.splat_i32(0);
-        for (&pairs, sums) in self.mins.iter().zip(&sums) {
-            mins = simd.dot_pairs(mins, pairs, sums);
-        }
-        let mins = simd.mul(simd.to_f32(mins), self.floor);
-        add(simd, sum, simd.mul_add(simd.to_f32(total), self.step, mins), scale);
-    }
 }
 
-/// Repeats `$body` for each quad of a group. The compiler would not unroll so long a loop.
-macro_rules! each_quad {
-    ($block:ty, |$index:ident| $body:expr) => {
-        each_quad!(@ $block, $index, $body, 0 1 2 3 4 5 6 7)
-    };
-    (@ $block:ty, $index:ident, $body:expr, $($value:literal)*) => {
-        $(if $value < <$block>::QUADS {
-            let $index = $value;
-            $body
-        })*
-    };
+/// Adds to `sums` the `totals` of `P` panels, which are each row's products with `scale * q`.
+/// A panel's `sums` are `rows` after the last one's.
+#[inline(always)]
+pub fn finish<S: Dot, B: Grouped, const P: usize, const R: usize>(
+    simd: S,
+    factors: &[Factors<S>; P],
+    totals: &[[S::I32; R]; P],
+    inputs: &[Long; R],
+    (sums, rows): (&mut [S::F32], usize),
+) {
+    // All the sums advance together, so that none waits for its last product.
+    let mut mins = [[simd.splat_i32(0); R]; P];
+    each_below!(if B::IS_CENTRED { 0 } else { 4 }, |pair| {
+        for r in 0..R {
+            for p in 0..P {
+                mins[p][r] =
+                    simd.dot_pairs(mins[p][r], factors[p].mins[pair], &inputs[r].sums[pair]);
+            }
+        }
+    });
+    each_below!(P, |p| {
+        let (Factors { step, floor, .. }, sums) = (factors[p], &mut sums[p * rows..][..R]);
+        for r in 0..R {
+            let total = simd.to_f32(totals[p][r]);
+            let product = match B::IS_CENTRED {
+                true => simd.mul(total, step),
+                false => simd.mul_add(total, step, simd.mul(simd.to_f32(mins[p][r]), floor)),
+            };
+            add(simd, &mut sums[r], product, inputs[r].scale);
+        }
+    });
 }
 
 #[inline(always)]
-fn start<S: Dot, B: Grouped>(simd: S, input: &Long, group: usize) -> S::Partial {
+pub fn start<S: Dot, B: Grouped>(simd: S, input: &Long, group: usize) -> S::Partial {
     simd.partial(if B::IS_CENTRED { input.centring[group] } else { 0 })
 }
 
@@ -98,7 +102,7 @@ impl<B: Grouped> Block for B {
         &self,
         simd: S,
         inputs: &[Long; R],
-        sums: &mut [Lanes<f32>; R],
+        sums: &mut [S::F32; R],
         ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat_i32(0); R];
@@ -110,7 +114,7 @@ impl<B: Grouped> Block for B {
                 for r in 0..R {
                     partials[r] = start::<S, B>(simd, &inputs[r], group);
                 }
-                each_quad!(B, |index| {
+                each_below!(B::QUADS, |index| {
                     ahead.fetch(if index % 2 == 0 { 64 } else { 0 });
                     let (weights, quad) = (self.quad(simd, group, index), group * B::QUADS + index);
                     for r in 0..R {
@@ -123,122 +127,15 @@ impl<B: Grouped> Block for B {
                 }
             }
         }
-        let factors = self.factors(simd);
-        for r in 0..R {
-            factors.add::<B>(simd, totals[r], (inputs[r].sums, inputs[r].scale), &mut sums[r]);
-        }
+        finish::<S, B, 1, R>(simd, &[self.factors(simd)], &[totals], inputs, (sums, R));
     }
 
     #[inline(always)]
-    fn sweep<S: Dot>(
-        simd: S,
-        panels: &[Self],
-        inputs: &[Long],
-        rows: usize,
-        sums: &mut [Lanes<f32>],
-    ) {
-        let length = inputs.len() / rows;
-        if S::TILE > 4 || rows < WORTH_UNPACKING || panels.len() < ABREAST * length {
-            return by_tiles(simd, panels, inputs, rows, sums);
-        }
-        let mut unpacked = Unpacked::new(simd, &panels[0]);
-        for (at, inputs) in inputs.chunks_exact(rows).enumerate() {
-            for panel in 0..ABREAST {
-                unpacked.set(simd, panel, &panels[panel * length + at]);
-            }
-            // After a panel's last block comes the first of the panel that will take its place.
-            let next = if at + 1 < length { at + 1 } else { ABREAST * length };
-            let (mut lines, (pairs, odd)) = (0..size_of::<B>() / 64, inputs.as_chunks::<2>());
-            let share = lines.len().div_ceil(pairs.len());
-            for (pair, inputs) in pairs.iter().enumerate() {
-                for line in lines.by_ref().take(share) {
-                    for panel in 0..ABREAST {
-                        let block = panels.as_ptr().wrapping_add(panel * length + next);
-                        prefetch(block.cast::<u8>().wrapping_add(64 * line));
-                    }
-                }
-                unpacked.accumulate::<B, 2>(simd, inputs, &mut sums[2 * pair..], rows);
-            }
-            if let Some(input) = odd.first_chunk() {
-                unpacked.accumulate::<B, 1>(simd, input, &mut sums[rows - 1..], rows);
-            }
-        }
-    }
-}
-
-/// A block of each of the panels that are abreast, as the products take them.
-struct Unpacked<S: Dot> {
-    quads: [[S::Bytes; ABREAST]; 64],
-    scales: [[S::Scale; ABREAST]; 16],
-    factors: [Factors<S>; ABREAST],
-}
-
-impl<S: Dot> Unpacked<S> {
-    #[inline(always)]
-    fn new<B: Grouped>(simd: S, any: &B) -> Self {
-        let (quad, scale) = (any.quad(simd, 0, 0), simd.scale(any.scales(0)));
-        Self { quads: [[quad; _]; _], scales: [[scale; _]; _], factors: [any.factors(simd); _] }
-    }
-
-    #[inline(always)]
-    fn set<B: Grouped>(&mut self, simd: S, panel: usize, block: &B) {
-        for eighth in 0..8 {
-            for part in 0..8 / B::QUADS {
-                let group = eighth * (8 / B::QUADS) + part;
-                each_quad!(B, |index| {
-                    self.quads[group * B::QUADS + index][panel] = block.quad(simd, group, index);
-                });
-                self.scales[group][panel] = simd.scale(block.scales(group));
-            }
-        }
-        self.factors[panel] = block.factors(simd);
-    }
-
-    /// Each panel's `sums` are `rows` after the last one's.
-    #[inline(always)]
-    fn accumulate<B: Grouped, const R: usize>(
-        &self,
-        simd: S,
-        inputs: &[Long; R],
-        sums: &mut [Lanes<f32>],
-        rows: usize,
-    ) {
-        let mut totals = [[simd.splat_i32(0); R]; ABREAST];
-        for group in 0..64 / B::QUADS {
-            let mut partials = [[simd.partial(0); R]; ABREAST];
-            for r in 0..R {
-                for partials in &mut partials {
-                    partials[r] = start::<S, B>(simd, &inputs[r], group);
-                }
-            }
-            each_quad!(B, |index| {
-                let (quad, mut quads) = (group * B::QUADS + index, [[0; 4]; R]);
-                for r in 0..R {
-                    quads[r] = inputs[r].quads[quad];
-                }
-                for (partials, weights) in partials.iter_mut().zip(&self.quads[quad]) {
-                    simd.dot_rows(partials, weights, quads);
-                }
-            });
-            for panel in 0..ABREAST {
-                for r in 0..R {
-                    let (total, scale) = (totals[panel][r], self.scales[group][panel]);
-                    totals[panel][r] = simd.add_scaled(total, partials[panel][r], scale);
-                }
-            }
-            // The totals have no registers. Left to itself, the compiler copies them in and out of some.
-            black_box(&mut totals);
-        }
-        let (first, rest) = sums.split_at_mut(rows);
-        let (second, third) = rest.split_at_mut(rows);
-        let ([a, b, c], sums) =
-            (&self.factors, [&mut first[..R], &mut second[..R], &mut third[..R]]);
-        for (r, input) in inputs.iter().enumerate() {
-            // It is copied, so that each of its broadcasts serves all three panels.
-            let input = (input.sums, input.scale);
-            a.add::<B>(simd, totals[0][r], input, &mut sums[0][r]);
-            b.add::<B>(simd, totals[1][r], input, &mut sums[1][r]);
-            c.add::<B>(simd, totals[2][r], input, &mut sums[2][r]);
+    fn sweep<S: Dot>(simd: S, panels: &[Self], inputs: &[Long], rows: usize, sums: &mut [S::F32]) {
+        if rows < abreast::fewest_rows::<S>() || panels.len() * rows < ABREAST * inputs.len() {
+            by_tiles(simd, panels, inputs, rows, sums);
+        } else {
+            abreast::sweep(simd, panels, inputs, rows, sums);
         }
     }
 }

@@ -2,6 +2,7 @@
 //! a lane is an output: sixteen outputs advance together, and nothing is ever summed across lanes.
 //! Weights are unpacked once for a tile of rows, which is why small batches run at prompt speed.
 
+mod abreast;
 mod codebooks;
 mod grouped;
 mod k_quants;
@@ -9,8 +10,8 @@ mod k_quants;
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
+pub use self::abreast::ABREAST;
 pub use self::codebooks::{IQ4NL, IQ4XS};
-pub use self::grouped::ABREAST;
 pub use self::k_quants::{Q4K, Q5K, Q6K};
 use super::inputs::{Input, Short};
 use crate::ops::cpu::simd::{Dot, Element, Lanes, prefetch};
@@ -27,7 +28,7 @@ pub trait Block: Pod + Send + Sync {
         &self,
         simd: S,
         inputs: &[Self::Input; R],
-        sums: &mut [Lanes<f32>; R],
+        sums: &mut [S::F32; R],
         ahead: &mut Ahead,
     );
 
@@ -39,7 +40,7 @@ pub trait Block: Pod + Send + Sync {
         panels: &[Self],
         inputs: &[Self::Input],
         rows: usize,
-        sums: &mut [Lanes<f32>],
+        sums: &mut [S::F32],
     ) {
         by_tiles(simd, panels, inputs, rows, sums);
     }
@@ -52,7 +53,7 @@ fn by_tiles<S: Dot, B: Block>(
     panels: &[B],
     inputs: &[B::Input],
     rows: usize,
-    sums: &mut [Lanes<f32>],
+    sums: &mut [S::F32],
 ) {
     let stride = 32usize.div_ceil(rows.div_ceil(S::TILE));
     for (panel, sums) in panels.chunks_exact(inputs.len() / rows).zip(sums.chunks_exact_mut(rows)) {
@@ -105,8 +106,8 @@ fn half_at(bytes: &[u8], at: usize) -> f16 {
 
 /// `sum += value * scale`.
 #[inline(always)]
-fn add<S: Dot>(simd: S, sum: &mut Lanes<f32>, value: S::F32, scale: f32) {
-    *sum = simd.store(simd.mul_add(value, simd.splat(scale), simd.load(sum)));
+fn add<S: Dot>(simd: S, sum: &mut S::F32, value: S::F32, scale: f32) {
+    *sum = simd.mul_add(value, simd.splat(scale), *sum);
 }
 
 /// 32 weights, each `step * q` with `q` a signed byte.
@@ -132,7 +133,7 @@ impl Block for Q8 {
         &self,
         simd: S,
         inputs: &[Short; R],
-        sums: &mut [Lanes<f32>; R],
+        sums: &mut [S::F32; R],
         ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat_i32(0); R];
@@ -169,7 +170,7 @@ impl<T: Element> Block for [Lanes<T>; 32] {
         &self,
         simd: S,
         inputs: &[[f32; 32]; R],
-        sums: &mut [Lanes<f32>; R],
+        sums: &mut [S::F32; R],
         ahead: &mut Ahead,
     ) {
         let mut totals = [simd.splat(0.0); R];

@@ -1,0 +1,154 @@
+//! A run of keys and values, and the two ways in which queries meet it.
+//!
+//! A few queries read it where it is cached. For more, it is widened once and its keys are
+//! transposed, which makes scoring and mixing the same matrix product, with nothing summed across lanes.
+
+use super::product::Squares;
+use crate::ops::cpu::kept::Kept;
+use crate::ops::cpu::simd::{LANES, Lanes, Simd, prefetch};
+
+/// The vectors that a query's scores for one tile fill.
+pub const VECTORS: usize = 4;
+/// The most keys in a tile.
+pub const KEYS: usize = VECTORS * LANES;
+
+pub struct Tile<'a, T> {
+    /// `[slot][key, value]`.
+    pub cache: &'a [T],
+    /// The vectors in a head.
+    pub n: usize,
+    pub slots: &'a [u32],
+}
+
+impl<T: Kept> Tile<'_, T> {
+    #[inline(always)]
+    fn entry(&self, slot: u32) -> &[T] {
+        &self.cache[slot as usize * 2 * self.n..][..2 * self.n]
+    }
+
+    /// The last of `slots` fills the places that are left over, which no query sees.
+    #[inline(always)]
+    fn entries<const N: usize>(&self, slots: &[u32]) -> [&[T]; N] {
+        let mut entries = [self.entry(slots[slots.len() - 1]); N];
+        for (entry, &slot) in entries.iter_mut().zip(slots) {
+            *entry = self.entry(slot);
+        }
+        entries
+    }
+
+    /// Asks memory for every `stride`th entry from the `first`, if there is one.
+    #[inline(always)]
+    pub fn prefetch(&self, first: usize, stride: usize) {
+        for &slot in self.slots.iter().skip(first).step_by(stride) {
+            for line in bytemuck::cast_slice::<_, u8>(self.entry(slot)).chunks(64) {
+                prefetch(line.as_ptr());
+            }
+        }
+    }
+
+    /// Calls `each` with the number of every key that it scores.
+    #[inline(always)]
+    pub fn score<S: Simd>(
+        &self,
+        simd: S,
+        query: &[Lanes<f32>],
+        scores: &mut [S::F32],
+        each: impl Fn(usize),
+    ) {
+        for (vector, (slots, scores)) in self.slots.chunks(LANES).zip(scores).enumerate() {
+            let mut lanes = [[0.0; 4]; 4];
+            for (quarter, (lanes, slots)) in lanes.iter_mut().zip(slots.chunks(4)).enumerate() {
+                (0..4).for_each(|key| each(vector * LANES + quarter * 4 + key));
+                let ([a, b, c, d], mut sums) = (self.entries(slots), [simd.splat(0.0); 4]);
+                for (at, query) in query.iter().enumerate() {
+                    for (sum, key) in sums.iter_mut().zip([a, b, c, d]) {
+                        *sum = simd.mul_add(simd.load(query), key[at].load(simd), *sum);
+                    }
+                }
+                *lanes = simd.sums(sums);
+            }
+            *scores = simd.load(&bytemuck::cast(lanes));
+        }
+    }
+
+    #[inline(always)]
+    pub fn mix<S: Simd>(&self, simd: S, weights: &[f32; KEYS], mix: &mut [S::F32]) {
+        // Four vectors at a time stay in registers.
+        let (fours, rest) = mix.as_chunks_mut::<4>();
+        for (at, four) in fours.iter_mut().enumerate() {
+            self.mix_part(simd, weights, 4 * at, four);
+        }
+        for (at, one) in rest.iter_mut().enumerate() {
+            self.mix_part(simd, weights, 4 * fours.len() + at, std::array::from_mut(one));
+        }
+    }
+
+    #[inline(always)]
+    fn mix_part<S: Simd, const V: usize>(
+        &self,
+        simd: S,
+        weights: &[f32; KEYS],
+        first: usize,
+        mix: &mut [S::F32; V],
+    ) {
+        let mut sums = *mix;
+        for (&slot, &weight) in self.slots.iter().zip(weights) {
+            let values = &self.entry(slot)[self.n + first..][..V];
+            for v in 0..V {
+                sums[v] = simd.mul_add(simd.splat(weight), values[v].load(simd), sums[v]);
+            }
+        }
+        *mix = sums;
+    }
+}
+
+/// A tile as floats.
+pub struct Widened<S: Simd> {
+    /// A row for each dimension.
+    keys: Squares<S>,
+    /// A row for each key.
+    values: Squares<S>,
+    n: usize,
+}
+
+impl<S: Simd> Widened<S> {
+    pub fn new(n: usize) -> Self {
+        let empty = || Squares { squares: Vec::new(), depth: n };
+        Self { keys: empty(), values: empty(), n }
+    }
+
+    #[inline(always)]
+    pub fn set<T: Kept>(&mut self, simd: S, tile: &Tile<'_, T>) {
+        let (n, vectors) = (self.n, tile.slots.len().div_ceil(LANES));
+        let mut square = [simd.splat(0.0); LANES];
+        self.keys.squares.resize(vectors * n, square);
+        self.values.squares.resize(vectors * n, square);
+        self.values.depth = vectors;
+        for (vector, slots) in tile.slots.chunks(LANES).enumerate() {
+            let entries: Lanes<_> = tile.entries(slots);
+            for part in 0..n {
+                let values = &mut self.values.squares[part * vectors + vector];
+                for lane in 0..LANES {
+                    square[lane] = entries[lane][part].load(simd);
+                    values[lane] = entries[lane][n + part].load(simd);
+                }
+                self.keys.squares[vector * n + part] = simd.transpose(square);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn score(&self, simd: S, queries: &[Lanes<f32>], scores: &mut [[S::F32; VECTORS]]) {
+        scores.fill([simd.splat(0.0); VECTORS]);
+        self.keys.multiply(simd, (queries, self.n), (scores.as_flattened_mut(), VECTORS));
+    }
+
+    #[inline(always)]
+    pub fn mix(&self, simd: S, weights: &[[f32; KEYS]], mixes: &mut [S::F32]) {
+        self.values.multiply(
+            simd,
+            (weights.as_flattened().as_chunks().0, VECTORS),
+            (mixes, self.n),
+        );
+    }
+}
