@@ -1,11 +1,10 @@
 //! A matrix as panels of sixteen outputs, each a line of [`Block`]s, and the loop that drives them.
 //!
-//! A thread walks a panel front to back, so weights stream from memory in order, once. Each block
+//! A thread walks three panels front to back, so weights stream from memory in order, once. Each block
 //! meets every row while it is in the first-level cache.
 
 use std::marker::PhantomData;
 
-use bytemuck::Zeroable;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
@@ -18,8 +17,10 @@ use crate::ops::cpu::memory::huge_pages;
 use crate::ops::cpu::rows::{Rows, Strip};
 use crate::ops::cpu::simd::{Dot, LANES, prefetch};
 
-/// Panels that one task takes. Tasks are small so that a core lost to a test run delays little.
-const PANELS_A_TASK: usize = 3 * ABREAST;
+/// The most panels that one task takes. Tasks are small so that a core lost to a test run delays little.
+const MOST_PANELS: usize = 3 * ABREAST;
+/// The tasks that each thread should have, so that all finish at about the same time.
+const TASKS_A_THREAD: usize = 6;
 
 pub struct Panels<S, B> {
     simd: S,
@@ -62,24 +63,19 @@ impl<S: Dot, B: Block> Panels<S, B> {
     /// Returns `[block][row]`: the order in which a panel reads them.
     fn prepare(&self, input: &Rows) -> Vec<B::Input> {
         let (rows, width) = (input.len(), B::Input::WIDTH);
-        let mut prepared = vec![B::Input::zeroed(); self.blocks_a_panel * rows];
-        let blocks = prepared.par_chunks_mut(rows).enumerate();
-        blocks.with_min_len(Rows::GRAIN.div_ceil(rows * width)).for_each(|(block, prepared)| {
+        let prepare = |at: usize| {
+            let values = &input.row(at % rows)[at / rows * width..][..width];
+            // The processor cannot foresee the leap to a later row.
+            for line in values.chunks(LANES) {
+                prefetch(line.as_ptr().wrapping_add(2 * input.width()).cast());
+            }
             self.simd.enter(
                 #[inline(always)]
-                || {
-                    for (prepared, row) in prepared.iter_mut().zip(input.iter()) {
-                        let values = &row[block * width..][..width];
-                        // The processor cannot foresee the leap to a later row.
-                        for line in values.chunks(16) {
-                            prefetch(line.as_ptr().wrapping_add(2 * row.len()).cast());
-                        }
-                        *prepared = Input::new(self.simd, values);
-                    }
-                },
-            );
-        });
-        prepared
+                || Input::new(self.simd, values),
+            )
+        };
+        let all = (0..self.blocks_a_panel * rows).into_par_iter();
+        all.with_min_len(Rows::GRAIN / width).map(prepare).collect()
     }
 }
 
@@ -89,10 +85,12 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
     }
 
     fn multiply(&self, index: usize, input: &Rows, out: Strip<'_>) -> Result<()> {
-        let (inputs, start) = (self.prepare(input), index * self.outputs.div_ceil(LANES));
-        out.par_split(PANELS_A_TASK * LANES).enumerate().for_each(|(task, mut out)| {
+        let (inputs, all) = (self.prepare(input), self.outputs.div_ceil(LANES));
+        let share = all / (TASKS_A_THREAD * rayon::current_num_threads());
+        let share = (share / ABREAST * ABREAST).clamp(ABREAST, MOST_PANELS);
+        out.par_split(share * LANES).enumerate().for_each(|(task, out)| {
             let (rows, count) = (input.len(), out.width().div_ceil(LANES));
-            let panels = self.panels(start + task * PANELS_A_TASK, count);
+            let panels = self.panels(index * all + task * share, count);
             let mut sums = vec![self.simd.splat(0.0); count * rows];
             let abreast = panels.chunks(ABREAST * self.blocks_a_panel);
             for (panels, sums) in abreast.zip(sums.chunks_mut(ABREAST * rows)) {
@@ -101,21 +99,27 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
                     || B::sweep(self.simd, panels, &inputs, rows, sums),
                 );
             }
-            for row in 0..rows {
-                // Each row is far from the last, and a store would wait for its line.
-                for line in out.row((row + 4).min(rows - 1)).chunks(LANES) {
-                    prefetch(line.as_ptr().cast());
-                }
-                let (whole, rest) = out.row(row).as_chunks_mut();
-                whole
-                    .iter_mut()
-                    .zip(sums[row..].iter().step_by(rows))
-                    .for_each(|(out, sums)| *out = self.simd.store(*sums));
-                rest.copy_from_slice(
-                    &self.simd.store(sums[(count - 1) * rows + row])[..rest.len()],
-                );
-            }
+            self.simd.enter(
+                #[inline(always)]
+                || store(self.simd, &sums, rows, out),
+            );
         });
         Ok(())
+    }
+}
+
+/// `sums` are `[panel][row]`.
+#[inline(always)]
+fn store<S: Dot>(simd: S, sums: &[S::F32], rows: usize, mut out: Strip<'_>) {
+    for row in 0..rows {
+        // Each row is far from the last, and a store would wait for its line.
+        for line in out.row((row + 4).min(rows - 1)).chunks(LANES) {
+            prefetch(line.as_ptr().cast());
+        }
+        let (whole, rest) = out.row(row).as_chunks_mut();
+        for (panel, out) in whole.iter_mut().enumerate() {
+            *out = simd.store(sums[panel * rows + row]);
+        }
+        rest.copy_from_slice(&simd.store(sums[sums.len() - rows + row])[..rest.len()]);
     }
 }

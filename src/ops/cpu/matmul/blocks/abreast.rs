@@ -4,15 +4,14 @@
 use std::hint::black_box;
 
 use super::grouped::{Factors, Grouped, each_below, finish, start};
+use super::later;
 use crate::ops::cpu::matmul::inputs::Long;
 use crate::ops::cpu::simd::{Dot, prefetch};
 
 /// The panels of a tile. Its partial sums fill twelve registers, and each broadcast of inputs serves
 /// all three.
 pub const ABREAST: usize = 3;
-/// How many blocks before their use weights are asked for.
-const LEAD: usize = 2;
-/// The rows whose tiles ask for them. Asking takes instructions, which the later tiles are spared.
+/// The rows whose tiles ask memory for weights. Asking takes instructions, which the later tiles are spared.
 const ASKING: usize = 24;
 
 /// The fewest rows that repay unpacking blocks into memory.
@@ -36,9 +35,7 @@ pub fn sweep<S: Dot, B: Grouped>(
         for panel in 0..ABREAST {
             unpacked.set(simd, panel, &panels[panel * length + at]);
         }
-        // After a panel's last block comes the first of the panel that will take its place.
-        let later = at + LEAD + (at + LEAD) / length * (ABREAST - 1) * length;
-        let line = panels.as_ptr().wrapping_add(later).cast();
+        let line = panels.as_ptr().wrapping_add(later::<B>(at, length)).cast();
         let mut later = Later { line, stride, apart: length * size_of::<B>() };
         for (tile, inputs) in inputs.chunks(height).enumerate() {
             let sums = (&mut sums[tile * height..], rows);

@@ -46,7 +46,8 @@ pub trait Block: Pod + Send + Sync {
     }
 }
 
-/// One panel after another, and in each block one tile of rows after another.
+/// One block after another, and in each one tile of rows after another. The panels take turns, since
+/// one stream does not keep a core's memory queue full.
 #[inline(always)]
 fn by_tiles<S: Dot, B: Block>(
     simd: S,
@@ -56,9 +57,11 @@ fn by_tiles<S: Dot, B: Block>(
     sums: &mut [S::F32],
 ) {
     let stride = 32usize.div_ceil(rows.div_ceil(S::TILE));
-    for (panel, sums) in panels.chunks_exact(inputs.len() / rows).zip(sums.chunks_exact_mut(rows)) {
-        for (block, inputs) in panel.iter().zip(inputs.chunks_exact(rows)) {
-            let address = std::ptr::from_ref(block).cast::<u8>().wrapping_add(Ahead::BYTES);
+    let length = inputs.len() / rows;
+    for (at, inputs) in inputs.chunks_exact(rows).enumerate() {
+        let later = later::<B>(at, length);
+        for (panel, sums) in panels.chunks_exact(length).zip(sums.chunks_exact_mut(rows)) {
+            let (block, address) = (&panel[at], panel.as_ptr().wrapping_add(later).cast::<u8>());
             let mut ahead = Ahead { address, stride };
             for (inputs, sums) in inputs.chunks(S::TILE).zip(sums.chunks_mut(S::TILE)) {
                 macro_rules! tile {
@@ -80,6 +83,16 @@ fn by_tiles<S: Dot, B: Block>(
     }
 }
 
+/// The block to ask memory for while a panel of `length` blocks is `at` one. After its last comes the
+/// first of the panel that will take its place.
+#[inline(always)]
+fn later<B>(at: usize, length: usize) -> usize {
+    /// At least how far ahead that is, in bytes.
+    const LEAD: usize = 2560;
+    let later = at + LEAD.div_ceil(size_of::<B>()).max(2);
+    if later < length { later } else { later + (ABREAST - 1) * length }
+}
+
 /// Asks memory for weights before they are needed, at an even rate: a burst would stall the core.
 pub struct Ahead {
     address: *const u8,
@@ -88,9 +101,6 @@ pub struct Ahead {
 }
 
 impl Ahead {
-    /// How far ahead of the block in use weights are asked for.
-    const BYTES: usize = 5120;
-
     #[inline(always)]
     fn fetch(&mut self, used: usize) {
         for line in 0..used.div_ceil(64) {
