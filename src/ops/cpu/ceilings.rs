@@ -1,7 +1,7 @@
 //! How fast these cores can read memory and multiply.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
@@ -13,6 +13,7 @@ use crate::error::{Blame, Result};
 use crate::ops::Ceilings;
 
 const ROUNDS: usize = 100_000;
+const TRYING: Duration = Duration::from_secs(2);
 
 /// Bandwidth is that of touching every line of an array far larger than the caches. The rate is the
 /// integer peak: that of the instruction set's byte product, with nothing to unpack, scale or wait for.
@@ -87,10 +88,14 @@ fn plain_products() -> usize {
     ROUNDS * bytes.len()
 }
 
+/// The best of many tries. On a shared host, a neighbour can slow all those of a shorter while, and
+/// a ceiling that is too low flatters every share of it.
 fn best_seconds(mut work: impl FnMut()) -> f64 {
-    (0..10).fold(f64::INFINITY, |best, _| {
+    let (first, mut best) = (Instant::now(), f64::INFINITY);
+    while first.elapsed() < TRYING {
         let start = Instant::now();
         work();
-        best.min(start.elapsed().as_secs_f64())
-    })
+        best = best.min(start.elapsed().as_secs_f64());
+    }
+    best
 }
