@@ -249,6 +249,8 @@ impl Network {
             gradients.extend(tape.adapter.gradients(&mut found));
             carried = found.remove(&tape.input).expect("a layer depends on it").detach();
         }
+        let adapted = self.config.layers.len() * ADAPTED.len();
+        assert_eq!(gradients.len(), 2 * adapted, "a layer depends on all of its adapter");
         Ok((value, gradients))
     }
 }

@@ -142,6 +142,7 @@ fn fan_continues_a_sine_beyond_its_training_range_and_an_mlp_does_not() {
             let tracked = Tracked::new(&weights).unwrap();
             let loss = error(&Net::of(tracked.0.clone(), has_fan), -10.0);
             let gradients = tracked.gradients(&mut loss.backward().unwrap());
+            assert_eq!(gradients.len(), weights.len());
             adam.update(&mut weights, &gradients, step, 0.01 * (1.0 - step as f64 / 3000.0))
                 .unwrap();
         }

@@ -7,14 +7,16 @@ use restitch::internals::ops::cpu::{Isa, Matrix, Rows};
 
 const COLUMNS: usize = 512;
 
-/// With 127, fifteen of these add up to nearly all that a group may.
-const LARGEST: i8 = 59;
-
 /// Whole numbers that reach 127 in every 32, so that rounding them to 8 bits loses nothing and any
-/// error is the kernel's.
+/// error is the kernel's. One that would take the magnitudes of its 16 past 1,023 is cut down to fit.
 fn inputs(rows: usize, mut value: impl FnMut() -> i8) -> Rows {
-    let values =
-        (0..rows * COLUMNS).map(|at| if at % 32 == 0 { 127.0 } else { f32::from(value()) });
+    let mut room = 0.0f32;
+    let values = (0..rows * COLUMNS).map(|at| {
+        room = if at % 16 == 0 { 1023.0 } else { room };
+        let value = if at % 32 == 0 { 127.0 } else { f32::from(value()).clamp(-room, room) };
+        room -= value.abs();
+        value
+    });
     Rows::new(values.collect(), COLUMNS)
 }
 
@@ -56,7 +58,7 @@ fn every_format_is_right_at_every_tile_height_and_a_ragged_width() {
     let mut random = fastrand::Rng::with_seed(5);
     for dtype in [Q4K, Q5K, Q6K, Q8_0, IQ3S, IQ4NL, IQ4XS, BF16, F16, F32] {
         for rows in (1..=10).chain([21, 31]) {
-            check(&[weights(dtype, 149)], &inputs(rows, || random.i8(-LARGEST..=LARGEST)));
+            check(&[weights(dtype, 149)], &inputs(rows, || random.i8(-127..=127)));
         }
     }
 }
@@ -66,7 +68,7 @@ fn parts_of_different_types_sit_side_by_side() {
     let parts =
         [weights(Q4K, 20), weights(Q4K, 7), weights(Q6K, 33), weights(Q5_0, 16), weights(Q8_0, 1)];
     let mut random = fastrand::Rng::with_seed(6);
-    check(&parts, &inputs(3, || random.i8(-LARGEST..=LARGEST)));
+    check(&parts, &inputs(3, || random.i8(-127..=127)));
 }
 
 #[test]

@@ -39,11 +39,11 @@ impl Long {
             *group = simd.load_i8(quants);
         }
         // Transposed, a lane is a group, so nothing is summed across lanes.
-        let (mut halves, mut weights) = ([[0.0; LANES]; 2], [0.0; LANES]);
+        let (mut halves, mut magnitudes) = ([[0.0; LANES]; 2], [0.0; LANES]);
         for (at, quants) in simd.transpose(groups).into_iter().enumerate() {
             for (group, quant) in simd.store(quants).into_iter().enumerate() {
                 halves[at / 2 % 2][group] += quant;
-                weights[group] += quant.abs();
+                magnitudes[group] += quant.abs();
             }
         }
         let mut sums = [0; LANES];
@@ -54,7 +54,7 @@ impl Long {
         for (sum, [a, b]) in self.sums.as_flattened_mut().iter_mut().zip(sums.as_chunks().0) {
             *sum = a + b;
         }
-        simd.largest(simd.load(&weights))
+        simd.largest(simd.load(&magnitudes))
     }
 }
 
