@@ -8,6 +8,7 @@ use restitch::internals::model::weights::Part;
 use serde_json::json;
 
 use super::{DENSE, RANK, logits, random_adapter, save, source};
+use crate::model::gguf;
 use crate::model::tiny::{self, distance};
 use crate::support::{exits, refuses, tree};
 
@@ -58,6 +59,45 @@ fn an_adapter_gives_the_logits_of_the_model_that_it_is_merged_into() {
 }
 
 #[test]
+fn an_adapter_does_the_same_to_a_gguf_file_whose_converter_reordered_the_weights() {
+    use Part::*;
+    let (home, ids) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..20).map(|it| it * 5)));
+    let compare = |config: &serde_json::Value, file: &Path, parts: &[Part]| {
+        let folder = tiny::write(config, DType::F32);
+        let plain = logits(folder.path(), None, &ids);
+        assert!(distance(&logits(file, None, &ids), &plain) < 2e-4, "the file is the same model");
+        for &part in parts {
+            let adapter = save(&random_adapter(config, &[part]), json!({}));
+            let [expected, found] =
+                [folder.path(), file].map(|it| logits(it, Some(adapter.path()), &ids));
+            let (error, effect) = (distance(&found, &expected), distance(&expected, &plain));
+            assert!(error < 2e-4 && effect > 0.01, "{part:?}: off by {error} of {effect}");
+        }
+    };
+    let recurrent = [Channels, ReadingGates, Strengths, Decays, ReadingOutput, Query];
+    compare(&gguf::hybrid_config(), &gguf::write_hybrid(home.path()), &recurrent);
+    let llama = gguf::write(home.path(), candle_core::quantized::GgmlDType::F32, vec![]);
+    compare(&tiny::config(), &llama, &[Query, Key]);
+}
+
+#[test]
+fn the_first_pattern_that_matches_gives_a_module_its_alpha_as_in_peft() {
+    let model = tiny::write(&tiny::config(), DType::F32);
+    let adapter = save(&random_adapter(&tiny::config(), &[Part::Value]), json!({}));
+    let with = |patterns: &str| {
+        let settings = format!(
+            r#"{{"peft_type": "LORA", "r": {RANK}, "lora_alpha": 1, "init_lora_weights": "gaussian", "alpha_pattern": {{{patterns}}}}}"#
+        );
+        std::fs::write(adapter.path().join("adapter_config.json"), settings).unwrap();
+        logits(model.path(), Some(adapter.path()), &[9, 80, 7])
+    };
+    let expected = with(r#""v_proj": 9"#);
+    assert_eq!(with(r#""v_proj": 9, "self_attn.v_proj": 2"#), expected);
+    assert_eq!(with(r#""^model.layers.*": 9, "proj": 2"#), expected);
+    assert_ne!(with(r#""proj": 9"#), expected);
+}
+
+#[test]
 fn an_adapter_that_would_not_be_run_as_it_was_trained_is_refused() {
     let (model, sound) =
         (tiny::write(&tiny::config(), DType::F16), random_adapter(&tiny::config(), &DENSE));
@@ -66,7 +106,21 @@ fn an_adapter_that_would_not_be_run_as_it_was_trained_is_refused() {
         BTreeMap::from_iter(sound.clone().into_iter().chain([(name.into(), tensor)]))
     };
     let (first, tensor) = sound.first_key_value().unwrap();
-    for (adapter, settings, why) in [
+    let inits =
+        ["pissa", "pissa_niter_4", "OLoRA", "corda", "astra", "loftq", "lora_ga", "unheard_of"];
+    let changed_base =
+        inits.map(|init| (sound.clone(), json!({ "init_lora_weights": init }), init));
+    for (adapter, settings, why) in changed_base.into_iter().chain([
+        (sound.clone(), json!({ "r": 0 }), "its r is 0"),
+        (sound.clone(), json!({ "r": -3 }), "its r is -3"),
+        (sound.clone(), json!({ "r": 4 }), "a rank of 4"),
+        (sound.clone(), json!({ "rank_pattern": { "k_proj": 0 } }), "k_proj a rank of 0"),
+        (sound.clone(), json!({ "alpha_pattern": { "(?!k)": 1 } }), "look-around"),
+        (
+            with(&first.replace("model.layers", "mtp.layers"), tensor.clone()),
+            json!({}),
+            "mtp.layers",
+        ),
         (sound.clone(), json!({ "use_dora": true }), "use_dora"),
         (sound.clone(), json!({ "peft_type": "IA3" }), "peft_type"),
         (other(json!({ "hidden_size": 128 })), json!({}), "another --model"),
@@ -74,7 +128,7 @@ fn an_adapter_that_would_not_be_run_as_it_was_trained_is_refused() {
         (with("base_model.model.lm_head.weight", tensor.clone()), json!({}), "lm_head"),
         (with(first, (tensor / 0.0).unwrap()), json!({}), "finite"),
         (BTreeMap::new(), json!({}), "no tensors"),
-    ] {
+    ]) {
         let error =
             source(model.path(), Some(save(&adapter, settings).path())).err().unwrap().to_string();
         assert!(error.contains(why), "{error}");

@@ -18,7 +18,7 @@ fn text(text: &str) -> Value {
 
 /// The tiny model as llama.cpp's converter lays it out, with `changes` to its metadata.
 pub fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> PathBuf {
-    let mut metadata = vec![
+    let shape = vec![
         ("general.architecture", text("llama")),
         ("llama.embedding_length", Value::U32(256)),
         ("llama.feed_forward_length", Value::U32(512)),
@@ -29,6 +29,83 @@ pub fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> Pa
         ("llama.attention.head_count_kv", Value::U32(2)),
         ("llama.attention.layer_norm_rms_epsilon", Value::F32(1e-5)),
         ("llama.rope.freq_base", Value::F32(5000.0)),
+    ];
+    let convert = |(name, mut values): (Tensor, candle_core::Tensor)| {
+        if let Tensor::Layer(_, Part::Query | Part::Key) = name {
+            let halves = values.reshape(((), 2, 32, 256)).unwrap();
+            values = halves.transpose(1, 2).unwrap().reshape(((), 256)).unwrap();
+        }
+        (name, values)
+    };
+    let tensors = tiny::tensors(&tiny::config()).into_iter().map(convert);
+    save(folder, dtype, [shape, changes].concat(), tensors)
+}
+
+/// A Qwen3.5 of one recurrent layer and one of attention. Three value heads share each key head.
+pub fn hybrid_config() -> serde_json::Value {
+    tiny::config_with(serde_json::json!({
+        "model_type": "qwen3_5_text", "full_attention_interval": 2, "head_dim": 64,
+        "linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 32, "linear_value_head_dim": 32,
+    }))
+}
+
+/// The model of [`hybrid_config`] as llama.cpp's converter lays it out.
+pub fn write_hybrid(folder: &Path) -> PathBuf {
+    let sizes = [
+        ("qwen35.embedding_length", 256),
+        ("qwen35.feed_forward_length", 512),
+        ("qwen35.block_count", 2),
+        ("qwen35.context_length", 2048),
+        ("qwen35.attention.head_count", 4),
+        ("qwen35.attention.head_count_kv", 2),
+        ("qwen35.attention.key_length", 64),
+        ("qwen35.rope.dimension_count", 16),
+        ("qwen35.full_attention_interval", 2),
+        ("qwen35.ssm.state_size", 32),
+        ("qwen35.ssm.inner_size", 6 * 32),
+        ("qwen35.ssm.group_count", 2),
+        ("qwen35.ssm.time_step_rank", 6),
+    ];
+    let mut metadata = Vec::from(sizes.map(|(key, size)| (key, Value::U32(size))));
+    metadata.extend([
+        ("general.architecture", text("qwen35")),
+        ("qwen35.attention.layer_norm_rms_epsilon", Value::F32(1e-5)),
+        ("qwen35.rope.freq_base", Value::F32(5000.0)),
+    ]);
+    // Within each of `rows` equal parts, the elements after the first `fixed` are the value heads'.
+    let tile = |values: &candle_core::Tensor, rows: usize, fixed: usize| {
+        let flat = values.reshape((rows, ()))?;
+        let heads = flat.narrow(1, fixed, flat.dim(1)? - fixed)?.reshape((rows, 2, 3, ()))?;
+        let parts = [flat.narrow(1, 0, fixed)?, heads.transpose(1, 2)?.reshape((rows, ()))?];
+        candle_core::Tensor::cat(&parts[usize::from(fixed == 0)..], 1)?.reshape(values.shape())
+    };
+    let convert = |(name, values): (Tensor, candle_core::Tensor)| {
+        use Part::*;
+        let converted = match name {
+            Tensor::Layer(_, Channels) => tile(&values, 1, 4 * 32 * 256),
+            Tensor::Layer(_, Convolution) => tile(&values, 1, 4 * 32 * 4),
+            Tensor::Layer(_, ReadingGates | Strengths | Decays | DecayBiases) => {
+                tile(&values, 1, 0)
+            }
+            Tensor::Layer(_, DecayRates) => tile(&values, 1, 0).and_then(|it| it.exp()?.neg()),
+            Tensor::Layer(_, ReadingOutput) => tile(&values, 256, 0),
+            Tensor::Layer(_, AttentionNorm | FeedForwardNorm | QueryNorm | KeyNorm)
+            | Tensor::FinalNorm => values + 1.0,
+            _ => Ok(values),
+        };
+        (name, converted.unwrap())
+    };
+    save(folder, GgmlDType::F32, metadata, tiny::tensors(&hybrid_config()).into_iter().map(convert))
+}
+
+/// Writes a file with the tiny model's tokenizer. Of two values for a key, the later one counts.
+fn save(
+    folder: &Path,
+    dtype: GgmlDType,
+    metadata: Vec<(&str, Value)>,
+    tensors: impl Iterator<Item = (Tensor, candle_core::Tensor)>,
+) -> PathBuf {
+    let tokenizer = [
         ("tokenizer.chat_template", text(tiny::TEMPLATE)),
         ("tokenizer.ggml.model", text("gpt2")),
         ("tokenizer.ggml.pre", text("gpt-2")),
@@ -42,17 +119,12 @@ pub fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> Pa
             Value::Array((0..258).map(|id| Value::I32(if id < 256 { 1 } else { 3 })).collect()),
         ),
     ];
-    metadata.retain(|(key, _)| changes.iter().all(|(changed, _)| key != changed));
-    metadata.extend(changes);
-    let convert = |(name, mut values): (Tensor, candle_core::Tensor)| {
-        if let Tensor::Layer(_, Part::Query | Part::Key) = name {
-            let halves = values.reshape(((), 2, 32, 256)).unwrap();
-            values = halves.transpose(1, 2).unwrap().reshape(((), 256)).unwrap();
-        }
+    let metadata = std::collections::BTreeMap::from_iter(tokenizer.into_iter().chain(metadata));
+    let quantise = |(name, values): (Tensor, candle_core::Tensor)| {
         let dtype = if values.rank() == 1 { GgmlDType::F32 } else { dtype };
         (name.names()[1].clone(), QTensor::quantize(&values, dtype).unwrap())
     };
-    let tensors: Vec<_> = tiny::tensors(&tiny::config()).into_iter().map(convert).collect();
+    let tensors: Vec<_> = tensors.map(quantise).collect();
     let path = folder.join("tiny.gguf");
     gguf_file::write(
         &mut std::fs::File::create(&path).unwrap(),

@@ -7,7 +7,7 @@ mod downloads;
 mod families;
 mod fanformer;
 mod files;
-mod gguf;
+pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
 mod logits;

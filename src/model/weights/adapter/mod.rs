@@ -1,32 +1,22 @@
 //! A LoRA in PEFT's format. It is never merged into the weights, where quantising would round most
 //! of it away: each adapted product gets two narrow ones beside it.
 
+mod settings;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device};
-use regex::Regex;
-use serde::Deserialize;
-use serde_json::Value;
 
+use self::settings::Settings;
 use super::{Part, Tensor, Weights};
 use crate::error::{Blame, Error, Result};
 use crate::hub;
-use crate::model::Config;
-use crate::ops::Stored;
+use crate::model::{Config, Mixer};
+use crate::ops::{RecurrentShape, Stored};
 
 pub const SETTINGS: &str = "adapter_config.json";
 pub const TENSORS: &str = "adapter_model.safetensors";
-
-/// Settings under which an adapter is more than a sum of two matrices' product.
-const VARIANTS: [&str; 6] = [
-    "use_dora",
-    "fan_in_fan_out",
-    "layer_replication",
-    "alora_invocation_tokens",
-    "use_qalora",
-    "target_parameters",
-];
 
 #[derive(Default)]
 pub struct Adapter(pub HashMap<Tensor, LowRank>);
@@ -36,26 +26,6 @@ pub struct Adapter(pub HashMap<Tensor, LowRank>);
 pub struct LowRank {
     pub down: Stored,
     pub up: Stored,
-}
-
-#[derive(Deserialize)]
-struct Scaling {
-    lora_alpha: f32,
-    use_rslora: Option<bool>,
-    /// Other alphas, for the modules whose names end in these patterns.
-    alpha_pattern: Option<HashMap<String, f32>>,
-}
-
-impl Scaling {
-    fn of(&self, module: &str, rank: usize) -> f32 {
-        let fits = |pattern: &str| {
-            Regex::new(&format!(r"(^|\.)({pattern})$")).is_ok_and(|it| it.is_match(module))
-        };
-        let patterns = self.alpha_pattern.iter().flatten().filter(|(pattern, _)| fits(pattern));
-        let alpha =
-            patterns.max_by_key(|(pattern, _)| pattern.len()).map_or(self.lora_alpha, |it| *it.1);
-        alpha / if self.use_rslora == Some(true) { (rank as f32).sqrt() } else { rank as f32 }
-    }
 }
 
 impl Adapter {
@@ -79,23 +49,7 @@ impl Adapter {
         let refuse = |why: String| {
             Error::Input(format!("cannot use the adapter in {}: {why}", folder.display()))
         };
-        let settings: Value =
-            hub::read_json(&folder.join(SETTINGS)).map_err(|it| refuse(it.to_string()))?;
-        let is_set = |name: &&str| {
-            !matches!(&settings[*name], Value::Null | Value::Bool(false))
-                && settings[*name] != Value::Array(vec![])
-        };
-        if let Some(other) = (settings["peft_type"] != "LORA")
-            .then_some("peft_type")
-            .or(VARIANTS.into_iter().find(is_set))
-        {
-            return Err(refuse(format!(
-                "its {other} is {}, and only a plain LoRA runs here; merge it into the model",
-                settings[other]
-            )));
-        }
-        let scaling: Scaling =
-            serde_json::from_value(settings).map_err(|it| refuse(it.to_string()))?;
+        let settings = Settings::read(&folder.join(SETTINGS)).map_err(refuse)?;
         let unreadable =
             || format!("cannot read {}; copy it again", folder.join(TENSORS).display());
         let bytes = std::fs::read(folder.join(TENSORS)).or_input(unreadable)?;
@@ -111,7 +65,12 @@ impl Adapter {
             let columns = values.first().map(Vec::len).filter(|&it| it > 0 && is_sound);
             let columns = columns
                 .ok_or_else(|| refuse(format!("{name} is not a matrix of finite numbers")))?;
-            matrices.insert(within(&name), Stored::from_f32(&values.concat(), columns));
+            let matrix = Stored::from_f32(&values.concat(), columns);
+            if let Some((other, _)) = matrices.insert(within(&name), (name.clone(), matrix)) {
+                return Err(refuse(format!(
+                    "it has both {name} and {other}, so it changes more than the language model; merge it into the model"
+                )));
+            }
         }
 
         let (mut adapter, mut unused) = (Self::default(), Vec::from_iter(matrices.keys().cloned()));
@@ -119,7 +78,9 @@ impl Adapter {
             for place in tensor.places(config, false) {
                 let module = place.name.trim_end_matches(".weight");
                 let names = ["A", "B"].map(|side| format!("{}.lora_{side}.weight", within(module)));
-                let [Some(down), Some(up)] = names.each_ref().map(|it| matrices.get(it)) else {
+                let [Some((name, down)), Some((_, up))] =
+                    names.each_ref().map(|it| matrices.get(it))
+                else {
                     continue;
                 };
                 let (rows, columns) = tensor.shape(config);
@@ -130,13 +91,12 @@ impl Adapter {
                         "its {module} has another shape, so it was made for another --model"
                     )));
                 }
-                let (values, scale) =
-                    (up.to_f32(place.before..place.before + rows)?, scaling.of(module, down.rows));
-                let up = Stored::from_f32(
-                    &Vec::from_iter(values.iter().map(|it| it * scale)),
-                    down.rows,
-                );
-                adapter.0.insert(tensor, LowRank { down: down.clone(), up });
+                let scale = settings.scale(name, down.rows).map_err(refuse)?;
+                let values = up.to_f32(place.before..place.before + rows)?;
+                let values = Vec::from_iter(values.iter().map(|it| it * scale));
+                let trained =
+                    LowRank { down: down.clone(), up: Stored::from_f32(&values, down.rows) };
+                adapter.0.insert(tensor, trained.in_order_of(tensor, config)?);
                 unused.retain(|name| !names.contains(name));
             }
         }
@@ -148,6 +108,41 @@ impl Adapter {
             None => Ok(adapter),
         }
     }
+}
+
+impl LowRank {
+    /// An adapter has transformers' order of a recurrent layer's value heads. llama.cpp's converter
+    /// gives the weights another, so for a GGUF file the adapter is rearranged in the same way.
+    fn in_order_of(self, tensor: Tensor, config: &Config) -> Result<Self> {
+        let Tensor::Layer(layer, part) = tensor else { return Ok(self) };
+        let Mixer::Recurrent(shape @ RecurrentShape { tiled: true, .. }) = config.layers[layer]
+        else {
+            return Ok(self);
+        };
+        let Self { mut down, mut up } = self;
+        match part {
+            Part::Channels | Part::ReadingGates => up = up.select(tiled(shape, up.rows, shape.dim)),
+            Part::Strengths | Part::Decays => up = up.select(tiled(shape, up.rows, 1)),
+            Part::ReadingOutput => {
+                let (values, columns) = (down.to_f32(0..down.rows)?, down.columns);
+                let moved = values
+                    .chunks(columns)
+                    .flat_map(|row| tiled(shape, columns, shape.dim).map(|at| row[at]));
+                down = Stored::from_f32(&Vec::from_iter(moved), columns);
+            }
+            _ => {}
+        }
+        Ok(Self { down, up })
+    }
+}
+
+/// For each of `length` places in a GGUF file, its place in transformers' order. The last ones
+/// belong to the value heads, `width` to each, and only those move.
+fn tiled(shape: RecurrentShape, length: usize, width: usize) -> impl Iterator<Item = usize> {
+    let fixed = length - shape.value_heads * width;
+    let source = move |head| head % shape.key_heads * shape.group() + head / shape.key_heads;
+    let starts = (0..shape.value_heads).map(move |head| fixed + source(head) * width);
+    (0..fixed).chain(starts.flat_map(move |start| start..start + width))
 }
 
 fn takes_adapter(tensor: Tensor) -> bool {
