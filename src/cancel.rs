@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
@@ -19,6 +20,25 @@ impl Cancel {
     /// Fails with [`Error::Interrupted`] once [`cancel`](Self::cancel) has been called.
     pub fn check(&self) -> Result<()> {
         if self.0.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// Runs `work`, which cannot poll the flag, on a thread of its own. Once cancelled, this
+    /// returns without waiting for that thread.
+    pub(crate) fn wait_for<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = channel();
+        std::thread::spawn(move || _ = sender.send(work()));
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(50)) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => self.check()?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::Environment("a thread ended early; try again".into()));
+                }
+            }
+        }
     }
 
     /// Sleeps for that long, unless cancelled.

@@ -10,7 +10,7 @@ use crate::model::{Gguf, ModelOptions, Source, locate};
 
 /// Says what was checked. Any fault is an error.
 pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
-    let path = locate(&options.model, true, watcher)?;
+    let path = locate(&options.model, watcher)?;
     let mut head = [0; 4];
     if path.is_file()
         && std::fs::File::open(&path)

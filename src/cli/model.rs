@@ -37,7 +37,12 @@ enum Action {
     List,
     /// Download a model, and print its folder
     #[command(after_help = "Example:\n  restitch model pull smollm2-360m")]
-    Pull { model: String },
+    Pull {
+        model: String,
+        /// A Jinja file that will be used in place of the model's own template, which then need not work
+        #[arg(long, env = "RESTITCH_CHAT_TEMPLATE", value_name = "FILE")]
+        chat_template: Option<PathBuf>,
+    },
     /// Write a model as one tar, with digests and its licence
     #[command(after_help = "Example:\n  restitch model pack smollm2-1.7b smollm2.tar --quant q4_k")]
     Pack {
@@ -66,9 +71,10 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     };
     let (text, object, is_sound) = match &args.action {
         Action::List => return list(args.json).map(|()| ExitCode::SUCCESS),
-        Action::Pull { model } => {
-            let path =
-                Source::open(&options(model, Quant::None), watcher)?.path().display().to_string();
+        Action::Pull { model, chat_template } => {
+            let options =
+                ModelOptions { template: chat_template.clone(), ..options(model, Quant::None) };
+            let path = Source::open(&options, watcher)?.path().display().to_string();
             (path.clone(), json!({ "path": path }), true)
         }
         Action::Pack { model, file, quant } => {
@@ -93,7 +99,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
             )
         }
         Action::Verify { model } => {
-            locate(model, true, watcher)?;
+            locate(model, watcher)?;
             let (text, is_sound) = match bundle::verify(&options(model, Quant::None), watcher) {
                 Ok(text) => (text, true),
                 Err(Error::Interrupted) => return Err(Error::Interrupted),

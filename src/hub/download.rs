@@ -4,13 +4,13 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::digests::blob_has_digest;
 use super::remote::{Facts, Failure, Listing, Remote, broken};
 use super::{
-    REQUIRED, Repo, SHARD_INDEX, TERMS, Vetting, Watcher, cache, quants, read_json, weight_files,
+    REQUIRED, Repo, SHARD_INDEX, TERMS, Vet, Watcher, cache, quants, read_json, weight_files,
 };
 use crate::error::{Blame, Error, Result};
 
@@ -40,23 +40,13 @@ struct Download<'a> {
 }
 
 /// Downloads on a thread of its own, because a read or a lock cannot be interrupted.
-pub(super) fn fetch(repo: &Repo, vet: Vetting, watcher: &Watcher) -> Result<PathBuf> {
-    let ((sender, receiver), job) = (channel(), (repo.clone(), watcher.clone()));
-    std::thread::spawn(move || {
+pub(super) fn fetch(repo: &Repo, vet: Arc<dyn Vet>, watcher: &Watcher) -> Result<PathBuf> {
+    let job = (repo.clone(), watcher.clone());
+    watcher.cancel.wait_for(move || {
         let (repo, watcher) = &job;
-        sender.send(Remote::new(repo).and_then(|remote| {
-            Download { repo, remote, watcher, root: cache().join(repo.folder()) }.all(vet)
-        }))
-    });
-    loop {
-        match receiver.recv_timeout(Duration::from_millis(50)) {
-            Ok(folder) => return folder,
-            Err(RecvTimeoutError::Timeout) => watcher.cancel.check()?,
-            Err(RecvTimeoutError::Disconnected) => {
-                return Err(Error::Environment("the download stopped; try again".into()));
-            }
-        }
-    }
+        let (remote, root) = (Remote::new(repo)?, cache().join(repo.folder()));
+        Download { repo, remote, watcher, root }.all(&*vet)
+    })
 }
 
 fn no_room(error: io::Error) -> Failure {
@@ -64,7 +54,7 @@ fn no_room(error: io::Error) -> Failure {
 }
 
 impl Download<'_> {
-    fn all(&self, vet: Vetting) -> Result<PathBuf> {
+    fn all(&self, vet: &dyn Vet) -> Result<PathBuf> {
         let (commit, path) = match &self.repo.tag {
             Some(tag) => self.gguf(tag, vet)?,
             None => self.safetensors(vet)?,
@@ -79,7 +69,7 @@ impl Download<'_> {
     }
 
     /// Returns the commit and the first part.
-    fn gguf(&self, tag: &str, vet: Vetting) -> Result<(String, PathBuf)> {
+    fn gguf(&self, tag: &str, vet: &dyn Vet) -> Result<(String, PathBuf)> {
         let listing = self.retry(&|| 0, || self.remote.list(&self.repo.revision))?;
         let Listing { commit, files } =
             listing.ok_or_else(|| self.fault("there is no such repository. Check the spelling"))?;
@@ -91,7 +81,7 @@ impl Download<'_> {
             let blob = self.blob(&commit, part)?.ok_or_else(|| lacking(part))?;
             if !blob.path.exists() {
                 self.fill(&commit, part, &blob, HEADER)?.ok_or_else(|| lacking(part))?;
-                let verdict = (vet.gguf)(&blob.partial);
+                let verdict = vet.gguf(&blob.partial);
                 verdict
                     .inspect_err(|_| _ = fs::remove_file(&blob.partial))
                     .or_environment(|| self.refusal())?;
@@ -105,7 +95,7 @@ impl Download<'_> {
     }
 
     /// Returns the commit and its snapshot. Weights come last, so one that has them has everything.
-    fn safetensors(&self, vet: Vetting) -> Result<(String, PathBuf)> {
+    fn safetensors(&self, vet: &dyn Vet) -> Result<(String, PathBuf)> {
         let lacking = |file: &str| {
             let id = &self.repo.id;
             self.fault(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; if it has GGUF files, name one, as in {id}:Q4_K_M"))
@@ -115,9 +105,10 @@ impl Download<'_> {
         let snapshot = self.root.join("snapshots").join(&commit);
         let require = |file: &str| self.file(&commit, file)?.ok_or_else(|| lacking(file));
         require(REQUIRED[0])?;
-        (vet.config)(&read_json(&snapshot.join(REQUIRED[0]))?).or_environment(|| self.refusal())?;
+        vet.config(&read_json(&snapshot.join(REQUIRED[0]))?).or_environment(|| self.refusal())?;
         REQUIRED.into_iter().try_for_each(require)?;
         OPTIONAL.into_iter().try_for_each(|file| self.file(&commit, file).map(drop))?;
+        vet.folder(&snapshot).or_environment(|| self.refusal())?;
         // Some mirrors refuse these, and a model runs without them.
         TERMS.into_iter().for_each(|file| _ = self.file(&commit, file));
         weight_files(&snapshot)?.iter().try_for_each(|file| require(file))?;

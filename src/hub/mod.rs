@@ -90,15 +90,24 @@ struct Repo {
 }
 
 /// The folder or GGUF file that `model` names, if it is here: a path, an unpacked bundle, or a
-/// snapshot in the cache.
+/// snapshot in the cache. An installed model of the catalogue comes before a path of the same name,
+/// so that a folder in a cloned project cannot stand in for it.
 pub fn on_disk(model: &str) -> Option<PathBuf> {
-    let unpacked = unpacked_home().join(short_name(model)).join("model");
-    let is_name = !model.contains('/') || Repo::named(model).is_some();
-    let found = [Some(PathBuf::from(model)), is_name.then_some(unpacked)]
-        .into_iter()
-        .flatten()
-        .find(|path| path.exists());
-    found.map(|path| lone_gguf(&path).unwrap_or(path)).or_else(|| Repo::named(model)?.cached())
+    let (path, installed) = (existing(model.into()), installed(model));
+    let is_in_catalogue = catalogue::CATALOGUE.iter().any(|entry| entry.name == model);
+    if is_in_catalogue { installed.or(path) } else { path.or(installed) }
+}
+
+/// The unpacked bundle or the snapshot in the cache that has this name.
+pub fn installed(model: &str) -> Option<PathBuf> {
+    let repo = Repo::named(model);
+    let is_name = !model.contains('/') || repo.is_some();
+    let unpacked = existing(unpacked_home().join(short_name(model)).join("model"));
+    unpacked.filter(|_| is_name).or_else(|| repo?.cached())
+}
+
+fn existing(path: PathBuf) -> Option<PathBuf> {
+    path.exists().then(|| lone_gguf(&path).unwrap_or(path))
 }
 
 /// What a model is called as a bundle.
@@ -126,17 +135,19 @@ fn lone_gguf(folder: &Path) -> Option<PathBuf> {
 }
 
 /// Ways to tell from the first bytes of a download why the model could not be run.
-#[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "hub"), expect(dead_code, reason = "only a download is vetted"))]
-pub struct Vetting {
-    pub config: fn(&serde_json::Value) -> Result<(), String>,
+pub trait Vet: Send + Sync {
+    /// Is given the contents of `config.json`.
+    fn config(&self, json: &serde_json::Value) -> Result<(), String>;
+    /// Is given a folder that has all of a model's files but its weights.
+    fn folder(&self, folder: &Path) -> Result<(), String>;
     /// Is given a file with the start of a GGUF file.
-    pub gguf: fn(&Path) -> Result<(), String>,
+    fn gguf(&self, start: &Path) -> Result<(), String>;
 }
 
 /// Finds the folder or GGUF file that `model` names, downloading it if need be.
 #[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only a download is vetted"))]
-pub fn locate(model: &str, offline: bool, vet: Vetting, watcher: &Watcher) -> Result<PathBuf> {
+pub fn locate(model: &str, offline: bool, vet: Arc<dyn Vet>, watcher: &Watcher) -> Result<PathBuf> {
     if let Some(path) = on_disk(model) {
         return Ok(path);
     }

@@ -2,21 +2,8 @@
 
 use std::path::Path;
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind, context};
-use regex::{Captures, Regex};
-use serde::Serialize;
-
-use super::Tokenizer;
+use super::{Message, Template, Tokenizer, Variables};
 use crate::error::{Blame, Error, Result};
-use crate::text;
-
-const TEMPLATE: &str = "chat";
-
-/// What a template is told that today is. The true date would give the same seed other replies
-/// tomorrow, and a resumed run other prompts.
-const TODAY: jiff::civil::Date = jiff::civil::date(2025, 7, 1);
 
 /// A base model has no template, so it is shown a document of requests and answers to go on with.
 const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether a number is even.\n\n\
@@ -25,12 +12,6 @@ const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether 
     ### Answer\nIt adds one to the mean.\n\n\
     {% for m in messages %}### {{ 'Answer' if m.role == 'assistant' else 'Request' }}\n{{ m.content }}\n\n{% endfor %}\
     {{ '### Answer\\n' if add_generation_prompt }}";
-
-#[derive(Debug, Clone, Serialize)]
-pub struct Message {
-    pub role: &'static str,
-    pub content: String,
-}
 
 /// How a reply begins.
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,58 +32,28 @@ pub enum Thinking {
 
 pub struct Chat {
     pub tokenizer: Tokenizer,
-    templates: Environment<'static>,
+    /// A template that does not compile is no error yet, since the user's may take its place.
+    template: Result<Template>,
+    bos: String,
+    eos: String,
     is_base: bool,
 }
 
 impl Chat {
-    pub fn new(
-        tokenizer: Tokenizer,
-        template: Option<String>,
-        bos: &str,
-        eos: &str,
-    ) -> Result<Self> {
-        let compile = |template: String| {
-            let mut templates = Environment::new();
-            templates
-                .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-            templates
-                .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-            templates.add_function("raise_exception", |message: String| {
-                Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-            });
-            templates.add_function("strftime_now", |format: &str| {
-                jiff::fmt::strtime::format(format, TODAY.at(12, 0, 0, 0)).map_err(|error| {
-                    minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string())
-                })
-            });
-            templates.add_global("tools", ());
-            templates.add_global("documents", ());
-            templates.add_global("bos_token", bos.to_owned());
-            templates.add_global("eos_token", eos.to_owned());
-            templates
-                .add_template_owned(TEMPLATE, without_training_marks(&template))
-                .map(|()| templates)
-        };
-        let is_base = template.is_none();
-        let templates = compile(template.unwrap_or(FEW_SHOT.into()))
-            .or_environment(|| "the model's chat template does not compile")?;
-        Ok(Self { tokenizer, templates, is_base })
+    pub fn new(tokenizer: Tokenizer, source: Option<&str>, bos: &str, eos: &str) -> Self {
+        let template = Template::compile(source.unwrap_or(FEW_SHOT)).or_environment(
+            || "the model's chat template does not compile, and --chat-template can replace it",
+        );
+        Self { tokenizer, template, bos: bos.into(), eos: eos.into(), is_base: source.is_none() }
     }
 
-    /// The same model, prompted through the Jinja template in a file.
-    pub fn with_template(mut self, path: &Path) -> Result<Self> {
-        let what = || {
-            format!(
-                "cannot use {} as a chat template; give --chat-template a Jinja file",
-                path.display()
-            )
-        };
-        let template = text::read(path, text::WRITTEN_MIB).or_input(what)?;
-        self.templates
-            .add_template_owned(TEMPLATE, without_training_marks(&template))
-            .or_input(what)?;
-        Ok(Self { is_base: false, ..self })
+    /// The same model, prompted through the Jinja template in a file. With no file, its own
+    /// template must have compiled.
+    pub fn with_template(self, file: Option<&Path>) -> Result<Self> {
+        match file {
+            Some(path) => Ok(Self { template: Ok(Template::read(path)?), is_base: false, ..self }),
+            None => Ok(Self { template: Ok(self.template?), ..self }),
+        }
     }
 
     /// What ends the reply of a model that was never taught to end one.
@@ -156,13 +107,19 @@ impl Chat {
         if !add_generation_prompt {
             messages.push(Message { role: "assistant", content: marker.clone() });
         }
-        let variables = context! { messages => Serde(&messages), add_generation_prompt, enable_thinking => start.thinking != Thinking::Off };
-        let template = self.templates.get_template(TEMPLATE).expect("it was compiled");
-        let mut text = template
-            .render(variables)
-            .or_input(|| "the model's chat template refused the conversation")?;
+        let variables = Variables {
+            messages: &messages,
+            add_generation_prompt,
+            enable_thinking: start.thinking != Thinking::Off,
+            bos_token: &self.bos,
+            eos_token: &self.eos,
+        };
+        let template = self.template.as_ref().map_err(Error::clone)?;
+        let mut text = template.render(&variables).or_input(
+            || "the chat template refused the conversation, and --chat-template can replace it",
+        )?;
         if start.thinking == Thinking::Begun {
-            if !template.source().contains("think") {
+            if !template.mentions("think") {
                 return Err(Error::Input(
                     "this model's chat template has no thinking; drop --think".into(),
                 ));
@@ -179,19 +136,9 @@ impl Chat {
     }
 }
 
-/// `{% generation %}` tells a trainer which text is the model's. It becomes a block that always
-/// renders, so that the blanks around it are trimmed as before.
-fn without_training_marks(template: &str) -> String {
-    let mark =
-        Regex::new(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})").expect("the pattern is ours");
-    let block = |found: &Captures| {
-        format!("{}{}{}", &found[1], found.get(2).map_or("if true", |_| "endif"), &found[3])
-    };
-    mark.replace_all(template, block).into_owned()
-}
-
 fn drops_replies() -> Error {
     Error::Environment(
-        "the model's chat template leaves replies out; choose another --model".into(),
+        "the model's chat template leaves replies out; give --chat-template, or another --model"
+            .into(),
     )
 }

@@ -2,37 +2,19 @@
 
 use bytesize::ByteSize;
 
-use super::pools::LEAST_TOKENS;
+pub use super::room::Room;
 use super::weights::Tensor;
-use super::{Config, Device, Gpu, Pools, Quant};
-use crate::error::Result;
+use super::{Config, Quant};
 use crate::hub::catalogue::{CATALOGUE, Entry};
-use crate::ops::CacheType;
 
 /// The most weights that one token may go through in a model chosen for a CPU.
 const CPU_WEIGHTS: usize = 4_000_000_000;
 /// The largest download that is started with nobody there to agree to it.
 const UNASKED_BYTES: u64 = 30_000_000_000;
-/// Activations and the runtime.
-const OVERHEAD: u64 = 1 << 30;
-
-/// The memory that a model could have.
-#[derive(Debug, Clone, Copy)]
-pub struct Room {
-    pub bytes: u64,
-    pub is_gpu: bool,
-}
 
 impl Room {
-    pub fn on(device: Device) -> Result<Self> {
-        Ok(match device.gpu()?.map(Gpu::open).transpose()? {
-            Some(gpu) => Self { bytes: gpu.driver.free_memory()?, is_gpu: true },
-            None => Self { bytes: crate::ops::cpu::total_memory(), is_gpu: false },
-        })
-    }
-
     pub fn holds(self, entry: &Entry) -> bool {
-        least_memory(entry) <= self.bytes
+        self.needed(&config(entry)) <= self.bytes
     }
 
     /// A model, and why. `is_here` says whether one is on disk, and `can_ask` whether the user will
@@ -53,7 +35,10 @@ impl Room {
         // The tests and the user's other programs need main memory too.
         let suits = |entry: &&Entry| match self.is_gpu {
             true => self.holds(entry),
-            false => least_memory(entry) <= self.bytes / 2 && active_weights(entry) <= CPU_WEIGHTS,
+            false => {
+                Self { bytes: self.bytes / 2, ..self }.holds(entry)
+                    && active_weights(entry) <= CPU_WEIGHTS
+            }
         };
         let mut suitable = CATALOGUE.iter().filter(suits).peekable();
         let best = suitable.peek().copied();
@@ -94,16 +79,9 @@ fn active_weights(entry: &Entry) -> usize {
     Tensor::all(config).map(count).sum()
 }
 
-/// At four bits a weight, with a small KV cache of 8 bits.
+/// At the lowest precision, with a small KV cache of 8 bits.
 pub fn least_memory(entry: &Entry) -> u64 {
-    let config = &config(entry);
-    let bytes = |tensor: Tensor| {
-        let (rows, columns) = tensor.shape(config);
-        Quant::Q4K.dtype(tensor, config).map_or(4 * rows * columns, |it| it.bytes(rows * columns))
-    };
-    let weights: usize =
-        Tensor::all(config).chain(config.tied.then_some(Tensor::Embedding)).map(bytes).sum();
-    weights as u64 + Pools::unit(config, CacheType::Bytes, 2).bytes_for(LEAST_TOKENS) + OVERHEAD
+    Room { quant: Quant::Q4K, ..Room::default() }.needed(&config(entry))
 }
 
 #[cfg(test)]
@@ -113,12 +91,13 @@ mod tests {
     #[test]
     fn the_best_on_disk_comes_first_and_then_the_best_that_suits_the_machine() {
         let choose = |gibibytes: u64, is_gpu, here: &[&str], can_ask| {
-            let room = Room { bytes: gibibytes << 30, is_gpu };
+            let room = Room { bytes: gibibytes << 30, is_gpu, ..Room::default() };
             room.choose(|entry| here.contains(&entry.name.as_str()), can_ask)
         };
         let here = ["smollm2-360m", "codellama-13b-instruct"];
         for (gibibytes, is_gpu, here, expected) in [
             (23, true, &[][..], "qwen3.5-27b"),
+            (18, true, &[], "qwen2.5-coder-7b-instruct"),
             (11, true, &[], "qwen2.5-coder-7b-instruct"),
             (64, false, &[], "qwen3.5-35b-a3b"),
             (32, false, &[], "smollm3-3b"),
@@ -130,6 +109,15 @@ mod tests {
         }
         let (entry, why) = choose(64, false, &[], false);
         assert!(entry.name == "smollm3-3b" && why.contains("bar qwen3.5-35b-a3b"), "{why}");
+    }
+
+    #[test]
+    fn the_choice_allows_for_the_precision_and_the_cache_that_were_asked_for() {
+        let card = Room { bytes: 23 << 30, is_gpu: true, ..Room::default() };
+        let cache = crate::model::CacheOptions { bytes: Some(10 << 30), held_as: None };
+        for room in [Room { quant: Quant::Q8_0, ..card }, Room { cache, ..card }] {
+            assert_eq!(room.choose(|_| false, true).0.name, "qwen2.5-coder-7b-instruct");
+        }
     }
 
     #[test]

@@ -39,5 +39,5 @@ pub fn read_chat(folder: &Path) -> Result<Chat> {
         }
         template => template.as_str().map(Into::into),
     };
-    Chat::new(tokenizer, template, bos, eos)
+    Ok(Chat::new(tokenizer, template.as_deref(), bos, eos))
 }

@@ -1,23 +1,17 @@
-//! What loading on a GPU adds: choosing a precision that fits, and checking a card before it is
-//! first trusted.
+//! What loading on a GPU adds: checking a card before it is first trusted.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use bytesize::ByteSize;
-
-use super::weights::{Tensor, Weights};
-use super::{CacheOptions, Config, Decoder, Model, Pools, Quant};
+use super::weights::Weights;
+use super::{CacheOptions, Config, Decoder, Model};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::hub::{Watcher, cache_home};
+use crate::ops::Dtype;
 use crate::ops::check::Check;
 use crate::ops::cuda::driver::Driver;
-use crate::ops::cuda::{Cuda, Format, RESERVE, Tuning};
-use crate::ops::{CacheType, Dtype};
-
-/// The KV cache that `--quant auto` leaves room for: a long prompt and a round of repairs.
-const ROOMY_TOKENS: usize = 8192;
+use crate::ops::cuda::{Cuda, Format, Tuning};
 
 /// An open card.
 pub struct Gpu {
@@ -59,25 +53,6 @@ impl Gpu {
     pub(super) fn trust(&self, watcher: &Watcher) -> Result<()> {
         let record = cache_home().join("restitch/checked").join(&self.fingerprint);
         vouch(&self.name, &record, watcher, || self.check())
-    }
-
-    /// Settles `--quant auto`, and says how.
-    pub(super) fn choose(
-        &self,
-        config: &Config,
-        cache: CacheOptions,
-        watcher: &Watcher,
-    ) -> Result<Quant> {
-        let free = self.driver.free_memory()?;
-        let quant = best_fit(config, self.tuning, free, cache);
-        let name = if quant == Quant::None { "bf16".into() } else { quant.to_string() };
-        let (needed, free) = (ByteSize(footprint(config, self.tuning, quant)), ByteSize(free));
-        watcher.note(format!(
-            "--quant auto chose {name}: it takes about {needed} of the {free} free on {}, and the \
-             rest is for the KV cache",
-            self.name
-        ));
-        Ok(quant)
     }
 
     pub fn load(
@@ -127,79 +102,9 @@ fn vouch(
     Ok(())
 }
 
-/// The most precise weights that leave room for the KV cache, or else the smallest.
-fn best_fit(config: &Config, tuning: Tuning, free: u64, cache: CacheOptions) -> Quant {
-    let unit = Pools::unit(config, cache.held_as.unwrap_or(CacheType::Floats), 2);
-    let room = free.saturating_sub(cache.bytes.unwrap_or(unit.bytes_for(ROOMY_TOKENS)));
-    let fits = |&quant: &Quant| footprint(config, tuning, quant) <= room;
-    [Quant::None, Quant::Q8_0, Quant::Q6K].into_iter().find(fits).unwrap_or(Quant::Q4K)
-}
-
-/// About all that a model takes on the card but its KV cache.
-fn footprint(config: &Config, tuning: Tuning, quant: Quant) -> u64 {
-    let bytes = |tensor: Tensor| {
-        let (rows, columns) = tensor.shape(config);
-        let format = quant.dtype(tensor, config).map_or(Format::Bf16, Format::holding);
-        if tensor.count(config) > 1 {
-            format.tiled_bytes(rows, columns)
-        } else {
-            format.bytes(rows, columns)
-        }
-    };
-    let tied_head = config.tied.then_some(Tensor::Embedding);
-    let weights: usize = Tensor::all(config).chain(tied_head).map(bytes).sum();
-    let Config { hidden, feed_forward, vocabulary, .. } = *config;
-    let calls = config.experts.map_or(0, |it| it.chosen * (3 * it.width + hidden));
-    let recurrent = config
-        .recurrences()
-        .next()
-        .map_or(0, |it| it.input_width() + it.output_width() + 2 * it.channels());
-    let row = 4 * (hidden + vocabulary)
-        + 2 * (4 * hidden + config.heads().qkv_width() + 3 * feed_forward + calls + recurrent);
-    (weights + row * usize::from(tuning.max_rows) + tuning.widened_bytes) as u64 + RESERVE
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::hub::catalogue;
-
-    #[test]
-    fn auto_gives_13b_fewer_bits_on_smaller_cards_and_more_if_the_cache_is_small() {
-        let shape = &catalogue::entry("codellama-13b-instruct").unwrap().shape;
-        let config = Config::from_json(shape).unwrap();
-        let fit = |gibibytes: u64, bytes| {
-            best_fit(
-                &config,
-                Tuning::default(),
-                gibibytes << 30,
-                CacheOptions { bytes, held_as: None },
-            )
-        };
-        let chosen = [47, 23, 19, 15].map(|free| fit(free, None));
-        assert_eq!(chosen, [Quant::None, Quant::Q8_0, Quant::Q6K, Quant::Q4K]);
-        assert_eq!(fit(19, Some(1 << 30)), Quant::Q8_0);
-    }
-
-    #[test]
-    fn a_24_gb_card_holds_the_27b_with_24_forks_of_a_function_after_16_000_tokens() {
-        let config = Config::from_json(&serde_json::json!({
-            "model_type": "qwen3_5", "vocab_size": 248_320, "hidden_size": 5120, "intermediate_size": 17_408,
-            "num_hidden_layers": 64, "num_attention_heads": 24, "num_key_value_heads": 4, "head_dim": 256,
-            "linear_num_key_heads": 16, "linear_num_value_heads": 48, "linear_key_head_dim": 128,
-            "linear_value_head_dim": 128, "max_position_embeddings": 262_144, "rms_norm_eps": 1e-6,
-        }))
-        .unwrap();
-        // The driver and its context take up to half a gibibyte of the card's 24.
-        let (free, tuning, cache) = (47 << 29, Tuning::default(), CacheOptions::default());
-        assert_eq!(best_fit(&config, tuning, free, cache), Quant::Q4K);
-        let taken = footprint(&config, tuning, Quant::Q4K);
-        let (pools, held_as) = cache.divide(&config, 2, free - taken).unwrap();
-        println!("{taken} bytes, then {pools:?} of {:?}", Pools::unit(&config, held_as, 2));
-        let forks = 24 * 48;
-        assert!(pools.slots >= 16_000 + forks && pools.traces >= 300 + forks, "{pools:?}");
-        assert_eq!(held_as, CacheType::Floats);
-    }
 
     #[test]
     fn a_card_is_refused_while_a_check_fails_and_not_checked_again_once_all_pass() {

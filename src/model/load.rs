@@ -4,7 +4,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
+
 use super::gguf::Gguf;
+use super::room::Room;
+use super::vetting::Vetting;
 use super::weights::{Adapted, Adapter, Checkpoint, Quantised, Random, Tensor, Weights, packed};
 use super::{CacheOptions, Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
 use crate::error::{Blame, Error, Result};
@@ -58,7 +62,7 @@ impl ModelOptions {
         }
     }
 
-    fn cache(&self) -> CacheOptions {
+    pub(super) fn cache(&self) -> CacheOptions {
         CacheOptions { bytes: self.kv_memory, held_as: self.kv_type }
     }
 
@@ -162,7 +166,8 @@ impl Source {
         // Better to hear of a wrong device before a download than after.
         let gpu = options.device.open(watcher)?;
         let adapter = options.adapter.as_deref().map(Adapter::locate).transpose()?;
-        let path = locate(&options.model, options.offline, watcher)?;
+        let vetting = Vetting::new(options, Room::of(gpu.as_ref(), options)?)?;
+        let path = hub::locate(&options.model, options.offline, Arc::new(vetting), watcher)?;
         let gguf = (!path.is_dir()).then(|| Gguf::open(&path)).transpose()?;
         let mut config = match &gguf {
             Some(gguf) => gguf.config()?,
@@ -208,7 +213,7 @@ impl Source {
 
     pub fn chat(&self) -> Result<Chat> {
         let chat = self.gguf.as_ref().map_or_else(|| read_chat(&self.path), Gguf::chat)?;
-        self.options.template.iter().try_fold(chat, |chat, path| chat.with_template(path))
+        chat.with_template(self.options.template.as_deref())
     }
 
     /// The type that the weights will be held in.
@@ -340,10 +345,9 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
     )
 }
 
-/// Finds a model's files. A download stops at `config.json` or a GGUF header if the model could not be run.
-pub fn locate(model: &str, offline: bool, watcher: &Watcher) -> Result<PathBuf> {
-    let vet = hub::Vetting { config: |json| Config::from_json(json).map(drop), gguf: Gguf::vet };
-    hub::locate(model, offline, vet, watcher)
+/// Finds the files of a model that is on disk already.
+pub fn locate(model: &str, watcher: &Watcher) -> Result<PathBuf> {
+    hub::locate(model, true, Arc::new(Vetting::default()), watcher)
 }
 
 pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {
@@ -351,27 +355,29 @@ pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {
         .or_environment(|| format!("cannot run {}; choose another --model", model.display()))
 }
 
-/// Settles `--quant auto`.
+/// Settles `--quant auto`, and says what the user would not expect.
 fn choose(
     options: &ModelOptions,
     gpu: Option<&Gpu>,
     config: &Config,
     watcher: &Watcher,
 ) -> Result<Quant> {
-    let widths = [config.hidden, config.feed_forward, config.experts.map_or(0, |it| it.width)];
-    let fits_k_blocks = widths.iter().all(|width| width.is_multiple_of(256));
-    Ok(match (options.quant, gpu) {
-        (Quant::Auto, Some(gpu)) => gpu.choose(config, options.cache(), watcher)?,
-        (Quant::Auto, None) if fits_k_blocks => Quant::Q4K,
-        (Quant::Auto, None) => Quant::Q8_0,
-        (quant @ (Quant::Q4K | Quant::Q6K), _) if !fits_k_blocks => {
-            watcher.note(format!(
-                "{quant} needs widths that are multiples of 256; the other tensors get q8_0"
-            ));
-            quant
-        }
-        (quant, _) => quant,
-    })
+    let room = Room::of(gpu, options)?;
+    let quant = room.quant_for(config);
+    match (options.quant, gpu) {
+        (Quant::Auto, Some(gpu)) => watcher.note(format!(
+            "--quant auto chose {}: it takes about {} of the {} free on {}, and the rest is for the KV cache",
+            if quant == Quant::None { "bf16".into() } else { quant.to_string() },
+            ByteSize(room.footprint(config, quant)),
+            ByteSize(room.bytes),
+            gpu.name
+        )),
+        (Quant::Q4K | Quant::Q6K, _) if !config.fits_k_blocks() => watcher.note(format!(
+            "{quant} needs widths that are multiples of 256; the other tensors get q8_0"
+        )),
+        _ => {}
+    }
+    Ok(quant)
 }
 
 fn start(

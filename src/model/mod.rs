@@ -12,10 +12,13 @@ mod gpu;
 mod load;
 mod observer;
 mod pools;
+mod room;
+mod template;
 mod tokenizer;
+mod vetting;
 pub mod weights;
 
-pub use chat::{Chat, Message, Start, Thinking};
+pub use chat::{Chat, Start, Thinking};
 pub use config::{Config, Mixer, Multipliers};
 pub use decoder::Decoder;
 pub use floor::Size;
@@ -27,6 +30,7 @@ pub use load::{
 };
 pub use observer::Observer;
 pub use pools::{CacheOptions, Pools};
+pub use template::{Message, Template, Variables};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
 

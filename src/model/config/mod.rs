@@ -79,6 +79,12 @@ impl Config {
         self.attentions().next().expect("a model with no attention is refused").heads
     }
 
+    /// Whether the matrices' rows divide into the blocks of the K-quants.
+    pub fn fits_k_blocks(&self) -> bool {
+        let widths = [self.hidden, self.feed_forward, self.experts.map_or(0, |it| it.width)];
+        widths.iter().all(|width| width.is_multiple_of(256))
+    }
+
     /// The router has a logit for each expert, and one for the shared expert.
     pub fn router_width(&self) -> Option<usize> {
         self.experts.map(|experts| experts.count + usize::from(self.feed_forward > 0))

@@ -58,19 +58,21 @@ impl Gguf {
         })
     }
 
-    /// Says why a model could not be run, if the start of one of its files shows that.
-    pub fn vet(start: &Path) -> Result<(), String> {
+    /// Says why a model could not be run, if the start of one of its files shows that. Otherwise
+    /// gives the model's metadata, if they are there.
+    pub fn vet(start: &Path) -> Result<Option<Self>, String> {
         let header = match File::open(start).and_then(|file| Header::read(BufReader::new(file))) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
             header => header.map_err(|why| why.to_string())?,
         };
         let file = Self { parts: vec![(start.into(), header)] };
         // Later parts list only their tensors.
-        if file.integer("split.no").unwrap_or(0) == 0 {
-            Config::from_json(&file.as_json())?;
-            vocabulary::tokenizer(&file).map_err(|why| why.to_string())?;
+        if file.integer("split.no").unwrap_or(0) > 0 {
+            return Ok(None);
         }
-        Ok(())
+        Config::from_json(&file.as_json())?;
+        vocabulary::tokenizer(&file).map_err(|why| why.to_string())?;
+        Ok(Some(file))
     }
 
     fn architecture(&self) -> &str {
@@ -98,8 +100,8 @@ impl Gguf {
             .chain(END_TOKENS.iter().filter_map(|token| inner.token_to_id(token)))
             .collect();
         let tokenizer = Tokenizer::new(inner, ends).map_err(|why| self.refuse(&why.to_string()))?;
-        let template = self.text("tokenizer.chat_template").map(Into::into);
-        Chat::new(tokenizer, template, &bos.unwrap_or_default(), &eos.unwrap_or_default())
+        let template = self.text("tokenizer.chat_template");
+        Ok(Chat::new(tokenizer, template, &bos.unwrap_or_default(), &eos.unwrap_or_default()))
     }
 
     fn refuse(&self, why: &str) -> Error {

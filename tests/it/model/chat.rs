@@ -202,7 +202,7 @@ fn a_thought_is_counted_when_cancelled_and_refused_where_it_cannot_be_had() {
 fn a_template_of_the_real_configs_that_opens_a_thought_has_it_opened_once() {
     let template = crate::support::shared("model-files/qwen3.8/chat_template.jinja");
     let folder = tiny::write(&tiny::config(), DType::F16);
-    let chat = || read_chat(folder.path()).unwrap().with_template(&template).unwrap();
+    let chat = || read_chat(folder.path()).unwrap().with_template(Some(&template)).unwrap();
     for (thinking, says, thought) in [(3, "Hm. adds.", "Hm."), (0, " adds.", "")] {
         let reply = complete(&mut parrot(chat(), says), thoughtful(thinking));
         let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);

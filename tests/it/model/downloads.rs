@@ -157,3 +157,35 @@ fn a_gguf_file_that_could_not_be_run_is_refused_on_its_header_alone() {
     assert_eq!(hub.count(["range:", ""]), 0, "what follows the header is never asked for");
     assert_eq!(hub.home.path().join("models--acme--tiny/blobs").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn a_template_that_cannot_render_a_turn_stops_the_download_unless_another_is_given() {
+    for (template, why) in [
+        ("{% if", "does not compile"),
+        ("{{ tools | length }}", "refused the conversation"),
+        ("{{ messages[0].content }}", "leaves replies out"),
+    ] {
+        let hub = Hub::start(Fault::None);
+        std::fs::write(hub.served().join("chat_template.jinja"), template).unwrap();
+        serve_gguf(
+            &hub,
+            "tiny-q8_0.gguf",
+            vec![("tokenizer.chat_template", Value::String(template.into()))],
+        );
+        for model in ["acme/tiny", "acme/tiny:Q8_0"] {
+            refuses(3, &mut hub.command(&format!("model pull {model}")), why);
+            refuses(
+                3,
+                &mut hub.command(&format!("generate hi --model {model}")),
+                "--chat-template",
+            );
+        }
+        let given = "generate hi --max-tokens 1 --model acme/tiny --chat-template chat.jinja";
+        refuses(2, &mut hub.command(given), "cannot use chat.jinja");
+        assert_eq!([[".safetensors ", ""], ["range:", ""]].map(|it| hub.count(it)), [0, 0]);
+
+        std::fs::write(hub.home.path().join("chat.jinja"), tiny::TEMPLATE).unwrap();
+        exits(0, &mut hub.command("model pull acme/tiny --chat-template chat.jinja"));
+        exits(0, &mut hub.command(given));
+    }
+}

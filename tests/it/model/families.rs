@@ -12,7 +12,7 @@ use crate::engine::fake::PLAIN;
 use crate::support::{exits, shared};
 
 /// vendor/llama.cpp of the llama-cpp-python source archive.
-fn llama_sources() -> PathBuf {
+pub fn llama_sources() -> PathBuf {
     std::env::var_os("LLAMA_CPP_SOURCES").expect("set LLAMA_CPP_SOURCES").into()
 }
 
@@ -177,6 +177,14 @@ fn qwen_2_and_3_and_smollm3_equal_candle_transformers() {
         let error = distance(&ours, &theirs.unwrap().flatten_all().unwrap().to_vec1().unwrap());
         assert!(error < 1e-4, "{kind} is off by {error}");
     }
+}
+
+#[test]
+fn the_catalogue_has_qwen3_coder_s_own_context_and_theta() {
+    let entry = restitch::internals::CATALOGUE.iter().find(|it| it.name.starts_with("qwen3-coder"));
+    let shape = &entry.unwrap().shape;
+    assert_eq!(shape["max_position_embeddings"], 262_144);
+    assert_eq!(shape["rope_theta"].as_f64(), Some(1e7));
 }
 
 #[test]

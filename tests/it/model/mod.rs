@@ -13,4 +13,5 @@ mod hub;
 mod logits;
 mod products;
 mod smollm2;
+mod templates;
 pub mod tiny;
