@@ -6,19 +6,22 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::error::Result;
-use crate::project::{Store, folder};
+use crate::project::{Patch, SavedPatches, folder};
 
-/// Write the patch that the project's last `fix` printed
+/// Write a patch that `fix` printed
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  restitch apply --candidate 2")]
+#[command(after_help = "Example:\n  restitch apply 3fa9c1d2")]
 pub struct Args {
+    /// The ID that `fix` printed with the patch [default: the patch of the project's last `fix`]
+    #[arg(conflicts_with = "candidate")]
+    id: Option<String>,
     /// A folder of the project
     #[arg(short = 'C', value_name = "DIR", default_value = ".")]
     dir: PathBuf,
-    /// Which of the patches, if there were several
+    /// Which patch of the last `fix`, if it found several
     #[arg(long, value_name = "N", default_value = "1")]
     candidate: NonZeroUsize,
-    /// Write the best attempt, which mends only some of the failures
+    /// Write the best attempt, although it is not verified
     #[arg(long, conflicts_with = "candidate")]
     lead: bool,
 }
@@ -29,10 +32,24 @@ pub fn home() -> PathBuf {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let root = Store::last_repaired(&home(), &folder(&args.dir)?);
-    let store = Store::open(&home(), &root)?;
-    let patch = if args.lead { store.lead() } else { store.patch(args.candidate.get()) }?;
-    patch.apply(&root)?;
+    let saved = SavedPatches::read(&home(), &folder(&args.dir)?)?;
+    let (root, patch) = match &args.id {
+        Some(id) => saved.with_id(id, args.lead),
+        None if args.lead => saved.last_lead(),
+        None => saved.last_verified(args.candidate),
+    }?;
+    patch.apply(root)?;
     patch.0.iter().for_each(|edit| output::note(format!("applied to {}", edit.path.display())));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Tells the user which command writes each patch. `there` is the `-C` that it needs, if any.
+pub fn note_commands(patches: &[Patch], lead: Option<&Patch>, there: &str) {
+    for (number, patch) in (1..).zip(patches) {
+        let which = if patches.len() == 1 { "it".into() } else { format!("candidate {number}") };
+        output::note(format!("`restitch apply {}{there}` writes {which}", patch.id()));
+    }
+    if let Some(lead) = lead {
+        output::note(format!("`restitch apply --lead {}{there}` writes it", lead.id()));
+    }
 }

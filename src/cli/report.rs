@@ -102,7 +102,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn last_run(dir: Option<&Path>) -> Result<PathBuf> {
-    let root = Store::last_repaired(&apply::home(), &folder(dir.unwrap_or(".".as_ref()))?);
+    let root = Store::last_searched(&apply::home(), &folder(dir.unwrap_or(".".as_ref()))?);
     Store::open(&apply::home(), &root)?.runs().pop().ok_or_else(|| {
         Error::Input(format!(
             "no `restitch fix` has searched {} yet; give a run file, or check -C",

@@ -56,7 +56,7 @@ use self::ranking::Ranking;
 pub use self::reach::project_of;
 pub use self::roles::{is_aside, is_test};
 use self::standard::Standard;
-pub use self::store::Store;
+pub use self::store::{SavedPatches, Store};
 use self::suite::{Run, Suite};
 use self::suspects::Detective;
 pub use self::usual::usual_command;

@@ -122,7 +122,7 @@ impl Suite {
     pub fn new(accepted: &Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
         let Accepted { root, cwd, order, .. } = accepted;
         let (home, command) =
-            (&Store::open(&order.home, root)?.0, Command::new(order.command.clone()));
+            (&Store::open(&order.home, root)?.folder, Command::new(order.command.clone()));
         let diff = order.staging.as_ref().map_or("", |it| &it.bug);
         let bug = Patch::parse(diff, |path| read_within(root, path))
             .map_err(|cause| Error::Input(format!("its bug {cause}")))?;

@@ -1,5 +1,7 @@
 //! Every integration test, in one binary: a file for each topic.
 
+#[cfg(target_os = "linux")]
+mod apply;
 mod architecture;
 #[cfg(target_os = "linux")]
 mod believer;

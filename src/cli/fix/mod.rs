@@ -105,7 +105,6 @@ fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let (root, cwd, choice) = (order.root.clone(), order.cwd.clone(), args.provider.choose()?);
     let (start, progress) = (Instant::now(), Progress::default());
     let store = Store::open(&apply::home(), &root)?;
-    store.save(&[], None)?;
     if let Some((limit, cancel)) = args.time_limit.map(|limit| (limit, cancel.clone())) {
         std::thread::spawn(move || {
             std::thread::sleep(limit);
@@ -168,10 +167,10 @@ fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         .flat_map(|it| shlex::try_quote(&it.to_string_lossy()).map(|it| format!(" -C {it}")));
     let there = String::from_iter(quoted);
     match patches.first() {
-        Some(patch) if args.apply => patch.apply(&root).map(|()| output::note("applied"))?,
-        Some(_) => output::note(format!("`restitch apply{there}` writes it")),
-        None if lead.is_some() => output::note(format!("`restitch apply --lead{there}` writes it")),
-        None => {}
+        Some(patch) if args.apply => {
+            patch.apply(&root).map(|()| output::note(format!("applied {}", patch.id())))?;
+        }
+        _ => apply::note_commands(&patches, lead.as_ref(), &there),
     }
     if is_unfixed && findings.rewrites() > 0 {
         output::note(format!("`restitch report{there}` shows what was tried, and why it failed"));

@@ -65,7 +65,7 @@ pub fn too_late(form: Form) -> Result<ExitCode> {
 
 fn object(status: &str, diffs: &[Vec<u8>], findings: &Findings) -> Value {
     let diffs: Vec<_> = diffs.iter().map(|diff| String::from_utf8_lossy(diff)).collect();
-    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "tests": null, "also_passing": [], "verified_by": null, "resident": false, "attempts": findings.rewrites(), "cost": findings.cost })
+    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "ids": [], "explanation": null, "lead": null, "tests": null, "also_passing": [], "verified_by": null, "resident": false, "attempts": findings.rewrites(), "cost": findings.cost })
 }
 
 pub fn print(
@@ -136,6 +136,7 @@ pub fn print(
         object["lead"] = lead.map(|(diff, verdict, words)| json!({ "diff": diff, "explanation": words, "outcome": verdict.outcome, "message": verdict.message, "share": verdict.share })).into();
         object["tests"] =
             tests.map(|it| json!({ "fixed": it.fixed, "still_failing": it.still_failing })).into();
+        object["ids"] = patches.iter().map(|(_, patch)| patch.id()).collect();
         object["also_passing"] = rivals.into();
         object["resident"] = is_resident.into();
         return form.emit(object);

@@ -114,6 +114,20 @@ impl Mock {
 }
 
 #[test]
+fn a_patch_is_printed_with_its_id_and_outlasts_a_mistyped_command() {
+    let (mock, project) = (Mock::start(&[Act::Answers]), shapes(SHAPES));
+    let said = exits(0, &mut mock.fix(&project));
+    let id = said.json()[0]["ids"][0].as_str().unwrap().to_owned();
+    assert!(said.err.contains(&format!("`restitch apply {id} -C ")), "{}", said.err);
+    for line in ["fix -- pytset", "fix -- python3 -m unittset"] {
+        exits(3, mock.run(line).current_dir(&project));
+    }
+    exits(0, mock.run("apply").current_dir(&project));
+    assert!(std::fs::read_to_string(project.path().join("shapes.py")).unwrap().contains("w * h"));
+    refuses(2, mock.run(&format!("apply {id}")).current_dir(&project), "applied already");
+}
+
+#[test]
 fn a_project_is_fixed_with_the_proposers_that_a_server_can_serve() {
     for act in [Act::Answers, Act::Echoes] {
         let (mock, project) = (Mock::start(&[act]), shapes(SHAPES));

@@ -1,15 +1,15 @@
-//! A change to some of the user's files, and the one place where those are written.
+//! A change to some of the user's files.
 
-use std::io::{self, Write};
+mod apply;
+
 use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteVec;
 use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use super::view::Files;
-use crate::error::{Blame, Error, Result};
+use crate::error::Result;
 use crate::source::{Grammar, Hunks, diff, plainer};
 
 /// More parts than this are not worth a run of the tests each.
@@ -72,6 +72,12 @@ impl Patch {
         let back =
             |Edit { path, before, after }| Some(Edit { path, before: Some(after), after: before? });
         Self(self.0.iter().cloned().filter_map(back).collect())
+    }
+
+    /// The name by which `restitch apply` finds it. It follows from the contents, so an ID can
+    /// never come to mean another patch.
+    pub fn id(&self) -> String {
+        crate::digest::of_json(self)[..8].into()
     }
 
     pub fn diff(&self) -> Vec<u8> {
@@ -149,56 +155,4 @@ impl Patch {
         }
         Ok(with(&keep))
     }
-
-    /// Writes every file or, if any has changed since it was read or cannot be written, none.
-    pub fn apply(&self, root: &Path) -> Result<()> {
-        if let Some(edit) =
-            self.0.iter().find(|edit| std::fs::read(root.join(&edit.path)).ok() != edit.before)
-        {
-            let is_applied = self.0.iter().all(|edit| {
-                std::fs::read(root.join(&edit.path)).is_ok_and(|now| now == edit.after)
-            });
-            return Err(Error::Input(match is_applied {
-                true => "this patch has been applied already".into(),
-                false => format!(
-                    "{} has changed since `fix` read it, so nothing was applied; run `fix` again",
-                    edit.path.display()
-                ),
-            }));
-        }
-        let failed =
-            |edit: &Edit| format!("cannot write {}; apply the diff yourself", edit.path.display());
-        let staged = self
-            .0
-            .iter()
-            .map(|edit| stage(&root.join(&edit.path), &edit.after).or_environment(|| failed(edit)));
-        for (file, edit) in staged.collect::<Result<Vec<_>>>()?.into_iter().zip(&self.0) {
-            file.persist(root.join(&edit.path)).or_environment(|| failed(edit))?;
-        }
-        Ok(())
-    }
-}
-
-/// New contents beside `path`, with its mode and owner, ready to take its place in one step.
-fn stage(path: &Path, contents: &[u8]) -> io::Result<NamedTempFile> {
-    let (folder, mut builder) = (path.with_file_name(""), tempfile::Builder::new());
-    std::fs::create_dir_all(&folder)?;
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if path.exists() {
-        0o600
-    } else {
-        0o666
-    }));
-    let mut file = builder.tempfile_in(folder)?;
-    file.write_all(contents).and_then(|()| file.as_file().sync_all())?;
-    if let Ok(facts) = path.metadata() {
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            // Only root may give a file away, and anyone else's edit makes it theirs, as in an editor.
-            _ = fchown(&file, Some(facts.uid()), Some(facts.gid()));
-        }
-        file.as_file().set_permissions(facts.permissions())?;
-    }
-    Ok(file)
 }
