@@ -33,8 +33,9 @@ pub struct Sowing<'a> {
 /// A function's turn, and what came of it.
 struct Turn<'a> {
     site: &'a Site,
-    /// Those still to try, likeliest first. `None` until they have been thought of.
-    versions: Option<VecDeque<String>>,
+    /// Those still to try, likeliest first. `None` until they have been thought of. Each is an edit
+    /// of the site's code, since a long function has too many versions to hold whole.
+    versions: Option<VecDeque<Edit>>,
     tested: usize,
     caught: Option<(String, Patch, Catch)>,
 }
@@ -90,8 +91,13 @@ impl Sowing<'_> {
     fn propose(&mut self, wave: &mut [Turn<'_>], cancel: &Cancel) -> Result<()> {
         let new = Vec::from_iter(wave.iter_mut().filter(|turn| turn.versions.is_none()));
         let sites = Vec::from_iter(new.iter().map(|turn| turn.site));
-        let versions = match &mut self.model {
-            Some(model) => spoil(&sites, *model, cancel)?,
+        let whole = |(site, versions): (&&Site, Vec<String>)| {
+            let span = 0..site.listing.code.len();
+            let edit = |code: String| Edit { span: span.clone(), replacement: code.into() };
+            versions.into_iter().map(edit).collect()
+        };
+        let versions: Vec<Vec<Edit>> = match &mut self.model {
+            Some(model) => sites.iter().zip(spoil(&sites, *model, cancel)?).map(whole).collect(),
             None => sites.iter().map(|site| swaps(site, self.random(&site.listing.code))).collect(),
         };
         new.into_iter().zip(versions).for_each(|(turn, all)| turn.versions = Some(all.into()));
@@ -135,8 +141,11 @@ impl Turn<'_> {
     /// Tests versions until one is caught. One that is `known` was this turn's bug the last time.
     fn take(&mut self, planter: &Planter, known: &HashSet<String>, cancel: &Cancel) -> Result<()> {
         while self.tested < TRIES
-            && let Some(code) = self.versions.as_mut().and_then(VecDeque::pop_front)
+            && let Some(edit) = self.versions.as_mut().and_then(VecDeque::pop_front)
         {
+            cancel.check()?;
+            let code = Edit::apply(&[edit], self.site.listing.code.as_bytes());
+            let code = String::from_utf8_lossy(&code).into_owned();
             let Some(patch) = planter.spoiled(self.site, &code) else { continue };
             if known.contains(&text_of(&patch)) {
                 break;
@@ -156,16 +165,16 @@ fn text_of(patch: &Patch) -> String {
 }
 
 /// The kinds of slip take turns, or nearly all would be of variables, which are the most numerous.
-fn swaps(site: &Site, mut random: Rng) -> Vec<String> {
+fn swaps(site: &Site, mut random: Rng) -> Vec<Edit> {
     let code = &site.listing.code;
     let mut swaps = Syntax::of(Grammar::from_tag(&site.listing.tag), code).swaps(code);
-    let line = |edit: &Edit| code[..edit.span.start].matches('\n').count();
+    let line_ends = Vec::from_iter(code.match_indices('\n').map(|(at, _)| at));
+    let line = |edit: &Edit| line_ends.partition_point(|&end| end < edit.span.start);
     swaps.retain(|(_, edit)| site.lines.get(line(edit)).is_some_and(|&weight| weight > 0.0));
     random.shuffle(&mut swaps);
     let mut counts = BTreeMap::<_, usize>::new();
     swaps.sort_by_cached_key(|(slip, _)| {
         (*counts.entry(*slip).and_modify(|count| *count += 1).or_default(), random.u8(..))
     });
-    let apply = |(_, edit)| String::from_utf8_lossy(&Edit::apply(&[edit], code.as_bytes())).into();
-    swaps.into_iter().map(apply).collect()
+    swaps.into_iter().map(|(_, edit)| edit).collect()
 }

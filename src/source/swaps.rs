@@ -23,6 +23,10 @@ const FAMILIES: [&[&str]; 12] = [
     &["true", "false"],
 ];
 
+/// A variable is swapped for this many names before it in the alphabet, and as many after it.
+/// Without a bound, the slips of a function would grow as the square of its length.
+const NEIGHBOURS: usize = 32;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Slip {
     Operator,
@@ -33,9 +37,13 @@ pub enum Slip {
 /// Every slip in one function, whose tree is of `text`.
 pub(super) fn swaps(tree: &Tree, text: &str) -> Vec<(Slip, Edit)> {
     let (mut swaps, mut variables) = (Vec::new(), BTreeSet::new());
-    let mut unbound = Vec::new();
-    for (_, node) in nodes(tree) {
-        let (word, parent) = (&text[node.byte_range()], node.parent().map_or("", |it| it.kind()));
+    // `Node::parent` searches from the root, which is slow in deep nesting, so the path is kept.
+    let (mut unbound, mut path) = (Vec::new(), Vec::new());
+    for (depth, node) in nodes(tree) {
+        path.truncate(depth as usize);
+        path.push(node);
+        let [.., above, _] = path[..] else { continue };
+        let (word, parent) = (&text[node.byte_range()], above.kind());
         let is_operation = ["binary", "boolean_op", "comparison", "augmented", "compound_assign"]
             .iter()
             .any(|kind| parent.starts_with(kind))
@@ -61,20 +69,22 @@ pub(super) fn swaps(tree: &Tree, text: &str) -> Vec<(Slip, Edit)> {
                 (Slip::Constant, near.flatten().map(|it| it.to_string()).collect())
             }
             "not" | "!" if ["not_operator", "unary_expression"].contains(&parent) => {
-                let end = node.next_sibling().map_or(node.end_byte(), |it| it.start_byte());
+                let end = above.child(1).map_or(node.end_byte(), |it| it.start_byte());
                 swaps.push((
                     Slip::Operator,
                     Edit { span: node.start_byte()..end, replacement: vec![] },
                 ));
                 continue;
             }
-            "identifier" => match binding_end(node) {
+            "identifier" => match binding_end(&path) {
                 Some(end) => {
                     unbound.push((end, word));
                     continue;
                 }
-                None if variables.contains(word) && is_value(node) => {
-                    let others = variables.iter().filter(|it| ![word, "self", "cls"].contains(it));
+                None if variables.contains(word) && is_value(node, above) => {
+                    let first = variables.range(..word).rev().take(NEIGHBOURS).last();
+                    let near = variables.range(*first.unwrap_or(&word)..).take(2 * NEIGHBOURS + 1);
+                    let others = near.filter(|it| ![word, "self", "cls"].contains(it));
                     (Slip::Variable, others.map(|&it| it.into()).collect())
                 }
                 None => continue,
@@ -88,22 +98,21 @@ pub(super) fn swaps(tree: &Tree, text: &str) -> Vec<(Slip, Edit)> {
     swaps
 }
 
-fn is_field(node: Node<'_>, names: &[&str]) -> bool {
-    let has =
-        |parent: Node<'_>| names.iter().any(|it| parent.child_by_field_name(it) == Some(node));
-    node.parent().is_some_and(has)
+fn is_field(node: Node<'_>, parent: Node<'_>, names: &[&str]) -> bool {
+    names.iter().any(|it| parent.child_by_field_name(it) == Some(node))
 }
 
-/// If this name is being given a value, the byte from which it has one.
-fn binding_end(name: Node<'_>) -> Option<usize> {
-    let (mut target, mut parent) = (name, name.parent()?);
+/// If the name at the end of this path is being given a value, the byte from which it has one.
+fn binding_end(path: &[Node<'_>]) -> Option<usize> {
+    let [.., mut parent, name] = *path else { return None };
+    let mut target = name;
     if ["pattern_list", "tuple_pattern", "expression_list"].contains(&parent.kind()) {
-        (target, parent) = (parent, parent.parent()?);
+        (target, parent) = (parent, *path.iter().nth_back(2)?);
     }
     let kind = parent.kind();
-    let is_named = || is_field(target, &["left", "name", "pattern", "declarator"]);
+    let is_named = || is_field(target, parent, &["left", "name", "pattern", "declarator"]);
     if kind.contains("parameter") {
-        (!is_field(target, &["value"])).then_some(name.end_byte())
+        (!is_field(target, parent, &["value"])).then_some(name.end_byte())
     } else if kind.starts_with("for_") || kind == "range_clause" {
         let source = ["right", "value"].into_iter().find_map(|it| parent.child_by_field_name(it));
         is_named().then(|| source.map_or(name.end_byte(), |it| it.end_byte()))
@@ -120,8 +129,8 @@ fn binding_end(name: Node<'_>) -> Option<usize> {
 }
 
 /// A member's name and a keyword's only look like variables.
-fn is_value(name: Node<'_>) -> bool {
-    !is_field(name, &["attribute", "name", "field"])
+fn is_value(name: Node<'_>, parent: Node<'_>) -> bool {
+    !is_field(name, parent, &["attribute", "name", "field"])
 }
 
 #[cfg(test)]

@@ -59,14 +59,16 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let (watcher, options) = (progress.watcher(cancel), args.model.options_for(String::new()));
     let rival = args.surprise.then(|| args.model.options()).transpose()?;
     // The ranker is used from other folders than this one.
-    let located = |name: &str| {
-        Path::new(name).canonicalize().map_or(name.into(), |it| it.display().to_string())
-    };
-    let model = args.model.named().filter(|_| args.encoder == Encoder::Graph).map(located);
+    let located =
+        |name: String| Path::new(&name).canonicalize().map_or(name, |it| it.display().to_string());
+    let has_model = args.encoder == Encoder::Graph && args.model.named().is_some();
+    let model = has_model.then(|| args.model.options()).transpose()?.map(|it| located(it.model));
     let design = Design { encoder: args.encoder, fan: args.fan, model };
     let mut ranker = Ranker::new(design, seed, &options, &watcher)?;
     let mut rival = rival.map(|options| Engine::load(&options, &watcher)).transpose()?;
-    let Corpus { training, held_out } = Corpus::read(&args.folders, &args.test)?;
+    // The parser cannot be interrupted, and generated code can keep it busy for minutes.
+    let (folders, test) = (args.folders.clone(), args.test.clone());
+    let Corpus { training, held_out } = cancel.wait_for(move || Corpus::read(&folders, &test))?;
     output::note(format!(
         "{} to train on, and {} held out",
         counted(training.len(), "function"),

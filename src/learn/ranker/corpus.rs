@@ -18,6 +18,8 @@ const HELD_OUT: usize = 10;
 /// A function with one place would teach nothing about finding it, and a very long one is mostly a table.
 const FEWEST_PLACES: usize = 2;
 const MOST_TOKENS: usize = 1000;
+/// Longer functions are left out before they are parsed, since nested ones are parsed once each.
+const MOST_BYTES: usize = 32 << 10;
 /// candle walks a graph by recursion, and the Tree-Transformer's is as deep as the tree.
 const DEEPEST: usize = 48;
 
@@ -101,7 +103,7 @@ fn functions(path: &Path) -> Result<Vec<Function>> {
     Ok(outline
         .functions
         .iter()
-        .filter(|it| outline.is_tested_code(it))
+        .filter(|it| it.range.len() <= MOST_BYTES && outline.is_tested_code(it))
         .filter_map(function)
         .collect())
 }

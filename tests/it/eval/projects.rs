@@ -168,6 +168,48 @@ fn plant_refuses_failing_tests_and_a_file_that_is_not_its_own() {
 }
 
 #[test]
+fn plant_goes_on_after_a_line_that_could_not_be_written_whole() {
+    let site = Site::new(&[]);
+    let line = "plant -C shapes --timeout 1 --out bugs --count 2 -- python3 -m unittest";
+    site.ask(line);
+    let whole = std::fs::read(site.path("bugs")).unwrap();
+    let second = whole.iter().position(|&it| it == b'\n').unwrap() + 1;
+    for length in [3, second - 1, second + 40] {
+        std::fs::write(site.path("bugs"), &whole[..length]).unwrap();
+        site.ask(line);
+        let bugs = json_lines(&std::fs::read_to_string(site.path("bugs")).unwrap());
+        assert!(bugs.len() == 2 && bugs[0]["bug"] != bugs[1]["bug"], "cut at {length}: {bugs:?}");
+    }
+    for own in ["notes\n{", "{\"task_id\": 1, "] {
+        std::fs::write(site.path("bugs"), own).unwrap();
+        refuses(2, &mut site.command(line), "--out must be");
+        assert_eq!(std::fs::read_to_string(site.path("bugs")).unwrap(), own);
+    }
+}
+
+#[test]
+fn plant_needs_little_memory_for_a_long_function_with_many_variables() {
+    let site = Site::new(&[]);
+    let body = String::from_iter((1..=2000).map(|n| format!("    v{n} = v{} + w - w\n", n - 1)));
+    let long = format!("def area(w, h):\n    v0 = w * h\n{body}    return v2000");
+    let code = SHAPES.replace("def area(w, h):\n    return w * h", &long);
+    std::fs::write(site.path("shapes/shapes.py"), code).unwrap();
+    let line = "plant -C shapes shapes.py::area --count 1 --out bugs -- python3 -m unittest";
+    let mut plant = site.command(line).stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut peak_kib = 0;
+    while plant.try_wait().unwrap().is_none() {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", plant.id())).unwrap();
+        let peak = status.split("VmHWM:").nth(1).and_then(|it| it.split_whitespace().next());
+        peak_kib = peak.map_or(peak_kib, |it| it.parse().unwrap());
+        if peak_kib > 300_000 {
+            plant.kill().unwrap();
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert!(plant.wait().unwrap().success() && peak_kib > 0, "it took {peak_kib} KiB");
+}
+
+#[test]
 fn a_model_plants_what_it_would_have_written() {
     let (site, cancel) = (Site::new(&[]), Cancel::default());
     let order = Order {

@@ -92,6 +92,34 @@ fn so_many_steps_give_the_same_ranker_and_nothing_else_is_written_over() {
 }
 
 #[test]
+fn deep_nesting_is_left_out_and_a_signal_ends_the_reading_of_it() {
+    use std::time::{Duration, Instant};
+    let ends_with = |code: i32, child: &mut std::process::Child, patience: u64| {
+        let start = Instant::now();
+        while child.try_wait().unwrap().is_none() && start.elapsed().as_secs() < patience {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        child.kill().unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(code));
+    };
+    let home = corpus();
+    let train = || command(home.path(), "train ranker src --out r --steps 1").spawn().unwrap();
+    let (open, close) = ("(a + ".repeat(4000), ")".repeat(4000));
+    let brackets = format!("def f(a, b):\n    return {open}b{close}\n");
+    std::fs::write(home.path().join("src/brackets.py"), brackets.repeat(10)).unwrap();
+    ends_with(0, &mut train(), 60);
+
+    // Each of these functions is read with all those inside it, which takes minutes.
+    let functions = "function f(a) {\n".repeat(25_000) + &"}\n".repeat(25_000);
+    std::fs::write(home.path().join("src/functions.js"), functions).unwrap();
+    let mut child = train();
+    std::thread::sleep(Duration::from_secs(3));
+    let pid = rustix::process::Pid::from_child(&child);
+    rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+    ends_with(130, &mut child, 10);
+}
+
+#[test]
 fn in_each_language_every_swap_can_be_undone_by_its_label() {
     use Grammar::*;
     let random = &mut fastrand::Rng::with_seed(0);
