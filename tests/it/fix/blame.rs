@@ -31,8 +31,8 @@ fn fix(folder: &TempDir, home: &TempDir, flags: &str) -> Command {
 
 #[test]
 fn each_denial_names_a_flag_with_which_the_tests_pass() {
-    // In a mount namespace, all of /tmp is the tests' own.
-    let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    // In a mount namespace all of /tmp is the tests' own, and the clone may lie there too.
+    let home = tempfile::tempdir_in("/var/tmp").unwrap();
     let [table, socket, new] =
         ["table", "socket", "new"].map(|it| home.path().join(it).display().to_string());
     std::fs::write(&table, "").unwrap();
