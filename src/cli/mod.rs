@@ -21,7 +21,6 @@ mod settings;
 mod task_args;
 mod train;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -77,7 +76,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
-    let cli = parse()?;
+    let arguments = settings::parse_arguments(Cli::command())?;
+    let cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     // A command that only reads has nothing to wind down, so Ctrl-C ends it at once.
     let only_reads = matches!(cli.command, Command::Report(_) | Command::Export(_));
     let cancel = if only_reads { Cancel::default() } else { cancel_on_signal()? };
@@ -118,15 +118,6 @@ fn command_line() -> String {
         format!(" {}", quoted.unwrap_or(word.as_str().into()))
     };
     std::env::args_os().skip(1).map(word).fold("restitch".into(), |line, word| line + &word)
-}
-
-/// Parses twice, because `-C` says where the project's settings are.
-fn parse() -> Result<Cli> {
-    let first = Cli::command().get_matches();
-    let dir = first.subcommand().and_then(|(_, args)| args.try_get_one::<PathBuf>("dir").ok()?);
-    let here = || crate::project::project_of(&std::env::current_dir().unwrap_or_default());
-    let command = settings::apply(Cli::command(), &dir.cloned().unwrap_or_else(here))?;
-    Ok(Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
 }
 
 /// The first Ctrl-C lets the work wind down; the second ends the process.

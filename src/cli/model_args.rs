@@ -10,11 +10,14 @@ use clap::builder::FalseyValueParser;
 use super::output;
 use crate::error::{Blame, Error, Result};
 use crate::generation::Sampling;
-use crate::hub;
+use crate::hub::{self, catalogue::Entry};
 use crate::model::choice::Room;
 use crate::model::{Device, ModelOptions, Quant};
 use crate::ops::CacheType;
 use crate::text;
+
+/// The id of the hidden flag through which a project's settings say that they chose the model.
+pub const MODEL_CHOSEN_BY: &str = "model_chosen_by";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -22,6 +25,9 @@ pub struct ModelArgs {
     /// A name from `restitch model list`, a Hub id (owner/repo:Q4_K_M for GGUF), a folder or a GGUF file [default: the best on disk]
     #[arg(long, env = "RESTITCH_MODEL")]
     model: Option<String>,
+    /// The project's settings file, if it named the model or changed which ones fit
+    #[arg(id = MODEL_CHOSEN_BY, long = "model-chosen-by", hide = true)]
+    model_chosen_by: Option<PathBuf>,
     /// A LoRA in PEFT's format, such as `restitch train adapter` writes: a folder, or an unpacked bundle's name
     #[arg(long, env = "RESTITCH_ADAPTER", value_name = "DIR")]
     pub adapter: Option<PathBuf>,
@@ -68,9 +74,27 @@ impl ModelArgs {
         self.model.as_deref()
     }
 
+    /// The options for the named model, or else for the best one. A project's settings can choose
+    /// among the models on disk, and cannot start a download.
     pub fn options(&self) -> Result<ModelOptions> {
-        let chosen = || choose(self.device, is_offline(self.offline));
-        Ok(self.options_for(self.model.clone().map_or_else(chosen, Ok)?))
+        let mut options = self.options_for(self.model.clone().unwrap_or_default());
+        let default = self.model.is_none().then(|| choose(&options)).transpose()?;
+        if let Some(entry) = default {
+            options.model.clone_from(&entry.name);
+        }
+        if hub::on_disk(&options.model).is_some() {
+            return Ok(options);
+        }
+        if let Some(file) = &self.model_chosen_by {
+            return Err(Error::Input(format!(
+                "with {} the model is {1}, which is not on disk, and a project may not start a download; \
+                 run `restitch model pull {1}` if you want it, or pass --model",
+                file.display(),
+                options.model
+            )));
+        }
+        default.filter(|_| !options.offline && can_ask()).map(ask_to_download).transpose()?;
+        Ok(options)
     }
 
     pub fn options_for(&self, model: String) -> ModelOptions {
@@ -105,21 +129,34 @@ pub fn is_offline(flag: bool) -> bool {
         .contains(&std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase().as_str())
 }
 
-/// Says which model is taken and why, and on a terminal asks before downloading it.
-fn choose(device: Device, offline: bool) -> Result<String> {
-    let can_ask = std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let (entry, why) =
-        Room::on(device)?.choose(|entry| hub::on_disk(&entry.name).is_some(), can_ask);
-    output::note(format!("no --model was given, so it is {}: {why}", entry.name));
-    if !offline && can_ask && hub::on_disk(&entry.name).is_none() {
-        let size = ByteSize(entry.weight_bytes).display().si();
-        if !output::agrees(&format!("download it ({size}, {})?", entry.licence), false) {
-            return Err(Error::Environment(
-                "nothing was downloaded; choose a --model from `restitch model list`".into(),
-            ));
-        }
+fn can_ask() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+/// Says which model is taken, and why.
+fn choose(options: &ModelOptions) -> Result<&'static Entry> {
+    let is_here = |entry: &Entry| hub::installed(&entry.name).is_some();
+    let (entry, why) = Room::for_options(options)?.choose(is_here, can_ask());
+    let name = &entry.name;
+    output::note(format!("no --model was given, so it is {name}: {why}"));
+    // A project could hold a folder of that name, which nobody has asked to run.
+    if !is_here(entry) && hub::on_disk(name).is_some() {
+        return Err(Error::Input(format!(
+            "this folder has a file or folder called {name}; pass --model ./{name} to run that, or --model {} to download the model",
+            entry.repo
+        )));
     }
-    Ok(entry.name.clone())
+    Ok(entry)
+}
+
+fn ask_to_download(entry: &Entry) -> Result<()> {
+    let size = ByteSize(entry.weight_bytes).display().si();
+    if output::agrees(&format!("download it ({size}, {})?", entry.licence), false) {
+        return Ok(());
+    }
+    Err(Error::Environment(
+        "nothing was downloaded; choose a --model from `restitch model list`".into(),
+    ))
 }
 
 /// An argument's own text, or for `@FILE` that file's.

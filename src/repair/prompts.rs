@@ -97,14 +97,18 @@ pub struct Script {
 }
 
 impl Prompts {
+    /// Whether `choice` names a set of built-in templates. Anything else names a folder.
+    pub fn is_preset(choice: &str) -> bool {
+        preset(choice).is_some()
+    }
+
     /// A preset by name, or a folder whose `.jinja` files replace the default ones of the same name.
     pub fn load(choice: &str) -> Result<Self> {
         let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
         let mut sources: BTreeMap<_, _> = DEFAULT.iter().chain(EDITS).map(owned).collect();
-        match choice {
-            "default" => {}
-            "paper" => sources.extend(PAPER.iter().map(owned)),
-            folder => sources.extend(read_folder(folder.as_ref())?),
+        match preset(choice) {
+            Some(replacements) => sources.extend(replacements.iter().map(owned)),
+            None => sources.extend(read_folder(choice.as_ref())?),
         }
         let is_shared = |name: &str| EDITS.iter().all(|it| it.0 != name);
         let others = BTreeMap::from_iter(sources.iter().filter(|(name, _)| is_shared(name)));
@@ -189,6 +193,15 @@ pub fn too_long(site: &str, needed: usize, context: usize) -> String {
         "writing {site} needs a context of {needed} tokens, and there are {context}; raise \
          --kv-memory or choose a --model with a longer context"
     )
+}
+
+/// The templates by which a preset differs from the default ones.
+fn preset(name: &str) -> Option<&'static [(&'static str, &'static str)]> {
+    match name {
+        "default" => Some(&[]),
+        "paper" => Some(PAPER),
+        _ => None,
+    }
 }
 
 fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {

@@ -23,4 +23,6 @@ mod sandbox;
 #[cfg(target_os = "linux")]
 mod score;
 mod scripted;
+#[cfg(target_os = "linux")]
+mod settings;
 mod support;
