@@ -228,7 +228,7 @@ fn a_folder_that_the_user_cannot_read_does_not_stop_the_run() {
     sh(
         folder.path(),
         &format!(
-            "cp {} {1}; chown -R 65534:65534 . {1}; mkdir -m 700 volume; touch secret; chmod 600 secret",
+            "cp '{}' {1}; chown -R 65534:65534 . {1}; mkdir -m 700 volume; touch secret; chmod 600 secret",
             env!("CARGO_BIN_EXE_restitch"),
             home.path().display()
         ),
