@@ -54,6 +54,7 @@ fn the_manuals_bench_fits_a_16_gb_card_at_its_true_shape() {
         manual.lines().find(|line| line.starts_with("restitch bench") && line.contains("--rows"));
     let mut bench = on_cuda(home.path(), line.unwrap().trim_start_matches("restitch "));
     let steps =
-        exits(0, bench.arg("--json").env("STAND_IN_DRY", "1").env("STAND_IN_MIB", "15800")).json();
+        exits(0, bench.arg("--json").env("STAND_IN_DRY_MIB", "0").env("STAND_IN_MIB", "15800"))
+            .json();
     assert_eq!(steps.last().map(|step| &step["rows"]), Some(&Value::from(128)));
 }

@@ -2,9 +2,10 @@
 // there is no card. It is one card of compute capability 8.6, and refuses what such a card's driver
 // does. Where the manuals leave a call's fate to chance, as with freeing during a capture, it refuses too.
 //
-//   STAND_IN_MIB     the card's memory
-//   STAND_IN_NODES   the most nodes that all graphs may have; beyond that, instantiating one fails
-//   STAND_IN_DRY     commands are checked but not run, which lets a model have its true shape
+//   STAND_IN_MIB       the card's memory
+//   STAND_IN_NODES     the most nodes that all graphs may have; beyond that, instantiating one fails
+//   STAND_IN_DRY_MIB   while more than this is allocated, commands are checked but not run, which
+//                      lets a model have its true shape
 
 #include <sys/mman.h>
 
@@ -54,7 +55,7 @@ size_t setting(const char* name, size_t usual) {
 }
 
 const size_t capacity = setting("STAND_IN_MIB", 4096) << 20, most_nodes = setting("STAND_IN_NODES", -1);
-const bool is_dry = setting("STAND_IN_DRY", 0);
+const size_t dry_above = setting("STAND_IN_DRY_MIB", capacity >> 20) << 20;
 
 // The emulator's state is global, so one call runs at a time.
 std::mutex turn;
@@ -68,6 +69,8 @@ std::set<Stream*> streams;
 std::map<u64, size_t> allocations;
 std::map<std::string, Function> functions;
 size_t allocated, nodes;
+
+bool is_dry() { return allocated > dry_above; }
 
 // What waits for the whole context, or may, spoils every capture in it.
 bool spoils_captures() {
@@ -88,7 +91,7 @@ Result wait_for(Stream* stream) {
 Result enqueue(Stream* stream, Work work) {
     if (!streams.count(stream)) return INVALID_HANDLE;
     if (stream->is_invalidated) return CAPTURE_INVALIDATED;
-    if (is_dry) work = [] {};
+    if (is_dry()) work = [] {};
     stream->capture ? stream->capture->push_back(work) : work();
     return SUCCESS;
 }
@@ -148,9 +151,9 @@ Result cuMemAlloc_v2(u64* address, size_t bytes) {
     const size_t open = round_up(bytes, GUARD);
     void* start = mmap(nullptr, open + GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED || mprotect(start, open, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
-    if (!is_dry) memset(start, 0xff, open);
     *address = u64(start) + open - bytes;
     allocations[*address] = bytes, allocated += bytes;
+    if (!is_dry()) memset(start, 0xff, open);
     return SUCCESS;
 }
 

@@ -118,7 +118,10 @@ pub fn restitch(home: &Path) -> Command {
 }
 
 pub fn command(home: &Path) -> std::process::Command {
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_restitch"));
+    // The variable is read at run time first, so that these tests can be taken to a machine with a card.
+    let binary = std::env::var_os("CARGO_BIN_EXE_restitch");
+    let mut command =
+        std::process::Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_restitch").into()));
     for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "HF_HOME", "HF_HUB_CACHE"] {
         command.env(name, home);
     }
