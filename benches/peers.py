@@ -6,7 +6,7 @@ slows them all alike. Loading is never timed. Needs llama-cpp-python, compiled f
 
   batch       16 unrelated branches of 32 tokens on one prompt of 256, all three
   single      a prompt of 512, and one branch of 128 with nothing to copy; speed and peak memory
-  replay      a recorded workload, against llama.cpp
+  replay      repair branches from record_replay.sh, against llama.cpp
   forks       readings and their forks from record_forks.sh, against llama.cpp
   techniques  the workload of replay, with each of Restitch's savings turned off in turn
 """
@@ -23,7 +23,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SHARED = ROOT.parent / "shared"
 SWITCHES = ["--no-drafts", "--no-twins", "--no-twins --no-drafts", "--no-prefix-sharing"]
 
 Contestants = dict[str, list[str]]
@@ -91,18 +90,19 @@ def main() -> None:
     parser.add_argument("--restitch", default=str(ROOT / "target/release/restitch"))
     parser.add_argument("--earlier", help="another build of Restitch, to run beside this one")
     parser.add_argument("--candle", help="a built candle_replay, instead of `cargo bench`")
-    parser.add_argument("--llama", default=str(SHARED / "peers/llama_replay.py"))
-    parser.add_argument("--workload", default=SHARED / "workloads/humanevalfix-smollm2.jsonl")
+    parser.add_argument("--workload", type=Path, help="the recording for the last three races")
     parser.add_argument("--limit", type=int, help="tasks of the workload, or repeats")
     args = parser.parse_args()
+    if args.race not in ["batch", "single"] and not args.workload:
+        recorder = "record_forks.sh" if args.race == "forks" else "record_replay.sh"
+        parser.error(f"`{args.race}` needs a --workload; benches/{recorder} records one")
 
     def restitch(switches: str = "") -> list[str]:
         model = ["--model", args.gguf, "--device", "cpu"]
         return [args.restitch, "bench", "--json", *model, *switches.split(), "--replay"]
 
-    pair = {"restitch": restitch(), "llama.cpp": [sys.executable, args.llama, args.gguf]}
-    if args.race == "forks":
-        pair["llama.cpp"][1] = str(ROOT / "benches/llama_forks.py")
+    llama = [sys.executable, str(ROOT / "benches/llama_replay.py"), args.gguf]
+    pair = {"restitch": restitch(), "llama.cpp": llama}
     if args.earlier:
         pair["earlier"] = [args.earlier, *restitch()[1:]]
     if args.race == "batch":
@@ -114,7 +114,7 @@ def main() -> None:
         race("a prompt of 512", pair, unrelated(512, 1, 1, args.limit or 3))
         race("one branch of 128", pair, unrelated(1, 1, 128, args.limit or 3))
     else:
-        tasks = Path(args.workload).read_text().splitlines()[: args.limit]
+        tasks = args.workload.read_text().splitlines()[: args.limit]
         switched = {"restitch": restitch()} | {words: restitch(words) for words in SWITCHES}
         race(f"{len(tasks)} recorded tasks", switched if args.race == "techniques" else pair, tasks)
 

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Real bugs of real packages: write them as project tasks, or see how `fix` ranks their functions.
 
-BUGS is a list in JSON lines. MAKER is the script that comes with it: `MAKER BUGS WORK ID` unpacks a
-release into WORK/releases, puts one bug back into a copy, and prints `cd FOLDER && TEST COMMAND`.
+BUGS is bugs/tune.jsonl or bugs/report.jsonl. Each bug is made in the folder WORK, from a release
+that is downloaded. Needs the Python packages in bugs/requirements.txt.
 
-  real_bugs.py tasks restitch MAKER BUGS WORK
+  real_bugs.py tasks restitch BUGS WORK
   restitch eval WORK/tasks.jsonl --run real.run --model smollm3-3b --budget 2000
 """
 
@@ -20,11 +20,12 @@ from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
+MAKER = str(Path(__file__).parent / "bugs/make_bug.py")
 NO_NEWLINE = "\n\\ No newline at end of file\n"
 
 
 def make(args: argparse.Namespace, bug: Record) -> tuple[Path, list[str]]:
-    maker = [sys.executable, args.maker, args.bugs, args.work, bug["id"]]
+    maker = [sys.executable, MAKER, args.bugs, args.work, bug["id"]]
     _, folder, _, *command = shlex.split(subprocess.check_output(maker, text=True))
     return Path(folder), command
 
@@ -85,7 +86,6 @@ def main() -> None:
     )
     parser.add_argument("stage", choices=["locate", "tasks"])
     parser.add_argument("restitch")
-    parser.add_argument("maker", type=Path)
     parser.add_argument("bugs", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--ids", nargs="+", default=[""], help="only bugs whose id ends so")

@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
-# Records the workload of `peers.py forks`: what `fix` reads and forks for the first real bug of each
-# package in a list. It holds those packages' code as ids, so it is not kept in this repository.
-# Usage: record_forks.sh RESTITCH MAKER BUGS WORK > forks.jsonl      (see real_bugs.py)
+# Records the workload of `peers.py forks`: what `fix` reads and forks for the first tuning bug of each
+# package. It holds those packages' code as ids, so it is not kept in this repository.
+# Needs the Python packages in bugs/requirements.txt.
+# Usage: record_forks.sh RESTITCH WORK > forks.jsonl
 set -euo pipefail
-restitch=$(realpath "$1") maker=$2 bugs=$3 work=$(realpath -m "$4")
+restitch=$(realpath "$1")
+work=$(realpath -m "$2")
+maker=$(dirname "$0")/bugs/make_bug.py
+bugs=$(dirname "$0")/bugs/tune.jsonl
 first_ids='import json, sys; print(*{it["package"]: it["id"] for it in map(json.loads, reversed(list(sys.stdin)))}.values())'
 
 for id in $(python3 -c "$first_ids" < "$bugs"); do

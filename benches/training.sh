@@ -19,7 +19,7 @@ cd "$3"
 export RESTITCH_MODEL=${RESTITCH_MODEL:-smollm2-135m} RESTITCH_THREADS=1 RESTITCH_JOBS=1 RAYON_NUM_THREADS=1
 
 real_tasks() {
-    python3 "$benches/real_bugs.py" tasks "$restitch" "$shared/tools/real_bugs.py" "$shared/bugs/$1.jsonl" "$PWD/$1" --ids "${@:2}"
+    python3 "$benches/real_bugs.py" tasks "$restitch" "$benches/bugs/$1.jsonl" "$PWD/$1" --ids "${@:2}"
 }
 
 plant() {
@@ -29,7 +29,7 @@ plant() {
 
 bugs() {
     local one_line
-    mapfile -t one_line < <(jq -r 'select(.changed_lines == 1).id' "$shared/bugs/report.jsonl")
+    mapfile -t one_line < <(jq -r 'select(.changed_lines == 1).id' "$benches/bugs/report.jsonl")
     real_tasks report "${one_line[@]}"
     real_tasks tune 1.2.0-interpose 3.2.2-_comparator 9.2.1-_modern_slugify _afterpoint PHPFilter._process
     plant toolz-1.2.0 toolz toolz/tests/test_{iter,dict,func}toolz.py
