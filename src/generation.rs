@@ -94,7 +94,8 @@ pub(crate) fn complete_all(
     cancel: &Cancel,
 ) -> Result<Vec<Completion>> {
     let tickets = requests.into_iter().map(|request| model.submit(request));
-    let (tickets, mut replies) = (tickets.collect::<Result<Vec<_>>>()?, Vec::new());
+    let tickets = tickets.collect::<Result<Vec<_>>>()?;
+    let mut replies = Vec::new();
     while replies.len() < tickets.len() {
         cancel.check()?;
         replies.extend(model.step()?);
@@ -312,12 +313,22 @@ impl Completion {
         finish: Finish,
         cost: Cost,
     ) -> Self {
-        let (text, mut turns) =
-            (format!("{}{written}", request.reply_prefix), request.prompt.turns());
+        let text = format!("{}{written}", request.reply_prefix);
+        let mut turns = request.prompt.turns();
         turns.push(Turn::Assistant(text.clone()));
-        let (transcript, (prompt_ids, ids, stop, reading)) =
-            (Transcript { turns, ..Transcript::default() }, Default::default());
-        Self { ticket, prompt_ids, ids, text, finish, cost, transcript, stop, reading }
+        let transcript = Transcript { turns, ..Transcript::default() };
+
+        Self {
+            ticket,
+            prompt_ids: Vec::new(),
+            ids: Vec::new(),
+            text,
+            finish,
+            cost,
+            transcript,
+            stop: None,
+            reading: Vec::new(),
+        }
     }
 }
 

@@ -47,24 +47,28 @@ struct Hashing<'a, W> {
     inner: W,
     hash: Sha256,
     watcher: &'a Watcher,
-    /// For the bar: the job, the bytes so far, and those expected. With none expected there is no bar.
-    progress: (String, u64, u64),
+    /// The label of the progress bar.
+    job: String,
+    done: u64,
+    /// The expected number of bytes, or 0 if it is unknown. Only a large file gets a progress bar.
+    total: u64,
 }
 
 impl<'a, W> Hashing<'a, W> {
     fn new(inner: W, job: String, size: u64, watcher: &'a Watcher) -> Self {
-        Self { inner, hash: Sha256::new(), watcher, progress: (job, 0, size) }
+        Self { inner, hash: Sha256::new(), watcher, job, done: 0, total: size }
     }
 }
 
 impl<W: Write> Write for Hashing<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.watcher.cancel.check().map_err(io::Error::other)?;
-        let (count, (job, done, total)) = (self.inner.write(bytes)?, &mut self.progress);
+        let count = self.inner.write(bytes)?;
+
         self.hash.update(&bytes[..count]);
-        *done += count as u64;
-        if *total > 256 << 20 {
-            self.watcher.progress(job, *done, *total);
+        self.done += count as u64;
+        if self.total > 256 << 20 {
+            self.watcher.progress(&self.job, self.done, self.total);
         }
         Ok(count)
     }

@@ -73,7 +73,8 @@ impl Packer<'_> {
         let watcher = self.watcher;
         let source = Source::open(options, watcher)?;
         source.chat()?;
-        let (path, entry) = (source.path().to_owned(), catalogue::entry(&options.model));
+        let path = source.path().to_owned();
+        let entry = catalogue::entry(&options.model);
         if source.converts() && !path.is_dir() {
             return Err(Error::Input(
                 "a GGUF file is packed as it is; drop --quant, or quantise it with llama.cpp first"

@@ -16,10 +16,8 @@ const STAGING: &str = ".unpacking";
 
 /// Returns what it holds, and where that now is.
 pub fn unpack(path: &Path, watcher: &Watcher) -> Result<(Manifest, PathBuf)> {
-    let (bundle, home) = (
-        File::open(path).or_input(|| format!("cannot read {}", path.display()))?,
-        hub::unpacked_home(),
-    );
+    let bundle = File::open(path).or_input(|| format!("cannot read {}", path.display()))?;
+    let home = hub::unpacked_home();
     let no_room = || {
         format!(
             "cannot write in {}; make room, or point XDG_DATA_HOME at another disk",
@@ -67,16 +65,14 @@ pub fn read(
             path.display()
         ))
     };
-    let (mut archive, mut digests, mut manifest, mut sums) = (
-        tar::Archive::new(BufReader::with_capacity(1 << 20, bundle)),
-        BTreeMap::new(),
-        None,
-        Vec::new(),
-    );
+    let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 20, bundle));
+    let mut digests = BTreeMap::new();
+    let mut manifest = None;
+    let mut sums = Vec::new();
     for entry in archive.entries().map_err(|error| refuse(&error))? {
         let mut entry = entry.map_err(|error| refuse(&error))?;
-        let (name, size) =
-            (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let size = entry.size();
         let is_text = [MANIFEST, SUMS].contains(&name.as_str());
         let is_inside =
             Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)))

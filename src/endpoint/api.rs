@@ -41,8 +41,8 @@ impl Api {
         let url = url.ok_or_else(|| {
             Error::Input("a server's address looks like http://localhost:8080".into())
         })?;
-        let (address, host) =
-            (url.origin().ascii_serialization(), url.host_str().unwrap_or_default());
+        let address = url.origin().ascii_serialization();
+        let host = url.host_str().unwrap_or_default();
         let is_local = host == "localhost"
             || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
         if !is_local {
@@ -86,7 +86,8 @@ impl Api {
             Some(wanted) => {
                 all.iter().find(|it| id(it) == wanted || id(it) == format!("{wanted}:latest"))
             }
-            None => all.first().filter(|_| all.len() == 1),
+            None if all.len() == 1 => all.first(),
+            None => None,
         };
         let model = found.ok_or_else(|| {
             let names = Vec::from_iter(all.iter().take(20).map(id)).join(", ");
@@ -124,8 +125,8 @@ impl Api {
             if !prefix.is_empty() {
                 // llama-server and Ollama go on with a last message of the model's. vLLM must be told to.
                 messages.push(json!({ "role": "assistant", "content": prefix }));
-                (body["continue_final_message"], body["add_generation_prompt"]) =
-                    (true.into(), false.into());
+                body["continue_final_message"] = true.into();
+                body["add_generation_prompt"] = false.into();
             }
             body["messages"] = messages.into();
             body["chat_template_kwargs"] = json!({ "enable_thinking": false });
@@ -141,9 +142,10 @@ impl Api {
                 let cause =
                     std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source())
                         .last();
-                let cause = cause
-                    .filter(|_| std::error::Error::source(&error).is_some())
-                    .map_or("no answer".into(), ToString::to_string);
+                let cause = match cause {
+                    Some(cause) if std::error::Error::source(&error).is_some() => cause.to_string(),
+                    _ => "no answer".into(),
+                };
                 if error.is_connect() {
                     Refusal::Lasting(format!("{cause}; check that it is running"))
                 } else {
@@ -178,7 +180,8 @@ impl Api {
         mut attempt: impl FnMut() -> Result<T, Refusal>,
     ) -> Result<Option<T>> {
         const TRIES: u32 = 7;
-        let (address, mut tries) = (&self.address, 0);
+        let address = &self.address;
+        let mut tries = 0;
         loop {
             let outcome = attempt();
             watcher.cancel.check()?;

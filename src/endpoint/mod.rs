@@ -56,20 +56,21 @@ impl Endpoint {
     /// With no `model`, the server's only one.
     pub fn connect(url: &str, model: Option<&str>, watcher: &Watcher) -> Result<Self> {
         let api = Api::connect(url, model, watcher)?;
-        let (queued, open, tickets, spent, busy_since, has_estimated) = Default::default();
-        let (context, api, watcher) =
-            (api.context.unwrap_or(USUAL_CONTEXT), Arc::new(api), watcher.clone());
+
+        let context = api.context.unwrap_or(USUAL_CONTEXT);
+        let api = Arc::new(api);
+        let watcher = watcher.clone();
         Ok(Self {
             api,
             watcher,
             context,
-            queued,
-            open,
+            queued: VecDeque::new(),
+            open: BTreeMap::new(),
             ended: unbounded(),
-            tickets,
-            spent,
-            busy_since,
-            has_estimated,
+            tickets: 0,
+            spent: Cost::default(),
+            busy_since: None,
+            has_estimated: false,
         })
     }
 
@@ -90,7 +91,9 @@ impl Endpoint {
             start: Instant::now(),
         };
         let watcher = Watcher { cancel: open.cancel.clone(), ..self.watcher.clone() };
-        let (api, heard, ended) = (self.api.clone(), open.heard.clone(), self.ended.0.clone());
+        let api = self.api.clone();
+        let heard = open.heard.clone();
+        let ended = self.ended.0.clone();
         std::thread::spawn(move || {
             ended.send((ticket, stream::write(&api, &request, &heard, &watcher)))
         });
@@ -103,7 +106,8 @@ impl Endpoint {
         let Open { request, heard, cancel, start } = self.open.remove(&ticket)?;
         cancel.cancel();
         let heard = std::mem::take(&mut *heard.lock().unwrap_or_else(PoisonError::into_inner));
-        let (prompt, address) = (estimate(&request), &self.api.address);
+        let prompt = estimate(&request);
+        let address = &self.api.address;
         let (finish, cost) = match ending {
             // It is charged a token, so that no search can ask for it for ever.
             Ending::Overflow => {

@@ -53,7 +53,8 @@ impl Heard {
 
     /// Returns how the reply ended, if the event says so.
     fn take(&mut self, event: &Value) -> Option<Finish> {
-        let (choice, usage) = (&event["choices"][0], &event["usage"]);
+        let choice = &event["choices"][0];
+        let usage = &event["usage"];
         let piece =
             choice["delta"]["content"].as_str().or(choice["text"].as_str()).unwrap_or_default();
         self.text += piece;

@@ -56,9 +56,12 @@ impl Batch {
         sampling: &Sampling,
         draws: impl Iterator<Item = (Slot, u64)>,
     ) -> usize {
-        let (first_bias, bias_count) = (self.biases.len() as u32, sampling.biases.len() as u32);
+        let first_bias = self.biases.len() as u32;
+        let bias_count = sampling.biases.len() as u32;
         self.biases.extend(sampling.biases.iter().map(|&(id, amount)| Bias { id, amount }));
-        let (first, temperature, top_p) = (self.draws.len(), sampling.temperature, sampling.top_p);
+        let first = self.draws.len();
+        let temperature = sampling.temperature;
+        let top_p = sampling.top_p;
         for (slot, key) in draws {
             self.rows.entry(slot).or_default().draws.push(self.draws.len());
             self.draws.push(Draw {
@@ -101,7 +104,8 @@ impl Batch {
                     continue;
                 }
             };
-            let (first_key, first_row) = (plan.keys.len() as u32, plan.rows() as u32);
+            let first_key = plan.keys.len() as u32;
+            let first_row = plan.rows() as u32;
             let position = tree.position(slot);
             visits.push(Visit::Close(plan.segments.len()));
             loop {
@@ -144,7 +148,8 @@ impl Batch {
         places: &mut [usize],
         readers: &mut Vec<usize>,
     ) {
-        let (uses, output) = (&self.rows[&slot], plan.outputs.len() as u32);
+        let uses = &self.rows[&slot];
+        let output = plan.outputs.len() as u32;
         for &index in &uses.draws {
             places[index] = plan.draws.len();
             plan.draws.push(Draw { output, ..self.draws[index] });

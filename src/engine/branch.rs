@@ -101,27 +101,27 @@ impl Branch {
         let prompt_len = ids.len();
         let cost = Cost { prompt_tokens: prompt_len as u64, ..Cost::default() };
         // Greedy decoding would draw the same reply every time.
-        let veto = veto.filter(|_| sampling.temperature > 0.0);
-        let (cursor, reached, chance, draws, finish, rows) = Default::default();
+        let veto = if sampling.temperature > 0.0 { veto } else { None };
+
         Self {
             ticket,
             ids,
             prompt_len,
             read,
             odds: Vec::new(),
-            cursor,
-            reached,
+            cursor: Cursor::default(),
+            reached: 0,
             stream,
             sampling,
             max_len: longest,
             max_tokens,
             stop,
             veto,
-            chance,
-            draws,
-            finish,
+            chance: 0,
+            draws: Vec::new(),
+            finish: None,
             cost,
-            rows,
+            rows: 0,
         }
     }
 
@@ -172,7 +172,9 @@ impl Branch {
     /// Takes its own among one row's draws. Returns that id, unless the reply was vetoed and has
     /// gone back.
     pub fn append(&mut self, draws: &[u32]) -> Option<u32> {
-        self.draws.extend(self.veto.iter().flat_map(|_| draws));
+        if self.veto.is_some() {
+            self.draws.extend(draws);
+        }
         let id = draws[self.chance];
         self.push(id);
         let mut stands = true;
@@ -197,7 +199,8 @@ impl Branch {
     /// One that drew the same as this reply all along is rejected with it, for nothing; the next is
     /// taken up at the token where it first differed. Tokens thrown away still count as generated.
     fn redraw(&mut self) -> bool {
-        let (spent, reply) = (self.is_spent(), &self.ids[self.prompt_len..]);
+        let spent = self.is_spent();
+        let reply = &self.ids[self.prompt_len..];
         if !self.veto.as_mut().is_some_and(|veto| veto(reply)) || spent {
             return false;
         }
@@ -214,8 +217,8 @@ impl Branch {
     }
 
     pub fn into_reply(mut self) -> Reply {
-        let (ids, finish) =
-            (self.ids.split_off(self.prompt_len), self.finish.unwrap_or(Finish::Cancelled));
+        let ids = self.ids.split_off(self.prompt_len);
+        let finish = self.finish.unwrap_or(Finish::Cancelled);
         Reply {
             ticket: self.ticket,
             prompt: self.ids,

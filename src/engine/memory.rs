@@ -96,7 +96,8 @@ impl Memory {
 
     /// The deepest node on the path to `tip` that a row can follow.
     pub fn last_resumable(&self, tree: &Tree, tip: Option<Slot>) -> Option<Slot> {
-        let (mut last, mut trail) = (tip, 0);
+        let mut last = tip;
+        let mut trail = 0;
         for slot in tree.ancestry(tip?) {
             match self.kept(slot) {
                 Kept { state: Some(_), .. } => break,
@@ -147,7 +148,8 @@ impl Memory {
             None => {}
         }
         let own = cached.and_then(|slot| self.kept(slot).trace).or_else(|| self.take_trace())?;
-        (window[WINDOW - 1], self.traces[own as usize].step) = (own, self.steps);
+        window[WINDOW - 1] = own;
+        self.traces[own as usize].step = self.steps;
         Some(Room {
             recall: self.recall(state, &trail, NOTHING),
             window,
@@ -161,7 +163,8 @@ impl Memory {
         }
         self.nodes.resize(self.nodes.len().max(slot as usize + 1), Kept::default());
         let own = window[WINDOW - 1];
-        (self.nodes[slot as usize].trace, self.traces[own as usize].node) = (Some(own), Some(slot));
+        self.nodes[slot as usize].trace = Some(own);
+        self.traces[own as usize].node = Some(slot);
         self.recalls.push(Recall { row: slot, ..recall });
         self.windows.insert(slot, window);
         self.rows += 1;
@@ -172,7 +175,8 @@ impl Memory {
         let Kept { trace, state } = self.kept(slot);
         state.inspect(|&state| self.evict_state(state));
         if let Some(trace) = trace {
-            (self.nodes[slot as usize].trace, self.traces[trace as usize].node) = (None, None);
+            self.nodes[slot as usize].trace = None;
+            self.traces[trace as usize].node = None;
             self.free.push(trace);
         }
     }
@@ -181,8 +185,8 @@ impl Memory {
     pub fn complete(&mut self, plan: &mut Plan) {
         let rows: HashMap<Slot, u32> = plan.slots.iter().copied().zip(0..).collect();
         plan.windows = plan.slots.iter().map(|slot| self.windows[slot]).collect();
-        (plan.recalls, plan.trails) =
-            (std::mem::take(&mut self.recalls), std::mem::take(&mut self.trails));
+        plan.recalls = std::mem::take(&mut self.recalls);
+        plan.trails = std::mem::take(&mut self.trails);
         plan.recalls
             .iter_mut()
             .filter(|it| it.row != NOTHING)
@@ -196,7 +200,8 @@ impl Memory {
     }
 
     fn recall(&mut self, state: Option<u32>, trail: &[u32], into: u32) -> Recall {
-        let (first_trace, trace_count) = (self.trails.len() as u32, trail.len() as u32);
+        let first_trace = self.trails.len() as u32;
+        let trace_count = trail.len() as u32;
         self.trails.extend(trail);
         Recall { state: state.unwrap_or(NOTHING), first_trace, trace_count, row: NOTHING, into }
     }
@@ -219,7 +224,8 @@ impl Memory {
     fn use_state(&mut self, index: u32, branch: usize) {
         let state = self.states[index as usize].as_mut().expect("a node names only a live state");
         if state.step < self.steps {
-            (state.step, state.branch) = (self.steps, branch);
+            state.step = self.steps;
+            state.branch = branch;
         }
         state.rows = self.rows;
     }
@@ -233,7 +239,9 @@ impl Memory {
         let pinned = *trail.last_chunk().expect("a fold is of many traces");
         let node =
             self.traces[trail[trail.len() - 1] as usize].node.expect("a trail's traces have nodes");
-        let (depth, step, rows) = (tree.position(node) + 1, self.steps, self.rows);
+        let depth = tree.position(node) + 1;
+        let step = self.steps;
+        let rows = self.rows;
         let state = self.states[into as usize].insert(State {
             node,
             depth,

@@ -86,8 +86,11 @@ impl Engine {
     /// Queues a request for one of several who share this engine.
     pub(crate) fn submit_for(&mut self, owner: u64, mut request: Request) -> Result<Ticket> {
         let is_chat = !matches!(request.prompt, Prompt::Raw(_));
-        request.stops.extend(self.chat.base_stop().filter(|_| is_chat).map(Into::into));
-        let (taken, prompt) = (self.taken(owner, &request), prompt::start(&self.chat, &request)?);
+        if is_chat {
+            request.stops.extend(self.chat.base_stop().map(Into::into));
+        }
+        let taken = self.taken(owner, &request);
+        let prompt = prompt::start(&self.chat, &request)?;
         let job = match request.thinking {
             0 => self.job(&request, prompt, taken.clone())?,
             _ if self.prompt_tokens(&request)? < self.context() => {
@@ -100,15 +103,16 @@ impl Engine {
                 )));
             }
         };
-        let (ticket, thought) =
-            (self.scheduler.submit(job)?, (request.thinking == 0).then(Cost::default));
+        let ticket = self.scheduler.submit(job)?;
+        let thought = (request.thinking == 0).then(Cost::default);
         self.requests.insert(ticket, Pending { owner, request, taken, thought });
         Ok(ticket)
     }
 
     /// The job of a request's reply, where `prompt` ends with its prefix.
     fn job(&self, request: &Request, mut prompt: Vec<u32>, taken: Option<Taken>) -> Result<Job> {
-        let (chat, stops) = (Arc::clone(&self.chat), request.stops.clone());
+        let chat = Arc::clone(&self.chat);
+        let stops = request.stops.clone();
         // A token has at least a byte, so a stop string just completed lies in this many.
         let window = stops.iter().map(String::len).max().unwrap_or(0);
         let opening = opening(request).to_vec();
@@ -162,8 +166,9 @@ impl Engine {
     }
 
     fn veto(&self, request: &Request, taken: Taken) -> Veto {
-        let (chat, prefix, stops) =
-            (Arc::clone(&self.chat), request.reply_prefix.clone(), request.stops.clone());
+        let chat = Arc::clone(&self.chat);
+        let prefix = request.reply_prefix.clone();
+        let stops = request.stops.clone();
         Box::new(move |ids| {
             let text = format!("{prefix}{}", cut_at_stop(&chat.tokenizer, ids, &stops).text);
             !taken.lock().unwrap_or_else(PoisonError::into_inner).insert(gist(&text))
@@ -178,7 +183,8 @@ impl Engine {
             Some(thought) => cost += thought,
             None => prompt_ids.append(&mut ids),
         }
-        let (tokenizer, opening) = (&self.chat.tokenizer, opening(&request));
+        let tokenizer = &self.chat.tokenizer;
+        let opening = opening(&request);
         let reading = match finish {
             Finish::Cancelled => Vec::new(),
             _ => reading::choices(tokenizer, &prompt_ids[prompt_ids.len() - odds.len()..], &odds),

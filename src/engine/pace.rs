@@ -29,7 +29,8 @@ impl Pace {
             return;
         }
         let rate = (2.0 / f64::from(self.steps)).max(0.1);
-        let (ratio, fixed_share) = (ratio.clamp(0.5, 2.0), (self.fixed / predicted).powi(2));
+        let ratio = ratio.clamp(0.5, 2.0);
+        let fixed_share = (self.fixed / predicted).powi(2);
         self.fixed *= ratio.powf(rate * fixed_share);
         self.per_row *= ratio.powf(rate * (1.0 - fixed_share));
     }

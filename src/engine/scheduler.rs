@@ -72,10 +72,22 @@ struct Twins {
 impl Scheduler {
     pub fn new(model: Box<dyn Forward>, techniques: Techniques) -> Self {
         let limits = model.limits();
-        let (tree, pace) = (Tree::new(limits.slots), Pace::new(limits.cheap_rows));
-        let (branches, drafter, tickets, spent) = Default::default();
+        let tree = Tree::new(limits.slots);
+        let pace = Pace::new(limits.cheap_rows);
+
         let memory = Memory::new(limits.traces, limits.states);
-        Self { model, limits, techniques, tree, memory, branches, drafter, pace, tickets, spent }
+        Self {
+            model,
+            limits,
+            techniques,
+            tree,
+            memory,
+            branches: Vec::new(),
+            drafter: Drafter::default(),
+            pace,
+            tickets: 0,
+            spent: Cost::default(),
+        }
     }
 
     /// The most ids that a prompt and its reply can have.
@@ -135,7 +147,8 @@ impl Scheduler {
     fn check(&self, job: &Job) -> Result<()> {
         job.sampling.check()?;
         let Limits { context, slots, vocabulary, .. } = self.limits;
-        let (length, biases) = (job.prompt.len(), &job.sampling.biases);
+        let length = job.prompt.len();
+        let biases = &job.sampling.biases;
         let mut ids = job.prompt.iter().chain(biases.iter().map(|(id, _)| id));
         Err(Error::Input(if length <= job.read {
             "the prompt is empty; give the model some text".into()
@@ -202,8 +215,10 @@ impl Scheduler {
                     continue;
                 }
             }
-            let tip = self.extend(index, batch);
-            let Some(tip) = tip.filter(|_| !self.branches[index].is_reading()) else { continue };
+            let Some(tip) = self.extend(index, batch) else { continue };
+            if self.branches[index].is_reading() {
+                continue;
+            }
             let group = *by_tip.entry(tip).or_insert_with(|| {
                 let cursor = self.tree.fork(&self.branches[index].cursor);
                 ready.push(Twins {
@@ -264,7 +279,8 @@ impl Scheduler {
             if batch.rows() == self.limits.rows {
                 return None;
             }
-            let (tip, token) = (self.branches[index].cursor.tip(), self.branches[index].ids[at]);
+            let tip = self.branches[index].cursor.tip();
+            let token = self.branches[index].ids[at];
             let cached = self.shared_child(index, at, tip, token);
             if cached.is_none() {
                 self.make_room(index)?;
@@ -293,11 +309,11 @@ impl Scheduler {
         batch: &mut Batch,
     ) -> Option<Slot> {
         let is_row = cached.is_some_and(|slot| batch.has_row(slot));
-        let room = match self.memory.as_mut().filter(|_| !is_row) {
-            Some(memory) => {
+        let room = match &mut self.memory {
+            Some(memory) if !is_row => {
                 Some((memory.make_room(&self.tree, cursor.tip(), cached, index)?, memory))
             }
-            None => None,
+            _ => None,
         };
         let slot = match cached {
             Some(slot) => {
@@ -326,8 +342,11 @@ impl Scheduler {
     /// Adds the draft rows that pay, likeliest first, and returns the nodes made for them.
     fn draft(&mut self, batch: &mut Batch, ready: &mut [Twins]) -> Vec<Slot> {
         let most = self.techniques.draft.unwrap_or(MOST_GUESSES);
+        if most == 0 {
+            return Vec::new();
+        }
         let mut offers = Vec::new();
-        for (group, twins) in ready.iter_mut().enumerate().filter(|_| most > 0) {
+        for (group, twins) in ready.iter_mut().enumerate() {
             let room = self.context() - self.tree.depth(&twins.cursor);
             twins.guesses = self.drafter.guess(&self.tree, twins.rows[0], most.min(room));
             offers.extend(twins.guesses.iter().map(|guess| (guess.chance, group)));
@@ -342,10 +361,13 @@ impl Scheduler {
         let mut made = Vec::new();
         for (_, group) in offers {
             let Twins { members, rows, guesses, cursor } = &mut ready[group];
-            let (first, token) = (members[0].0, guesses[rows.len() - 1].token);
+            let first = members[0].0;
+            let token = guesses[rows.len() - 1].token;
             let cached = self.shared_child(first, self.tree.depth(cursor), cursor.tip(), token);
             let row = self.advance(first, cursor, token, cached, batch);
-            made.extend(row.filter(|_| cached.is_none()));
+            if cached.is_none() {
+                made.extend(row);
+            }
             rows.extend(row);
         }
         made
@@ -386,7 +408,8 @@ impl Scheduler {
     /// Each branch takes its samples in turn, for as long as each is the token that the next row
     /// assumed. Every token is thus an ordinary draw from its true prefix.
     fn accept(&mut self, mut twins: Twins, sampled: &[u32]) {
-        let (mut checked, mut right) = (0, 0);
+        let mut checked = 0;
+        let mut right = 0;
         for (index, first_draw) in twins.members {
             let branch = &mut self.branches[index];
             let draws = sampled[first_draw..].chunks(branch.chances()).take(twins.rows.len());

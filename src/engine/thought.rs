@@ -12,7 +12,8 @@ const END: &str = "</think>";
 
 /// The job of thinking from `prompt`, which has opened the thought.
 pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Job> {
-    let (chat, end) = (Arc::clone(chat), encode(&chat.tokenizer, END)?);
+    let chat = Arc::clone(chat);
+    let end = encode(&chat.tokenizer, END)?;
     let stop = move |ids: &[u32]| {
         let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(END.len())..]);
         // Where the end is a control token, decoding leaves it out.

@@ -63,7 +63,9 @@ fn hash<D: Digest>(
     let mut file = File::open(path).or_environment(unreadable)?;
     let total = file.metadata().or_environment(unreadable)?.len();
     let job = format!("checking {}", name.file_name().unwrap_or_default().display());
-    let (mut hash, mut buffer, mut done) = (start(total), vec![0; 1 << 20], 0);
+    let mut hash = start(total);
+    let mut buffer = vec![0; 1 << 20];
+    let mut done = 0;
     while let count @ 1.. = file.read(&mut buffer).or_environment(unreadable)? {
         watcher.cancel.check()?;
         hash.update(&buffer[..count]);

@@ -44,7 +44,8 @@ pub(super) fn fetch(repo: &Repo, vet: Arc<dyn Vet>, watcher: &Watcher) -> Result
     let job = (repo.clone(), watcher.clone());
     watcher.cancel.wait_for(move || {
         let (repo, watcher) = &job;
-        let (remote, root) = (Remote::new(repo)?, cache().join(repo.folder()));
+        let remote = Remote::new(repo)?;
+        let root = cache().join(repo.folder());
         Download { repo, remote, watcher, root }.all(&*vet)
     })
 }
@@ -133,7 +134,8 @@ impl Download<'_> {
         progress: &dyn Fn() -> u64,
         work: impl Fn() -> Result<T, Failure>,
     ) -> Result<Option<T>> {
-        let (mut failures, mut furthest) = (0, progress());
+        let mut failures = 0;
+        let mut furthest = progress();
         loop {
             let outcome = work();
             self.watcher.cancel.check()?;
@@ -163,8 +165,8 @@ impl Download<'_> {
         let Some(facts) = self.retry(&|| 0, || self.remote.facts(commit, name))? else {
             return Ok(None);
         };
-        let (blobs, locks) =
-            (self.root.join("blobs"), cache().join(".locks").join(self.repo.folder()));
+        let blobs = self.root.join("blobs");
+        let locks = cache().join(".locks").join(self.repo.folder());
         let lock = fs::create_dir_all(&blobs)
             .and_then(|()| fs::create_dir_all(&locks))
             .and_then(|()| File::create(locks.join(format!("{}.lock", facts.digest))))
@@ -178,8 +180,8 @@ impl Download<'_> {
     }
 
     fn file(&self, commit: &str, name: &str) -> Result<Option<()>> {
-        let (link, what) =
-            (self.root.join("snapshots").join(commit).join(name), || self.unwritable());
+        let link = self.root.join("snapshots").join(commit).join(name);
+        let what = || self.unwritable();
         if link.exists() {
             return Ok(Some(()));
         }
@@ -220,8 +222,8 @@ impl Download<'_> {
         if length >= end {
             return Ok(());
         }
-        let ((mut done, body), mut buffer) =
-            (self.remote.get(commit, name, length)?, vec![0; 1 << 20]);
+        let (mut done, body) = self.remote.get(commit, name, length)?;
+        let mut buffer = vec![0; 1 << 20];
         file.set_len(done).map_err(no_room)?;
         let mut body = body.take(end - done);
         while done < end && self.watcher.cancel.check().is_ok() {

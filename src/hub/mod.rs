@@ -93,7 +93,8 @@ struct Repo {
 /// snapshot in the cache. An installed model of the catalogue comes before a path of the same name,
 /// so that a folder in a cloned project cannot stand in for it.
 pub fn on_disk(model: &str) -> Option<PathBuf> {
-    let (path, installed) = (existing(model.into()), installed(model));
+    let path = existing(model.into());
+    let installed = installed(model);
     let is_in_catalogue = catalogue::CATALOGUE.iter().any(|entry| entry.name == model);
     if is_in_catalogue { installed.or(path) } else { path.or(installed) }
 }
@@ -103,7 +104,7 @@ pub fn installed(model: &str) -> Option<PathBuf> {
     let repo = Repo::named(model);
     let is_name = !model.contains('/') || repo.is_some();
     let unpacked = existing(unpacked_home().join(short_name(model)).join("model"));
-    unpacked.filter(|_| is_name).or_else(|| repo?.cached())
+    if is_name && unpacked.is_some() { unpacked } else { repo?.cached() }
 }
 
 fn existing(path: PathBuf) -> Option<PathBuf> {
@@ -125,7 +126,10 @@ fn lone_gguf(folder: &Path) -> Option<PathBuf> {
     let is_first = |name: String| {
         quants::split(&name).is_some_and(|(_, parts)| parts == 1 || name.contains("-00001-of-"))
     };
-    let files = folder.read_dir().ok().filter(|_| !folder.join("config.json").exists())?.flatten();
+    if folder.join("config.json").exists() {
+        return None;
+    }
+    let files = folder.read_dir().ok()?.flatten();
     let [file] = Vec::from_iter(
         files.filter(|file| is_first(file.file_name().to_string_lossy().to_lowercase())),
     )
@@ -285,7 +289,7 @@ pub fn missing(path: &Path) -> String {
 
 pub fn damaged(path: &Path) -> String {
     // In the Hub's cache the name is a link, and deleting only that would bring the same bytes back.
-    let file = path.canonicalize().ok().filter(|_| path.is_symlink());
+    let file = if path.is_symlink() { path.canonicalize().ok() } else { None };
     let file = file.map_or("it".to_owned(), |file| file.display().to_string());
     format!("{} is cut off or damaged; delete {file} and download it again", path.display())
 }

@@ -110,7 +110,8 @@ impl Remote {
     /// Of a file that is kept elsewhere, the `X-Linked` headers speak for the Hub, and the plain ones
     /// only for whoever sends its bytes. A redirect to another host is not followed.
     pub fn facts(&self, revision: &str, file: &str) -> Result<Facts, Failure> {
-        let (mut url, mut heard) = (self.file(revision, file), HeaderMap::new());
+        let mut url = self.file(revision, file);
+        let mut heard = HeaderMap::new();
         for _ in 0..MOST_REDIRECTS {
             let response = self.send(self.asker.head(url.clone()))?;
             let is_last = !response.status().is_redirection();
@@ -197,7 +198,7 @@ fn wait(headers: &HeaderMap) -> Option<Duration> {
     let limit = |key: &str| {
         text(headers, "ratelimit")?.split([';', ',']).find_map(|it| it.trim().strip_prefix(key))
     };
-    let reset = limit("t=").filter(|_| limit("r=") == Some("0"));
+    let reset = if limit("r=") == Some("0") { limit("t=") } else { None };
     reset.or(text(headers, "retry-after"))?.parse().ok().map(Duration::from_secs)
 }
 

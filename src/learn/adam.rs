@@ -39,8 +39,8 @@ impl Adam {
             candle_core::bail!("the gradient is not finite, so lower --learning-rate");
         }
         let rate = rate as f32 * number.min(WARM_UP) as f32 / WARM_UP as f32;
-        let (clip, boosts) =
-            (LONGEST / length.max(LONGEST), BETAS.map(|it| (1.0 - it.powi(number as i32)).recip()));
+        let clip = LONGEST / length.max(LONGEST);
+        let boosts = BETAS.map(|it| (1.0 - it.powi(number as i32)).recip());
         let follow = |old: &mut f32, new: f32, which: usize| {
             let mean = BETAS[which] * *old + (1.0 - BETAS[which]) * new;
             *old = if mean.abs() < NEGLIGIBLE { 0.0 } else { mean };

@@ -21,7 +21,6 @@ const TILE: (usize, usize) = (32, 64);
 const NEGLIGIBLE: f32 = -25.0;
 
 /// The keys that each query sees, each with a kind that selects a bias for its score.
-#[derive(Default)]
 pub struct Links {
     /// A range of the other two for each query.
     spans: Vec<Range<usize>>,
@@ -35,7 +34,10 @@ pub struct Links {
 impl Links {
     /// Takes each query's keys and their kinds.
     pub fn new(queries: impl IntoIterator<Item: IntoIterator<Item = (usize, usize)>>) -> Arc<Self> {
-        let Self { mut spans, mut keys, mut kinds, mut pieces } = Self::default();
+        let mut spans = Vec::new();
+        let mut keys = Vec::new();
+        let mut kinds = Vec::new();
+        let mut pieces = Vec::new();
         for links in queries {
             let start = keys.len();
             for (key, kind) in links {
@@ -98,10 +100,12 @@ impl Table {
     /// For each link, the product of its key's row here with its query's in `queries`.
     #[inline(always)]
     fn dots<S: Simd>(&self, simd: S, links: &Links, queries: &Self) -> Vec<f32> {
-        let (mut products, vectors, width) =
-            (vec![0.0; links.keys.len()], &*self.vectors, self.width);
+        let mut products = vec![0.0; links.keys.len()];
+        let vectors = &*self.vectors;
+        let width = self.width;
         for (query, piece) in &links.pieces {
-            let (query, out) = (queries.row(*query), products[piece.clone()].as_chunks_mut().0);
+            let query = queries.row(*query);
+            let out = products[piece.clone()].as_chunks_mut().0;
             for (keys, out) in links.keys[piece.clone()].as_chunks::<ABREAST>().0.iter().zip(out) {
                 let mut sums = [simd.splat(0.0); ABREAST];
                 for (at, vector) in query.iter().enumerate() {
@@ -119,7 +123,8 @@ impl Table {
     /// For each query, the sum of its keys' rows, by the links' `weights`.
     #[inline(always)]
     fn blend<S: Simd>(&self, simd: S, links: &Links, weights: &[f32]) -> Self {
-        let (vectors, width) = (&*self.vectors, self.width);
+        let vectors = &*self.vectors;
+        let width = self.width;
         let mut blends = vec![Vector::default(); links.spans.len() * width];
         for (query, piece) in &links.pieces {
             let keys = links.keys[piece.clone()].as_chunks::<ABREAST>().0;
@@ -143,9 +148,11 @@ impl Table {
     /// Adds each query's row in `queries` to its keys' rows here, by the links' `weights`.
     #[inline(always)]
     fn spread<S: Simd>(&mut self, simd: S, links: &Links, weights: &[f32], queries: &Self) {
-        let (vectors, width) = (&mut *self.vectors, self.width);
+        let vectors = &mut *self.vectors;
+        let width = self.width;
         for (query, piece) in &links.pieces {
-            let (keys, weights) = (&links.keys[piece.clone()], &weights[piece.clone()]);
+            let keys = &links.keys[piece.clone()];
+            let weights = &weights[piece.clone()];
             for (at, from) in queries.row(*query).iter().enumerate() {
                 let from = simd.load(&from.0);
                 for (&key, &weight) in keys.iter().zip(weights) {
@@ -208,7 +215,8 @@ impl Head {
         let [queries, keys, values] = &self.tables;
         let mut slopes = values.dots(simd, links, gradient);
         for span in &links.spans {
-            let (slopes, weights) = (&mut slopes[span.clone()], &self.weights[span.clone()]);
+            let slopes = &mut slopes[span.clone()];
+            let weights = &self.weights[span.clone()];
             slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope *= weight);
             let mean = reduce(slopes, 0.0, |it| it, |a, b| a + b);
             slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope -= weight * mean);
@@ -232,9 +240,11 @@ pub fn attend(
     links: &Arc<Links>,
     scale: f32,
 ) -> Result<Tensor> {
-    let (shapes, isa) = ([queries.dims2()?, entries.dims2()?, biases.dims2()?], Isa::best());
+    let shapes = [queries.dims2()?, entries.dims2()?, biases.dims2()?];
+    let isa = Isa::best();
     let [(_, width), (_, entry_width), (count, kinds)] = shapes;
-    let (dim, given) = (width / count, [values(queries)?, values(entries)?, values(biases)?]);
+    let dim = width / count;
+    let given = [values(queries)?, values(entries)?, values(biases)?];
     let kv = entry_width / dim / 2;
     let [key_of, value_of] = [0, kv].map(|first| move |head: usize| first + head * kv / count);
     let forward = |index: usize| {
@@ -247,7 +257,8 @@ pub fn attend(
         vectorised!(isa, |simd| Head::forward(simd, tables, links, &biases))
     };
     let (heads, results): (Vec<_>, Vec<_>) = (0..count).into_par_iter().map(forward).unzip();
-    let (mut result, links) = (vec![0.0; given[0].len()], links.clone());
+    let mut result = vec![0.0; given[0].len()];
+    let links = links.clone();
     results.iter().enumerate().for_each(|(index, it)| it.add_to(&mut result, width, index, 1.0));
 
     graft([queries, entries, biases], (result, shapes[0]), move |gradient| {

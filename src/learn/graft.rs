@@ -78,7 +78,8 @@ pub fn check_slopes(shapes: &[(usize, usize)], operation: impl Fn(&[Tensor]) -> 
     let loss = |inputs: &[Tensor]| (operation(inputs).unwrap() * &weights).unwrap().sum_all();
     let gradients = loss(&inputs).unwrap().backward().unwrap();
     for (index, input) in inputs.iter().enumerate() {
-        let (way, gradient) = (draw(input.shape().clone()), gradients.get(input).unwrap());
+        let way = draw(input.shape().clone());
+        let gradient = gradients.get(input).unwrap();
         let loss_at = |distance: f64| {
             let mut moved = inputs.clone();
             moved[index] = (input + (&way * distance).unwrap()).unwrap();

@@ -15,12 +15,15 @@ fn rowwise(
     forward: impl Fn(&[f32], &mut [f32]) + Sync,
     back: impl Fn(&[f32], &[f32], &mut [f32]) + Send + Sync + 'static,
 ) -> Result<Tensor> {
-    let ((count, given), xs) = (input.dims2()?, values(input)?);
-    let (mut result, grain) = (vec![0.0; count * width], Rows::GRAIN.div_ceil(width));
+    let (count, given) = input.dims2()?;
+    let xs = values(input)?;
+    let mut result = vec![0.0; count * width];
+    let grain = Rows::GRAIN.div_ceil(width);
     let rows = result.par_chunks_mut(width).zip(xs.par_chunks(given));
     rows.with_min_len(grain).for_each(|(out, x)| forward(x, out));
     graft([input], (result, (count, width)), move |gradient| {
-        let (gradient, mut found) = (values(gradient)?, vec![0.0; xs.len()]);
+        let gradient = values(gradient)?;
+        let mut found = vec![0.0; xs.len()];
         let rows = found.par_chunks_mut(given).zip(xs.par_chunks(given));
         let rows = rows.zip(gradient.par_chunks(width)).with_min_len(grain);
         rows.for_each(|((out, x), gradient)| back(x, gradient, out));
@@ -39,7 +42,8 @@ pub fn normalise(input: &Tensor, gains: Vec<f32>, epsilon: f32) -> Result<Tensor
         out.iter_mut().zip(x).zip(&gains).for_each(|((out, x), gain)| *out = x * scale * gain);
     };
     rowwise(input, gains.len(), forward, move |x, gradient, out| {
-        let (scale, gained) = (scale(x), gradient.iter().zip(&kept).map(|(a, b)| a * b));
+        let scale = scale(x);
+        let gained = gradient.iter().zip(&kept).map(|(a, b)| a * b);
         out.iter_mut().zip(gained.clone()).zip(x).for_each(|((out, it), x)| *out = it * x);
         let along = reduce(out, 0.0, |it| it, |a, b| a + b) * scale * scale / x.len() as f32;
         out.iter_mut()
@@ -126,7 +130,8 @@ mod tests {
     #[test]
     fn a_fan_layer_is_cosines_sines_and_gelu() -> Result<()> {
         let input = tensor(vec![0.3, -2.0, 1.5, -0.7, 3.0], (1, 5))?;
-        let (waves, rest) = (input.narrow(1, 0, 2)?, input.narrow(1, 2, 3)?);
+        let waves = input.narrow(1, 0, 2)?;
+        let rest = input.narrow(1, 2, 3)?;
         let expected = Tensor::cat(&[waves.cos()?, waves.sin()?, rest.gelu()?], 1)?;
         let errors = values(&(GELU.after_waves(&input, 2)? - expected)?)?;
         assert!(errors.iter().all(|it| it.abs() < 1e-5), "{errors:?}");

@@ -15,7 +15,8 @@ pub fn read_chat(folder: &Path) -> Result<Chat> {
     };
     let settings = optional("tokenizer_config.json")?;
     let token = |key: &str| settings[key].as_str().or(settings[key]["content"].as_str());
-    let (bos, eos) = (token("bos_token").unwrap_or(""), token("eos_token").unwrap_or(""));
+    let bos = token("bos_token").unwrap_or("");
+    let eos = token("eos_token").unwrap_or("");
 
     let path = folder.join("tokenizer.json");
     let inner: tokenizers::Tokenizer = read_json(&path)?;

@@ -28,7 +28,8 @@ impl Gpu {
         #[cfg(feature = "cuda")]
         {
             let card = crate::ops::cuda::Card::open(number)?;
-            let (name, fingerprint) = (card.name().to_owned(), card.fingerprint()?);
+            let name = card.name().to_owned();
+            let fingerprint = card.fingerprint()?;
             Ok(Self { driver: card, name, fingerprint, tuning })
         }
         #[cfg(not(feature = "cuda"))]

@@ -46,19 +46,17 @@ pub struct ModelOptions {
 impl ModelOptions {
     /// `model` on the best device, at the precision that suits it.
     pub fn new(model: impl Into<String>) -> Self {
-        let (device, quant, offline, threads, kv_memory, isa, kv_type, template, adapter) =
-            Default::default();
         Self {
             model: model.into(),
-            device,
-            quant,
-            offline,
-            threads,
-            kv_memory,
-            isa,
-            kv_type,
-            template,
-            adapter,
+            device: Device::default(),
+            quant: Quant::default(),
+            offline: false,
+            threads: None,
+            kv_memory: None,
+            isa: None,
+            kv_type: None,
+            template: None,
+            adapter: None,
         }
     }
 
@@ -205,8 +203,8 @@ impl Source {
 
     /// The memory that a tensor will take.
     pub fn held_bytes(&self, tensor: Tensor) -> u64 {
-        let ((rows, columns), converted) =
-            (tensor.shape(&self.config), self.quant.dtype(tensor, &self.config));
+        let (rows, columns) = tensor.shape(&self.config);
+        let converted = self.quant.dtype(tensor, &self.config);
         converted
             .map_or_else(|| self.checkpoint.bytes(tensor), |it| it.bytes(rows * columns) as u64)
     }
@@ -290,7 +288,8 @@ impl Source {
     }
 
     pub fn load(self, watcher: &Watcher) -> Result<Box<dyn Model>> {
-        let (config, options) = (self.config.clone(), self.options.clone());
+        let config = self.config.clone();
+        let options = self.options.clone();
         self.load_as(&config, &options, watcher)
     }
 
@@ -301,7 +300,8 @@ impl Source {
         options: &ModelOptions,
         watcher: &Watcher,
     ) -> Result<Box<dyn Model>> {
-        let (gpu, precision) = (self.gpu.take(), &self.precision());
+        let gpu = self.gpu.take();
+        let precision = &self.precision();
         if gpu.is_some() && !self.converts() {
             let matrices = Tensor::all(&self.config).filter(|it| it.shape(&self.config).0 > 1);
             gpu::note_conversions(matrices.map(|tensor| self.checkpoint.dtype(tensor)), watcher);
@@ -390,7 +390,8 @@ fn start(
     watcher: &Watcher,
 ) -> Result<Box<dyn Model>> {
     let threads = Arc::new(options.threads()?);
-    let (cache, cancel) = (options.cache(), &watcher.cancel);
+    let cache = options.cache();
+    let cancel = &watcher.cancel;
     let (model, device): (Box<dyn Model>, String) = threads.install(|| {
         if let Some(gpu) = gpu {
             return Ok((gpu.load(config, weights, cache, cancel)?, gpu.name.clone()));

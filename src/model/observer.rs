@@ -24,7 +24,8 @@ pub struct Observer {
 impl Observer {
     pub fn load(options: &ModelOptions, layers: usize, watcher: &Watcher) -> Result<Self> {
         let source = Source::open(options, watcher)?;
-        let (chat, mut shape) = (source.chat()?, source.config().clone());
+        let chat = source.chat()?;
+        let mut shape = source.config().clone();
         if shape.recurrences().next().is_some() {
             return Err(Error::Input(format!(
                 "{} has recurrent layers, which have no attention to draw a graph from; choose another --model",
@@ -32,7 +33,8 @@ impl Observer {
             )));
         }
         shape.layers.truncate(layers);
-        let (kv_type, unit) = (Some(CacheType::Floats), Pools::unit(&shape, CacheType::Floats, 4));
+        let kv_type = Some(CacheType::Floats);
+        let unit = Pools::unit(&shape, CacheType::Floats, 4);
         let options =
             ModelOptions { kv_memory: Some(unit.bytes_for(CONTEXT)), kv_type, ..options.clone() };
         let model = source.load_as(&shape, &options, watcher)?;
@@ -46,10 +48,12 @@ impl Observer {
 
     /// For each layer, the weight that the chosen `rows` of `ids` give each of them: `[head, row, id]`.
     pub fn attention(&mut self, ids: &[u32], rows: &[u32]) -> Result<Vec<Tensor>> {
-        let (most, width) = (self.model.limits().rows, self.layers[0].heads.qkv_width());
+        let most = self.model.limits().rows;
+        let width = self.layers[0].heads.qkv_width();
         let mut heads = vec![Vec::new(); self.layers.len()];
         for (tokens, first) in ids.chunks(most).zip((0..).step_by(most)) {
-            let (row_count, key_count) = (tokens.len() as u32, first + tokens.len() as u32);
+            let row_count = tokens.len() as u32;
+            let key_count = first + tokens.len() as u32;
             let plan = Plan {
                 tokens: tokens.into(),
                 positions: (first..key_count).collect(),
@@ -75,7 +79,9 @@ impl Observer {
 }
 
 fn weights(shape: &AttentionShape, qkv: Vec<f32>, rows: &[u32]) -> candle_core::Result<Tensor> {
-    let (heads, count, cpu) = (shape.heads, qkv.len() / shape.heads.qkv_width(), &Device::Cpu);
+    let heads = shape.heads;
+    let count = qkv.len() / shape.heads.qkv_width();
+    let cpu = &Device::Cpu;
     let positions = Tensor::arange(0.0, count as f32, cpu)?.unsqueeze(1)?;
     let angles = positions.broadcast_mul(&Tensor::new(&shape.frequencies[..], cpu)?)?;
     let all = Tensor::from_vec(qkv, (1, count, (), heads.dim), cpu)?.transpose(1, 2)?;

@@ -46,7 +46,9 @@ impl Pools {
 
     /// For a [`unit`](Self::unit): what `bytes` hold, with up to half for traces and a quarter for states.
     pub fn within(self, bytes: u64) -> Option<Self> {
-        let (bytes, fewest, most) = (bytes as usize, Self::FEWEST, Self::MOST);
+        let bytes = bytes as usize;
+        let fewest = Self::FEWEST;
+        let most = Self::MOST;
         let traces = (bytes / 2)
             .checked_div(self.traces)
             .map_or(0, |it| it.clamp(fewest.traces, most.traces));
@@ -82,7 +84,8 @@ impl CacheOptions {
             if is_roomy || self.bytes.is_some() { CacheType::Floats } else { CacheType::Bytes };
         let held_as = self.held_as.unwrap_or(fitting);
         within(held_as).map(|pools| (pools, held_as)).ok_or_else(|| {
-            let (unit, fewest) = (Pools::unit(config, held_as, float_bytes), Pools::FEWEST);
+            let unit = Pools::unit(config, held_as, float_bytes);
+let fewest = Pools::FEWEST;
             let least = fewest.slots * unit.slots + fewest.traces * unit.traces + fewest.states * unit.states;
             let [bytes, token, least] = [bytes, unit.slots as u64, least as u64].map(ByteSize);
             match self.bytes {

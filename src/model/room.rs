@@ -39,7 +39,8 @@ impl Room {
             Some(gpu) => (gpu.driver.free_memory()?, gpu.tuning),
             None => (crate::ops::cpu::total_memory(), Tuning::default()),
         };
-        let (quant, cache) = (options.quant, options.cache());
+        let quant = options.quant;
+        let cache = options.cache();
         Ok(Self { bytes, is_gpu: gpu.is_some(), quant, cache, tuning })
     }
 
@@ -148,9 +149,11 @@ mod tests {
     #[test]
     fn a_24_gb_card_holds_the_27b_with_24_forks_of_a_function_after_16_000_tokens() {
         // The driver and its context take up to half a gibibyte of the card's 24.
-        let (room, config) = (card(47 << 29), config("qwen3.5-27b"));
+        let room = card(47 << 29);
+        let config = config("qwen3.5-27b");
         assert_eq!(room.quant_for(&config), Quant::Q4K);
-        let ((pools, held_as), forks) = (cache(room, &config), 24 * 48);
+        let (pools, held_as) = cache(room, &config);
+        let forks = 24 * 48;
         assert!(pools.slots >= 16_000 + forks && pools.traces >= 300 + forks, "{pools:?}");
         assert_eq!(held_as, CacheType::Floats);
     }
@@ -170,7 +173,8 @@ mod tests {
 
     #[test]
     fn only_a_gpu_refuses_a_model_that_it_cannot_hold() {
-        let (room, config) = (card(12 << 30), config("qwen3.5-27b"));
+        let room = card(12 << 30);
+        let config = config("qwen3.5-27b");
         assert!(room.check_fit(&config).unwrap_err().contains("where 12.0 GiB is free"));
         assert_eq!(Room { is_gpu: false, ..room }.check_fit(&config), Ok(()));
     }

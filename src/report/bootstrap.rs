@@ -17,7 +17,8 @@ impl Estimate {
     /// Wilson's interval, for a share that may well be none or all, which resampling cannot bound.
     pub fn of_share(count: usize, all: usize) -> Self {
         const Z: f64 = 1.96;
-        let (value, weight) = (count as f64 / all as f64, Z * Z / all as f64);
+        let value = count as f64 / all as f64;
+        let weight = Z * Z / all as f64;
         let middle = (value + weight / 2.0) / (1.0 + weight);
         let reach =
             (weight * value * (1.0 - value) + weight * weight / 4.0).sqrt() / (1.0 + weight);

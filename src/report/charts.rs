@@ -71,7 +71,8 @@ pub fn each(summary: &Summary<'_>) -> Vec<String> {
 
 /// All the charts in one SVG, under the names of the model and the tasks. `None` for a run with no curve.
 pub fn svg(summary: &Summary<'_>) -> Option<String> {
-    let (charts, sitting) = (charts(summary), summary.sittings.last()?);
+    let charts = charts(summary);
+    let sitting = summary.sittings.last()?;
     let tasks = sitting.task_file.as_ref().map_or(String::new(), |file| format!(" of {file}"));
     let title = format!("{}, {} tasks{tasks}", sitting.model, summary.tasks);
     let side = charts.len().isqrt() as u32;
@@ -180,9 +181,8 @@ fn lines(panel: &Panel<'_>, title: &str, along: &str, series: &[Series]) -> Draw
         .y_label_formatter(&whole)
         .draw()?;
     for Series { name, colour, points } in series {
-        let (colour, at) = (*colour, |part: usize| {
-            points.iter().map(move |point| (point[0], 100.0 * point[part]))
-        });
+        let colour = *colour;
+        let at = |part: usize| points.iter().map(move |point| (point[0], 100.0 * point[part]));
         chart.draw_series([Polygon::new(
             at(2).chain(at(3).rev()).collect::<Vec<_>>(),
             colour.mix(0.1),
@@ -200,7 +200,8 @@ fn lines(panel: &Panel<'_>, title: &str, along: &str, series: &[Series]) -> Draw
 }
 
 fn heat_map(panel: &Panel<'_>, cells: &[Cell]) -> Drawn {
-    let (columns, rows) = (axis(cells, |it| it.programs), axis(cells, |it| it.repairs));
+    let columns = axis(cells, |it| it.programs);
+    let rows = axis(cells, |it| it.repairs);
     let panel = panel
         .margin(12, 12, 12, 12)
         .titled("pass rate over resampling's, at equal samples", FONT)?;
@@ -210,7 +211,8 @@ fn heat_map(panel: &Panel<'_>, cells: &[Cell]) -> Drawn {
         area.draw_text(text, &centred, (width as i32 / 2, height as i32 / 2))
     };
     let (body, foot) = panel.split_vertically(panel.dim_in_pixel().1 - 30);
-    let ((side, body), foot) = (body.split_horizontally(80), foot.split_horizontally(80).1);
+    let (side, body) = body.split_horizontally(80);
+    let foot = foot.split_horizontally(80).1;
     for (area, programs) in foot.split_evenly((1, columns.len())).iter().zip(&columns) {
         write(area, &format!("{programs} program(s)"))?;
     }

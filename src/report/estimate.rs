@@ -52,10 +52,11 @@ impl Tree {
         let over_failing = |term: &dyn Fn(&Seed) -> f64| {
             self.0.iter().filter(|seed| !seed.passed).map(term).sum::<f64>() / count
         };
-        let (n, m) = (programs as f64, repairs as f64);
+        let n = programs as f64;
+        let m = repairs as f64;
         let program = self.0.iter().map(|seed| seed.tokens).sum::<f64>() / count;
-        let (fails, stays_failed) =
-            (over_failing(&|_| 1.0), over_failing(&|seed| (1.0 - seed.repair_rate).powf(m)));
+        let fails = over_failing(&|_| 1.0);
+        let stays_failed = over_failing(&|seed| (1.0 - seed.repair_rate).powf(m));
         let all_repairs = over_failing(&|seed| m * seed.repair_tokens);
         let until_a_pass =
             over_failing(&|seed| seed.repair_tokens * tries(1.0 - seed.repair_rate, m));

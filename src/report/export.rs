@@ -186,7 +186,8 @@ fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
 fn failures(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
     let mut known = std::collections::HashSet::new();
     let failure = |(_, text): &(Row, Text)| {
-        let (program, verdict) = (text.program.clone()?, &text.grades.as_ref()?.visible);
+        let program = text.program.clone()?;
+        let verdict = &text.grades.as_ref()?.visible;
         let line = json!({ "task_id": task.id, "statement": task.statement, "solution": program, "failure": verdict.message, "feedback": "" });
         (!verdict.passed() && known.insert(program)).then_some(line)
     };
@@ -201,9 +202,11 @@ pub fn csv(studies: &[Study], emit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Re
     for (study, trial) in
         studies.iter().flat_map(|study| study.trials.iter().map(move |trial| (study, trial)))
     {
-        let (mut rows, failed) = (csv::Writer::from_writer(Vec::new()), || "cannot write CSV");
+        let mut rows = csv::Writer::from_writer(Vec::new());
+        let failed = || "cannot write CSV";
         for (row, text) in study.runs[trial.run].attempts(&trial.task.id)? {
-            let (cost, chosen) = (row.cost, Some(&row.path) == trial.task.chosen.as_ref());
+            let cost = row.cost;
+            let chosen = Some(&row.path) == trial.task.chosen.as_ref();
             let place = (
                 as_text(&study.name),
                 as_text(&trial.task.id),

@@ -39,8 +39,10 @@ pub fn html(studies: &[Study], summaries: &[Summary<'_>], out: &mut dyn Write) -
             "gains": summary.versus_resampling.as_ref().map(table::gains),
         })
     };
-    let (figures, runs) = (table::figures(summaries), Vec::from_iter(summaries.iter().map(run)));
-    let (legend, gains_legend) = (table::legend(&figures), table::GAINS_LEGEND);
+    let figures = table::figures(summaries);
+    let runs = Vec::from_iter(summaries.iter().map(run));
+    let legend = table::legend(&figures);
+    let gains_legend = table::GAINS_LEGEND;
     write(
         json!({ "figures": figures, "runs": runs, "legend": legend, "gains_legend": gains_legend }),
     )?;
@@ -67,9 +69,11 @@ fn task(trial: &Trial, attempts: &[(Row, Text)]) -> Value {
     let attempt = |(at, (row, text)): (usize, &(Row, Text))| {
         let mut above =
             attempts[..at].iter().rev().filter(|(other, _)| row.path.starts_with(&other.path));
-        let mended = above
-            .find_map(|(_, text)| text.program.as_deref())
-            .filter(|_| row.stage == Stage::Repair);
+        let mended = if row.stage == Stage::Repair {
+            above.find_map(|(_, text)| text.program.as_deref())
+        } else {
+            None
+        };
         let diff = match (&text.program, &task.bug) {
             (Some(diff), Some(_)) => Some(signed(diff)),
             (program, _) => mended.zip(program.as_deref()).map(|(old, new)| changes(old, new)),
@@ -90,7 +94,7 @@ fn task(trial: &Trial, attempts: &[(Row, Text)]) -> Value {
         })
     };
     let chosen = attempts.iter().find(|(row, _)| Some(&row.path) == task.chosen.as_ref());
-    let chosen = chosen.map(|(_, text)| text).filter(|_| task.bug.is_some());
+    let chosen = if task.bug.is_some() { chosen.map(|(_, text)| text) } else { None };
     let result = match () {
         () if trial.verified() && !trial.solved() => "fails hidden tests",
         () if !trial.solved() => "unsolved",

@@ -43,7 +43,8 @@ impl Teller {
             Some(Proposer::Hunk) => "a line replaced",
             Some(Proposer::Rewrite) | None => "written whole",
         };
-        let (number, words) = (self.candidates, verdict.map_or("not tested".into(), outcome));
+        let number = self.candidates;
+        let words = verdict.map_or("not tested".into(), outcome);
         let diff = String::from_iter(diff.lines().map(|line| format!("\n  {line}")));
         let output = verdict.map(|it| it.message.as_str()).filter(|it| !it.is_empty()).map(quoted);
         format!(
@@ -83,7 +84,8 @@ pub fn outcome(verdict: &Verdict) -> String {
 
 /// The run's last task, and what the run cost.
 pub fn story(run: &Run) -> Result<(String, Cost)> {
-    let (sitting, task) = (run.sittings()?.pop(), run.tasks()?.pop());
+    let sitting = run.sittings()?.pop();
+    let task = run.tasks()?.pop();
     let (Some(sitting), Some(task)) = (sitting, task) else {
         return Ok(("the run ended before the model was asked anything\n".into(), Cost::default()));
     };
@@ -94,7 +96,9 @@ pub fn story(run: &Run) -> Result<(String, Cost)> {
         sitting.device,
         quoted(&task.statement)
     )];
-    let (mut teller, mut diffs, mut winner) = (Teller::default(), HashSet::new(), None);
+    let mut teller = Teller::default();
+    let mut diffs = HashSet::new();
+    let mut winner = None;
     let attempts = run.attempts(&task.id)?;
     let chosen =
         attempts.iter().find(|(row, _)| Some(&row.path) == task.chosen.as_ref() && row.passes());

@@ -156,7 +156,8 @@ impl Study {
                 Some(&runs[0])
             };
             if let Some(first) = first {
-                let (first, second) = (first.path.display(), run.path.display());
+                let first = first.path.display();
+                let second = run.path.display();
                 return Err(Error::Input(format!(
                     "{second} is shard {shard}, which doubles tasks of {first}; leave one of them out"
                 )));
@@ -165,8 +166,10 @@ impl Study {
         let missing = (1..=count).filter(|number| !shards.contains_key(number));
         let missing_shards = missing.map(|number| Shard { number, count }.to_string()).collect();
 
-        let (mut trials, mut sittings, mut unfinished, mut left_out) =
-            (Vec::new(), Vec::new(), 0, Vec::new());
+        let mut trials = Vec::new();
+        let mut sittings = Vec::new();
+        let mut unfinished = 0;
+        let mut left_out = Vec::new();
         for (index, run) in runs.iter().enumerate() {
             sittings.extend(run.sittings()?);
             for task in run.tasks()? {
@@ -181,7 +184,8 @@ impl Study {
         }
         trials.sort_by_key(|trial| trial.task.position);
         let more = if runs.len() > 1 { format!(" +{}", runs.len() - 1) } else { String::new() };
-        let (name, method) = (format!("{}{more}", runs[0].path.display()), runs[0].method()?);
+        let name = format!("{}{more}", runs[0].path.display());
+        let method = runs[0].method()?;
         Ok(Self { name, runs, method, sittings, trials, unfinished, left_out, missing_shards })
     }
 
@@ -193,8 +197,11 @@ impl Study {
             .flat_map(|other| &other.runs);
         for (run, shard) in others.filter_map(|run| Some((run, shard(run)?.to_string()))) {
             let difference = self.runs[0].difference(&run.settings, &["shard"]);
-            if let Some(difference) = difference.filter(|_| self.missing_shards.contains(&shard)) {
-                let (here, there) = (run.path.display(), self.runs[0].path.display());
+            if let Some(difference) = difference
+                && self.missing_shards.contains(&shard)
+            {
+                let here = run.path.display();
+                let there = self.runs[0].path.display();
                 return Err(Error::Input(format!(
                     "{here} (shard {shard}) was run with other settings than {there} ({difference}); run it again with those"
                 )));

@@ -123,7 +123,7 @@ pub struct Comparison {
 
 pub fn summarise(studies: &[Study]) -> Vec<Summary<'_>> {
     let each = |(index, study)| Summary {
-        versus_first_run: compare(study, &studies[0]).filter(|_| index > 0),
+        versus_first_run: if index > 0 { compare(study, &studies[0]) } else { None },
         ..summary(study)
     };
     studies.iter().enumerate().map(each).collect()
@@ -147,8 +147,8 @@ fn summary(study: &Study) -> Summary<'_> {
     let repaired = hard().filter(|trial| trial.solved()).count();
     let per_repair = |amount: f64| ratio(amount, repaired as f64);
     let seconds = |cost: Cost| cost.model_seconds + cost.test_seconds;
-    let (spent, sequential): (Cost, Cost) =
-        (hard().map(Trial::cost).sum(), hard().map(Trial::sequential_cost).sum());
+    let spent: Cost = hard().map(Trial::cost).sum();
+    let sequential: Cost = hard().map(Trial::sequential_cost).sum();
 
     let mut stages = BTreeMap::<Stage, Cost>::new();
     for row in hard().flat_map(|trial| &trial.rows).filter(|row| row.author != Author::SecondModel)
@@ -319,6 +319,8 @@ fn solved_within(study: &Study, bootstrap: &Bootstrap) -> Vec<Within> {
         let solved = spent.iter().map(|&(own, is_solved)| f64::from(is_solved && own <= tokens));
         Within { tokens, solved_share: bootstrap.mean(solved).estimate() }
     };
-    let steps = (0..=POINTS).filter(|_| study.method.stop_at_pass.is_some() && most > 0);
-    steps.map(|step| point(most * step / POINTS)).collect()
+    if study.method.stop_at_pass.is_none() || most == 0 {
+        return Vec::new();
+    }
+    (0..=POINTS).map(|step| point(most * step / POINTS)).collect()
 }

@@ -41,7 +41,9 @@ pub fn figures(summaries: &[Summary<'_>]) -> Rows {
     };
     let whole = |value: Option<f64>| value.map(|it| number(it, 0));
     row("run", &|it| Some(it.run.into()));
-    row("model", &|it| Some(it.sittings.last().filter(|_| summaries.len() > 1)?.model.clone()));
+    if summaries.len() > 1 {
+        row("model", &|it| Some(it.sittings.last()?.model.clone()));
+    }
     row("strategy", &|it| it.settings.get("strategy").map(to_text));
     row("tasks", &|it| Some(it.tasks.to_string()));
     row("solved", &|it| Some(it.solved.to_string()));
@@ -137,10 +139,8 @@ pub fn gains(versus: &Versus) -> Rows {
         "sequential",
     ];
     let cells = versus.generated.cells.iter().map(|cell| {
-        let (shape, pass) = (
-            format!("{} x {}", cell.reach.programs, cell.reach.repairs),
-            number(100.0 * cell.reach.pass.value, 1),
-        );
+        let shape = format!("{} x {}", cell.reach.programs, cell.reach.repairs);
+        let pass = number(100.0 * cell.reach.pass.value, 1);
         vec![
             shape,
             pass,

@@ -108,8 +108,10 @@ impl Expected {
 
 /// `Err` says why the study does not allow it.
 pub fn versus(study: &Study, bootstrap: &Bootstrap) -> Result<Versus, &'static str> {
-    let (method, trials) = (&study.method, &study.trials);
-    let (programs, repairs) = (method.programs, method.feedbacks * method.repairs);
+    let method = &study.method;
+    let trials = &study.trials;
+    let programs = method.programs;
+    let repairs = method.feedbacks * method.repairs;
     let rows = || trials.iter().flat_map(|trial| &trial.rows);
     if trials.is_empty() {
         return Err("no task has finished");
@@ -175,8 +177,8 @@ fn grid(trees: &[Tree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap
         counts.iter().map(|&count| Expected::of(trees, count, 0, bootstrap)).collect();
     let at = |count| counts.iter().position(|&it| it == count).map(|at| &curve[at]);
     let cell = |programs: usize, repairs: usize| {
-        let (tree, samples) =
-            (Expected::of(trees, programs, repairs, bootstrap), programs * (1 + repairs));
+        let tree = Expected::of(trees, programs, repairs, bootstrap);
+        let samples = programs * (1 + repairs);
         let equal_tokens = |mode| {
             let resampling = (0..tree.pass.0.len()).map(|resample| {
                 interpolate(
@@ -220,7 +222,8 @@ fn grid(trees: &[Tree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap
 fn interpolate(curve: impl Iterator<Item = Point>, tokens: f64, mode: Mode) -> f64 {
     let mut last = Point::default();
     for next in curve {
-        let (from, to) = (last.tokens(mode), next.tokens(mode));
+        let from = last.tokens(mode);
+        let to = next.tokens(mode);
         if to > tokens {
             return last.pass + (next.pass - last.pass) * (tokens - from) / (to - from);
         }

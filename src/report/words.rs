@@ -19,7 +19,8 @@ pub fn headline(study: &Study, summary: &Summary<'_>) -> String {
         return "No task has finished.".into();
     }
     let model = study.sittings.last().map_or("The model", |it| &it.model);
-    let (share, mended) = (summary.intervals.solved_share, summary.repaired - resampled);
+    let share = summary.intervals.solved_share;
+    let mended = summary.repaired - resampled;
     let [value, low, high] = [share.value, share.low, share.high].map(|it| 100.0 * it);
     // Where all tasks went the same way, so does every resample of them.
     let interval = (low < high).then(|| format!("; 95% interval {low:.0} to {high:.0}"));
@@ -57,7 +58,8 @@ pub fn headline(study: &Study, summary: &Summary<'_>) -> String {
 pub fn caveats(study: &Study, summary: &Summary<'_>) -> Vec<String> {
     let tasks = study.trials.iter().map(|trial| &trial.task);
     let noted = Vec::from_iter(tasks.filter_map(|task| Some((&task.id, task.note.as_ref()?))));
-    let (cut, mut caveats) = (&summary.cut_off, Vec::new());
+    let cut = &summary.cut_off;
+    let mut caveats = Vec::new();
     if !study.missing_shards.is_empty() {
         caveats.push(format!("These shards are missing: {}.", study.missing_shards.join(", ")));
     }

@@ -41,8 +41,16 @@ impl Client {
             Err(_) => return Ok(None),
         };
         _ = line.stream().set_read_timeout(None);
-        let (unsent, sent, tickets, cost) = Default::default();
-        Ok(Some(Self { greeting, line: line.into(), log: home.log(), unsent, sent, tickets, cost }))
+
+        Ok(Some(Self {
+            greeting,
+            line: line.into(),
+            log: home.log(),
+            unsent: Vec::new(),
+            sent: HashSet::new(),
+            tickets: 0,
+            cost: Cost::default(),
+        }))
     }
 
     /// A server of another build can only be stopped.

@@ -51,8 +51,8 @@ impl Hall {
     }
 
     pub fn step(&mut self) -> Result<()> {
-        let (before, mut busy) =
-            (self.engine.cost(), Vec::from_iter(self.under_way.values().map(|it| it.0)));
+        let before = self.engine.cost();
+        let mut busy = Vec::from_iter(self.under_way.values().map(|it| it.0));
         self.engine.step()?.into_iter().for_each(|completion| self.settle(completion));
         let Cost { steps, graph_steps, .. } = self.engine.cost().since(&before);
         busy.sort_unstable();

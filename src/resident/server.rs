@@ -47,8 +47,9 @@ pub fn serve(
     keep: Duration,
     cancel: &Cancel,
 ) -> Result<()> {
-    let (context, appetite, cache_tokens) =
-        (engine.context(), engine.appetite(), engine.cache_tokens());
+    let context = engine.context();
+    let appetite = engine.appetite();
+    let cache_tokens = engine.cache_tokens();
     let holding = Holding { context, appetite, cache_tokens, ..holding };
     let greeting = Greeting {
         build: build(),
@@ -57,7 +58,8 @@ pub fn serve(
         keep_seconds: keep.as_secs(),
         holding,
     };
-    let ((sender, calls), socket) = (unbounded(), listener.bind()?);
+    let (sender, calls) = unbounded();
+    let socket = listener.bind()?;
     let door = &Door {
         greeting: greeting.into(),
         ruler: engine.ruler(),
@@ -152,8 +154,8 @@ impl Host<'_> {
                     Call::Leaves(_) => {}
                 }
                 let mut greeting = lock(&self.door.greeting);
-                (greeting.clients, greeting.keep_seconds) =
-                    (self.guests.len(), self.keep.as_secs());
+                greeting.clients = self.guests.len();
+                greeting.keep_seconds = self.keep.as_secs();
             }
             cancel.check()?;
             self.hall.step().inspect_err(|error| {

@@ -101,7 +101,7 @@ impl Wish {
                 Adapter::files(&Adapter::locate(name).unwrap_or(name.clone())).map(stamp)
             }),
             quant: (options.quant != Quant::Auto).then(|| options.quant.to_string()),
-            device: Place::of(options.device).filter(|_| options.device != Device::Auto),
+            device: if options.device == Device::Auto { None } else { Place::of(options.device) },
             choices: [
                 options.threads.map(|it| it.to_string()),
                 options.kv_memory.map(|it| it.to_string()),

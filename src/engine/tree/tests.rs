@@ -27,7 +27,8 @@ fn walk(tree: &mut Tree, cursor: &mut Cursor, tokens: &[u32]) -> bool {
 
 #[test]
 fn the_least_recently_held_path_goes_first_and_from_its_end() {
-    let (mut tree, mut cursor) = (Tree::new(6), Cursor::default());
+    let mut tree = Tree::new(6);
+    let mut cursor = Cursor::default();
     for tokens in [[1, 2, 3], [4, 5, 6], [1, 2, 3]] {
         assert!(walk(&mut tree, &mut cursor, &tokens));
         tree.rewind(&mut cursor);

@@ -64,15 +64,14 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Takes up what `folder` holds, if it was started with these `settings`. If it is new, the adapter is empty.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self> {
-        let (name, path) = (folder.display(), folder.join(STATE));
+        let name = folder.display();
+        let path = folder.join(STATE);
         let made = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));
         let _lock = made.or_input(|| format!("cannot make --out {name}"))?;
         _lock.try_lock().or_input(|| format!("another training is writing {name}; wait for it"))?;
-        let (progress, adapter, adam) = (
-            Progress { format: FORMAT, settings, ..Progress::default() },
-            Tensors::new(),
-            Adam::default(),
-        );
+        let progress = Progress { format: FORMAT, settings, ..Progress::default() };
+        let adapter = Tensors::new();
+        let adam = Adam::default();
         let mut this = Self { folder: folder.into(), progress, adapter, adam, _lock };
         if !path.exists() {
             return match Adapter::files(folder).iter().any(|file| file.exists()) {
@@ -105,7 +104,9 @@ impl Checkpoint {
                 .filter_map(|(name, it)| Some((name.strip_prefix(group)?.into(), it.clone())))
                 .collect()
         });
-        (this.progress, this.adapter, this.adam.moments) = (progress, adapter, [mean, square]);
+        this.progress = progress;
+        this.adapter = adapter;
+        this.adam.moments = [mean, square];
         Ok(this)
     }
 
@@ -141,7 +142,8 @@ impl Checkpoint {
 
     /// Replaces a file of the folder in one step.
     pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
-        let (path, draft) = (self.folder.join(name), self.folder.join(".draft"));
+        let path = self.folder.join(name);
+        let draft = self.folder.join(".draft");
         let written = File::create(&draft)
             .and_then(|mut it| it.write_all(bytes).and_then(|()| it.sync_data()));
         written.and_then(|()| std::fs::rename(draft, &path)).or_environment(|| {

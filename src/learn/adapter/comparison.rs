@@ -28,7 +28,8 @@ pub struct Pair {
 impl Comparison {
     /// `passes` has each task's count before and after, of so many `samples`.
     pub fn of(passes: &[[usize; 2]], samples: usize) -> Self {
-        let (tasks, bootstrap) = (passes.len(), Bootstrap::new(passes.len()));
+        let tasks = passes.len();
+        let bootstrap = Bootstrap::new(passes.len());
         let pair = |k| {
             let [before, after] = [0, 1].map(|side| {
                 bootstrap.mean(passes.iter().filter_map(|it| pass_at_k(samples, it[side], k)))

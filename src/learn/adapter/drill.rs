@@ -111,7 +111,8 @@ fn is_formula(task: &Task) -> bool {
 impl<'a> Examiner<'a> {
     /// An [`Error::Input`] says why this one drill cannot be used.
     pub fn pose(&self, drill: &Drill, ruler: &dyn Generator) -> Result<Posed<'a>> {
-        let (cancel, rules) = (self.cancel, (self.method, self.prompts));
+        let cancel = self.cancel;
+        let rules = (self.method, self.prompts);
         let (question, grade, blank): (_, Grader<'a>, _) = match drill {
             Drill::Recorded(..) => return Err(Error::Input("a run file holds no tests".into())),
             Drill::Project(bug) => {
@@ -126,7 +127,8 @@ impl<'a> Examiner<'a> {
                         Error::Input(error.to_string())
                     }
                 })?;
-                let (project, fix) = (Arc::new(project), bug.fix.as_ref().unwrap_or(&undoing));
+                let project = Arc::new(project);
+                let fix = bug.fix.as_ref().unwrap_or(&undoing);
                 let question = Question::of_bug(
                     project.clone(),
                     (&Candidate::default(), project.failure()),
@@ -149,10 +151,8 @@ impl<'a> Examiner<'a> {
                 let question = match exercise.brief().given.first() {
                     None => Question::of_blank(exercise.clone(), Some(&right), rules)?,
                     Some(given) => {
-                        let (verdict, wrong) = (
-                            exercise.test(&given.candidate, cancel)?,
-                            exercise.show(&given.candidate),
-                        );
+                        let verdict = exercise.test(&given.candidate, cancel)?;
+                        let wrong = exercise.show(&given.candidate);
                         if verdict.passed() {
                             return Err(Error::Input(
                                 "its buggy program passes the visible tests".into(),
@@ -186,8 +186,8 @@ impl Posed<'_> {
     /// 1 for a reply that passes every test.
     pub fn rewards(&self, replies: &[Completion]) -> Result<Vec<f32>> {
         let programs = Vec::from_iter(replies.iter().map(|reply| self.question.candidate(reply)));
-        let (distinct, grade) =
-            (std::collections::HashSet::<_>::from_iter(programs.iter().flatten()), &self.grade);
+        let distinct = std::collections::HashSet::<_>::from_iter(programs.iter().flatten());
+        let grade = &self.grade;
         let graded = distinct.into_par_iter().map(|it| Ok((it, grade(it)?.outcome)));
         let outcomes: HashMap<_, _> = graded.collect::<Result<_>>()?;
         let reward = |program: &Option<Candidate>| match program.as_ref().map(|it| outcomes[it]) {
@@ -229,10 +229,8 @@ fn recorded(run: &Run) -> Result<Vec<Drill>> {
                 read: Some(read),
                 ..Request::new(Prompt::Chat(text.turns.clone()))
             };
-            let (program, first) = (
-                text.program.clone().unwrap_or_default(),
-                attempts.iter().find(|(it, _)| it.path == row.path[..1]),
-            );
+            let program = text.program.clone().unwrap_or_default();
+            let first = attempts.iter().find(|(it, _)| it.path == row.path[..1]);
             let fix = match (&task.bug, first.and_then(|(_, it)| it.program.as_ref())) {
                 (None, Some(wrong)) => between(wrong, &program),
                 _ => program,

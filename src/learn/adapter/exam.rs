@@ -22,9 +22,11 @@ impl School<'_> {
         sampling: &Sampling,
         mut done: impl FnMut(usize, usize),
     ) -> Result<Comparison> {
-        let (all, mut passes) = (self.held_out(state), Vec::new());
+        let all = self.held_out(state);
+        let mut passes = Vec::new();
         for (index, drills) in all.chunks(TOGETHER).enumerate() {
-            let (plain, mut posed) = (self.pupil.engine(None)?, Vec::new());
+            let plain = self.pupil.engine(None)?;
+            let mut posed = Vec::new();
             for drill in drills {
                 let fitting = |it| self.known_answer(&it, &plain).map(|_| it);
                 match Error::unless_input(self.examiner.pose(drill, &plain).and_then(fitting))? {
@@ -36,7 +38,8 @@ impl School<'_> {
             }
             // A card holds one engine at a time, so each is used up before the next is loaded.
             let count = |engine| self.passes(engine, &posed, samples, sampling);
-            let (before, after) = (count(plain)?, count(self.pupil.engine(Some(&state.folder))?)?);
+            let before = count(plain)?;
+            let after = count(self.pupil.engine(Some(&state.folder))?)?;
             passes.extend(before.into_iter().zip(after).map(<[usize; 2]>::from));
             done(index * TOGETHER + drills.len(), all.len());
         }

@@ -33,7 +33,9 @@ pub fn project(
 
 /// RoPE on `[tokens, heads · dim]`, by angles of `[tokens, dim / 2]`. The way back turns the other way.
 pub fn rotate(heads: &Tensor, angles: &Tensor) -> Result<Tensor> {
-    let (cos, sin, (tokens, pairs)) = (angles.cos()?, angles.sin()?, angles.dims2()?);
+    let cos = angles.cos()?;
+    let sin = angles.sin()?;
+    let (tokens, pairs) = angles.dims2()?;
     let turn = move |heads: &Tensor, sin: &Tensor| {
         rope_thd(&heads.reshape((1, tokens, (), 2 * pairs))?, &cos, sin)?.reshape((tokens, ()))
     };

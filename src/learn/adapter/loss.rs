@@ -31,7 +31,8 @@ impl Objective<'_> {
             return logprobs.mean_all()?.neg();
         };
         let old = logprobs.detach();
-        let (mut factors, odds) = (Vec::new(), old.exp()?.to_vec1::<f32>()?);
+        let mut factors = Vec::new();
+        let odds = old.exp()?.to_vec1::<f32>()?;
         for (index, (tokens, advantage)) in pack.replies.iter().zip(advantages).enumerate() {
             // RL-PLUS's ratio 2p / (p_old + (p_old + 1) / 2), over p / p_old, and its weight for surprise.
             let outside = |p: f32| 2.0 * p / (p + (p + 1.0) / 2.0) * (1.0 - p).max(0.0).sqrt();

@@ -84,11 +84,13 @@ impl Network {
 
     /// An adapter that changes nothing yet, drawn as PEFT draws one.
     pub fn new_adapter(config: &Config, rank: usize, seed: u64) -> Result<Tensors> {
-        let (mut random, mut adapter) = (fastrand::Rng::with_seed(seed), Tensors::new());
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut adapter = Tensors::new();
         for name in
             (0..config.layers.len()).flat_map(|layer| ADAPTED.map(|part| Name::Layer(layer, part)))
         {
-            let ((rows, columns), [down, up]) = (name.shape(config), names(name));
+            let (rows, columns) = name.shape(config);
+            let [down, up] = names(name);
             let values =
                 (0..rank * columns).map(|_| (2.0 * random.f32() - 1.0) / (columns as f32).sqrt());
             adapter
@@ -138,7 +140,8 @@ impl Network {
     fn record(&self, index: usize, x: &Tensor, adapter: &Tensors, pass: &Pass) -> Result<Tape> {
         let own = ADAPTED.into_iter().flat_map(|part| names(Name::Layer(index, part)));
         let adapter = Tracked::new(own.filter_map(|name| adapter.get_key_value(&name)))?;
-        let (input, of) = (Tracked::one(x)?, |part| Name::Layer(index, part));
+        let input = Tracked::one(x)?;
+        let of = |part| Name::Layer(index, part);
         let linear = |x: &Tensor, part| self.linear(x, of(part), &adapter.0);
         let add = |x: &Tensor, delta: Tensor| match self.config.multipliers.residual {
             1.0 => x + delta,
@@ -157,7 +160,8 @@ impl Network {
         let Mixer::Attention(shape) = &self.config.layers[index] else {
             unreachable!("the model is dense")
         };
-        let (of, heads) = (|part| Name::Layer(index, part), shape.heads);
+        let of = |part| Name::Layer(index, part);
+        let heads = shape.heads;
         let angles =
             pass.positions.broadcast_mul(&Tensor::new(&shape.frequencies[..], x.device())?)?;
         let project = |matrix, bias| match self.linear(x, of(matrix), adapter)? {
@@ -223,7 +227,8 @@ impl Network {
         cancel: &Cancel,
     ) -> Result<(f32, Tensors)> {
         let go_on = || cancel.check().map_err(candle_core::Error::wrap);
-        let ((mut state, pass), mut layers) = (self.begin(pack)?, Vec::new());
+        let (mut state, pass) = self.begin(pack)?;
+        let mut layers = Vec::new();
         let kept = self.room / Self::tape_bytes(&self.config, pack.ids.len());
         for index in 0..self.config.layers.len() {
             let tape = go_on().and_then(|()| self.record(index, &state, adapter, &pass))?;

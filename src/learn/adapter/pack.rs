@@ -23,7 +23,8 @@ pub struct Pack {
 impl Pack {
     /// Neither the prompt nor any reply is empty.
     pub fn new(prompt: &[u32], replies: &[Vec<u32>]) -> Self {
-        let (mut pack, mut rows) = (Self::default(), HashMap::new());
+        let mut pack = Self::default();
+        let mut rows = HashMap::new();
         for reply in replies {
             let mut last = None;
             // A reply's last token predicts nothing, so it has no row.

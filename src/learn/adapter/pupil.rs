@@ -29,7 +29,8 @@ impl Pupil {
         Network::check(&config)?;
         // The engine holds the weights too, while it samples.
         let weights = 2 * Tensor::all(&config).map(|it| source.held_bytes(it)).sum::<u64>();
-        let (needed, room) = (weights + Network::working_bytes(&config, rows), total_memory());
+        let needed = weights + Network::working_bytes(&config, rows);
+        let room = total_memory();
         if needed > room {
             let [needed, room] = [needed, room].map(bytesize::ByteSize);
             return Err(Error::Environment(format!(

@@ -73,8 +73,8 @@ impl School<'_> {
         state: &mut Checkpoint,
         mut observe: impl FnMut(&Checkpoint) -> Result<()>,
     ) -> Result<()> {
-        let (Regimen { way, rank, seed, steps, time_limit, .. }, model) =
-            (*self.regimen, &self.pupil.options.model);
+        let Regimen { way, rank, seed, steps, time_limit, .. } = *self.regimen;
+        let model = &self.pupil.options.model;
         if state.adapter.is_empty() {
             state.adapter = computed(Network::new_adapter(&self.pupil.config, rank, seed))?;
         }
@@ -88,8 +88,8 @@ impl School<'_> {
         }
         let network = self.pupil.network(self.watcher)?;
         // Imitation needs the engine only to count tokens, and each task's ids only once.
-        let (ruler, mut lessons) =
-            ((way == Way::Edit).then(|| self.pupil.engine(None)).transpose()?, HashMap::new());
+        let ruler = (way == Way::Edit).then(|| self.pupil.engine(None)).transpose()?;
+        let mut lessons = HashMap::new();
         let mut start = Instant::now();
         while !is_over(state) {
             let (drill, level) = self.draw(state)?;
@@ -159,8 +159,8 @@ impl School<'_> {
     /// The prompt's ids and the answer's, if they fit.
     fn encode(&self, request: &Request, engine: &Engine) -> Result<(Vec<u32>, Vec<u32>)> {
         let (prompt, answer) = engine.ruler().ids(request)?;
-        let (length, most) =
-            (prompt.len() + answer.len(), self.regimen.max_length.min(engine.context() - 1));
+        let length = prompt.len() + answer.len();
+        let most = self.regimen.max_length.min(engine.context() - 1);
         if length > most {
             return Err(Error::Input(format!(
                 "it takes {length} tokens, and --max-length allows {most}"
@@ -193,14 +193,14 @@ impl School<'_> {
         let mut engine = self.pupil.engine(Some(&state.folder))?;
         let posed = self.examiner.pose(drill, &engine)?;
         let (prompt, answer) = self.known_answer(&posed, &engine)?;
-        let (seed, has_outsider) =
-            (self.regimen.seed ^ state.progress.drawn as u64, self.regimen.way == Way::RlPlus);
+        let seed = self.regimen.seed ^ state.progress.drawn as u64;
+        let has_outsider = self.regimen.way == Way::RlPlus;
         let sampling = Sampling { seed, temperature: 1.0, top_p: 1.0, ..Sampling::default() };
         let count = self.regimen.group - usize::from(has_outsider);
         let requests = self.requests(&posed, count, &sampling, &engine)?;
         let samples = complete_all(&mut engine, requests, &self.watcher.cancel)?;
-        let (mut rewards, mut replies) =
-            (posed.rewards(&samples)?, Vec::from_iter(samples.into_iter().map(|it| it.ids)));
+        let mut rewards = posed.rewards(&samples)?;
+        let mut replies = Vec::from_iter(samples.into_iter().map(|it| it.ids));
         if has_outsider {
             rewards.push(1.0);
             replies.push(answer);
@@ -231,8 +231,8 @@ impl School<'_> {
     }
 
     fn learn(&self, network: &Network, batch: &Batch, state: &mut Checkpoint) -> Result<Step> {
-        let (Batch { prompt, replies, rewards }, is_guided) =
-            (batch, self.regimen.way == Way::RlPlus);
+        let Batch { prompt, replies, rewards } = batch;
+        let is_guided = self.regimen.way == Way::RlPlus;
         let own = &rewards[..rewards.len() - usize::from(is_guided)];
         let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
         let passed = Vec::from_iter(own.iter().map(|reward| reward.max(0.0)));
@@ -245,16 +245,17 @@ impl School<'_> {
             return Ok(step);
         }
         let advantages = Vec::from_iter(rewards.iter().map(|reward| reward - mean(rewards)));
-        let (tokens, mut sum, mut first) =
-            (replies.iter().map(Vec::len).sum::<usize>(), Tensors::new(), 0);
+        let tokens = replies.iter().map(Vec::len).sum::<usize>();
+        let mut sum = Tensors::new();
+        let mut first = 0;
         while first < replies.len() {
             // As many replies as fit share one pass over the prompt.
             let fits = |end: &usize| {
                 Pack::new(prompt, &replies[first..*end]).ids.len() < self.regimen.max_length
             };
             let end = (first + 1..=replies.len()).take_while(fits).last().unwrap_or(first + 1);
-            let (pack, has_outsider) =
-                (Pack::new(prompt, &replies[first..end]), is_guided && end == replies.len());
+            let pack = Pack::new(prompt, &replies[first..end]);
+            let has_outsider = is_guided && end == replies.len();
             let objective = advantages.get(first..end).map_or(Objective::Imitate, |advantages| {
                 Objective::Reinforce { advantages, has_outsider }
             });
@@ -267,8 +268,9 @@ impl School<'_> {
                 let total = sum.remove(&name).map_or(Ok(gradient.clone()), |it| it + gradient);
                 sum.insert(name, computed(total)?);
             }
-            (step.loss, step.rows, first) =
-                (Some(loss + step.loss.unwrap_or(0.0)), step.rows + pack.ids.len(), end);
+            step.loss = Some(loss + step.loss.unwrap_or(0.0));
+            step.rows = step.rows + pack.ids.len();
+            first = end;
         }
         let number = 1 + state.progress.steps.iter().filter(|it| it.loss.is_some()).count();
         computed(state.adam.update(&mut state.adapter, &sum, number, self.regimen.learning_rate))

@@ -45,7 +45,8 @@ pub struct Corpus {
 impl Corpus {
     /// With no `test` folders, some files of the others are held out.
     pub fn read(folders: &[PathBuf], test: &[PathBuf]) -> Result<Self> {
-        let (mut files, mut held) = (read(folders)?, read(test)?);
+        let mut files = read(folders)?;
+        let mut held = read(test)?;
         if test.is_empty() {
             files.sort_by_cached_key(|functions| of_json(&functions[0].code));
             held = files.split_off(files.len() - (files.len() + HELD_OUT / 2) / HELD_OUT);

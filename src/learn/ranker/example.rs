@@ -73,7 +73,8 @@ impl Example {
     /// A version with up to `count` swaps. It is parsed afresh, or its tree would give them away.
     /// `None` if one of them cannot be undone there.
     pub fn spoiled(&self, syntax: &Syntax, count: usize, random: &mut Rng) -> Option<Self> {
-        let (mut left, mut edits) = (Vec::from_iter(&self.places), Vec::new());
+        let mut left = Vec::from_iter(&self.places);
+        let mut edits = Vec::new();
         while edits.len() < count && !left.is_empty() {
             // Each kind has the same chance, or nearly all would be of variables.
             let mut slips = Vec::from_iter(left.iter().map(|it| it.slip));
@@ -87,7 +88,8 @@ impl Example {
         }
         edits.sort_by_key(|it| it.span.start);
         let code = String::from_utf8(Edit::apply(&edits, self.code.as_bytes())).ok()?;
-        let (mut spoiled, mut shift) = (Self::new(syntax, code), 0);
+        let mut spoiled = Self::new(syntax, code);
+        let mut shift = 0;
         for Edit { span, replacement } in edits {
             let start = span.start.checked_add_signed(shift)?;
             let at = spoiled.places.iter().position(|it| spoiled.span(it.token).start == start)?;
@@ -109,14 +111,16 @@ impl Example {
             names.entry(self.word(token)).or_insert((number, Vec::new())).1.push(token);
         }
         let features = |token: usize| {
-            let (word, start) = (self.word(token), self.span(token).start);
+            let word = self.word(token);
+            let start = self.span(token).start;
             let mut rows = vec![bucket(b'k', kind(token)), bucket(b'w', word)];
             let gap = &self.code[token.checked_sub(1).map_or(0, |it| self.span(it).end)..start];
             rows.extend(gap.contains('\n').then(|| bucket(b'l', "")));
             if let Some((number, uses)) = names.get(word) {
-                let (before, lower) = (uses.partition_point(|&it| it < token), word.to_lowercase());
-                let (stem, after) =
-                    (lower.trim_matches('_').as_bytes(), uses.len().saturating_sub(before + 1));
+                let before = uses.partition_point(|&it| it < token);
+                let lower = word.to_lowercase();
+                let stem = lower.trim_matches('_').as_bytes();
+                let after = uses.len().saturating_sub(before + 1);
                 let end = stem.len().min(3);
                 rows.extend([bucket(b'^', &stem[..end]), bucket(b'$', &stem[stem.len() - end..])]);
                 let counts = [(b'n', *number), (b'<', before.min(4)), (b'>', after.min(4))];

@@ -41,7 +41,8 @@ fn read(path: &Path) -> Result<(memmap2::Mmap, Value)> {
 impl Ranker {
     /// A graph's model must be on disk: a file is no reason to download one.
     pub fn open(path: &Path, options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
-        let ((bytes, said), name) = (read(path)?, path.display());
+        let (bytes, said) = read(path)?;
+        let name = path.display();
         if said["format"] != FORMAT {
             return Err(Error::Input(format!(
                 "{name} is of format {}; upgrade restitch, or train it again",
@@ -74,8 +75,8 @@ impl Ranker {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        let (mut said, failed) =
-            (json!(self.design), || format!("cannot write {}", path.display()));
+        let mut said = json!(self.design);
+        let failed = || format!("cannot write {}", path.display());
         said["format"] = FORMAT.into();
         let metadata = HashMap::from([(KEY.to_owned(), said.to_string())]);
         let bytes = safetensors::serialize(&self.weights, Some(metadata)).or_environment(failed)?;

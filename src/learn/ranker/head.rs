@@ -14,7 +14,10 @@ const NEVER: f32 = -1e9;
 
 /// `[place, choice]`, from a state for each token. The first choice is to change nothing.
 pub fn logprobs(net: &Net, states: &Tensor, examples: &[Example]) -> Result<Tensor> {
-    let (mut places, mut askers, mut words, mut bindings) = (vec![], vec![], vec![], vec![]);
+    let mut places = vec![];
+    let mut askers = vec![];
+    let mut words = vec![];
+    let mut bindings = vec![];
     for (first, example) in numbered(examples) {
         for place in &example.places {
             places.push(askers.len()..askers.len() + 1 + place.others.len());
@@ -36,7 +39,8 @@ pub fn logprobs(net: &Net, states: &Tensor, examples: &[Example]) -> Result<Tens
         + net.embed(words)?)?;
     let scores = Tensor::cat(&[(queries * keys)?.sum(1)?, tensor(vec![NEVER], 1)?], 0)?;
 
-    let (most, never) = (places.iter().map(|it| it.len()).max().unwrap_or(1), scores.dim(0)? - 1);
+    let most = places.iter().map(|it| it.len()).max().unwrap_or(1);
+    let never = scores.dim(0)? - 1;
     let rows = places.into_iter().flat_map(|it| it.chain(std::iter::repeat(never)).take(most));
     let rows = Tensor::from_iter(rows.map(|it| it as u32), scores.device())?;
     candle_nn::ops::log_softmax(&scores.index_select(&rows, 0)?.reshape(((), most))?, D::Minus1)

@@ -27,7 +27,8 @@ pub struct Marks {
 
 /// The same for every ranker and seed, so that their marks compare.
 fn questions(functions: &[Function]) -> Vec<Example> {
-    let (mut order, mut random) = (Vec::from_iter(functions), Rng::with_seed(0));
+    let mut order = Vec::from_iter(functions);
+    let mut random = Rng::with_seed(0);
     random.shuffle(&mut order);
     let spoiled =
         order.into_iter().filter_map(|it| it.example().spoiled(&it.syntax, 1, &mut random));
@@ -44,7 +45,9 @@ impl Marks {
         functions: &[Function],
         mut answer: impl FnMut(&mut Example) -> Result<(usize, usize)>,
     ) -> Result<Self> {
-        let (mut questions, start, mut counts) = (questions(functions), Instant::now(), [0; 2]);
+        let mut questions = questions(functions);
+        let start = Instant::now();
+        let mut counts = [0; 2];
         for example in &mut questions {
             let (place, other) = answer(example)?;
             let right = example.places[place].right;

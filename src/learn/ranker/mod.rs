@@ -61,7 +61,8 @@ impl Ranker {
     ) -> Result<Self> {
         let observer = match (design.encoder, &design.model) {
             (Encoder::Graph, Some(model)) => {
-                let (model, quant) = (model.clone(), Quant::Auto);
+                let model = model.clone();
+                let quant = Quant::Auto;
                 let options = ModelOptions { model, quant, adapter: None, ..options.clone() };
                 Some(Observer::load(&options, graph::LAYERS, watcher)?.into())
             }
@@ -75,7 +76,8 @@ impl Ranker {
         };
         let mut ranker = Self { design, weights: Tensors::new(), observer };
         // One pass makes every matrix, and so the encoders need no second description.
-        let (code, net) = ("def f(a, b):\n    return a < b", Net::random(seed, ranker.design.fan));
+        let code = "def f(a, b):\n    return a < b";
+        let net = Net::random(seed, ranker.design.fan);
         let example = Example::new(&Syntax::of(Some(Grammar::Python), code), code.into());
         ranker.logprobs(&net, &mut [example])?;
         ranker.weights = net.into_weights();
@@ -115,7 +117,8 @@ impl Ranker {
 impl Rank for Ranker {
     fn guesses(&self, Listing { tag, code, .. }: &Listing) -> Result<Vec<Guess>> {
         let mut example = Example::new(&Syntax::of(Grammar::from_tag(tag), code), code.clone());
-        let (odds, usual) = (self.odds(&mut example)?, training::WRONG / (1.0 - training::WRONG));
+        let odds = self.odds(&mut example)?;
+        let usual = training::WRONG / (1.0 - training::WRONG);
         let mut guesses = Vec::new();
         for (place, odds) in example.places.iter().zip(odds) {
             guesses.extend(place.others.iter().zip(odds).map(|(other, odds)| Guess {

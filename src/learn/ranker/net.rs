@@ -44,7 +44,9 @@ impl Net {
     /// A new one is drawn from within `±bound`.
     fn matrix(&self, name: &str, shape: (usize, usize), bound: f32) -> Result<Tensor> {
         let mut weights = self.weights.borrow_mut();
-        if let Some(random) = self.random.as_ref().filter(|_| !weights.contains_key(name)) {
+        if let Some(random) = &self.random
+            && !weights.contains_key(name)
+        {
             let values =
                 (0..shape.0 * shape.1).map(|_| bound * (2.0 * random.borrow_mut().f32() - 1.0));
             weights.insert(name.into(), tensor(values.collect(), shape)?);
@@ -81,7 +83,9 @@ impl Net {
         others: Option<&Tensor>,
         wiring: &Wiring,
     ) -> Result<Tensor> {
-        let (of, width, normed) = (|part| format!("{name}.{part}"), x.dim(1)?, norm(x)?);
+        let of = |part| format!("{name}.{part}");
+        let width = x.dim(1)?;
+        let normed = norm(x)?;
         let others = others.map_or(Ok(normed.clone()), norm)?;
         let queries = self.linear(&of("queries"), &normed, width)?;
         let entries = self.linear(&of("entries"), &others, 2 * width)?;

@@ -45,8 +45,11 @@ impl Ranker {
         cancel: &Cancel,
         mut observe: impl FnMut(f64, &Effort),
     ) -> Result<Effort> {
-        let (start, mut random) = (Instant::now(), Rng::with_seed(seed));
-        let (mut adam, mut effort, mut waiting) = (Adam::default(), Effort::default(), Vec::new());
+        let start = Instant::now();
+        let mut random = Rng::with_seed(seed);
+        let mut adam = Adam::default();
+        let mut effort = Effort::default();
+        let mut waiting = Vec::new();
         loop {
             effort.seconds = start.elapsed().as_secs_f64();
             let done = match steps {
@@ -60,7 +63,8 @@ impl Ranker {
                 return Ok(effort);
             }
             cancel.check()?;
-            let (mut batch, mut tokens) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut tokens = 0;
             while tokens < BATCH_TOKENS {
                 if waiting.is_empty() {
                     waiting.extend(functions);

@@ -82,7 +82,8 @@ impl Config {
         let renamed = olmo::renamed(json)?;
         let json = renamed.as_ref().unwrap_or(json);
         let file = File::new(json)?;
-        let (heads, experts) = (file.heads()?, file.experts()?);
+        let heads = file.heads()?;
+        let experts = file.experts()?;
         let feed_forward = match file.kind {
             "qwen3_5_moe" => size(file.shared_expert_intermediate_size)?,
             _ if experts.is_some() => 0,
@@ -105,9 +106,8 @@ impl Config {
         };
         let layers = file.layers_with_rope()?.into_iter().zip(file.recurrent_layers()?);
         // Within its window, sliding attention is full attention.
-        let window = file
-            .sliding_window
-            .filter(|_| file.use_sliding_window.unwrap_or(file.kind == "mistral"));
+        let is_sliding = file.use_sliding_window.unwrap_or(file.kind == "mistral");
+        let window = if is_sliding { file.sliding_window } else { None };
         Ok(Self {
             vocabulary: size(Some(file.vocab_size))?,
             hidden: size(Some(file.hidden_size))?,
@@ -204,7 +204,8 @@ impl File {
     }
 
     fn waves(&self) -> Result<Option<usize>, String> {
-        let (share, hidden) = (self.p_ratio.unwrap_or(0.25), self.hidden_size as usize);
+        let share = self.p_ratio.unwrap_or(0.25);
+        let hidden = self.hidden_size as usize;
         match (share * hidden as f32) as usize {
             _ if self.kind != "fanformer" => Ok(None),
             waves if (1..=hidden / 2).contains(&waves) => Ok(Some(waves)),
@@ -263,8 +264,8 @@ impl File {
         if !self.is_hybrid() {
             return Ok(vec![None; count.into()]);
         }
-        let (shape, interval) =
-            (self.recurrent_shape()?, self.full_attention_interval.unwrap_or(4));
+        let shape = self.recurrent_shape()?;
+        let interval = self.full_attention_interval.unwrap_or(4);
         let named = |name: &String| match name.as_str() {
             "linear_attention" => Ok(Some(shape)),
             "full_attention" => Ok(None),
@@ -286,8 +287,8 @@ impl File {
 
     fn recurrent_shape(&self) -> Result<RecurrentShape, String> {
         let heads = |count: Option<u8>| size(count.map(u32::from));
-        let (key_heads, value_heads) =
-            (heads(self.linear_num_key_heads)?, heads(self.linear_num_value_heads)?);
+        let key_heads = heads(self.linear_num_key_heads)?;
+        let value_heads = heads(self.linear_num_value_heads)?;
         let dim = size(self.linear_key_head_dim.map(u32::from))?;
         let fits = value_heads.is_multiple_of(key_heads)
             && dim.is_multiple_of(32)

@@ -29,7 +29,8 @@ pub fn renamed(given: &Value) -> Result<Option<Value>, String> {
     }
     let or =
         |name: &str, usual: Value| if given[name].is_null() { usual } else { given[name].clone() };
-    let (hidden, ratio) = (given["d_model"].as_u64(), given["mlp_ratio"].as_u64().unwrap_or(4));
+    let hidden = given["d_model"].as_u64();
+    let ratio = given["mlp_ratio"].as_u64().unwrap_or(4);
     let fused = given["mlp_hidden_size"].as_u64().or(hidden.map(|it| it.saturating_mul(ratio)));
     Ok(Some(json!({
         "model_type": "fanformer",

@@ -32,7 +32,8 @@ impl Rope {
             // Waves that turn often within the original context are kept, rare ones are slowed.
             Some("llama3") => {
                 let turns = self.original_max_position_embeddings * frequency / TAU;
-                let (low, high) = (self.low_freq_factor, self.high_freq_factor);
+                let low = self.low_freq_factor;
+                let high = self.high_freq_factor;
                 let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
                 kept * frequency + (1.0 - kept) * slowed
             }

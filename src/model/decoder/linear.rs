@@ -86,10 +86,13 @@ fn joined(slices: &[Slice]) -> Result<Option<LowRank>> {
     if rank == 0 {
         return Ok(None);
     }
-    let (rank, inputs) = (rank.next_multiple_of(DEPTH), slices[0].weights.columns);
-    let (mut downs, mut ups) = (Vec::new(), Vec::new());
+    let rank = rank.next_multiple_of(DEPTH);
+    let inputs = slices[0].weights.columns;
+    let mut downs = Vec::new();
+    let mut ups = Vec::new();
     for Slice { weights, low_rank } in slices {
-        let (first_row, first_column) = (ups.len(), downs.len() / inputs);
+        let first_row = ups.len();
+        let first_column = downs.len() / inputs;
         ups.resize(first_row + weights.rows * rank, 0.0);
         let Some(LowRank { down, up }) = low_rank else { continue };
         downs.extend(down.to_f32(0..down.rows)?);

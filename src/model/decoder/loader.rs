@@ -21,8 +21,14 @@ impl<B: Backend> Decoder<B> {
         cache: CacheOptions,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let (size, spare) = Default::default();
-        let mut loader = Loader { backend: &mut backend, config, weights, cancel, size, spare };
+        let mut loader = Loader {
+            backend: &mut backend,
+            config,
+            weights,
+            cancel,
+            size: Size::default(),
+            spare: Spare::default(),
+        };
         let layers: Vec<_> =
             (0..config.layers.len()).map(|index| loader.layer(index)).collect::<Result<_>>()?;
         let Multipliers { embedding: embedding_factor, residual, logits } = config.multipliers;
@@ -30,13 +36,14 @@ impl<B: Backend> Decoder<B> {
             loader.gains(Tensor::FinalNorm)?.into_iter().map(|gain| gain * logits).collect();
         let head = loader.matrix([if config.tied { Tensor::Embedding } else { Tensor::Head }])?;
         let Loader { size, spare, .. } = loader;
-        let (final_norm, embedding) =
-            (backend.vector(final_norm)?, backend.table(weights.read(Tensor::Embedding)?)?);
+        let final_norm = backend.vector(final_norm)?;
+        let embedding = backend.table(weights.read(Tensor::Embedding)?)?;
         let x = Activations::new(&mut backend, config, spare)?;
 
         let (pools, held_as) =
             cache.divide(config, backend.cache_element_bytes(), backend.spare_memory()?)?;
-        let (mut caches, mut memories) = (Vec::new(), Vec::new());
+        let mut caches = Vec::new();
+        let mut memories = Vec::new();
         for layer in &layers {
             match &layer.mixing {
                 Mixing::Attention(it) => {
@@ -58,8 +65,8 @@ impl<B: Backend> Decoder<B> {
         };
         // The residual is read only through norms, which do not mind its size. So it is held over
         // its multiplier, and no block's result has to be scaled.
-        let (embedding_scale, epsilon) =
-            (embedding_factor / residual, config.epsilon / (residual * residual));
+        let embedding_scale = embedding_factor / residual;
+        let epsilon = config.epsilon / (residual * residual);
         let network = Network {
             embedding,
             embedding_scale,
@@ -79,7 +86,8 @@ impl<B: Backend> Decoder<B> {
 
 impl<B: Backend> Activations<B> {
     fn new(backend: &mut B, config: &Config, spare: Spare<B>) -> Result<Self> {
-        let (heads, recurrent) = (config.heads(), config.recurrences().next());
+        let heads = config.heads();
+        let recurrent = config.recurrences().next();
         // What a model has no use for is as narrow as rows can be.
         let mut rows = |width: usize| backend.rows(width.max(1));
         Ok(Self {
@@ -112,7 +120,8 @@ struct Loader<'a, B: Backend> {
 
 impl<B: Backend> Loader<'_, B> {
     fn layer(&mut self, index: usize) -> Result<Layer<B>> {
-        let (config, of) = (self.config, |part| Tensor::Layer(index, part));
+        let config = self.config;
+        let of = |part| Tensor::Layer(index, part);
         let [mixing_norm, feed_forward_norm] = [Part::AttentionNorm, Part::FeedForwardNorm]
             .map(|part| self.gains(of(part)).and_then(|gains| self.backend.vector(gains)));
         let mixing = match &config.layers[index] {
@@ -139,21 +148,25 @@ impl<B: Backend> Loader<'_, B> {
         shape: &AttentionShape,
         of: impl Fn(Part) -> Tensor + Copy,
     ) -> Result<Attention<B>> {
-        let (&Config { qkv_bias, qk_norm, output_gate, rotated, .. }, dim) =
-            (self.config, shape.heads.dim);
+        let &Config { qkv_bias, qk_norm, output_gate, rotated, .. } = self.config;
+        let dim = shape.heads.dim;
         let [queries, keys, values] =
             [Part::Query, Part::Key, Part::Value].map(|part| self.slice(of(part)));
-        let (mut queries, mut keys, mut gates) = (queries?, keys?, None);
+        let mut queries = queries?;
+        let mut keys = keys?;
+        let mut gates = None;
         if output_gate {
             let half = |which| {
                 queries.select((0..queries.weights.rows).filter(move |row| row / dim % 2 == which))
             };
-            (queries, gates) = (half(0), Some(self.join(vec![half(1)])?));
+            gates = Some(self.join(vec![half(1)])?);
+            queries = half(0);
         }
         if rotated < dim {
             let paired =
                 |it: &Slice| it.select((0..it.weights.rows).map(|row| source(row, rotated, dim)));
-            (queries, keys) = (paired(&queries), paired(&keys));
+            queries = paired(&queries);
+            keys = paired(&keys);
         }
         let bias = qkv_bias.then(|| {
             let parts =
@@ -184,8 +197,8 @@ impl<B: Backend> Loader<'_, B> {
         shape: RecurrentShape,
         of: impl Fn(Part) -> Tensor + Copy,
     ) -> Result<Recurrent<B>> {
-        let (taps, mut rates) =
-            (self.values(of(Part::Convolution))?, self.values(of(Part::DecayRates))?);
+        let taps = self.values(of(Part::Convolution))?;
+        let mut rates = self.values(of(Part::DecayRates))?;
         if self.config.as_trained {
             rates.iter_mut().for_each(|rate| *rate = -rate.exp());
         }
@@ -255,7 +268,8 @@ impl<B: Backend> Loader<'_, B> {
 /// `rotated` pairs `i` with `i + rotated / 2`. A query's product with a key does not mind their
 /// order, so both are rearranged. This is the element that goes to place `at`.
 fn source(at: usize, rotated: usize, dim: usize) -> usize {
-    let (i, pairs) = (at % dim, rotated / 2);
+    let i = at % dim;
+    let pairs = rotated / 2;
     match i.checked_sub(dim / 2) {
         None if i >= pairs => at + pairs,
         Some(back) if back < pairs => at - dim / 2 + pairs,

@@ -107,8 +107,10 @@ struct Activations<B: Backend> {
 impl<B: Backend> Network<B> {
     fn pass(&mut self, ops: &mut B, plan: &Plan) -> Result<()> {
         const ITS_PART: &str = "each layer has its part of the pool";
-        let (x, epsilon) = (&mut self.x, self.epsilon);
-        let (mut caches, mut memories) = (self.caches.iter_mut(), self.memories.iter_mut());
+        let x = &mut self.x;
+        let epsilon = self.epsilon;
+        let mut caches = self.caches.iter_mut();
+        let mut memories = self.memories.iter_mut();
         let mut watched = self.watched.iter_mut();
         ops.embed(plan, &self.embedding, self.embedding_scale, &mut x.residual)?;
         for (index, layer) in self.layers.iter().enumerate() {

@@ -27,12 +27,14 @@ impl Header {
     /// Nothing is allocated on the word of a count, so a damaged one only meets the end of the file.
     pub fn read(file: impl Read + Seek) -> io::Result<Self> {
         let mut reader = Reader { file, has_long_counts: true };
-        let (magic, version) = (reader.bytes()?, reader.u32()?);
+        let magic = reader.bytes()?;
+        let version = reader.u32()?;
         if &magic != b"GGUF" || !(1..=3).contains(&version) {
             return Err(io::Error::other("it does not start as versions 1 to 3 do"));
         }
         reader.has_long_counts = version > 1;
-        let (tensors, keys) = (reader.count()?, reader.count()?);
+        let tensors = reader.count()?;
+        let keys = reader.count()?;
         let entry = |_| Ok((reader.text()?, reader.u32().and_then(|kind| reader.value(kind, 0))?));
         let metadata: HashMap<_, _> = (0..keys).map(entry).collect::<io::Result<_>>()?;
         let mut tensors: HashMap<_, _> =
@@ -73,7 +75,8 @@ impl<R: Read> Reader<R> {
     fn text(&mut self) -> io::Result<String> {
         /// The format's largest strings are whole tokenizer files.
         const LONGEST: u64 = 1 << 28;
-        let (length, mut bytes) = (self.count()?, Vec::new());
+        let length = self.count()?;
+        let mut bytes = Vec::new();
         if length > LONGEST
             || self.file.by_ref().take(length).read_to_end(&mut bytes)? as u64 != length
         {

@@ -55,11 +55,14 @@ impl Style {
             Ok(format!("{key}{after_key}{}", self.write(&value.get_item(item)?, depth + 1)?))
         };
         let items = items.iter().map(write_item).collect::<Result<Vec<_>, _>>()?;
-        let line_start = |depth: usize| match self.indent.filter(|_| !items.is_empty()) {
-            Some(indent) => format!("\n{}", " ".repeat(usize::from(indent) * depth)),
-            None => String::new(),
+        let line_start = |depth: usize| match self.indent {
+            Some(indent) if !items.is_empty() => {
+                format!("\n{}", " ".repeat(usize::from(indent) * depth))
+            }
+            _ => String::new(),
         };
-        let (inner, outer) = (line_start(depth + 1), line_start(depth));
+        let inner = line_start(depth + 1);
+        let outer = line_start(depth);
         let body = format!("{inner}{}{outer}", items.join(&format!("{after_item}{inner}")));
         Ok(if is_map { format!("{{{body}}}") } else { format!("[{body}]") })
     }

@@ -110,7 +110,8 @@ impl Checkpoint {
             let places = tensor.places(config, is_gguf);
             let Some(extent) = places.iter().find_map(|place| listing.find(place, tensor, config))
             else {
-                let (name, (rows, columns)) = (&places[0].name, tensor.shape(config));
+                let name = &places[0].name;
+                let (rows, columns) = tensor.shape(config);
                 return Err(Error::Environment(format!(
                     "{} has no tensor `{name}` of {rows} by {columns} in a supported type, which \
                      its configuration calls for; download the model again",
@@ -177,11 +178,14 @@ impl Checkpoint {
 
 impl Listing {
     fn find(&mut self, place: &Place, tensor: Tensor, config: &Config) -> Option<Extent> {
-        let ((rows, columns), count) = (tensor.shape(config), tensor.count(config));
+        let (rows, columns) = tensor.shape(config);
+        let count = tensor.count(config);
         let is_apart = place.name.contains('*');
-        let (height, together) =
-            (place.before + rows / count + place.after, if is_apart { 1 } else { count });
-        let (mut dtype, mut pieces, mut names) = (None, Vec::new(), Vec::new());
+        let height = place.before + rows / count + place.after;
+        let together = if is_apart { 1 } else { count };
+        let mut dtype = None;
+        let mut pieces = Vec::new();
+        let mut names = Vec::new();
         for index in 0..count {
             let name = place.name.replace('*', &index.to_string());
             let (file, listed) = self.tensors.get(&name)?;

@@ -33,10 +33,12 @@ pub fn write(
     out: &mut dyn Write,
 ) -> Result<()> {
     let dtype_of = |tensor| quant.dtype(tensor, config).unwrap_or(Dtype::F32);
-    let (mut header, mut end) = (json!({ "__metadata__": {} }), 0);
+    let mut header = json!({ "__metadata__": {} });
+    let mut end = 0;
     for tensor in Tensor::all(config) {
-        let ([name, _], (rows, columns), dtype) =
-            (tensor.names(), tensor.shape(config), dtype_of(tensor));
+        let [name, _] = tensor.names();
+        let (rows, columns) = tensor.shape(config);
+        let dtype = dtype_of(tensor);
         let row_bytes = dtype.bytes(columns);
         let offsets = [end, end + rows * row_bytes];
         header[&name] = match TYPES.iter().find(|(it, _)| *it == dtype) {
@@ -48,9 +50,8 @@ pub fn write(
         };
         end = offsets[1];
     }
-    let (header, mut put) = (header.to_string(), |bytes: &[u8]| {
-        out.write_all(bytes).or_environment(|| "cannot write the weights")
-    });
+    let header = header.to_string();
+    let mut put = |bytes: &[u8]| out.write_all(bytes).or_environment(|| "cannot write the weights");
     put(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
     Tensor::all(config).try_for_each(|tensor| {
         let stored = weights.read(tensor)?;

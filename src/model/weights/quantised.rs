@@ -50,7 +50,8 @@ impl Quant {
                 layer,
                 Part::Value | Part::Down | Part::ExpertDowns | Part::SharedDown,
             ) => {
-                let (first, last) = (config.layers.len() / 8, 7 * config.layers.len() / 8);
+                let first = config.layers.len() / 8;
+                let last = 7 * config.layers.len() / 8;
                 !(first..last).contains(&layer) || (layer - first) % 3 == 2
             }
             _ => false,

@@ -83,7 +83,8 @@ impl Part {
 
     fn all(config: &Config, mixer: &Mixer) -> Vec<Self> {
         use Part::*;
-        let (attends, routes) = (matches!(mixer, Mixer::Attention(_)), config.experts.is_some());
+        let attends = matches!(mixer, Mixer::Attention(_));
+        let routes = config.experts.is_some();
         let dense = Self::feed_forward(config);
         let groups: [(bool, &[Self]); 11] = [
             (true, &[AttentionNorm]),
@@ -103,7 +104,8 @@ impl Part {
 
     fn shape(self, config: &Config, mixer: &Mixer) -> (usize, usize) {
         use Part::*;
-        let (Config { hidden, feed_forward, .. }, heads) = (config, config.heads());
+        let Config { hidden, feed_forward, .. } = config;
+        let heads = config.heads();
         let (count, width) =
             config.experts.map_or((0, 0), |experts| (experts.count, experts.width));
         let recurrent = |size: fn(RecurrentShape) -> usize| match mixer {

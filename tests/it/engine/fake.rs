@@ -89,8 +89,8 @@ impl Fake {
                 self.states[recall.into as usize] = past.to_vec();
                 continue;
             }
-            let (context, window) =
-                (context(recall.row as usize), plan.windows[recall.row as usize]);
+            let context = context(recall.row as usize);
+            let window = plan.windows[recall.row as usize];
             assert!(
                 context[..context.len() - 1] == *past
                     && recall.trail().len() <= Recall::LONGEST_TRAIL
@@ -154,7 +154,8 @@ pub const NO_DRAFTS: Techniques = Techniques { sharing: true, twins: true, draft
 /// Runs to `max_tokens`.
 pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> Job {
     let mut sampling = Sampling::default();
-    (sampling.temperature, sampling.top_p) = (temperature, 1.0);
+    sampling.temperature = temperature;
+    sampling.top_p = 1.0;
     let stream = Stream::new(7, "task", &[branch]);
     Job {
         prompt: prompt.to_vec(),

@@ -24,11 +24,13 @@ fn forks_drafts_readings_and_eviction_change_no_reply_however_little_is_remember
     for seed in 0..12 {
         let random = &mut Rng::with_seed(seed);
         let pools = [random.usize(256..500), random.usize(2..6)];
-        let (slots, rows) = (random.usize(600..1500), [7, 40, 300][seed as usize % 3]);
+        let slots = random.usize(600..1500);
+        let rows = [7, 40, 300][seed as usize % 3];
         let techniques = Techniques { draft: Some(random.usize(..6)), ..NO_DRAFTS };
-        let (mut tight, mut ample) =
-            (scheduler(slots, rows, pools, techniques), Fake::scheduler(slots, rows, techniques));
-        let (mut alone, mut known) = (Fake::scheduler(4000, 128, PLAIN), vec![text(random, 380)]);
+        let mut tight = scheduler(slots, rows, pools, techniques);
+        let mut ample = Fake::scheduler(slots, rows, techniques);
+        let mut alone = Fake::scheduler(4000, 128, PLAIN);
+        let mut known = vec![text(random, 380)];
         for wave in 0..3 {
             let forks = Vec::from_iter((0..6).map(|_| {
                 let parent = &known[random.usize(..known.len())];
@@ -42,7 +44,8 @@ fn forks_drafts_readings_and_eviction_change_no_reply_however_little_is_remember
                     ..job(prompt, branch, 0.8, *length)
                 })
             };
-            let (found, expected) = (run(&mut tight, jobs()), run(&mut alone, jobs()));
+            let found = run(&mut tight, jobs());
+            let expected = run(&mut alone, jobs());
             tight.check_integrity();
             assert!(
                 found
@@ -63,7 +66,8 @@ fn forks_drafts_readings_and_eviction_change_no_reply_however_little_is_remember
 #[test]
 fn twenty_four_forks_of_a_function_compute_no_row_twice() {
     let random = &mut Rng::with_seed(0);
-    let (prompt, function) = (3000, 300);
+    let prompt = 3000;
+    let function = 300;
     let all = text(random, prompt + function);
     let mut scheduler = scheduler(20_000, 1280, [1500, 8], NO_DRAFTS);
     run(&mut scheduler, [Job { read: function, ..job(&all, 0, 0.0, 1) }]);

@@ -56,8 +56,8 @@ fn a_long_prompt_is_read_in_chunks_while_an_older_branch_decodes() {
 #[test]
 fn a_tight_cache_preempts_and_the_recomputation_is_charged() {
     let jobs = || (0..4).map(|branch| job(&[branch], branch, 0.8, 30));
-    let (mut roomy, mut tight) =
-        (Fake::scheduler(200, 64, NO_DRAFTS), Fake::scheduler(40, 64, NO_DRAFTS));
+    let mut roomy = Fake::scheduler(200, 64, NO_DRAFTS);
+    let mut tight = Fake::scheduler(40, 64, NO_DRAFTS);
     assert_eq!(ids(run(&mut roomy, jobs())), ids(run(&mut tight, jobs())));
     assert_eq!(roomy.cost().computed_tokens, 120);
     assert!(tight.cost().computed_tokens > 120);

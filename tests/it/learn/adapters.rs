@@ -44,7 +44,8 @@ fn an_adapter_gives_the_logits_of_the_model_that_it_is_merged_into() {
         (tiny::granite(), &DENSE[..4]),
         (tiny::hybrid(), &hybrid),
     ] {
-        let (model, adapter) = (tiny::write(&config, DType::F32), random_adapter(&config, parts));
+        let model = tiny::write(&config, DType::F32);
+        let adapter = random_adapter(&config, parts);
         let folder = save(
             &adapter,
             json!({ "use_rslora": true, "alpha_pattern": { "1.self_attn.v_proj": 1 } }),
@@ -61,7 +62,8 @@ fn an_adapter_gives_the_logits_of_the_model_that_it_is_merged_into() {
 #[test]
 fn an_adapter_does_the_same_to_a_gguf_file_whose_converter_reordered_the_weights() {
     use Part::*;
-    let (home, ids) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..20).map(|it| it * 5)));
+    let home = tempfile::tempdir().unwrap();
+    let ids = Vec::from_iter((0..20).map(|it| it * 5));
     let compare = |config: &serde_json::Value, file: &Path, parts: &[Part]| {
         let folder = tiny::write(config, DType::F32);
         let plain = logits(folder.path(), None, &ids);
@@ -70,7 +72,8 @@ fn an_adapter_does_the_same_to_a_gguf_file_whose_converter_reordered_the_weights
             let adapter = save(&random_adapter(config, &[part]), json!({}));
             let [expected, found] =
                 [folder.path(), file].map(|it| logits(it, Some(adapter.path()), &ids));
-            let (error, effect) = (distance(&found, &expected), distance(&expected, &plain));
+            let error = distance(&found, &expected);
+            let effect = distance(&expected, &plain);
             assert!(error < 2e-4 && effect > 0.01, "{part:?}: off by {error} of {effect}");
         }
     };
@@ -99,8 +102,8 @@ fn the_first_pattern_that_matches_gives_a_module_its_alpha_as_in_peft() {
 
 #[test]
 fn an_adapter_that_would_not_be_run_as_it_was_trained_is_refused() {
-    let (model, sound) =
-        (tiny::write(&tiny::config(), DType::F16), random_adapter(&tiny::config(), &DENSE));
+    let model = tiny::write(&tiny::config(), DType::F16);
+    let sound = random_adapter(&tiny::config(), &DENSE);
     let other = |changes| random_adapter(&tiny::config_with(changes), &DENSE);
     let with = |name: &str, tensor: Tensor| {
         BTreeMap::from_iter(sound.clone().into_iter().chain([(name.into(), tensor)]))
@@ -144,10 +147,8 @@ fn an_adapter_that_would_not_be_run_as_it_was_trained_is_refused() {
 
 #[test]
 fn it_runs_on_quantised_weights_crosses_in_a_bundle_and_is_part_of_a_runs_identity() {
-    let (model, adapter) = (
-        tiny::write(&tiny::config(), DType::F16),
-        save(&random_adapter(&tiny::config(), &DENSE), json!({})),
-    );
+    let model = tiny::write(&tiny::config(), DType::F16);
+    let adapter = save(&random_adapter(&tiny::config(), &DENSE), json!({}));
     let home = tree(&[("ours/training.safetensors", "private")]);
     for file in ["adapter_config.json", "adapter_model.safetensors"] {
         std::fs::copy(adapter.path().join(file), home.path().join("ours").join(file)).unwrap();

@@ -55,7 +55,8 @@ fn each(result: &Value, field: &str) -> Vec<f64> {
 
 #[test]
 fn editing_lowers_the_loss_and_a_run_that_was_stopped_ends_as_one_that_was_not() {
-    let (class, edit) = (Class::new(), "tasks --method edit --learning-rate 0.02 --samples 2");
+    let class = Class::new();
+    let edit = "tasks --method edit --learning-rate 0.02 --samples 2";
     let whole = class.result(&format!("{edit} --out whole"));
     let losses = each(&whole, "loss");
     assert!(losses.len() == 3 * 4 && losses[11] < 0.8 * losses[0], "{losses:?}");
@@ -80,7 +81,8 @@ fn with_no_reply_that_passes_only_an_outside_solution_teaches_anything() {
         class.result(&format!("bugs --method {method} --out {method} --group 3 --steps 1"))["steps"]
             .clone()
     };
-    let (plain, guided) = (steps("grpo"), steps("rl-plus"));
+    let plain = steps("grpo");
+    let guided = steps("rl-plus");
     assert!(plain[0]["reward"] == 0.0 && plain[0]["loss"].is_null(), "{plain}");
     assert!(guided[0]["reward"] == 0.0 && guided[0]["loss"].is_f64(), "{guided}");
     assert_ne!(class.adapter("grpo"), class.adapter("rl-plus"));
@@ -124,7 +126,8 @@ fn a_run_files_edit_is_learnt_in_the_passage_that_was_read_for_it() {
     let run = tree(&[("run", include_bytes!("../../fixtures/format-2.run"))]);
     let drills = Drill::read(&run.path().join("run")).unwrap();
     let Drill::Recorded(_, request) = &drills[0] else { panic!() };
-    let (asked, answer) = (request.prompt.turns(), request.read.as_ref().unwrap());
+    let asked = request.prompt.turns();
+    let answer = request.read.as_ref().unwrap();
     let code = answer.strip_suffix("\n```").unwrap();
     let is_new = |line: &&str| !asked.iter().any(|turn| turn.text().contains(line));
     assert!(code.starts_with("def ") && code.lines().filter(is_new).count() == 1, "{request:?}");

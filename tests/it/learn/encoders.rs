@@ -59,8 +59,8 @@ fn a_leaf_of_the_tree_transformer_depends_on_one_beyond_the_reach_of_the_sequenc
 fn a_function_has_the_same_states_in_a_batch_as_alone() {
     let codes = ["def g(b):\n    while b:\n        b = [b - 1]", "def f(a):\n    return a + 1"];
     for encoder in [Encoder::Sequence, Encoder::Hit, Encoder::Tree] {
-        let (together, alone) =
-            (states(encoder, &codes).concat(), states(encoder, &codes[1..]).concat());
+        let together = states(encoder, &codes).concat();
+        let alone = states(encoder, &codes[1..]).concat();
         assert!(distance(&together[together.len() - alone.len()..], &alone) < 1e-5, "{encoder:?}");
     }
 }
@@ -68,7 +68,8 @@ fn a_function_has_the_same_states_in_a_batch_as_alone() {
 fn observer(config: &serde_json::Value, layers: usize) -> (TempDir, Observer) {
     let model = tiny::write(config, DType::F32);
     let mut options = ModelOptions::new(model.path().to_str().unwrap());
-    (options.quant, options.device) = (Quant::None, restitch::Device::Cpu);
+    options.quant = Quant::None;
+    options.device = restitch::Device::Cpu;
     (model, Observer::load(&options, layers, &Watcher::default()).unwrap())
 }
 
@@ -81,7 +82,8 @@ fn attention(observer: &mut Observer, ids: &[u32], rows: &[u32]) -> Vec<Vec<Vec<
 #[ignore = "needs torch and transformers"]
 fn peers_attention_equals_transformers() {
     // There are more ids than one step takes.
-    let (ids, rows) = (Vec::from_iter((0..150).map(|at| at * at % 251)), [0, 5, 127, 128, 149]);
+    let ids = Vec::from_iter((0..150).map(|at| at * at % 251));
+    let rows = [0, 5, 127, 128, 149];
     for changes in [
         json!({}),
         json!({ "model_type": "qwen2" }),
@@ -106,10 +108,12 @@ fn an_edge_of_the_graph_is_attention_summed_over_a_tokens_pieces() {
     // The small model has a token for each byte, and the code comes after one line break.
     let ids = observer.chat.tokenizer.encode(&format!("\n{}", example.code), false).unwrap();
     let heads = attention(&mut observer, &ids, &Vec::from_iter(1..ids.len() as u32)).concat();
-    let (count, mut edges) = (example.tokens.len(), 0);
+    let count = example.tokens.len();
+    let mut edges = 0;
     for (head, weights) in heads.iter().enumerate() {
         for (query, key) in (0..count).flat_map(|query| (0..query).map(move |key| (query, key))) {
-            let (rows, keys) = (example.span(query), example.span(key));
+            let rows = example.span(query);
+            let keys = example.span(key);
             let all = weights[rows.clone()].iter().flat_map(|row| &row[1..][keys.clone()]);
             let score = all.filter(|it| **it >= 0.02).sum::<f32>() / rows.len() as f32;
             let is_edge = example.edges[query].contains(&(key, 1 + 2 * head));
@@ -137,7 +141,8 @@ fn fan_continues_a_sine_beyond_its_training_range_and_an_mlp_does_not() {
     let beyond = |has_fan| {
         let net = Net::random(0, has_fan);
         error(&net, 0.0);
-        let (mut weights, mut adam) = (net.into_weights(), Adam::default());
+        let mut weights = net.into_weights();
+        let mut adam = Adam::default();
         for step in 1..=3000 {
             let tracked = Tracked::new(&weights).unwrap();
             let loss = error(&Net::of(tracked.0.clone(), has_fan), -10.0);
@@ -149,7 +154,8 @@ fn fan_continues_a_sine_beyond_its_training_range_and_an_mlp_does_not() {
         error(&Net::of(weights, has_fan), 10.0).to_scalar::<f32>().unwrap()
     };
     // To say zero everywhere would have an error of a half.
-    let (fan, mlp) = (beyond(true), beyond(false));
+    let fan = beyond(true);
+    let mlp = beyond(false);
     println!("FAN {fan}, MLP {mlp}");
     assert!(fan < 0.2 && mlp > 0.5, "{fan} and {mlp}");
 }

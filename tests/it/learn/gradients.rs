@@ -55,8 +55,10 @@ fn families() -> [Value; 4] {
 #[test]
 fn each_reply_of_a_pack_has_the_logits_that_the_engine_gives_it_alone() {
     for config in families() {
-        let (model, adapter) = (tiny::write(&config, DType::F32), random_adapter(&config, &DENSE));
-        let (folder, pack) = (save(&adapter, json!({})), Pack::new(&PROMPT, &replies()));
+        let model = tiny::write(&config, DType::F32);
+        let adapter = random_adapter(&config, &DENSE);
+        let folder = save(&adapter, json!({}));
+        let pack = Pack::new(&PROMPT, &replies());
         assert_eq!(pack.ids.len(), PROMPT.len() + 4);
         let ours = network(model.path()).logits(&adapter, &pack).unwrap();
         for (reply, tokens) in replies().iter().zip(&pack.replies) {
@@ -71,7 +73,8 @@ fn each_reply_of_a_pack_has_the_logits_that_the_engine_gives_it_alone() {
 #[test]
 fn the_gradient_of_each_matrix_is_the_slope_of_the_loss() {
     let config = &families()[2];
-    let (model, adapter) = (tiny::write(config, DType::F32), random_adapter(config, &DENSE));
+    let model = tiny::write(config, DType::F32);
+    let adapter = random_adapter(config, &DENSE);
     let network = network(model.path());
     for (name, found) in gradient(&network, &adapter, &Objective::Imitate).1 {
         let length = values(&found).iter().map(|it| f64::from(it * it)).sum::<f64>().sqrt();
@@ -94,7 +97,8 @@ fn the_gradient_of_each_matrix_is_the_slope_of_the_loss() {
 #[test]
 fn a_layer_that_is_computed_again_has_the_gradient_of_one_that_was_kept() {
     let config = &families()[1];
-    let (model, adapter) = (tiny::write(config, DType::F32), random_adapter(config, &DENSE));
+    let model = tiny::write(config, DType::F32);
+    let adapter = random_adapter(config, &DENSE);
     let [again, kept] = [0, u64::MAX].map(|room| {
         let mut network = network(model.path());
         network.room = room;
@@ -105,7 +109,8 @@ fn a_layer_that_is_computed_again_has_the_gradient_of_one_that_was_kept() {
 
 #[test]
 fn an_outside_token_counts_by_the_ratio_and_the_surprise_of_rl_plus() {
-    let (pack, odds) = (Pack::new(&[0], &[vec![1], vec![2]]), [0.5f32, 0.36]);
+    let pack = Pack::new(&[0], &[vec![1], vec![2]]);
+    let odds = [0.5f32, 0.36];
     let logprobs = candle_core::Var::new(&odds.map(f32::ln), &Device::Cpu).unwrap();
     let slopes = |has_outsider| {
         let loss = Objective::Reinforce { advantages: &[-0.5, 0.5], has_outsider }
@@ -120,8 +125,8 @@ fn an_outside_token_counts_by_the_ratio_and_the_surprise_of_rl_plus() {
 #[test]
 #[ignore = "needs torch, transformers and peft"]
 fn peers_losses_and_gradients_equal_pytorchs_and_adapters_pass_both_ways() {
-    let (model, home) =
-        (tiny::write(&tiny::config(), DType::F32), crate::support::tree(&[("keep", "")]));
+    let model = tiny::write(&tiny::config(), DType::F32);
+    let home = crate::support::tree(&[("keep", "")]);
     let train = "train adapter --sat --method rl-plus --steps 2 --samples 1 --learning-rate 0.05 --quant none --out ours";
     exits(0, tiny::command(home.path()).args(train.split(' ')).arg("--model").arg(model.path()));
     let batch = json!({ "prompt": PROMPT, "replies": replies(), "advantages": ADVANTAGES });
@@ -131,15 +136,16 @@ fn peers_losses_and_gradients_equal_pytorchs_and_adapters_pass_both_ways() {
 
     let read =
         |name: &str| candle_core::safetensors::load(home.path().join(name), &Device::Cpu).unwrap();
-    let (answers, plain) = (read("answers.safetensors"), logits(model.path(), None, &PROMPT));
+    let answers = read("answers.safetensors");
+    let plain = logits(model.path(), None, &PROMPT);
     for name in ["ours", "theirs"] {
         let ours = logits(model.path(), Some(&home.path().join(name)), &PROMPT);
         let error = distance(&ours, &values(&answers[&format!("logits/{name}")]));
         println!("logits with {name}: {error:.1e}");
         assert!(error < 1e-4 && distance(&ours, &plain) > 0.05, "{name}: off by {error}");
     }
-    let (network, adapter) =
-        (network(model.path()), BTreeMap::from_iter(read("ours/adapter_model.safetensors")));
+    let network = network(model.path());
+    let adapter = BTreeMap::from_iter(read("ours/adapter_model.safetensors"));
     let reinforce = |has_outsider| Objective::Reinforce { advantages: &ADVANTAGES, has_outsider };
     for (method, objective) in
         [("edit", Objective::Imitate), ("grpo", reinforce(false)), ("rl-plus", reinforce(true))]

@@ -30,7 +30,8 @@ fn module(name: Name) -> String {
 
 /// Both matrices are random, for each of these parts that the model has.
 pub fn random_adapter(config: &Value, parts: &[Part]) -> BTreeMap<String, Tensor> {
-    let (config, mut random) = (Config::from_json(config).unwrap(), fastrand::Rng::with_seed(9));
+    let config = Config::from_json(config).unwrap();
+    let mut random = fastrand::Rng::with_seed(9);
     let mut adapter = BTreeMap::new();
     for name in
         Name::all(&config).filter(|it| matches!(it, Name::Layer(_, part) if parts.contains(part)))
@@ -61,8 +62,9 @@ pub fn save(adapter: &BTreeMap<String, Tensor>, settings: Value) -> TempDir {
 
 fn source(model: &Path, adapter: Option<&Path>) -> restitch::Result<Source> {
     let mut options = ModelOptions::new(model.to_str().unwrap());
-    (options.quant, options.device, options.kv_memory) =
-        (Quant::None, restitch::Device::Cpu, Some(1 << 26));
+    options.quant = Quant::None;
+    options.device = restitch::Device::Cpu;
+    options.kv_memory = Some(1 << 26);
     options.adapter = adapter.map(Into::into);
     Source::open(&options, &Watcher::default())
 }

@@ -17,7 +17,8 @@ fn corpus() -> TempDir {
     let names = ["w", "h", "side", "depth", "x", "y", "left", "top", "size", "span"];
     let file = |number: usize| {
         let function = |at: usize| {
-            let (a, b) = (names[number % 10], names[(number + 1 + at) % 10]);
+            let a = names[number % 10];
+            let b = names[(number + 1 + at) % 10];
             format!("def area{number}({a}, {b}):\n    return {a} * {b}\n")
         };
         String::from_iter((0..4).map(function))
@@ -40,10 +41,9 @@ fn open(path: &Path) -> restitch::Result<Ranker> {
 
 #[test]
 fn each_encoder_learns_to_find_swaps_in_files_that_it_did_not_see_and_fix_hears_it() {
-    let (home, model) = (
-        corpus(),
-        tiny::write(&tiny::config_with(serde_json::json!({ "num_hidden_layers": 1 })), DType::F16),
-    );
+    let home = corpus();
+    let model =
+        tiny::write(&tiny::config_with(serde_json::json!({ "num_hidden_layers": 1 })), DType::F16);
     let project = crate::fix::shapes(&crate::fix::SHAPES.replace("return w + h", "return w / h"));
     for encoder in ["sequence", "hit --fan", "tree", "graph"] {
         let mut train = command(
@@ -104,7 +104,8 @@ fn deep_nesting_is_left_out_and_a_signal_ends_the_reading_of_it() {
     };
     let home = corpus();
     let train = || command(home.path(), "train ranker src --out r --steps 1").spawn().unwrap();
-    let (open, close) = ("(a + ".repeat(4000), ")".repeat(4000));
+    let open = "(a + ".repeat(4000);
+    let close = ")".repeat(4000);
     let brackets = format!("def f(a, b):\n    return {open}b{close}\n");
     std::fs::write(home.path().join("src/brackets.py"), brackets.repeat(10)).unwrap();
     ends_with(0, &mut train(), 60);

@@ -30,8 +30,8 @@ fn packed(flags: &str) -> (TempDir, Vec<u8>) {
 fn an_unpacked_model_says_what_the_original_does_and_standard_tools_check_the_bundle() {
     let mut sizes = Vec::new();
     for flags in ["--quant none", "--quant q4_k"] {
-        let ((there, bundle), generate) =
-            (packed(flags), format!("generate hi --json --max-tokens 8 --model tiny {flags}"));
+        let (there, bundle) = packed(flags);
+        let generate = format!("generate hi --json --max-tokens 8 --model tiny {flags}");
         let here = crate::support::tree(&[("tiny.tar", &bundle)]);
         for line in [
             "model verify tiny.tar",

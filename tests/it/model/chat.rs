@@ -53,10 +53,8 @@ fn user(text: &str) -> Vec<Turn> {
 
 /// CodeLlama's real tokenizer, with the instruct model's template.
 fn codellama() -> Chat {
-    let (files, folder) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/model-files"),
-        tempfile::tempdir().unwrap(),
-    );
+    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/model-files");
+    let folder = tempfile::tempdir().unwrap();
     for (model, file) in
         [("python-finetune", "tokenizer.json"), ("instruct", "tokenizer_config.json")]
     {
@@ -77,7 +75,8 @@ fn three_stages(chat: fn() -> Chat) -> (Vec<u32>, Vec<u32>) {
     assert_eq!((feedback.text.as_str(), feedback.finish), (" It adds one too many. ", Finish::End));
 
     let mut request = Request::new(Prompt::After(feedback.transcript, user("Fix it.")));
-    (request.reply_prefix, request.stops) = ("```python\ndef f(x):".into(), vec!["\n```".into()]);
+    request.reply_prefix = "```python\ndef f(x):".into();
+    request.stops = vec!["\n```".into()];
     let mut repair = complete(&mut engine, request);
     assert_eq!(
         (repair.text.as_str(), repair.finish),
@@ -155,8 +154,9 @@ fn a_stop_string_does_not_end_a_reply_while_it_thinks() {
 
 fn thoughtful(thinking: usize) -> Request {
     let mut request = Request::new(Prompt::Chat(user("Why?")));
-    (request.reply_prefix, request.stops, request.thinking) =
-        ("It".into(), vec![".".into()], thinking);
+    request.reply_prefix = "It".into();
+    request.stops = vec![".".into()];
+    request.thinking = thinking;
     request
 }
 

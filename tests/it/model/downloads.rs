@@ -48,7 +48,8 @@ fn a_blob_that_links_on_to_a_shared_store_keeps_its_digest() {
     for (index, blob) in
         hub.home.path().join("models--acme--tiny/blobs").read_dir().unwrap().enumerate()
     {
-        let (blob, stored) = (blob.unwrap().path(), store.join(format!("{index:064x}")));
+        let blob = blob.unwrap().path();
+        let stored = store.join(format!("{index:064x}"));
         std::fs::rename(&blob, &stored)
             .and_then(|()| std::os::unix::fs::symlink(stored, blob))
             .unwrap();

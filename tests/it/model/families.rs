@@ -18,8 +18,8 @@ pub fn llama_sources() -> PathBuf {
 
 /// What the peers wrote into a folder, and their answers.
 fn ask<T: for<'a> Deserialize<'a>>(question: &str, sources: &Path) -> (TempDir, Vec<T>) {
-    let (folder, script) =
-        (TempDir::new().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/families.py"));
+    let folder = TempDir::new().unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/families.py");
     exits(
         0,
         Command::new("python3").args([script, question]).args([

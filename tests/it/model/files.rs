@@ -72,7 +72,8 @@ fn an_added_token_decodes_as_its_own_text() {
 fn weights_are_quantised_once_and_a_damaged_copy_is_made_again() {
     let folder = tiny::write(&tiny::config(), DType::BF16);
     let run = || generate(folder.path(), ".", &["hi", "-n", "3", "--json"], 0);
-    let (first, second) = (run(), run());
+    let first = run();
+    let second = run();
     assert!(first.1.contains("quantising to q4_k") && !second.1.contains("quantising"));
     assert_eq!(first.0, second.0);
     let replies: Vec<Value> =
@@ -94,7 +95,8 @@ fn weights_are_quantised_once_and_a_damaged_copy_is_made_again() {
     let mut bytes = std::fs::read(cache.join("blk.0.ffn_up.weight.Q4K")).unwrap();
     bytes[1] ^= 0x40;
     std::fs::write(cache.join("blk.0.ffn_up.weight.Q4K"), bytes).unwrap();
-    let (healed, after) = (run(), run());
+    let healed = run();
+    let after = run();
     assert!(healed.0 == first.0 && healed.1.contains("damaged") && !after.1.contains("damaged"));
 }
 
@@ -108,7 +110,8 @@ fn a_missing_model_is_exit_3_and_names_the_way_out() {
 
 #[test]
 fn a_model_in_the_hub_s_cache_is_used_offline() {
-    let (home, model) = (tempfile::tempdir().unwrap(), tiny::write(&tiny::config(), DType::BF16));
+    let home = tempfile::tempdir().unwrap();
+    let model = tiny::write(&tiny::config(), DType::BF16);
     let repo = home.path().join("models--acme--tiny");
     for folder in ["refs", "snapshots"] {
         std::fs::create_dir_all(repo.join(folder)).unwrap();

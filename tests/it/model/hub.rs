@@ -43,7 +43,8 @@ fn hex(hash: impl Digest) -> String {
 
 /// The head and body of the answer to request number `count`.
 fn answer(model: &Path, request: &str, count: usize, fault: Fault) -> (String, Vec<u8>) {
-    let (path, commit) = (request.split(' ').nth(1).unwrap(), "c".repeat(40));
+    let path = request.split(' ').nth(1).unwrap();
+    let commit = "c".repeat(40);
     let name = path.rsplit('/').next().unwrap();
     let empty = |status: &str| (format!("{status}\r\ncontent-length: 0"), vec![]);
     let mut bytes = match (fault, std::fs::read(model.join(name))) {
@@ -95,8 +96,8 @@ fn answer(model: &Path, request: &str, count: usize, fault: Fault) -> (String, V
 
 impl Hub {
     pub fn start(fault: Fault) -> Self {
-        let (listener, heard) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let heard = Arc::<Mutex<Vec<String>>>::default();
         let hub = Self {
             address: format!("http://{}", listener.local_addr().unwrap()),
             heard: heard.clone(),

@@ -66,8 +66,8 @@ fn with_experts_and_recurrent_layers_each_branch_has_the_logits_that_it_has_alon
         for (kv_memory, draft) in [(1 << 26, 0), (1 << 26, 3), (tight, 0)] {
             let techniques = Techniques { draft: Some(draft), ..NO_DRAFTS };
             let (mut scheduler, seen) = tiny::spy(tiny::load(folder.path(), kv_memory), techniques);
-            let (mut random, mut known) =
-                (fastrand::Rng::with_seed(5), vec![random_ids(2, 30).repeat(6)]);
+            let mut random = fastrand::Rng::with_seed(5);
+            let mut known = vec![random_ids(2, 30).repeat(6)];
             for wave in 0..2 {
                 let fork = |branch| {
                     let parent = &known[random.usize(..known.len())];

@@ -33,7 +33,8 @@ fn check(parts: &[Stored], input: &Rows) {
                     terms.fold((0.0, 0.0), |(sum, size), term| (sum + term, size + term.abs()));
                 // candle rounds its inputs in its own way.
                 let tolerance = if isa.name() == "portable" { 2e-3 } else { 1e-5 };
-                let (dtype, rows) = (parts[0].dtype, input.len());
+                let dtype = parts[0].dtype;
+                let rows = input.len();
                 assert!(
                     (f64::from(got) - sum).abs() <= tolerance * size,
                     "{dtype:?}, {isa:?}, {rows} rows: {got} for {sum}"

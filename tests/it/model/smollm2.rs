@@ -18,11 +18,13 @@ fn prompt_ids_and_32_greedy_tokens_equal_transformers_on_ten_prompts() {
         lines.map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(references.len(), 10);
     let mut options = ModelOptions::new("smollm2-135m");
-    (options.quant, options.device) = (Quant::None, Device::Cpu);
+    options.quant = Quant::None;
+    options.device = Device::Cpu;
     let mut engine = Engine::load(&options, &Watcher::default()).unwrap();
     for reference in &references {
         let mut request = Request::new(Prompt::Chat(vec![Turn::User(reference.prompt.clone())]));
-        (request.max_tokens, request.sampling.temperature) = (32, 0.0);
+        request.max_tokens = 32;
+        request.sampling.temperature = 0.0;
         engine.submit(request).unwrap();
     }
     let mut replies: Vec<_> =

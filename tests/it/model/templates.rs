@@ -71,11 +71,13 @@ fn peers_every_real_template_renders_as_in_jinja2() {
     let mut python = Command::new("python3");
     python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/templates.py"));
     python.args([shared("model-files"), super::families::llama_sources()]);
-    let (templates, mut rendered, mut differences) = (exits(0, &mut python).json(), 0, Vec::new());
+    let templates = exits(0, &mut python).json();
+    let mut rendered = 0;
+    let mut differences = Vec::new();
     for template in &templates {
         for case in template["cases"].as_array().unwrap() {
-            let (ours, theirs) =
-                (render(template["source"].as_str().unwrap(), case), case["text"].as_str());
+            let ours = render(template["source"].as_str().unwrap(), case);
+            let theirs = case["text"].as_str();
             rendered += usize::from(theirs.is_some());
             if ours.as_deref().ok() != theirs {
                 differences

@@ -132,8 +132,9 @@ pub fn command(home: &Path) -> std::process::Command {
 /// Unquantised, on the CPU.
 pub fn load(path: &Path, kv_memory: u64) -> Box<dyn Model> {
     let mut options = ModelOptions::new(path.to_str().unwrap());
-    (options.quant, options.device, options.kv_memory) =
-        (Quant::None, restitch::Device::Cpu, Some(kv_memory));
+    options.quant = Quant::None;
+    options.device = restitch::Device::Cpu;
+    options.kv_memory = Some(kv_memory);
     Source::open(&options, &Watcher::default()).unwrap().load(&Watcher::default()).unwrap()
 }
 

@@ -24,7 +24,9 @@ fn requests(client: usize) -> impl Iterator<Item = Request> {
     (0..3).map(move |branch| {
         let mut request =
             Request::new(Prompt::Raw(format!("{client} says one two three four five s")));
-        (request.path, request.avoid, request.max_tokens) = (vec![branch], Some(vec![]), 40);
+        request.path = vec![branch];
+        request.avoid = Some(vec![]);
+        request.max_tokens = 40;
         // At this heat, the second belief has about one chance in four.
         request.sampling.temperature = 4.0;
         request
@@ -50,7 +52,8 @@ fn eventually(holds: impl Fn() -> bool) {
 #[test]
 fn each_of_four_clients_gets_what_it_gets_alone_though_one_dies() {
     let folder = TempDir::new().unwrap();
-    let (home, cancel) = (&Home::at(folder.path()), &Cancel::default());
+    let home = &Home::at(folder.path());
+    let cancel = &Cancel::default();
     let listener = &home.claim().unwrap().unwrap();
     let connect = || Client::connect(home).unwrap();
     let submit = |model: &mut dyn Generator, number| {
@@ -119,7 +122,8 @@ impl Drop for Host {
 
 #[test]
 fn a_second_fix_finds_the_model_and_its_prompts_there() {
-    let (host, project) = (Host::new(), shapes(SHAPES));
+    let host = Host::new();
+    let project = shapes(SHAPES);
     let fix = |flags| {
         exits(1, &mut host.fix(project.path(), &format!("--budget 60 {flags}"))).json().remove(0)
     };
@@ -148,7 +152,8 @@ fn a_second_fix_finds_the_model_and_its_prompts_there() {
 
 #[test]
 fn a_killed_client_frees_its_place_and_a_killed_server_is_a_message_and_then_a_fresh_load() {
-    let (host, project) = (Host::new(), shapes(SHAPES));
+    let host = Host::new();
+    let project = shapes(SHAPES);
     let start = || {
         let mut fix = host.fix(project.path(), "--model . --keep 5m --budget 9999999");
         let child = fix.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();

@@ -63,7 +63,8 @@ fn answer(act: Act, request: &Value) -> String {
 impl Mock {
     /// Does each of `acts` in turn, and then the last for ever.
     fn start(acts: &[Act]) -> Self {
-        let (listener, acts) = (TcpListener::bind("127.0.0.1:0").unwrap(), acts.to_vec());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let acts = acts.to_vec();
         let mock = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             heard: Arc::default(),
@@ -115,7 +116,8 @@ impl Mock {
 
 #[test]
 fn a_patch_is_printed_with_its_id_and_outlasts_a_mistyped_command() {
-    let (mock, project) = (Mock::start(&[Act::Answers]), shapes(SHAPES));
+    let mock = Mock::start(&[Act::Answers]);
+    let project = shapes(SHAPES);
     let said = exits(0, &mut mock.fix(&project));
     let id = said.json()[0]["ids"][0].as_str().unwrap().to_owned();
     assert!(said.err.contains(&format!("`restitch apply {id} -C ")), "{}", said.err);
@@ -130,7 +132,8 @@ fn a_patch_is_printed_with_its_id_and_outlasts_a_mistyped_command() {
 #[test]
 fn a_project_is_fixed_with_the_proposers_that_a_server_can_serve() {
     for act in [Act::Answers, Act::Echoes] {
-        let (mock, project) = (Mock::start(&[act]), shapes(SHAPES));
+        let mock = Mock::start(&[act]);
+        let project = shapes(SHAPES);
         let said = exits(0, mock.fix(&project).env("RESTITCH_API_KEY", "secret\n"));
         assert!(said.json()[0]["diff"].as_str().unwrap().contains("+    return w * h"));
         assert!(
@@ -208,8 +211,8 @@ fn an_address_that_is_not_local_is_said_once_without_its_password() {
 
 #[test]
 fn a_server_can_write_the_feedback_and_is_counted_apart() {
-    let (mock, model) =
-        (Mock::start(&[Act::Answers]), tiny::write(&tiny::config(), candle_core::DType::F16));
+    let mock = Mock::start(&[Act::Answers]);
+    let model = tiny::write(&tiny::config(), candle_core::DType::F16);
     let task = json!({ "task_id": "T/0", "starter": "def double(x):\n", "visible_tests": ["assert double(2) == 4"], "buggy": "def double(x):\n    return x\n" });
     std::fs::write(model.path().join("tasks.jsonl"), task.to_string()).unwrap();
     let line = "eval tasks.jsonl --run run --buggy --feedbacks 2 --max-tokens 8 --model . --feedback-server";

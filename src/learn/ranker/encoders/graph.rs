@@ -25,8 +25,8 @@ const HEADS: usize = 128;
 pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
     let tokenizer = &observer.chat.tokenizer;
     // Idle heads rest on the first token, so that must not be one of the code's.
-    let (sink, (ids, spans)) =
-        (tokenizer.encode("\n", true)?, tokenizer.encode_with_spans(&example.code)?);
+    let sink = tokenizer.encode("\n", true)?;
+    let (ids, spans) = tokenizer.encode_with_spans(&example.code)?;
     let span_of = |twig: &usize| &example.twigs[*twig].span;
     let covered = Vec::from_iter(spans.iter().map(|span| {
         let first = example.tokens.partition_point(|it| span_of(it).end <= span.start);
@@ -35,8 +35,8 @@ pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
     let mut pieces = vec![0.0; example.tokens.len()];
     covered.iter().cloned().flatten().for_each(|token| pieces[token] += 1.0);
 
-    let (mut scores, most) =
-        (BTreeMap::<_, f32>::new(), observer.context().saturating_sub(sink.len()).max(1));
+    let mut scores = BTreeMap::<_, f32>::new();
+    let most = observer.context().saturating_sub(sink.len()).max(1);
     for (ids, covered) in ids.chunks(most).zip(covered.chunks(most)) {
         let rows = Vec::from_iter((0..ids.len()).filter(|&it| !covered[it].is_empty()));
         if rows.is_empty() {
@@ -46,7 +46,8 @@ pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
         let layers = observer.attention(&[&sink, ids].concat(), &chosen)?;
         let weights = computed(Tensor::cat(&layers, 0).and_then(|it| values(&it)))?;
         for (index, weights) in weights.chunks(sink.len() + ids.len()).enumerate() {
-            let (head, queries) = (index / rows.len(), &covered[rows[index % rows.len()]]);
+            let head = index / rows.len();
+            let queries = &covered[rows[index % rows.len()]];
             let seen = weights[sink.len()..].iter().zip(covered).filter(|it| *it.0 >= FAINT);
             for (weight, keys) in seen {
                 for (query, key) in

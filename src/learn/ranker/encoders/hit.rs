@@ -16,7 +16,9 @@ const LONGEST: usize = 16;
 /// What is added to each token's embedding. That comes to the same as joining the two and projecting them.
 pub fn paths(net: &Net, examples: &[Example]) -> Result<Tensor> {
     // Many tokens have the same path, which is encoded once.
-    let (mut numbers, mut paths, mut parts) = (HashMap::new(), Vec::new(), [vec![], vec![]]);
+    let mut numbers = HashMap::new();
+    let mut paths = Vec::new();
+    let mut parts = [vec![], vec![]];
     for Example { twigs, tokens, .. } in examples {
         for &token in tokens {
             let upward = std::iter::successors(twigs[token].parent, |&it| twigs[it].parent);

@@ -17,12 +17,15 @@ struct Level {
 }
 
 pub fn encode(net: &Net, examples: &[Example]) -> Result<Tensor> {
-    let (mut levels, mut tokens) = (Vec::<Level>::new(), Vec::new());
+    let mut levels = Vec::<Level>::new();
+    let mut tokens = Vec::new();
     for example in examples {
-        let (mut features, mut numbers) = (example.features().into_iter(), Vec::new());
+        let mut features = example.features().into_iter();
+        let mut numbers = Vec::new();
         for twig in &example.twigs {
             levels.resize_with(levels.len().max(twig.depth + 1), Level::default);
-            let (level, own) = (&mut levels[twig.depth], twig.is_token.then(|| features.next()));
+            let level = &mut levels[twig.depth];
+            let own = twig.is_token.then(|| features.next());
             numbers.push(level.features.len());
             tokens.extend(twig.is_token.then_some((twig.depth, level.features.len())));
             level.features.push(own.flatten().unwrap_or(vec![bucket(b'k', &twig.kind)]));

@@ -73,7 +73,8 @@ impl Adapter {
             }
         }
 
-        let (mut adapter, mut unused) = (Self::default(), Vec::from_iter(matrices.keys().cloned()));
+        let mut adapter = Self::default();
+        let mut unused = Vec::from_iter(matrices.keys().cloned());
         for tensor in Tensor::all(config).filter(|tensor| takes_adapter(*tensor)) {
             for place in tensor.places(config, false) {
                 let module = place.name.trim_end_matches(".weight");
@@ -124,7 +125,8 @@ impl LowRank {
             Part::Channels | Part::ReadingGates => up = up.select(tiled(shape, up.rows, shape.dim)),
             Part::Strengths | Part::Decays => up = up.select(tiled(shape, up.rows, 1)),
             Part::ReadingOutput => {
-                let (values, columns) = (down.to_f32(0..down.rows)?, down.columns);
+                let values = down.to_f32(0..down.rows)?;
+                let columns = down.columns;
                 let moved = values
                     .chunks(columns)
                     .flat_map(|row| tiled(shape, columns, shape.dim).map(|at| row[at]));

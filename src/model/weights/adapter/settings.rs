@@ -56,7 +56,8 @@ impl Settings {
         let module =
             name.trim_start_matches("base_model.model.").trim_end_matches(".lora_A.weight");
         let value = |patterns: &Option<Patterns>| patterns.as_ref()?.value_for(module);
-        let (stated, rank) = (value(&self.rank_pattern).unwrap_or(self.r as f32), rank as f32);
+        let stated = value(&self.rank_pattern).unwrap_or(self.r as f32);
+        let rank = rank as f32;
         if stated != rank {
             return Err(format!(
                 "its settings give {module} a rank of {stated}, and its matrices have {rank}; copy both files from the same save"
