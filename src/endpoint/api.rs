@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::error::{Blame, Error, Result};
 use crate::generation::{Prompt, Request};
 use crate::hub::Watcher;
+use crate::hub::retry::{RequestError, Retry};
 
 const KEY: &str = "RESTITCH_API_KEY";
 /// A server on a CPU is silent for minutes while it reads a long prompt behind others.
@@ -25,14 +26,6 @@ pub struct Api {
     pub address: String,
     pub model: String,
     pub context: Option<usize>,
-}
-
-pub enum Refusal {
-    /// The prompt and its reply do not fit the server's context.
-    Overflow,
-    /// Worth another try, after as long as the server asks if it does.
-    Passing(String, Option<Duration>),
-    Lasting(String),
 }
 
 impl Api {
@@ -75,9 +68,9 @@ impl Api {
 
     /// One of the models that the server lists, and its context if that is listed too.
     fn choose(&self, wanted: Option<&str>, watcher: &Watcher) -> Result<(String, Option<usize>)> {
-        let list = self.persist(watcher, || {
+        let list = self.retry(watcher, || {
             let response = self.send(self.client.get(format!("{}/models", self.base)).timeout(Duration::from_secs(20)))?;
-            let unread = |_| Refusal::Lasting("it has no list of models; give the address that /models and /chat/completions follow".into());
+            let unread = |_| RequestError::Permanent("it has no list of models; give the address that /models and /chat/completions follow".into());
             serde_json::from_reader::<_, Value>(response).map_err(unread)
         })?;
         let all = list.as_ref().and_then(|it| it["data"].as_array()).map_or(&[][..], Vec::as_slice);
@@ -101,7 +94,7 @@ impl Api {
     }
 
     /// Starts a reply of at most `max_tokens`, as a stream of events.
-    pub fn post(&self, request: &Request, max_tokens: usize) -> Result<Response, Refusal> {
+    pub fn post(&self, request: &Request, max_tokens: usize) -> Result<Response, RequestError> {
         let Request { sampling, reply_prefix: prefix, .. } = request;
         let seed = crate::digest::of_json(&(sampling.seed, &request.task, &request.path));
         let mut body = json!({
@@ -136,7 +129,7 @@ impl Api {
         self.send(post.header(header::CONTENT_TYPE, "application/json").body(body.to_string()))
     }
 
-    fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
+    fn send(&self, request: RequestBuilder) -> Result<Response, RequestError> {
         let response =
             self.key.iter().fold(request, RequestBuilder::bearer_auth).send().map_err(|error| {
                 let cause =
@@ -147,9 +140,9 @@ impl Api {
                     _ => "no answer".into(),
                 };
                 if error.is_connect() {
-                    Refusal::Lasting(format!("{cause}; check that it is running"))
+                    RequestError::Permanent(format!("{cause}; check that it is running"))
                 } else {
-                    Refusal::Passing(cause, None)
+                    RequestError::Transient(cause, None)
                 }
             })?;
         let status = response.status();
@@ -166,45 +159,30 @@ impl Api {
             serde_json::from_str(&body).ok().and_then(|it| complaint(&it)).unwrap_or_default();
         let why = format!("it answers {status}{}{said}", if said.is_empty() { "" } else { ": " });
         Err(match status.as_u16() {
-            401 | 403 => Refusal::Lasting(format!("it answers {status}; put its key in {KEY}")),
-            400 | 413 | 500 if is_overflow(&said) => Refusal::Overflow,
-            408 | 429 | 500.. => Refusal::Passing(why, wait.map(Duration::from_secs)),
-            _ => Refusal::Lasting(format!("{why}; check its address and its log")),
+            401 | 403 => {
+                RequestError::Permanent(format!("it answers {status}; put its key in {KEY}"))
+            }
+            400 | 413 | 500 if is_overflow(&said) => RequestError::NoResult,
+            408 | 429 | 500.. => RequestError::Transient(why, wait.map(Duration::from_secs)),
+            _ => RequestError::Permanent(format!("{why}; check its address and its log")),
         })
     }
+}
 
-    /// Tries again, ever less often, for as long as the refusals are passing ones. `None` is an overflow.
-    pub fn persist<T>(
-        &self,
-        watcher: &Watcher,
-        mut attempt: impl FnMut() -> Result<T, Refusal>,
-    ) -> Result<Option<T>> {
-        const TRIES: u32 = 7;
-        let address = &self.address;
-        let mut tries = 0;
-        loop {
-            let outcome = attempt();
-            watcher.cancel.check()?;
-            tries += 1;
-            let why = match outcome {
-                Ok(done) => return Ok(Some(done)),
-                Err(Refusal::Overflow) => return Ok(None),
-                Err(Refusal::Passing(why, wait)) if tries < TRIES => {
-                    let usual =
-                        Duration::from_millis(250 << tries).mul_f32(0.75 + fastrand::f32() / 2.0);
-                    let wait = wait.unwrap_or(usual).min(Duration::from_secs(120));
-                    watcher.note(format!(
-                        "{address}: {why}; trying again in {:.1} s",
-                        wait.as_secs_f64()
-                    ));
-                    watcher.cancel.sleep(wait)?;
-                    continue;
-                }
-                Err(Refusal::Passing(why, _)) => format!("{why}, {TRIES} times over; see its log"),
-                Err(Refusal::Lasting(why)) => why,
-            };
-            return Err(Error::Environment(format!("cannot use the server at {address}: {why}")));
+impl Retry for Api {
+    const MAX_ATTEMPTS: u32 = 7;
+    const MAX_DELAY: Duration = Duration::from_secs(120);
+
+    fn retry_notice(&self, reason: &str) -> String {
+        format!("{}: {reason}", self.address)
+    }
+
+    fn final_error(&self, reason: &str, is_exhausted: bool) -> Error {
+        let mut message = format!("cannot use the server at {}: {reason}", self.address);
+        if is_exhausted {
+            message += &format!(", {} times over; see its log", Self::MAX_ATTEMPTS);
         }
+        Error::Environment(message)
     }
 }
 

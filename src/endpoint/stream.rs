@@ -5,10 +5,11 @@ use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 
-use super::api::{Api, Refusal, complaint, is_overflow};
+use super::api::{Api, complaint, is_overflow};
 use crate::error::Result;
 use crate::generation::{Cost, Finish, Request};
 use crate::hub::Watcher;
+use crate::hub::retry::{RequestError, Retry};
 
 pub enum Ending {
     Finished(Finish),
@@ -88,7 +89,7 @@ pub fn write(
     watcher: &Watcher,
 ) -> Result<Ending> {
     let heard = || heard.lock().unwrap_or_else(PoisonError::into_inner);
-    let finish = api.persist(watcher, || {
+    let finish = api.retry(watcher, || {
         let lost = {
             let mut heard = heard();
             *heard = Heard { lost: heard.lost + heard.pieces, ..Heard::default() };
@@ -101,12 +102,12 @@ pub fn write(
             let event = line.strip_prefix("data:").or(line.strip_prefix("error:"));
             let Some(event) = event.and_then(|it| serde_json::from_str(it).ok()) else { continue };
             match complaint(&event) {
-                Some(why) if is_overflow(&why) => return Err(Refusal::Overflow),
-                Some(why) => return Err(Refusal::Passing(why, None)),
+                Some(why) if is_overflow(&why) => return Err(RequestError::NoResult),
+                Some(why) => return Err(RequestError::Transient(why, None)),
                 None => finish = heard().take(&event).or(finish),
             }
         }
-        finish.ok_or_else(|| Refusal::Passing("its reply was cut off".into(), None))
+        finish.ok_or_else(|| RequestError::Transient("its reply was cut off".into(), None))
     })?;
     Ok(finish.map_or(Ending::Overflow, Ending::Finished))
 }

@@ -8,16 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::digests::blob_has_digest;
-use super::remote::{Facts, Failure, Listing, Remote, broken};
+use super::remote::{Facts, Listing, Remote, broken};
+use super::retry::{RequestError, Retry};
 use super::{
     REQUIRED, Repo, SHARD_INDEX, TERMS, Vet, Watcher, cache, quants, read_json, weight_files,
 };
 use crate::error::{Blame, Error, Result};
 
 const OPTIONAL: [&str; 3] = ["generation_config.json", "chat_template.jinja", SHARD_INDEX];
-/// Tries in a row that get no further.
-const TRIES: u32 = 4;
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Smaller files are there before a bar could be read.
 const WORTH_A_BAR: u64 = 16 << 20;
 /// The header of a GGUF file ends within these bytes, even with a vocabulary of 250,000.
@@ -50,8 +48,22 @@ pub(super) fn fetch(repo: &Repo, vet: Arc<dyn Vet>, watcher: &Watcher) -> Result
     })
 }
 
-fn no_room(error: io::Error) -> Failure {
-    Failure::Lasting(format!("{error}. Make room, or point HF_HOME at another disk"))
+fn no_room(error: io::Error) -> RequestError {
+    RequestError::Permanent(format!("{error}. Make room, or point HF_HOME at another disk"))
+}
+
+impl Retry for Download<'_> {
+    const MAX_ATTEMPTS: u32 = 4;
+    const MAX_DELAY: Duration = Duration::from_secs(300);
+
+    /// Only the first sentence is shown, because the rest is advice for when all attempts fail.
+    fn retry_notice(&self, reason: &str) -> String {
+        reason.split(". ").next().unwrap_or_default().into()
+    }
+
+    fn final_error(&self, reason: &str, _: bool) -> Error {
+        self.fault(reason)
+    }
 }
 
 impl Download<'_> {
@@ -71,7 +83,7 @@ impl Download<'_> {
 
     /// Returns the commit and the first part.
     fn gguf(&self, tag: &str, vet: &dyn Vet) -> Result<(String, PathBuf)> {
-        let listing = self.retry(&|| 0, || self.remote.list(&self.repo.revision))?;
+        let listing = self.retry(self.watcher, || self.remote.list(&self.repo.revision))?;
         let Listing { commit, files } =
             listing.ok_or_else(|| self.fault("there is no such repository. Check the spelling"))?;
         let parts = quants::select(files.iter().map(String::as_str), tag);
@@ -101,7 +113,8 @@ impl Download<'_> {
             let id = &self.repo.id;
             self.fault(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; if it has GGUF files, name one, as in {id}:Q4_K_M"))
         };
-        let first = self.retry(&|| 0, || self.remote.facts(&self.repo.revision, REQUIRED[0]))?;
+        let first =
+            self.retry(self.watcher, || self.remote.facts(&self.repo.revision, REQUIRED[0]))?;
         let commit = first.ok_or_else(|| lacking(REQUIRED[0]))?.commit;
         let snapshot = self.root.join("snapshots").join(&commit);
         let require = |file: &str| self.file(&commit, file)?.ok_or_else(|| lacking(file));
@@ -128,41 +141,8 @@ impl Download<'_> {
         format!("cannot write in {}; point HF_HOME at another folder", self.root.display())
     }
 
-    /// `None` if the Hub has no such thing. A try after which `progress` is higher is not counted.
-    fn retry<T>(
-        &self,
-        progress: &dyn Fn() -> u64,
-        work: impl Fn() -> Result<T, Failure>,
-    ) -> Result<Option<T>> {
-        let mut failures = 0;
-        let mut furthest = progress();
-        loop {
-            let outcome = work();
-            self.watcher.cancel.check()?;
-            failures = if progress() > furthest { 1 } else { failures + 1 };
-            furthest = furthest.max(progress());
-            match outcome {
-                Ok(done) => return Ok(Some(done)),
-                Err(Failure::Absent) => return Ok(None),
-                Err(Failure::Passing(why, wait)) if failures < TRIES => {
-                    let wait =
-                        wait.unwrap_or(Duration::from_millis(250 << failures)).min(LONGEST_WAIT);
-                    self.watcher.note(format!(
-                        "{}; trying again in {:.1} s",
-                        why.split(". ").next().unwrap_or_default(),
-                        wait.as_secs_f64()
-                    ));
-                    std::thread::sleep(wait);
-                }
-                Err(Failure::Passing(why, _) | Failure::Lasting(why)) => {
-                    return Err(self.fault(&why));
-                }
-            }
-        }
-    }
-
     fn blob(&self, commit: &str, name: &str) -> Result<Option<Blob>> {
-        let Some(facts) = self.retry(&|| 0, || self.remote.facts(commit, name))? else {
+        let Some(facts) = self.retry(self.watcher, || self.remote.facts(commit, name))? else {
             return Ok(None);
         };
         let blobs = self.root.join("blobs");
@@ -212,10 +192,12 @@ impl Download<'_> {
     /// Makes a partial file as long as `most`, or whole.
     fn fill(&self, commit: &str, name: &str, blob: &Blob, most: u64) -> Result<Option<()>> {
         let length = || blob.partial.metadata().map_or(0, |facts| facts.len());
-        self.retry(&length, || self.append(commit, name, blob, most.min(blob.facts.size)))
+        self.retry_while_progressing(self.watcher, length, || {
+            self.append(commit, name, blob, most.min(blob.facts.size))
+        })
     }
 
-    fn append(&self, commit: &str, name: &str, blob: &Blob, end: u64) -> Result<(), Failure> {
+    fn append(&self, commit: &str, name: &str, blob: &Blob, end: u64) -> Result<(), RequestError> {
         let Blob { facts, partial, .. } = blob;
         let mut file = File::options().append(true).create(true).open(partial).map_err(no_room)?;
         let length = file.metadata().map_err(no_room)?.len();

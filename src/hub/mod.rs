@@ -9,6 +9,8 @@ mod places;
 mod quants;
 #[cfg(feature = "hub")]
 mod remote;
+#[cfg(feature = "hub")]
+pub mod retry;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};

@@ -11,6 +11,7 @@ use reqwest::{StatusCode, Url};
 use serde::Deserialize;
 
 use super::digests::is_digest;
+use super::retry::RequestError;
 use super::{Repo, is_inside, places};
 use crate::error::{Blame, Error, Result};
 
@@ -39,13 +40,6 @@ pub struct Facts {
 pub struct Listing {
     pub commit: String,
     pub files: Vec<String>,
-}
-
-pub enum Failure {
-    Absent,
-    /// Worth another try, after as long as the Hub asks if it does.
-    Passing(String, Option<Duration>),
-    Lasting(String),
 }
 
 impl Remote {
@@ -87,7 +81,7 @@ impl Remote {
         self.address(&format!("{}/resolve/{revision}/{file}", self.id))
     }
 
-    pub fn list(&self, revision: &str) -> Result<Listing, Failure> {
+    pub fn list(&self, revision: &str) -> Result<Listing, RequestError> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
@@ -101,7 +95,7 @@ impl Remote {
         let body = self.send(self.getter.get(address))?.bytes().map_err(|error| broken(&error))?;
         let answer = serde_json::from_slice::<Revision>(&body).ok().filter(|it| is_digest(&it.sha));
         let Revision { sha, siblings } = answer.ok_or_else(|| {
-            Failure::Lasting(format!("the server gave no list of files. {NO_MIRROR}"))
+            RequestError::Permanent(format!("the server gave no list of files. {NO_MIRROR}"))
         })?;
         let files = siblings.into_iter().map(|it| it.rfilename).filter(|file| is_inside(file));
         Ok(Listing { commit: sha, files: files.collect() })
@@ -109,7 +103,7 @@ impl Remote {
 
     /// Of a file that is kept elsewhere, the `X-Linked` headers speak for the Hub, and the plain ones
     /// only for whoever sends its bytes. A redirect to another host is not followed.
-    pub fn facts(&self, revision: &str, file: &str) -> Result<Facts, Failure> {
+    pub fn facts(&self, revision: &str, file: &str) -> Result<Facts, RequestError> {
         let mut url = self.file(revision, file);
         let mut heard = HeaderMap::new();
         for _ in 0..MOST_REDIRECTS {
@@ -141,7 +135,9 @@ impl Remote {
             })
         };
         facts().ok_or_else(|| {
-            Failure::Lasting(format!("the server gave no commit, digest or size. {NO_MIRROR}"))
+            RequestError::Permanent(format!(
+                "the server gave no commit, digest or size. {NO_MIRROR}"
+            ))
         })
     }
 
@@ -151,7 +147,7 @@ impl Remote {
         revision: &str,
         file: &str,
         from: u64,
-    ) -> Result<(u64, impl Read + use<>), Failure> {
+    ) -> Result<(u64, impl Read + use<>), RequestError> {
         let request = self.getter.get(self.file(revision, file));
         let response = self.send(if from > 0 {
             request.header(header::RANGE, format!("bytes={from}-"))
@@ -161,7 +157,7 @@ impl Remote {
         Ok((if response.status() == StatusCode::PARTIAL_CONTENT { from } else { 0 }, response))
     }
 
-    fn send(&self, mut request: RequestBuilder) -> Result<Response, Failure> {
+    fn send(&self, mut request: RequestBuilder) -> Result<Response, RequestError> {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
@@ -172,17 +168,17 @@ impl Remote {
         let status = response.status();
         match status.as_u16() {
             0..=399 => Ok(response),
-            404 => Err(Failure::Absent),
-            401 | 403 => Err(Failure::Lasting(format!(
+            404 => Err(RequestError::NoResult),
+            401 | 403 => Err(RequestError::Permanent(format!(
                 "the Hub answers {status}. Check the spelling; if the model is gated or private, accept its terms on the Hub and set HF_TOKEN"
             ))),
-            408 | 429 | 500.. => Err(Failure::Passing(
+            408 | 429 | 500.. => Err(RequestError::Transient(
                 format!(
                     "the Hub answers {status}. Try again later, or set HF_TOKEN for a higher limit"
                 ),
                 wait(response.headers()),
             )),
-            _ => Err(Failure::Lasting(format!(
+            _ => Err(RequestError::Permanent(format!(
                 "the Hub answers {status}. Check HF_ENDPOINT and any proxy"
             ))),
         }
@@ -202,8 +198,8 @@ fn wait(headers: &HeaderMap) -> Option<Duration> {
     reset.or(text(headers, "retry-after"))?.parse().ok().map(Duration::from_secs)
 }
 
-pub fn broken(error: &dyn std::error::Error) -> Failure {
+pub fn broken(error: &dyn std::error::Error) -> RequestError {
     let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     let remedy = "Check the connection; behind a company's own certificate authority set SSL_CERT_FILE, and with no network use `restitch model unpack`";
-    Failure::Passing(format!("{root}. {remedy}"), None)
+    RequestError::Transient(format!("{root}. {remedy}"), None)
 }
