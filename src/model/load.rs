@@ -1,7 +1,7 @@
 //! From options to a running model: which files, which device, which precision.
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
+
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -10,109 +10,12 @@ use super::gguf::Gguf;
 use super::room::Room;
 use super::vetting::Vetting;
 use super::weights::{Adapted, Adapter, Checkpoint, Quantised, Random, Tensor, Weights, packed};
-use super::{CacheOptions, Chat, Config, Decoder, Gpu, Model, Quant, gpu, read_chat};
-use crate::error::{Blame, Error, Result};
+use super::{Chat, Config, Decoder, Device, Gpu, Model, ModelOptions, Quant, gpu, read_chat};
+use crate::error::{Error, Result};
 use crate::hub::{self, Watcher, catalogue};
 use crate::ops::check::{self, Check};
 use crate::ops::cpu::{self, Cpu, Isa};
 use crate::ops::{CacheType, Ceilings, cuda};
-
-/// Which model to load, and how.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct ModelOptions {
-    /// A catalogue name, a Hugging Face id (`owner/repo:Q4_K_M` for GGUF), a folder or a `.gguf` file.
-    pub model: String,
-    /// Where it runs.
-    pub device: Device,
-    /// How its weights are held.
-    pub quant: Quant,
-    /// Never download.
-    pub offline: bool,
-    /// CPU threads; all cores if `None`.
-    pub threads: Option<usize>,
-    /// Bytes for the KV cache. If `None`, a quarter of main memory, or what a GPU has left.
-    pub kv_memory: Option<u64>,
-    /// The CPU's instruction set by name; the fastest if `None`.
-    pub(crate) isa: Option<String>,
-    /// What keys and values are held as; floats where they fit if `None`.
-    pub(crate) kv_type: Option<CacheType>,
-    /// A file with a chat template, to use in place of the model's own.
-    pub(crate) template: Option<PathBuf>,
-    /// A folder with a LoRA in PEFT's format, or the name of an unpacked bundle of one.
-    pub adapter: Option<PathBuf>,
-}
-
-impl ModelOptions {
-    /// `model` on the best device, at the precision that suits it.
-    pub fn new(model: impl Into<String>) -> Self {
-        Self {
-            model: model.into(),
-            device: Device::default(),
-            quant: Quant::default(),
-            offline: false,
-            threads: None,
-            kv_memory: None,
-            isa: None,
-            kv_type: None,
-            template: None,
-            adapter: None,
-        }
-    }
-
-    pub(super) fn cache(&self) -> CacheOptions {
-        CacheOptions { bytes: self.kv_memory, held_as: self.kv_type }
-    }
-
-    fn threads(&self) -> Result<rayon::ThreadPool> {
-        let threads = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0));
-        threads.build().or_environment(|| "cannot start threads; lower --threads")
-    }
-
-    fn isa(&self) -> Result<Isa> {
-        let Some(name) = &self.isa else { return Ok(Isa::best()) };
-        let available = Isa::available();
-        available.iter().copied().find(|isa| isa.name() == name).ok_or_else(|| {
-            let names: Vec<_> = available.iter().map(|isa| isa.name()).collect();
-            Error::Input(format!(
-                "--isa {name} is not one of this processor's: {}",
-                names.join(", ")
-            ))
-        })
-    }
-}
-
-/// Where a model runs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Device {
-    /// The first GPU in a build with CUDA, otherwise the CPU. A GPU that fails is an error, never
-    /// a reason to use the CPU.
-    #[default]
-    Auto,
-    /// The CPU.
-    Cpu,
-    /// The CUDA device with this number.
-    Cuda(usize),
-}
-
-impl Device {
-    /// The number of the GPU that this means, if it means one.
-    pub(crate) fn gpu(self) -> Result<Option<usize>> {
-        match self {
-            Self::Auto => Ok(cfg!(feature = "cuda").then_some(0)),
-            Self::Cpu => Ok(None),
-            Self::Cuda(number) if cfg!(feature = "cuda") => Ok(Some(number)),
-            Self::Cuda(_) => Err(Gpu::not_built()),
-        }
-    }
-
-    /// The GPU that this means, if it means one, checked if this is its first use.
-    fn open(self, watcher: &Watcher) -> Result<Option<Gpu>> {
-        let gpu = self.gpu()?.map(Gpu::open).transpose()?;
-        gpu.iter().try_for_each(|gpu| gpu.trust(watcher)).map(|()| gpu)
-    }
-}
 
 /// Names a device, and compares each of its kernels with the portable twin, whatever earlier runs found.
 pub fn check_device(device: Device) -> Result<(String, Vec<Check>)> {
@@ -127,21 +30,6 @@ pub fn measure_ceilings(options: &ModelOptions) -> Result<Ceilings> {
     match options.device.gpu()?.map(Gpu::open).transpose()? {
         Some(gpu) => cuda::ceilings::measure(&gpu.driver),
         None => options.threads()?.install(|| cpu::ceilings::measure(options.isa()?)),
-    }
-}
-
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let number = text.strip_prefix("cuda:").and_then(|number| number.parse().ok());
-        match (text, number) {
-            ("auto", _) => Ok(Self::Auto),
-            ("cpu", _) => Ok(Self::Cpu),
-            ("cuda", _) => Ok(Self::Cuda(0)),
-            (_, Some(number)) => Ok(Self::Cuda(number)),
-            _ => Err(Error::Input("expected auto, cpu, cuda or cuda:N".into())),
-        }
     }
 }
 
@@ -169,7 +57,7 @@ impl Source {
         let gguf = (!path.is_dir()).then(|| Gguf::open(&path)).transpose()?;
         let mut config = match &gguf {
             Some(gguf) => gguf.config()?,
-            None => config(&path, &hub::read_json(&path.join("config.json"))?)?,
+            None => Config::of_model(&path, &hub::read_json(&path.join("config.json"))?)?,
         };
         let checkpoint = match &gguf {
             Some(gguf) => Checkpoint::gguf(gguf, &config)?,
@@ -326,7 +214,7 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
             )));
         }
     };
-    let config = config(path, &shape)?;
+    let config = Config::of_model(path, &shape)?;
     let gpu = options.device.open(watcher)?;
     let quant = choose(options, gpu.as_ref(), &config, watcher)?;
     let adapter =
@@ -348,11 +236,6 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
 /// Finds the files of a model that is on disk already.
 pub fn locate(model: &str, watcher: &Watcher) -> Result<PathBuf> {
     hub::locate(model, true, Arc::new(Vetting::default()), watcher)
-}
-
-pub(super) fn config(model: &Path, json: &serde_json::Value) -> Result<Config> {
-    Config::from_json(json)
-        .or_environment(|| format!("cannot run {}; choose another --model", model.display()))
 }
 
 /// Settles `--quant auto`, and says what the user would not expect.

@@ -11,6 +11,7 @@ mod gguf;
 mod gpu;
 mod load;
 mod observer;
+mod options;
 mod pools;
 mod room;
 mod template;
@@ -25,10 +26,9 @@ pub use floor::Size;
 pub use folder::read_chat;
 pub use gguf::Gguf;
 pub use gpu::Gpu;
-pub use load::{
-    Device, ModelOptions, Source, check_device, locate, measure_ceilings, random_model,
-};
+pub use load::{Source, check_device, locate, measure_ceilings, random_model};
 pub use observer::Observer;
+pub use options::{Device, ModelOptions};
 pub use pools::{CacheOptions, Pools};
 pub use template::{Message, Template, Variables};
 pub use tokenizer::Tokenizer;

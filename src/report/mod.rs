@@ -21,5 +21,20 @@ pub use export::{Format, csv, export};
 pub use html::html;
 pub use story::{Teller, outcome, story};
 pub use study::{Shard, Study};
-pub use summary::summarise;
+use summary::Summary;
 pub use table::table;
+
+/// Computes the figures of each study and the sentences that describe them. Every study after the
+/// first is also compared with the first.
+pub fn summarise(studies: &[Study]) -> Vec<Summary<'_>> {
+    let summarise_one = |(index, study)| {
+        let mut summary = summary::summary(study);
+        summary.headline = words::headline(study, &summary);
+        summary.caveats = words::caveats(study, &summary);
+        if index > 0 {
+            summary.versus_first_run = summary::compare(study, &studies[0]);
+        }
+        summary
+    };
+    studies.iter().enumerate().map(summarise_one).collect()
+}

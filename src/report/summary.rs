@@ -8,7 +8,7 @@ use super::bootstrap::{Bootstrap, Estimate};
 use super::estimate::pass_at_k;
 use super::study::{Omission, Study, Trial};
 use super::versus::{Versus, versus};
-use super::words::{caveats, headline};
+
 use crate::generation::{Cost, Finish};
 use crate::record::{Row, Settings, Sitting};
 use crate::repair::{Author, Stage, Strategy};
@@ -121,14 +121,6 @@ pub struct Comparison {
     pub tokens_per_repair_ratio: Estimate,
 }
 
-pub fn summarise(studies: &[Study]) -> Vec<Summary<'_>> {
-    let each = |(index, study)| Summary {
-        versus_first_run: if index > 0 { compare(study, &studies[0]) } else { None },
-        ..summary(study)
-    };
-    studies.iter().enumerate().map(each).collect()
-}
-
 fn is_repaired(trial: &Trial) -> f64 {
     f64::from(trial.needed_repair() && trial.solved())
 }
@@ -141,7 +133,9 @@ fn ratio(above: f64, below: f64) -> Option<f64> {
     (below > 0.0).then(|| above / below)
 }
 
-fn summary(study: &Study) -> Summary<'_> {
+/// Computes the figures of one study. The headline, the caveats and the comparison with the first
+/// run are left empty, for [`summarise`](super::summarise) to fill in.
+pub(super) fn summary(study: &Study) -> Summary<'_> {
     let trials = &study.trials;
     let hard = || trials.iter().filter(|trial| trial.needed_repair());
     let repaired = hard().filter(|trial| trial.solved()).count();
@@ -190,7 +184,7 @@ fn summary(study: &Study) -> Summary<'_> {
             (None, format!("This run alone cannot tell whether repair beats resampling: {why}."))
         }
     };
-    let summary = Summary {
+    Summary {
         run: &study.name,
         tasks: trials.len(),
         solved: trials.iter().filter(|trial| trial.solved()).count(),
@@ -224,8 +218,7 @@ fn summary(study: &Study) -> Summary<'_> {
         settings: &study.runs[0].settings,
         sittings: &study.sittings,
         strategy: study.method.strategy,
-    };
-    Summary { headline: headline(study, &summary), caveats: caveats(study, &summary), ..summary }
+    }
 }
 
 /// Tokens are those of the finished tasks' replies, which no interruption changes. Steps and the
@@ -274,7 +267,8 @@ fn curve(study: &Study, bootstrap: &Bootstrap) -> Vec<AtK> {
         .collect()
 }
 
-fn compare(study: &Study, first: &Study) -> Option<Comparison> {
+/// Compares `study` with the first one in the report. Returns `None` if they share no finished task.
+pub(super) fn compare(study: &Study, first: &Study) -> Option<Comparison> {
     let pairs = Some(study.pairs(first)).filter(|pairs| !pairs.is_empty())?;
     let bootstrap = Bootstrap::new(pairs.len());
     let mean = |side: usize, of: fn(&Trial) -> f64| {

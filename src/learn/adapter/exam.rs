@@ -2,7 +2,8 @@
 
 use super::checkpoint::Checkpoint;
 use super::comparison::Comparison;
-use super::drill::{Drill, Posed};
+use super::drill::Drill;
+use super::reward::Posed;
 use super::school::{Curriculum, HELD_FROM, School};
 use crate::engine::Engine;
 use crate::error::{Error, Result};

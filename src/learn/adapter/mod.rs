@@ -10,13 +10,15 @@ mod loss;
 mod network;
 mod pack;
 mod pupil;
+mod reward;
 mod school;
 
 pub use checkpoint::{Checkpoint, Step};
 pub use comparison::Comparison;
-pub use drill::{Drill, Examiner};
+pub use drill::Drill;
 pub use loss::Way;
 pub use pupil::Pupil;
+pub use reward::Examiner;
 pub use school::{Curriculum, Regimen, School};
 #[cfg(feature = "internals")]
 pub use {loss::Objective, network::Network, pack::Pack};

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::checkpoint::{Checkpoint, Step};
-use super::drill::{Drill, Examiner, Posed};
+use super::drill::Drill;
 use super::loss::{Objective, Way};
 use super::network::Network;
 use super::pack::Pack;
 use super::pupil::Pupil;
+use super::reward::{Examiner, Posed};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Generator, Request, Sampling, complete_all};

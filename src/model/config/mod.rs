@@ -4,6 +4,9 @@ mod file;
 mod olmo;
 mod rope;
 
+use std::path::Path;
+
+use crate::error::{Blame, Result};
 use crate::ops::{AttentionShape, ExpertShape, Heads, RecurrentShape};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -54,6 +57,12 @@ pub struct Multipliers {
 }
 
 impl Config {
+    /// Works like [`from_json`](Self::from_json), but gives an error that names the model at `path`.
+    pub(super) fn of_model(path: &Path, json: &serde_json::Value) -> Result<Self> {
+        Self::from_json(json)
+            .or_environment(|| format!("cannot run {}; choose another --model", path.display()))
+    }
+
     pub fn attentions(&self) -> impl Iterator<Item = &AttentionShape> {
         self.layers.iter().filter_map(|layer| match layer {
             Mixer::Attention(shape) => Some(shape),

@@ -15,7 +15,7 @@ impl Gguf {
         if self.value("prism.hadamard.version").is_some() {
             return Err(self.refuse("its weights need a Hadamard transform of their inputs"));
         }
-        let mut config = crate::model::load::config(&self.parts[0].0, &self.as_json())?;
+        let mut config = Config::of_model(&self.parts[0].0, &self.as_json())?;
         config.as_trained = false;
         for layer in &mut config.layers {
             if let Mixer::Recurrent(shape) = layer {

@@ -4,13 +4,15 @@
 mod adapter;
 mod checkpoint;
 pub mod packed;
+mod quant;
 mod quantised;
 mod random;
 mod tensor;
 
 pub use adapter::{Adapted, Adapter, LowRank};
 pub use checkpoint::Checkpoint;
-pub use quantised::{Quant, Quantised};
+pub use quant::Quant;
+pub use quantised::Quantised;
 pub use random::Random;
 pub use tensor::{Part, Tensor};
 

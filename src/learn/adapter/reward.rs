@@ -1,0 +1,137 @@
+//! Turns a training task into a prompt, and gives each reply to that prompt a reward by running the
+//! task's tests on it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::drill::{Drill, between, is_formula};
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::generation::{Completion, Generator, Request};
+use crate::judge::{Exercise, Judge, Program, Setup};
+use crate::problem::{Candidate, Outcome, Problem, Verdict};
+use crate::project::Project;
+use crate::repair::{Method, Prompts, Question};
+use crate::run::Grounds;
+use crate::task::Answer;
+
+/// Poses drills, and marks replies.
+pub struct Examiner<'a> {
+    pub judge: &'a Judge<'a>,
+    pub grounds: Grounds,
+    pub method: &'a Method,
+    pub prompts: &'a Prompts,
+    pub cancel: &'a Cancel,
+}
+
+/// Gives a program its verdict by all tests.
+type Grader<'a> = Box<dyn Fn(&Candidate) -> Result<Verdict> + Sync + 'a>;
+
+pub struct Posed<'a> {
+    pub question: Question<'a>,
+    grade: Grader<'a>,
+    /// The reward for a reply with no answer in it.
+    blank: f32,
+}
+
+impl<'a> Examiner<'a> {
+    /// An [`Error::Input`] says why this one drill cannot be used.
+    pub fn pose(&self, drill: &Drill, ruler: &dyn Generator) -> Result<Posed<'a>> {
+        let cancel = self.cancel;
+        let rules = (self.method, self.prompts);
+        let (question, grade, blank): (_, Grader<'a>, _) = match drill {
+            Drill::Recorded(..) => return Err(Error::Input("a run file holds no tests".into())),
+            Drill::Project(bug) => {
+                let opened = self
+                    .grounds
+                    .open(bug, cancel)
+                    .and_then(|exam| Ok((exam.undoing(), Project::of(exam, cancel)?)));
+                let (undoing, project) = opened.map_err(|error| {
+                    if error == Error::Interrupted {
+                        error
+                    } else {
+                        Error::Input(error.to_string())
+                    }
+                })?;
+                let project = Arc::new(project);
+                let fix = bug.fix.as_ref().unwrap_or(&undoing);
+                let question = Question::of_bug(
+                    project.clone(),
+                    (&Candidate::default(), project.failure()),
+                    fix,
+                    rules,
+                    ruler,
+                )?;
+                let grade = move |it: &Candidate| match project.test(it, cancel)? {
+                    verdict if verdict.passed() => project.grade(&project.patch(it), cancel),
+                    verdict => Ok(verdict),
+                };
+                (question, Box::new(grade), 0.0)
+            }
+            Drill::Program(task) => {
+                let given = task.buggy.iter().map(|it| (it.clone(), Vec::new())).collect();
+                let exercise =
+                    Arc::new(Exercise::new(self.judge, task, Setup { given, ..Setup::default() })?);
+                let code = |it: &Answer| Program::assemble(task, it).map(|it| it.standalone(task));
+                let right = task.reference.as_ref().and_then(code).unwrap_or_default();
+                let question = match exercise.brief().given.first() {
+                    None => Question::of_blank(exercise.clone(), Some(&right), rules)?,
+                    Some(given) => {
+                        let verdict = exercise.test(&given.candidate, cancel)?;
+                        let wrong = exercise.show(&given.candidate);
+                        if verdict.passed() {
+                            return Err(Error::Input(
+                                "its buggy program passes the visible tests".into(),
+                            ));
+                        }
+                        Question::of_bug(
+                            exercise.clone(),
+                            (&given.candidate, &verdict),
+                            &between(&wrong, &right),
+                            rules,
+                            ruler,
+                        )?
+                    }
+                };
+                let grade = move |it: &Candidate| exercise.grade(it, &exercise.test(it, cancel)?);
+                (question, Box::new(grade), if is_formula(task) { -1.0 } else { 0.0 })
+            }
+        };
+        let lost = || Error::Input("its fix is not within one function or definition".into());
+        let mut question = question.ok_or_else(lost)?;
+        if let (true, Some(answer)) = (blank < 0.0, &question.answer) {
+            // An assignment takes at most a token for each digit, and a few more to close.
+            question.request.max_tokens = answer.len() + 6;
+        }
+        question.request.task = drill.id().into();
+        Ok(Posed { question, grade, blank })
+    }
+}
+
+impl Posed<'_> {
+    /// 1 for a reply that passes every test.
+    pub fn rewards(&self, replies: &[Completion]) -> Result<Vec<f32>> {
+        let programs = Vec::from_iter(replies.iter().map(|reply| self.question.candidate(reply)));
+        let distinct = std::collections::HashSet::<_>::from_iter(programs.iter().flatten());
+        let grade = &self.grade;
+        let graded = distinct.into_par_iter().map(|it| Ok((it, grade(it)?.outcome)));
+        let outcomes: HashMap<_, _> = graded.collect::<Result<_>>()?;
+        let reward = |program: &Option<Candidate>| match program.as_ref().map(|it| outcomes[it]) {
+            Some(Outcome::Passed) => 1.0,
+            Some(Outcome::NoCode) | None => self.blank,
+            Some(_) => 0.0,
+        };
+        Ok(programs.iter().map(reward).collect())
+    }
+
+    /// Reads the known answer.
+    pub fn lesson(&self) -> Option<Request> {
+        let Question { request, answer, .. } = &self.question;
+        Some(Request {
+            read: Some(format!("{}{}", answer.as_ref()?, request.stops[0])),
+            ..request.clone()
+        })
+    }
+}
