@@ -7,11 +7,11 @@ pub use replay::{Workload, replay};
 pub use rows::RowsBench;
 
 use crate::cancel::Cancel;
-use crate::engine::{Reply, Scheduler};
+use crate::engine::{BatchScheduler, Reply};
 use crate::error::Result;
 
 /// Steps until every branch has ended.
-pub fn drain(scheduler: &mut Scheduler, cancel: &Cancel) -> Result<Vec<Reply>> {
+pub fn drain(scheduler: &mut BatchScheduler, cancel: &Cancel) -> Result<Vec<Reply>> {
     let mut replies = Vec::new();
     while !scheduler.is_idle() {
         cancel.check()?;

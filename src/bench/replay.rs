@@ -9,10 +9,10 @@ use serde::Deserialize;
 
 use super::drain;
 use crate::cancel::Cancel;
-use crate::engine::{Job, Scheduler, Stream, Techniques};
+use crate::engine::{BatchScheduler, DecodeJob, RandomStream, Techniques};
 use crate::error::{Blame, Error, Result};
 use crate::generation::{Cost, Finish, Sampling};
-use crate::model::{Forward, Limits};
+use crate::model::{Forward, ModelLimits};
 use crate::ops::{Odds, Plan, Replays};
 
 /// Tasks to replay, one after another.
@@ -99,7 +99,7 @@ pub fn replay(
 ) -> Result<Cost> {
     let vocabulary = model.limits().vocabulary as u32;
     let stream =
-        |task: usize, branch: usize| Stream::new(0, "replay", &[task as u32, branch as u32]);
+        |task: usize, branch: usize| RandomStream::new(0, "replay", &[task as u32, branch as u32]);
     let mut recorded = HashMap::new();
     for (task, recording) in workload.0.iter().enumerate() {
         for (branch, (_, ids)) in recording.replies().enumerate() {
@@ -108,22 +108,22 @@ pub fn replay(
                 .extend(ids.iter().enumerate().map(|(at, id)| (stream.key(at), id % vocabulary)));
         }
     }
-    let mut scheduler = Scheduler::new(Box::new(Dubbed { model, recorded }), techniques);
+    let mut scheduler = BatchScheduler::new(Box::new(Dubbed { model, recorded }), techniques);
 
     let start = Instant::now();
     for (task, recording) in workload.0.iter().enumerate() {
         scheduler.clear_cache();
-        let job = |branch, prompt: &[u32], length| Job {
+        let job = |branch, prompt: &[u32], length| DecodeJob {
             read: 0,
             prompt: prompt.iter().map(|id| id % vocabulary).collect(),
             stream: stream(task, branch),
             sampling: Sampling::default(),
             max_tokens: usize::MAX,
             stop: Box::new(move |ids| (ids.len() == length).then_some(Finish::End)),
-            veto: None,
+            reject: None,
         };
         if recording.read > 0 {
-            scheduler.submit(Job { read: recording.read, ..job(0, &recording.prompt, 0) })?;
+            scheduler.submit(DecodeJob { read: recording.read, ..job(0, &recording.prompt, 0) })?;
             drain(&mut scheduler, cancel)?;
         }
         for (branch, (prompt, ids)) in recording.replies().enumerate() {
@@ -153,12 +153,12 @@ struct Dubbed {
 }
 
 impl Forward for Dubbed {
-    fn limits(&self) -> Limits {
+    fn limits(&self) -> ModelLimits {
         self.model.limits()
     }
 
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
-        self.model.odds(plan)
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        self.model.logprobs(plan)
     }
 
     fn replays(&self) -> Option<Replays> {

@@ -7,19 +7,19 @@ use serde::Serialize;
 
 use super::drain;
 use crate::cancel::Cancel;
-use crate::engine::{Job, Scheduler, Stream, Techniques};
+use crate::engine::{BatchScheduler, DecodeJob, RandomStream, Techniques};
 use crate::error::{Error, Result};
 use crate::generation::Sampling;
-use crate::model::{Limits, Model, Size};
+use crate::model::{Model, ModelLimits, ModelSize};
 use crate::ops::Ceilings;
 
 const WARM_UP: usize = 3;
 const TIMED: usize = 15;
 
 pub struct RowsBench {
-    scheduler: Scheduler,
-    limits: Limits,
-    size: Size,
+    scheduler: BatchScheduler,
+    limits: ModelLimits,
+    size: ModelSize,
     ceilings: Ceilings,
     prefix: Vec<u32>,
     suffix: usize,
@@ -85,7 +85,7 @@ impl RowsBench {
             )));
         }
         let scheduler =
-            Scheduler::new(model, Techniques { draft: Some(0), twins: true, sharing: true });
+            BatchScheduler::new(model, Techniques { draft: Some(0), twins: true, sharing: true });
         let mut random = fastrand::Rng::with_seed(0);
         let prompt_tokens = prefix + suffix;
         let prefix = (0..prefix).map(|_| random.u32(..limits.vocabulary as u32)).collect();
@@ -115,7 +115,7 @@ impl RowsBench {
     pub fn time(&mut self, rows: usize, cancel: &Cancel) -> Result<RowsTiming> {
         // Started so that the middle timed step is at the full suffix.
         let own = self.suffix.saturating_sub(WARM_UP + TIMED / 2).max(1);
-        let Limits { slots, rows: most, .. } = self.limits;
+        let ModelLimits { slots, rows: most, .. } = self.limits;
         if rows > most {
             return Err(Error::Input(format!(
                 "--rows {rows} is more than the {most} of a step on this device"
@@ -156,14 +156,14 @@ impl RowsBench {
     fn submit(&mut self, branches: usize, own: usize, max_tokens: usize) -> Result<()> {
         for branch in 0..branches {
             let suffix = (0..own).map(|at| ((branch + at * 131) % self.limits.vocabulary) as u32);
-            self.scheduler.submit(Job {
+            self.scheduler.submit(DecodeJob {
                 read: 0,
                 prompt: self.prefix.iter().copied().chain(suffix).collect(),
-                stream: Stream::new(0, "rows", &[branch as u32]),
+                stream: RandomStream::new(0, "rows", &[branch as u32]),
                 sampling: Sampling::default(),
                 max_tokens,
                 stop: Box::new(|_| None),
-                veto: None,
+                reject: None,
             })?;
         }
         Ok(())

@@ -24,7 +24,7 @@ const MANIFEST: &str = "bundle.json";
 const SUMS: &str = "SHA256SUMS";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct BundleManifest {
     format: u32,
     /// What `--model` calls it once it is unpacked.
     pub name: String,
@@ -32,7 +32,7 @@ pub struct Manifest {
     pub precision: String,
 }
 
-impl Manifest {
+impl BundleManifest {
     /// The precision of a bundle that holds an adapter in place of a model.
     pub const ADAPTER: &str = "adapter";
 
@@ -43,7 +43,7 @@ impl Manifest {
 }
 
 /// Passes bytes on, and takes their digest on the way.
-struct Hashing<'a, W> {
+struct HashingWriter<'a, W> {
     inner: W,
     hash: Sha256,
     watcher: &'a Watcher,
@@ -54,13 +54,13 @@ struct Hashing<'a, W> {
     total: u64,
 }
 
-impl<'a, W> Hashing<'a, W> {
+impl<'a, W> HashingWriter<'a, W> {
     fn new(inner: W, job: String, size: u64, watcher: &'a Watcher) -> Self {
         Self { inner, hash: Sha256::new(), watcher, job, done: 0, total: size }
     }
 }
 
-impl<W: Write> Write for Hashing<'_, W> {
+impl<W: Write> Write for HashingWriter<'_, W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.watcher.cancel.check().map_err(io::Error::other)?;
         let count = self.inner.write(bytes)?;

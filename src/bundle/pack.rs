@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use super::{FORMAT, Hashing, MANIFEST, Manifest, SUMS};
+use super::{BundleManifest, FORMAT, HashingWriter, MANIFEST, SUMS};
 use crate::digest::hex;
 use crate::error::{Blame, Error, Result};
-use crate::hub::{self, DESCRIPTIONS, SHARD_INDEX, TERMS, Watcher, catalogue};
+use crate::hub::{self, CONFIG_FILES, LICENCE_FILES, SHARD_INDEX, Watcher, catalogue};
 use crate::model::weights::Adapter;
-use crate::model::{ModelOptions, Source};
+use crate::model::{ModelOptions, ModelSource};
 
 const QUANTISED: &str = "quantised.safetensors";
 const NO_ROOM: &str = "cannot write the bundle; is there room?";
@@ -21,7 +21,7 @@ struct Packer<'a> {
 }
 
 /// The file appears only when it is whole.
-pub fn pack(options: &ModelOptions, to: &Path, watcher: &Watcher) -> Result<Manifest> {
+pub fn pack(options: &ModelOptions, to: &Path, watcher: &Watcher) -> Result<BundleManifest> {
     if to.exists() {
         return Err(Error::Input(format!(
             "{} exists; remove it, or name another file",
@@ -54,8 +54,8 @@ fn name_of(model: &str) -> String {
 }
 
 /// The model's own licence file, or else the standard text of the licence that the catalogue names.
-fn licence(model: &Path, manifest: &Manifest, watcher: &Watcher) -> String {
-    let own = TERMS
+fn licence(model: &Path, manifest: &BundleManifest, watcher: &Watcher) -> String {
+    let own = LICENCE_FILES
         .iter()
         .filter(|name| name.starts_with("LICENSE"))
         .find_map(|name| std::fs::read_to_string(model.join(name)).ok());
@@ -69,9 +69,9 @@ fn licence(model: &Path, manifest: &Manifest, watcher: &Watcher) -> String {
 }
 
 impl Packer<'_> {
-    fn model(&mut self, options: &ModelOptions) -> Result<Manifest> {
+    fn model(&mut self, options: &ModelOptions) -> Result<BundleManifest> {
         let watcher = self.watcher;
-        let source = Source::open(options, watcher)?;
+        let source = ModelSource::open(options, watcher)?;
         source.chat()?;
         let path = source.path().to_owned();
         let entry = catalogue::entry(&options.model);
@@ -81,7 +81,7 @@ impl Packer<'_> {
                     .into(),
             ));
         }
-        let manifest = Manifest {
+        let manifest = BundleManifest {
             format: FORMAT,
             name: name_of(&options.model),
             licence: entry.map(|entry| entry.licence.clone()),
@@ -90,7 +90,8 @@ impl Packer<'_> {
         self.text(MANIFEST, &format!("{:#}\n", serde_json::json!(manifest)))?;
         self.text("LICENSE", &licence(&path, &manifest, watcher))?;
         let index = (!source.converts()).then_some(SHARD_INDEX);
-        let beside = DESCRIPTIONS.into_iter().chain(TERMS).chain(index).map(|name| path.join(name));
+        let beside =
+            CONFIG_FILES.into_iter().chain(LICENCE_FILES).chain(index).map(|name| path.join(name));
         beside.filter(|file| file.is_file()).try_for_each(|file| self.file(&path, &file))?;
         if source.converts() {
             let index = serde_json::json!({ "weight_map": { "all": QUANTISED } });
@@ -103,11 +104,16 @@ impl Packer<'_> {
     }
 
     /// Only the adapter and its terms: the rest of a training's folder stays behind.
-    fn adapter(&mut self, folder: &Path, name: String) -> Result<Manifest> {
-        let manifest =
-            Manifest { format: FORMAT, name, licence: None, precision: Manifest::ADAPTER.into() };
+    fn adapter(&mut self, folder: &Path, name: String) -> Result<BundleManifest> {
+        let manifest = BundleManifest {
+            format: FORMAT,
+            name,
+            licence: None,
+            precision: BundleManifest::ADAPTER.into(),
+        };
         self.text(MANIFEST, &format!("{:#}\n", serde_json::json!(manifest)))?;
-        let terms = TERMS.into_iter().map(|name| folder.join(name)).filter(|file| file.is_file());
+        let terms =
+            LICENCE_FILES.into_iter().map(|name| folder.join(name)).filter(|file| file.is_file());
         Adapter::files(folder)
             .into_iter()
             .chain(terms)
@@ -127,7 +133,7 @@ impl Packer<'_> {
         header.set_uid(0);
         header.set_gid(0);
         let entry = self.tar.append_writer(&mut header, name).or_environment(|| NO_ROOM)?;
-        let mut out = Hashing::new(entry, format!("packing {name}"), size, self.watcher);
+        let mut out = HashingWriter::new(entry, format!("packing {name}"), size, self.watcher);
         let written = write(&mut out);
         self.watcher.cancel.check().and(written)?;
         self.sums += &format!("{}  {name}\n", hex(out.hash));

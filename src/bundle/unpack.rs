@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
-use super::{FORMAT, Hashing, MANIFEST, Manifest, SUMS, listed};
+use super::{BundleManifest, FORMAT, HashingWriter, MANIFEST, SUMS, listed};
 use crate::digest::hex;
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher};
@@ -15,7 +15,7 @@ const LONGEST_TEXT: u64 = 1 << 20;
 const STAGING: &str = ".unpacking";
 
 /// Returns what it holds, and where that now is.
-pub fn unpack(path: &Path, watcher: &Watcher) -> Result<(Manifest, PathBuf)> {
+pub fn unpack(path: &Path, watcher: &Watcher) -> Result<(BundleManifest, PathBuf)> {
     let bundle = File::open(path).or_input(|| format!("cannot read {}", path.display()))?;
     let home = hub::unpacked_home();
     let no_room = || {
@@ -57,7 +57,7 @@ pub fn read(
     bundle: impl Read,
     to: Option<&Path>,
     watcher: &Watcher,
-) -> Result<Manifest> {
+) -> Result<BundleManifest> {
     let refuse = |why: &dyn std::fmt::Display| {
         let why: String = why.to_string().chars().take(200).collect();
         Error::Input(format!(
@@ -90,7 +90,7 @@ pub fn read(
             entry.read_to_end(&mut text).map_err(|error| refuse(&error))?;
         }
         let mut copy = |out: &mut dyn Write| {
-            let mut out = Hashing::new(out, format!("checking {name}"), size, watcher);
+            let mut out = HashingWriter::new(out, format!("checking {name}"), size, watcher);
             io::copy(&mut BufReader::with_capacity(1 << 20, text.chain(&mut entry)), &mut out)
                 .map(|_| hex(out.hash))
         };
@@ -128,7 +128,7 @@ pub fn read(
     }
 }
 
-fn parse(path: &Path, json: &[u8]) -> Option<Result<Manifest>> {
+fn parse(path: &Path, json: &[u8]) -> Option<Result<BundleManifest>> {
     let json: serde_json::Value = serde_json::from_slice(json).ok()?;
     let format = json["format"].as_u64()?;
     if format != u64::from(FORMAT) {
@@ -139,6 +139,6 @@ fn parse(path: &Path, json: &[u8]) -> Option<Result<Manifest>> {
     }
     serde_json::from_value(json)
         .ok()
-        .filter(|it: &Manifest| !it.name.is_empty() && hub::short_name(&it.name) == it.name)
+        .filter(|it: &BundleManifest| !it.name.is_empty() && hub::short_name(&it.name) == it.name)
         .map(Ok)
 }

@@ -6,7 +6,7 @@ use super::{SUMS, listed, unpack};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher};
 use crate::model::weights::Adapter;
-use crate::model::{Gguf, ModelOptions, Source, locate};
+use crate::model::{Gguf, ModelOptions, ModelSource, locate};
 
 /// Says what was checked. Any fault is an error.
 pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
@@ -33,7 +33,7 @@ pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
     }
     // An adapter can be opened only beside its model.
     if Adapter::locate(&path).is_err() || expected.is_empty() {
-        Source::open(options, watcher)?.chat()?;
+        ModelSource::open(options, watcher)?.chat()?;
     }
     Ok(match expected.len() {
         0 => "its tensors and tokenizer are all there; it came with no digests, so their contents are unchecked".into(),

@@ -15,7 +15,7 @@ use crate::cancel::Cancel;
 use crate::engine::Techniques;
 use crate::error::Result;
 use crate::generation::Cost;
-use crate::model::{Model, ModelOptions, Source, measure_ceilings, random_model};
+use crate::model::{Model, ModelOptions, ModelSource, measure_ceilings, random_model};
 
 /// Time the engine on recorded branches, or one decode step at several batch sizes
 #[derive(clap::Args)]
@@ -80,7 +80,7 @@ fn load(
     if args.random_weights {
         random_model(options, watcher)
     } else {
-        Source::open(options, watcher)?.load(watcher)
+        ModelSource::open(options, watcher)?.load(watcher)
     }
 }
 

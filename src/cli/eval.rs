@@ -16,7 +16,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::hub::Watcher;
 use crate::judge::{Judge, Setup, Visible};
-use crate::model::{ModelOptions, Source};
+use crate::model::{ModelOptions, ModelSource};
 use crate::record::{Occasion, Recorder};
 use crate::repair::{Feedback, Method, Prompts, Strategy};
 use crate::report::{self, Shard, Study};
@@ -178,7 +178,7 @@ impl Args {
             return Choice::Server { url, model }.open(watcher).map(Some);
         }
         let own = |name| {
-            Source::open(
+            ModelSource::open(
                 &ModelOptions { adapter: None, ..self.provider.model.options_for(name) },
                 watcher,
             )

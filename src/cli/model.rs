@@ -14,7 +14,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::hub::{self, catalogue::CATALOGUE};
 use crate::model::choice::least_memory;
-use crate::model::{Device, ModelOptions, Quant, Source, locate};
+use crate::model::{Device, ModelOptions, ModelSource, Quant, locate};
 
 /// List, download and check models, and carry them across an air gap
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         Action::Pull { model, chat_template } => {
             let options =
                 ModelOptions { template: chat_template.clone(), ..options(model, Quant::None) };
-            let path = Source::open(&options, watcher)?.path().display().to_string();
+            let path = ModelSource::open(&options, watcher)?.path().display().to_string();
             (path.clone(), json!({ "path": path }), true)
         }
         Action::Pack { model, file, quant } => {

@@ -10,8 +10,8 @@ use clap::builder::FalseyValueParser;
 use super::output;
 use crate::error::{Blame, Error, Result};
 use crate::generation::Sampling;
-use crate::hub::{self, catalogue::Entry};
-use crate::model::choice::Room;
+use crate::hub::{self, catalogue::CatalogueEntry};
+use crate::model::choice::MemoryBudget;
 use crate::model::{Device, ModelOptions, Quant};
 use crate::ops::CacheType;
 use crate::text;
@@ -134,9 +134,9 @@ fn can_ask() -> bool {
 }
 
 /// Says which model is taken, and why.
-fn choose(options: &ModelOptions) -> Result<&'static Entry> {
-    let is_here = |entry: &Entry| hub::installed(&entry.name).is_some();
-    let (entry, why) = Room::for_options(options)?.choose(is_here, can_ask());
+fn choose(options: &ModelOptions) -> Result<&'static CatalogueEntry> {
+    let is_here = |entry: &CatalogueEntry| hub::installed(&entry.name).is_some();
+    let (entry, why) = MemoryBudget::for_options(options)?.choose(is_here, can_ask());
     let name = &entry.name;
     output::note(format!("no --model was given, so it is {name}: {why}"));
     // A project could hold a folder of that name, which nobody has asked to run.
@@ -149,7 +149,7 @@ fn choose(options: &ModelOptions) -> Result<&'static Entry> {
     Ok(entry)
 }
 
-fn ask_to_download(entry: &Entry) -> Result<()> {
+fn ask_to_download(entry: &CatalogueEntry) -> Result<()> {
     let size = ByteSize(entry.weight_bytes).display().si();
     if output::agrees(&format!("download it ({size}, {})?", entry.licence), false) {
         return Ok(());

@@ -11,9 +11,9 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::Generator;
 use crate::hub::{self, Watcher};
-use crate::model::{Device, ModelOptions, Quant, Source};
+use crate::model::{Device, ModelOptions, ModelSource, Quant};
 use crate::record::Settings;
-use crate::resident::{Client, Home, Wish};
+use crate::resident::{Client, ModelSpec, SocketDir};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
@@ -35,7 +35,7 @@ pub enum Choice {
 }
 
 pub enum Provider {
-    Own(Box<Source>),
+    Own(Box<ModelSource>),
     Resident(Box<Client>, ModelOptions),
     #[cfg(feature = "hub")]
     Server(Endpoint),
@@ -53,7 +53,8 @@ impl ProviderArgs {
             }
             return Ok(Choice::Server { url, model: self.model.named().map(Into::into) });
         }
-        let resident = || Some(Client::connect(&Home::usual()).ok()??.greeting.holding.wish.path);
+        let resident =
+            || Some(Client::connect(&SocketDir::usual()).ok()??.greeting.loaded_model.spec.path);
         let resident =
             self.model.named().is_none().then(resident).flatten().filter(|path| path.exists());
         let options = match resident {
@@ -69,7 +70,7 @@ impl Choice {
         match self {
             Self::Model { options, keep } => Ok(match resident(options, *keep, watcher)? {
                 Some(client) => Provider::Resident(client.into(), options.clone()),
-                None => Provider::Own(Source::open(options, watcher)?.into()),
+                None => Provider::Own(ModelSource::open(options, watcher)?.into()),
             }),
             #[cfg(feature = "hub")]
             Self::Server { url, model } => {
@@ -93,10 +94,11 @@ fn resident(
     keep: Option<Duration>,
     watcher: &Watcher,
 ) -> Result<Option<Client>> {
-    let home = Home::usual();
+    let home = SocketDir::usual();
     let serves = |client: &Client| {
-        let wish = hub::on_disk(&options.model).map(|path| Wish::new(options, &path));
-        client.is_of_this_build() && wish.is_some_and(|wish| client.greeting.holding.grants(&wish))
+        let spec = hub::on_disk(&options.model).map(|path| ModelSpec::new(options, &path));
+        client.is_of_this_build()
+            && spec.is_some_and(|spec| client.greeting.loaded_model.satisfies(&spec))
     };
     let mut client = Client::connect(&home)?;
     if let Some(keep) = keep
@@ -111,7 +113,7 @@ fn resident(
         }
     }
     let Some(client) = client else { return Ok(None) };
-    let name = &client.greeting.holding.name;
+    let name = &client.greeting.loaded_model.name;
     if !serves(&client) {
         let why = if client.is_of_this_build() {
             "is not what was asked for"
@@ -123,7 +125,7 @@ fn resident(
     }
     // It may have been just leaving.
     let Ok(()) = client.enter(keep) else { return Ok(None) };
-    watcher.note(format!("{name} is resident, on {}", client.greeting.holding.device));
+    watcher.note(format!("{name} is resident, on {}", client.greeting.loaded_model.device));
     Ok(Some(client))
 }
 
@@ -132,9 +134,10 @@ impl Provider {
     pub fn names(&self) -> (String, String) {
         match self {
             Self::Own(source) => (source.name(), source.device()),
-            Self::Resident(client, _) => {
-                (client.greeting.holding.name.clone(), client.greeting.holding.device.clone())
-            }
+            Self::Resident(client, _) => (
+                client.greeting.loaded_model.name.clone(),
+                client.greeting.loaded_model.device.clone(),
+            ),
             #[cfg(feature = "hub")]
             Self::Server(endpoint) => (endpoint.model().into(), endpoint.address().into()),
         }
@@ -152,8 +155,8 @@ impl Provider {
                 let files =
                     ModelOptions { device: Device::Cpu, quant: Quant::None, ..options.clone() };
                 (
-                    Source::open(&files, watcher)?.digest(watcher)?,
-                    client.greeting.holding.precision.clone(),
+                    ModelSource::open(&files, watcher)?.digest(watcher)?,
+                    client.greeting.loaded_model.precision.clone(),
                 )
             }
             #[cfg(feature = "hub")]

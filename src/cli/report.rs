@@ -8,7 +8,7 @@ use super::{apply, output};
 use crate::error::{Blame, Error, Result};
 use crate::project::{Store, folder};
 use crate::record::{self, Run};
-use crate::report::{self, Format, Study};
+use crate::report::{self, ExportFormat, Study};
 
 /// Show what the last `fix` tried, or what runs found and cost, side by side
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub struct ExportArgs {
     /// A run file, finished or not
     run: PathBuf,
     #[arg(long)]
-    format: Format,
+    format: ExportFormat,
     /// With human-eval: the one program that the method handed in for each task
     #[arg(long)]
     chosen: bool,
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         if args.runs.is_empty() { vec![last_run(args.dir.as_deref())?] } else { args.runs.clone() };
     if args.runs.is_empty() && !(args.json || args.csv || args.html.is_some() || args.svg.is_some())
     {
-        let (story, cost) = report::story(&Run::open(&runs[0])?)?;
+        let (story, cost) = report::render_repair(&Run::open(&runs[0])?)?;
         output::result(output::printable(&story))?;
         output::cost(&cost);
         return Ok(ExitCode::SUCCESS);
@@ -124,12 +124,12 @@ fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> 
 }
 
 pub fn export(args: &ExportArgs) -> Result<ExitCode> {
-    if args.chosen && args.format != Format::HumanEval {
+    if args.chosen && args.format != ExportFormat::HumanEval {
         return Err(Error::Input("--chosen goes only with --format human-eval".into()));
     }
     let run = Run::open(&args.run)?;
     let unfinished = run.tasks()?.iter().filter(|it| !it.finished && it.flaw.is_none()).count();
-    if unfinished > 0 && args.format != Format::Attempts {
+    if unfinished > 0 && args.format != ExportFormat::Attempts {
         output::note(format!("{unfinished} tasks are unfinished and left out"));
     }
     report::export(&run, args.format, args.chosen, &mut |line| output::json(&line))

@@ -16,9 +16,9 @@ use crate::cancel::Cancel;
 use crate::engine::Engine;
 use crate::error::{Blame, Error, Result};
 use crate::hub::Watcher;
-use crate::model::{Device, ModelOptions, Source};
+use crate::model::{Device, ModelOptions, ModelSource};
 use crate::ops::CacheType;
-use crate::resident::{self, Client, Holding, Home, Wish};
+use crate::resident::{self, Client, LoadedModel, ModelSpec, SocketDir};
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let home = Home::usual();
+    let home = SocketDir::usual();
     if args.status {
         return status(&home, args.json);
     }
@@ -52,7 +52,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
             output::note(absence(&home)?);
             return Ok(ExitCode::SUCCESS);
         };
-        let name = client.greeting.holding.name.clone();
+        let name = client.greeting.loaded_model.name.clone();
         dismiss(client, &home);
         output::note(format!("stopped {name}"));
         return Ok(ExitCode::SUCCESS);
@@ -62,13 +62,13 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     })?;
     let (progress, options) = (Progress::default(), args.model.options()?);
     let watcher = progress.watcher(cancel);
-    let source = Source::open(&options, &watcher)?;
-    let holding = Holding {
+    let source = ModelSource::open(&options, &watcher)?;
+    let loaded_model = LoadedModel {
         name: source.name(),
         precision: source.precision(),
         device: source.device(),
-        wish: Wish::new(&options, source.path()),
-        ..Holding::default()
+        spec: ModelSpec::new(&options, source.path()),
+        ..LoadedModel::default()
     };
     let engine = Engine::start(source, &watcher)?;
     progress.clear();
@@ -78,14 +78,14 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         "the model stays loaded until it has been idle for {}",
         humantime::format_duration(args.keep)
     ));
-    resident::serve(engine, holding, &listener, args.keep, cancel).map(|()| ExitCode::SUCCESS)
+    resident::serve(engine, loaded_model, &listener, args.keep, cancel).map(|()| ExitCode::SUCCESS)
 }
 
-fn absence(home: &Home) -> Result<&'static str> {
+fn absence(home: &SocketDir) -> Result<&'static str> {
     Ok(if home.claim()?.is_some() { "no model is resident" } else { "a model is still loading" })
 }
 
-fn status(home: &Home, as_json: bool) -> Result<ExitCode> {
+fn status(home: &SocketDir, as_json: bool) -> Result<ExitCode> {
     let Some(client) = Client::connect(home)? else {
         if as_json {
             output::json(&json!({ "resident": false }))
@@ -94,8 +94,8 @@ fn status(home: &Home, as_json: bool) -> Result<ExitCode> {
         }?;
         return Ok(ExitCode::FAILURE);
     };
-    let (it, Holding { name, device, cache_tokens, .. }) =
-        (&client.greeting, &client.greeting.holding);
+    let (it, LoadedModel { name, device, cache_tokens, .. }) =
+        (&client.greeting, &client.greeting.loaded_model);
     if as_json {
         output::json(
             &json!({ "resident": true, "model": name, "device": device, "cache_tokens": cache_tokens, "clients": it.clients, "keep_seconds": it.keep_seconds, "pid": it.pid, "this_build": client.is_of_this_build() }),
@@ -119,7 +119,7 @@ fn status(home: &Home, as_json: bool) -> Result<ExitCode> {
 }
 
 /// Stops a server, and gives it a moment to free its memory.
-pub fn dismiss(client: Client, home: &Home) {
+pub fn dismiss(client: Client, home: &SocketDir) {
     client.stop();
     let is_gone = || !matches!(home.claim(), Ok(None));
     (0..500).take_while(|_| !is_gone()).for_each(|_| std::thread::sleep(POLL));
@@ -129,7 +129,7 @@ pub fn dismiss(client: Client, home: &Home) {
 pub fn start_in_background(
     options: &ModelOptions,
     keep: Duration,
-    home: &Home,
+    home: &SocketDir,
     watcher: &Watcher,
 ) -> Result<Client> {
     let (what, mut server, mut log, mut said) =

@@ -1,9 +1,9 @@
 //! Whether a device's kernels give the results of their portable twins, and what it has room for.
 
 use super::{Check, Status};
-use crate::hub::catalogue::{CATALOGUE, Entry};
+use crate::hub::catalogue::{CATALOGUE, CatalogueEntry};
 use crate::hub::on_disk;
-use crate::model::choice::Room;
+use crate::model::choice::MemoryBudget;
 use crate::model::{Device, check_device};
 
 pub fn checks(device: Device) -> Vec<Check> {
@@ -34,11 +34,11 @@ pub fn checks(device: Device) -> Vec<Check> {
 
 /// How much there is, which models fit it, and which are here.
 fn memory(device: Device) -> Vec<Check> {
-    let room = match Room::on(device) {
+    let room = match MemoryBudget::on(device) {
         Ok(room) => room,
         Err(error) => return vec![Check::new("memory", Status::Fail, error.to_string())],
     };
-    let names = |keep: &dyn Fn(&Entry) -> bool| {
+    let names = |keep: &dyn Fn(&CatalogueEntry) -> bool| {
         Vec::from_iter(
             CATALOGUE.iter().filter(|entry| keep(entry)).map(|entry| entry.name.as_str()),
         )

@@ -4,7 +4,7 @@ use super::{Check, Status};
 use crate::bench::RowsBench;
 use crate::error::{Error, Result};
 use crate::hub::{Watcher, catalogue};
-use crate::model::choice::Room;
+use crate::model::choice::MemoryBudget;
 use crate::model::{Device, ModelOptions, Quant, measure_ceilings, random_model};
 use crate::ops::Ceilings;
 
@@ -27,7 +27,7 @@ pub fn time(
     watcher: &Watcher,
     tell: &mut dyn FnMut(Check) -> Result<()>,
 ) -> Result<()> {
-    let room = Room::on(device)?;
+    let room = MemoryBudget::on(device)?;
     let course = match room.is_gpu {
         true => {
             Course { shapes: &ON_A_GPU, prefix: 1024, suffix: 64, rows: &[1, 8, 32, 64, 96, 128] }
@@ -36,7 +36,8 @@ pub fn time(
     };
     let mut entries = course.shapes.iter().filter_map(|name| catalogue::entry(name));
     // Half as much again leaves a KV cache for the branches.
-    let usual = entries.find(|entry| Room { bytes: room.bytes * 2 / 3, ..room }.holds(entry));
+    let usual =
+        entries.find(|entry| MemoryBudget { bytes: room.bytes * 2 / 3, ..room }.holds(entry));
     let Some(shape) = shape.or(usual.map(|entry| entry.name.as_str())) else {
         return tell(Check::new(
             "speed",

@@ -15,7 +15,7 @@ use crate::hub::retry::{RequestError, Retry};
 
 const KEY: &str = "RESTITCH_API_KEY";
 /// A server on a CPU is silent for minutes while it reads a long prompt behind others.
-const PATIENCE: Duration = Duration::from_secs(900);
+const READ_TIMEOUT: Duration = Duration::from_secs(900);
 /// The API takes no more stop strings than this.
 const MOST_STOPS: usize = 4;
 
@@ -44,7 +44,7 @@ impl Api {
         }
         // Neither a redirect nor a proxy may take a request where the user has not been told that it goes.
         let builder = Client::builder()
-            .timeout(PATIENCE)
+            .timeout(READ_TIMEOUT)
             .connect_timeout(Duration::from_secs(10))
             .redirect(redirect::Policy::none());
         let client = if is_local { builder.no_proxy() } else { builder }.build();
@@ -155,14 +155,15 @@ impl Api {
             .and_then(|it| it.to_str().ok()?.parse().ok());
         let mut body = String::new();
         _ = response.take(1 << 16).read_to_string(&mut body);
-        let said =
-            serde_json::from_str(&body).ok().and_then(|it| complaint(&it)).unwrap_or_default();
-        let why = format!("it answers {status}{}{said}", if said.is_empty() { "" } else { ": " });
+        let detail =
+            serde_json::from_str(&body).ok().and_then(|it| error_message(&it)).unwrap_or_default();
+        let why =
+            format!("it answers {status}{}{detail}", if detail.is_empty() { "" } else { ": " });
         Err(match status.as_u16() {
             401 | 403 => {
                 RequestError::Permanent(format!("it answers {status}; put its key in {KEY}"))
             }
-            400 | 413 | 500 if is_overflow(&said) => RequestError::NoResult,
+            400 | 413 | 500 if is_overflow(&detail) => RequestError::NoResult,
             408 | 429 | 500.. => RequestError::Transient(why, wait.map(Duration::from_secs)),
             _ => RequestError::Permanent(format!("{why}; check its address and its log")),
         })
@@ -187,15 +188,15 @@ impl Retry for Api {
 }
 
 /// The message of an error, wherever each kind of server puts it.
-pub fn complaint(body: &Value) -> Option<String> {
+pub fn error_message(body: &Value) -> Option<String> {
     let message = [&body["error"]["message"], &body["error"], &body["message"]]
         .into_iter()
         .find_map(Value::as_str)?;
     Some(message.chars().take(300).collect())
 }
 
-pub fn is_overflow(complaint: &str) -> bool {
-    let words = complaint.to_lowercase();
+pub fn is_overflow(error_message: &str) -> bool {
+    let words = error_message.to_lowercase();
     ["context length", "context size", "context window", "maximum model length"]
         .iter()
         .any(|it| words.contains(it))

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use self::api::Api;
-use self::stream::{Ending, Heard};
+use self::stream::{PartialReply, StreamEnd};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::{Completion, Cost, Finish, Generator, Request, Ticket, Turn};
@@ -34,7 +34,7 @@ pub struct Endpoint {
     watcher: Watcher,
     context: usize,
     queued: VecDeque<(Ticket, Request)>,
-    open: BTreeMap<Ticket, Open>,
+    open: BTreeMap<Ticket, OpenRequest>,
     ended: (Sender<Ended>, Receiver<Ended>),
     tickets: u64,
     spent: Cost,
@@ -43,11 +43,11 @@ pub struct Endpoint {
     has_estimated: bool,
 }
 
-type Ended = (Ticket, Result<Ending>);
+type Ended = (Ticket, Result<StreamEnd>);
 
-struct Open {
+struct OpenRequest {
     request: Request,
-    heard: Arc<Mutex<Heard>>,
+    partial: Arc<Mutex<PartialReply>>,
     cancel: Cancel,
     start: Instant,
 }
@@ -84,41 +84,41 @@ impl Endpoint {
     }
 
     fn start(&mut self, ticket: Ticket, request: Request) {
-        let open = Open {
+        let open = OpenRequest {
             request: request.clone(),
-            heard: Arc::default(),
+            partial: Arc::default(),
             cancel: Cancel::default(),
             start: Instant::now(),
         };
         let watcher = Watcher { cancel: open.cancel.clone(), ..self.watcher.clone() };
         let api = self.api.clone();
-        let heard = open.heard.clone();
+        let partial = open.partial.clone();
         let ended = self.ended.0.clone();
         std::thread::spawn(move || {
-            ended.send((ticket, stream::write(&api, &request, &heard, &watcher)))
+            ended.send((ticket, stream::write(&api, &request, &partial, &watcher)))
         });
         self.busy_since.get_or_insert(open.start);
         self.open.insert(ticket, open);
     }
 
     /// `None` for a request that was cancelled.
-    fn close(&mut self, ticket: Ticket, ending: Ending) -> Option<Completion> {
-        let Open { request, heard, cancel, start } = self.open.remove(&ticket)?;
+    fn close(&mut self, ticket: Ticket, ending: StreamEnd) -> Option<Completion> {
+        let OpenRequest { request, partial, cancel, start } = self.open.remove(&ticket)?;
         cancel.cancel();
-        let heard = std::mem::take(&mut *heard.lock().unwrap_or_else(PoisonError::into_inner));
+        let partial = std::mem::take(&mut *partial.lock().unwrap_or_else(PoisonError::into_inner));
         let prompt = estimate(&request);
         let address = &self.api.address;
         let (finish, cost) = match ending {
             // It is charged a token, so that no search can ask for it for ever.
-            Ending::Overflow => {
+            StreamEnd::Overflow => {
                 if prompt < self.context {
                     self.watcher.note(format!("a prompt of about {prompt} tokens overflows the context at {address}; give the server a longer one"));
                 }
                 self.context = self.context.min(prompt);
                 (Finish::Length, Cost { generated_tokens: 1, ..Cost::default() })
             }
-            Ending::Finished(finish) => {
-                if !heard.has_usage()
+            StreamEnd::Finished(finish) => {
+                if !partial.has_usage()
                     && finish != Finish::Cancelled
                     && !std::mem::replace(&mut self.has_estimated, true)
                 {
@@ -126,7 +126,7 @@ impl Endpoint {
                         "{address} gives no usage figures, so the counts of tokens are estimates"
                     ));
                 }
-                (finish, heard.cost(prompt))
+                (finish, partial.cost(prompt))
             }
         };
         self.spent += cost;
@@ -135,7 +135,7 @@ impl Endpoint {
                 self.busy_since.take().map_or(0.0, |it| it.elapsed().as_secs_f64());
         }
         let cost = Cost { model_seconds: start.elapsed().as_secs_f64(), ..cost };
-        Some(Completion::new(ticket, &request, heard.reply(&request), finish, cost))
+        Some(Completion::new(ticket, &request, partial.reply(&request), finish, cost))
     }
 }
 
@@ -159,8 +159,8 @@ impl Generator for Endpoint {
         {
             self.start(ticket, request);
         }
-        let patience = Duration::from_millis(if self.open.is_empty() { 0 } else { 20 });
-        match self.ended.1.recv_timeout(patience) {
+        let timeout = Duration::from_millis(if self.open.is_empty() { 0 } else { 20 });
+        match self.ended.1.recv_timeout(timeout) {
             Ok((ticket, ending)) if self.open.contains_key(&ticket) => {
                 Ok(Vec::from_iter(self.close(ticket, ending?)))
             }
@@ -170,7 +170,7 @@ impl Generator for Endpoint {
 
     fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
         let Some(at) = self.queued.iter().position(|it| it.0 == ticket) else {
-            return self.close(ticket, Ending::Finished(Finish::Cancelled));
+            return self.close(ticket, StreamEnd::Finished(Finish::Cancelled));
         };
         Some(Completion::new(
             ticket,

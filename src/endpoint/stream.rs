@@ -5,29 +5,29 @@ use std::sync::{Mutex, PoisonError};
 
 use serde_json::Value;
 
-use super::api::{Api, complaint, is_overflow};
+use super::api::{Api, error_message, is_overflow};
 use crate::error::Result;
 use crate::generation::{Cost, Finish, Request};
 use crate::hub::Watcher;
 use crate::hub::retry::{RequestError, Retry};
 
-pub enum Ending {
+pub enum StreamEnd {
     Finished(Finish),
     Overflow,
 }
 
 /// What has come so far.
 #[derive(Default)]
-pub struct Heard {
+pub struct PartialReply {
     text: String,
     /// The events with text in them. A server sends about one for each token.
-    pieces: u64,
+    chunks: u64,
     /// Those of earlier tries, whose streams were cut. They were generated all the same.
     lost: u64,
     usage: Option<Cost>,
 }
 
-impl Heard {
+impl PartialReply {
     pub fn has_usage(&self) -> bool {
         self.usage.is_some()
     }
@@ -35,7 +35,7 @@ impl Heard {
     /// `prompt` is an estimate, for want of the server's figure.
     pub fn cost(&self, prompt: usize) -> Cost {
         let estimate =
-            Cost { prompt_tokens: prompt as u64, generated_tokens: self.pieces, ..Cost::default() };
+            Cost { prompt_tokens: prompt as u64, generated_tokens: self.chunks, ..Cost::default() };
         let Cost { prompt_tokens, cached_tokens, generated_tokens, .. } =
             self.usage.unwrap_or(estimate);
         // Even an empty reply has its end token.
@@ -56,10 +56,10 @@ impl Heard {
     fn take(&mut self, event: &Value) -> Option<Finish> {
         let choice = &event["choices"][0];
         let usage = &event["usage"];
-        let piece =
+        let chunk =
             choice["delta"]["content"].as_str().or(choice["text"].as_str()).unwrap_or_default();
-        self.text += piece;
-        self.pieces += u64::from(!piece.is_empty());
+        self.text += chunk;
+        self.chunks += u64::from(!chunk.is_empty());
         if let (Some(prompt_tokens), Some(generated_tokens)) =
             (usage["prompt_tokens"].as_u64(), usage["completion_tokens"].as_u64())
         {
@@ -85,15 +85,16 @@ impl Heard {
 pub fn write(
     api: &Api,
     request: &Request,
-    heard: &Mutex<Heard>,
+    partial: &Mutex<PartialReply>,
     watcher: &Watcher,
-) -> Result<Ending> {
-    let heard = || heard.lock().unwrap_or_else(PoisonError::into_inner);
+) -> Result<StreamEnd> {
+    let partial = || partial.lock().unwrap_or_else(PoisonError::into_inner);
     let finish = api.retry(watcher, || {
         let lost = {
-            let mut heard = heard();
-            *heard = Heard { lost: heard.lost + heard.pieces, ..Heard::default() };
-            heard.lost as usize
+            let mut partial = partial();
+            *partial =
+                PartialReply { lost: partial.lost + partial.chunks, ..PartialReply::default() };
+            partial.lost as usize
         };
         let left @ 1.. = request.max_tokens.saturating_sub(lost) else { return Ok(Finish::Length) };
         let mut finish = None;
@@ -101,13 +102,13 @@ pub fn write(
         for line in lines.take_while(|_| watcher.cancel.check().is_ok()) {
             let event = line.strip_prefix("data:").or(line.strip_prefix("error:"));
             let Some(event) = event.and_then(|it| serde_json::from_str(it).ok()) else { continue };
-            match complaint(&event) {
+            match error_message(&event) {
                 Some(why) if is_overflow(&why) => return Err(RequestError::NoResult),
                 Some(why) => return Err(RequestError::Transient(why, None)),
-                None => finish = heard().take(&event).or(finish),
+                None => finish = partial().take(&event).or(finish),
             }
         }
         finish.ok_or_else(|| RequestError::Transient("its reply was cut off".into(), None))
     })?;
-    Ok(finish.map_or(Ending::Overflow, Ending::Finished))
+    Ok(finish.map_or(StreamEnd::Overflow, StreamEnd::Finished))
 }

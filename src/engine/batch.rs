@@ -5,20 +5,20 @@
 
 use std::collections::HashMap;
 
-use super::tree::{Slot, Tree};
+use super::tree::{KvTree, Slot};
 use crate::generation::Sampling;
 use crate::ops::{Bias, Draw, Plan, Query, Segment};
 
 #[derive(Default)]
 pub struct Batch {
     /// For each node to compute, what is wanted of its logits.
-    rows: HashMap<Slot, Uses>,
+    rows: HashMap<Slot, LogitUses>,
     draws: Vec<Draw>,
     biases: Vec<Bias>,
 }
 
 #[derive(Default)]
-struct Uses {
+struct LogitUses {
     /// Indices of draws.
     draws: Vec<usize>,
     /// Branches that are reading, each with the id that it has next.
@@ -26,10 +26,10 @@ struct Uses {
 }
 
 /// A step as the model runs it, and whose results are whose.
-pub struct Layout {
+pub struct StepLayout {
     pub plan: Plan,
     /// Each draw's place in the plan.
-    pub places: Vec<usize>,
+    pub draw_indices: Vec<usize>,
     /// The branch that asked each of the plan's queries. A branch's are in the order of its ids.
     pub readers: Vec<usize>,
 }
@@ -83,22 +83,23 @@ impl Batch {
     }
 
     /// Lays the step out depth first.
-    pub fn lay_out(self, tree: &Tree) -> Layout {
-        enum Visit {
+    pub fn lay_out(self, tree: &KvTree) -> StepLayout {
+        enum Traversal {
             Open(Slot),
             Close(usize),
         }
-        let marks = self.mark(tree);
-        let needed =
-            |parent| tree.children(parent).filter(|&child| marks[child as usize] != Mark::Unread);
+        let roles = self.node_roles(tree);
+        let needed = |parent| {
+            tree.children(parent).filter(|&child| roles[child as usize] != NodeRole::Unread)
+        };
         let mut plan = Plan::default();
-        let mut places = vec![0; self.draws.len()];
+        let mut draw_indices = vec![0; self.draws.len()];
         let mut readers = Vec::new();
-        let mut visits: Vec<_> = needed(None).map(Visit::Open).collect();
+        let mut visits: Vec<_> = needed(None).map(Traversal::Open).collect();
         while let Some(visit) = visits.pop() {
             let mut slot = match visit {
-                Visit::Open(slot) => slot,
-                Visit::Close(index) => {
+                Traversal::Open(slot) => slot,
+                Traversal::Close(index) => {
                     plan.segments[index].row_count =
                         plan.rows() as u32 - plan.segments[index].first_row;
                     continue;
@@ -107,51 +108,51 @@ impl Batch {
             let first_key = plan.keys.len() as u32;
             let first_row = plan.rows() as u32;
             let position = tree.position(slot);
-            visits.push(Visit::Close(plan.segments.len()));
+            visits.push(Traversal::Close(plan.segments.len()));
             loop {
                 plan.keys.push(slot);
-                if marks[slot as usize] == Mark::Row {
-                    self.lay_row(tree, slot, &mut plan, &mut places, &mut readers);
+                if roles[slot as usize] == NodeRole::Row {
+                    self.lay_row(tree, slot, &mut plan, &mut draw_indices, &mut readers);
                 }
                 let mut children = needed(Some(slot));
                 match (children.next(), children.next()) {
                     (Some(only), None) => slot = only,
-                    _ => break visits.extend(needed(Some(slot)).map(Visit::Open)),
+                    _ => break visits.extend(needed(Some(slot)).map(Traversal::Open)),
                 }
             }
             let key_count = plan.keys.len() as u32 - first_key;
             plan.segments.push(Segment { first_key, key_count, position, first_row, row_count: 0 });
         }
         plan.biases = self.biases;
-        Layout { plan, places, readers }
+        StepLayout { plan, draw_indices, readers }
     }
 
-    fn mark(&self, tree: &Tree) -> Vec<Mark> {
-        let mut marks = vec![Mark::Unread; tree.extent()];
+    fn node_roles(&self, tree: &KvTree) -> Vec<NodeRole> {
+        let mut roles = vec![NodeRole::Unread; tree.extent()];
         for &row in self.rows.keys() {
             for slot in tree.ancestry(row) {
-                if marks[slot as usize] != Mark::Unread {
+                if roles[slot as usize] != NodeRole::Unread {
                     break;
                 }
-                marks[slot as usize] = Mark::Read;
+                roles[slot as usize] = NodeRole::Read;
             }
-            marks[row as usize] = Mark::Row;
+            roles[row as usize] = NodeRole::Row;
         }
-        marks
+        roles
     }
 
     fn lay_row(
         &self,
-        tree: &Tree,
+        tree: &KvTree,
         slot: Slot,
         plan: &mut Plan,
-        places: &mut [usize],
+        draw_indices: &mut [usize],
         readers: &mut Vec<usize>,
     ) {
         let uses = &self.rows[&slot];
         let output = plan.outputs.len() as u32;
         for &index in &uses.draws {
-            places[index] = plan.draws.len();
+            draw_indices[index] = plan.draws.len();
             plan.draws.push(Draw { output, ..self.draws[index] });
         }
         for &(branch, id) in &uses.readers {
@@ -169,7 +170,7 @@ impl Batch {
 
 /// A node's part in a step.
 #[derive(Clone, Copy, PartialEq)]
-enum Mark {
+enum NodeRole {
     Unread,
     Read,
     Row,

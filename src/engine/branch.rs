@@ -10,21 +10,21 @@ use crate::ops::Odds;
 pub type Stop = Box<dyn FnMut(&[u32]) -> Option<Finish> + Send>;
 
 /// Sees a reply that has ended by itself, and says whether another must be drawn in its place.
-pub type Veto = Box<dyn FnMut(&[u32]) -> bool + Send>;
+pub type RejectFn = Box<dyn FnMut(&[u32]) -> bool + Send>;
 
 /// How many replies a job with a [`Veto`] may draw.
-const CHANCES: usize = 32;
+const MAX_ATTEMPTS: usize = 32;
 
 /// What to decode.
-pub struct Job {
+pub struct DecodeJob {
     pub prompt: Vec<u32>,
     /// How many of the prompt's last ids to give the odds of. If any, nothing is generated.
     pub read: usize,
-    pub stream: Stream,
+    pub stream: RandomStream,
     pub sampling: Sampling,
     pub max_tokens: usize,
     pub stop: Stop,
-    pub veto: Option<Veto>,
+    pub reject: Option<RejectFn>,
 }
 
 /// A job that has ended.
@@ -34,7 +34,7 @@ pub struct Reply {
     pub prompt: Vec<u32>,
     pub ids: Vec<u32>,
     /// For each id that the job asked to have read.
-    pub odds: Vec<Odds>,
+    pub logprobs: Vec<Odds>,
     pub finish: Finish,
     pub cost: Cost,
 }
@@ -42,9 +42,9 @@ pub struct Reply {
 /// A branch's randomness. Each token has its own key, so it does not matter in which step the
 /// token is drawn, nor how many draws were thrown away with rejected drafts.
 #[derive(Debug, Clone, Copy)]
-pub struct Stream(u64);
+pub struct RandomStream(u64);
 
-impl Stream {
+impl RandomStream {
     pub fn new(seed: u64, task: &str, path: &[u32]) -> Self {
         let mut hash = Sha256::new().chain_update(seed.to_le_bytes());
         hash.update((task.len() as u64).to_le_bytes());
@@ -54,8 +54,8 @@ impl Stream {
     }
 
     /// An unrelated stream for each chance after the first.
-    fn chance(self, chance: usize) -> Self {
-        if chance == 0 { self } else { Self(Self(!self.0).key(chance)) }
+    fn attempt(self, attempt: usize) -> Self {
+        if attempt == 0 { self } else { Self(Self(!self.0).key(attempt)) }
     }
 
     /// The key for the reply's token number `index`: that output of SplitMix64.
@@ -73,19 +73,19 @@ pub(super) struct Branch {
     pub ids: Vec<u32>,
     pub prompt_len: usize,
     read: usize,
-    odds: Vec<Odds>,
+    logprobs: Vec<Odds>,
     /// As much of `ids` as the tree holds for this branch.
     pub cursor: Cursor,
     /// The furthest that the cursor has been.
     reached: usize,
-    stream: Stream,
+    stream: RandomStream,
     pub sampling: Sampling,
     max_len: usize,
     max_tokens: usize,
     stop: Stop,
-    veto: Option<Veto>,
+    reject: Option<RejectFn>,
     /// Which of its chances it is on.
-    chance: usize,
+    attempt: usize,
     /// For each token of the reply, what every chance drew there: `[token][chance]`.
     draws: Vec<u32>,
     pub finish: Option<Finish>,
@@ -96,19 +96,19 @@ pub(super) struct Branch {
 
 impl Branch {
     /// The reply ends, at the latest, when the sequence is `longest` ids long.
-    pub fn new(ticket: Ticket, job: Job, longest: usize) -> Self {
-        let Job { prompt: ids, read, stream, sampling, max_tokens, stop, veto } = job;
+    pub fn new(ticket: Ticket, job: DecodeJob, longest: usize) -> Self {
+        let DecodeJob { prompt: ids, read, stream, sampling, max_tokens, stop, reject } = job;
         let prompt_len = ids.len();
         let cost = Cost { prompt_tokens: prompt_len as u64, ..Cost::default() };
         // Greedy decoding would draw the same reply every time.
-        let veto = if sampling.temperature > 0.0 { veto } else { None };
+        let reject = if sampling.temperature > 0.0 { reject } else { None };
 
         Self {
             ticket,
             ids,
             prompt_len,
             read,
-            odds: Vec::new(),
+            logprobs: Vec::new(),
             cursor: Cursor::default(),
             reached: 0,
             stream,
@@ -116,8 +116,8 @@ impl Branch {
             max_len: longest,
             max_tokens,
             stop,
-            veto,
-            chance: 0,
+            reject,
+            attempt: 0,
             draws: Vec::new(),
             finish: None,
             cost,
@@ -131,7 +131,7 @@ impl Branch {
 
     /// The index of the first id whose logits it has yet to see.
     pub fn first_unseen(&self) -> usize {
-        self.ids.len() - 1 - (self.read - self.odds.len())
+        self.ids.len() - 1 - (self.read - self.logprobs.len())
     }
 
     /// How many of its ids need nodes. No logits are wanted after the last id of a reading.
@@ -140,20 +140,20 @@ impl Branch {
     }
 
     /// Takes the odds of its next id to be read.
-    pub fn note(&mut self, odds: Odds) {
-        self.odds.push(odds);
-        self.finish = (self.odds.len() == self.read).then_some(Finish::End);
+    pub fn push_logprobs(&mut self, logprobs: Odds) {
+        self.logprobs.push(logprobs);
+        self.finish = (self.logprobs.len() == self.read).then_some(Finish::End);
     }
 
     /// The draws that it makes from each row.
-    pub fn chances(&self) -> usize {
-        if self.veto.is_some() { CHANCES } else { 1 }
+    pub fn attempts(&self) -> usize {
+        if self.reject.is_some() { MAX_ATTEMPTS } else { 1 }
     }
 
     /// Their keys, for the row `ahead` of its next.
     pub fn keys(&self, ahead: usize) -> impl Iterator<Item = u64> {
-        (0..self.chances())
-            .map(move |chance| self.stream.chance(chance).key(self.generated() + ahead))
+        (0..self.attempts())
+            .map(move |attempt| self.stream.attempt(attempt).key(self.generated() + ahead))
     }
 
     fn generated(&self) -> usize {
@@ -172,16 +172,16 @@ impl Branch {
     /// Takes its own among one row's draws. Returns that id, unless the reply was vetoed and has
     /// gone back.
     pub fn append(&mut self, draws: &[u32]) -> Option<u32> {
-        if self.veto.is_some() {
+        if self.reject.is_some() {
             self.draws.extend(draws);
         }
-        let id = draws[self.chance];
+        let id = draws[self.attempt];
         self.push(id);
-        let mut stands = true;
+        let mut is_kept = true;
         while matches!(self.finish, Some(Finish::End | Finish::Stop)) && self.redraw() {
-            stands = false;
+            is_kept = false;
         }
-        stands.then_some(id)
+        is_kept.then_some(id)
     }
 
     fn push(&mut self, id: u32) {
@@ -201,18 +201,20 @@ impl Branch {
     fn redraw(&mut self) -> bool {
         let spent = self.is_spent();
         let reply = &self.ids[self.prompt_len..];
-        if !self.veto.as_mut().is_some_and(|veto| veto(reply)) || spent {
+        if !self.reject.as_mut().is_some_and(|reject| reject(reply)) || spent {
             return false;
         }
-        let parting = |chance: usize| {
-            let mut drawn = self.draws.iter().skip(chance).step_by(CHANCES).zip(reply);
-            drawn.position(|(drawn, id)| drawn != id).map(|at| (chance, at))
+        let divergence = |attempt: usize| {
+            let mut drawn = self.draws.iter().skip(attempt).step_by(MAX_ATTEMPTS).zip(reply);
+            drawn.position(|(drawn, id)| drawn != id).map(|at| (attempt, at))
         };
-        let Some((chance, at)) = (self.chance + 1..CHANCES).find_map(parting) else { return false };
-        self.chance = chance;
+        let Some((attempt, at)) = (self.attempt + 1..MAX_ATTEMPTS).find_map(divergence) else {
+            return false;
+        };
+        self.attempt = attempt;
         self.ids.truncate(self.prompt_len + at);
-        self.draws.truncate((at + 1) * CHANCES);
-        self.push(self.draws[at * CHANCES + chance]);
+        self.draws.truncate((at + 1) * MAX_ATTEMPTS);
+        self.push(self.draws[at * MAX_ATTEMPTS + attempt]);
         true
     }
 
@@ -223,7 +225,7 @@ impl Branch {
             ticket: self.ticket,
             prompt: self.ids,
             ids,
-            odds: self.odds,
+            logprobs: self.logprobs,
             finish,
             cost: self.cost,
         }

@@ -5,11 +5,11 @@
 
 mod batch;
 mod branch;
+mod cost_model;
 mod draft;
-mod memory;
-mod pace;
 mod prompt;
 mod reading;
+mod recurrent;
 mod scheduler;
 mod thought;
 mod tree;
@@ -18,20 +18,20 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-pub use branch::{Job, Reply, Stream, Veto};
-pub use prompt::Ruler;
-pub use scheduler::{Scheduler, Techniques};
+pub use branch::{DecodeJob, RandomStream, RejectFn, Reply};
+pub use prompt::PromptTokenizer;
+pub use scheduler::{BatchScheduler, Techniques};
 
 use crate::error::{Error, Result};
 use crate::generation::{
     Completion, Cost, Finish, Generator, Prompt, Request, Ticket, Transcript, Turn,
 };
 use crate::hub::Watcher;
-use crate::model::{Chat, ModelOptions, Source, Tokenizer};
+use crate::model::{Chat, ModelOptions, ModelSource, Tokenizer};
 
 /// A model loaded in this process, decoding all its requests as one batch.
 pub struct Engine {
-    scheduler: Scheduler,
+    scheduler: BatchScheduler,
     chat: Arc<Chat>,
     requests: HashMap<Ticket, Pending>,
     load_seconds: f64,
@@ -41,21 +41,21 @@ struct Pending {
     /// Only requests of one owner are siblings.
     owner: u64,
     request: Request,
-    taken: Option<Taken>,
+    avoided: Option<AvoidSet>,
     /// What its thought cost, or `None` while it thinks.
     thought: Option<Cost>,
 }
 
 /// The replies that some sibling requests avoid, which theirs join as they end.
-type Taken = Arc<Mutex<HashSet<String>>>;
+type AvoidSet = Arc<Mutex<HashSet<String>>>;
 
 impl Engine {
     /// Finds or downloads a model and loads it.
     pub fn load(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
-        Self::start(Source::open(options, watcher)?, watcher)
+        Self::start(ModelSource::open(options, watcher)?, watcher)
     }
 
-    pub(crate) fn start(source: Source, watcher: &Watcher) -> Result<Self> {
+    pub(crate) fn start(source: ModelSource, watcher: &Watcher) -> Result<Self> {
         let start = Instant::now();
         let chat = source.chat()?;
         if chat.base_stop().is_some() {
@@ -64,17 +64,17 @@ impl Engine {
                     .into(),
             );
         }
-        let scheduler = Scheduler::new(source.load(watcher)?, Techniques::default());
+        let scheduler = BatchScheduler::new(source.load(watcher)?, Techniques::default());
         Ok(Self { load_seconds: start.elapsed().as_secs_f64(), ..Self::new(scheduler, chat) })
     }
 
     #[doc(hidden)]
-    pub fn new(scheduler: Scheduler, chat: Chat) -> Self {
+    pub fn new(scheduler: BatchScheduler, chat: Chat) -> Self {
         Self { scheduler, chat: Arc::new(chat), requests: HashMap::new(), load_seconds: 0.0 }
     }
 
-    pub(crate) fn ruler(&self) -> Ruler {
-        Ruler(Arc::clone(&self.chat))
+    pub(crate) fn prompt_tokenizer(&self) -> PromptTokenizer {
+        PromptTokenizer(Arc::clone(&self.chat))
     }
 
     /// What a request that is under way has cost so far.
@@ -89,10 +89,10 @@ impl Engine {
         if is_chat {
             request.stops.extend(self.chat.base_stop().map(Into::into));
         }
-        let taken = self.taken(owner, &request);
+        let avoided = self.avoided(owner, &request);
         let prompt = prompt::start(&self.chat, &request)?;
         let job = match request.thinking {
-            0 => self.job(&request, prompt, taken.clone())?,
+            0 => self.job(&request, prompt, avoided.clone())?,
             _ if self.prompt_tokens(&request)? < self.context() => {
                 thought::job(&self.chat, prompt, &request)?
             }
@@ -105,12 +105,17 @@ impl Engine {
         };
         let ticket = self.scheduler.submit(job)?;
         let thought = (request.thinking == 0).then(Cost::default);
-        self.requests.insert(ticket, Pending { owner, request, taken, thought });
+        self.requests.insert(ticket, Pending { owner, request, avoided, thought });
         Ok(ticket)
     }
 
     /// The job of a request's reply, where `prompt` ends with its prefix.
-    fn job(&self, request: &Request, mut prompt: Vec<u32>, taken: Option<Taken>) -> Result<Job> {
+    fn job(
+        &self,
+        request: &Request,
+        mut prompt: Vec<u32>,
+        avoided: Option<AvoidSet>,
+    ) -> Result<DecodeJob> {
         let chat = Arc::clone(&self.chat);
         let stops = request.stops.clone();
         // A token has at least a byte, so a stop string just completed lies in this many.
@@ -127,27 +132,27 @@ impl Engine {
         };
         let read = prompt::read(&self.chat, request)?;
         prompt.extend(&read);
-        Ok(Job {
+        Ok(DecodeJob {
             prompt,
             read: read.len(),
-            stream: Stream::new(request.sampling.seed, &request.task, &request.path),
+            stream: RandomStream::new(request.sampling.seed, &request.task, &request.path),
             sampling: request.sampling.clone(),
             max_tokens: request.max_tokens,
             stop: Box::new(stop),
-            veto: taken.map(|taken| self.veto(request, taken)),
+            reject: avoided.map(|avoided| self.reject(request, avoided)),
         })
     }
 
     /// Starts the reply that follows a thought.
     fn answer(&mut self, thought: &Reply) -> Result<()> {
-        let Pending { request, taken, .. } = &self.requests[&thought.ticket];
+        let Pending { request, avoided, .. } = &self.requests[&thought.ticket];
         let prompt = thought::before_reply(&self.chat.tokenizer, thought, &request.reply_prefix)?;
-        self.scheduler.resubmit(thought.ticket, self.job(request, prompt, taken.clone())?)?;
+        self.scheduler.resubmit(thought.ticket, self.job(request, prompt, avoided.clone())?)?;
         self.requests.entry(thought.ticket).and_modify(|it| it.thought = Some(thought.cost));
         Ok(())
     }
 
-    fn taken(&self, owner: u64, request: &Request) -> Option<Taken> {
+    fn avoided(&self, owner: u64, request: &Request) -> Option<AvoidSet> {
         let avoid = request.avoid.as_ref()?;
         let is_sibling = |other: &Request| {
             (&other.task, &other.reply_prefix, &other.avoid)
@@ -157,26 +162,26 @@ impl Engine {
             .requests
             .values()
             .filter(|other| other.owner == owner && is_sibling(&other.request));
-        let taken = siblings.filter_map(|other| other.taken.clone()).next().unwrap_or_default();
-        taken
+        let avoided = siblings.filter_map(|other| other.avoided.clone()).next().unwrap_or_default();
+        avoided
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .extend(avoid.iter().map(|text| gist(text)));
-        Some(taken)
+            .extend(avoid.iter().map(|text| normalise_reply(text)));
+        Some(avoided)
     }
 
-    fn veto(&self, request: &Request, taken: Taken) -> Veto {
+    fn reject(&self, request: &Request, avoided: AvoidSet) -> RejectFn {
         let chat = Arc::clone(&self.chat);
         let prefix = request.reply_prefix.clone();
         let stops = request.stops.clone();
         Box::new(move |ids| {
             let text = format!("{prefix}{}", cut_at_stop(&chat.tokenizer, ids, &stops).text);
-            !taken.lock().unwrap_or_else(PoisonError::into_inner).insert(gist(&text))
+            !avoided.lock().unwrap_or_else(PoisonError::into_inner).insert(normalise_reply(&text))
         })
     }
 
     fn complete(&mut self, reply: Reply) -> Completion {
-        let Reply { ticket, prompt: mut prompt_ids, mut ids, odds, finish, mut cost } = reply;
+        let Reply { ticket, prompt: mut prompt_ids, mut ids, logprobs, finish, mut cost } = reply;
         let Pending { request, thought, .. } =
             self.requests.remove(&ticket).expect("every reply had a request");
         match thought {
@@ -187,9 +192,13 @@ impl Engine {
         let opening = opening(&request);
         let reading = match finish {
             Finish::Cancelled => Vec::new(),
-            _ => reading::choices(tokenizer, &prompt_ids[prompt_ids.len() - odds.len()..], &odds),
+            _ => reading::choices(
+                tokenizer,
+                &prompt_ids[prompt_ids.len() - logprobs.len()..],
+                &logprobs,
+            ),
         };
-        let Cut { text, kept, unencoded, stop } =
+        let TruncatedReply { text, kept, unencoded, stop } =
             cut_at_stop(tokenizer, &[opening, &ids].concat(), &request.stops);
         let kept = kept.saturating_sub(opening.len());
         let text = request.reply_prefix + request.read.as_deref().unwrap_or(&text);
@@ -221,11 +230,11 @@ impl Generator for Engine {
     }
 
     fn prompt_tokens(&self, request: &Request) -> Result<usize> {
-        self.ruler().prompt_tokens(request)
+        self.prompt_tokenizer().prompt_tokens(request)
     }
 
     fn count_tokens(&self, text: &str) -> Result<usize> {
-        self.ruler().count_tokens(text)
+        self.prompt_tokenizer().count_tokens(text)
     }
 
     fn context(&self) -> usize {
@@ -233,7 +242,7 @@ impl Generator for Engine {
     }
 
     fn appetite(&self) -> usize {
-        self.scheduler.appetite()
+        self.scheduler.concurrency()
     }
 
     fn cache_tokens(&self) -> usize {
@@ -257,7 +266,7 @@ fn opening(request: &Request) -> &[u32] {
 }
 
 /// A reply without what could not change a program.
-fn gist(text: &str) -> String {
+fn normalise_reply(text: &str) -> String {
     text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
@@ -274,7 +283,7 @@ fn first_stop<'a>(text: &str, stops: &'a [String]) -> Option<(usize, &'a String)
 }
 
 /// A reply up to its first stop string.
-struct Cut {
+struct TruncatedReply {
     text: String,
     /// How many ids lie wholly within the text.
     kept: usize,
@@ -283,7 +292,7 @@ struct Cut {
     stop: Option<String>,
 }
 
-fn cut_at_stop(tokenizer: &Tokenizer, ids: &[u32], stops: &[String]) -> Cut {
+fn cut_at_stop(tokenizer: &Tokenizer, ids: &[u32], stops: &[String]) -> TruncatedReply {
     let mut text = tokenizer.decode_continuation(ids);
     let stop = first_stop(&text, stops);
     text.truncate(stop.map_or(text.len(), |(at, _)| at));
@@ -291,5 +300,5 @@ fn cut_at_stop(tokenizer: &Tokenizer, ids: &[u32], stops: &[String]) -> Cut {
         Some((kept, text.strip_prefix(&tokenizer.decode_continuation(&ids[..kept]))?.to_owned()))
     };
     let (kept, unencoded) = (0..=ids.len()).rev().find_map(beyond).unwrap_or_default();
-    Cut { text, kept, unencoded, stop: stop.map(|(_, stop)| stop.clone()) }
+    TruncatedReply { text, kept, unencoded, stop: stop.map(|(_, stop)| stop.clone()) }
 }

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use super::thought;
 use crate::error::{Error, Result};
 use crate::generation::{Prompt, Request, Transcript, Turn};
-use crate::model::{Chat, Message, Start, Thinking};
+use crate::model::{Chat, Message, ReplyStart, Thinking};
 
 /// Counts tokens as an engine does, on any thread and without waiting for a step.
 #[derive(Clone)]
-pub struct Ruler(pub(super) Arc<Chat>);
+pub struct PromptTokenizer(pub(super) Arc<Chat>);
 
-impl Ruler {
+impl PromptTokenizer {
     /// With the longest thought that the request allows.
     pub fn prompt_tokens(&self, request: &Request) -> Result<usize> {
         let chat = &self.0;
-        let bridge = match request.thinking {
+        let ids_after_thought = match request.thinking {
             0 => 0,
-            _ => thought::bridge(&chat.tokenizer, true, &request.reply_prefix)?.len(),
+            _ => thought::ids_after_thought(&chat.tokenizer, true, &request.reply_prefix)?.len(),
         };
-        let known = start(chat, request)?.len() + bridge + read(chat, request)?.len();
+        let known = start(chat, request)?.len() + ids_after_thought + read(chat, request)?.len();
         Ok(known.saturating_add(request.thinking))
     }
 
@@ -39,15 +39,17 @@ pub fn start(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
     // Stop strings mean that a short answer is wanted, and its tokens would all go on thinking.
     let is_short = !request.stops.is_empty() || request.read.is_some();
     let start = match request.thinking {
-        0 if is_short => Start { prefix, thinking: Thinking::Off },
-        0 => Start { prefix, thinking: Thinking::Free },
-        _ => Start { prefix: "", thinking: Thinking::Begun },
+        0 if is_short => ReplyStart { prefix, thinking: Thinking::Off },
+        0 => ReplyStart { prefix, thinking: Thinking::Free },
+        _ => ReplyStart { prefix: "", thinking: Thinking::Begun },
     };
     match &request.prompt {
         Prompt::Raw(_) | Prompt::Fork(..) if request.thinking > 0 => {
             Err(Error::Input("only a conversation's next reply can start with a thought".into()))
         }
-        Prompt::Raw(text) => chat.tokenizer.encode(&(chat.tokenizer.arm(text) + prefix), true),
+        Prompt::Raw(text) => {
+            chat.tokenizer.encode(&(chat.tokenizer.enable_controls(text) + prefix), true)
+        }
         Prompt::Chat(turns) => chat.open(&messages(turns), start),
         Prompt::After(Transcript { turns: history, ids, unencoded }, turns) => {
             chat.extend(ids.clone(), &messages(history), unencoded, &messages(turns), start)

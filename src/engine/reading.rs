@@ -10,15 +10,15 @@ const LEAST_LOGPROB: f32 = -1000.0;
 const LONGEST_CHARACTER: usize = 4;
 
 /// `odds` has an entry for each of `ids`.
-pub fn choices(tokenizer: &Tokenizer, ids: &[u32], odds: &[Odds]) -> Vec<Choice> {
+pub fn choices(tokenizer: &Tokenizer, ids: &[u32], scores: &[Odds]) -> Vec<Choice> {
     let mut unfinished = Vec::new();
-    let choice = |(&id, odds): (&u32, &Odds)| {
+    let choice = |(&id, scores): (&u32, &Odds)| {
         let other = |(&id, &logprob): (&u32, &f32)| Token {
             id,
             text: tokenizer.decode_continuation(&[&unfinished[..], &[id]].concat()),
             logprob,
         };
-        let others = odds.ids.iter().zip(&odds.logprobs).map(other).filter(|other| {
+        let others = scores.ids.iter().zip(&scores.logprobs).map(other).filter(|other| {
             other.id != id
                 && other.logprob > LEAST_LOGPROB
                 && !other.text.is_empty()
@@ -33,7 +33,7 @@ pub fn choices(tokenizer: &Tokenizer, ids: &[u32], odds: &[Odds]) -> Vec<Choice>
         } else {
             unfinished.clear();
         }
-        Choice { given: Token { id, text, logprob: odds.logprob.max(LEAST_LOGPROB) }, others }
+        Choice { given: Token { id, text, logprob: scores.logprob.max(LEAST_LOGPROB) }, others }
     };
-    ids.iter().zip(odds).map(choice).collect()
+    ids.iter().zip(scores).map(choice).collect()
 }

@@ -7,23 +7,23 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use super::batch::{Batch, Layout};
-use super::branch::{Branch, Job, Reply};
-use super::draft::{Drafter, Guess};
-use super::memory::Memory;
-use super::pace::Pace;
-use super::tree::{Cursor, Slot, Tree};
+use super::batch::{Batch, StepLayout};
+use super::branch::{Branch, DecodeJob, Reply};
+use super::cost_model::StepCostModel;
+use super::draft::{DraftToken, Drafter};
+use super::recurrent::RecurrentCache;
+use super::tree::{Cursor, KvTree, Slot};
 use crate::error::{Error, Result};
 use crate::generation::{Cost, TURN_TOKENS, Ticket};
-use crate::model::{Forward, Limits};
+use crate::model::{Forward, ModelLimits};
 
 /// The longest draft.
-const MOST_GUESSES: usize = 24;
+const MAX_DRAFT_TOKENS: usize = 24;
 /// Slots kept back for each decoding branch when a prompt asks for room, or the newcomer would be
 /// preempted as soon as it was read.
 const HEADROOM: usize = 16;
 /// The traces that a decoding branch holds, on average.
-const TRAIL: usize = 64;
+const MEAN_TRAIL: usize = 64;
 
 /// The savings, each of which can be turned off to measure it. None changes what is sampled.
 #[derive(Debug, Clone, Copy)]
@@ -42,49 +42,49 @@ impl Default for Techniques {
     }
 }
 
-pub struct Scheduler {
+pub struct BatchScheduler {
     model: Box<dyn Forward>,
-    limits: Limits,
+    limits: ModelLimits,
     techniques: Techniques,
-    tree: Tree,
+    tree: KvTree,
     /// For a model with recurrent layers.
-    memory: Option<Memory>,
+    recurrent: Option<RecurrentCache>,
     /// Oldest first.
     branches: Vec<Branch>,
     drafter: Drafter,
-    pace: Pace,
+    cost_model: StepCostModel,
     tickets: u64,
     /// The tokens of branches that have ended, and the steps and time of all.
     spent: Cost,
 }
 
 /// Branches that are at one node and draw from its row.
-struct Twins {
+struct TwinGroup {
     /// Indices of branches, each with the index of its first draw.
     members: Vec<(usize, usize)>,
     /// The node, then those of its draft.
     rows: Vec<Slot>,
-    guesses: Vec<Guess>,
+    draft_tokens: Vec<DraftToken>,
     /// Holds the draft's nodes through the step.
     cursor: Cursor,
 }
 
-impl Scheduler {
+impl BatchScheduler {
     pub fn new(model: Box<dyn Forward>, techniques: Techniques) -> Self {
         let limits = model.limits();
-        let tree = Tree::new(limits.slots);
-        let pace = Pace::new(limits.cheap_rows);
+        let tree = KvTree::new(limits.slots);
+        let cost_model = StepCostModel::new(limits.cheap_rows);
 
-        let memory = Memory::new(limits.traces, limits.states);
+        let recurrent = RecurrentCache::new(limits.traces, limits.states);
         Self {
             model,
             limits,
             techniques,
             tree,
-            memory,
+            recurrent,
             branches: Vec::new(),
             drafter: Drafter::default(),
-            pace,
+            cost_model,
             tickets: 0,
             spent: Cost::default(),
         }
@@ -100,9 +100,9 @@ impl Scheduler {
     }
 
     /// Enough branches to make full use of a step, if the cache has room for their own tokens.
-    pub fn appetite(&self) -> usize {
-        let Limits { cheap_rows, slots, traces, .. } = self.limits;
-        let trails = if traces > 0 { traces / TRAIL } else { usize::MAX };
+    pub fn concurrency(&self) -> usize {
+        let ModelLimits { cheap_rows, slots, traces, .. } = self.limits;
+        let trails = if traces > 0 { traces / MEAN_TRAIL } else { usize::MAX };
         (4 * cheap_rows).min(slots / TURN_TOKENS).min(trails).max(1)
     }
 
@@ -125,11 +125,11 @@ impl Scheduler {
     /// Forgets all KV. Branches under way compute theirs again.
     pub fn clear_cache(&mut self) {
         self.branches.iter_mut().for_each(|branch| branch.cursor = Cursor::default());
-        self.tree = Tree::new(self.limits.slots);
-        self.memory = Memory::new(self.limits.traces, self.limits.states);
+        self.tree = KvTree::new(self.limits.slots);
+        self.recurrent = RecurrentCache::new(self.limits.traces, self.limits.states);
     }
 
-    pub fn submit(&mut self, job: Job) -> Result<Ticket> {
+    pub fn submit(&mut self, job: DecodeJob) -> Result<Ticket> {
         self.check(&job)?;
         self.tickets += 1;
         self.branches.push(Branch::new(Ticket(self.tickets), job, self.context()));
@@ -137,16 +137,16 @@ impl Scheduler {
     }
 
     /// Goes on under the ticket of a branch that has ended, and so keeps its place in the order.
-    pub fn resubmit(&mut self, ticket: Ticket, job: Job) -> Result<()> {
+    pub fn resubmit(&mut self, ticket: Ticket, job: DecodeJob) -> Result<()> {
         self.check(&job)?;
         let at = self.branches.partition_point(|branch| branch.ticket < ticket);
         self.branches.insert(at, Branch::new(ticket, job, self.context()));
         Ok(())
     }
 
-    fn check(&self, job: &Job) -> Result<()> {
+    fn check(&self, job: &DecodeJob) -> Result<()> {
         job.sampling.check()?;
-        let Limits { context, slots, vocabulary, .. } = self.limits;
+        let ModelLimits { context, slots, vocabulary, .. } = self.limits;
         let length = job.prompt.len();
         let biases = &job.sampling.biases;
         let mut ids = job.prompt.iter().chain(biases.iter().map(|(id, _)| id));
@@ -192,7 +192,7 @@ impl Scheduler {
         }
         // What a branch accepted, it holds by now.
         for slot in drafted.into_iter().rev().filter(|&slot| self.tree.prune(slot)) {
-            self.memory.iter_mut().for_each(|memory| memory.forget(slot));
+            self.recurrent.iter_mut().for_each(|recurrent| recurrent.forget(slot));
         }
 
         let ended: Vec<_> =
@@ -201,8 +201,8 @@ impl Scheduler {
     }
 
     /// Gives rows to branches, and returns those that will have logits.
-    fn schedule(&mut self, batch: &mut Batch) -> Vec<Twins> {
-        let mut ready: Vec<Twins> = Vec::new();
+    fn schedule(&mut self, batch: &mut Batch) -> Vec<TwinGroup> {
+        let mut ready: Vec<TwinGroup> = Vec::new();
         let mut by_tip = HashMap::new();
         let mut admitting = true;
         for index in 0..self.branches.len() {
@@ -221,10 +221,10 @@ impl Scheduler {
             }
             let group = *by_tip.entry(tip).or_insert_with(|| {
                 let cursor = self.tree.fork(&self.branches[index].cursor);
-                ready.push(Twins {
+                ready.push(TwinGroup {
                     members: Vec::new(),
                     rows: vec![tip],
-                    guesses: Vec::new(),
+                    draft_tokens: Vec::new(),
                     cursor,
                 });
                 ready.len() - 1
@@ -252,7 +252,11 @@ impl Scheduler {
             tip = Some(child);
         }
         let branch = &mut self.branches[index];
-        match self.memory.as_ref().map_or(tip, |memory| memory.last_resumable(&self.tree, tip)) {
+        match self
+            .recurrent
+            .as_ref()
+            .map_or(tip, |recurrent| recurrent.last_resumable(&self.tree, tip))
+        {
             Some(tip) => self.tree.seek(&mut branch.cursor, tip),
             None => self.tree.rewind(&mut branch.cursor),
         }
@@ -309,9 +313,9 @@ impl Scheduler {
         batch: &mut Batch,
     ) -> Option<Slot> {
         let is_row = cached.is_some_and(|slot| batch.has_row(slot));
-        let room = match &mut self.memory {
-            Some(memory) if !is_row => {
-                Some((memory.make_room(&self.tree, cursor.tip(), cached, index)?, memory))
+        let room = match &mut self.recurrent {
+            Some(recurrent) if !is_row => {
+                Some((recurrent.make_room(&self.tree, cursor.tip(), cached, index)?, recurrent))
             }
             _ => None,
         };
@@ -322,8 +326,8 @@ impl Scheduler {
             }
             None => self.tree.push(cursor, token).expect("a slot was seen to be available"),
         };
-        if let Some((room, memory)) = room {
-            memory.add_row(room, slot);
+        if let Some((room, recurrent)) = room {
+            recurrent.add_row(room, slot);
         }
         self.branches[index].rows += usize::from(batch.add_row(slot));
         Some(slot)
@@ -340,29 +344,33 @@ impl Scheduler {
     }
 
     /// Adds the draft rows that pay, likeliest first, and returns the nodes made for them.
-    fn draft(&mut self, batch: &mut Batch, ready: &mut [Twins]) -> Vec<Slot> {
-        let most = self.techniques.draft.unwrap_or(MOST_GUESSES);
+    fn draft(&mut self, batch: &mut Batch, ready: &mut [TwinGroup]) -> Vec<Slot> {
+        let most = self.techniques.draft.unwrap_or(MAX_DRAFT_TOKENS);
         if most == 0 {
             return Vec::new();
         }
-        let mut offers = Vec::new();
+        let mut candidates = Vec::new();
         for (group, twins) in ready.iter_mut().enumerate() {
             let room = self.context() - self.tree.depth(&twins.cursor);
-            twins.guesses = self.drafter.guess(&self.tree, twins.rows[0], most.min(room));
-            offers.extend(twins.guesses.iter().map(|guess| (guess.chance, group)));
+            twins.draft_tokens = self.drafter.propose(&self.tree, twins.rows[0], most.min(room));
+            candidates.extend(
+                twins.draft_tokens.iter().map(|draft_token| (draft_token.probability, group)),
+            );
         }
-        offers.sort_by(|a, b| b.0.total_cmp(&a.0));
+        candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
         if self.techniques.draft.is_none() {
-            offers
-                .truncate(self.pace.worth_adding(batch.rows(), offers.iter().map(|offer| offer.0)));
+            candidates.truncate(
+                self.cost_model
+                    .worth_adding(batch.rows(), candidates.iter().map(|candidate| candidate.0)),
+            );
         }
-        offers.truncate((self.limits.rows - batch.rows()).min(self.tree.available()));
+        candidates.truncate((self.limits.rows - batch.rows()).min(self.tree.available()));
 
         let mut made = Vec::new();
-        for (_, group) in offers {
-            let Twins { members, rows, guesses, cursor } = &mut ready[group];
+        for (_, group) in candidates {
+            let TwinGroup { members, rows, draft_tokens, cursor } = &mut ready[group];
             let first = members[0].0;
-            let token = guesses[rows.len() - 1].token;
+            let token = draft_tokens[rows.len() - 1].token;
             let cached = self.shared_child(first, self.tree.depth(cursor), cursor.tip(), token);
             let row = self.advance(first, cursor, token, cached, batch);
             if cached.is_none() {
@@ -374,8 +382,8 @@ impl Scheduler {
     }
 
     /// Runs the model, charges for it and answers the readers. Returns an id for each draw.
-    fn run(&mut self, mut batch: Batch, ready: &mut [Twins]) -> Result<Vec<u32>> {
-        for Twins { members, rows, .. } in ready.iter_mut() {
+    fn run(&mut self, mut batch: Batch, ready: &mut [TwinGroup]) -> Result<Vec<u32>> {
+        for TwinGroup { members, rows, .. } in ready.iter_mut() {
             for (index, first_draw) in members {
                 let branch = &self.branches[*index];
                 let draws = |(ahead, &row)| branch.keys(ahead).map(move |key| (row, key));
@@ -383,18 +391,18 @@ impl Scheduler {
                     batch.add_draws(&branch.sampling, rows.iter().enumerate().flat_map(draws));
             }
         }
-        let Layout { mut plan, places, readers } = batch.lay_out(&self.tree);
-        self.memory.iter_mut().for_each(|memory| memory.complete(&mut plan));
+        let StepLayout { mut plan, draw_indices, readers } = batch.lay_out(&self.tree);
+        self.recurrent.iter_mut().for_each(|recurrent| recurrent.complete(&mut plan));
         let start = Instant::now();
         let sampled = self.model.forward(&plan)?;
         if !readers.is_empty() {
-            for (index, odds) in readers.into_iter().zip(self.model.odds(&plan)?) {
-                self.branches[index].note(odds);
+            for (index, logprobs) in readers.into_iter().zip(self.model.logprobs(&plan)?) {
+                self.branches[index].push_logprobs(logprobs);
             }
         }
         let seconds = start.elapsed().as_secs_f64();
 
-        self.pace.observe(plan.rows(), seconds);
+        self.cost_model.observe(plan.rows(), seconds);
         self.spent += Cost { steps: 1, model_seconds: seconds, ..Cost::default() };
         for branch in self.branches.iter_mut().filter(|branch| branch.rows > 0) {
             let rows = std::mem::take(&mut branch.rows);
@@ -402,17 +410,17 @@ impl Scheduler {
             branch.cost +=
                 Cost { computed_tokens: rows as u64, steps: 1, model_seconds, ..Cost::default() };
         }
-        Ok(places.into_iter().map(|place| sampled[place]).collect())
+        Ok(draw_indices.into_iter().map(|place| sampled[place]).collect())
     }
 
     /// Each branch takes its samples in turn, for as long as each is the token that the next row
     /// assumed. Every token is thus an ordinary draw from its true prefix.
-    fn accept(&mut self, mut twins: Twins, sampled: &[u32]) {
+    fn accept(&mut self, mut twins: TwinGroup, sampled: &[u32]) {
         let mut checked = 0;
         let mut right = 0;
         for (index, first_draw) in twins.members {
             let branch = &mut self.branches[index];
-            let draws = sampled[first_draw..].chunks(branch.chances()).take(twins.rows.len());
+            let draws = sampled[first_draw..].chunks(branch.attempts()).take(twins.rows.len());
             for (depth, draws) in draws.enumerate() {
                 let Some(id) = branch.append(draws) else {
                     // It finds its shorter path again in the next step.
@@ -420,7 +428,7 @@ impl Scheduler {
                     break;
                 };
                 checked = checked.max(depth + 1);
-                if twins.guesses.get(depth).is_none_or(|guess| guess.token != id) {
+                if twins.draft_tokens.get(depth).is_none_or(|draft_token| draft_token.token != id) {
                     break;
                 }
                 right = right.max(depth + 1);
@@ -431,8 +439,8 @@ impl Scheduler {
                 }
             }
         }
-        for (depth, guess) in twins.guesses.iter().enumerate().take(checked) {
-            self.drafter.learn(guess, depth < right);
+        for (depth, draft_token) in twins.draft_tokens.iter().enumerate().take(checked) {
+            self.drafter.learn(draft_token, depth < right);
         }
         self.tree.rewind(&mut twins.cursor);
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Job, Reply, Stream};
+use super::{DecodeJob, RandomStream, Reply};
 use crate::error::Result;
 use crate::generation::{Finish, Request};
 use crate::model::{Chat, Tokenizer};
@@ -11,7 +11,7 @@ use crate::model::{Chat, Tokenizer};
 const END: &str = "</think>";
 
 /// The job of thinking from `prompt`, which has opened the thought.
-pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Job> {
+pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<DecodeJob> {
     let chat = Arc::clone(chat);
     let end = encode(&chat.tokenizer, END)?;
     let stop = move |ids: &[u32]| {
@@ -22,10 +22,10 @@ pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Job>
             .then_some(Finish::Stop)
             .or(chat.tokenizer.is_end(*ids.last()?).then_some(Finish::End))
     };
-    Ok(Job {
+    Ok(DecodeJob {
         prompt,
         read: 0,
-        stream: Stream::new(
+        stream: RandomStream::new(
             request.sampling.seed,
             &format!("{}{END}", request.task),
             &request.path,
@@ -33,7 +33,7 @@ pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Job>
         sampling: request.sampling.clone(),
         max_tokens: request.thinking,
         stop: Box::new(stop),
-        veto: None,
+        reject: None,
     })
 }
 
@@ -41,16 +41,16 @@ pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Job>
 pub fn before_reply(tokenizer: &Tokenizer, thought: &Reply, prefix: &str) -> Result<Vec<u32>> {
     let mut ids = [&thought.prompt[..], &thought.ids].concat();
     ids.pop_if(|id| tokenizer.is_end(*id));
-    ids.extend(bridge(tokenizer, thought.finish != Finish::Stop, prefix)?);
+    ids.extend(ids_after_thought(tokenizer, thought.finish != Finish::Stop, prefix)?);
     Ok(ids)
 }
 
 /// What comes after a thought's own ids, up to the end of the reply's prefix.
-pub fn bridge(tokenizer: &Tokenizer, is_open: bool, prefix: &str) -> Result<Vec<u32>> {
+pub fn ids_after_thought(tokenizer: &Tokenizer, is_open: bool, prefix: &str) -> Result<Vec<u32>> {
     let closing = if is_open { encode(tokenizer, &format!("\n{END}"))? } else { Vec::new() };
     Ok([closing, tokenizer.encode_continuation(&format!("\n\n{prefix}"))?].concat())
 }
 
 fn encode(tokenizer: &Tokenizer, ours: &str) -> Result<Vec<u32>> {
-    tokenizer.encode_continuation(&tokenizer.arm(ours))
+    tokenizer.encode_continuation(&tokenizer.enable_controls(ours))
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct CatalogueEntry {
     pub name: String,
     pub repo: String,
     pub revision: Option<String>,
@@ -17,7 +17,7 @@ pub struct Entry {
 }
 
 /// In order of preference: our judgement of which writes the best code, not a measurement.
-pub static CATALOGUE: LazyLock<[Entry; 17]> = LazyLock::new(|| {
+pub static CATALOGUE: LazyLock<[CatalogueEntry; 17]> = LazyLock::new(|| {
     [
         include_str!("../../models/qwen3.5-27b.toml"),
         include_str!("../../models/qwen3.5-35b-a3b.toml"),
@@ -41,7 +41,7 @@ pub static CATALOGUE: LazyLock<[Entry; 17]> = LazyLock::new(|| {
 });
 
 /// Finds a model by its short name or its Hub id.
-pub fn entry(name: &str) -> Option<&'static Entry> {
+pub fn entry(name: &str) -> Option<&'static CatalogueEntry> {
     let is = |known: &str| known.eq_ignore_ascii_case(name);
     CATALOGUE.iter().find(|entry| is(&entry.name) || is(&entry.repo))
 }

@@ -58,7 +58,7 @@ fn hash<D: Digest>(
     watcher: &Watcher,
 ) -> Result<String> {
     /// Smaller files are read before a bar could be.
-    const WORTH_A_BAR: u64 = 256 << 20;
+    const MIN_PROGRESS_BYTES: u64 = 256 << 20;
     let unreadable = || format!("cannot read {}", path.display());
     let mut file = File::open(path).or_environment(unreadable)?;
     let total = file.metadata().or_environment(unreadable)?.len();
@@ -70,7 +70,7 @@ fn hash<D: Digest>(
         watcher.cancel.check()?;
         hash.update(&buffer[..count]);
         done += count as u64;
-        if total >= WORTH_A_BAR {
+        if total >= MIN_PROGRESS_BYTES {
             watcher.progress(&job, done, total);
         }
     }
@@ -80,11 +80,11 @@ fn hash<D: Digest>(
 /// Takes the word of the Hub's cache, which names large files by their digest, or else of our own
 /// note from when a file of this place, size and time was last read.
 pub fn known_digest(path: &Path, watcher: &Watcher) -> Result<String> {
-    let facts = path
+    let info = path
         .canonicalize()
         .and_then(|real| Ok((real.metadata()?.len(), real.metadata()?.modified()?, real)));
     let (size, modified, real) =
-        facts.or_environment(|| format!("cannot read {}", path.display()))?;
+        info.or_environment(|| format!("cannot read {}", path.display()))?;
     if let Some(name) = name_in_cache(path).filter(|name| name.len() == 64) {
         return Ok(name);
     }

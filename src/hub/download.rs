@@ -8,22 +8,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::digests::blob_has_digest;
-use super::remote::{Facts, Listing, Remote, broken};
+use super::remote::{Remote, RemoteFile, RepoListing, connection_error};
 use super::retry::{RequestError, Retry};
 use super::{
-    REQUIRED, Repo, SHARD_INDEX, TERMS, Vet, Watcher, cache, quants, read_json, weight_files,
+    LICENCE_FILES, Preflight, REQUIRED, Repo, SHARD_INDEX, Watcher, cache, quants, read_json,
+    weight_files,
 };
 use crate::error::{Blame, Error, Result};
 
 const OPTIONAL: [&str; 3] = ["generation_config.json", "chat_template.jinja", SHARD_INDEX];
 /// Smaller files are there before a bar could be read.
-const WORTH_A_BAR: u64 = 16 << 20;
+const MIN_PROGRESS_BYTES: u64 = 16 << 20;
 /// The header of a GGUF file ends within these bytes, even with a vocabulary of 250,000.
 const HEADER: u64 = 32 << 20;
 
 /// A file's place in the cache, which no other process writes while this lives.
 struct Blob {
-    facts: Facts,
+    info: RemoteFile,
     path: PathBuf,
     partial: PathBuf,
     _lock: File,
@@ -38,17 +39,21 @@ struct Download<'a> {
 }
 
 /// Downloads on a thread of its own, because a read or a lock cannot be interrupted.
-pub(super) fn fetch(repo: &Repo, vet: Arc<dyn Vet>, watcher: &Watcher) -> Result<PathBuf> {
+pub(super) fn fetch(
+    repo: &Repo,
+    preflight: Arc<dyn Preflight>,
+    watcher: &Watcher,
+) -> Result<PathBuf> {
     let job = (repo.clone(), watcher.clone());
     watcher.cancel.wait_for(move || {
         let (repo, watcher) = &job;
         let remote = Remote::new(repo)?;
         let root = cache().join(repo.folder());
-        Download { repo, remote, watcher, root }.all(&*vet)
+        Download { repo, remote, watcher, root }.all(&*preflight)
     })
 }
 
-fn no_room(error: io::Error) -> RequestError {
+fn write_error(error: io::Error) -> RequestError {
     RequestError::Permanent(format!("{error}. Make room, or point HF_HOME at another disk"))
 }
 
@@ -62,15 +67,15 @@ impl Retry for Download<'_> {
     }
 
     fn final_error(&self, reason: &str, _: bool) -> Error {
-        self.fault(reason)
+        self.download_error(reason)
     }
 }
 
 impl Download<'_> {
-    fn all(&self, vet: &dyn Vet) -> Result<PathBuf> {
+    fn all(&self, preflight: &dyn Preflight) -> Result<PathBuf> {
         let (commit, path) = match &self.repo.tag {
-            Some(tag) => self.gguf(tag, vet)?,
-            None => self.safetensors(vet)?,
+            Some(tag) => self.gguf(tag, preflight)?,
+            None => self.safetensors(preflight)?,
         };
         if self.repo.revision != commit {
             let refs = self.root.join("refs");
@@ -82,54 +87,58 @@ impl Download<'_> {
     }
 
     /// Returns the commit and the first part.
-    fn gguf(&self, tag: &str, vet: &dyn Vet) -> Result<(String, PathBuf)> {
+    fn gguf(&self, tag: &str, preflight: &dyn Preflight) -> Result<(String, PathBuf)> {
         let listing = self.retry(self.watcher, || self.remote.list(&self.repo.revision))?;
-        let Listing { commit, files } =
-            listing.ok_or_else(|| self.fault("there is no such repository. Check the spelling"))?;
+        let RepoListing { commit, files } = listing.ok_or_else(|| {
+            self.download_error("there is no such repository. Check the spelling")
+        })?;
         let parts = quants::select(files.iter().map(String::as_str), tag);
-        let parts = parts.map_err(|why| self.fault(&why))?;
-        let lacking =
-            |part| self.fault(&format!("{part} is listed, but not served. Try again later"));
+        let parts = parts.map_err(|why| self.download_error(&why))?;
+        let not_found = |part| {
+            self.download_error(&format!("{part} is listed, but not served. Try again later"))
+        };
         for &part in &parts {
-            let blob = self.blob(&commit, part)?.ok_or_else(|| lacking(part))?;
+            let blob = self.blob(&commit, part)?.ok_or_else(|| not_found(part))?;
             if !blob.path.exists() {
-                self.fill(&commit, part, &blob, HEADER)?.ok_or_else(|| lacking(part))?;
-                let verdict = vet.gguf(&blob.partial);
+                self.fill(&commit, part, &blob, HEADER)?.ok_or_else(|| not_found(part))?;
+                let verdict = preflight.gguf(&blob.partial);
                 verdict
                     .inspect_err(|_| _ = fs::remove_file(&blob.partial))
                     .or_environment(|| self.refusal())?;
             }
         }
         for &part in &parts {
-            self.file(&commit, part)?.ok_or_else(|| lacking(part))?;
+            self.file(&commit, part)?.ok_or_else(|| not_found(part))?;
         }
         let first = self.root.join("snapshots").join(&commit).join(parts[0]);
         Ok((commit, first))
     }
 
     /// Returns the commit and its snapshot. Weights come last, so one that has them has everything.
-    fn safetensors(&self, vet: &dyn Vet) -> Result<(String, PathBuf)> {
-        let lacking = |file: &str| {
+    fn safetensors(&self, preflight: &dyn Preflight) -> Result<(String, PathBuf)> {
+        let not_found = |file: &str| {
             let id = &self.repo.id;
-            self.fault(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; if it has GGUF files, name one, as in {id}:Q4_K_M"))
+            self.download_error(&format!("there is no {file}. Check the spelling, and that the repository has tokenizer.json and safetensors weights; if it has GGUF files, name one, as in {id}:Q4_K_M"))
         };
         let first =
-            self.retry(self.watcher, || self.remote.facts(&self.repo.revision, REQUIRED[0]))?;
-        let commit = first.ok_or_else(|| lacking(REQUIRED[0]))?.commit;
+            self.retry(self.watcher, || self.remote.info(&self.repo.revision, REQUIRED[0]))?;
+        let commit = first.ok_or_else(|| not_found(REQUIRED[0]))?.commit;
         let snapshot = self.root.join("snapshots").join(&commit);
-        let require = |file: &str| self.file(&commit, file)?.ok_or_else(|| lacking(file));
+        let require = |file: &str| self.file(&commit, file)?.ok_or_else(|| not_found(file));
         require(REQUIRED[0])?;
-        vet.config(&read_json(&snapshot.join(REQUIRED[0]))?).or_environment(|| self.refusal())?;
+        preflight
+            .config(&read_json(&snapshot.join(REQUIRED[0]))?)
+            .or_environment(|| self.refusal())?;
         REQUIRED.into_iter().try_for_each(require)?;
         OPTIONAL.into_iter().try_for_each(|file| self.file(&commit, file).map(drop))?;
-        vet.folder(&snapshot).or_environment(|| self.refusal())?;
+        preflight.folder(&snapshot).or_environment(|| self.refusal())?;
         // Some mirrors refuse these, and a model runs without them.
-        TERMS.into_iter().for_each(|file| _ = self.file(&commit, file));
+        LICENCE_FILES.into_iter().for_each(|file| _ = self.file(&commit, file));
         weight_files(&snapshot)?.iter().try_for_each(|file| require(file))?;
         Ok((commit, snapshot))
     }
 
-    fn fault(&self, why: &str) -> Error {
+    fn download_error(&self, why: &str) -> Error {
         Error::Environment(format!("cannot download {}: {why}", self.repo))
     }
 
@@ -142,21 +151,21 @@ impl Download<'_> {
     }
 
     fn blob(&self, commit: &str, name: &str) -> Result<Option<Blob>> {
-        let Some(facts) = self.retry(self.watcher, || self.remote.facts(commit, name))? else {
+        let Some(info) = self.retry(self.watcher, || self.remote.info(commit, name))? else {
             return Ok(None);
         };
         let blobs = self.root.join("blobs");
         let locks = cache().join(".locks").join(self.repo.folder());
         let lock = fs::create_dir_all(&blobs)
             .and_then(|()| fs::create_dir_all(&locks))
-            .and_then(|()| File::create(locks.join(format!("{}.lock", facts.digest))))
+            .and_then(|()| File::create(locks.join(format!("{}.lock", info.digest))))
             .or_environment(|| self.unwritable())?;
         if lock.try_lock().is_err() {
             self.watcher.note(format!("waiting for another process to download {name}"));
             lock.lock().or_environment(|| self.unwritable())?;
         }
-        let path = blobs.join(&facts.digest);
-        Ok(Some(Blob { facts, partial: path.with_extension("incomplete"), path, _lock: lock }))
+        let path = blobs.join(&info.digest);
+        Ok(Some(Blob { info, partial: path.with_extension("incomplete"), path, _lock: lock }))
     }
 
     fn file(&self, commit: &str, name: &str) -> Result<Option<()>> {
@@ -170,12 +179,12 @@ impl Download<'_> {
             // What an earlier process left may be damaged, so a wrong digest gets one fresh start.
             for is_last in [false, true] {
                 let Some(()) = self.fill(commit, name, &blob, u64::MAX)? else { return Ok(None) };
-                if blob_has_digest(&blob.partial, &link, &blob.facts.digest, self.watcher)? {
+                if blob_has_digest(&blob.partial, &link, &blob.info.digest, self.watcher)? {
                     break;
                 }
                 fs::remove_file(&blob.partial).or_environment(what)?;
                 if is_last {
-                    return Err(self.fault(&format!("{name} arrived twice with a wrong digest, and was discarded. Check any proxy or mirror, and try again")));
+                    return Err(self.download_error(&format!("{name} arrived twice with a wrong digest, and was discarded. Check any proxy or mirror, and try again")));
                 }
             }
             fs::rename(&blob.partial, &blob.path).or_environment(what)?;
@@ -183,7 +192,7 @@ impl Download<'_> {
         if !link.exists() {
             _ = fs::remove_file(&link);
             fs::create_dir_all(link.with_file_name(""))
-                .and_then(|()| point(&link, &blob.path, name))
+                .and_then(|()| link_blob(&link, &blob.path, name))
                 .or_environment(what)?;
         }
         Ok(Some(()))
@@ -191,22 +200,23 @@ impl Download<'_> {
 
     /// Makes a partial file as long as `most`, or whole.
     fn fill(&self, commit: &str, name: &str, blob: &Blob, most: u64) -> Result<Option<()>> {
-        let length = || blob.partial.metadata().map_or(0, |facts| facts.len());
+        let length = || blob.partial.metadata().map_or(0, |info| info.len());
         self.retry_while_progressing(self.watcher, length, || {
-            self.append(commit, name, blob, most.min(blob.facts.size))
+            self.append(commit, name, blob, most.min(blob.info.size))
         })
     }
 
     fn append(&self, commit: &str, name: &str, blob: &Blob, end: u64) -> Result<(), RequestError> {
-        let Blob { facts, partial, .. } = blob;
-        let mut file = File::options().append(true).create(true).open(partial).map_err(no_room)?;
-        let length = file.metadata().map_err(no_room)?.len();
+        let Blob { info, partial, .. } = blob;
+        let mut file =
+            File::options().append(true).create(true).open(partial).map_err(write_error)?;
+        let length = file.metadata().map_err(write_error)?.len();
         if length >= end {
             return Ok(());
         }
         let (mut done, body) = self.remote.get(commit, name, length)?;
         let mut buffer = vec![0; 1 << 20];
-        file.set_len(done).map_err(no_room)?;
+        file.set_len(done).map_err(write_error)?;
         let mut body = body.take(end - done);
         while done < end && self.watcher.cancel.check().is_ok() {
             let count = body
@@ -214,20 +224,20 @@ impl Download<'_> {
                 .and_then(|count| {
                     if count > 0 { Ok(count) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
                 })
-                .map_err(|error| broken(&error))?;
-            file.write_all(&buffer[..count]).map_err(no_room)?;
+                .map_err(|error| connection_error(&error))?;
+            file.write_all(&buffer[..count]).map_err(write_error)?;
             done += count as u64;
-            if facts.size >= WORTH_A_BAR {
-                self.watcher.progress(&format!("downloading {name}"), done, facts.size);
+            if info.size >= MIN_PROGRESS_BYTES {
+                self.watcher.progress(&format!("downloading {name}"), done, info.size);
             }
         }
-        file.sync_all().map_err(no_room)
+        file.sync_all().map_err(write_error)
     }
 }
 
 /// The link is relative, so that the cache can be moved.
 #[cfg(unix)]
-fn point(link: &Path, blob: &Path, name: &str) -> io::Result<()> {
+fn link_blob(link: &Path, blob: &Path, name: &str) -> io::Result<()> {
     let up = "../".repeat(1 + Path::new(name).components().count());
     std::os::unix::fs::symlink(
         Path::new(&up).join("blobs").join(blob.file_name().unwrap_or_default()),
@@ -236,6 +246,6 @@ fn point(link: &Path, blob: &Path, name: &str) -> io::Result<()> {
 }
 
 #[cfg(not(unix))]
-fn point(link: &Path, blob: &Path, _: &str) -> io::Result<()> {
+fn link_blob(link: &Path, blob: &Path, _: &str) -> io::Result<()> {
     fs::hard_link(blob, link)
 }

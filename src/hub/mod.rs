@@ -5,7 +5,7 @@ pub mod catalogue;
 mod digests;
 #[cfg(feature = "hub")]
 mod download;
-mod places;
+mod paths;
 mod quants;
 #[cfg(feature = "hub")]
 mod remote;
@@ -19,8 +19,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use self::digests::{has_digest, known_digest, name_in_cache};
-use self::places::cache;
-pub use self::places::{cache_home, unpacked_home};
+use self::paths::cache;
+pub use self::paths::{cache_home, unpacked_home};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 
@@ -28,7 +28,7 @@ const WEIGHTS: &str = "model.safetensors";
 pub const SHARD_INDEX: &str = "model.safetensors.index.json";
 const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
 /// The files beside the weights that bear on what a model says.
-pub const DESCRIPTIONS: [&str; 5] = [
+pub const CONFIG_FILES: [&str; 5] = [
     "config.json",
     "tokenizer.json",
     "tokenizer_config.json",
@@ -37,7 +37,7 @@ pub const DESCRIPTIONS: [&str; 5] = [
 ];
 
 /// The files that say on what terms a model may be used.
-pub const TERMS: [&str; 6] =
+pub const LICENCE_FILES: [&str; 6] =
     ["LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE", "USE_POLICY.md", "README.md"];
 
 /// How loading a model is going.
@@ -142,7 +142,7 @@ fn lone_gguf(folder: &Path) -> Option<PathBuf> {
 
 /// Ways to tell from the first bytes of a download why the model could not be run.
 #[cfg_attr(not(feature = "hub"), expect(dead_code, reason = "only a download is vetted"))]
-pub trait Vet: Send + Sync {
+pub trait Preflight: Send + Sync {
     /// Is given the contents of `config.json`.
     fn config(&self, json: &serde_json::Value) -> Result<(), String>;
     /// Is given a folder that has all of a model's files but its weights.
@@ -153,7 +153,12 @@ pub trait Vet: Send + Sync {
 
 /// Finds the folder or GGUF file that `model` names, downloading it if need be.
 #[cfg_attr(not(feature = "hub"), expect(unused_variables, reason = "only a download is vetted"))]
-pub fn locate(model: &str, offline: bool, vet: Arc<dyn Vet>, watcher: &Watcher) -> Result<PathBuf> {
+pub fn locate(
+    model: &str,
+    offline: bool,
+    preflight: Arc<dyn Preflight>,
+    watcher: &Watcher,
+) -> Result<PathBuf> {
     if let Some(path) = on_disk(model) {
         return Ok(path);
     }
@@ -178,7 +183,7 @@ pub fn locate(model: &str, offline: bool, vet: Arc<dyn Vet>, watcher: &Watcher) 
             terms.unwrap_or_default(),
             cache().display()
         ));
-        return download::fetch(&repo, vet, watcher);
+        return download::fetch(&repo, preflight, watcher);
     }
     watcher.cancel.check()?;
     let why =
@@ -257,14 +262,14 @@ fn first_part(snapshot: &Path, tag: &str) -> Option<PathBuf> {
 /// The names of the safetensors files that make up the model in `folder`.
 pub fn weight_files(folder: &Path) -> Result<BTreeSet<String>> {
     #[derive(Deserialize)]
-    struct Index {
+    struct ShardIndex {
         weight_map: BTreeMap<String, String>,
     }
     let path = folder.join(SHARD_INDEX);
     if !path.exists() {
         return Ok([WEIGHTS.to_owned()].into());
     }
-    let files: BTreeSet<_> = read_json::<Index>(&path)?.weight_map.into_values().collect();
+    let files: BTreeSet<_> = read_json::<ShardIndex>(&path)?.weight_map.into_values().collect();
     match files.iter().find(|file| !is_inside(file)) {
         Some(file) => Err(Error::Environment(format!(
             "{} names `{file}`, outside its folder; download the model again",

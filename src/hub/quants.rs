@@ -9,7 +9,7 @@ pub fn select<'a>(
 ) -> Result<Vec<&'a str>, String> {
     let mut models = BTreeMap::<&str, Vec<&str>>::new();
     for file in files {
-        if let Some((stem, _)) = split(file).filter(|(stem, _)| !is_accessory(stem)) {
+        if let Some((stem, _)) = split(file).filter(|(stem, _)| !is_auxiliary(stem)) {
             models.entry(stem).or_default().push(file);
         }
     }
@@ -55,7 +55,7 @@ fn last_name(path: &str) -> &str {
 }
 
 /// A vision tower or a layer for guessing ahead, which has the same tags as the model beside it.
-fn is_accessory(stem: &str) -> bool {
+fn is_auxiliary(stem: &str) -> bool {
     let name = last_name(stem).to_lowercase();
     name.contains("mmproj") || name.starts_with("mtp-")
 }

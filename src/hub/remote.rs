@@ -12,32 +12,32 @@ use serde::Deserialize;
 
 use super::digests::is_digest;
 use super::retry::RequestError;
-use super::{Repo, is_inside, places};
+use super::{Repo, is_inside, paths};
 use crate::error::{Blame, Error, Result};
 
 /// How long a connection may stay silent.
-const PATIENCE: Duration = Duration::from_secs(120);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_REDIRECTS: usize = 10;
 const NO_MIRROR: &str = "Check that HF_ENDPOINT is a mirror of the Hub";
 
 pub struct Remote {
     /// Follows no redirect, since it is the redirect that holds a large file's digest.
-    asker: Client,
-    getter: Client,
+    head_client: Client,
+    get_client: Client,
     endpoint: Url,
     id: String,
     token: Option<String>,
 }
 
 /// What the Hub says of a file.
-pub struct Facts {
+pub struct RemoteFile {
     pub commit: String,
     pub digest: String,
     pub size: u64,
 }
 
 /// What the Hub says of a revision.
-pub struct Listing {
+pub struct RepoListing {
     pub commit: String,
     pub files: Vec<String>,
 }
@@ -47,19 +47,19 @@ impl Remote {
         let client = |policy| {
             Client::builder()
                 .user_agent(concat!("restitch/", env!("CARGO_PKG_VERSION")))
-                .timeout(PATIENCE)
+                .timeout(READ_TIMEOUT)
                 .redirect(policy)
                 .build()
         };
         let failed = || "cannot set up a connection; check SSL_CERT_FILE and the proxy variables";
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let token =
-            variable("HF_TOKEN").or_else(|| std::fs::read_to_string(places::token_file()).ok());
+            variable("HF_TOKEN").or_else(|| std::fs::read_to_string(paths::token_file()).ok());
         let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let parsed = Url::parse(&endpoint).ok().filter(|url| !url.cannot_be_a_base());
         Ok(Self {
-            asker: client(Policy::none()).or_environment(failed)?,
-            getter: client(Policy::default()).or_environment(failed)?,
+            head_client: client(Policy::none()).or_environment(failed)?,
+            get_client: client(Policy::default()).or_environment(failed)?,
             endpoint: parsed.ok_or_else(|| {
                 Error::Input(format!(
                     "HF_ENDPOINT is `{endpoint}`; give an address that starts with https://"
@@ -81,7 +81,7 @@ impl Remote {
         self.address(&format!("{}/resolve/{revision}/{file}", self.id))
     }
 
-    pub fn list(&self, revision: &str) -> Result<Listing, RequestError> {
+    pub fn list(&self, revision: &str) -> Result<RepoListing, RequestError> {
         #[derive(Deserialize)]
         struct Revision {
             sha: String,
@@ -92,26 +92,29 @@ impl Remote {
             rfilename: String,
         }
         let address = self.address(&format!("api/models/{}/revision/{revision}", self.id));
-        let body = self.send(self.getter.get(address))?.bytes().map_err(|error| broken(&error))?;
+        let body = self
+            .send(self.get_client.get(address))?
+            .bytes()
+            .map_err(|error| connection_error(&error))?;
         let answer = serde_json::from_slice::<Revision>(&body).ok().filter(|it| is_digest(&it.sha));
         let Revision { sha, siblings } = answer.ok_or_else(|| {
             RequestError::Permanent(format!("the server gave no list of files. {NO_MIRROR}"))
         })?;
         let files = siblings.into_iter().map(|it| it.rfilename).filter(|file| is_inside(file));
-        Ok(Listing { commit: sha, files: files.collect() })
+        Ok(RepoListing { commit: sha, files: files.collect() })
     }
 
     /// Of a file that is kept elsewhere, the `X-Linked` headers speak for the Hub, and the plain ones
     /// only for whoever sends its bytes. A redirect to another host is not followed.
-    pub fn facts(&self, revision: &str, file: &str) -> Result<Facts, RequestError> {
+    pub fn info(&self, revision: &str, file: &str) -> Result<RemoteFile, RequestError> {
         let mut url = self.file(revision, file);
-        let mut heard = HeaderMap::new();
+        let mut collected = HeaderMap::new();
         for _ in 0..MOST_REDIRECTS {
-            let response = self.send(self.asker.head(url.clone()))?;
+            let response = self.send(self.head_client.head(url.clone()))?;
             let is_last = !response.status().is_redirection();
             for (name, value) in response.headers() {
                 if is_last || name.as_str().starts_with("x-") {
-                    heard.entry(name).or_insert(value.clone());
+                    collected.entry(name).or_insert(value.clone());
                 }
             }
             let next = text(response.headers(), "location").and_then(|to| url.join(to).ok());
@@ -120,21 +123,21 @@ impl Remote {
                 None => break,
             }
         }
-        let value = |names: [&str; 2]| names.into_iter().find_map(|name| text(&heard, name));
+        let value = |names: [&str; 2]| names.into_iter().find_map(|name| text(&collected, name));
         // Both become names in the cache.
         let digest = |names| {
             value(names)
                 .map(|it| it.trim_start_matches("W/").trim_matches('"').to_lowercase())
                 .filter(|it| is_digest(it))
         };
-        let facts = || {
-            Some(Facts {
+        let info = || {
+            Some(RemoteFile {
                 commit: digest(["x-repo-commit"; 2])?,
                 digest: digest(["x-linked-etag", "etag"])?,
                 size: value(["x-linked-size", "content-length"])?.parse().ok()?,
             })
         };
-        facts().ok_or_else(|| {
+        info().ok_or_else(|| {
             RequestError::Permanent(format!(
                 "the server gave no commit, digest or size. {NO_MIRROR}"
             ))
@@ -148,7 +151,7 @@ impl Remote {
         file: &str,
         from: u64,
     ) -> Result<(u64, impl Read + use<>), RequestError> {
-        let request = self.getter.get(self.file(revision, file));
+        let request = self.get_client.get(self.file(revision, file));
         let response = self.send(if from > 0 {
             request.header(header::RANGE, format!("bytes={from}-"))
         } else {
@@ -164,7 +167,7 @@ impl Remote {
         let response = request
             .header(header::ACCEPT_ENCODING, "identity")
             .send()
-            .map_err(|error| broken(&error))?;
+            .map_err(|error| connection_error(&error))?;
         let status = response.status();
         match status.as_u16() {
             0..=399 => Ok(response),
@@ -198,7 +201,7 @@ fn wait(headers: &HeaderMap) -> Option<Duration> {
     reset.or(text(headers, "retry-after"))?.parse().ok().map(Duration::from_secs)
 }
 
-pub fn broken(error: &dyn std::error::Error) -> RequestError {
+pub fn connection_error(error: &dyn std::error::Error) -> RequestError {
     let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     let remedy = "Check the connection; behind a company's own certificate authority set SSL_CERT_FILE, and with no network use `restitch model unpack`";
     RequestError::Transient(format!("{root}. {remedy}"), None)

@@ -4,7 +4,7 @@ use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
 use super::Tensors;
-use super::graft::{tensor, values};
+use super::custom_backward::{tensor, values};
 use crate::ops::cpu::simd::reduce;
 
 const BETAS: [f32; 2] = [0.9, 0.99];
@@ -12,7 +12,7 @@ const EPSILON: f32 = 1e-8;
 /// The first updates rest on poor moments, so they are smaller.
 const WARM_UP: usize = 5;
 /// A gradient that is longer than this is shortened.
-const LONGEST: f32 = 1.0;
+const MAX_GRADIENT_NORM: f32 = 1.0;
 /// The moments of a weight that gets no gradient would decay to subnormal numbers, which are slow.
 const NEGLIGIBLE: f32 = 1e-30;
 
@@ -39,22 +39,22 @@ impl Adam {
             candle_core::bail!("the gradient is not finite, so lower --learning-rate");
         }
         let rate = rate as f32 * number.min(WARM_UP) as f32 / WARM_UP as f32;
-        let clip = LONGEST / length.max(LONGEST);
-        let boosts = BETAS.map(|it| (1.0 - it.powi(number as i32)).recip());
+        let clip = MAX_GRADIENT_NORM / length.max(MAX_GRADIENT_NORM);
+        let bias_corrections = BETAS.map(|it| (1.0 - it.powi(number as i32)).recip());
         let follow = |old: &mut f32, new: f32, which: usize| {
             let mean = BETAS[which] * *old + (1.0 - BETAS[which]) * new;
             *old = if mean.abs() < NEGLIGIBLE { 0.0 } else { mean };
-            mean * boosts[which]
+            mean * bias_corrections[which]
         };
         let step = |(name, gradient): &(&String, Vec<f32>)| {
             let read = |of: &Tensors| of.get(*name).map_or(Ok(vec![0.0; gradient.len()]), values);
             let [mut own, mut means, mut squares] =
                 [read(weights)?, read(&self.moments[0])?, read(&self.moments[1])?];
             let each = own.iter_mut().zip(&mut means).zip(&mut squares).zip(gradient);
-            for (((weight, mean), square), slope) in each {
-                let slope = clip * slope;
-                let size = follow(square, slope * slope, 1).sqrt() + EPSILON;
-                *weight -= rate * follow(mean, slope, 0) / size;
+            for (((weight, mean), square), grad) in each {
+                let grad = clip * grad;
+                let size = follow(square, grad * grad, 1).sqrt() + EPSILON;
+                *weight -= rate * follow(mean, grad, 0) / size;
             }
             let shape = weights[*name].shape();
             Ok([tensor(own, shape)?, tensor(means, shape)?, tensor(squares, shape)?])

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
-use super::graft::{graft, tensor, values};
+use super::custom_backward::{tensor, values, with_backward};
 use crate::ops::cpu::Isa;
 use crate::ops::cpu::simd::{LANES, Lanes, Simd, larger, reduce, vectorised};
 
 /// The keys that are worked on at once.
-const ABREAST: usize = 4;
+const KEYS_PER_GROUP: usize = 4;
 /// Neighbouring queries see mostly the same keys. So many of them take turns on so many links each,
 /// whose rows then stay in the first-level cache.
 const TILE: (usize, usize) = (32, 64);
@@ -44,7 +44,7 @@ impl Links {
                 keys.push(key as u32);
                 kinds.push(kind as u32 + 1);
             }
-            keys.resize(keys.len().next_multiple_of(ABREAST), 0);
+            keys.resize(keys.len().next_multiple_of(KEYS_PER_GROUP), 0);
             kinds.resize(keys.len(), 0);
             spans.push(start..keys.len());
         }
@@ -60,26 +60,26 @@ impl Links {
 /// One that lay across two cache lines would take twice as long to load.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
-struct Vector(Lanes<f32>);
+struct AlignedLanes(Lanes<f32>);
 
 /// One head's share of some rows.
-struct Table {
-    vectors: Vec<Vector>,
+struct HeadMatrix {
+    vectors: Vec<AlignedLanes>,
     /// The vectors in a row.
     width: usize,
 }
 
-impl Table {
+impl HeadMatrix {
     fn of(rows: &[f32], row_width: usize, head: usize, dim: usize, factor: f32) -> Self {
         let own = rows.chunks(row_width).flat_map(|row| row[head * dim..][..dim].as_chunks().0);
         Self {
-            vectors: own.map(|it| Vector(it.map(|it| it * factor))).collect(),
+            vectors: own.map(|it| AlignedLanes(it.map(|it| it * factor))).collect(),
             width: dim / LANES,
         }
     }
 
     fn zeros_like(&self) -> Self {
-        Self { vectors: vec![Vector::default(); self.vectors.len()], ..*self }
+        Self { vectors: vec![AlignedLanes::default(); self.vectors.len()], ..*self }
     }
 
     /// Adds it to its place in `rows`.
@@ -93,7 +93,7 @@ impl Table {
     }
 
     #[inline(always)]
-    fn row(&self, index: usize) -> &[Vector] {
+    fn row(&self, index: usize) -> &[AlignedLanes] {
         &self.vectors[index * self.width..][..self.width]
     }
 
@@ -106,8 +106,10 @@ impl Table {
         for (query, piece) in &links.pieces {
             let query = queries.row(*query);
             let out = products[piece.clone()].as_chunks_mut().0;
-            for (keys, out) in links.keys[piece.clone()].as_chunks::<ABREAST>().0.iter().zip(out) {
-                let mut sums = [simd.splat(0.0); ABREAST];
+            for (keys, out) in
+                links.keys[piece.clone()].as_chunks::<KEYS_PER_GROUP>().0.iter().zip(out)
+            {
+                let mut sums = [simd.splat(0.0); KEYS_PER_GROUP];
                 for (at, vector) in query.iter().enumerate() {
                     for (sum, &key) in sums.iter_mut().zip(keys) {
                         let other = &vectors[key as usize * width + at];
@@ -125,14 +127,14 @@ impl Table {
     fn blend<S: Simd>(&self, simd: S, links: &Links, weights: &[f32]) -> Self {
         let vectors = &*self.vectors;
         let width = self.width;
-        let mut blends = vec![Vector::default(); links.spans.len() * width];
+        let mut blends = vec![AlignedLanes::default(); links.spans.len() * width];
         for (query, piece) in &links.pieces {
-            let keys = links.keys[piece.clone()].as_chunks::<ABREAST>().0;
-            let weights = weights[piece.clone()].as_chunks::<ABREAST>().0;
+            let keys = links.keys[piece.clone()].as_chunks::<KEYS_PER_GROUP>().0;
+            let weights = weights[piece.clone()].as_chunks::<KEYS_PER_GROUP>().0;
             for (at, out) in blends[query * width..][..width].iter_mut().enumerate() {
-                let mut sums = [simd.splat(0.0); ABREAST];
+                let mut sums = [simd.splat(0.0); KEYS_PER_GROUP];
                 for (keys, weights) in keys.iter().zip(weights) {
-                    for i in 0..ABREAST {
+                    for i in 0..KEYS_PER_GROUP {
                         let row = &vectors[keys[i] as usize * width + at];
                         sums[i] = simd.mul_add(simd.splat(weights[i]), simd.load(&row.0), sums[i]);
                     }
@@ -156,7 +158,7 @@ impl Table {
             for (at, from) in queries.row(*query).iter().enumerate() {
                 let from = simd.load(&from.0);
                 for (&key, &weight) in keys.iter().zip(weights) {
-                    let Vector(to) = &mut vectors[key as usize * width + at];
+                    let AlignedLanes(to) = &mut vectors[key as usize * width + at];
                     *to = simd.store(simd.mul_add(simd.splat(weight), from, simd.load(to)));
                 }
             }
@@ -167,7 +169,7 @@ impl Table {
 /// What one query head keeps for the way back.
 struct Head {
     /// Queries, keys and values.
-    tables: [Table; 3],
+    tables: [HeadMatrix; 3],
     /// For each link.
     weights: Vec<f32>,
 }
@@ -177,10 +179,10 @@ impl Head {
     #[inline(always)]
     fn forward<S: Simd>(
         simd: S,
-        tables: [Table; 3],
+        tables: [HeadMatrix; 3],
         links: &Links,
         biases: &[f32],
-    ) -> (Self, Table) {
+    ) -> (Self, HeadMatrix) {
         let [queries, keys, values] = &tables;
         let mut weights = keys.dots(simd, links, queries);
         for span in &links.spans {
@@ -209,24 +211,24 @@ impl Head {
         &self,
         simd: S,
         links: &Links,
-        gradient: &Table,
+        gradient: &HeadMatrix,
         biases: &mut [f32],
-    ) -> [Table; 3] {
+    ) -> [HeadMatrix; 3] {
         let [queries, keys, values] = &self.tables;
-        let mut slopes = values.dots(simd, links, gradient);
+        let mut grads = values.dots(simd, links, gradient);
         for span in &links.spans {
-            let slopes = &mut slopes[span.clone()];
+            let grads = &mut grads[span.clone()];
             let weights = &self.weights[span.clone()];
-            slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope *= weight);
-            let mean = reduce(slopes, 0.0, |it| it, |a, b| a + b);
-            slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope -= weight * mean);
+            grads.iter_mut().zip(weights).for_each(|(grad, weight)| *grad *= weight);
+            let mean = reduce(grads, 0.0, |it| it, |a, b| a + b);
+            grads.iter_mut().zip(weights).for_each(|(grad, weight)| *grad -= weight * mean);
             if !biases.is_empty() {
                 let kinds = links.kinds[span.clone()].iter();
-                kinds.zip(&*slopes).for_each(|(&kind, slope)| biases[kind as usize] += slope);
+                kinds.zip(&*grads).for_each(|(&kind, grad)| biases[kind as usize] += grad);
             }
         }
-        let mut found = [keys.blend(simd, links, &slopes), keys.zeros_like(), values.zeros_like()];
-        found[1].spread(simd, links, &slopes, queries);
+        let mut found = [keys.blend(simd, links, &grads), keys.zeros_like(), values.zeros_like()];
+        found[1].spread(simd, links, &grads, queries);
         found[2].spread(simd, links, &self.weights, gradient);
         found
     }
@@ -249,9 +251,9 @@ pub fn attend(
     let [key_of, value_of] = [0, kv].map(|first| move |head: usize| first + head * kv / count);
     let forward = |index: usize| {
         let tables = [
-            Table::of(&given[0], width, index, dim, scale),
-            Table::of(&given[1], entry_width, key_of(index), dim, 1.0),
-            Table::of(&given[1], entry_width, value_of(index), dim, 1.0),
+            HeadMatrix::of(&given[0], width, index, dim, scale),
+            HeadMatrix::of(&given[1], entry_width, key_of(index), dim, 1.0),
+            HeadMatrix::of(&given[1], entry_width, value_of(index), dim, 1.0),
         ];
         let biases = [&[f32::NEG_INFINITY], &given[2][index * kinds..][..kinds]].concat();
         vectorised!(isa, |simd| Head::forward(simd, tables, links, &biases))
@@ -261,10 +263,10 @@ pub fn attend(
     let links = links.clone();
     results.iter().enumerate().for_each(|(index, it)| it.add_to(&mut result, width, index, 1.0));
 
-    graft([queries, entries, biases], (result, shapes[0]), move |gradient| {
+    with_backward([queries, entries, biases], (result, shapes[0]), move |gradient| {
         let gradient = values(gradient)?;
         let back = |(index, head): (usize, &Head)| {
-            let gradient = Table::of(&gradient, width, index, dim, 1.0);
+            let gradient = HeadMatrix::of(&gradient, width, index, dim, 1.0);
             let mut biases = vec![0.0; if kinds > 1 { 1 + kinds } else { 0 }];
             (vectorised!(isa, |simd| head.back(simd, &links, &gradient, &mut biases)), biases)
         };
@@ -288,7 +290,7 @@ mod tests {
     fn each_gradient_is_the_slope_with_shared_heads_repeated_keys_and_a_query_that_sees_none() {
         let all = (0..TILE.1 + 6).map(|at| (at % 6, at % 3)).collect();
         let links = Links::new([all, vec![], vec![(4, 0), (4, 2), (1, 1)]]);
-        crate::learn::graft::check_slopes(&[(3, 128), (6, 128), (4, 3)], |it| {
+        crate::learn::custom_backward::check_gradients(&[(3, 128), (6, 128), (4, 3)], |it| {
             attend([&it[0], &it[1], &it[2]], &links, 0.4)
         });
     }

@@ -3,7 +3,7 @@
 mod adam;
 mod adapter;
 mod attention;
-mod graft;
+mod custom_backward;
 pub mod ranker;
 mod rowwise;
 mod tracked;
@@ -22,7 +22,7 @@ use crate::error::{Blame, Result};
 pub type Tensors = BTreeMap<String, Tensor>;
 
 /// Nothing that a user gives can make candle fail but a lack of memory.
-fn computed<T>(result: candle_core::Result<T>) -> Result<T> {
+fn from_candle<T>(result: candle_core::Result<T>) -> Result<T> {
     result.or_environment(|| "training failed; if memory ran out, lower --max-length")
 }
 

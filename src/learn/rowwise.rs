@@ -3,7 +3,7 @@
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
 
-use super::graft::{graft, tensor, values};
+use super::custom_backward::{tensor, values, with_backward};
 use crate::ops::cpu::Rows;
 use crate::ops::cpu::simd::{Portable, Simd, reduce};
 
@@ -21,7 +21,7 @@ fn rowwise(
     let grain = Rows::GRAIN.div_ceil(width);
     let rows = result.par_chunks_mut(width).zip(xs.par_chunks(given));
     rows.with_min_len(grain).for_each(|(out, x)| forward(x, out));
-    graft([input], (result, (count, width)), move |gradient| {
+    with_backward([input], (result, (count, width)), move |gradient| {
         let gradient = values(gradient)?;
         let mut found = vec![0.0; xs.len()];
         let rows = found.par_chunks_mut(given).zip(xs.par_chunks(given));
@@ -66,23 +66,29 @@ pub const GELU: Activation = Activation { linear: 1.595_769, cubic: 0.071_355 };
 
 impl Activation {
     pub fn of(self, input: &Tensor) -> Result<Tensor> {
-        self.after_waves(input, 0)
+        self.fan_layer(input, 0)
     }
 
     /// FAN's layer: the cosines and then the sines of each row's first `waves`, and the activation of the rest.
-    pub fn after_waves(self, input: &Tensor, waves: usize) -> Result<Tensor> {
+    pub fn fan_layer(self, input: &Tensor, periodic_dims: usize) -> Result<Tensor> {
         let Self { linear, cubic } = self;
         let gate = move |x: f32| Portable.sigmoid(x * (linear + cubic * x * x));
         let forward = |x: &[f32], out: &mut [f32]| {
-            (0..waves).for_each(|at| (out[waves + at], out[at]) = x[at].sin_cos());
-            out[2 * waves..].iter_mut().zip(&x[waves..]).for_each(|(out, &x)| *out = x * gate(x));
+            (0..periodic_dims).for_each(|at| (out[periodic_dims + at], out[at]) = x[at].sin_cos());
+            out[2 * periodic_dims..]
+                .iter_mut()
+                .zip(&x[periodic_dims..])
+                .for_each(|(out, &x)| *out = x * gate(x));
         };
-        rowwise(input, input.dim(1)? + waves, forward, move |x, gradient, out| {
-            for at in 0..waves {
+        rowwise(input, input.dim(1)? + periodic_dims, forward, move |x, gradient, out| {
+            for at in 0..periodic_dims {
                 let (sine, cosine) = x[at].sin_cos();
-                out[at] = gradient[waves + at] * cosine - gradient[at] * sine;
+                out[at] = gradient[periodic_dims + at] * cosine - gradient[at] * sine;
             }
-            let rest = out[waves..].iter_mut().zip(&x[waves..]).zip(&gradient[2 * waves..]);
+            let rest = out[periodic_dims..]
+                .iter_mut()
+                .zip(&x[periodic_dims..])
+                .zip(&gradient[2 * periodic_dims..]);
             for ((out, &x), gradient) in rest {
                 let gate = gate(x);
                 *out = gradient * gate * (1.0 + x * (1.0 - gate) * (linear + 3.0 * cubic * x * x));
@@ -105,7 +111,7 @@ pub fn pool(table: &Tensor, bags: Vec<Vec<usize>>) -> Result<Tensor> {
     for (sum, bag) in sums.chunks_mut(width).zip(&bags) {
         rows.by_ref().take(bag.len()).for_each(|row| add(row, sum));
     }
-    graft([table], (sums, (bags.len(), width)), move |gradient| {
+    with_backward([table], (sums, (bags.len(), width)), move |gradient| {
         let mut found = vec![0.0; count * width];
         for (gradient, bag) in values(gradient)?.chunks(width).zip(&bags) {
             bag.iter().for_each(|row| add(gradient, &mut found[row * width..]));
@@ -117,23 +123,23 @@ pub fn pool(table: &Tensor, bags: Vec<Vec<usize>>) -> Result<Tensor> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::learn::graft::check_slopes;
+    use crate::learn::custom_backward::check_gradients;
 
     #[test]
     fn each_gradient_is_the_slope() {
-        check_slopes(&[(3, 5)], |it| normalise(&it[0], vec![1.0, 2.0, -1.0, 0.5, 3.0], 0.1));
-        check_slopes(&[(3, 7)], |it| SILU.of(&it[0]));
-        check_slopes(&[(3, 7)], |it| GELU.after_waves(&it[0], 2));
-        check_slopes(&[(4, 3)], |it| pool(&it[0], vec![vec![0, 2, 2], vec![], vec![3]]));
+        check_gradients(&[(3, 5)], |it| normalise(&it[0], vec![1.0, 2.0, -1.0, 0.5, 3.0], 0.1));
+        check_gradients(&[(3, 7)], |it| SILU.of(&it[0]));
+        check_gradients(&[(3, 7)], |it| GELU.fan_layer(&it[0], 2));
+        check_gradients(&[(4, 3)], |it| pool(&it[0], vec![vec![0, 2, 2], vec![], vec![3]]));
     }
 
     #[test]
     fn a_fan_layer_is_cosines_sines_and_gelu() -> Result<()> {
         let input = tensor(vec![0.3, -2.0, 1.5, -0.7, 3.0], (1, 5))?;
-        let waves = input.narrow(1, 0, 2)?;
+        let periodic_dims = input.narrow(1, 0, 2)?;
         let rest = input.narrow(1, 2, 3)?;
-        let expected = Tensor::cat(&[waves.cos()?, waves.sin()?, rest.gelu()?], 1)?;
-        let errors = values(&(GELU.after_waves(&input, 2)? - expected)?)?;
+        let expected = Tensor::cat(&[periodic_dims.cos()?, periodic_dims.sin()?, rest.gelu()?], 1)?;
+        let errors = values(&(GELU.fan_layer(&input, 2)? - expected)?)?;
         assert!(errors.iter().all(|it| it.abs() < 1e-5), "{errors:?}");
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Message, Template, Tokenizer, Variables};
+use super::{Message, Template, TemplateVariables, Tokenizer};
 use crate::error::{Blame, Error, Result};
 
 /// A base model has no template, so it is shown a document of requests and answers to go on with.
@@ -15,7 +15,7 @@ const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether 
 
 /// How a reply begins.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Start<'a> {
+pub struct ReplyStart<'a> {
     pub prefix: &'a str,
     pub thinking: Thinking,
 }
@@ -62,7 +62,7 @@ impl Chat {
     }
 
     /// The ids of a new conversation, up to where the model carries on from `start`.
-    pub fn open(&self, messages: &[Message], start: Start<'_>) -> Result<Vec<u32>> {
+    pub fn open(&self, messages: &[Message], start: ReplyStart<'_>) -> Result<Vec<u32>> {
         self.tokenizer.encode(&self.render(messages.to_vec(), start)?, self.is_base)
     }
 
@@ -77,7 +77,7 @@ impl Chat {
         history: &[Message],
         unencoded: &str,
         messages: &[Message],
-        start: Start<'_>,
+        start: ReplyStart<'_>,
     ) -> Result<Vec<u32>> {
         let marker = self.tokenizer.marker("history");
         let mut all = history.to_vec();
@@ -97,9 +97,9 @@ impl Chat {
     }
 
     /// Text in which only the template's own control tokens are armed.
-    fn render(&self, mut messages: Vec<Message>, start: Start<'_>) -> Result<String> {
+    fn render(&self, mut messages: Vec<Message>, start: ReplyStart<'_>) -> Result<String> {
         for message in &mut messages {
-            message.content = self.tokenizer.shield(&message.content);
+            message.content = self.tokenizer.escape_controls(&message.content);
         }
         // A generation prompt may lack what comes before a written reply: CodeLlama's, a space.
         let marker = self.tokenizer.marker("reply");
@@ -107,7 +107,7 @@ impl Chat {
         if !add_generation_prompt {
             messages.push(Message { role: "assistant", content: marker.clone() });
         }
-        let variables = Variables {
+        let variables = TemplateVariables {
             messages: &messages,
             add_generation_prompt,
             enable_thinking: start.thinking != Thinking::Off,
@@ -128,7 +128,7 @@ impl Chat {
                 text += "<think>\n";
             }
         }
-        let text = self.tokenizer.arm(&text);
+        let text = self.tokenizer.enable_controls(&text);
         if add_generation_prompt {
             return Ok(text);
         }

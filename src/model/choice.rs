@@ -2,18 +2,18 @@
 
 use bytesize::ByteSize;
 
-pub use super::room::Room;
+pub use super::budget::MemoryBudget;
 use super::weights::Tensor;
 use super::{Config, Quant};
-use crate::hub::catalogue::{CATALOGUE, Entry};
+use crate::hub::catalogue::{CATALOGUE, CatalogueEntry};
 
 /// The most weights that one token may go through in a model chosen for a CPU.
 const CPU_WEIGHTS: usize = 4_000_000_000;
 /// The largest download that is started with nobody there to agree to it.
 const UNASKED_BYTES: u64 = 30_000_000_000;
 
-impl Room {
-    pub fn holds(self, entry: &Entry) -> bool {
+impl MemoryBudget {
+    pub fn holds(self, entry: &CatalogueEntry) -> bool {
         self.needed(&config(entry)) <= self.bytes
     }
 
@@ -21,19 +21,19 @@ impl Room {
     /// be asked before a download.
     pub fn choose(
         self,
-        is_here: impl Fn(&Entry) -> bool,
+        is_here: impl Fn(&CatalogueEntry) -> bool,
         can_ask: bool,
-    ) -> (&'static Entry, String) {
-        let room = format!(
+    ) -> (&'static CatalogueEntry, String) {
+        let budget = format!(
             "{} of {} memory",
             ByteSize(self.bytes),
             if self.is_gpu { "free GPU" } else { "main" }
         );
         if let Some(entry) = CATALOGUE.iter().find(|entry| self.holds(entry) && is_here(entry)) {
-            return (entry, format!("the best on disk that fits {room}"));
+            return (entry, format!("the best on disk that fits {budget}"));
         }
         // The tests and the user's other programs need main memory too.
-        let suits = |entry: &&Entry| match self.is_gpu {
+        let suits = |entry: &&CatalogueEntry| match self.is_gpu {
             true => self.holds(entry),
             false => {
                 Self { bytes: self.bytes / 2, ..self }.holds(entry)
@@ -44,14 +44,14 @@ impl Room {
         let best = suitable.peek().copied();
         let Some(entry) = suitable.find(|it| can_ask || it.weight_bytes <= UNASKED_BYTES) else {
             let least = CATALOGUE.iter().min_by_key(|entry| least_memory(entry));
-            return (least.expect("there are some"), format!("the smallest, for only {room}"));
+            return (least.expect("there are some"), format!("the smallest, for only {budget}"));
         };
         let why = match self.is_gpu {
-            true => format!("the best that fits {room}"),
-            false => format!("the best that is quick on a CPU and leaves half of {room}"),
+            true => format!("the best that fits {budget}"),
+            false => format!("the best that is quick on a CPU and leaves half of {budget}"),
         };
         match best.filter(|best| best.name != entry.name) {
-            Some(Entry { name, .. }) => {
+            Some(CatalogueEntry { name, .. }) => {
                 (entry, format!("{why}, bar {name}, which is too large to download unasked"))
             }
             None => (entry, why),
@@ -59,12 +59,12 @@ impl Room {
     }
 }
 
-fn config(entry: &Entry) -> Config {
+fn config(entry: &CatalogueEntry) -> Config {
     Config::from_json(&entry.shape).expect("the catalogue is tested")
 }
 
 /// The weights that one token is multiplied by.
-fn active_weights(entry: &Entry) -> usize {
+fn active_weights(entry: &CatalogueEntry) -> usize {
     let config = &config(entry);
     let count = |tensor: Tensor| {
         let (rows, columns) = tensor.shape(config);
@@ -80,8 +80,8 @@ fn active_weights(entry: &Entry) -> usize {
 }
 
 /// At the lowest precision, with a small KV cache of 8 bits.
-pub fn least_memory(entry: &Entry) -> u64 {
-    Room { quant: Quant::Q4K, ..Room::default() }.needed(&config(entry))
+pub fn least_memory(entry: &CatalogueEntry) -> u64 {
+    MemoryBudget { quant: Quant::Q4K, ..MemoryBudget::default() }.needed(&config(entry))
 }
 
 #[cfg(test)]
@@ -91,8 +91,8 @@ mod tests {
     #[test]
     fn the_best_on_disk_comes_first_and_then_the_best_that_suits_the_machine() {
         let choose = |gibibytes: u64, is_gpu, here: &[&str], can_ask| {
-            let room = Room { bytes: gibibytes << 30, is_gpu, ..Room::default() };
-            room.choose(|entry| here.contains(&entry.name.as_str()), can_ask)
+            let budget = MemoryBudget { bytes: gibibytes << 30, is_gpu, ..MemoryBudget::default() };
+            budget.choose(|entry| here.contains(&entry.name.as_str()), can_ask)
         };
         let here = ["smollm2-360m", "codellama-13b-instruct"];
         for (gibibytes, is_gpu, here, expected) in [
@@ -113,10 +113,11 @@ mod tests {
 
     #[test]
     fn the_choice_allows_for_the_precision_and_the_cache_that_were_asked_for() {
-        let card = Room { bytes: 23 << 30, is_gpu: true, ..Room::default() };
+        let card = MemoryBudget { bytes: 23 << 30, is_gpu: true, ..MemoryBudget::default() };
         let cache = crate::model::CacheOptions { bytes: Some(10 << 30), held_as: None };
-        for room in [Room { quant: Quant::Q8_0, ..card }, Room { cache, ..card }] {
-            assert_eq!(room.choose(|_| false, true).0.name, "qwen2.5-coder-7b-instruct");
+        for budget in [MemoryBudget { quant: Quant::Q8_0, ..card }, MemoryBudget { cache, ..card }]
+        {
+            assert_eq!(budget.choose(|_| false, true).0.name, "qwen2.5-coder-7b-instruct");
         }
     }
 

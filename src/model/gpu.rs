@@ -51,9 +51,9 @@ impl Gpu {
     }
 
     /// Runs the checks unless they have passed on this card before, and refuses if any fails.
-    pub(super) fn trust(&self, watcher: &Watcher) -> Result<()> {
+    pub(super) fn ensure_checked(&self, watcher: &Watcher) -> Result<()> {
         let record = cache_home().join("restitch/checked").join(&self.fingerprint);
-        vouch(&self.name, &record, watcher, || self.check())
+        check_once(&self.name, &record, watcher, || self.check())
     }
 
     pub fn load(
@@ -80,7 +80,7 @@ pub(super) fn note_conversions(dtypes: impl Iterator<Item = Dtype>, watcher: &Wa
     }
 }
 
-fn vouch(
+fn check_once(
     card: &str,
     record: &Path,
     watcher: &Watcher,
@@ -113,7 +113,7 @@ mod tests {
         let record = folder.path().join("checked/card");
         let first_use = |error| {
             let checks = vec![Check { name: "gate".into(), error, tolerance: 0.1 }];
-            vouch("a card", &record, &Watcher::default(), || Ok(checks))
+            check_once("a card", &record, &Watcher::default(), || Ok(checks))
         };
         for _ in 0..2 {
             assert!(first_use(0.5).unwrap_err().to_string().contains("`gate` wrong"));

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+use super::budget::MemoryBudget;
 use super::gguf::Gguf;
-use super::room::Room;
-use super::vetting::Vetting;
+use super::preflight::PreflightCheck;
 use super::weights::{Adapted, Adapter, Checkpoint, Quantised, Random, Tensor, Weights, packed};
 use super::{Chat, Config, Decoder, Device, Gpu, Model, ModelOptions, Quant, gpu, read_chat};
 use crate::error::{Error, Result};
@@ -34,7 +34,7 @@ pub fn measure_ceilings(options: &ModelOptions) -> Result<Ceilings> {
 }
 
 /// A model found on disk and checked, whose weights are yet to be read.
-pub struct Source {
+pub struct ModelSource {
     options: ModelOptions,
     path: PathBuf,
     gguf: Option<Gguf>,
@@ -47,13 +47,13 @@ pub struct Source {
     adapter: Option<(PathBuf, Adapter)>,
 }
 
-impl Source {
+impl ModelSource {
     pub fn open(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
         // Better to hear of a wrong device before a download than after.
         let gpu = options.device.open(watcher)?;
         let adapter = options.adapter.as_deref().map(Adapter::locate).transpose()?;
-        let vetting = Vetting::new(options, Room::of(gpu.as_ref(), options)?)?;
-        let path = hub::locate(&options.model, options.offline, Arc::new(vetting), watcher)?;
+        let preflight = PreflightCheck::new(options, MemoryBudget::of(gpu.as_ref(), options)?)?;
+        let path = hub::locate(&options.model, options.offline, Arc::new(preflight), watcher)?;
         let gguf = (!path.is_dir()).then(|| Gguf::open(&path)).transpose()?;
         let mut config = match &gguf {
             Some(gguf) => gguf.config()?,
@@ -138,7 +138,7 @@ impl Source {
     /// Names the contents of the files that decide what the model says, wherever they lie.
     pub fn digest(&self, watcher: &Watcher) -> Result<String> {
         let beside =
-            hub::DESCRIPTIONS.iter().map(|name| self.path.join(name)).filter(|path| path.is_file());
+            hub::CONFIG_FILES.iter().map(|name| self.path.join(name)).filter(|path| path.is_file());
         let files =
             self.weight_files().iter().cloned().chain(beside).chain(self.options.template.clone());
         let files = files.chain(self.adapter.iter().flat_map(|(folder, _)| Adapter::files(folder)));
@@ -235,7 +235,7 @@ pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn
 
 /// Finds the files of a model that is on disk already.
 pub fn locate(model: &str, watcher: &Watcher) -> Result<PathBuf> {
-    hub::locate(model, true, Arc::new(Vetting::default()), watcher)
+    hub::locate(model, true, Arc::new(PreflightCheck::default()), watcher)
 }
 
 /// Settles `--quant auto`, and says what the user would not expect.
@@ -245,14 +245,14 @@ fn choose(
     config: &Config,
     watcher: &Watcher,
 ) -> Result<Quant> {
-    let room = Room::of(gpu, options)?;
-    let quant = room.quant_for(config);
+    let budget = MemoryBudget::of(gpu, options)?;
+    let quant = budget.quant_for(config);
     match (options.quant, gpu) {
         (Quant::Auto, Some(gpu)) => watcher.note(format!(
             "--quant auto chose {}: it takes about {} of the {} free on {}, and the rest is for the KV cache",
             if quant == Quant::None { "bf16".into() } else { quant.to_string() },
-            ByteSize(room.footprint(config, quant)),
-            ByteSize(room.bytes),
+            ByteSize(budget.footprint(config, quant)),
+            ByteSize(budget.bytes),
             gpu.name
         )),
         (Quant::Q4K | Quant::Q6K, _) if !config.fits_k_blocks() => watcher.note(format!(

@@ -1,11 +1,11 @@
 //! A language model: its shape, weights, tokenizer and chat template, and the decoder that runs it.
 //! The model owns the KV pool but not its bookkeeping: a [`Plan`] tells it which slots to use.
 
+mod budget;
 mod chat;
 pub mod choice;
 mod config;
 mod decoder;
-mod floor;
 mod folder;
 mod gguf;
 mod gpu;
@@ -13,24 +13,24 @@ mod load;
 mod observer;
 mod options;
 mod pools;
-mod room;
+mod preflight;
+mod roofline;
 mod template;
 mod tokenizer;
-mod vetting;
 pub mod weights;
 
-pub use chat::{Chat, Start, Thinking};
+pub use chat::{Chat, ReplyStart, Thinking};
 pub use config::{Config, Mixer, Multipliers};
 pub use decoder::Decoder;
-pub use floor::Size;
 pub use folder::read_chat;
 pub use gguf::Gguf;
 pub use gpu::Gpu;
-pub use load::{Source, check_device, locate, measure_ceilings, random_model};
-pub use observer::Observer;
+pub use load::{ModelSource, check_device, locate, measure_ceilings, random_model};
+pub use observer::AttentionObserver;
 pub use options::{Device, ModelOptions};
 pub use pools::{CacheOptions, Pools};
-pub use template::{Message, Template, Variables};
+pub use roofline::ModelSize;
+pub use template::{Message, Template, TemplateVariables};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
 
@@ -39,11 +39,11 @@ use crate::ops::{CacheType, Odds, Plan, Replays};
 
 /// A loaded model, as the engine sees it.
 pub trait Forward: Send {
-    fn limits(&self) -> Limits;
+    fn limits(&self) -> ModelLimits;
     /// Runs one step and returns an id for each of the plan's draws.
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>>;
     /// Answers the queries of `plan`, which was the last to run.
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>>;
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>>;
     /// How many steps so far ran as CUDA graphs. `None` on a CPU.
     fn replays(&self) -> Option<Replays> {
         None
@@ -53,7 +53,7 @@ pub trait Forward: Send {
 /// A model with real weights, which tests and benchmarks can look into.
 pub trait Model: Forward {
     fn cache_type(&self) -> CacheType;
-    fn size(&self) -> Size;
+    fn size(&self) -> ModelSize;
     /// The logits of `plan`, which was the last to run: a row for each output.
     #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>>;
@@ -63,7 +63,7 @@ pub trait Model: Forward {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Limits {
+pub struct ModelLimits {
     /// The tokens that the KV pool holds.
     pub slots: usize,
     /// What recurrent layers can remember; both 0 if there are none.

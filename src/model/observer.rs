@@ -7,7 +7,7 @@ use candle_core::{Device, Tensor};
 use candle_nn::ops::softmax_last_dim;
 use candle_nn::rotary_emb::rope;
 
-use super::{Chat, Model, ModelOptions, Pools, Source};
+use super::{Chat, Model, ModelOptions, ModelSource, Pools};
 use crate::error::{Blame, Error, Result};
 use crate::hub::Watcher;
 use crate::ops::{AttentionShape, CacheType, Plan, Segment};
@@ -15,15 +15,15 @@ use crate::ops::{AttentionShape, CacheType, Plan, Segment};
 /// The most tokens that are observed at once.
 const CONTEXT: usize = 512;
 
-pub struct Observer {
+pub struct AttentionObserver {
     model: Box<dyn Model>,
     layers: Vec<AttentionShape>,
     pub chat: Chat,
 }
 
-impl Observer {
+impl AttentionObserver {
     pub fn load(options: &ModelOptions, layers: usize, watcher: &Watcher) -> Result<Self> {
-        let source = Source::open(options, watcher)?;
+        let source = ModelSource::open(options, watcher)?;
         let chat = source.chat()?;
         let mut shape = source.config().clone();
         if shape.recurrences().next().is_some() {

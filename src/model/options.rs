@@ -102,7 +102,7 @@ impl Device {
     /// The GPU that this means, if it means one, checked if this is its first use.
     pub(super) fn open(self, watcher: &Watcher) -> Result<Option<Gpu>> {
         let gpu = self.gpu()?.map(Gpu::open).transpose()?;
-        gpu.iter().try_for_each(|gpu| gpu.trust(watcher)).map(|()| gpu)
+        gpu.iter().try_for_each(|gpu| gpu.ensure_checked(watcher)).map(|()| gpu)
     }
 }
 

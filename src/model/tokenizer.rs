@@ -75,7 +75,7 @@ impl Tokenizer {
     }
 
     /// Marks the control tokens in `text` so that a later [`arm`](Self::arm) passes over them.
-    pub fn shield(&self, text: &str) -> String {
+    pub fn escape_controls(&self, text: &str) -> String {
         let split = |found: &Captures| {
             let (first, rest) = found[0].split_at(found[0].ceil_char_boundary(1));
             format!("{first}{}!{rest}", self.secret)
@@ -84,10 +84,10 @@ impl Tokenizer {
     }
 
     /// Makes the unshielded control tokens in `text` encode as themselves.
-    pub fn arm(&self, text: &str) -> String {
-        let armed =
+    pub fn enable_controls(&self, text: &str) -> String {
+        let enabled =
             self.control.replace_all(text, |found: &Captures| alias(&self.secret, &found[0]));
-        armed.replace(&format!("{}!", self.secret), "")
+        enabled.replace(&format!("{}!", self.secret), "")
     }
 
     /// A string that no template or outside text holds, and that encoding must not see.

@@ -13,7 +13,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use past::Past;
-pub use read::{Row, Run, Sitting, Task, Text};
+pub use read::{Row, Run, RunSession, Task, Text};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

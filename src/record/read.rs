@@ -20,7 +20,7 @@ pub struct Run {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Sitting {
+pub struct RunSession {
     pub started: String,
     pub version: String,
     pub model: String,
@@ -179,7 +179,7 @@ impl Run {
         super::difference(&self.settings, other, ignored)
     }
 
-    pub fn sittings(&self) -> Result<Vec<Sitting>> {
+    pub fn sessions(&self) -> Result<Vec<RunSession>> {
         self.query(
             "SELECT started, version, model, device, cost, second_cost, line, task_file \
              FROM sittings LEFT JOIN commands ON sitting = id ORDER BY id",
@@ -187,7 +187,7 @@ impl Run {
             |row| {
                 let (started, version, model, device) =
                     (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
-                Ok(Sitting {
+                Ok(RunSession {
                     started,
                     version,
                     model,

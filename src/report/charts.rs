@@ -6,7 +6,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::estimate::Mode;
 use super::summary::{AtK, Summary, Within};
-use super::versus::{Cell, Grid, Reach};
+use super::versus::{Cell, Grid, PassAtT};
 use crate::record::to_text;
 
 type Panel<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -72,9 +72,9 @@ pub fn each(summary: &Summary<'_>) -> Vec<String> {
 /// All the charts in one SVG, under the names of the model and the tasks. `None` for a run with no curve.
 pub fn svg(summary: &Summary<'_>) -> Option<String> {
     let charts = charts(summary);
-    let sitting = summary.sittings.last()?;
-    let tasks = sitting.task_file.as_ref().map_or(String::new(), |file| format!(" of {file}"));
-    let title = format!("{}, {} tasks{tasks}", sitting.model, summary.tasks);
+    let session = summary.sessions.last()?;
+    let tasks = session.task_file.as_ref().map_or(String::new(), |file| format!(" of {file}"));
+    let title = format!("{}, {} tasks{tasks}", session.model, summary.tasks);
     let side = charts.len().isqrt() as u32;
     let draw = |root: &Panel<'_>| {
         let panels = root.titled(&title, FONT)?.split_evenly((side as usize, side as usize));
@@ -132,7 +132,7 @@ fn by_samples(curve: &[AtK]) -> Series {
 }
 
 fn by_tokens(grid: &Grid, mode: Mode) -> Vec<Series> {
-    let point = |it: &Reach| {
+    let point = |it: &PassAtT| {
         let tokens = if mode == Mode::Batched { it.batched_tokens } else { it.sequential_tokens };
         [tokens, it.pass.value, it.pass.low, it.pass.high]
     };
@@ -144,7 +144,7 @@ fn by_tokens(grid: &Grid, mode: Mode) -> Vec<Series> {
     let trees =
         axis(&grid.cells, |it| it.repairs).into_iter().zip(COLOURS).map(|(repairs, colour)| {
             let cells =
-                grid.cells.iter().map(|cell| &cell.reach).filter(|it| it.repairs == repairs);
+                grid.cells.iter().map(|cell| &cell.pass_at_t).filter(|it| it.repairs == repairs);
             Series {
                 name: format!("{repairs} repair(s) a program"),
                 colour,
@@ -154,8 +154,8 @@ fn by_tokens(grid: &Grid, mode: Mode) -> Vec<Series> {
     [resampling].into_iter().chain(trees).collect()
 }
 
-fn axis(cells: &[Cell], of: fn(&Reach) -> usize) -> Vec<usize> {
-    std::collections::BTreeSet::from_iter(cells.iter().map(|cell| of(&cell.reach)))
+fn axis(cells: &[Cell], of: fn(&PassAtT) -> usize) -> Vec<usize> {
+    std::collections::BTreeSet::from_iter(cells.iter().map(|cell| of(&cell.pass_at_t)))
         .into_iter()
         .collect()
 }
@@ -224,7 +224,8 @@ fn heat_map(panel: &Panel<'_>, cells: &[Cell]) -> Drawn {
         .rev()
         .flat_map(|repairs| columns.iter().map(move |programs| (*programs, *repairs)));
     for (area, shape) in body.split_evenly((rows.len(), columns.len())).iter().zip(shapes) {
-        let cell = cells.iter().find(|cell| (cell.reach.programs, cell.reach.repairs) == shape);
+        let cell =
+            cells.iter().find(|cell| (cell.pass_at_t.programs, cell.pass_at_t.repairs) == shape);
         let ratio = cell
             .and_then(|cell| cell.equal_samples)
             .map(|gain| gain.ratio.value)

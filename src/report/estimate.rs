@@ -18,7 +18,7 @@ pub enum Mode {
 
 /// A first program, and the repairs that were drawn for it.
 #[derive(Debug, Clone, Default)]
-pub struct Seed {
+pub struct SeedProgram {
     pub passed: bool,
     pub tokens: f64,
     /// The share of its repairs that pass.
@@ -28,13 +28,13 @@ pub struct Seed {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Point {
+pub struct Expectation {
     pub pass: f64,
     pub batched: f64,
     pub sequential: f64,
 }
 
-impl Point {
+impl Expectation {
     pub fn tokens(self, mode: Mode) -> f64 {
         if mode == Mode::Batched { self.batched } else { self.sequential }
     }
@@ -42,14 +42,14 @@ impl Point {
 
 /// One task's whole tree. It has at least one seed.
 #[derive(Debug, Clone)]
-pub struct Tree(pub Vec<Seed>);
+pub struct RepairTree(pub Vec<SeedProgram>);
 
-impl Tree {
+impl RepairTree {
     /// The expectation over sub-trees of `programs` programs with `repairs` repairs for each that
     /// fails, all drawn with replacement. With no repairs, that is plain resampling.
-    pub fn expect(&self, programs: usize, repairs: usize) -> Point {
+    pub fn expect(&self, programs: usize, repairs: usize) -> Expectation {
         let count = self.0.len() as f64;
-        let over_failing = |term: &dyn Fn(&Seed) -> f64| {
+        let over_failing = |term: &dyn Fn(&SeedProgram) -> f64| {
             self.0.iter().filter(|seed| !seed.passed).map(term).sum::<f64>() / count
         };
         let n = programs as f64;
@@ -60,7 +60,7 @@ impl Tree {
         let all_repairs = over_failing(&|seed| m * seed.repair_tokens);
         let until_a_pass =
             over_failing(&|seed| seed.repair_tokens * tries(1.0 - seed.repair_rate, m));
-        Point {
+        Expectation {
             pass: 1.0 - stays_failed.powf(n),
             batched: n * (program + fails.powf(n - 1.0) * all_repairs),
             sequential: (program + until_a_pass) * tries(stays_failed, n),

@@ -11,7 +11,7 @@ use crate::record::{Row, Run, Task, Text, to_text};
 use crate::repair::{Author, Stage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     /// First programs, as samples for human-eval and EvalPlus
     HumanEval,
     /// Trees, as the Self-Repair authors' scripts read them
@@ -31,26 +31,27 @@ type Attempts<'a> = &'a [(Row, Text)];
 /// Gives `emit` each line. `chosen` makes `human-eval` hold the program that the method handed in.
 pub fn export(
     run: &Run,
-    format: Format,
+    format: ExportFormat,
     chosen: bool,
     emit: &mut dyn FnMut(Value) -> Result<()>,
 ) -> Result<()> {
     // An unfinished project task starts again when the run is resumed, so nothing of it is final.
     let is_final = |task: &&Task| {
         task.finished
-            || format == Format::Attempts && (task.bug.is_none() || task.id.starts_with("fix/"))
+            || format == ExportFormat::Attempts
+                && (task.bug.is_none() || task.id.starts_with("fix/"))
     };
     for task in run.tasks()?.iter().filter(is_final) {
         let attempts = &run.attempts(&task.id)?;
         let lines = match format {
-            Format::HumanEval => samples(task, attempts, chosen),
-            Format::SelfRepair => vec![self_repair(task, attempts)],
-            Format::Replay => [branches(task, attempts), forks(task, attempts)].concat(),
-            Format::Attempts => {
+            ExportFormat::HumanEval => samples(task, attempts, chosen),
+            ExportFormat::SelfRepair => vec![self_repair(task, attempts)],
+            ExportFormat::Replay => [branches(task, attempts), forks(task, attempts)].concat(),
+            ExportFormat::Attempts => {
                 attempts.iter().filter_map(|(row, text)| attempt(task, row, text)).collect()
             }
-            Format::Failures => failures(task, attempts),
-            Format::Patches => vec![patch(task, attempts)?],
+            ExportFormat::Failures => failures(task, attempts),
+            ExportFormat::Patches => vec![patch(task, attempts)?],
         };
         lines.into_iter().try_for_each(&mut *emit)?;
     }

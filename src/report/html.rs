@@ -7,9 +7,9 @@ use minijinja::{AutoEscape, Environment};
 use serde_json::{Value, json};
 use similar::{ChangeTag, TextDiff};
 
-use super::study::{Study, Trial};
+use super::sentences::provenance;
+use super::study::{Study, TaskTrial};
 use super::summary::Summary;
-use super::words::provenance;
 use super::{charts, table};
 use crate::error::{Blame, Result};
 use crate::generation::Finish;
@@ -64,19 +64,21 @@ pub fn html(studies: &[Study], summaries: &[Summary<'_>], out: &mut dyn Write) -
     Ok(())
 }
 
-fn task(trial: &Trial, attempts: &[(Row, Text)]) -> Value {
+fn task(trial: &TaskTrial, attempts: &[(Row, Text)]) -> Value {
     let task = &trial.task;
     let attempt = |(at, (row, text)): (usize, &(Row, Text))| {
         let mut above =
             attempts[..at].iter().rev().filter(|(other, _)| row.path.starts_with(&other.path));
-        let mended = if row.stage == Stage::Repair {
+        let previous_program = if row.stage == Stage::Repair {
             above.find_map(|(_, text)| text.program.as_deref())
         } else {
             None
         };
         let diff = match (&text.program, &task.bug) {
             (Some(diff), Some(_)) => Some(signed(diff)),
-            (program, _) => mended.zip(program.as_deref()).map(|(old, new)| changes(old, new)),
+            (program, _) => {
+                previous_program.zip(program.as_deref()).map(|(old, new)| changes(old, new))
+            }
         };
         let words = if text.explanation.is_empty() { &text.reply } else { &text.explanation };
         json!({

@@ -5,21 +5,21 @@ mod charts;
 mod estimate;
 mod export;
 mod html;
-mod story;
+mod repair_log;
+mod sentences;
 mod study;
 mod summary;
 mod table;
 mod versus;
-mod words;
 
 pub use bootstrap::{Bootstrap, Estimate};
 pub use charts::{svg, training_curve};
 pub use estimate::pass_at_k;
 #[cfg(feature = "internals")]
-pub use estimate::{Point, Seed, Tree};
-pub use export::{Format, csv, export};
+pub use estimate::{Expectation, RepairTree, SeedProgram};
+pub use export::{ExportFormat, csv, export};
 pub use html::html;
-pub use story::{Teller, outcome, story};
+pub use repair_log::{RepairRenderer, outcome, render_repair};
 pub use study::{Shard, Study};
 use summary::Summary;
 pub use table::table;
@@ -29,8 +29,8 @@ pub use table::table;
 pub fn summarise(studies: &[Study]) -> Vec<Summary<'_>> {
     let summarise_one = |(index, study)| {
         let mut summary = summary::summary(study);
-        summary.headline = words::headline(study, &summary);
-        summary.caveats = words::caveats(study, &summary);
+        summary.headline = sentences::headline(study, &summary);
+        summary.caveats = sentences::caveats(study, &summary);
         if index > 0 {
             summary.versus_first_run = summary::compare(study, &studies[0]);
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::generation::Cost;
-use crate::record::{Row, Run, Sitting, Task};
+use crate::record::{Row, Run, RunSession, Task};
 use crate::repair::{Author, Method, Stage};
 
 /// Every `count`th task of a file. A job array may number its shards from 0 or from 1.
@@ -51,9 +51,9 @@ pub struct Study {
     /// One, or its shards.
     pub runs: Vec<Run>,
     pub method: Method,
-    pub sittings: Vec<Sitting>,
+    pub sessions: Vec<RunSession>,
     /// In the task file's order.
-    pub trials: Vec<Trial>,
+    pub trials: Vec<TaskTrial>,
     pub unfinished: usize,
     pub left_out: Vec<Omission>,
     pub missing_shards: Vec<String>,
@@ -67,7 +67,7 @@ pub struct Omission {
 }
 
 /// A finished task.
-pub struct Trial {
+pub struct TaskTrial {
     /// Which of the study's runs holds it.
     pub run: usize,
     pub task: Task,
@@ -75,7 +75,7 @@ pub struct Trial {
     pub rows: Vec<Row>,
 }
 
-impl Trial {
+impl TaskTrial {
     pub fn programs(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter().filter(|row| row.stage == Stage::Program)
     }
@@ -143,7 +143,10 @@ impl Study {
             }
         }
         let studies: Vec<_> = groups.into_iter().map(Self::join).collect::<Result<_>>()?;
-        studies.iter().try_for_each(|study| study.refuse_strays(&studies)).map(|()| studies)
+        studies
+            .iter()
+            .try_for_each(|study| study.refuse_mismatched_shards(&studies))
+            .map(|()| studies)
     }
 
     fn join(runs: Vec<Run>) -> Result<Self> {
@@ -167,16 +170,16 @@ impl Study {
         let missing_shards = missing.map(|number| Shard { number, count }.to_string()).collect();
 
         let mut trials = Vec::new();
-        let mut sittings = Vec::new();
+        let mut sessions = Vec::new();
         let mut unfinished = 0;
         let mut left_out = Vec::new();
         for (index, run) in runs.iter().enumerate() {
-            sittings.extend(run.sittings()?);
+            sessions.extend(run.sessions()?);
             for task in run.tasks()? {
                 match task.flaw.clone() {
                     Some(cause) => left_out.push(Omission { task_id: task.id, cause }),
                     None if task.finished => {
-                        trials.push(Trial { run: index, rows: run.rows(&task.id)?, task })
+                        trials.push(TaskTrial { run: index, rows: run.rows(&task.id)?, task })
                     }
                     None => unfinished += 1,
                 }
@@ -186,11 +189,11 @@ impl Study {
         let more = if runs.len() > 1 { format!(" +{}", runs.len() - 1) } else { String::new() };
         let name = format!("{}{more}", runs[0].path.display());
         let method = runs[0].method()?;
-        Ok(Self { name, runs, method, sittings, trials, unfinished, left_out, missing_shards })
+        Ok(Self { name, runs, method, sessions, trials, unfinished, left_out, missing_shards })
     }
 
     /// A shard that this study lacks, run with other settings, is a mistake and not a second study.
-    fn refuse_strays(&self, studies: &[Self]) -> Result<()> {
+    fn refuse_mismatched_shards(&self, studies: &[Self]) -> Result<()> {
         let others = studies
             .iter()
             .filter(|other| !other.missing_shards.is_empty())
@@ -211,7 +214,7 @@ impl Study {
     }
 
     /// Its trials and `other`'s, for the tasks that both finished.
-    pub fn pairs<'a>(&'a self, other: &'a Self) -> Vec<[&'a Trial; 2]> {
+    pub fn pairs<'a>(&'a self, other: &'a Self) -> Vec<[&'a TaskTrial; 2]> {
         let theirs: HashMap<_, _> =
             other.trials.iter().map(|trial| (&trial.task.id, trial)).collect();
         self.trials.iter().filter_map(|ours| Some([ours, *theirs.get(&ours.task.id)?])).collect()

@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use super::bootstrap::{Bootstrap, Estimate};
 use super::estimate::pass_at_k;
-use super::study::{Omission, Study, Trial};
+use super::study::{Omission, Study, TaskTrial};
 use super::versus::{Versus, versus};
 
 use crate::generation::{Cost, Finish};
-use crate::record::{Row, Settings, Sitting};
+use crate::record::{Row, RunSession, Settings};
 use crate::repair::{Author, Stage, Strategy};
 
 #[derive(Serialize)]
@@ -44,7 +44,7 @@ pub struct Summary<'a> {
     /// For a search that ends at a pass.
     pub solved_within: Vec<Within>,
     pub versus_resampling: Option<Versus>,
-    pub versus_first_run: Option<Comparison>,
+    pub versus_first_run: Option<RunComparison>,
     pub headline: String,
     /// Whether repair beats resampling.
     pub verdict: String,
@@ -55,7 +55,8 @@ pub struct Summary<'a> {
     pub left_out: &'a [Omission],
     pub missing_shards: &'a [String],
     pub settings: &'a Settings,
-    pub sittings: &'a [Sitting],
+    #[serde(rename = "sittings")]
+    pub sessions: &'a [RunSession],
     #[serde(skip)]
     pub strategy: Strategy,
 }
@@ -115,17 +116,17 @@ pub struct AtK {
 
 /// A run beside the first of the report, on the tasks that both finished.
 #[derive(Serialize)]
-pub struct Comparison {
+pub struct RunComparison {
     pub tasks: usize,
     pub solved_share_difference: Estimate,
     pub tokens_per_repair_ratio: Estimate,
 }
 
-fn is_repaired(trial: &Trial) -> f64 {
+fn is_repaired(trial: &TaskTrial) -> f64 {
     f64::from(trial.needed_repair() && trial.solved())
 }
 
-fn repair_tokens(trial: &Trial) -> f64 {
+fn repair_tokens(trial: &TaskTrial) -> f64 {
     f64::from(trial.needed_repair()) * trial.cost().generated_tokens as f64
 }
 
@@ -137,15 +138,17 @@ fn ratio(above: f64, below: f64) -> Option<f64> {
 /// run are left empty, for [`summarise`](super::summarise) to fill in.
 pub(super) fn summary(study: &Study) -> Summary<'_> {
     let trials = &study.trials;
-    let hard = || trials.iter().filter(|trial| trial.needed_repair());
-    let repaired = hard().filter(|trial| trial.solved()).count();
+    let needing_repair = || trials.iter().filter(|trial| trial.needed_repair());
+    let repaired = needing_repair().filter(|trial| trial.solved()).count();
     let per_repair = |amount: f64| ratio(amount, repaired as f64);
     let seconds = |cost: Cost| cost.model_seconds + cost.test_seconds;
-    let spent: Cost = hard().map(Trial::cost).sum();
-    let sequential: Cost = hard().map(Trial::sequential_cost).sum();
+    let spent: Cost = needing_repair().map(TaskTrial::cost).sum();
+    let sequential: Cost = needing_repair().map(TaskTrial::sequential_cost).sum();
 
     let mut stages = BTreeMap::<Stage, Cost>::new();
-    for row in hard().flat_map(|trial| &trial.rows).filter(|row| row.author != Author::SecondModel)
+    for row in needing_repair()
+        .flat_map(|trial| &trial.rows)
+        .filter(|row| row.author != Author::SecondModel)
     {
         *stages.entry(row.stage).or_default() += row.cost;
     }
@@ -160,7 +163,7 @@ pub(super) fn summary(study: &Study) -> Summary<'_> {
     };
 
     let bootstrap = Bootstrap::new(trials.len());
-    let mean = |of: &dyn Fn(&Trial) -> f64| bootstrap.mean(trials.iter().map(of));
+    let mean = |of: &dyn Fn(&TaskTrial) -> f64| bootstrap.mean(trials.iter().map(of));
     let repairs = |keep: fn(&Row) -> bool| {
         mean(&|trial| {
             trial.rows.iter().filter(|row| row.stage == Stage::Repair && keep(row)).count() as f64
@@ -188,7 +191,7 @@ pub(super) fn summary(study: &Study) -> Summary<'_> {
         run: &study.name,
         tasks: trials.len(),
         solved: trials.iter().filter(|trial| trial.solved()).count(),
-        needed_repair: hard().count(),
+        needed_repair: needing_repair().count(),
         repaired,
         resampled: trials.iter().filter(|trial| trial.resampled()).count(),
         overfitting: overfitting(trials),
@@ -216,7 +219,7 @@ pub(super) fn summary(study: &Study) -> Summary<'_> {
         left_out: &study.left_out,
         missing_shards: &study.missing_shards,
         settings: &study.runs[0].settings,
-        sittings: &study.sittings,
+        sessions: &study.sessions,
         strategy: study.method.strategy,
     }
 }
@@ -230,9 +233,9 @@ fn costs(study: &Study) -> (Cost, Option<Cost>) {
             .filter(|row| (row.author == Author::SecondModel) == second)
             .map(|row| row.cost)
             .sum();
-        let sittings =
-            study.sittings.iter().map(|it| if second { it.second_cost } else { it.cost });
-        let Cost { steps, graph_steps, seconds, load_seconds, .. } = sittings.sum();
+        let sessions =
+            study.sessions.iter().map(|it| if second { it.second_cost } else { it.cost });
+        let Cost { steps, graph_steps, seconds, load_seconds, .. } = sessions.sum();
         Cost { steps, graph_steps, seconds, load_seconds, ..replies }
     };
     (total(false), study.method.second_model.then(|| total(true)))
@@ -240,7 +243,7 @@ fn costs(study: &Study) -> (Cost, Option<Cost>) {
 
 /// Empty unless every task has independent first programs, drawn without regard to their verdicts.
 fn curve(study: &Study, bootstrap: &Bootstrap) -> Vec<AtK> {
-    let count = |trial: &Trial| {
+    let count = |trial: &TaskTrial| {
         let drawn = || trial.programs().filter(|row| row.author == Author::Model);
         (drawn().count(), drawn().filter(|row| row.passes()).count())
     };
@@ -268,22 +271,22 @@ fn curve(study: &Study, bootstrap: &Bootstrap) -> Vec<AtK> {
 }
 
 /// Compares `study` with the first one in the report. Returns `None` if they share no finished task.
-pub(super) fn compare(study: &Study, first: &Study) -> Option<Comparison> {
+pub(super) fn compare(study: &Study, first: &Study) -> Option<RunComparison> {
     let pairs = Some(study.pairs(first)).filter(|pairs| !pairs.is_empty())?;
     let bootstrap = Bootstrap::new(pairs.len());
-    let mean = |side: usize, of: fn(&Trial) -> f64| {
+    let mean = |side: usize, of: fn(&TaskTrial) -> f64| {
         bootstrap.mean(pairs.iter().map(|pair| of(pair[side])))
     };
     let solved = |side| mean(side, |trial| trial.solved().into());
-    let price = |side| mean(side, repair_tokens).over(&mean(side, is_repaired));
-    Some(Comparison {
+    let cost_per_repair = |side| mean(side, repair_tokens).over(&mean(side, is_repaired));
+    Some(RunComparison {
         tasks: pairs.len(),
         solved_share_difference: solved(0).minus(&solved(1)).estimate(),
-        tokens_per_repair_ratio: price(0).over(&price(1)).estimate(),
+        tokens_per_repair_ratio: cost_per_repair(0).over(&cost_per_repair(1)).estimate(),
     })
 }
 
-fn overfitting(trials: &[Trial]) -> Option<Overfitting> {
+fn overfitting(trials: &[TaskTrial]) -> Option<Overfitting> {
     let verified = trials.iter().filter(|trial| trial.task.hides_tests && trial.verified());
     let failures = Vec::from_iter(verified.map(|trial| !trial.solved()));
     (!failures.is_empty()).then(|| Overfitting {
@@ -293,7 +296,7 @@ fn overfitting(trials: &[Trial]) -> Option<Overfitting> {
     })
 }
 
-fn cut_off(trials: &[Trial]) -> CutOff {
+fn cut_off(trials: &[TaskTrial]) -> CutOff {
     let count = |stages: &[Stage]| {
         let rows = trials.iter().flat_map(|trial| &trial.rows);
         let written = rows.filter(|row| row.finish.is_some() && stages.contains(&row.stage));

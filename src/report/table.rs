@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::bootstrap::Estimate;
+use super::sentences::provenance;
 use super::summary::Summary;
 use super::versus::{Gain, Versus};
-use super::words::provenance;
 use crate::record::to_text;
 
-pub type Rows = Vec<Vec<String>>;
+pub type TableRows = Vec<Vec<String>>;
 
 fn number(value: f64, digits: usize) -> String {
     if value.is_finite() { format!("{value:.digits$}") } else { "-".into() }
@@ -26,8 +26,8 @@ fn percent(estimate: Estimate) -> Option<String> {
 }
 
 /// Rows that no run has a figure for are left out.
-pub fn figures(summaries: &[Summary<'_>]) -> Rows {
-    let mut rows = Rows::new();
+pub fn figures(summaries: &[Summary<'_>]) -> TableRows {
+    let mut rows = TableRows::new();
     let mut row = |name: &str, cell: &dyn Fn(&Summary<'_>) -> Option<String>| {
         let cells: Vec<_> = summaries.iter().map(cell).collect();
         if cells.iter().any(Option::is_some) {
@@ -42,7 +42,7 @@ pub fn figures(summaries: &[Summary<'_>]) -> Rows {
     let whole = |value: Option<f64>| value.map(|it| number(it, 0));
     row("run", &|it| Some(it.run.into()));
     if summaries.len() > 1 {
-        row("model", &|it| Some(it.sittings.last()?.model.clone()));
+        row("model", &|it| Some(it.sessions.last()?.model.clone()));
     }
     row("strategy", &|it| it.settings.get("strategy").map(to_text));
     row("tasks", &|it| Some(it.tasks.to_string()));
@@ -95,7 +95,7 @@ pub fn figures(summaries: &[Summary<'_>]) -> Rows {
 }
 
 /// How to read the [`figures`].
-pub fn legend(figures: &Rows) -> Vec<&'static str> {
+pub fn legend(figures: &TableRows) -> Vec<&'static str> {
     let mut cells = figures.iter().flat_map(|row| &row[1..]);
     let has = |name: &str| figures.iter().any(|row| row[0] == name);
     let lines = [
@@ -128,7 +128,7 @@ pub const GAINS_LEGEND: &str = "A gain is the pass rate over resampling's at the
     where resampling would need more programs than the run drew, or passes nothing.";
 
 /// Each cell's pass rate, and its ratio to resampling's.
-pub fn gains(versus: &Versus) -> Rows {
+pub fn gains(versus: &Versus) -> TableRows {
     let ratio =
         |gain: Option<Gain>| gain.and_then(|it| interval(it.ratio, 1.0, 2)).unwrap_or("-".into());
     let heading = [
@@ -139,8 +139,8 @@ pub fn gains(versus: &Versus) -> Rows {
         "sequential",
     ];
     let cells = versus.generated.cells.iter().map(|cell| {
-        let shape = format!("{} x {}", cell.reach.programs, cell.reach.repairs);
-        let pass = number(100.0 * cell.reach.pass.value, 1);
+        let shape = format!("{} x {}", cell.pass_at_t.programs, cell.pass_at_t.repairs);
+        let pass = number(100.0 * cell.pass_at_t.pass.value, 1);
         vec![
             shape,
             pass,
@@ -175,7 +175,7 @@ pub fn table(summaries: &[Summary<'_>]) -> String {
     text
 }
 
-fn aligned(rows: &Rows) -> String {
+fn aligned(rows: &TableRows) -> String {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let line = |row: &Vec<String>| {

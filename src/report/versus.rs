@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::bootstrap::{Bootstrap, Estimate, Mean};
-use super::estimate::{Mode, Point, Seed, Tree, pass_at_k};
-use super::study::{Study, Trial};
+use super::estimate::{Expectation, Mode, RepairTree, SeedProgram, pass_at_k};
+use super::study::{Study, TaskTrial};
 use crate::record::Row;
 use crate::repair::{Author, Stage, Strategy};
 
@@ -27,13 +27,13 @@ pub struct Versus {
 
 #[derive(Serialize)]
 pub struct Grid {
-    pub resampling: Vec<Reach>,
+    pub resampling: Vec<PassAtT>,
     pub cells: Vec<Cell>,
 }
 
 /// A point of pass@t.
 #[derive(Serialize)]
-pub struct Reach {
+pub struct PassAtT {
     pub programs: usize,
     pub repairs: usize,
     pub pass: Estimate,
@@ -45,7 +45,7 @@ pub struct Reach {
 #[derive(Serialize)]
 pub struct Cell {
     #[serde(flatten)]
-    pub reach: Reach,
+    pub pass_at_t: PassAtT,
     pub equal_samples: Option<Gain>,
     /// The ratio to the unbiased pass@k instead, which flatters resampling: trees are drawn with replacement.
     pub equal_samples_unbiased: Option<f64>,
@@ -68,9 +68,9 @@ struct Expected {
 }
 
 impl Expected {
-    fn of(trees: &[Tree], programs: usize, repairs: usize, bootstrap: &Bootstrap) -> Self {
+    fn of(trees: &[RepairTree], programs: usize, repairs: usize, bootstrap: &Bootstrap) -> Self {
         let points: Vec<_> = trees.iter().map(|tree| tree.expect(programs, repairs)).collect();
-        let mean = |part: fn(&Point) -> f64| bootstrap.mean(points.iter().map(part));
+        let mean = |part: fn(&Expectation) -> f64| bootstrap.mean(points.iter().map(part));
         Self {
             pass: mean(|it| it.pass),
             batched: mean(|it| it.batched),
@@ -78,17 +78,17 @@ impl Expected {
         }
     }
 
-    fn on(&self, resample: usize) -> Point {
-        Point {
+    fn on(&self, resample: usize) -> Expectation {
+        Expectation {
             pass: self.pass.0[resample],
             batched: self.batched.0[resample],
             sequential: self.sequential.0[resample],
         }
     }
 
-    fn reach(&self, programs: usize, repairs: usize) -> Reach {
-        let Point { batched, sequential, .. } = self.on(0);
-        Reach {
+    fn pass_at_t(&self, programs: usize, repairs: usize) -> PassAtT {
+        let Expectation { batched, sequential, .. } = self.on(0);
+        PassAtT {
             programs,
             repairs,
             pass: self.pass.estimate(),
@@ -143,7 +143,12 @@ pub fn versus(study: &Study, bootstrap: &Bootstrap) -> Result<Versus, &'static s
 }
 
 /// `None` unless it has its whole shape.
-fn tree(trial: &Trial, programs: usize, repairs: usize, tokens: fn(&Row) -> u64) -> Option<Tree> {
+fn tree(
+    trial: &TaskTrial,
+    programs: usize,
+    repairs: usize,
+    tokens: fn(&Row) -> u64,
+) -> Option<RepairTree> {
     let seed = |family: &[Row]| {
         let (program, below) = family.split_first()?;
         let drawn = || below.iter().filter(|row| row.stage == Stage::Repair);
@@ -155,7 +160,7 @@ fn tree(trial: &Trial, programs: usize, repairs: usize, tokens: fn(&Row) -> u64)
                 .map(tokens)
                 .sum::<u64>()
         };
-        (program.passes() || drawn().count() == repairs).then(|| Seed {
+        (program.passes() || drawn().count() == repairs).then(|| SeedProgram {
             passed: program.passes(),
             tokens: tokens(program) as f64,
             repair_rate: drawn().filter(|row| row.passes()).count() as f64 / repairs as f64,
@@ -165,10 +170,10 @@ fn tree(trial: &Trial, programs: usize, repairs: usize, tokens: fn(&Row) -> u64)
     };
     let seeds: Vec<_> =
         trial.rows.chunk_by(|a, b| a.path[0] == b.path[0]).map(seed).collect::<Option<_>>()?;
-    (seeds.len() == programs).then_some(Tree(seeds))
+    (seeds.len() == programs).then_some(RepairTree(seeds))
 }
 
-fn grid(trees: &[Tree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap) -> Grid {
+fn grid(trees: &[RepairTree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap) -> Grid {
     // A resample of the tasks may need more of the curve than the run itself does.
     let counts: Vec<_> = (1..=2 * drawn)
         .filter(|&count| count <= 100 || count % drawn.div_ceil(50) == 0 || count == drawn)
@@ -190,11 +195,11 @@ fn grid(trees: &[Tree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap
             let in_bounds = tree.on(0).tokens(mode) <= at(drawn)?.on(0).tokens(mode);
             in_bounds.then(|| tree.gain(&Mean(resampling.collect())))
         };
-        let unbiased = trees.iter().map(|Tree(seeds)| {
+        let unbiased = trees.iter().map(|RepairTree(seeds)| {
             pass_at_k(seeds.len(), seeds.iter().filter(|seed| seed.passed).count(), samples)
         });
         Cell {
-            reach: tree.reach(programs, repairs),
+            pass_at_t: tree.pass_at_t(programs, repairs),
             equal_samples: (samples <= drawn)
                 .then(|| tree.gain(&Expected::of(trees, samples, 0, bootstrap).pass)),
             equal_samples_unbiased: unbiased
@@ -212,15 +217,15 @@ fn grid(trees: &[Tree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap
             .iter()
             .zip(&curve)
             .filter(|(count, _)| **count <= drawn)
-            .map(|(&count, it)| it.reach(count, 0))
+            .map(|(&count, it)| it.pass_at_t(count, 0))
             .collect(),
         cells: shapes.map(|(programs, repairs)| cell(programs, repairs)).collect(),
     }
 }
 
 /// The pass rate that a curve reaches with `tokens`. Past its end, that of its end.
-fn interpolate(curve: impl Iterator<Item = Point>, tokens: f64, mode: Mode) -> f64 {
-    let mut last = Point::default();
+fn interpolate(curve: impl Iterator<Item = Expectation>, tokens: f64, mode: Mode) -> f64 {
+    let mut last = Expectation::default();
     for next in curve {
         let from = last.tokens(mode);
         let to = next.tokens(mode);
@@ -238,9 +243,9 @@ impl Versus {
             .generated
             .cells
             .iter()
-            .find(|it| (it.reach.programs, it.reach.repairs) == self.deciding_cell);
-        let Some((reach, gain)) =
-            cell.and_then(|cell| Some((&cell.reach, cell.equal_tokens_batched?)))
+            .find(|it| (it.pass_at_t.programs, it.pass_at_t.repairs) == self.deciding_cell);
+        let Some((pass_at_t, gain)) =
+            cell.and_then(|cell| Some((&cell.pass_at_t, cell.equal_tokens_batched?)))
         else {
             return "The run is too small to tell: raise --programs, so that resampling can spend what a tree does.".into();
         };
@@ -251,11 +256,11 @@ impl Versus {
             () => "The run is too small to tell",
         };
         let [pass, resampling, value, low, high] =
-            [reach.pass.value, gain.resampling, value, low, high].map(|it| 100.0 * it);
+            [pass_at_t.pass.value, gain.resampling, value, low, high].map(|it| 100.0 * it);
         format!(
             "{finding}: {} program(s) with one repair each pass {pass:.1}% of {tasks} tasks for {:.0} tokens, and resampling passes \
              {resampling:.1}% for the same ({value:+.1} points; 95% interval {low:+.1} to {high:+.1}).",
-            reach.programs, reach.batched_tokens
+            pass_at_t.programs, pass_at_t.batched_tokens
         )
     }
 }

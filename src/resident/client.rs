@@ -5,17 +5,17 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::socket::Home;
-use super::wire::{Answer, Ask, Greeting, Line, build};
+use super::socket::SocketDir;
+use super::wire::{ClientMessage, Connection, Greeting, ServerMessage, build};
 use crate::error::{Error, Result};
 use crate::generation::{Completion, Cost, Finish, Generator, Request, Ticket};
 
 /// A greeting never waits for a step, so a server that takes longer than this is stuck.
-const GREETS_WITHIN: Duration = Duration::from_secs(5);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Client {
     pub greeting: Greeting,
-    line: RefCell<Line>,
+    connection: RefCell<Connection>,
     log: PathBuf,
     /// They go with the next step, and so start together, as they would in an engine of our own.
     unsent: Vec<(Ticket, Request)>,
@@ -26,10 +26,10 @@ pub struct Client {
 
 impl Client {
     /// `None` if no model is resident.
-    pub fn connect(home: &Home) -> Result<Option<Self>> {
-        let Some(mut line) = home.connect().map(Line::new) else { return Ok(None) };
-        _ = line.stream().set_read_timeout(Some(GREETS_WITHIN));
-        let greeting = match line.hear() {
+    pub fn connect(home: &SocketDir) -> Result<Option<Self>> {
+        let Some(mut connection) = home.connect().map(Connection::new) else { return Ok(None) };
+        _ = connection.stream().set_read_timeout(Some(GREETING_TIMEOUT));
+        let greeting = match connection.receive() {
             Ok(greeting) => greeting,
             Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
                 return Err(Error::Environment(format!(
@@ -40,11 +40,11 @@ impl Client {
             // It was just leaving.
             Err(_) => return Ok(None),
         };
-        _ = line.stream().set_read_timeout(None);
+        _ = connection.stream().set_read_timeout(None);
 
         Ok(Some(Self {
             greeting,
-            line: line.into(),
+            connection: connection.into(),
             log: home.log(),
             unsent: Vec::new(),
             sent: HashSet::new(),
@@ -60,19 +60,19 @@ impl Client {
 
     /// Keeps the server from leaving while this lives, and then for `keep`, or as long as it would have.
     pub fn enter(&self, keep: Option<Duration>) -> Result<()> {
-        self.ask(&keep.map_or(Ask::Step(Vec::new()), Ask::Keep)).map(drop)
+        self.ask(&keep.map_or(ClientMessage::Step(Vec::new()), ClientMessage::Keep)).map(drop)
     }
 
     /// Returns when the server has hung up.
     pub fn stop(self) {
-        _ = self.ask(&Ask::Stop);
+        _ = self.ask(&ClientMessage::Stop);
     }
 
-    fn ask(&self, ask: &Ask) -> Result<Answer> {
-        let mut line = self.line.borrow_mut();
-        match line.say(ask).and_then(|()| line.hear()) {
-            Ok(Answer::BadInput(why)) => Err(Error::Input(why)),
-            Ok(Answer::Failed(why)) => Err(Error::Environment(why)),
+    fn ask(&self, ask: &ClientMessage) -> Result<ServerMessage> {
+        let mut connection = self.connection.borrow_mut();
+        match connection.send(ask).and_then(|()| connection.receive()) {
+            Ok(ServerMessage::BadInput(why)) => Err(Error::Input(why)),
+            Ok(ServerMessage::Failed(why)) => Err(Error::Environment(why)),
             Ok(answer) => Ok(answer),
             Err(_) => Err(Error::Environment(format!(
                 "the resident model was stopped or has died; run the command again, which loads it afresh. If `--keep` started it, see {}",
@@ -81,15 +81,15 @@ impl Client {
         }
     }
 
-    fn count(&self, ask: &Ask) -> Result<usize> {
-        let Answer::Count(count) = self.ask(ask)? else {
+    fn count(&self, ask: &ClientMessage) -> Result<usize> {
+        let ServerMessage::Count(count) = self.ask(ask)? else {
             unreachable!("the server is of this build")
         };
         Ok(count)
     }
 
-    fn completions(&mut self, ask: &Ask) -> Result<Vec<Completion>> {
-        let Answer::Completions(completions, cost) = self.ask(ask)? else {
+    fn completions(&mut self, ask: &ClientMessage) -> Result<Vec<Completion>> {
+        let ServerMessage::Completions(completions, cost) = self.ask(ask)? else {
             unreachable!("the server is of this build")
         };
         self.cost = cost;
@@ -109,7 +109,11 @@ impl Generator for Client {
     fn step(&mut self) -> Result<Vec<Completion>> {
         let requests = std::mem::take(&mut self.unsent);
         self.sent.extend(requests.iter().map(|(ticket, _)| ticket));
-        if self.sent.is_empty() { Ok(Vec::new()) } else { self.completions(&Ask::Step(requests)) }
+        if self.sent.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.completions(&ClientMessage::Step(requests))
+        }
     }
 
     fn cancel(&mut self, ticket: Ticket) -> Option<Completion> {
@@ -117,27 +121,27 @@ impl Generator for Client {
             return Some(Completion::new(ticket, &request, "", Finish::Cancelled, Cost::default()));
         }
         self.sent.take(&ticket)?;
-        self.completions(&Ask::Cancel(ticket)).ok()?.pop()
+        self.completions(&ClientMessage::Cancel(ticket)).ok()?.pop()
     }
 
     fn prompt_tokens(&self, request: &Request) -> Result<usize> {
-        self.count(&Ask::PromptTokens(request.clone().into()))
+        self.count(&ClientMessage::PromptTokens(request.clone().into()))
     }
 
     fn count_tokens(&self, text: &str) -> Result<usize> {
-        self.count(&Ask::CountTokens(text.into()))
+        self.count(&ClientMessage::CountTokens(text.into()))
     }
 
     fn context(&self) -> usize {
-        self.greeting.holding.context
+        self.greeting.loaded_model.context
     }
 
     fn appetite(&self) -> usize {
-        self.greeting.holding.appetite
+        self.greeting.loaded_model.concurrency
     }
 
     fn cache_tokens(&self) -> usize {
-        self.greeting.holding.cache_tokens
+        self.greeting.loaded_model.cache_tokens
     }
 
     fn can_read(&self) -> bool {

@@ -5,12 +5,12 @@
 //! that steps the engine. So a client that is slow, or dead, never holds up a step.
 
 mod client;
-mod hall;
+mod multiplexer;
 mod server;
 mod socket;
 mod wire;
 
 pub use client::Client;
 pub use server::serve;
-pub use socket::Home;
-pub use wire::{Holding, Wish};
+pub use socket::SocketDir;
+pub use wire::{LoadedModel, ModelSpec};

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use super::hall::{Guest, Hall};
+use super::multiplexer::{ClientId, Multiplexer};
 use super::socket::{Listener, is_of_this_user};
-use super::wire::{Answer, Ask, Greeting, Holding, Line, build};
+use super::wire::{ClientMessage, Connection, Greeting, LoadedModel, ServerMessage, build};
 use crate::cancel::Cancel;
-use crate::engine::{Engine, Ruler};
+use crate::engine::{Engine, PromptTokenizer};
 use crate::error::Result;
 use crate::generation::Generator;
 
@@ -21,18 +21,18 @@ const TICK: Duration = Duration::from_millis(100);
 /// A client cancels its requests one after another, and each would otherwise wait for a whole step.
 const NEXT_CANCEL: Duration = Duration::from_millis(5);
 
-enum Call {
-    Asks(Guest, Ask, Sender<Answer>),
-    Leaves(Guest),
+enum ClientEvent {
+    Message(ClientId, ClientMessage, Sender<ServerMessage>),
+    Disconnected(ClientId),
 }
 
 /// What the threads share.
-struct Door {
+struct ServerState {
     greeting: Mutex<Greeting>,
-    ruler: Ruler,
-    calls: Sender<Call>,
+    prompt_tokenizer: PromptTokenizer,
+    events: Sender<ClientEvent>,
     /// The open connections, or `None` once the server is leaving.
-    streams: Mutex<Option<Vec<(Guest, UnixStream)>>>,
+    streams: Mutex<Option<Vec<(ClientId, UnixStream)>>>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -42,153 +42,176 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Serves until it is stopped or cancelled, or has had no client for `keep`.
 pub fn serve(
     engine: Engine,
-    holding: Holding,
+    loaded_model: LoadedModel,
     listener: &Listener,
     keep: Duration,
     cancel: &Cancel,
 ) -> Result<()> {
     let context = engine.context();
-    let appetite = engine.appetite();
+    let concurrency = engine.appetite();
     let cache_tokens = engine.cache_tokens();
-    let holding = Holding { context, appetite, cache_tokens, ..holding };
+    let loaded_model = LoadedModel { context, concurrency, cache_tokens, ..loaded_model };
     let greeting = Greeting {
         build: build(),
         pid: std::process::id(),
         clients: 0,
         keep_seconds: keep.as_secs(),
-        holding,
+        loaded_model,
     };
-    let (sender, calls) = unbounded();
+    let (sender, events) = unbounded();
     let socket = listener.bind()?;
-    let door = &Door {
+    let state = &ServerState {
         greeting: greeting.into(),
-        ruler: engine.ruler(),
-        calls: sender,
+        prompt_tokenizer: engine.prompt_tokenizer(),
+        events: sender,
         streams: Some(Vec::new()).into(),
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| door.admit(&socket, scope));
+        scope.spawn(|| state.accept_connections(&socket, scope));
         // Even after a panic, the clients must hear that nobody will answer.
-        let _closing = Closing(door, listener);
-        Host { hall: Hall::new(engine), door, keep, guests: HashSet::new(), waiting: Vec::new() }
-            .run(calls, cancel)
+        let _shutdown = ShutdownGuard(state, listener);
+        EngineLoop {
+            multiplexer: Multiplexer::new(engine),
+            state,
+            keep,
+            clients: HashSet::new(),
+            waiting: Vec::new(),
+        }
+        .run(events, cancel)
     })
 }
 
-struct Closing<'a>(&'a Door, &'a Listener);
+struct ShutdownGuard<'a>(&'a ServerState, &'a Listener);
 
-impl Drop for Closing<'_> {
+impl Drop for ShutdownGuard<'_> {
     fn drop(&mut self) {
         let streams = lock(&self.0.streams).take().into_iter().flatten();
         streams.for_each(|(_, stream)| _ = stream.shutdown(Shutdown::Both));
-        self.1.knock();
+        self.1.wake();
     }
 }
 
-impl Door {
-    fn admit<'scope>(
+impl ServerState {
+    fn accept_connections<'scope>(
         &'scope self,
         socket: &UnixListener,
         scope: &'scope std::thread::Scope<'scope, '_>,
     ) {
-        for (guest, stream) in (1..).zip(socket.incoming()) {
+        for (client, stream) in (1..).zip(socket.incoming()) {
             let mut streams = lock(&self.streams);
             let Some(streams) = streams.as_mut() else { return };
             let Some(stream) = stream.ok().filter(is_of_this_user) else { continue };
-            streams.extend(stream.try_clone().map(|copy| (guest, copy)));
+            streams.extend(stream.try_clone().map(|copy| (client, copy)));
             scope.spawn(move || {
-                _ = self.converse(guest, Line::new(stream));
-                lock(&self.streams).iter_mut().for_each(|all| all.retain(|it| it.0 != guest));
-                _ = self.calls.send(Call::Leaves(guest));
+                _ = self.serve_connection(client, Connection::new(stream));
+                lock(&self.streams).iter_mut().for_each(|all| all.retain(|it| it.0 != client));
+                _ = self.events.send(ClientEvent::Disconnected(client));
             });
         }
     }
 
-    fn converse(&self, guest: Guest, mut line: Line) -> Option<()> {
+    fn serve_connection(&self, client: ClientId, mut connection: Connection) -> Option<()> {
         let greeting = lock(&self.greeting).clone();
-        line.say(&greeting).ok()?;
-        let count = |count: Result<usize>| count.map_or_else(Answer::from, Answer::Count);
+        connection.send(&greeting).ok()?;
+        let count =
+            |count: Result<usize>| count.map_or_else(ServerMessage::from, ServerMessage::Count);
         loop {
-            let answer = match line.hear().ok()? {
-                Ask::PromptTokens(request) => count(self.ruler.prompt_tokens(&request)),
-                Ask::CountTokens(text) => count(self.ruler.count_tokens(&text)),
-                ask => {
+            let answer = match connection.receive().ok()? {
+                ClientMessage::PromptTokens(request) => {
+                    count(self.prompt_tokenizer.prompt_tokens(&request))
+                }
+                ClientMessage::CountTokens(text) => {
+                    count(self.prompt_tokenizer.count_tokens(&text))
+                }
+                message => {
                     let (sender, answer) = bounded(1);
-                    self.calls.send(Call::Asks(guest, ask, sender)).ok()?;
+                    self.events.send(ClientEvent::Message(client, message, sender)).ok()?;
                     answer.recv().ok()?
                 }
             };
-            line.say(&answer).ok()?;
+            connection.send(&answer).ok()?;
         }
     }
 }
 
-struct Host<'a> {
-    hall: Hall,
-    door: &'a Door,
+struct EngineLoop<'a> {
+    multiplexer: Multiplexer,
+    state: &'a ServerState,
     keep: Duration,
     /// Those that have asked for more than the greeting.
-    guests: HashSet<Guest>,
+    clients: HashSet<ClientId>,
     /// Those that are to be answered after the next step.
-    waiting: Vec<(Guest, Sender<Answer>)>,
+    waiting: Vec<(ClientId, Sender<ServerMessage>)>,
 }
 
-impl Host<'_> {
-    fn run(mut self, calls: Receiver<Call>, cancel: &Cancel) -> Result<()> {
+impl EngineLoop<'_> {
+    fn run(mut self, events: Receiver<ClientEvent>, cancel: &Cancel) -> Result<()> {
         let mut last_used = Instant::now();
-        while last_used.elapsed() <= self.keep.max(TICK) || !self.guests.is_empty() {
-            let mut patience = if self.hall.is_busy() { Duration::ZERO } else { TICK };
-            while let Ok(call) = calls.recv_timeout(patience) {
-                patience = if matches!(call, Call::Asks(_, Ask::Cancel(_), _)) {
+        while last_used.elapsed() <= self.keep.max(TICK) || !self.clients.is_empty() {
+            let mut timeout = if self.multiplexer.is_busy() { Duration::ZERO } else { TICK };
+            while let Ok(event) = events.recv_timeout(timeout) {
+                timeout = if matches!(event, ClientEvent::Message(_, ClientMessage::Cancel(_), _)) {
                     NEXT_CANCEL
                 } else {
                     Duration::ZERO
                 };
-                match call {
-                    Call::Asks(_, Ask::Stop, _) => return Ok(()),
-                    Call::Asks(guest, ask, answer) => self.hear(guest, ask, answer),
-                    Call::Leaves(guest) if self.guests.remove(&guest) => {
-                        self.hall.dismiss(guest);
+                match event {
+                    ClientEvent::Message(_, ClientMessage::Stop, _) => return Ok(()),
+                    ClientEvent::Message(client, message, answer) => {
+                        self.handle(client, message, answer)
+                    }
+                    ClientEvent::Disconnected(client) if self.clients.remove(&client) => {
+                        self.multiplexer.remove_client(client);
                         last_used = Instant::now();
                     }
-                    Call::Leaves(_) => {}
+                    ClientEvent::Disconnected(_) => {}
                 }
-                let mut greeting = lock(&self.door.greeting);
-                greeting.clients = self.guests.len();
+                let mut greeting = lock(&self.state.greeting);
+                greeting.clients = self.clients.len();
                 greeting.keep_seconds = self.keep.as_secs();
             }
             cancel.check()?;
-            self.hall.step().inspect_err(|error| {
+            self.multiplexer.step().inspect_err(|error| {
                 self.waiting.iter().for_each(|(_, answer)| _ = answer.send(error.clone().into()));
             })?;
-            for (guest, answer) in self.waiting.drain(..) {
-                _ = answer
-                    .send(Answer::Completions(self.hall.collect(guest), self.hall.cost(guest)));
+            for (client, answer) in self.waiting.drain(..) {
+                _ = answer.send(ServerMessage::Completions(
+                    self.multiplexer.collect(client),
+                    self.multiplexer.cost(client),
+                ));
             }
         }
         Ok(())
     }
 
-    fn hear(&mut self, guest: Guest, ask: Ask, answer: Sender<Answer>) {
-        self.guests.insert(guest);
-        let hall = &mut self.hall;
-        _ = answer.send(match ask {
-            Ask::Step(requests) => match requests
+    fn handle(&mut self, client: ClientId, message: ClientMessage, answer: Sender<ServerMessage>) {
+        self.clients.insert(client);
+        let multiplexer = &mut self.multiplexer;
+        _ = answer.send(match message {
+            ClientMessage::Step(requests) => match requests
                 .into_iter()
-                .try_for_each(|(ticket, it)| hall.submit(guest, ticket, it))
+                .try_for_each(|(ticket, it)| multiplexer.submit(client, ticket, it))
             {
                 Err(error) => error.into(),
-                Ok(()) if hall.keeps_waiting(guest) => return self.waiting.push((guest, answer)),
-                Ok(()) => Answer::Completions(hall.collect(guest), hall.cost(guest)),
+                Ok(()) if multiplexer.must_wait(client) => {
+                    return self.waiting.push((client, answer));
+                }
+                Ok(()) => ServerMessage::Completions(
+                    multiplexer.collect(client),
+                    multiplexer.cost(client),
+                ),
             },
-            Ask::Cancel(ticket) => {
-                Answer::Completions(hall.cancel(guest, ticket), hall.cost(guest))
-            }
-            Ask::Keep(keep) => {
+            ClientMessage::Cancel(ticket) => ServerMessage::Completions(
+                multiplexer.cancel(client, ticket),
+                multiplexer.cost(client),
+            ),
+            ClientMessage::Keep(keep) => {
                 self.keep = keep;
-                Answer::Done
+                ServerMessage::Done
             }
-            Ask::Stop | Ask::PromptTokens(_) | Ask::CountTokens(_) => {
+            ClientMessage::Stop
+            | ClientMessage::PromptTokens(_)
+            | ClientMessage::CountTokens(_) => {
                 unreachable!("others answer these")
             }
         });

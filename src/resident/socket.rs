@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Blame, Error, Result};
 
 /// A folder that only its user can enter, with a socket, a lock and a log.
-pub struct Home(PathBuf);
+pub struct SocketDir(PathBuf);
 
 /// The right to be the resident model, from before it is loaded until it leaves.
 pub struct Listener {
@@ -17,7 +17,7 @@ pub struct Listener {
     _lock: File,
 }
 
-impl Home {
+impl SocketDir {
     /// The machines of a cluster share one cache, and each may have its own model.
     pub fn usual() -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -92,7 +92,7 @@ impl Listener {
     }
 
     /// Ends a wait for the next connection.
-    pub(super) fn knock(&self) {
+    pub(super) fn wake(&self) {
         _ = UnixStream::connect(&self.socket);
     }
 }

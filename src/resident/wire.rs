@@ -22,28 +22,32 @@ pub struct Greeting {
     /// Those that have work there, or have had.
     pub clients: usize,
     pub keep_seconds: u64,
-    pub holding: Holding,
+    #[serde(rename = "holding")]
+    pub loaded_model: LoadedModel,
 }
 
 /// A loaded model.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Holding {
+pub struct LoadedModel {
     /// With its precision.
     pub name: String,
     pub precision: String,
     pub device: String,
     pub context: usize,
-    pub appetite: usize,
+    /// How many requests at once keep the engine busy.
+    #[serde(rename = "appetite")]
+    pub concurrency: usize,
     pub cache_tokens: usize,
     /// What it was loaded with.
-    pub wish: Wish,
+    #[serde(rename = "wish")]
+    pub spec: ModelSpec,
 }
 
 /// What some options ask of a model, with nothing that depends on the folder that they were given in.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Wish {
+pub struct ModelSpec {
     pub path: PathBuf,
     /// When its files last changed.
     changed: Option<SystemTime>,
@@ -52,23 +56,23 @@ pub struct Wish {
     adapter: Option<[Option<(PathBuf, SystemTime)>; 2]>,
     /// `None` where any will do.
     quant: Option<String>,
-    device: Option<Place>,
+    device: Option<ResolvedDevice>,
     choices: [Option<String>; 4],
 }
 
 /// A device as it turns out. A bare `None` for the CPU would arrive in JSON as no wish at all.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Place {
+struct ResolvedDevice {
     gpu: Option<usize>,
 }
 
-impl Place {
+impl ResolvedDevice {
     fn of(device: Device) -> Option<Self> {
         device.gpu().ok().map(|gpu| Self { gpu })
     }
 }
 
-impl Wish {
+impl ModelSpec {
     /// `path` is where the model of `options` lies.
     pub fn new(options: &ModelOptions, path: &Path) -> Self {
         let files =
@@ -101,7 +105,11 @@ impl Wish {
                 Adapter::files(&Adapter::locate(name).unwrap_or(name.clone())).map(stamp)
             }),
             quant: (options.quant != Quant::Auto).then(|| options.quant.to_string()),
-            device: if options.device == Device::Auto { None } else { Place::of(options.device) },
+            device: if options.device == Device::Auto {
+                None
+            } else {
+                ResolvedDevice::of(options.device)
+            },
             choices: [
                 options.threads.map(|it| it.to_string()),
                 options.kv_memory.map(|it| it.to_string()),
@@ -112,18 +120,18 @@ impl Wish {
     }
 }
 
-impl Holding {
+impl LoadedModel {
     /// Whether loading by `wish` could have given this.
-    pub fn grants(&self, wish: &Wish) -> bool {
-        let own = &self.wish;
-        let device = own.device.or(Place::of(Device::Auto));
+    pub fn satisfies(&self, spec: &ModelSpec) -> bool {
+        let own = &self.spec;
+        let device = own.device.or(ResolvedDevice::of(Device::Auto));
         let is_held =
             |quant: &String| own.quant.as_ref() == Some(quant) || *quant == self.precision;
-        (&own.path, own.changed, &own.template) == (&wish.path, wish.changed, &wish.template)
-            && own.adapter == wish.adapter
-            && wish.quant.iter().all(is_held)
-            && (wish.device.is_none() || wish.device == device)
-            && wish
+        (&own.path, own.changed, &own.template) == (&spec.path, spec.changed, &spec.template)
+            && own.adapter == spec.adapter
+            && spec.quant.iter().all(is_held)
+            && (spec.device.is_none() || spec.device == device)
+            && spec
                 .choices
                 .iter()
                 .zip(&own.choices)
@@ -139,7 +147,7 @@ pub fn build() -> String {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Ask {
+pub enum ClientMessage {
     Stop,
     /// Stay for this long after the last client has left.
     Keep(Duration),
@@ -151,7 +159,7 @@ pub enum Ask {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Answer {
+pub enum ServerMessage {
     Done,
     Count(usize),
     /// With all that this client has spent.
@@ -160,7 +168,7 @@ pub enum Answer {
     Failed(String),
 }
 
-impl From<Error> for Answer {
+impl From<Error> for ServerMessage {
     fn from(error: Error) -> Self {
         match error {
             Error::Input(why) => Self::BadInput(why),
@@ -169,9 +177,9 @@ impl From<Error> for Answer {
     }
 }
 
-pub struct Line(BufReader<UnixStream>);
+pub struct Connection(BufReader<UnixStream>);
 
-impl Line {
+impl Connection {
     pub fn new(stream: UnixStream) -> Self {
         Self(BufReader::new(stream))
     }
@@ -180,13 +188,13 @@ impl Line {
         self.0.get_ref()
     }
 
-    pub fn say(&mut self, message: &impl Serialize) -> io::Result<()> {
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         self.0.get_mut().write_all(&line)
     }
 
-    pub fn hear<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut line = String::new();
         match self.0.read_line(&mut line)? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
@@ -200,10 +208,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wish_for_the_cpu_is_still_one_when_it_arrives() {
+    fn a_spec_that_names_the_cpu_still_does_after_a_round_trip() {
         let mut options = ModelOptions::new("absent");
         options.device = Device::Cpu;
-        let sent = serde_json::to_string(&Wish::new(&options, "absent".as_ref())).unwrap();
-        assert_eq!(serde_json::from_str::<Wish>(&sent).unwrap().device, Some(Place { gpu: None }));
+        let sent = serde_json::to_string(&ModelSpec::new(&options, "absent".as_ref())).unwrap();
+        assert_eq!(
+            serde_json::from_str::<ModelSpec>(&sent).unwrap().device,
+            Some(ResolvedDevice { gpu: None })
+        );
     }
 }

@@ -3,8 +3,6 @@
 #[cfg(target_os = "linux")]
 mod apply;
 mod architecture;
-#[cfg(target_os = "linux")]
-mod believer;
 mod cuda;
 mod engine;
 #[cfg(target_os = "linux")]
@@ -14,6 +12,8 @@ mod fix;
 #[cfg(target_os = "linux")]
 mod learn;
 mod limits;
+#[cfg(target_os = "linux")]
+mod mock_model;
 mod model;
 mod parsers;
 mod providers;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use restitch::internals::learn::Checkpoint;
+use restitch::internals::learn::TrainCheckpoint;
 
 use crate::model::tiny;
 use crate::support::{exits, tree};
@@ -79,7 +79,8 @@ fn a_training_of_format_1() {
         "method": "rl-plus", "tasks": "sat:3-3-1", "model": "815cf95b8c0207d0", "quant": "f32", "prompts": "14db1e220d0f53b0",
         "rank": 1, "group": 8, "learning-rate": 0.0002, "max-length": 1536, "seed": 0,
     });
-    let state = Checkpoint::open(home.path(), serde_json::from_value(settings).unwrap()).unwrap();
+    let state =
+        TrainCheckpoint::open(home.path(), serde_json::from_value(settings).unwrap()).unwrap();
     assert_eq!(Vec::from_iter(state.progress.steps.iter().map(|it| it.rows)), [157, 156]);
     assert_eq!(state.progress.level.unwrap().to_string(), "3-3-1");
     assert_eq!(state.adapter.len(), 2 * 7);

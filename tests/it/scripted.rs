@@ -1,7 +1,7 @@
 //! A generator that says what a test tells it to, a character a step. A character is a token.
 
-use restitch::internals::engine::{Scheduler, Stream};
-use restitch::internals::model::{Forward, Limits, read_chat};
+use restitch::internals::engine::{BatchScheduler, RandomStream};
+use restitch::internals::model::{Forward, ModelLimits, read_chat};
 use restitch::internals::ops::Plan;
 use restitch::{Completion, Cost, Engine, Generator, Prompt, Request, Result, Ticket};
 use std::collections::HashMap;
@@ -20,19 +20,19 @@ struct Actor {
 }
 
 impl Forward for Actor {
-    fn limits(&self) -> Limits {
-        Limits {
+    fn limits(&self) -> ModelLimits {
+        ModelLimits {
             slots: self.slots,
             rows: 4096,
             cheap_rows: 8,
             context: 4096,
             vocabulary: 258,
-            ..Limits::default()
+            ..ModelLimits::default()
         }
     }
 
-    fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
-        unreachable!("a script has no odds; tests of reading use a believer")
+    fn logprobs(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        unreachable!("a script has no log-probabilities; tests of reading use the mock model")
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
@@ -61,7 +61,7 @@ impl<'a> Scripted<'a> {
         let [chat, spare] = [(); 2].map(|()| read_chat(folder.path()).unwrap());
         let lines = Lines::default();
         let actor = Box::new(Actor { lines: lines.clone(), slots });
-        let engine = Engine::new(Scheduler::new(actor, NO_DRAFTS), chat);
+        let engine = Engine::new(BatchScheduler::new(actor, NO_DRAFTS), chat);
         Self { engine, tokenizer: spare.tokenizer, lines, script, requests: vec![] }
     }
 }
@@ -79,8 +79,9 @@ pub fn prompt(request: &Request) -> String {
 impl Generator for Scripted<'_> {
     fn submit(&mut self, mut request: Request) -> Result<Ticket> {
         let reply = (self.script)(&request);
-        let ids = self.tokenizer.encode(&self.tokenizer.arm(&(reply + "</s>")), false)?;
-        let stream = Stream::new(request.sampling.seed, &request.task, &request.path);
+        let ids =
+            self.tokenizer.encode(&self.tokenizer.enable_controls(&(reply + "</s>")), false)?;
+        let stream = RandomStream::new(request.sampling.seed, &request.task, &request.path);
         self.lines
             .lock()
             .unwrap()

@@ -9,14 +9,14 @@ use crate::problem::{Candidate, Outcome, Problem, Verdict};
 use crate::project::Project;
 use crate::record::Entry;
 use crate::repair::{Attempt, Author, Path, Stage, Trial};
-use crate::report::{Teller, outcome};
+use crate::report::{RepairRenderer, outcome};
 use crate::run::Event;
 
 pub struct Live<'a> {
     progress: &'a Progress,
     budget: usize,
     /// With `--verbose`.
-    teller: Option<Teller>,
+    renderer: Option<RepairRenderer>,
     tested: usize,
     /// The baseline's, or that of the candidate that has got furthest.
     best: Verdict,
@@ -39,7 +39,7 @@ impl<'a> Live<'a> {
         Self {
             progress,
             budget,
-            teller: is_verbose.then(Teller::default),
+            renderer: is_verbose.then(RepairRenderer::default),
             tested,
             best: project.failure().clone(),
             places,
@@ -70,7 +70,8 @@ impl<'a> Live<'a> {
                         self.places.get(*site).map_or("", String::as_str)
                     ));
                 }
-                let prompt = self.teller.as_mut().and_then(|it| it.prompt(&request.prompt.turns()));
+                let prompt =
+                    self.renderer.as_mut().and_then(|it| it.prompt(&request.prompt.turns()));
                 prompt.into_iter().for_each(|text| self.progress.note(text));
             }
             Event::Replied(entry) => _ = self.under_way.remove(&entry.attempt.path),
@@ -101,8 +102,8 @@ impl<'a> Live<'a> {
             return;
         }
         self.tested += 1;
-        if let Some(teller) = &mut self.teller {
-            self.progress.note(teller.candidate(attempt.proposer, diff, Some(verdict)));
+        if let Some(renderer) = &mut self.renderer {
+            self.progress.note(renderer.candidate(attempt.proposer, diff, Some(verdict)));
         } else if verdict.improves_on(&self.best) {
             // Candidates come by the hundred, so only one that gets further than all before has a line.
             self.best = verdict.clone();

@@ -18,7 +18,8 @@ use crate::error::{Error, Result};
 use crate::generation::Sampling;
 use crate::judge::Judge;
 use crate::learn::{
-    Checkpoint, Comparison, Curriculum, Drill, Examiner, Pupil, Regimen, School, Step, Way,
+    AdapterComparison, Curriculum, Policy, RewardEnvironment, Step, TrainCheckpoint, TrainConfig,
+    TrainMethod, Trainer, TrainingTask,
 };
 use crate::record::Settings;
 use crate::repair::{Method, Prompts, Strategy};
@@ -44,7 +45,7 @@ pub struct Args {
     sat: Option<Level>,
     /// What is learnt from
     #[arg(long)]
-    method: Way,
+    method: TrainMethod,
     /// The folder for the adapter, its checkpoint and its curve
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -92,7 +93,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let (options, sampling) = (args.sandbox.options()?, args.model.sampling(Sampling::default())?);
     let (curriculum, prompts, progress) =
         (args.curriculum()?, &Prompts::load(&args.prompts)?, Progress::default());
-    let (regimen, watcher) = (args.regimen(&curriculum), &progress.watcher(cancel));
+    let (train_config, watcher) = (args.train_config(&curriculum), &progress.watcher(cancel));
     let mut model = args.model.options()?;
     if let Some(adapter) = model.adapter.take() {
         watcher.note(format!(
@@ -104,25 +105,25 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         watcher
             .note("replies are sampled on the GPU, but gradients are computed on the CPU".into());
     }
-    let pupil = Pupil::enrol(model, regimen.max_length, watcher)?;
+    let policy = Policy::open(model, train_config.max_length, watcher)?;
     let sandbox = Sandbox::start(&options)?;
     let judge = Judge::new(&sandbox, &options, cancel);
     let grounds =
         Grounds { home: workspaces(&options), options, is_fault_known: true, ..Grounds::default() };
     let method = &Method::for_project(Strategy::Forks);
-    let examiner = Examiner { judge: &judge, grounds, method, prompts, cancel };
-    let school = School {
-        pupil: &pupil,
-        examiner: &examiner,
+    let environment = RewardEnvironment { judge: &judge, grounds, method, prompts, cancel };
+    let trainer = Trainer {
+        policy: &policy,
+        environment: &environment,
         curriculum: &curriculum,
-        regimen: &regimen,
+        train_config: &train_config,
         watcher,
     };
 
-    let mut state = Checkpoint::open(&args.out, args.settings(&curriculum, &pupil, prompts))?;
-    let trained = school.train(&mut state, |state| {
+    let mut state = TrainCheckpoint::open(&args.out, args.settings(&curriculum, &policy, prompts))?;
+    let trained = trainer.train(&mut state, |state| {
         let steps = &state.progress.steps;
-        progress.count("steps", steps.len(), regimen.steps);
+        progress.count("steps", steps.len(), train_config.steps);
         progress.status(status(steps));
         if let [.., before, last] = &steps[..]
             && let (Some(level), true) = (last.level, before.level != last.level)
@@ -142,11 +143,11 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
             output::counted(state.progress.steps.len(), "step")
         ))
     })?;
-    let comparison = school.compare(&state, args.samples.into(), &sampling, |done, all| {
+    let comparison = trainer.compare(&state, args.samples.into(), &sampling, |done, all| {
         progress.count("comparing", done, all)
     })?;
     progress.clear();
-    let Checkpoint { progress: done, folder, .. } = &state;
+    let TrainCheckpoint { progress: done, folder, .. } = &state;
     let result = json!({ "steps": done.steps, "passed_over": done.passed_over, "level": done.level, "comparison": comparison });
     state.write("result.json", format!("{result}\n").as_bytes())?;
     if args.json { output::json(&result) } else { output::result(table(&comparison, &state)) }?;
@@ -161,29 +162,30 @@ impl Args {
     fn curriculum(&self) -> Result<Curriculum> {
         if let Some(level) = self.sat {
             return match self.method {
-                Way::Edit => Err(Error::Input(
+                TrainMethod::Edit => Err(Error::Input(
                     "--sat moves up by rewards; give --method grpo or rl-plus".into(),
                 )),
                 _ => Ok(Curriculum::Sat(level)),
             };
         }
         let read = |paths: &[PathBuf]| {
-            Ok(paths.iter().map(|it| Drill::read(it)).collect::<Result<Vec<_>>>()?.concat())
+            Ok(paths.iter().map(|it| TrainingTask::read(it)).collect::<Result<Vec<_>>>()?.concat())
         };
         let (mut training, mut held_out): (Vec<_>, Vec<_>) =
             (read(&self.tasks)?, read(&self.test)?);
         if !held_out
             .iter()
-            .chain(training.iter().filter(|_| self.method != Way::Edit))
-            .all(Drill::has_tests)
+            .chain(training.iter().filter(|_| self.method != TrainMethod::Edit))
+            .all(TrainingTask::has_tests)
         {
             return Err(Error::Input(
                 "a run file holds no tests, so it serves only as TASKS for --method edit".into(),
             ));
         }
         if held_out.is_empty() {
-            let mut families =
-                Vec::from_iter(training.iter().filter(|it| it.has_tests()).map(Drill::family));
+            let mut families = Vec::from_iter(
+                training.iter().filter(|it| it.has_tests()).map(TrainingTask::family),
+            );
             families.sort_by_cached_key(of_json);
             families.dedup();
             families.truncate(families.len() / HELD_OUT);
@@ -194,8 +196,10 @@ impl Args {
                     .cloned(),
             );
         }
-        training.retain(|drill| {
-            held_out.iter().all(|it| it.family() != drill.family() && it.id() != drill.id())
+        training.retain(|training_task| {
+            held_out
+                .iter()
+                .all(|it| it.family() != training_task.family() && it.id() != training_task.id())
         });
         if training.is_empty() {
             return Err(Error::Input(
@@ -210,13 +214,13 @@ impl Args {
         Ok(Curriculum::Given { training, held_out })
     }
 
-    fn regimen(&self, curriculum: &Curriculum) -> Regimen {
+    fn train_config(&self, curriculum: &Curriculum) -> TrainConfig {
         let usual = match curriculum {
             Curriculum::Given { training, .. } => 3 * training.len(),
             Curriculum::Sat(_) => 200,
         };
-        Regimen {
-            way: self.method,
+        TrainConfig {
+            method: self.method,
             rank: self.rank.into(),
             learning_rate: self.learning_rate,
             group: self.group.into(),
@@ -228,10 +232,10 @@ impl Args {
     }
 
     /// All that decides what a step does. How many there are may change.
-    fn settings(&self, curriculum: &Curriculum, pupil: &Pupil, prompts: &Prompts) -> Settings {
+    fn settings(&self, curriculum: &Curriculum, policy: &Policy, prompts: &Prompts) -> Settings {
         let tasks = match curriculum {
             Curriculum::Given { training, .. } => {
-                of_json(&Vec::from_iter(training.iter().map(Drill::digest)))
+                of_json(&Vec::from_iter(training.iter().map(TrainingTask::digest)))
             }
             Curriculum::Sat(level) => format!("sat:{level}"),
         };
@@ -247,7 +251,7 @@ impl Args {
         ];
         own.into_iter()
             .map(|(name, value)| (name.into(), value))
-            .chain(pupil.identity.clone())
+            .chain(policy.identity.clone())
             .collect()
     }
 }
@@ -271,7 +275,7 @@ fn status(steps: &[Step]) -> String {
     sparkline(name, &values)
 }
 
-fn table(comparison: &Comparison, state: &Checkpoint) -> String {
+fn table(comparison: &AdapterComparison, state: &TrainCheckpoint) -> String {
     let steps = &state.progress.steps;
     let mut text = format!("{}\n", comparison.verdict);
     text += &format!(

@@ -15,7 +15,9 @@ use crate::cli::progress::Progress;
 use crate::cli::sandbox_args::duration;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::learn::ranker::{Corpus, Design, Effort, Encoder, Marks, Ranker, Schedule};
+use crate::learn::ranker::{
+    Accuracy, Corpus, Encoder, Ranker, RankerConfig, Schedule, TrainingStats,
+};
 use crate::report::Estimate;
 
 /// Train a small network for --ranker, which points at a wrong operator, constant or variable
@@ -63,8 +65,8 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         |name: String| Path::new(&name).canonicalize().map_or(name, |it| it.display().to_string());
     let has_model = args.encoder == Encoder::Graph && args.model.named().is_some();
     let model = has_model.then(|| args.model.options()).transpose()?.map(|it| located(it.model));
-    let design = Design { encoder: args.encoder, fan: args.fan, model };
-    let mut ranker = Ranker::new(design, seed, &options, &watcher)?;
+    let config = RankerConfig { encoder: args.encoder, fan: args.fan, model };
+    let mut ranker = Ranker::new(config, seed, &options, &watcher)?;
     let mut rival = rival.map(|options| Engine::load(&options, &watcher)).transpose()?;
     // The parser cannot be interrupted, and generated code can keep it busy for minutes.
     let (folders, test) = (args.folders.clone(), args.test.clone());
@@ -77,9 +79,9 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
 
     let schedule =
         Schedule { time_limit: args.time_limit, steps: args.steps.map(Into::into), seed };
-    let trained = ranker.train(&training, &schedule, cancel, |done, effort| {
+    let trained = ranker.train(&training, &schedule, cancel, |done, stats| {
         progress.count("training", (100.0 * done) as usize, 100);
-        progress.status(sparkline("loss", &effort.losses));
+        progress.status(sparkline("loss", &stats.losses));
     });
     progress.clear();
     if trained == Err(Error::Interrupted) && args.out.exists() {
@@ -87,31 +89,34 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         return Err(Error::Interrupted);
     }
     ranker.save(&args.out)?;
-    let effort =
+    let stats =
         trained.inspect_err(|_| output::note(format!("{out} holds what was learnt so far")))?;
 
     let mut marks = Vec::new();
     if !held_out.is_empty() {
-        marks.push(("ranker", Marks::of_ranker(&held_out, &ranker, cancel)?));
-        marks.push(("chance", Marks::of_chance(&held_out)?));
+        marks.push(("ranker", Accuracy::of_ranker(&held_out, &ranker, cancel)?));
+        marks.push(("chance", Accuracy::of_chance(&held_out)?));
         if let Some(model) = &mut rival {
-            marks.push(("surprise", Marks::of_surprise(&held_out, model, cancel)?));
+            marks.push(("surprise", Accuracy::of_surprise(&held_out, model, cancel)?));
         }
     }
     if args.json {
         let marks =
             serde_json::Map::from_iter(marks.iter().map(|(name, it)| ((*name).into(), json!(it))));
         output::json(
-            &json!({ "design": ranker.design, "parameters": ranker.parameters(), "training": effort, "marks": marks }),
+            &json!({ "design": ranker.config, "parameters": ranker.parameters(), "training": stats, "marks": marks }),
         )
     } else {
-        output::result(table(&effort, &marks))
+        output::result(table(&stats, &marks))
     }?;
     output::note(format!("`restitch fix --ranker {out}` uses it"));
     Ok(ExitCode::SUCCESS)
 }
 
-fn table(Effort { examples, seconds, losses }: &Effort, marks: &[(&str, Marks)]) -> String {
+fn table(
+    TrainingStats { examples, seconds, losses }: &TrainingStats,
+    marks: &[(&str, Accuracy)],
+) -> String {
     let mut text = format!(
         "{} in {seconds:.0} s: {}\n",
         counted(*examples, "example"),
@@ -130,7 +135,7 @@ fn table(Effort { examples, seconds, losses }: &Effort, marks: &[(&str, Marks)])
         format!("{:.1} [{:.1}, {:.1}]", 100.0 * it.value, 100.0 * it.low, 100.0 * it.high)
     };
     text += &format!("{:10}{:22}{:22}ms a function\n", "", "place, %", "with repair, %");
-    for (name, Marks { place, repair, seconds_per_function, .. }) in marks {
+    for (name, Accuracy { place, repair, seconds_per_function, .. }) in marks {
         text += &format!(
             "{name:10}{:22}{:22}{:.1}\n",
             share(place),

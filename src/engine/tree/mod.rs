@@ -24,7 +24,7 @@ impl Cursor {
 }
 
 #[derive(Debug)]
-struct Node {
+struct KvNode {
     token: u32,
     position: u32,
     parent: Option<Slot>,
@@ -40,10 +40,10 @@ struct Node {
 }
 
 #[derive(Debug, Default)]
-pub struct Tree {
+pub struct KvTree {
     capacity: usize,
     /// Grows with use, so a large pool costs nothing until it fills.
-    nodes: Vec<Node>,
+    nodes: Vec<KvNode>,
     free: Vec<Slot>,
     first_root: Option<Slot>,
     /// The newest node with each token.
@@ -54,7 +54,7 @@ pub struct Tree {
     clock: u64,
 }
 
-impl Tree {
+impl KvTree {
     pub fn new(capacity: usize) -> Self {
         Self { capacity, ..Self::default() }
     }
@@ -131,7 +131,7 @@ impl Tree {
             self.prune(oldest);
         }
         let slot = self.free.pop().unwrap_or(self.nodes.len() as Slot);
-        let node = Node {
+        let node = KvNode {
             token,
             position: self.depth(cursor) as u32,
             parent: cursor.0,
@@ -157,7 +157,7 @@ impl Tree {
 
     /// Frees a node, if it is a leaf that nothing holds. Returns whether it was.
     pub fn prune(&mut self, slot: Slot) -> bool {
-        let Node { token, parent, next_sibling, newer, older, released, .. } = *self.node(slot);
+        let KvNode { token, parent, next_sibling, newer, older, released, .. } = *self.node(slot);
         if !self.evictable.remove(&(released, slot)) {
             return false;
         }
@@ -176,7 +176,7 @@ impl Tree {
         }
         self.free.push(slot);
         if let Some(parent) = parent {
-            self.offer(parent);
+            self.mark_if_evictable(parent);
         }
         true
     }
@@ -206,21 +206,21 @@ impl Tree {
             self.held -= 1;
             node.released = self.clock;
             next = node.parent;
-            self.offer(slot);
+            self.mark_if_evictable(slot);
         }
     }
 
-    fn offer(&mut self, slot: Slot) {
-        if let Node { holds: 0, first_child: None, released, .. } = *self.node(slot) {
+    fn mark_if_evictable(&mut self, slot: Slot) {
+        if let KvNode { holds: 0, first_child: None, released, .. } = *self.node(slot) {
             self.evictable.insert((released, slot));
         }
     }
 
-    fn node(&self, slot: Slot) -> &Node {
+    fn node(&self, slot: Slot) -> &KvNode {
         &self.nodes[slot as usize]
     }
 
-    fn node_mut(&mut self, slot: Slot) -> &mut Node {
+    fn node_mut(&mut self, slot: Slot) -> &mut KvNode {
         &mut self.nodes[slot as usize]
     }
 

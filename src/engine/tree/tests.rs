@@ -1,9 +1,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Cursor, Tree};
+use super::{Cursor, KvTree};
 
-fn path(tree: &Tree, cursor: &Cursor) -> Vec<u32> {
+fn path(tree: &KvTree, cursor: &Cursor) -> Vec<u32> {
     let mut tokens: Vec<_> = cursor
         .tip()
         .iter()
@@ -15,7 +15,7 @@ fn path(tree: &Tree, cursor: &Cursor) -> Vec<u32> {
 }
 
 /// Walks `tokens` from the cursor, adding what is not there.
-fn walk(tree: &mut Tree, cursor: &mut Cursor, tokens: &[u32]) -> bool {
+fn walk(tree: &mut KvTree, cursor: &mut Cursor, tokens: &[u32]) -> bool {
     tokens.iter().all(|&token| match tree.child(cursor.tip(), token) {
         Some(child) => {
             tree.seek(cursor, child);
@@ -27,7 +27,7 @@ fn walk(tree: &mut Tree, cursor: &mut Cursor, tokens: &[u32]) -> bool {
 
 #[test]
 fn the_least_recently_held_path_goes_first_and_from_its_end() {
-    let mut tree = Tree::new(6);
+    let mut tree = KvTree::new(6);
     let mut cursor = Cursor::default();
     for tokens in [[1, 2, 3], [4, 5, 6], [1, 2, 3]] {
         assert!(walk(&mut tree, &mut cursor, &tokens));
@@ -47,7 +47,7 @@ proptest! {
         capacity in 1usize..24,
         operations in prop::collection::vec((0..10, 0usize..4, 0u32..24), 0..200),
     ) {
-        let mut tree = Tree::new(capacity);
+        let mut tree = KvTree::new(capacity);
         let mut cursors: [Cursor; 4] = Default::default();
         let mut expected: [Vec<u32>; 4] = Default::default();
         for (operation, i, value) in operations {

@@ -14,7 +14,7 @@ use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::network::{Network, SCALE};
+use super::network::{LoraNetwork, SCALE};
 use crate::error::{Blame, Error, Result};
 use crate::learn::Tensors;
 use crate::learn::adam::Adam;
@@ -28,7 +28,7 @@ const KEY: &str = "restitch.training";
 const GROUPS: [&str; 3] = ["adapter/", "mean/", "square/"];
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Progress {
+pub struct TrainProgress {
     format: u32,
     /// A run goes on only under the same.
     pub settings: Settings,
@@ -53,15 +53,15 @@ pub struct Step {
     pub seconds: f64,
 }
 
-pub struct Checkpoint {
+pub struct TrainCheckpoint {
     pub folder: PathBuf,
-    pub progress: Progress,
+    pub progress: TrainProgress,
     pub adapter: Tensors,
     pub(super) adam: Adam,
     _lock: File,
 }
 
-impl Checkpoint {
+impl TrainCheckpoint {
     /// Takes up what `folder` holds, if it was started with these `settings`. If it is new, the adapter is empty.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self> {
         let name = folder.display();
@@ -69,7 +69,7 @@ impl Checkpoint {
         let made = std::fs::create_dir_all(folder).and_then(|()| File::open(folder));
         let _lock = made.or_input(|| format!("cannot make --out {name}"))?;
         _lock.try_lock().or_input(|| format!("another training is writing {name}; wait for it"))?;
-        let progress = Progress { format: FORMAT, settings, ..Progress::default() };
+        let progress = TrainProgress { format: FORMAT, settings, ..TrainProgress::default() };
         let adapter = Tensors::new();
         let adam = Adam::default();
         let mut this = Self { folder: folder.into(), progress, adapter, adam, _lock };
@@ -86,7 +86,7 @@ impl Checkpoint {
         let bytes = std::fs::read(&path).or_input(damaged)?;
         let (_, header) = SafeTensors::read_metadata(&bytes).or_input(damaged)?;
         let text = header.metadata().as_ref().and_then(|it| it.get(KEY)).map_or("", |it| it);
-        let progress: Progress = serde_json::from_str(text).or_input(damaged)?;
+        let progress: TrainProgress = serde_json::from_str(text).or_input(damaged)?;
         if progress.format != FORMAT {
             return Err(Error::Input(damaged()));
         } else if let Some(difference) =
@@ -132,7 +132,7 @@ impl Checkpoint {
             "base_model_name_or_path": model,
             "r": rank,
             "lora_alpha": SCALE as usize * rank,
-            "target_modules": Network::modules(),
+            "target_modules": LoraNetwork::modules(),
         });
         let [settings_file, tensors_file] = Adapter::files(Path::new(""));
         self.write(settings_file, format!("{settings:#}\n").as_bytes())?;

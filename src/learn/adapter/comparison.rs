@@ -8,7 +8,7 @@ use crate::report::{Bootstrap, Estimate, pass_at_k};
 const FEWEST_TASKS: usize = 10;
 
 #[derive(Serialize)]
-pub struct Comparison {
+pub struct AdapterComparison {
     pub tasks: usize,
     pub samples: usize,
     pub pass_at_k: Vec<Pair>,
@@ -25,7 +25,7 @@ pub struct Pair {
     pub gain: Estimate,
 }
 
-impl Comparison {
+impl AdapterComparison {
     /// `passes` has each task's count before and after, of so many `samples`.
     pub fn of(passes: &[[usize; 2]], samples: usize) -> Self {
         let tasks = passes.len();

@@ -3,22 +3,22 @@
 
 mod checkpoint;
 mod comparison;
-mod drill;
-mod exam;
+mod evaluation;
 mod frozen;
 mod loss;
 mod network;
 mod pack;
-mod pupil;
+mod policy;
 mod reward;
-mod school;
+mod trainer;
+mod training_task;
 
-pub use checkpoint::{Checkpoint, Step};
-pub use comparison::Comparison;
-pub use drill::Drill;
-pub use loss::Way;
-pub use pupil::Pupil;
-pub use reward::Examiner;
-pub use school::{Curriculum, Regimen, School};
+pub use checkpoint::{Step, TrainCheckpoint};
+pub use comparison::AdapterComparison;
+pub use loss::TrainMethod;
+pub use policy::Policy;
+pub use reward::RewardEnvironment;
+pub use trainer::{Curriculum, TrainConfig, Trainer};
+pub use training_task::TrainingTask;
 #[cfg(feature = "internals")]
-pub use {loss::Objective, network::Network, pack::Pack};
+pub use {loss::Objective, network::LoraNetwork, pack::PackedBatch};

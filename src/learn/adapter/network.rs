@@ -11,26 +11,33 @@ use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Result, Tensor};
 
 use super::frozen::{logprobs, project, rotate};
-use super::pack::Pack;
+use super::pack::PackedBatch;
 use crate::cancel::Cancel;
 use crate::error::Error;
 use crate::learn::attention::{Links, attend};
-use crate::learn::graft::values;
+use crate::learn::custom_backward::values;
 use crate::learn::rowwise::{SILU, normalise};
 use crate::learn::{Tensors, Tracked};
-use crate::model::weights::{Part, Tensor as Name, Weights};
+use crate::model::weights::{LayerPart, Tensor as Name, Weights};
 use crate::model::{Config, Mixer};
 
-const ADAPTED: [Part; 7] =
-    [Part::Query, Part::Key, Part::Value, Part::Output, Part::Gate, Part::Up, Part::Down];
+const ADAPTED: [LayerPart; 7] = [
+    LayerPart::Query,
+    LayerPart::Key,
+    LayerPart::Value,
+    LayerPart::Output,
+    LayerPart::Gate,
+    LayerPart::Up,
+    LayerPart::Down,
+];
 /// PEFT's alpha over the rank.
 pub const SCALE: f64 = 2.0;
 
-pub struct Network {
+pub struct LoraNetwork {
     config: Config,
     weights: HashMap<Name, Arc<QTensor>>,
     /// The bytes that graphs may take while they wait for the way back.
-    pub room: u64,
+    pub activation_bytes: u64,
 }
 
 /// What all layers share in one pass.
@@ -54,12 +61,12 @@ fn names(name: Name) -> [String; 2] {
     })
 }
 
-impl Network {
+impl LoraNetwork {
     /// Fails for a model that this decoder could not run.
     pub fn check(config: &Config) -> crate::error::Result<()> {
         let is_plain =
             !config.output_gate && !config.as_trained && config.rotated == config.heads().dim;
-        let is_plain = is_plain && config.waves.is_none();
+        let is_plain = is_plain && config.periodic_dims.is_none();
         if config.experts.is_some() || config.recurrences().next().is_some() || !is_plain {
             return Err(Error::Input(
                 "only a dense model can be trained, with no experts, recurrent or FAN layers; choose another --model".into(),
@@ -79,7 +86,7 @@ impl Network {
             let stored = source.read(name)?;
             weights.insert(name, stored.to_candle(0..stored.rows)?.into());
         }
-        Ok(Self { config: config.clone(), weights, room: 0 })
+        Ok(Self { config: config.clone(), weights, activation_bytes: 0 })
     }
 
     /// An adapter that changes nothing yet, drawn as PEFT draws one.
@@ -147,12 +154,15 @@ impl Network {
             1.0 => x + delta,
             factor => x + (delta * f64::from(factor))?,
         };
-        let normed = self.norm(&input, of(Part::AttentionNorm))?;
-        let x =
-            add(&input, linear(&self.attend(index, &normed, &adapter.0, pass)?, Part::Output)?)?;
-        let normed = self.norm(&x, of(Part::FeedForwardNorm))?;
-        let gated = (SILU.of(&linear(&normed, Part::Gate)?)? * linear(&normed, Part::Up)?)?;
-        let output = add(&x, linear(&gated, Part::Down)?)?;
+        let normed = self.norm(&input, of(LayerPart::AttentionNorm))?;
+        let x = add(
+            &input,
+            linear(&self.attend(index, &normed, &adapter.0, pass)?, LayerPart::Output)?,
+        )?;
+        let normed = self.norm(&x, of(LayerPart::FeedForwardNorm))?;
+        let gated =
+            (SILU.of(&linear(&normed, LayerPart::Gate)?)? * linear(&normed, LayerPart::Up)?)?;
+        let output = add(&x, linear(&gated, LayerPart::Down)?)?;
         Ok(Tape { input, adapter, output })
     }
 
@@ -175,15 +185,15 @@ impl Network {
             ),
             false => rotate(&y, &angles),
         };
-        let queries = turn(project(Part::Query, Part::QueryBias)?, Part::QueryNorm)?;
-        let keys = turn(project(Part::Key, Part::KeyBias)?, Part::KeyNorm)?;
-        let entries = Tensor::cat(&[keys, project(Part::Value, Part::ValueBias)?], 1)?;
+        let queries = turn(project(LayerPart::Query, LayerPart::QueryBias)?, LayerPart::QueryNorm)?;
+        let keys = turn(project(LayerPart::Key, LayerPart::KeyBias)?, LayerPart::KeyNorm)?;
+        let entries = Tensor::cat(&[keys, project(LayerPart::Value, LayerPart::ValueBias)?], 1)?;
         let biases = Tensor::zeros((heads.queries, 1), DType::F32, x.device())?;
         attend([&queries, &entries, &biases], &pass.links, shape.scale)
     }
 
     /// The first layer's input.
-    fn begin(&self, pack: &Pack) -> Result<(Tensor, Pass)> {
+    fn begin(&self, pack: &PackedBatch) -> Result<(Tensor, Pass)> {
         let positions = pack.positions.iter().map(|&it| it as f32);
         let positions = Tensor::from_iter(positions, &Device::Cpu)?.unsqueeze(1)?;
         let ids = Tensor::new(&pack.ids[..], &Device::Cpu)?;
@@ -194,7 +204,7 @@ impl Network {
 
     /// The rows from the prompt's last on, as the output matrix takes them; that matrix; and which of
     /// the rows predicts each token of the replies.
-    fn predictors(&self, last: &Tensor, pack: &Pack) -> Result<[Tensor; 3]> {
+    fn predictors(&self, last: &Tensor, pack: &PackedBatch) -> Result<[Tensor; 3]> {
         let first = pack.predictors[0];
         let rows = last.narrow(0, first as usize, pack.ids.len() - first as usize)?;
         let which = Tensor::from_iter(pack.predictors.iter().map(|it| it - first), last.device())?;
@@ -209,7 +219,7 @@ impl Network {
 
     /// A row for each token of the replies.
     #[cfg(feature = "internals")]
-    pub fn logits(&self, adapter: &Tensors, pack: &Pack) -> Result<Vec<Vec<f32>>> {
+    pub fn logits(&self, adapter: &Tensors, pack: &PackedBatch) -> Result<Vec<Vec<f32>>> {
         let (mut state, pass) = self.begin(pack)?;
         for index in 0..self.config.layers.len() {
             state = self.record(index, &state, adapter, &pass)?.output;
@@ -222,14 +232,14 @@ impl Network {
     pub fn gradient(
         &self,
         adapter: &Tensors,
-        pack: &Pack,
+        pack: &PackedBatch,
         loss: impl FnOnce(&Tensor) -> Result<Tensor>,
         cancel: &Cancel,
     ) -> Result<(f32, Tensors)> {
         let go_on = || cancel.check().map_err(candle_core::Error::wrap);
         let (mut state, pass) = self.begin(pack)?;
         let mut layers = Vec::new();
-        let kept = self.room / Self::tape_bytes(&self.config, pack.ids.len());
+        let kept = self.activation_bytes / Self::tape_bytes(&self.config, pack.ids.len());
         for index in 0..self.config.layers.len() {
             let tape = go_on().and_then(|()| self.record(index, &state, adapter, &pass))?;
             state = tape.output.detach();

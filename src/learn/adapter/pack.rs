@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::learn::attention::Links;
 
 #[derive(Default)]
-pub struct Pack {
+pub struct PackedBatch {
     pub ids: Vec<u32>,
     pub positions: Vec<u32>,
     /// For each row, the one that it follows.
@@ -20,7 +20,7 @@ pub struct Pack {
     pub replies: Vec<Range<usize>>,
 }
 
-impl Pack {
+impl PackedBatch {
     /// Neither the prompt nor any reply is empty.
     pub fn new(prompt: &[u32], replies: &[Vec<u32>]) -> Self {
         let mut pack = Self::default();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::drill::{Drill, between, is_formula};
+use super::training_task::{TrainingTask, between, is_formula};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Completion, Generator, Request};
@@ -18,7 +18,7 @@ use crate::run::Grounds;
 use crate::task::Answer;
 
 /// Poses drills, and marks replies.
-pub struct Examiner<'a> {
+pub struct RewardEnvironment<'a> {
     pub judge: &'a Judge<'a>,
     pub grounds: Grounds,
     pub method: &'a Method,
@@ -27,27 +27,32 @@ pub struct Examiner<'a> {
 }
 
 /// Gives a program its verdict by all tests.
-type Grader<'a> = Box<dyn Fn(&Candidate) -> Result<Verdict> + Sync + 'a>;
+type VerdictFn<'a> = Box<dyn Fn(&Candidate) -> Result<Verdict> + Sync + 'a>;
 
-pub struct Posed<'a> {
+pub struct PreparedTask<'a> {
     pub question: Question<'a>,
-    grade: Grader<'a>,
+    grade: VerdictFn<'a>,
     /// The reward for a reply with no answer in it.
-    blank: f32,
+    no_answer_reward: f32,
 }
 
-impl<'a> Examiner<'a> {
+impl<'a> RewardEnvironment<'a> {
     /// An [`Error::Input`] says why this one drill cannot be used.
-    pub fn pose(&self, drill: &Drill, ruler: &dyn Generator) -> Result<Posed<'a>> {
+    pub fn prepare(
+        &self,
+        training_task: &TrainingTask,
+        tokenizer: &dyn Generator,
+    ) -> Result<PreparedTask<'a>> {
         let cancel = self.cancel;
         let rules = (self.method, self.prompts);
-        let (question, grade, blank): (_, Grader<'a>, _) = match drill {
-            Drill::Recorded(..) => return Err(Error::Input("a run file holds no tests".into())),
-            Drill::Project(bug) => {
-                let opened = self
-                    .grounds
-                    .open(bug, cancel)
-                    .and_then(|exam| Ok((exam.undoing(), Project::of(exam, cancel)?)));
+        let (question, grade, no_answer_reward): (_, VerdictFn<'a>, _) = match training_task {
+            TrainingTask::Recorded(..) => {
+                return Err(Error::Input("a run file holds no tests".into()));
+            }
+            TrainingTask::Project(bug) => {
+                let opened = self.grounds.open(bug, cancel).and_then(|evaluation| {
+                    Ok((evaluation.undoing(), Project::of(evaluation, cancel)?))
+                });
                 let (undoing, project) = opened.map_err(|error| {
                     if error == Error::Interrupted {
                         error
@@ -62,7 +67,7 @@ impl<'a> Examiner<'a> {
                     (&Candidate::default(), project.failure()),
                     fix,
                     rules,
-                    ruler,
+                    tokenizer,
                 )?;
                 let grade = move |it: &Candidate| match project.test(it, cancel)? {
                     verdict if verdict.passed() => project.grade(&project.patch(it), cancel),
@@ -70,7 +75,7 @@ impl<'a> Examiner<'a> {
                 };
                 (question, Box::new(grade), 0.0)
             }
-            Drill::Program(task) => {
+            TrainingTask::Program(task) => {
                 let given = task.buggy.iter().map(|it| (it.clone(), Vec::new())).collect();
                 let exercise =
                     Arc::new(Exercise::new(self.judge, task, Setup { given, ..Setup::default() })?);
@@ -91,7 +96,7 @@ impl<'a> Examiner<'a> {
                             (&given.candidate, &verdict),
                             &between(&wrong, &right),
                             rules,
-                            ruler,
+                            tokenizer,
                         )?
                     }
                 };
@@ -101,16 +106,16 @@ impl<'a> Examiner<'a> {
         };
         let lost = || Error::Input("its fix is not within one function or definition".into());
         let mut question = question.ok_or_else(lost)?;
-        if let (true, Some(answer)) = (blank < 0.0, &question.answer) {
+        if let (true, Some(answer)) = (no_answer_reward < 0.0, &question.answer) {
             // An assignment takes at most a token for each digit, and a few more to close.
             question.request.max_tokens = answer.len() + 6;
         }
-        question.request.task = drill.id().into();
-        Ok(Posed { question, grade, blank })
+        question.request.task = training_task.id().into();
+        Ok(PreparedTask { question, grade, no_answer_reward })
     }
 }
 
-impl Posed<'_> {
+impl PreparedTask<'_> {
     /// 1 for a reply that passes every test.
     pub fn rewards(&self, replies: &[Completion]) -> Result<Vec<f32>> {
         let programs = Vec::from_iter(replies.iter().map(|reply| self.question.candidate(reply)));
@@ -120,14 +125,14 @@ impl Posed<'_> {
         let outcomes: HashMap<_, _> = graded.collect::<Result<_>>()?;
         let reward = |program: &Option<Candidate>| match program.as_ref().map(|it| outcomes[it]) {
             Some(Outcome::Passed) => 1.0,
-            Some(Outcome::NoCode) | None => self.blank,
+            Some(Outcome::NoCode) | None => self.no_answer_reward,
             Some(_) => 0.0,
         };
         Ok(programs.iter().map(reward).collect())
     }
 
     /// Reads the known answer.
-    pub fn lesson(&self) -> Option<Request> {
+    pub fn supervised_example(&self) -> Option<Request> {
         let Question { request, answer, .. } = &self.question;
         Some(Request {
             read: Some(format!("{}{}", answer.as_ref()?, request.stops[0])),

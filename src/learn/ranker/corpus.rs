@@ -23,13 +23,13 @@ const MOST_BYTES: usize = 32 << 10;
 /// candle walks a graph by recursion, and the Tree-Transformer's is as deep as the tree.
 const DEEPEST: usize = 48;
 
-pub struct Function {
+pub struct CorpusFunction {
     pub syntax: Syntax,
     pub code: String,
     pub tokens: usize,
 }
 
-impl Function {
+impl CorpusFunction {
     /// Parsed when it is needed, since trees take many times the memory of their code.
     pub fn example(&self) -> Example {
         Example::new(&self.syntax, self.code.clone())
@@ -37,9 +37,9 @@ impl Function {
 }
 
 pub struct Corpus {
-    pub training: Vec<Function>,
+    pub training: Vec<CorpusFunction>,
     /// No function of these is also trained on.
-    pub held_out: Vec<Function>,
+    pub held_out: Vec<CorpusFunction>,
 }
 
 impl Corpus {
@@ -60,7 +60,7 @@ impl Corpus {
 }
 
 /// The functions of each file that has any. Tests, and what git ignores, are left out.
-fn read(folders: &[PathBuf]) -> Result<Vec<Vec<Function>>> {
+fn read(folders: &[PathBuf]) -> Result<Vec<Vec<CorpusFunction>>> {
     let mut files = Vec::new();
     for folder in folders {
         let mut walk = ignore::WalkBuilder::new(folder);
@@ -88,18 +88,18 @@ fn read(folders: &[PathBuf]) -> Result<Vec<Vec<Function>>> {
     Ok(files)
 }
 
-fn functions(path: &Path) -> Result<Vec<Function>> {
+fn functions(path: &Path) -> Result<Vec<CorpusFunction>> {
     let Some(grammar) = Grammar::of(path) else { return Ok(Vec::new()) };
     let bytes = std::fs::read(path).or_input(|| format!("cannot read {}", path.display()))?;
     let outline = Outline::of(grammar, &bytes);
     let function = |it: &crate::source::Function| {
         let code = Excerpt::function(&bytes, it.range.clone()).text();
         let syntax = Syntax::of(Some(grammar), &code);
-        let Example { code, twigs, tokens, places, .. } = Example::new(&syntax, code);
+        let Example { code, ast, tokens, places, .. } = Example::new(&syntax, code);
         let is_fit = places.len() >= FEWEST_PLACES
             && tokens.len() <= MOST_TOKENS
-            && twigs.iter().all(|it| it.depth <= DEEPEST);
-        is_fit.then_some(Function { syntax, code, tokens: tokens.len() })
+            && ast.iter().all(|it| it.depth <= DEEPEST);
+        is_fit.then_some(CorpusFunction { syntax, code, tokens: tokens.len() })
     };
     Ok(outline
         .functions

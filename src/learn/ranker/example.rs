@@ -14,15 +14,15 @@ const NAMES: usize = 32;
 
 pub struct Example {
     pub code: String,
-    pub twigs: Vec<Twig>,
+    pub ast: Vec<Twig>,
     /// Indices into `twigs`.
     pub tokens: Vec<usize>,
-    pub places: Vec<Place>,
+    pub places: Vec<SwapPlace>,
     /// For each token, those that a graph joins it to, each with the edge's kind.
     pub edges: Vec<Vec<(usize, usize)>>,
 }
 
-pub struct Place {
+pub struct SwapPlace {
     pub token: usize,
     pub slip: Slip,
     pub others: Vec<String>,
@@ -40,18 +40,17 @@ pub fn bucket(role: u8, text: impl AsRef<[u8]>) -> usize {
 
 impl Example {
     pub fn new(syntax: &Syntax, code: String) -> Self {
-        let (twigs, swaps) = syntax.dissect(&code);
-        let tokens = Vec::from_iter((0..twigs.len()).filter(|&at| twigs[at].is_token));
+        let (ast, swaps) = syntax.dissect(&code);
+        let tokens = Vec::from_iter((0..ast.len()).filter(|&at| ast[at].is_token));
         let place = |swaps: &[(Slip, Edit)]| {
             let (slip, Edit { span, replacement }) = &swaps[0];
-            let token =
-                tokens.binary_search_by_key(&span.start, |&at| twigs[at].span.start).ok()?;
+            let token = tokens.binary_search_by_key(&span.start, |&at| ast[at].span.start).ok()?;
             let others =
                 swaps.iter().map(|(_, it)| String::from_utf8_lossy(&it.replacement).into());
             // No swap puts these back, so nothing could be learnt of them.
             let is_one_way =
                 replacement.is_empty() || ["self", "cls"].contains(&&code[span.clone()]);
-            (!is_one_way).then(|| Place {
+            (!is_one_way).then(|| SwapPlace {
                 token,
                 slip: *slip,
                 others: others.collect(),
@@ -59,11 +58,11 @@ impl Example {
             })
         };
         let places = swaps.chunk_by(|a, b| a.1.span == b.1.span).filter_map(place).collect();
-        Self { code, twigs, tokens, places, edges: Vec::new() }
+        Self { code, ast, tokens, places, edges: Vec::new() }
     }
 
     pub fn span(&self, token: usize) -> Range<usize> {
-        self.twigs[self.tokens[token]].span.clone()
+        self.ast[self.tokens[token]].span.clone()
     }
 
     pub fn word(&self, token: usize) -> &str {
@@ -72,7 +71,7 @@ impl Example {
 
     /// A version with up to `count` swaps. It is parsed afresh, or its tree would give them away.
     /// `None` if one of them cannot be undone there.
-    pub fn spoiled(&self, syntax: &Syntax, count: usize, random: &mut Rng) -> Option<Self> {
+    pub fn mutated(&self, syntax: &Syntax, count: usize, random: &mut Rng) -> Option<Self> {
         let mut left = Vec::from_iter(&self.places);
         let mut edits = Vec::new();
         while edits.len() < count && !left.is_empty() {
@@ -88,16 +87,16 @@ impl Example {
         }
         edits.sort_by_key(|it| it.span.start);
         let code = String::from_utf8(Edit::apply(&edits, self.code.as_bytes())).ok()?;
-        let mut spoiled = Self::new(syntax, code);
+        let mut mutated = Self::new(syntax, code);
         let mut shift = 0;
         for Edit { span, replacement } in edits {
             let start = span.start.checked_add_signed(shift)?;
-            let at = spoiled.places.iter().position(|it| spoiled.span(it.token).start == start)?;
-            let place = &mut spoiled.places[at];
+            let at = mutated.places.iter().position(|it| mutated.span(it.token).start == start)?;
+            let place = &mut mutated.places[at];
             place.right = Some(place.others.iter().position(|it| *it == self.code[span.clone()])?);
             shift += replacement.len() as isize - span.len() as isize;
         }
-        Some(spoiled)
+        Some(mutated)
     }
 
     /// For each token, the rows of the embeddings that add up to it: its kind, its text and that
@@ -105,7 +104,7 @@ impl Example {
     /// function, and by how often it stands before and after.
     pub fn features(&self) -> Vec<Vec<usize>> {
         let mut names = HashMap::<&str, (usize, Vec<usize>)>::new();
-        let kind = |token: usize| &self.twigs[self.tokens[token]].kind;
+        let kind = |token: usize| &self.ast[self.tokens[token]].kind;
         for token in (0..self.tokens.len()).filter(|&it| kind(it).ends_with("identifier")) {
             let number = names.len() % NAMES;
             names.entry(self.word(token)).or_insert((number, Vec::new())).1.push(token);

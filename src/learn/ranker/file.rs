@@ -11,11 +11,11 @@ use safetensors::SafeTensors;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Design, Ranker};
+use super::{Ranker, RankerConfig};
 use crate::error::{Blame, Error, Result};
 use crate::hub::Watcher;
 use crate::learn::Tensors;
-use crate::learn::graft::values;
+use crate::learn::custom_backward::values;
 use crate::model::ModelOptions;
 
 const FORMAT: u64 = 1;
@@ -28,9 +28,9 @@ fn read(path: &Path) -> Result<(memmap2::Mmap, Value)> {
     // SAFETY: it is read at once, and a ranker is replaced whole, never written in place.
     let bytes = unsafe { memmap2::Mmap::map(&file) }.or_input(unreadable)?;
     let header = SafeTensors::read_metadata(&bytes).ok();
-    let said =
+    let header_json =
         header.and_then(|(_, it)| serde_json::from_str(it.metadata().as_ref()?.get(KEY)?).ok());
-    said.map(|said| (bytes, said)).ok_or_else(|| {
+    header_json.map(|header_json| (bytes, header_json)).ok_or_else(|| {
         Error::Input(format!(
             "{} is not a whole ranker; `restitch train ranker` makes one",
             path.display()
@@ -41,18 +41,18 @@ fn read(path: &Path) -> Result<(memmap2::Mmap, Value)> {
 impl Ranker {
     /// A graph's model must be on disk: a file is no reason to download one.
     pub fn open(path: &Path, options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
-        let (bytes, said) = read(path)?;
+        let (bytes, header_json) = read(path)?;
         let name = path.display();
-        if said["format"] != FORMAT {
+        if header_json["format"] != FORMAT {
             return Err(Error::Input(format!(
                 "{name} is of format {}; upgrade restitch, or train it again",
-                said["format"]
+                header_json["format"]
             )));
         }
         let damaged = || format!("{name} is damaged; train it again");
-        let design: Design = serde_json::from_value(said).or_input(damaged)?;
+        let config: RankerConfig = serde_json::from_value(header_json).or_input(damaged)?;
         let ranker =
-            Self::new(design, 0, &ModelOptions { offline: true, ..options.clone() }, watcher)?;
+            Self::new(config, 0, &ModelOptions { offline: true, ..options.clone() }, watcher)?;
         let mut found =
             candle_core::safetensors::load_buffer(&bytes, &Device::Cpu).or_input(damaged)?;
         let take = |(name, new): (&String, &candle_core::Tensor)| {
@@ -75,10 +75,10 @@ impl Ranker {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        let mut said = json!(self.design);
+        let mut header_json = json!(self.config);
         let failed = || format!("cannot write {}", path.display());
-        said["format"] = FORMAT.into();
-        let metadata = HashMap::from([(KEY.to_owned(), said.to_string())]);
+        header_json["format"] = FORMAT.into();
+        let metadata = HashMap::from([(KEY.to_owned(), header_json.to_string())]);
         let bytes = safetensors::serialize(&self.weights, Some(metadata)).or_environment(failed)?;
         let mut draft = draft(path)?;
         draft.write_all(&bytes).or_environment(failed)?;
@@ -94,7 +94,7 @@ fn draft(path: &Path) -> Result<tempfile::NamedTempFile> {
 }
 
 pub fn digest(ranker: &Ranker) -> String {
-    let mut hash = Sha256::new().chain_update(json!(ranker.design).to_string());
+    let mut hash = Sha256::new().chain_update(json!(ranker.config).to_string());
     for values in ranker.weights.values().flat_map(values) {
         hash.update(bytemuck::cast_slice::<f32, u8>(&values));
     }

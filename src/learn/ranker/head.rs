@@ -4,24 +4,24 @@
 use candle_core::{D, Result, Tensor};
 
 use super::example::{Example, bucket, numbered};
-use super::net::{Net, WIDTH, norm};
-use crate::learn::graft::tensor;
+use super::net::{RankerNet, WIDTH, norm};
+use crate::learn::custom_backward::tensor;
 use crate::learn::rowwise::pool;
 use crate::source::Slip;
 
 /// The score of what only fills a row up.
-const NEVER: f32 = -1e9;
+const PADDING_SCORE: f32 = -1e9;
 
 /// `[place, choice]`, from a state for each token. The first choice is to change nothing.
-pub fn logprobs(net: &Net, states: &Tensor, examples: &[Example]) -> Result<Tensor> {
+pub fn logprobs(net: &RankerNet, states: &Tensor, examples: &[Example]) -> Result<Tensor> {
     let mut places = vec![];
-    let mut askers = vec![];
+    let mut query_rows = vec![];
     let mut words = vec![];
     let mut bindings = vec![];
     for (first, example) in numbered(examples) {
         for place in &example.places {
-            places.push(askers.len()..askers.len() + 1 + place.others.len());
-            askers.resize(askers.len() + 1 + place.others.len(), vec![first + place.token]);
+            places.push(query_rows.len()..query_rows.len() + 1 + place.others.len());
+            query_rows.resize(query_rows.len() + 1 + place.others.len(), vec![first + place.token]);
             words.push(vec![bucket(b'=', "")]);
             bindings.push(Vec::new());
             for other in &place.others {
@@ -34,10 +34,10 @@ pub fn logprobs(net: &Net, states: &Tensor, examples: &[Example]) -> Result<Tens
         }
     }
     let states = norm(states)?;
-    let queries = pool(&net.linear("head.queries", &states, WIDTH)?, askers)?;
+    let queries = pool(&net.linear("head.queries", &states, WIDTH)?, query_rows)?;
     let keys = (pool(&(net.linear("head.keys", &states, WIDTH)? * 0.2)?, bindings)?
         + net.embed(words)?)?;
-    let scores = Tensor::cat(&[(queries * keys)?.sum(1)?, tensor(vec![NEVER], 1)?], 0)?;
+    let scores = Tensor::cat(&[(queries * keys)?.sum(1)?, tensor(vec![PADDING_SCORE], 1)?], 0)?;
 
     let most = places.iter().map(|it| it.len()).max().unwrap_or(1);
     let never = scores.dim(0)? - 1;

@@ -1,11 +1,11 @@
 //! A small network that points at a wrong operator, constant or variable, and names the right one.
 
+mod accuracy;
 mod corpus;
 mod encoders;
 mod example;
 mod file;
 mod head;
-mod marks;
 mod net;
 mod training;
 
@@ -14,25 +14,25 @@ use std::sync::{Mutex, PoisonError};
 use candle_core::Tensor;
 use serde::{Deserialize, Serialize};
 
+pub use self::accuracy::Accuracy;
 pub use self::corpus::Corpus;
 pub use self::encoders::Encoder;
 use self::encoders::graph;
 #[cfg(feature = "internals")]
 pub use self::encoders::graph::draw as draw_graph;
 pub use self::example::Example;
-pub use self::marks::Marks;
-pub use self::net::Net;
-pub use self::training::{Effort, Schedule};
+pub use self::net::RankerNet;
+pub use self::training::{Schedule, TrainingStats};
 use super::Tensors;
 use crate::error::{Blame, Error, Result};
 use crate::hub::Watcher;
-use crate::model::{ModelOptions, Observer, Quant};
+use crate::model::{AttentionObserver, ModelOptions, Quant};
 use crate::problem::{Guess, Listing, Rank};
 use crate::source::{Edit, Grammar, Syntax};
 
 /// All that decides the shape of a ranker.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Design {
+pub struct RankerConfig {
     pub encoder: Encoder,
     pub fan: bool,
     /// The language model that a graph is drawn from.
@@ -40,31 +40,31 @@ pub struct Design {
 }
 
 pub struct Ranker {
-    pub design: Design,
+    pub config: RankerConfig,
     weights: Tensors,
-    observer: Option<Mutex<Observer>>,
+    observer: Option<Mutex<AttentionObserver>>,
 }
 
 impl std::fmt::Debug for Ranker {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.design.fmt(out)
+        self.config.fmt(out)
     }
 }
 
 impl Ranker {
     /// With random weights. `options` say how a graph's model is to run, whichever they name.
     pub fn new(
-        design: Design,
+        config: RankerConfig,
         seed: u64,
         options: &ModelOptions,
         watcher: &Watcher,
     ) -> Result<Self> {
-        let observer = match (design.encoder, &design.model) {
+        let observer = match (config.encoder, &config.model) {
             (Encoder::Graph, Some(model)) => {
                 let model = model.clone();
                 let quant = Quant::Auto;
                 let options = ModelOptions { model, quant, adapter: None, ..options.clone() };
-                Some(Observer::load(&options, graph::LAYERS, watcher)?.into())
+                Some(AttentionObserver::load(&options, graph::LAYERS, watcher)?.into())
             }
             (Encoder::Graph, None) => {
                 return Err(Error::Input(
@@ -74,10 +74,10 @@ impl Ranker {
             }
             _ => None,
         };
-        let mut ranker = Self { design, weights: Tensors::new(), observer };
+        let mut ranker = Self { config, weights: Tensors::new(), observer };
         // One pass makes every matrix, and so the encoders need no second description.
         let code = "def f(a, b):\n    return a < b";
-        let net = Net::random(seed, ranker.design.fan);
+        let net = RankerNet::random(seed, ranker.config.fan);
         let example = Example::new(&Syntax::of(Some(Grammar::Python), code), code.into());
         ranker.logprobs(&net, &mut [example])?;
         ranker.weights = net.into_weights();
@@ -90,41 +90,47 @@ impl Ranker {
 
     /// A row for each place of the `examples`, which has the log-probability of its token as it
     /// stands and then of each other. At least one has a place.
-    fn logprobs(&self, net: &Net, examples: &mut [Example]) -> Result<Tensor> {
+    fn logprobs(&self, net: &RankerNet, examples: &mut [Example]) -> Result<Tensor> {
         if let Some(observer) = &self.observer {
             let observer = &mut observer.lock().unwrap_or_else(PoisonError::into_inner);
             examples.iter_mut().try_for_each(|example| graph::draw(example, observer))?;
         }
-        let states = self.design.encoder.encode(net, examples);
-        computed(states.and_then(|states| head::logprobs(net, &states, examples)))
+        let states = self.config.encoder.encode(net, examples);
+        from_candle(states.and_then(|states| head::logprobs(net, &states, examples)))
     }
 
     /// For each place and each of its other tokens, how many times likelier that is than the one
     /// that stands there.
-    fn odds(&self, example: &mut Example) -> Result<Vec<Vec<f64>>> {
+    fn likelihood_ratios(&self, example: &mut Example) -> Result<Vec<Vec<f64>>> {
         if example.places.is_empty() {
             return Ok(Vec::new());
         }
-        let net = Net::of(self.weights.clone(), self.design.fan);
-        let rows = computed(self.logprobs(&net, std::slice::from_mut(example))?.to_vec2::<f32>())?;
-        let odds = |(row, place): (&Vec<f32>, &example::Place)| {
+        let net = RankerNet::of(self.weights.clone(), self.config.fan);
+        let rows =
+            from_candle(self.logprobs(&net, std::slice::from_mut(example))?.to_vec2::<f32>())?;
+        let likelihood_ratios = |(row, place): (&Vec<f32>, &example::SwapPlace)| {
             row[1..=place.others.len()].iter().map(|it| f64::from(it - row[0]).exp()).collect()
         };
-        Ok(rows.iter().zip(&example.places).map(odds).collect())
+        Ok(rows.iter().zip(&example.places).map(likelihood_ratios).collect())
     }
 }
 
 impl Rank for Ranker {
     fn guesses(&self, Listing { tag, code, .. }: &Listing) -> Result<Vec<Guess>> {
         let mut example = Example::new(&Syntax::of(Grammar::from_tag(tag), code), code.clone());
-        let odds = self.odds(&mut example)?;
-        let usual = training::WRONG / (1.0 - training::WRONG);
+        let likelihood_ratios = self.likelihood_ratios(&mut example)?;
+        let usual = training::SWAP_RATE / (1.0 - training::SWAP_RATE);
         let mut guesses = Vec::new();
-        for (place, odds) in example.places.iter().zip(odds) {
-            guesses.extend(place.others.iter().zip(odds).map(|(other, odds)| Guess {
-                edit: Edit { span: example.span(place.token), replacement: other.clone().into() },
-                evidence: odds / usual,
-            }));
+        for (place, likelihood_ratios) in example.places.iter().zip(likelihood_ratios) {
+            guesses.extend(place.others.iter().zip(likelihood_ratios).map(
+                |(other, likelihood_ratios)| Guess {
+                    edit: Edit {
+                        span: example.span(place.token),
+                        replacement: other.clone().into(),
+                    },
+                    evidence: likelihood_ratios / usual,
+                },
+            ));
         }
         Ok(guesses)
     }
@@ -134,6 +140,6 @@ impl Rank for Ranker {
     }
 }
 
-fn computed<T>(result: candle_core::Result<T>) -> Result<T> {
+fn from_candle<T>(result: candle_core::Result<T>) -> Result<T> {
     result.or_environment(|| "the ranker failed")
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::example::BUCKETS;
 use crate::learn::Tensors;
 use crate::learn::attention::{Links, attend};
-use crate::learn::graft::tensor;
+use crate::learn::custom_backward::tensor;
 use crate::learn::rowwise::{GELU, normalise, pool};
 
 pub const WIDTH: usize = 128;
@@ -18,7 +18,7 @@ const HEAD: usize = 32;
 /// same pace, so biases are held over this.
 const BIAS_UNIT: f64 = 16.0;
 
-pub struct Net {
+pub struct RankerNet {
     weights: RefCell<Tensors>,
     /// Draws the weights that are not there yet.
     random: Option<RefCell<Rng>>,
@@ -26,9 +26,9 @@ pub struct Net {
 }
 
 /// The keys of each query, and how many kinds of link there can be.
-pub struct Wiring(pub Arc<Links>, pub usize);
+pub struct AttentionPattern(pub Arc<Links>, pub usize);
 
-impl Net {
+impl RankerNet {
     pub fn of(weights: Tensors, has_fan: bool) -> Self {
         Self { weights: weights.into(), random: None, has_fan }
     }
@@ -69,9 +69,11 @@ impl Net {
 
     /// An MLP with so many `hidden` units, or a FAN layer in its place.
     pub fn mlp(&self, name: &str, x: &Tensor, hidden: usize, outputs: usize) -> Result<Tensor> {
-        let waves = if self.has_fan { hidden / 4 } else { 0 };
-        let units =
-            GELU.after_waves(&self.linear(&format!("{name}.up"), x, hidden - waves)?, waves)?;
+        let periodic_dims = if self.has_fan { hidden / 4 } else { 0 };
+        let units = GELU.fan_layer(
+            &self.linear(&format!("{name}.up"), x, hidden - periodic_dims)?,
+            periodic_dims,
+        )?;
         self.linear(&format!("{name}.down"), &units, outputs)
     }
 
@@ -81,7 +83,7 @@ impl Net {
         name: &str,
         x: &Tensor,
         others: Option<&Tensor>,
-        wiring: &Wiring,
+        pattern: &AttentionPattern,
     ) -> Result<Tensor> {
         let of = |part| format!("{name}.{part}");
         let width = x.dim(1)?;
@@ -89,8 +91,9 @@ impl Net {
         let others = others.map_or(Ok(normed.clone()), norm)?;
         let queries = self.linear(&of("queries"), &normed, width)?;
         let entries = self.linear(&of("entries"), &others, 2 * width)?;
-        let biases = (self.matrix(&of("biases"), (width / HEAD, wiring.1), 0.05)? * BIAS_UNIT)?;
-        let mixed = attend([&queries, &entries, &biases], &wiring.0, (HEAD as f32).sqrt().recip())?;
+        let biases = (self.matrix(&of("biases"), (width / HEAD, pattern.1), 0.05)? * BIAS_UNIT)?;
+        let mixed =
+            attend([&queries, &entries, &biases], &pattern.0, (HEAD as f32).sqrt().recip())?;
         self.feed(name, &(x + self.linear(&of("output"), &mixed, width)?)?)
     }
 
@@ -100,8 +103,14 @@ impl Net {
     }
 
     /// So many layers over the same links.
-    pub fn stack(&self, name: &str, count: usize, x: Tensor, wiring: &Wiring) -> Result<Tensor> {
-        (0..count).try_fold(x, |x, layer| self.block(&format!("{name}.{layer}"), &x, None, wiring))
+    pub fn stack(
+        &self,
+        name: &str,
+        count: usize,
+        x: Tensor,
+        pattern: &AttentionPattern,
+    ) -> Result<Tensor> {
+        (0..count).try_fold(x, |x, layer| self.block(&format!("{name}.{layer}"), &x, None, pattern))
     }
 }
 
@@ -110,7 +119,7 @@ pub fn norm(x: &Tensor) -> Result<Tensor> {
     normalise(x, vec![1.0; x.dim(1)?], 1e-6)
 }
 
-impl Wiring {
+impl AttentionPattern {
     /// Rows in runs of these `lengths`. Each sees its own run, and a link's kind says how far it goes.
     pub fn runs(lengths: impl IntoIterator<Item = usize>) -> Self {
         /// So that the cost of a long run grows only as its length does.

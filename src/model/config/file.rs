@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::rope::Rope;
+use super::rope::RopeConfig;
 use super::{Config, Mixer, Multipliers, olmo};
 use crate::ops::{AttentionShape, ExpertShape, Heads, RecurrentShape, WINDOW};
 
@@ -21,7 +21,7 @@ const KINDS: [&str; 10] = [
 ];
 
 #[derive(Deserialize)]
-struct File {
+struct ConfigFile {
     #[serde(skip)]
     kind: &'static str,
     vocab_size: u32,
@@ -34,8 +34,8 @@ struct File {
     max_position_embeddings: u32,
     rms_norm_eps: f32,
     rope_theta: Option<f32>,
-    rope_scaling: Option<Rope>,
-    rope_parameters: Option<Rope>,
+    rope_scaling: Option<RopeConfig>,
+    rope_parameters: Option<RopeConfig>,
     hidden_act: Option<String>,
     sliding_window: Option<u32>,
     use_sliding_window: Option<bool>,
@@ -81,7 +81,7 @@ impl Config {
     pub fn from_json(json: &Value) -> Result<Self, String> {
         let renamed = olmo::renamed(json)?;
         let json = renamed.as_ref().unwrap_or(json);
-        let file = File::new(json)?;
+        let file = ConfigFile::new(json)?;
         let heads = file.heads()?;
         let experts = file.experts()?;
         let feed_forward = match file.kind {
@@ -124,7 +124,7 @@ impl Config {
             qkv_bias: file.kind == "qwen2",
             qk_norm: file.kind.starts_with("qwen3"),
             output_gate: file.is_hybrid(),
-            waves: file.waves()?,
+            periodic_dims: file.periodic_dims()?,
             rotated,
             multipliers: Multipliers {
                 embedding: granite("embedding_multiplier", file.embedding_multiplier)?,
@@ -149,7 +149,7 @@ fn positive(name: &str, given: Option<f32>) -> Result<f32, String> {
     }
 }
 
-impl File {
+impl ConfigFile {
     fn new(json: &Value) -> Result<Self, String> {
         let named = json["model_type"].as_str().unwrap_or("unnamed");
         let Some(kind) = KINDS.into_iter().find(|&kind| kind == named.trim_end_matches("_text"))
@@ -191,7 +191,7 @@ impl File {
         Ok(Heads { queries, kv, dim })
     }
 
-    fn rotated(&self, rope: &Rope, dim: usize) -> Result<usize, String> {
+    fn rotated(&self, rope: &RopeConfig, dim: usize) -> Result<usize, String> {
         let usual = if self.is_hybrid() { 0.25 } else { 1.0 };
         let share = rope.partial_rotary_factor.or(self.partial_rotary_factor).unwrap_or(usual);
         let rotated = (share * dim as f32).round() as usize;
@@ -203,12 +203,12 @@ impl File {
         Err(format!("it rotates {share} of each head, which a `{}` does not", self.kind))
     }
 
-    fn waves(&self) -> Result<Option<usize>, String> {
+    fn periodic_dims(&self) -> Result<Option<usize>, String> {
         let share = self.p_ratio.unwrap_or(0.25);
         let hidden = self.hidden_size as usize;
         match (share * hidden as f32) as usize {
             _ if self.kind != "fanformer" => Ok(None),
-            waves if (1..=hidden / 2).contains(&waves) => Ok(Some(waves)),
+            periodic_dims if (1..=hidden / 2).contains(&periodic_dims) => Ok(Some(periodic_dims)),
             _ => Err(format!("its `p_ratio` is {share}, and must be above zero and at most 0.5")),
         }
     }

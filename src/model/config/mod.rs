@@ -31,7 +31,7 @@ pub struct Config {
     /// In the matrix of queries, each head is followed by gates for its output, as in Qwen3.5.
     pub output_gate: bool,
     /// FANformer's: how many projections of a row go to attention as their cosines and sines.
-    pub waves: Option<usize>,
+    pub periodic_dims: Option<usize>,
     /// RoPE turns only this many of a head's first elements.
     pub rotated: usize,
     pub multipliers: Multipliers,

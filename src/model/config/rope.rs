@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 #[derive(Default, Clone, Deserialize)]
 #[serde(default)]
-pub struct Rope {
+pub struct RopeConfig {
     pub rope_theta: Option<f32>,
     pub partial_rotary_factor: Option<f32>,
     rope_type: Option<String>,
@@ -17,7 +17,7 @@ pub struct Rope {
     original_max_position_embeddings: f32,
 }
 
-impl Rope {
+impl RopeConfig {
     /// One for each pair of `rotated` elements.
     pub fn frequencies(&self, theta: f32, rotated: usize) -> Result<Vec<f32>, String> {
         let plain = (0..rotated / 2).map(|i| 1.0 / theta.powf((2 * i) as f32 / rotated as f32));

@@ -9,10 +9,10 @@ const DEPTH: usize = 32;
 
 pub struct Linear<B: Backend> {
     matrix: B::Matrix,
-    detour: Option<Detour<B>>,
+    lora: Option<Lora<B>>,
 }
 
-struct Detour<B: Backend> {
+struct Lora<B: Backend> {
     down: B::Matrix,
     up: B::Matrix,
     /// An index into [`Spare`].
@@ -20,9 +20,9 @@ struct Detour<B: Backend> {
 }
 
 /// The results of adapters' two products: one pair of buffers for each pair of widths.
-pub struct Spare<B: Backend>(Vec<([usize; 2], [B::Rows; 2])>);
+pub struct LoraBuffers<B: Backend>(Vec<([usize; 2], [B::Rows; 2])>);
 
-impl<B: Backend> Default for Spare<B> {
+impl<B: Backend> Default for LoraBuffers<B> {
     fn default() -> Self {
         Self(Vec::new())
     }
@@ -44,15 +44,19 @@ impl Slice {
 }
 
 impl<B: Backend> Linear<B> {
-    pub fn new(backend: &mut B, spare: &mut Spare<B>, slices: Vec<Slice>) -> Result<Self> {
-        let mut detour = None;
+    pub fn new(
+        backend: &mut B,
+        lora_buffers: &mut LoraBuffers<B>,
+        slices: Vec<Slice>,
+    ) -> Result<Self> {
+        let mut lora = None;
         if let Some(LowRank { down, up }) = joined(&slices)? {
             let widths = [down.rows, up.rows];
-            if spare.0.iter().all(|(known, _)| *known != widths) {
-                spare.0.push((widths, [backend.rows(down.rows)?, backend.rows(up.rows)?]));
+            if lora_buffers.0.iter().all(|(known, _)| *known != widths) {
+                lora_buffers.0.push((widths, [backend.rows(down.rows)?, backend.rows(up.rows)?]));
             }
-            let rows = spare.0.iter().take_while(|(known, _)| *known != widths).count();
-            detour = Some(Detour {
+            let rows = lora_buffers.0.iter().take_while(|(known, _)| *known != widths).count();
+            lora = Some(Lora {
                 down: backend.matrix(vec![down])?,
                 up: backend.matrix(vec![up])?,
                 rows,
@@ -60,20 +64,20 @@ impl<B: Backend> Linear<B> {
         }
         Ok(Self {
             matrix: backend.matrix(slices.into_iter().map(|it| it.weights).collect())?,
-            detour,
+            lora,
         })
     }
 
     pub fn project(
         &self,
         ops: &mut B,
-        spare: &mut Spare<B>,
+        lora_buffers: &mut LoraBuffers<B>,
         input: &B::Rows,
         out: &mut B::Rows,
     ) -> Result<()> {
         ops.project(&self.matrix, input, out)?;
-        let Some(Detour { down, up, rows }) = &self.detour else { return Ok(()) };
-        let (_, [narrow, wide]) = &mut spare.0[*rows];
+        let Some(Lora { down, up, rows }) = &self.lora else { return Ok(()) };
+        let (_, [narrow, wide]) = &mut lora_buffers.0[*rows];
         ops.project(down, input, narrow)?;
         ops.project(up, narrow, wide)?;
         ops.add(wide, out)

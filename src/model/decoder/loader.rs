@@ -1,15 +1,16 @@
 //! Builds a decoder on a device. Here the families' conventions are folded into the weights, so that
 //! the pass and the kernels need not know of them.
 
-use super::linear::{Linear, Slice, Spare};
+use super::linear::{Linear, LoraBuffers, Slice};
 use super::{
-    Activations, Attention, Decoder, Experts, FeedForward, Layer, Mixing, Network, Recurrent,
+    Activations, AttentionBlock, Decoder, DecoderLayer, ExpertBlock, FeedForward, Mixing, Network,
+    RecurrentBlock,
 };
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::model::floor::Size;
-use crate::model::weights::{Part, Tensor, Weights};
-use crate::model::{CacheOptions, Config, Limits, Mixer, Multipliers};
+use crate::model::roofline::ModelSize;
+use crate::model::weights::{LayerPart, Tensor, Weights};
+use crate::model::{CacheOptions, Config, Mixer, ModelLimits, Multipliers};
 use crate::ops::{AttentionShape, Backend, RecurrentShape, RecurrentWeights, Stored, WINDOW};
 
 impl<B: Backend> Decoder<B> {
@@ -26,8 +27,8 @@ impl<B: Backend> Decoder<B> {
             config,
             weights,
             cancel,
-            size: Size::default(),
-            spare: Spare::default(),
+            size: ModelSize::default(),
+            lora_buffers: LoraBuffers::default(),
         };
         let layers: Vec<_> =
             (0..config.layers.len()).map(|index| loader.layer(index)).collect::<Result<_>>()?;
@@ -35,10 +36,10 @@ impl<B: Backend> Decoder<B> {
         let final_norm =
             loader.gains(Tensor::FinalNorm)?.into_iter().map(|gain| gain * logits).collect();
         let head = loader.matrix([if config.tied { Tensor::Embedding } else { Tensor::Head }])?;
-        let Loader { size, spare, .. } = loader;
+        let Loader { size, lora_buffers, .. } = loader;
         let final_norm = backend.vector(final_norm)?;
         let embedding = backend.table(weights.read(Tensor::Embedding)?)?;
-        let x = Activations::new(&mut backend, config, spare)?;
+        let x = Activations::new(&mut backend, config, lora_buffers)?;
 
         let (pools, held_as) =
             cache.divide(config, backend.cache_element_bytes(), backend.spare_memory()?)?;
@@ -54,7 +55,7 @@ impl<B: Backend> Decoder<B> {
                 }
             }
         }
-        let limits = Limits {
+        let limits = ModelLimits {
             slots: pools.slots,
             traces: pools.traces,
             states: pools.states,
@@ -77,7 +78,7 @@ impl<B: Backend> Decoder<B> {
             caches,
             memories,
             x,
-            watched: Vec::new(),
+            captured: Vec::new(),
         };
         let size = size.with_cache(config, held_as, backend.cache_element_bytes());
         Ok(Self { backend, network, limits, size, held_as })
@@ -85,7 +86,7 @@ impl<B: Backend> Decoder<B> {
 }
 
 impl<B: Backend> Activations<B> {
-    fn new(backend: &mut B, config: &Config, spare: Spare<B>) -> Result<Self> {
+    fn new(backend: &mut B, config: &Config, lora_buffers: LoraBuffers<B>) -> Result<Self> {
         let heads = config.heads();
         let recurrent = config.recurrences().next();
         // What a model has no use for is as narrow as rows can be.
@@ -97,14 +98,15 @@ impl<B: Backend> Activations<B> {
             attended: rows(heads.queries * heads.dim)?,
             output_gates: rows(heads.queries * heads.dim * usize::from(config.output_gate))?,
             channels: rows(recurrent.map_or(0, RecurrentShape::input_width))?,
-            readings: rows(recurrent.map_or(0, RecurrentShape::output_width))?,
+            recurrent_output: rows(recurrent.map_or(0, RecurrentShape::output_width))?,
             gate_up: rows(2 * config.feed_forward)?,
             gated: rows(config.feed_forward)?,
             routes: backend.precise_rows(config.router_width().unwrap_or(1))?,
-            phases: backend.precise_rows(config.waves.map_or(1, |it| config.hidden - it))?,
+            phases: backend
+                .precise_rows(config.periodic_dims.map_or(1, |it| config.hidden - it))?,
             residual: backend.precise_rows(config.hidden)?,
             logits: backend.precise_rows(config.vocabulary)?,
-            spare,
+            lora_buffers,
         })
     }
 }
@@ -114,27 +116,28 @@ struct Loader<'a, B: Backend> {
     config: &'a Config,
     weights: &'a mut dyn Weights,
     cancel: &'a Cancel,
-    size: Size,
-    spare: Spare<B>,
+    size: ModelSize,
+    lora_buffers: LoraBuffers<B>,
 }
 
 impl<B: Backend> Loader<'_, B> {
-    fn layer(&mut self, index: usize) -> Result<Layer<B>> {
+    fn layer(&mut self, index: usize) -> Result<DecoderLayer<B>> {
         let config = self.config;
         let of = |part| Tensor::Layer(index, part);
-        let [mixing_norm, feed_forward_norm] = [Part::AttentionNorm, Part::FeedForwardNorm]
-            .map(|part| self.gains(of(part)).and_then(|gains| self.backend.vector(gains)));
+        let [mixing_norm, feed_forward_norm] =
+            [LayerPart::AttentionNorm, LayerPart::FeedForwardNorm]
+                .map(|part| self.gains(of(part)).and_then(|gains| self.backend.vector(gains)));
         let mixing = match &config.layers[index] {
             Mixer::Attention(shape) => Mixing::Attention(self.attention(shape, of)?),
             Mixer::Recurrent(shape) => Mixing::Recurrent(self.recurrent(*shape, of)?),
         };
-        let feed_forward = Part::feed_forward(config).map(|[gate, up, down]| {
+        let feed_forward = LayerPart::feed_forward(config).map(|[gate, up, down]| {
             Ok(FeedForward {
                 gate_up: self.linear([gate, up].map(of))?,
                 down: self.linear([of(down)])?,
             })
         });
-        Ok(Layer {
+        Ok(DecoderLayer {
             mixing_norm: mixing_norm?,
             mixing,
             feed_forward_norm: feed_forward_norm?,
@@ -146,12 +149,12 @@ impl<B: Backend> Loader<'_, B> {
     fn attention(
         &mut self,
         shape: &AttentionShape,
-        of: impl Fn(Part) -> Tensor + Copy,
-    ) -> Result<Attention<B>> {
+        of: impl Fn(LayerPart) -> Tensor + Copy,
+    ) -> Result<AttentionBlock<B>> {
         let &Config { qkv_bias, qk_norm, output_gate, rotated, .. } = self.config;
         let dim = shape.heads.dim;
         let [queries, keys, values] =
-            [Part::Query, Part::Key, Part::Value].map(|part| self.slice(of(part)));
+            [LayerPart::Query, LayerPart::Key, LayerPart::Value].map(|part| self.slice(of(part)));
         let mut queries = queries?;
         let mut keys = keys?;
         let mut gates = None;
@@ -169,36 +172,38 @@ impl<B: Backend> Loader<'_, B> {
             keys = paired(&keys);
         }
         let bias = qkv_bias.then(|| {
-            let parts =
-                [Part::QueryBias, Part::KeyBias, Part::ValueBias].map(|part| self.values(of(part)));
+            let parts = [LayerPart::QueryBias, LayerPart::KeyBias, LayerPart::ValueBias]
+                .map(|part| self.values(of(part)));
             self.backend.vector(parts.into_iter().collect::<Result<Vec<_>>>()?.concat())
         });
         let gains = qk_norm.then(|| {
-            let gains = [self.gains(of(Part::QueryNorm))?, self.gains(of(Part::KeyNorm))?].concat();
+            let gains =
+                [self.gains(of(LayerPart::QueryNorm))?, self.gains(of(LayerPart::KeyNorm))?]
+                    .concat();
             self.backend.vector((0..2 * dim).map(|at| gains[source(at, rotated, dim)]).collect())
         });
-        let fan = self.config.waves.map(|_| {
-            let bias = self.values(of(Part::FanBias))?;
-            Ok((self.matrix([of(Part::Fan)])?, self.backend.vector(bias)?))
+        let fan = self.config.periodic_dims.map(|_| {
+            let bias = self.values(of(LayerPart::FanBias))?;
+            Ok((self.matrix([of(LayerPart::Fan)])?, self.backend.vector(bias)?))
         });
-        Ok(Attention {
+        Ok(AttentionBlock {
             shape: self.backend.attention(shape)?,
             fan: fan.transpose()?,
             qkv: self.join(vec![queries, keys, values?])?,
             bias: bias.transpose()?,
             gains: gains.transpose()?,
             gates,
-            output: self.linear([of(Part::Output)])?,
+            output: self.linear([of(LayerPart::Output)])?,
         })
     }
 
     fn recurrent(
         &mut self,
         shape: RecurrentShape,
-        of: impl Fn(Part) -> Tensor + Copy,
-    ) -> Result<Recurrent<B>> {
-        let taps = self.values(of(Part::Convolution))?;
-        let mut rates = self.values(of(Part::DecayRates))?;
+        of: impl Fn(LayerPart) -> Tensor + Copy,
+    ) -> Result<RecurrentBlock<B>> {
+        let taps = self.values(of(LayerPart::Convolution))?;
+        let mut rates = self.values(of(LayerPart::DecayRates))?;
         if self.config.as_trained {
             rates.iter_mut().for_each(|rate| *rate = -rate.exp());
         }
@@ -208,25 +213,38 @@ impl<B: Backend> Loader<'_, B> {
                 .copied()
                 .collect(),
             rates,
-            biases: self.values(of(Part::DecayBiases))?,
-            gains: self.values(of(Part::ReadingNorm))?,
+            biases: self.values(of(LayerPart::DecayBiases))?,
+            gains: self.values(of(LayerPart::RecurrentNorm))?,
         };
-        Ok(Recurrent {
+        Ok(RecurrentBlock {
             layer: self.backend.recurrent(shape, weights)?,
             input: self.linear(
-                [Part::Channels, Part::ReadingGates, Part::Strengths, Part::Decays].map(of),
+                [
+                    LayerPart::RecurrentQkv,
+                    LayerPart::RecurrentGates,
+                    LayerPart::Betas,
+                    LayerPart::Decays,
+                ]
+                .map(of),
             )?,
-            output: self.linear([of(Part::ReadingOutput)])?,
+            output: self.linear([of(LayerPart::RecurrentOutput)])?,
         })
     }
 
-    fn experts(&mut self, of: impl Fn(Part) -> Tensor + Copy) -> Result<Option<Experts<B>>> {
+    fn experts(
+        &mut self,
+        of: impl Fn(LayerPart) -> Tensor + Copy,
+    ) -> Result<Option<ExpertBlock<B>>> {
         let Some(shape) = self.config.experts else { return Ok(None) };
-        let shared = Part::feed_forward(self.config).map(|_| Part::SharedRouter);
-        let router = self.matrix([Part::Router].into_iter().chain(shared).map(of))?;
+        let shared = LayerPart::feed_forward(self.config).map(|_| LayerPart::SharedRouter);
+        let router = self.matrix([LayerPart::Router].into_iter().chain(shared).map(of))?;
         let [gate, up, down] =
-            [Part::ExpertGates, Part::ExpertUps, Part::ExpertDowns].map(|part| self.read(of(part)));
-        Ok(Some(Experts { router, matrices: self.backend.experts(shape, [gate?, up?, down?])? }))
+            [LayerPart::ExpertGates, LayerPart::ExpertUps, LayerPart::ExpertDowns]
+                .map(|part| self.read(of(part)));
+        Ok(Some(ExpertBlock {
+            router,
+            matrices: self.backend.experts(shape, [gate?, up?, down?])?,
+        }))
     }
 
     fn values(&mut self, tensor: Tensor) -> Result<Vec<f32>> {
@@ -249,7 +267,7 @@ impl<B: Backend> Loader<'_, B> {
     }
 
     fn join(&mut self, slices: Vec<Slice>) -> Result<Linear<B>> {
-        Linear::new(self.backend, &mut self.spare, slices)
+        Linear::new(self.backend, &mut self.lora_buffers, slices)
     }
 
     fn linear(&mut self, parts: impl IntoIterator<Item = Tensor>) -> Result<Linear<B>> {

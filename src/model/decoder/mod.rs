@@ -4,17 +4,17 @@
 mod linear;
 mod loader;
 
-use self::linear::{Linear, Spare};
-use super::floor::Size;
-use super::{Forward, Limits, Model};
+use self::linear::{Linear, LoraBuffers};
+use super::roofline::ModelSize;
+use super::{Forward, Model, ModelLimits};
 use crate::error::Result;
 use crate::ops::{Backend, CacheType, Odds, Plan, Replays};
 
 pub struct Decoder<B: Backend> {
     backend: B,
     network: Network<B>,
-    limits: Limits,
-    size: Size,
+    limits: ModelLimits,
+    size: ModelSize,
     held_as: CacheType,
 }
 
@@ -22,7 +22,7 @@ pub struct Decoder<B: Backend> {
 struct Network<B: Backend> {
     embedding: B::Table,
     embedding_scale: f32,
-    layers: Vec<Layer<B>>,
+    layers: Vec<DecoderLayer<B>>,
     final_norm: B::Vector,
     head: B::Matrix,
     epsilon: f32,
@@ -31,24 +31,24 @@ struct Network<B: Backend> {
     memories: Vec<B::Memory>,
     x: Activations<B>,
     /// Empty unless [`Model::heads`] is used. Then each attention layer adds its heads to one of these.
-    watched: Vec<B::Rows>,
+    captured: Vec<B::Rows>,
 }
 
-struct Layer<B: Backend> {
+struct DecoderLayer<B: Backend> {
     mixing_norm: B::Vector,
     mixing: Mixing<B>,
     feed_forward_norm: B::Vector,
     /// Beside experts, this is the shared one.
     feed_forward: Option<FeedForward<B>>,
-    experts: Option<Experts<B>>,
+    experts: Option<ExpertBlock<B>>,
 }
 
 enum Mixing<B: Backend> {
-    Attention(Attention<B>),
-    Recurrent(Recurrent<B>),
+    Attention(AttentionBlock<B>),
+    Recurrent(RecurrentBlock<B>),
 }
 
-struct Attention<B: Backend> {
+struct AttentionBlock<B: Backend> {
     shape: B::Attention,
     /// FANformer's matrix and bias, which the normed rows go through first.
     fan: Option<(B::Matrix, B::Vector)>,
@@ -61,7 +61,7 @@ struct Attention<B: Backend> {
     output: Linear<B>,
 }
 
-struct Recurrent<B: Backend> {
+struct RecurrentBlock<B: Backend> {
     layer: B::Recurrent,
     input: Linear<B>,
     output: Linear<B>,
@@ -72,7 +72,7 @@ struct FeedForward<B: Backend> {
     down: Linear<B>,
 }
 
-struct Experts<B: Backend> {
+struct ExpertBlock<B: Backend> {
     router: B::Matrix,
     matrices: B::Experts,
 }
@@ -92,7 +92,7 @@ struct Activations<B: Backend> {
     output_gates: B::Rows,
     /// A recurrence's input and its result.
     channels: B::Rows,
-    readings: B::Rows,
+    recurrent_output: B::Rows,
     /// `[rows, 2 feed_forward]`
     gate_up: B::Rows,
     /// `[rows, feed_forward]`
@@ -101,7 +101,7 @@ struct Activations<B: Backend> {
     routes: B::Rows,
     /// `[outputs, vocabulary]`
     logits: B::Rows,
-    spare: Spare<B>,
+    lora_buffers: LoraBuffers<B>,
 }
 
 impl<B: Backend> Network<B> {
@@ -111,7 +111,7 @@ impl<B: Backend> Network<B> {
         let epsilon = self.epsilon;
         let mut caches = self.caches.iter_mut();
         let mut memories = self.memories.iter_mut();
-        let mut watched = self.watched.iter_mut();
+        let mut captured = self.captured.iter_mut();
         ops.embed(plan, &self.embedding, self.embedding_scale, &mut x.residual)?;
         for (index, layer) in self.layers.iter().enumerate() {
             let delta = (index > 0).then_some(&x.delta);
@@ -119,14 +119,14 @@ impl<B: Backend> Network<B> {
             let (mixed, output) = match &layer.mixing {
                 Mixing::Attention(attention) => {
                     let cache = caches.next().expect(ITS_PART);
-                    attention.pass(ops, plan, epsilon, cache, watched.next(), x)?;
+                    attention.pass(ops, plan, epsilon, cache, captured.next(), x)?;
                     (&mut x.attended, &attention.output)
                 }
-                Mixing::Recurrent(Recurrent { layer, input, output }) => {
+                Mixing::Recurrent(RecurrentBlock { layer, input, output }) => {
                     let memory = memories.next().expect(ITS_PART);
-                    input.project(ops, &mut x.spare, &x.normed, &mut x.channels)?;
-                    ops.recur(plan, layer, &x.channels, epsilon, memory, &mut x.readings)?;
-                    (&mut x.readings, output)
+                    input.project(ops, &mut x.lora_buffers, &x.normed, &mut x.channels)?;
+                    ops.recur(plan, layer, &x.channels, epsilon, memory, &mut x.recurrent_output)?;
+                    (&mut x.recurrent_output, output)
                 }
             };
             if index + 1 == self.layers.len() {
@@ -134,16 +134,16 @@ impl<B: Backend> Network<B> {
                 ops.keep_outputs(plan, mixed)?;
                 ops.keep_outputs(plan, &mut x.residual)?;
             }
-            output.project(ops, &mut x.spare, mixed, &mut x.delta)?;
+            output.project(ops, &mut x.lora_buffers, mixed, &mut x.delta)?;
 
             let norm = &layer.feed_forward_norm;
             ops.add_norm(&mut x.residual, Some(&x.delta), norm, epsilon, &mut x.normed)?;
             if let Some(FeedForward { gate_up, down }) = &layer.feed_forward {
-                gate_up.project(ops, &mut x.spare, &x.normed, &mut x.gate_up)?;
+                gate_up.project(ops, &mut x.lora_buffers, &x.normed, &mut x.gate_up)?;
                 ops.gate(&x.gate_up, &mut x.gated)?;
-                down.project(ops, &mut x.spare, &x.gated, &mut x.delta)?;
+                down.project(ops, &mut x.lora_buffers, &x.gated, &mut x.delta)?;
             }
-            if let Some(Experts { router, matrices }) = &layer.experts {
+            if let Some(ExpertBlock { router, matrices }) = &layer.experts {
                 ops.project(router, &x.normed, &mut x.routes)?;
                 ops.mix_experts(matrices, &x.routes, &x.normed, &mut x.delta)?;
             }
@@ -154,14 +154,14 @@ impl<B: Backend> Network<B> {
     }
 }
 
-impl<B: Backend> Attention<B> {
+impl<B: Backend> AttentionBlock<B> {
     fn pass(
         &self,
         ops: &mut B,
         plan: &Plan,
         epsilon: f32,
         cache: &mut B::Cache,
-        watched: Option<&mut B::Rows>,
+        captured: Option<&mut B::Rows>,
         x: &mut Activations<B>,
     ) -> Result<()> {
         let Self { shape, fan, qkv, bias, gains, gates, .. } = self;
@@ -169,21 +169,21 @@ impl<B: Backend> Attention<B> {
             ops.project(matrix, &x.normed, &mut x.phases)?;
             ops.fan(&x.phases, bias, &mut x.normed)?;
         }
-        qkv.project(ops, &mut x.spare, &x.normed, &mut x.qkv)?;
+        qkv.project(ops, &mut x.lora_buffers, &x.normed, &mut x.qkv)?;
         if bias.is_some() || gains.is_some() {
             ops.adjust_heads(shape, &mut x.qkv, bias.as_ref(), gains.as_ref(), epsilon)?;
         }
-        watched.map_or(Ok(()), |watched| ops.add(&x.qkv, watched))?;
+        captured.map_or(Ok(()), |captured| ops.add(&x.qkv, captured))?;
         ops.rotate_and_store(plan, shape, &mut x.qkv, cache)?;
         ops.attend(plan, shape, &x.qkv, cache, &mut x.attended)?;
         let Some(gates) = gates else { return Ok(()) };
-        gates.project(ops, &mut x.spare, &x.normed, &mut x.output_gates)?;
+        gates.project(ops, &mut x.lora_buffers, &x.normed, &mut x.output_gates)?;
         ops.attenuate(&x.output_gates, &mut x.attended)
     }
 }
 
 impl<B: Backend> Forward for Decoder<B> {
-    fn limits(&self) -> Limits {
+    fn limits(&self) -> ModelLimits {
         self.limits
     }
 
@@ -191,7 +191,7 @@ impl<B: Backend> Forward for Decoder<B> {
         self.backend.step(plan, |ops| self.network.pass(ops, plan))
     }
 
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
         self.backend.odds(plan, &self.network.x.logits)
     }
 
@@ -205,7 +205,7 @@ impl<B: Backend> Model for Decoder<B> {
         self.held_as
     }
 
-    fn size(&self) -> Size {
+    fn size(&self) -> ModelSize {
         self.size
     }
 
@@ -214,13 +214,13 @@ impl<B: Backend> Model for Decoder<B> {
     }
 
     fn heads(&mut self, plan: &Plan, width: usize) -> Result<Vec<Vec<f32>>> {
-        let Network { watched, caches, .. } = &mut self.network;
-        while watched.len() < caches.len() {
-            watched.push(self.backend.rows(width)?);
+        let Network { captured, caches, .. } = &mut self.network;
+        while captured.len() < caches.len() {
+            captured.push(self.backend.rows(width)?);
         }
         let zeros = vec![0.0; plan.rows() * width];
-        watched.iter_mut().try_for_each(|rows| self.backend.write(rows, &zeros))?;
+        captured.iter_mut().try_for_each(|rows| self.backend.write(rows, &zeros))?;
         self.forward(plan)?;
-        self.network.watched.iter().map(|rows| self.backend.read(rows, plan.rows())).collect()
+        self.network.captured.iter().map(|rows| self.backend.read(rows, plan.rows())).collect()
     }
 }

@@ -10,12 +10,12 @@ use crate::ops::Dtype;
 
 pub struct Header {
     pub metadata: HashMap<String, Value>,
-    pub tensors: HashMap<String, Listed>,
+    pub tensors: HashMap<String, TensorInfo>,
 }
 
 /// A tensor as a file lists it.
 #[derive(Clone)]
-pub struct Listed {
+pub struct TensorInfo {
     /// From the start of the file.
     pub offset: u64,
     pub dtype: Dtype,
@@ -26,7 +26,7 @@ pub struct Listed {
 impl Header {
     /// Nothing is allocated on the word of a count, so a damaged one only meets the end of the file.
     pub fn read(file: impl Read + Seek) -> io::Result<Self> {
-        let mut reader = Reader { file, has_long_counts: true };
+        let mut reader = HeaderReader { file, has_long_counts: true };
         let magic = reader.bytes()?;
         let version = reader.u32()?;
         if &magic != b"GGUF" || !(1..=3).contains(&version) {
@@ -49,12 +49,12 @@ impl Header {
     }
 }
 
-struct Reader<R> {
+struct HeaderReader<R> {
     file: R,
     has_long_counts: bool,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> HeaderReader<R> {
     fn bytes<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         let mut bytes = [0; N];
         self.file.read_exact(&mut bytes).map(|()| bytes)
@@ -110,7 +110,7 @@ impl<R: Read> Reader<R> {
         })
     }
 
-    fn tensor(&mut self) -> io::Result<(String, Listed)> {
+    fn tensor(&mut self) -> io::Result<(String, TensorInfo)> {
         let (name, rank @ ..=4) = (self.text()?, self.u32()?) else {
             return Err(io::Error::other("one of its tensors has too many dimensions"));
         };
@@ -121,6 +121,6 @@ impl<R: Read> Reader<R> {
         let dtype = Dtype::numbered(number).ok_or_else(|| {
             io::Error::other(format!("`{name}` has GGML's type {number}, which is not supported"))
         })?;
-        Ok((name, Listed { offset: u64::from_le_bytes(self.bytes()?), dtype, shape }))
+        Ok((name, TensorInfo { offset: u64::from_le_bytes(self.bytes()?), dtype, shape }))
     }
 }

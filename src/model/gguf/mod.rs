@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use candle_core::quantized::gguf_file::Value;
 
 use self::header::Header;
-pub use self::header::Listed;
+pub use self::header::TensorInfo;
 use super::{Chat, Config, Tokenizer};
 use crate::error::{Blame, Error, Result};
 
@@ -60,7 +60,7 @@ impl Gguf {
 
     /// Says why a model could not be run, if the start of one of its files shows that. Otherwise
     /// gives the model's metadata, if they are there.
-    pub fn vet(start: &Path) -> Result<Option<Self>, String> {
+    pub fn preflight(start: &Path) -> Result<Option<Self>, String> {
         let header = match File::open(start).and_then(|file| Header::read(BufReader::new(file))) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
             header => header.map_err(|why| why.to_string())?,
@@ -84,7 +84,7 @@ impl Gguf {
         ["llama", "smollm3", "granitemoe"].contains(&self.architecture())
     }
 
-    fn tensor(&self, name: &str) -> Option<(&Path, &Listed)> {
+    fn tensor(&self, name: &str) -> Option<(&Path, &TensorInfo)> {
         self.parts
             .iter()
             .find_map(|(path, header)| Some((path.as_path(), header.tensors.get(name)?)))

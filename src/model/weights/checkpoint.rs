@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use safetensors::{Dtype as Element, SafeTensors};
 use sha2::{Digest, Sha256};
 
-use super::tensor::{Place, layers_prefix, usual_name};
-use super::{Part, Tensor, Weights, packed};
+use super::tensor::{TensorLocation, layers_prefix, usual_name};
+use super::{LayerPart, Tensor, Weights, packed};
 use crate::error::{Blame, Error, Result};
 use crate::hub::{damaged, missing, weight_files};
 use crate::model::Config;
-use crate::model::gguf::{Gguf, Listed};
+use crate::model::gguf::{Gguf, TensorInfo};
 use crate::ops::{Dtype, Stored};
 
 pub struct Checkpoint {
@@ -35,8 +35,8 @@ struct Extent {
 }
 
 /// The tensors that a model's files list, each with its file's number.
-struct Listing {
-    tensors: BTreeMap<String, (usize, Listed)>,
+struct TensorIndex {
+    tensors: BTreeMap<String, (usize, TensorInfo)>,
     is_gguf: bool,
     used: HashSet<String>,
 }
@@ -71,13 +71,14 @@ impl Checkpoint {
                     _ => continue,
                 };
                 let offset = (8 + header + info.data_offsets.0) as u64;
-                found.insert(usual_name(&name), (file, Listed { offset, dtype, shape }));
+                found.insert(usual_name(&name), (file, TensorInfo { offset, dtype, shape }));
             }
         }
-        let fan = found.get(&Tensor::Layer(0, Part::Fan).names()[0]);
-        let waves = fan.and_then(|(_, it)| config.hidden.checked_sub(*it.shape.first()?));
-        let waves = waves.filter(|waves| (1..=config.hidden / 2).contains(waves));
-        config.waves = config.waves.map(|stated| waves.unwrap_or(stated));
+        let fan = found.get(&Tensor::Layer(0, LayerPart::Fan).names()[0]);
+        let periodic_dims = fan.and_then(|(_, it)| config.hidden.checked_sub(*it.shape.first()?));
+        let periodic_dims =
+            periodic_dims.filter(|periodic_dims| (1..=config.hidden / 2).contains(periodic_dims));
+        config.periodic_dims = config.periodic_dims.map(|stated| periodic_dims.unwrap_or(stated));
         Self::new(folder, files, found, config, false)
     }
 
@@ -98,19 +99,20 @@ impl Checkpoint {
     fn new(
         model: &Path,
         files: Vec<PathBuf>,
-        tensors: BTreeMap<String, (usize, Listed)>,
+        tensors: BTreeMap<String, (usize, TensorInfo)>,
         config: &Config,
         is_gguf: bool,
     ) -> Result<Self> {
-        let mut listing = Listing { tensors, is_gguf, used: HashSet::new() };
+        let mut listing = TensorIndex { tensors, is_gguf, used: HashSet::new() };
         let length = |path: &PathBuf| Ok(path.metadata().or_environment(|| missing(path))?.len());
         let lengths: Vec<u64> = files.iter().map(length).collect::<Result<_>>()?;
         let mut extents = HashMap::new();
         for tensor in Tensor::all(config) {
-            let places = tensor.places(config, is_gguf);
-            let Some(extent) = places.iter().find_map(|place| listing.find(place, tensor, config))
+            let locations = tensor.locations(config, is_gguf);
+            let Some(extent) =
+                locations.iter().find_map(|location| listing.find(location, tensor, config))
             else {
-                let name = &places[0].name;
+                let name = &locations[0].name;
                 let (rows, columns) = tensor.shape(config);
                 return Err(Error::Environment(format!(
                     "{} has no tensor `{name}` of {rows} by {columns} in a supported type, which \
@@ -176,18 +178,23 @@ impl Checkpoint {
     }
 }
 
-impl Listing {
-    fn find(&mut self, place: &Place, tensor: Tensor, config: &Config) -> Option<Extent> {
+impl TensorIndex {
+    fn find(
+        &mut self,
+        location: &TensorLocation,
+        tensor: Tensor,
+        config: &Config,
+    ) -> Option<Extent> {
         let (rows, columns) = tensor.shape(config);
         let count = tensor.count(config);
-        let is_apart = place.name.contains('*');
-        let height = place.before + rows / count + place.after;
+        let is_apart = location.name.contains('*');
+        let height = location.before + rows / count + location.after;
         let together = if is_apart { 1 } else { count };
         let mut dtype = None;
         let mut pieces = Vec::new();
         let mut names = Vec::new();
         for index in 0..count {
-            let name = place.name.replace('*', &index.to_string());
+            let name = location.name.replace('*', &index.to_string());
             let (file, listed) = self.tensors.get(&name)?;
             let elements =
                 listed.shape.iter().try_fold(1usize, |all, &size| all.checked_mul(size))?;
@@ -196,7 +203,7 @@ impl Listing {
                 && columns.is_multiple_of(listed.dtype.block_size())
                 && *dtype.get_or_insert(listed.dtype) == listed.dtype;
             let skipped = fits.then(|| {
-                listed.dtype.bytes((index % together * height + place.before) * columns)
+                listed.dtype.bytes((index % together * height + location.before) * columns)
             })?;
             pieces.push((*file, listed.offset.saturating_add(skipped as u64)));
             names.push(name);
@@ -234,7 +241,9 @@ impl Weights for Checkpoint {
                 .or_environment(|| damaged(&self.files[file]))?;
         }
         let stored = Stored { dtype, rows, columns, bytes };
-        if let (Tensor::Layer(_, Part::Query | Part::Key), Some(dim)) = (tensor, self.interleaved) {
+        if let (Tensor::Layer(_, LayerPart::Query | LayerPart::Key), Some(dim)) =
+            (tensor, self.interleaved)
+        {
             let source = |row: usize| row / dim * dim + row % (dim / 2) * 2 + row % dim / (dim / 2);
             return Ok(stored.select((0..rows).map(source)));
         }

@@ -14,7 +14,7 @@ pub use checkpoint::Checkpoint;
 pub use quant::Quant;
 pub use quantised::Quantised;
 pub use random::Random;
-pub use tensor::{Part, Tensor};
+pub use tensor::{LayerPart, Tensor};
 
 use crate::error::Result;
 use crate::ops::Stored;

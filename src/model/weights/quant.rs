@@ -1,6 +1,6 @@
 //! The values of `--quant`, and the storage type that each of them gives each tensor.
 
-use super::{Part, Tensor};
+use super::{LayerPart, Tensor};
 use crate::model::Config;
 use crate::ops::Dtype;
 
@@ -41,7 +41,7 @@ impl Quant {
             Tensor::Embedding => config.tied,
             Tensor::Layer(
                 layer,
-                Part::Value | Part::Down | Part::ExpertDowns | Part::SharedDown,
+                LayerPart::Value | LayerPart::Down | LayerPart::ExpertDowns | LayerPart::SharedDown,
             ) => {
                 let first = config.layers.len() / 8;
                 let last = 7 * config.layers.len() / 8;
@@ -50,10 +50,12 @@ impl Quant {
             _ => false,
         };
         // These are small, and an error in them changes an expert or builds up over many tokens.
-        let steers =
-            matches!(tensor, Tensor::Layer(_, Part::Router | Part::Strengths | Part::Decays));
+        let stays_unquantised = matches!(
+            tensor,
+            Tensor::Layer(_, LayerPart::Router | LayerPart::Betas | LayerPart::Decays)
+        );
         let wanted = match self {
-            _ if rows == 1 || steers => return None,
+            _ if rows == 1 || stays_unquantised => return None,
             Self::Auto | Self::None => return None,
             Self::Q8_0 => Dtype::Q8_0,
             Self::Q4K if !sensitive => Dtype::Q4K,

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use rayon::prelude::*;
 
-use super::{Part, Quant, Tensor, Weights};
+use super::{LayerPart, Quant, Tensor, Weights};
 use crate::error::Result;
 use crate::model::Config;
 use crate::ops::{Dtype, Stored};
@@ -26,9 +26,9 @@ impl Weights for Random<'_> {
         // Norms are near 1, products keep their input's variance, and recurrent heads remember for
         // tens to hundreds of tokens.
         let (mean, spread) = match tensor {
-            Tensor::Layer(_, Part::DecayRates) => (-5.0, 3.0),
-            Tensor::Layer(_, Part::Convolution) => (0.0, 2.0),
-            _ if rows > 1 || matches!(tensor, Tensor::Layer(_, Part::SharedRouter)) => {
+            Tensor::Layer(_, LayerPart::DecayRates) => (-5.0, 3.0),
+            Tensor::Layer(_, LayerPart::Convolution) => (0.0, 2.0),
+            _ if rows > 1 || matches!(tensor, Tensor::Layer(_, LayerPart::SharedRouter)) => {
                 (0.0, (12.0 / columns as f32).sqrt())
             }
             _ => (f32::from(!self.config.as_trained), 0.2),

@@ -7,13 +7,13 @@ use crate::ops::{RecurrentShape, WINDOW};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Tensor {
     Embedding,
-    Layer(usize, Part),
+    Layer(usize, LayerPart),
     FinalNorm,
     Head,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Part {
+pub enum LayerPart {
     /// Before a mixer of either kind.
     AttentionNorm,
     Query,
@@ -45,27 +45,27 @@ pub enum Part {
     SharedDown,
 
     /// A recurrent layer's queries, keys and values.
-    Channels,
-    ReadingGates,
-    Strengths,
+    RecurrentQkv,
+    RecurrentGates,
+    Betas,
     Decays,
     /// `[channel][WINDOW]`
     Convolution,
     DecayRates,
     DecayBiases,
-    ReadingNorm,
-    ReadingOutput,
+    RecurrentNorm,
+    RecurrentOutput,
 }
 
 /// A tensor of a file that may hold one of ours. For each expert, or else once, it has `before`
 /// rows of something else, then ours, then `after` rows. A `*` in its name is an expert's number.
-pub struct Place {
+pub struct TensorLocation {
     pub name: String,
     pub before: usize,
     pub after: usize,
 }
 
-impl Part {
+impl LayerPart {
     pub fn is_of_experts(self) -> bool {
         matches!(self, Self::ExpertGates | Self::ExpertUps | Self::ExpertDowns)
     }
@@ -82,28 +82,28 @@ impl Part {
     }
 
     fn all(config: &Config, mixer: &Mixer) -> Vec<Self> {
-        use Part::*;
+        use LayerPart::*;
         let attends = matches!(mixer, Mixer::Attention(_));
         let routes = config.experts.is_some();
         let dense = Self::feed_forward(config);
         let groups: [(bool, &[Self]); 11] = [
             (true, &[AttentionNorm]),
             (attends, &[Query, Key, Value, Output]),
-            (!attends, &[Channels, ReadingGates, Strengths, Decays, Convolution]),
-            (!attends, &[DecayRates, DecayBiases, ReadingNorm, ReadingOutput]),
+            (!attends, &[RecurrentQkv, RecurrentGates, Betas, Decays, Convolution]),
+            (!attends, &[DecayRates, DecayBiases, RecurrentNorm, RecurrentOutput]),
             (true, &[FeedForwardNorm]),
             (true, dense.as_ref().map_or(&[], |parts| parts)),
             (routes, &[Router, ExpertGates, ExpertUps, ExpertDowns]),
             (routes && dense.is_some(), &[SharedRouter]),
             (attends && config.qkv_bias, &[QueryBias, KeyBias, ValueBias]),
             (attends && config.qk_norm, &[QueryNorm, KeyNorm]),
-            (config.waves.is_some(), &[Fan, FanBias]),
+            (config.periodic_dims.is_some(), &[Fan, FanBias]),
         ];
         groups.into_iter().filter(|(has, _)| *has).flat_map(|(_, parts)| parts).copied().collect()
     }
 
     fn shape(self, config: &Config, mixer: &Mixer) -> (usize, usize) {
-        use Part::*;
+        use LayerPart::*;
         let Config { hidden, feed_forward, .. } = config;
         let heads = config.heads();
         let (count, width) =
@@ -122,23 +122,23 @@ impl Part {
             QueryBias => (1, heads.queries * heads.dim),
             KeyBias | ValueBias => (1, heads.kv * heads.dim),
             QueryNorm | KeyNorm => (1, heads.dim),
-            Fan => (hidden - config.waves.unwrap_or(0), *hidden),
-            FanBias => (1, hidden - config.waves.unwrap_or(0)),
+            Fan => (hidden - config.periodic_dims.unwrap_or(0), *hidden),
+            FanBias => (1, hidden - config.periodic_dims.unwrap_or(0)),
             Router => (count, *hidden),
             ExpertGates | ExpertUps => (count * width, *hidden),
             ExpertDowns => (count * hidden, width),
-            Channels => (recurrent(RecurrentShape::channels), *hidden),
-            ReadingGates => (recurrent(RecurrentShape::output_width), *hidden),
-            Strengths | Decays => (recurrent(|shape| shape.value_heads), *hidden),
+            RecurrentQkv => (recurrent(RecurrentShape::channels), *hidden),
+            RecurrentGates => (recurrent(RecurrentShape::output_width), *hidden),
+            Betas | Decays => (recurrent(|shape| shape.value_heads), *hidden),
             Convolution => (1, recurrent(RecurrentShape::channels) * WINDOW),
             DecayRates | DecayBiases => (1, recurrent(|shape| shape.value_heads)),
-            ReadingNorm => (1, recurrent(|shape| shape.dim)),
-            ReadingOutput => (*hidden, recurrent(RecurrentShape::output_width)),
+            RecurrentNorm => (1, recurrent(|shape| shape.dim)),
+            RecurrentOutput => (*hidden, recurrent(RecurrentShape::output_width)),
         }
     }
 
     fn names(self) -> [&'static str; 2] {
-        use Part::*;
+        use LayerPart::*;
         match self {
             AttentionNorm => ["input_layernorm.weight", "attn_norm.weight"],
             Query => ["self_attn.q_proj.weight", "attn_q.weight"],
@@ -164,15 +164,15 @@ impl Part {
             SharedGate => ["mlp.shared_expert.gate_proj.weight", "ffn_gate_shexp.weight"],
             SharedUp => ["mlp.shared_expert.up_proj.weight", "ffn_up_shexp.weight"],
             SharedDown => ["mlp.shared_expert.down_proj.weight", "ffn_down_shexp.weight"],
-            Channels => ["linear_attn.in_proj_qkv.weight", "attn_qkv.weight"],
-            ReadingGates => ["linear_attn.in_proj_z.weight", "attn_gate.weight"],
-            Strengths => ["linear_attn.in_proj_b.weight", "ssm_beta.weight"],
+            RecurrentQkv => ["linear_attn.in_proj_qkv.weight", "attn_qkv.weight"],
+            RecurrentGates => ["linear_attn.in_proj_z.weight", "attn_gate.weight"],
+            Betas => ["linear_attn.in_proj_b.weight", "ssm_beta.weight"],
             Decays => ["linear_attn.in_proj_a.weight", "ssm_alpha.weight"],
             Convolution => ["linear_attn.conv1d.weight", "ssm_conv1d.weight"],
             DecayRates => ["linear_attn.A_log", "ssm_a"],
             DecayBiases => ["linear_attn.dt_bias", "ssm_dt.bias"],
-            ReadingNorm => ["linear_attn.norm.weight", "ssm_norm.weight"],
-            ReadingOutput => ["linear_attn.out_proj.weight", "ssm_out.weight"],
+            RecurrentNorm => ["linear_attn.norm.weight", "ssm_norm.weight"],
+            RecurrentOutput => ["linear_attn.out_proj.weight", "ssm_out.weight"],
         }
     }
 
@@ -199,9 +199,9 @@ impl Part {
 }
 
 /// Parts that some files keep in one tensor, and its names.
-const FUSED: [(&[Part], &[&str]); 5] = [
+const FUSED: [(&[LayerPart], &[&str]); 5] = [
     (
-        &[Part::ExpertGates, Part::ExpertUps],
+        &[LayerPart::ExpertGates, LayerPart::ExpertUps],
         &[
             "mlp.experts.gate_up_proj",
             "block_sparse_moe.input_linear.weight",
@@ -209,17 +209,17 @@ const FUSED: [(&[Part], &[&str]); 5] = [
             "ffn_gate_up_exps.weight",
         ],
     ),
-    (&[Part::Channels, Part::ReadingGates], &["attn_qkv_gate.weight"]),
-    (&[Part::Strengths, Part::Decays], &["ssm_beta_alpha.weight"]),
-    (&[Part::Query, Part::Key, Part::Value], &["att_proj.linear.weight"]),
-    (&[Part::Up, Part::Gate], &["ff_proj.weight"]),
+    (&[LayerPart::RecurrentQkv, LayerPart::RecurrentGates], &["attn_qkv_gate.weight"]),
+    (&[LayerPart::Betas, LayerPart::Decays], &["ssm_beta_alpha.weight"]),
+    (&[LayerPart::Query, LayerPart::Key, LayerPart::Value], &["att_proj.linear.weight"]),
+    (&[LayerPart::Up, LayerPart::Gate], &["ff_proj.weight"]),
 ];
 
 impl Tensor {
     /// Every tensor that a model's files must hold.
     pub fn all(config: &Config) -> impl Iterator<Item = Self> {
         let layers = config.layers.iter().enumerate().flat_map(|(index, mixer)| {
-            Part::all(config, mixer).into_iter().map(move |part| Self::Layer(index, part))
+            LayerPart::all(config, mixer).into_iter().map(move |part| Self::Layer(index, part))
         });
         let head = (!config.tied).then_some(Self::Head);
         [Self::Embedding, Self::FinalNorm].into_iter().chain(layers).chain(head)
@@ -228,9 +228,9 @@ impl Tensor {
     /// The matrix whose type stands for the model's.
     pub fn typical(config: &Config) -> Self {
         match (config.experts, &config.layers[0]) {
-            (Some(_), _) => Self::Layer(0, Part::ExpertUps),
-            (None, Mixer::Recurrent(_)) => Self::Layer(0, Part::Up),
-            (None, Mixer::Attention(_)) => Self::Layer(0, Part::Query),
+            (Some(_), _) => Self::Layer(0, LayerPart::ExpertUps),
+            (None, Mixer::Recurrent(_)) => Self::Layer(0, LayerPart::Up),
+            (None, Mixer::Attention(_)) => Self::Layer(0, LayerPart::Query),
         }
     }
 
@@ -263,23 +263,24 @@ impl Tensor {
     }
 
     /// Where to look for it, the usual place first.
-    pub fn places(self, config: &Config, is_gguf: bool) -> Vec<Place> {
-        let whole = |name| Place { name, before: 0, after: 0 };
-        let mut places = vec![whole(self.names()[usize::from(is_gguf)].clone())];
-        let Self::Layer(index, part) = self else { return places };
-        places.extend(part.aliases().iter().map(|name| whole(in_layer(index, name, is_gguf))));
+    pub fn locations(self, config: &Config, is_gguf: bool) -> Vec<TensorLocation> {
+        let whole = |name| TensorLocation { name, before: 0, after: 0 };
+        let mut locations = vec![whole(self.names()[usize::from(is_gguf)].clone())];
+        let Self::Layer(index, part) = self else { return locations };
+        locations.extend(part.aliases().iter().map(|name| whole(in_layer(index, name, is_gguf))));
         for (parts, names) in FUSED {
             let Some(at) = parts.iter().position(|it| *it == part) else { continue };
-            let rows = |&part: &Part| Self::Layer(index, part).shape(config).0 / self.count(config);
+            let rows =
+                |&part: &LayerPart| Self::Layer(index, part).shape(config).0 / self.count(config);
             let [before, after] =
                 [&parts[..at], &parts[at + 1..]].map(|it| it.iter().map(rows).sum());
-            places.extend(names.iter().map(|name| Place {
+            locations.extend(names.iter().map(|name| TensorLocation {
                 name: in_layer(index, name, is_gguf),
                 before,
                 after,
             }));
         }
-        places
+        locations
     }
 }
 

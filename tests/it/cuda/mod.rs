@@ -120,14 +120,16 @@ fn a_decoder_with_an_adapter_gives_the_logits_of_the_cpu() {
         let (rows, columns) = tensor.shape(&config);
         (tensor, weights::LowRank { down: matrix(rank, columns), up: matrix(rows, rank) })
     };
-    let adapter = weights::Adapter([weights::Part::Value, weights::Part::Down].map(pair).into());
+    let adapter =
+        weights::Adapter([weights::LayerPart::Value, weights::LayerPart::Down].map(pair).into());
     let base = &mut Random { config: &config, quant: Quant::Q4K };
     assert_matches_the_cpu(&config, &mut weights::Adapted(base, adapter));
 }
 
 #[test]
 fn a_decoder_gives_the_logits_of_the_cpu_at_16_and_at_4_bits() {
-    let varied = Config { qkv_bias: true, qk_norm: true, waves: Some(64), ..config(128, 328) };
+    let varied =
+        Config { qkv_bias: true, qk_norm: true, periodic_dims: Some(64), ..config(128, 328) };
     for (config, quant) in [(varied, Quant::None), (config(64, 512), Quant::Q4K)] {
         assert_matches_the_cpu(&config, &mut Random { config: &config, quant });
     }

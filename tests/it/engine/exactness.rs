@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use restitch::Result;
-use restitch::internals::engine::{Job, Scheduler, Techniques};
-use restitch::internals::model::{Forward, Limits};
+use restitch::internals::engine::{BatchScheduler, DecodeJob, Techniques};
+use restitch::internals::model::{Forward, ModelLimits};
 use restitch::internals::ops::Plan;
 
 use super::fake::{Fake, NO_DRAFTS, PLAIN, VOCABULARY, ids, job, logits, ragged, run};
@@ -51,12 +51,12 @@ fn rejected_drafts_are_charged_as_rows_but_not_as_tokens() {
 struct Lenient(Fake);
 
 impl Forward for Lenient {
-    fn limits(&self) -> Limits {
+    fn limits(&self) -> ModelLimits {
         self.0.limits()
     }
 
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
-        self.0.odds(plan)
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        self.0.logprobs(plan)
     }
 
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>> {
@@ -76,7 +76,7 @@ impl Forward for Lenient {
 /// deviations above its mean.
 fn misfit(model: Box<dyn Forward>) -> f64 {
     const SAMPLES: u32 = 6000;
-    let mut scheduler = Scheduler::new(model, Techniques { draft: Some(2), ..NO_DRAFTS });
+    let mut scheduler = BatchScheduler::new(model, Techniques { draft: Some(2), ..NO_DRAFTS });
     let mut seen: HashMap<Vec<u32>, f64> = HashMap::new();
     for first in (0..SAMPLES).step_by(20) {
         for reply in
@@ -117,7 +117,7 @@ fn drafting_leaves_the_distribution_alone_and_a_biased_verifier_does_not() {
 #[test]
 fn a_reading_has_the_models_odds_however_it_is_cut_shared_or_preempted() {
     let text = Vec::from_iter((0..60).map(|at| (at * at / 3 % VOCABULARY) as u32));
-    let reading = |branch| Job { read: 40, ..job(&text, branch, 0.0, 1) };
+    let reading = |branch| DecodeJob { read: 40, ..job(&text, branch, 0.0, 1) };
     for (slots, rows) in [(2000, 128), (2000, 7), (90, 16)] {
         let mut scheduler = Fake::scheduler(slots, rows, NO_DRAFTS);
         // The second reading finds the text cached, and needs its logits all the same.
@@ -125,13 +125,13 @@ fn a_reading_has_the_models_odds_however_it_is_cut_shared_or_preempted() {
             let others = (0..3).map(|branch| job(&PROMPT, branch, 0.8, 30));
             let replies = run(&mut scheduler, others.chain([reading(9), reading(10)]));
             for reply in &replies[3..] {
-                assert!(reply.ids.is_empty() && reply.odds.len() == 40, "round {round}");
-                for (at, odds) in (20..).zip(&reply.odds) {
+                assert!(reply.ids.is_empty() && reply.logprobs.len() == 40, "round {round}");
+                for (at, logprobs) in (20..).zip(&reply.logprobs) {
                     let logits = logits(&text[..at]);
                     let all = logits.iter().map(|it| it.exp()).sum::<f32>().ln();
                     let best = logits.iter().copied().fold(f32::MIN, f32::max);
-                    assert!((odds.logprob - (logits[text[at] as usize] - all)).abs() < 1e-4);
-                    assert_eq!(logits[odds.ids[0] as usize], best);
+                    assert!((logprobs.logprob - (logits[text[at] as usize] - all)).abs() < 1e-4);
+                    assert_eq!(logits[logprobs.ids[0] as usize], best);
                 }
             }
         }

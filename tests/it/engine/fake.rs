@@ -6,8 +6,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use restitch::internals::engine::{Job, Reply, Scheduler, Stream, Techniques};
-use restitch::internals::model::{Forward, Limits};
+use restitch::internals::engine::{BatchScheduler, DecodeJob, RandomStream, Reply, Techniques};
+use restitch::internals::model::{Forward, ModelLimits};
 use restitch::internals::ops::cpu::{Cpu, Isa, Rows};
 use restitch::internals::ops::{Backend, NOTHING, Odds, Plan, Recall, WINDOW};
 use restitch::{Finish, Result, Sampling};
@@ -37,12 +37,12 @@ pub fn sample(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Vec<u32> {
 }
 
 /// Answers queries as the CPU backend does.
-pub fn odds(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<Odds>> {
+pub fn logprobs(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<Odds>> {
     cpu().odds(plan, &Rows::new(logits, vocabulary))
 }
 
 pub struct Fake {
-    limits: Limits,
+    limits: ModelLimits,
     /// The context that each slot's token was computed in.
     pool: Vec<Vec<u32>>,
     /// The same, for each trace and each state.
@@ -52,19 +52,19 @@ pub struct Fake {
 
 impl Fake {
     pub fn new(slots: usize, rows: usize) -> Self {
-        let limits = Limits {
+        let limits = ModelLimits {
             slots,
             rows,
             cheap_rows: 8,
             context: 4096,
             vocabulary: VOCABULARY,
-            ..Limits::default()
+            ..ModelLimits::default()
         };
         Self { limits, pool: vec![vec![]; slots], traces: vec![], states: vec![] }
     }
 
     pub fn recurrent(self, traces: usize, states: usize) -> Self {
-        let limits = Limits { traces, states, ..self.limits };
+        let limits = ModelLimits { traces, states, ..self.limits };
         Self { limits, traces: vec![vec![]; traces], states: vec![vec![]; states], ..self }
     }
 
@@ -111,13 +111,13 @@ impl Fake {
         plan.outputs.iter().flat_map(|row| logits(context(row))).collect()
     }
 
-    pub fn scheduler(slots: usize, rows: usize, techniques: Techniques) -> Scheduler {
-        Scheduler::new(Box::new(Self::new(slots, rows)), techniques)
+    pub fn scheduler(slots: usize, rows: usize, techniques: Techniques) -> BatchScheduler {
+        BatchScheduler::new(Box::new(Self::new(slots, rows)), techniques)
     }
 }
 
 impl Forward for Fake {
-    fn limits(&self) -> Limits {
+    fn limits(&self) -> ModelLimits {
         self.limits
     }
 
@@ -143,8 +143,8 @@ impl Forward for Fake {
         Ok(sample(plan, self.logits(plan), VOCABULARY))
     }
 
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
-        odds(plan, self.logits(plan), VOCABULARY)
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        logprobs(plan, self.logits(plan), VOCABULARY)
     }
 }
 
@@ -152,30 +152,33 @@ pub const PLAIN: Techniques = Techniques { sharing: false, twins: false, draft: 
 pub const NO_DRAFTS: Techniques = Techniques { sharing: true, twins: true, draft: Some(0) };
 
 /// Runs to `max_tokens`.
-pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> Job {
+pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> DecodeJob {
     let mut sampling = Sampling::default();
     sampling.temperature = temperature;
     sampling.top_p = 1.0;
-    let stream = Stream::new(7, "task", &[branch]);
-    Job {
+    let stream = RandomStream::new(7, "task", &[branch]);
+    DecodeJob {
         prompt: prompt.to_vec(),
         read: 0,
         stream,
         sampling,
         max_tokens,
         stop: Box::new(|_| None),
-        veto: None,
+        reject: None,
     }
 }
 
 /// Ends at the third zero, so lengths differ.
-pub fn ragged(job: Job) -> Job {
+pub fn ragged(job: DecodeJob) -> DecodeJob {
     let third_zero = |ids: &[u32]| ids.iter().filter(|&&id| id == 0).nth(2).map(|_| Finish::End);
-    Job { stop: Box::new(third_zero), ..job }
+    DecodeJob { stop: Box::new(third_zero), ..job }
 }
 
 /// Replies in the order of their jobs.
-pub fn run(scheduler: &mut Scheduler, jobs: impl IntoIterator<Item = Job>) -> Vec<Reply> {
+pub fn run(
+    scheduler: &mut BatchScheduler,
+    jobs: impl IntoIterator<Item = DecodeJob>,
+) -> Vec<Reply> {
     jobs.into_iter().for_each(|job| _ = scheduler.submit(job).unwrap());
     restitch::internals::bench::drain(scheduler, &Default::default()).unwrap()
 }

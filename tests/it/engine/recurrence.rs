@@ -1,7 +1,7 @@
 //! Recurrent layers under the KV tree. The fake model checks that every row is given its whole past.
 
 use fastrand::Rng;
-use restitch::internals::engine::{Job, Scheduler, Techniques};
+use restitch::internals::engine::{BatchScheduler, DecodeJob, Techniques};
 
 use super::fake::{Fake, NO_DRAFTS, PLAIN, VOCABULARY, ids, job, run};
 
@@ -14,8 +14,8 @@ fn scheduler(
     rows: usize,
     [traces, states]: [usize; 2],
     techniques: Techniques,
-) -> Scheduler {
-    Scheduler::new(Box::new(Fake::new(slots, rows).recurrent(traces, states)), techniques)
+) -> BatchScheduler {
+    BatchScheduler::new(Box::new(Fake::new(slots, rows).recurrent(traces, states)), techniques)
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn forks_drafts_readings_and_eviction_change_no_reply_however_little_is_remember
                 ([&parent[..kept], &text(random, 2)].concat(), read, random.usize(1..150))
             }));
             let jobs = || {
-                (6 * wave..).zip(&forks).map(|(branch, (prompt, read, length))| Job {
+                (6 * wave..).zip(&forks).map(|(branch, (prompt, read, length))| DecodeJob {
                     read: *read,
                     ..job(prompt, branch, 0.8, *length)
                 })
@@ -50,8 +50,8 @@ fn forks_drafts_readings_and_eviction_change_no_reply_however_little_is_remember
             assert!(
                 found
                     .iter()
-                    .map(|it| (&it.ids, &it.odds))
-                    .eq(expected.iter().map(|it| (&it.ids, &it.odds))),
+                    .map(|it| (&it.ids, &it.logprobs))
+                    .eq(expected.iter().map(|it| (&it.ids, &it.logprobs))),
                 "seed {seed}"
             );
             known.extend(found.into_iter().map(|reply| [reply.prompt, reply.ids].concat()));
@@ -70,7 +70,7 @@ fn twenty_four_forks_of_a_function_compute_no_row_twice() {
     let function = 300;
     let all = text(random, prompt + function);
     let mut scheduler = scheduler(20_000, 1280, [1500, 8], NO_DRAFTS);
-    run(&mut scheduler, [Job { read: function, ..job(&all, 0, 0.0, 1) }]);
+    run(&mut scheduler, [DecodeJob { read: function, ..job(&all, 0, 0.0, 1) }]);
     let forks = (0..24).map(|fork| {
         let at = prompt + fork * (function - 1) / 23;
         job(&[&all[..at], &[(all[at] + 1) % VOCABULARY as u32]].concat(), 1, 0.0, 48)

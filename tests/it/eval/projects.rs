@@ -13,7 +13,7 @@ use restitch::{Cancel, Request};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::believer::believer;
+use crate::mock_model::mock_model;
 use crate::model::tiny;
 use crate::scripted::{Scripted, prompt};
 use crate::support::{Said, exits, json_lines, refuses, sandbox_options, to_lines, tree};
@@ -220,7 +220,7 @@ fn a_model_plants_what_it_would_have_written() {
         ..Order::default()
     };
     let planter = Planter::open(order.accept().unwrap(), &sandbox_options(), &cancel).unwrap();
-    let mut model = believer(&["def area(w, h):\n    return 2 * (w + h)\n```"]);
+    let mut model = mock_model(&["def area(w, h):\n    return 2 * (w + h)\n```"]);
     let sowing = Sowing {
         planter: &planter,
         model: Some(&mut model),

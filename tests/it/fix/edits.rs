@@ -5,7 +5,7 @@ use restitch::internals::repair::{Method, Proposer, Stage, Strategy};
 use restitch::internals::run::Findings;
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, repair, search, shapes, tree};
-use crate::believer::believer;
+use crate::mock_model::mock_model;
 
 fn winner(findings: &Findings) -> Option<Proposer> {
     findings.attempts.iter().find(|it| it.is_confirmed).unwrap().proposer
@@ -43,7 +43,7 @@ fn a_thought_is_paid_from_the_budget_once_and_its_forks_share_it() {
     let belief = format!("<think>\nIt adds.\n</think>\n\n{}", fenced(&AREA.replace('*', "-")));
     for strategy in [Strategy::Forks, Strategy::Adaptive] {
         let method = Method { think: Some(100), ..Method::for_project(strategy) };
-        let findings = repair(&mut believer(&[&belief]), method, &project, 400, &mut |_| Ok(()));
+        let findings = repair(&mut mock_model(&[&belief]), method, &project, 400, &mut |_| Ok(()));
         let replies = findings
             .attempts
             .iter()
@@ -189,7 +189,7 @@ fn decorators_and_comments_above_a_function_are_shown_and_left_alone() {
 #[test]
 fn a_reading_is_prompt_and_gives_each_token_its_odds() {
     use restitch::{Generator, Request, Turn};
-    let mut model = crate::believer::believer(&["let café = 1;"]);
+    let mut model = crate::mock_model::mock_model(&["let café = 1;"]);
     let mut request = Request::new(Prompt::Chat(vec![Turn::User("Go.".into())]));
     (request.reply_prefix, request.read) = ("let ".into(), Some("café = 2;".into()));
     model.submit(request).unwrap();

@@ -26,7 +26,7 @@ use restitch::internals::{Candidate, Problem, Rewrite, Verdict};
 use restitch::{Generator, Request};
 use tempfile::TempDir;
 
-use crate::believer::believer;
+use crate::mock_model::mock_model;
 use crate::scripted::Scripted;
 use crate::support::{exits, sandbox_options, tree};
 
@@ -171,7 +171,7 @@ fn play_for(
 /// Repairs `project` with a model that `beliefs` lead.
 fn search(strategy: Strategy, project: &Arc<Project>, budget: usize, beliefs: &[&str]) -> Findings {
     let method = Method { stop_at_pass: Some(1), ..Method::for_project(strategy) };
-    repair(&mut believer(beliefs), method, project, budget, &mut |_| Ok(()))
+    repair(&mut mock_model(beliefs), method, project, budget, &mut |_| Ok(()))
 }
 
 fn repair(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use candle_core::{DType, Device, Tensor};
-use restitch::internals::model::weights::Part;
+use restitch::internals::model::weights::LayerPart;
 use serde_json::json;
 
 use super::{DENSE, RANK, logits, random_adapter, save, source};
@@ -35,8 +35,9 @@ fn merge(model: &Path, adapter: &BTreeMap<String, Tensor>, scale: impl Fn(&str) 
 
 #[test]
 fn an_adapter_gives_the_logits_of_the_model_that_it_is_merged_into() {
-    use Part::*;
-    let hybrid = [Query, Key, Value, Output, SharedUp, SharedDown, Channels, Decays, ReadingOutput];
+    use LayerPart::*;
+    let hybrid =
+        [Query, Key, Value, Output, SharedUp, SharedDown, RecurrentQkv, Decays, RecurrentOutput];
     let ids = Vec::from_iter((0..40).map(|it| it * 5));
     for (config, parts) in [
         (tiny::config(), &DENSE[..]),
@@ -61,10 +62,10 @@ fn an_adapter_gives_the_logits_of_the_model_that_it_is_merged_into() {
 
 #[test]
 fn an_adapter_does_the_same_to_a_gguf_file_whose_converter_reordered_the_weights() {
-    use Part::*;
+    use LayerPart::*;
     let home = tempfile::tempdir().unwrap();
     let ids = Vec::from_iter((0..20).map(|it| it * 5));
-    let compare = |config: &serde_json::Value, file: &Path, parts: &[Part]| {
+    let compare = |config: &serde_json::Value, file: &Path, parts: &[LayerPart]| {
         let folder = tiny::write(config, DType::F32);
         let plain = logits(folder.path(), None, &ids);
         assert!(distance(&logits(file, None, &ids), &plain) < 2e-4, "the file is the same model");
@@ -77,7 +78,7 @@ fn an_adapter_does_the_same_to_a_gguf_file_whose_converter_reordered_the_weights
             assert!(error < 2e-4 && effect > 0.01, "{part:?}: off by {error} of {effect}");
         }
     };
-    let recurrent = [Channels, ReadingGates, Strengths, Decays, ReadingOutput, Query];
+    let recurrent = [RecurrentQkv, RecurrentGates, Betas, Decays, RecurrentOutput, Query];
     compare(&gguf::hybrid_config(), &gguf::write_hybrid(home.path()), &recurrent);
     let llama = gguf::write(home.path(), candle_core::quantized::GgmlDType::F32, vec![]);
     compare(&tiny::config(), &llama, &[Query, Key]);
@@ -86,7 +87,7 @@ fn an_adapter_does_the_same_to_a_gguf_file_whose_converter_reordered_the_weights
 #[test]
 fn the_first_pattern_that_matches_gives_a_module_its_alpha_as_in_peft() {
     let model = tiny::write(&tiny::config(), DType::F32);
-    let adapter = save(&random_adapter(&tiny::config(), &[Part::Value]), json!({}));
+    let adapter = save(&random_adapter(&tiny::config(), &[LayerPart::Value]), json!({}));
     let with = |patterns: &str| {
         let settings = format!(
             r#"{{"peft_type": "LORA", "r": {RANK}, "lora_alpha": 1, "init_lora_weights": "gaussian", "alpha_pattern": {{{patterns}}}}}"#

@@ -3,19 +3,19 @@
 use std::process::Command;
 
 use candle_core::DType;
-use restitch::internals::learn::Drill;
+use restitch::internals::learn::TrainingTask;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::model::tiny;
 use crate::support::{exits, refuses, to_lines, tree};
 
-struct Class {
+struct Fixture {
     home: TempDir,
     model: TempDir,
 }
 
-impl Class {
+impl Fixture {
     fn new() -> Self {
         let task = |number: usize| {
             let program = |body| format!("def f(x):\n    return x {body} {number}\n");
@@ -55,42 +55,42 @@ fn each(result: &Value, field: &str) -> Vec<f64> {
 
 #[test]
 fn editing_lowers_the_loss_and_a_run_that_was_stopped_ends_as_one_that_was_not() {
-    let class = Class::new();
+    let fixture = Fixture::new();
     let edit = "tasks --method edit --learning-rate 0.02 --samples 2";
-    let whole = class.result(&format!("{edit} --out whole"));
+    let whole = fixture.result(&format!("{edit} --out whole"));
     let losses = each(&whole, "loss");
     assert!(losses.len() == 3 * 4 && losses[11] < 0.8 * losses[0], "{losses:?}");
     let comparison = &whole["comparison"];
     assert!(comparison["tasks"] == 1 && comparison["is_better"] == false, "{comparison}");
-    class.result(&format!("{edit} --out parts --steps 5"));
-    assert_ne!(class.adapter("parts"), class.adapter("whole"));
-    assert_eq!(each(&class.result(&format!("{edit} --out parts")), "loss"), losses);
-    assert_eq!(class.adapter("parts"), class.adapter("whole"));
-    assert!(class.home.path().join("parts/curve.svg").exists());
+    fixture.result(&format!("{edit} --out parts --steps 5"));
+    assert_ne!(fixture.adapter("parts"), fixture.adapter("whole"));
+    assert_eq!(each(&fixture.result(&format!("{edit} --out parts")), "loss"), losses);
+    assert_eq!(fixture.adapter("parts"), fixture.adapter("whole"));
+    assert!(fixture.home.path().join("parts/curve.svg").exists());
     refuses(
         2,
-        &mut class.train(&format!("{edit} --out parts --rank 2")),
+        &mut fixture.train(&format!("{edit} --out parts --rank 2")),
         "rank is 16 there and 2 here",
     );
 }
 
 #[test]
 fn with_no_reply_that_passes_only_an_outside_solution_teaches_anything() {
-    let class = Class::new();
+    let fixture = Fixture::new();
     let steps = |method| {
-        class.result(&format!("bugs --method {method} --out {method} --group 3 --steps 1"))["steps"]
+        fixture.result(&format!("bugs --method {method} --out {method} --group 3 --steps 1"))["steps"]
             .clone()
     };
     let plain = steps("grpo");
     let guided = steps("rl-plus");
     assert!(plain[0]["reward"] == 0.0 && plain[0]["loss"].is_null(), "{plain}");
     assert!(guided[0]["reward"] == 0.0 && guided[0]["loss"].is_f64(), "{guided}");
-    assert_ne!(class.adapter("grpo"), class.adapter("rl-plus"));
+    assert_ne!(fixture.adapter("grpo"), fixture.adapter("rl-plus"));
 }
 
 #[test]
 fn a_formula_that_gets_no_answer_costs_a_point() {
-    let result = Class::new().result("--sat --method grpo --out sat --steps 2 --samples 1");
+    let result = Fixture::new().result("--sat --method grpo --out sat --steps 2 --samples 1");
     assert_eq!((each(&result, "reward"), &result["level"]["clauses"]), (vec![-1.0; 2], &1.into()));
     assert!(
         result["comparison"]["verdict"].as_str().unwrap().starts_with("The adapter is no better")
@@ -99,33 +99,33 @@ fn a_formula_that_gets_no_answer_costs_a_point() {
 
 #[test]
 fn what_cannot_be_trained_is_refused_and_no_adapter_is_lost() {
-    let mut class = Class::new();
+    let mut fixture = Fixture::new();
     let foreign = super::save(&super::random_adapter(&tiny::config(), &super::DENSE), json!({}));
     refuses(
         2,
-        class.train("tasks --method edit").arg("--out").arg(foreign.path()),
+        fixture.train("tasks --method edit").arg("--out").arg(foreign.path()),
         "would be lost",
     );
     refuses(
         2,
-        &mut class.train("tasks --method edit --out short --max-length 16"),
+        &mut fixture.train("tasks --method edit --out short --max-length 16"),
         "--max-length allows 16",
     );
     refuses(
         3,
-        &mut class.train("tasks --method edit --out huge --max-length 131072"),
+        &mut fixture.train("tasks --method edit --out huge --max-length 131072"),
         "lower --max-length",
     );
-    refuses(2, &mut class.train("--sat --method edit --out sat"), "grpo or rl-plus");
-    class.model = tiny::write(&tiny::granite(), DType::F16);
-    refuses(2, &mut class.train("tasks --method edit --out experts"), "only a dense model");
+    refuses(2, &mut fixture.train("--sat --method edit --out sat"), "grpo or rl-plus");
+    fixture.model = tiny::write(&tiny::granite(), DType::F16);
+    refuses(2, &mut fixture.train("tasks --method edit --out experts"), "only a dense model");
 }
 
 #[test]
 fn a_run_files_edit_is_learnt_in_the_passage_that_was_read_for_it() {
     let run = tree(&[("run", include_bytes!("../../fixtures/format-2.run"))]);
-    let drills = Drill::read(&run.path().join("run")).unwrap();
-    let Drill::Recorded(_, request) = &drills[0] else { panic!() };
+    let training_tasks = TrainingTask::read(&run.path().join("run")).unwrap();
+    let TrainingTask::Recorded(_, request) = &training_tasks[0] else { panic!() };
     let asked = request.prompt.turns();
     let answer = request.read.as_ref().unwrap();
     let code = answer.strip_suffix("\n```").unwrap();

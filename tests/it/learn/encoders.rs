@@ -1,9 +1,9 @@
 //! What each of a ranker's encoders and layers is for.
 
 use candle_core::{DType, Device, Tensor};
-use restitch::internals::learn::ranker::{Encoder, Example, Net, draw_graph};
+use restitch::internals::learn::ranker::{Encoder, Example, RankerNet, draw_graph};
 use restitch::internals::learn::{Adam, Tracked};
-use restitch::internals::model::Observer;
+use restitch::internals::model::AttentionObserver;
 use restitch::internals::{Grammar, Syntax};
 use restitch::{ModelOptions, Quant, Watcher};
 use serde_json::json;
@@ -19,7 +19,7 @@ fn example(code: &str) -> Example {
 /// Each token's, from a network that is the same every time.
 fn states(encoder: Encoder, codes: &[&str]) -> Vec<Vec<f32>> {
     let examples = Vec::from_iter(codes.iter().map(|it| example(it)));
-    encoder.encode(&Net::random(0, false), &examples).unwrap().to_vec2().unwrap()
+    encoder.encode(&RankerNet::random(0, false), &examples).unwrap().to_vec2().unwrap()
 }
 
 #[test]
@@ -29,8 +29,8 @@ fn hit_tells_apart_equal_tokens_in_different_scopes() {
         "def f(a):\n    if a:\n        g()\n    return a",
     ];
     let apart = |encoder| {
-        let [inside, outside] = codes.map(|it| states(encoder, &[it]).pop().unwrap());
-        distance(&inside, &outside)
+        let [inside, reference_weight] = codes.map(|it| states(encoder, &[it]).pop().unwrap());
+        distance(&inside, &reference_weight)
     };
     assert!(
         apart(Encoder::Sequence) == 0.0 && apart(Encoder::Hit) > 0.01,
@@ -65,16 +65,20 @@ fn a_function_has_the_same_states_in_a_batch_as_alone() {
     }
 }
 
-fn observer(config: &serde_json::Value, layers: usize) -> (TempDir, Observer) {
+fn observer(config: &serde_json::Value, layers: usize) -> (TempDir, AttentionObserver) {
     let model = tiny::write(config, DType::F32);
     let mut options = ModelOptions::new(model.path().to_str().unwrap());
     options.quant = Quant::None;
     options.device = restitch::Device::Cpu;
-    (model, Observer::load(&options, layers, &Watcher::default()).unwrap())
+    (model, AttentionObserver::load(&options, layers, &Watcher::default()).unwrap())
 }
 
 /// `[layer][head][row][key]`
-fn attention(observer: &mut Observer, ids: &[u32], rows: &[u32]) -> Vec<Vec<Vec<Vec<f32>>>> {
+fn attention(
+    observer: &mut AttentionObserver,
+    ids: &[u32],
+    rows: &[u32],
+) -> Vec<Vec<Vec<Vec<f32>>>> {
     observer.attention(ids, rows).unwrap().iter().map(|it| it.to_vec3().unwrap()).collect()
 }
 
@@ -134,24 +138,24 @@ fn fan_continues_a_sine_beyond_its_training_range_and_an_mlp_does_not() {
         let sines = Tensor::from_iter(xs.iter().map(|x| x.sin()), &Device::Cpu).unwrap();
         (inputs.reshape(((), 2)).unwrap(), sines.unsqueeze(1).unwrap())
     };
-    let error = |net: &Net, from| {
+    let error = |net: &RankerNet, from| {
         let (inputs, sines) = points(from);
         candle_nn::loss::mse(&net.mlp("sine", &inputs, 64, 1).unwrap(), &sines).unwrap()
     };
     let beyond = |has_fan| {
-        let net = Net::random(0, has_fan);
+        let net = RankerNet::random(0, has_fan);
         error(&net, 0.0);
         let mut weights = net.into_weights();
         let mut adam = Adam::default();
         for step in 1..=3000 {
             let tracked = Tracked::new(&weights).unwrap();
-            let loss = error(&Net::of(tracked.0.clone(), has_fan), -10.0);
+            let loss = error(&RankerNet::of(tracked.0.clone(), has_fan), -10.0);
             let gradients = tracked.gradients(&mut loss.backward().unwrap());
             assert_eq!(gradients.len(), weights.len());
             adam.update(&mut weights, &gradients, step, 0.01 * (1.0 - step as f64 / 3000.0))
                 .unwrap();
         }
-        error(&Net::of(weights, has_fan), 10.0).to_scalar::<f32>().unwrap()
+        error(&RankerNet::of(weights, has_fan), 10.0).to_scalar::<f32>().unwrap()
     };
     // To say zero everywhere would have an error of a half.
     let fan = beyond(true);

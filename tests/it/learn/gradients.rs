@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use candle_core::{DType, Device, Tensor};
-use restitch::internals::learn::{Network, Objective, Pack};
+use restitch::internals::learn::{LoraNetwork, Objective, PackedBatch};
 use restitch::{Cancel, Watcher};
 use serde_json::{Value, json};
 
@@ -20,19 +20,19 @@ fn replies() -> [Vec<u32>; 3] {
     [vec![9, 9, 120, 4], vec![31], vec![9, 1, 250]]
 }
 
-fn network(model: &Path) -> Network {
+fn network(model: &Path) -> LoraNetwork {
     let load = |config: &_, weights: &mut dyn restitch::internals::model::weights::Weights| {
-        Network::load(config, weights, &Cancel::default())
+        LoraNetwork::load(config, weights, &Cancel::default())
     };
     source(model, None).unwrap().with_weights(&Watcher::default(), load).unwrap()
 }
 
 fn gradient(
-    network: &Network,
+    network: &LoraNetwork,
     adapter: &BTreeMap<String, Tensor>,
     objective: &Objective<'_>,
 ) -> (f32, BTreeMap<String, Tensor>) {
-    let pack = Pack::new(&PROMPT, &replies());
+    let pack = PackedBatch::new(&PROMPT, &replies());
     network
         .gradient(adapter, &pack, |logprobs| objective.loss(&pack, logprobs), &Cancel::default())
         .unwrap()
@@ -58,7 +58,7 @@ fn each_reply_of_a_pack_has_the_logits_that_the_engine_gives_it_alone() {
         let model = tiny::write(&config, DType::F32);
         let adapter = random_adapter(&config, &DENSE);
         let folder = save(&adapter, json!({}));
-        let pack = Pack::new(&PROMPT, &replies());
+        let pack = PackedBatch::new(&PROMPT, &replies());
         assert_eq!(pack.ids.len(), PROMPT.len() + 4);
         let ours = network(model.path()).logits(&adapter, &pack).unwrap();
         for (reply, tokens) in replies().iter().zip(&pack.replies) {
@@ -101,7 +101,7 @@ fn a_layer_that_is_computed_again_has_the_gradient_of_one_that_was_kept() {
     let adapter = random_adapter(config, &DENSE);
     let [again, kept] = [0, u64::MAX].map(|room| {
         let mut network = network(model.path());
-        network.room = room;
+        network.activation_bytes = room;
         Vec::from_iter(gradient(&network, &adapter, &Objective::Imitate).1.values().map(values))
     });
     assert_eq!(again, kept);
@@ -109,11 +109,11 @@ fn a_layer_that_is_computed_again_has_the_gradient_of_one_that_was_kept() {
 
 #[test]
 fn an_outside_token_counts_by_the_ratio_and_the_surprise_of_rl_plus() {
-    let pack = Pack::new(&[0], &[vec![1], vec![2]]);
-    let odds = [0.5f32, 0.36];
-    let logprobs = candle_core::Var::new(&odds.map(f32::ln), &Device::Cpu).unwrap();
-    let slopes = |has_outsider| {
-        let loss = Objective::Reinforce { advantages: &[-0.5, 0.5], has_outsider }
+    let pack = PackedBatch::new(&[0], &[vec![1], vec![2]]);
+    let likelihood_ratios = [0.5f32, 0.36];
+    let logprobs = candle_core::Var::new(&likelihood_ratios.map(f32::ln), &Device::Cpu).unwrap();
+    let slopes = |has_reference| {
+        let loss = Objective::Reinforce { advantages: &[-0.5, 0.5], has_reference }
             .loss(&pack, &logprobs)
             .unwrap();
         values(loss.backward().unwrap().get(&logprobs).unwrap())
@@ -146,7 +146,7 @@ fn peers_losses_and_gradients_equal_pytorchs_and_adapters_pass_both_ways() {
     }
     let network = network(model.path());
     let adapter = BTreeMap::from_iter(read("ours/adapter_model.safetensors"));
-    let reinforce = |has_outsider| Objective::Reinforce { advantages: &ADVANTAGES, has_outsider };
+    let reinforce = |has_reference| Objective::Reinforce { advantages: &ADVANTAGES, has_reference };
     for (method, objective) in
         [("edit", Objective::Imitate), ("grpo", reinforce(false)), ("rl-plus", reinforce(true))]
     {

@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use candle_core::{Device, Tensor};
-use restitch::internals::model::weights::{Part, Tensor as Name};
-use restitch::internals::model::{Config, Source};
+use restitch::internals::model::weights::{LayerPart, Tensor as Name};
+use restitch::internals::model::{Config, ModelSource};
 use restitch::{ModelOptions, Quant, Watcher};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -21,15 +21,22 @@ use crate::engine::fake::PLAIN;
 use crate::model::tiny;
 
 const RANK: usize = 3;
-const DENSE: [Part; 7] =
-    [Part::Query, Part::Key, Part::Value, Part::Output, Part::Gate, Part::Up, Part::Down];
+const DENSE: [LayerPart; 7] = [
+    LayerPart::Query,
+    LayerPart::Key,
+    LayerPart::Value,
+    LayerPart::Output,
+    LayerPart::Gate,
+    LayerPart::Up,
+    LayerPart::Down,
+];
 
 fn module(name: Name) -> String {
     format!("base_model.model.{}", name.names()[0].trim_end_matches(".weight"))
 }
 
 /// Both matrices are random, for each of these parts that the model has.
-pub fn random_adapter(config: &Value, parts: &[Part]) -> BTreeMap<String, Tensor> {
+pub fn random_adapter(config: &Value, parts: &[LayerPart]) -> BTreeMap<String, Tensor> {
     let config = Config::from_json(config).unwrap();
     let mut random = fastrand::Rng::with_seed(9);
     let mut adapter = BTreeMap::new();
@@ -60,13 +67,13 @@ pub fn save(adapter: &BTreeMap<String, Tensor>, settings: Value) -> TempDir {
     folder
 }
 
-fn source(model: &Path, adapter: Option<&Path>) -> restitch::Result<Source> {
+fn source(model: &Path, adapter: Option<&Path>) -> restitch::Result<ModelSource> {
     let mut options = ModelOptions::new(model.to_str().unwrap());
     options.quant = Quant::None;
     options.device = restitch::Device::Cpu;
     options.kv_memory = Some(1 << 26);
     options.adapter = adapter.map(Into::into);
-    Source::open(&options, &Watcher::default())
+    ModelSource::open(&options, &Watcher::default())
 }
 
 /// The engine's, after `ids`.

@@ -136,16 +136,16 @@ fn in_each_language_every_swap_can_be_undone_by_its_label() {
     ] {
         let syntax = Syntax::of(Some(grammar), code);
         let right = Example::new(&syntax, code.into());
-        let versions = Vec::from_iter((0..20).filter_map(|_| right.spoiled(&syntax, 3, random)));
+        let versions = Vec::from_iter((0..20).filter_map(|_| right.mutated(&syntax, 3, random)));
         assert!(versions.len() >= 15, "{code}");
-        for spoiled in versions {
-            let mut mended = spoiled.code.clone();
-            for place in spoiled.places.iter().rev() {
+        for mutated in versions {
+            let mut mended = mutated.code.clone();
+            for place in mutated.places.iter().rev() {
                 place.right.inspect(|&it| {
-                    mended.replace_range(spoiled.span(place.token), &place.others[it])
+                    mended.replace_range(mutated.span(place.token), &place.others[it])
                 });
             }
-            assert!(mended == code && spoiled.code != code, "{}", spoiled.code);
+            assert!(mended == code && mutated.code != code, "{}", mutated.code);
         }
     }
 }

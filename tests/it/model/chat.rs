@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 use candle_core::DType;
-use restitch::internals::engine::Scheduler;
-use restitch::internals::model::{Chat, Forward, Limits, Message, read_chat};
+use restitch::internals::engine::BatchScheduler;
+use restitch::internals::model::{Chat, Forward, Message, ModelLimits, read_chat};
 use restitch::internals::ops::Plan;
 use restitch::{Completion, Engine, Finish, Generator, Prompt, Request, Result, Turn};
 
@@ -13,21 +13,21 @@ use super::tiny;
 use crate::engine::fake::NO_DRAFTS;
 
 /// Says the given ids in turn.
-struct Parrot(VecDeque<u32>);
+struct FixedOutput(VecDeque<u32>);
 
-impl Forward for Parrot {
-    fn limits(&self) -> Limits {
-        Limits {
+impl Forward for FixedOutput {
+    fn limits(&self) -> ModelLimits {
+        ModelLimits {
             slots: 4096,
             rows: 64,
             cheap_rows: 8,
             context: 4096,
             vocabulary: 32016,
-            ..Limits::default()
+            ..ModelLimits::default()
         }
     }
 
-    fn odds(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+    fn logprobs(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
         unreachable!("nothing is read here")
     }
 
@@ -36,10 +36,11 @@ impl Forward for Parrot {
     }
 }
 
-fn parrot(chat: Chat, says: &str) -> Engine {
-    let encode = |reply| chat.tokenizer.encode_continuation(&chat.tokenizer.arm(reply)).unwrap();
+fn fixed_output(chat: Chat, says: &str) -> Engine {
+    let encode =
+        |reply| chat.tokenizer.encode_continuation(&chat.tokenizer.enable_controls(reply)).unwrap();
     let ids = says.split_inclusive("</s>").flat_map(encode).collect();
-    Engine::new(Scheduler::new(Box::new(Parrot(ids)), NO_DRAFTS), chat)
+    Engine::new(BatchScheduler::new(Box::new(FixedOutput(ids)), NO_DRAFTS), chat)
 }
 
 fn complete(engine: &mut Engine, request: Request) -> Completion {
@@ -70,7 +71,7 @@ fn codellama() -> Chat {
 /// Feedback, a repair after it, and a further turn. Returns the last prompt, and the tokens that
 /// the repair added to its parent's.
 fn three_stages(chat: fn() -> Chat) -> (Vec<u32>, Vec<u32>) {
-    let mut engine = parrot(chat(), " It adds one too many. </s>\n    return x\n``` ok</s>");
+    let mut engine = fixed_output(chat(), " It adds one too many. </s>\n    return x\n``` ok</s>");
     let feedback = complete(&mut engine, Request::new(Prompt::Chat(user("Why?"))));
     assert_eq!((feedback.text.as_str(), feedback.finish), (" It adds one too many. ", Finish::End));
 
@@ -104,7 +105,7 @@ fn a_repair_after_its_feedback_computes_only_its_new_tokens() {
     let whole = "<s>user\nWhy?</s><s>assistant\n It adds one too many. </s><s>user\nFix it.</s>\
                  <s>assistant\n```python\ndef f(x):\n    return x\n```</s><s>user\nAgain.</s><s>assistant\n";
     let tokenizer = chat().tokenizer;
-    assert_eq!(ids, tokenizer.encode(&tokenizer.arm(whole), false).unwrap());
+    assert_eq!(ids, tokenizer.encode(&tokenizer.enable_controls(whole), false).unwrap());
 }
 
 #[test]
@@ -115,12 +116,15 @@ fn so_it_does_with_codellama_s_tokenizer_and_template() {
     assert_eq!(
         added,
         tokenizer
-            .encode(&tokenizer.arm("<s>[INST] Fix it. [/INST] ```python\ndef f(x):"), false)
+            .encode(
+                &tokenizer.enable_controls("<s>[INST] Fix it. [/INST] ```python\ndef f(x):"),
+                false
+            )
             .unwrap()
     );
     let whole = "<s>[INST] Why? [/INST] It adds one too many. </s><s>[INST] Fix it. [/INST] \
                  ```python\ndef f(x):\n    return x\n``` </s><s>[INST] Again. [/INST]";
-    assert_eq!(ids, tokenizer.encode(&tokenizer.arm(whole), false).unwrap());
+    assert_eq!(ids, tokenizer.encode(&tokenizer.enable_controls(whole), false).unwrap());
     assert_eq!(ids[..2], [1, 518], "one <s>, then `[`");
 }
 
@@ -147,7 +151,7 @@ fn a_stop_string_does_not_end_a_reply_while_it_thinks() {
     let reply = "<think>One.\n\nTwo.</think>\n\nIt adds.\n\nMore";
     let mut request = Request::new(Prompt::Chat(user("Why?")));
     request.stops = vec!["\n\n".into()];
-    let completion = complete(&mut parrot(chat, reply), request);
+    let completion = complete(&mut fixed_output(chat, reply), request);
     assert_eq!(completion.text, reply.replace("\n\nMore", ""));
     assert_eq!(completion.cost.generated_tokens as usize, reply.len() - 4);
 }
@@ -167,7 +171,7 @@ fn a_thought_comes_before_the_prefix_and_is_closed_for_a_model_that_does_not_clo
     for (thinking, says, generated) in
         [(99, "Hm.\n</think> adds.", 18), (3, "Hm. adds.", 9), (99, "Hm.</s> adds.", 10)]
     {
-        let mut engine = parrot(chat(), says);
+        let mut engine = fixed_output(chat(), says);
         let most = engine.prompt_tokens(&thoughtful(thinking)).unwrap();
         let reply = complete(&mut engine, thoughtful(thinking));
         let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);
@@ -185,7 +189,7 @@ fn a_thought_comes_before_the_prefix_and_is_closed_for_a_model_that_does_not_clo
 #[test]
 fn a_thought_is_counted_when_cancelled_and_refused_where_it_cannot_be_had() {
     let folder = tiny::write(&tiny::config(), DType::F16);
-    let mut engine = parrot(read_chat(folder.path()).unwrap(), "Hm.");
+    let mut engine = fixed_output(read_chat(folder.path()).unwrap(), "Hm.");
     let ticket = engine.submit(thoughtful(9)).unwrap();
     assert!(engine.step().unwrap().is_empty());
     let reply = engine.cancel(ticket).unwrap();
@@ -193,7 +197,7 @@ fn a_thought_is_counted_when_cancelled_and_refused_where_it_cannot_be_had() {
     assert!(engine.submit(thoughtful(5000)).unwrap_err().to_string().contains("lower --think"));
 
     std::fs::write(folder.path().join("tokenizer_config.json"), "{}").unwrap();
-    let refusal = parrot(read_chat(folder.path()).unwrap(), "").submit(thoughtful(9));
+    let refusal = fixed_output(read_chat(folder.path()).unwrap(), "").submit(thoughtful(9));
     assert!(refusal.unwrap_err().to_string().contains("drop --think"));
 }
 
@@ -204,7 +208,7 @@ fn a_template_of_the_real_configs_that_opens_a_thought_has_it_opened_once() {
     let folder = tiny::write(&tiny::config(), DType::F16);
     let chat = || read_chat(folder.path()).unwrap().with_template(Some(&template)).unwrap();
     for (thinking, says, thought) in [(3, "Hm. adds.", "Hm."), (0, " adds.", "")] {
-        let reply = complete(&mut parrot(chat(), says), thoughtful(thinking));
+        let reply = complete(&mut fixed_output(chat(), says), thoughtful(thinking));
         let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);
         assert!(
             prompt.ends_with(&format!("assistant\n<think>\n{thought}\n</think>\n\nIt")),
@@ -219,7 +223,7 @@ fn a_base_model_is_shown_examples_and_stopped_before_it_writes_the_next_request(
     std::fs::write(folder.path().join("tokenizer_config.json"), "{}").unwrap();
     let chat = || read_chat(folder.path()).unwrap();
     let reply = complete(
-        &mut parrot(chat(), "It adds.\n\n### Request"),
+        &mut fixed_output(chat(), "It adds.\n\n### Request"),
         Request::new(Prompt::Chat(user("Why?"))),
     );
     let prompt = chat().tokenizer.decode_continuation(&reply.prompt_ids);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use restitch::internals::model::{Gguf, Message, Start, Thinking, read_chat};
+use restitch::internals::model::{Gguf, Message, ReplyStart, Thinking, read_chat};
 use serde::Deserialize;
 use tempfile::TempDir;
 
@@ -54,18 +54,18 @@ fn peers_logits_equal_transformers_and_those_of_the_gguf_equal_llama_cpp() {
 #[ignore = "needs torch and transformers, and downloads 2.7 GB"]
 fn peers_granite_s_real_weights_give_transformers_greedy_tokens() {
     use crate::engine::fake::{job, run};
-    use restitch::internals::engine::Scheduler;
+    use restitch::internals::engine::BatchScheduler;
     let (_folder, answers) = ask::<(PathBuf, String, Vec<u32>, Vec<u32>)>("greedy", "".as_ref());
     assert_eq!(answers.len(), 10);
     let chat = read_chat(&answers[0].0).unwrap();
     let jobs = answers.iter().map(|(_, question, prompt, reply)| {
         let messages = [("system", "Be brief."), ("user", question)]
             .map(|(role, text)| Message { role, content: text.into() });
-        assert_eq!(&chat.open(&messages, Start::default()).unwrap(), prompt);
+        assert_eq!(&chat.open(&messages, ReplyStart::default()).unwrap(), prompt);
         job(prompt, 0, 0.0, reply.len())
     });
     let replies =
-        run(&mut Scheduler::new(tiny::load(&answers[0].0, 1 << 28), Default::default()), jobs);
+        run(&mut BatchScheduler::new(tiny::load(&answers[0].0, 1 << 28), Default::default()), jobs);
     for (reply, (_, question, _, expected)) in replies.iter().zip(&answers) {
         assert_eq!(&reply.ids, expected, "{question}");
     }
@@ -98,13 +98,15 @@ fn peers_prompt_ids_equal_transformers_and_a_continued_chat_decodes_to_the_same_
         let chat = read_chat(&model).unwrap();
         let message = |(role, content): (String, String)| Message { role: role.leak(), content };
         let messages: Vec<_> = turns.into_iter().map(message).collect();
-        assert_eq!(chat.open(&messages, Start::default()).unwrap(), expected, "{model:?}");
+        assert_eq!(chat.open(&messages, ReplyStart::default()).unwrap(), expected, "{model:?}");
 
         let (history, last) = messages.split_at(messages.len() - 1);
         let (reply, before) = history.split_last().unwrap();
-        let parent =
-            chat.open(before, Start { prefix: &reply.content, thinking: Thinking::Off }).unwrap();
-        let continued = chat.extend(parent.clone(), history, "", last, Start::default()).unwrap();
+        let parent = chat
+            .open(before, ReplyStart { prefix: &reply.content, thinking: Thinking::Off })
+            .unwrap();
+        let continued =
+            chat.extend(parent.clone(), history, "", last, ReplyStart::default()).unwrap();
         let text = |ids: &[u32]| {
             chat.tokenizer.decode_continuation(ids).replace("<think>\n\n</think>\n\n", "")
         };

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use candle_core::DType;
 use candle_core::quantized::gguf_file::{self, Value};
 use candle_core::quantized::{GgmlDType, QTensor};
-use restitch::internals::model::Source;
-use restitch::internals::model::weights::{Part, Tensor};
+use restitch::internals::model::ModelSource;
+use restitch::internals::model::weights::{LayerPart, Tensor};
 use restitch::{ModelOptions, Watcher};
 
 use super::tiny::{self, distance, logits_after, restitch};
@@ -31,7 +31,7 @@ pub fn write(folder: &Path, dtype: GgmlDType, changes: Vec<(&str, Value)>) -> Pa
         ("llama.rope.freq_base", Value::F32(5000.0)),
     ];
     let convert = |(name, mut values): (Tensor, candle_core::Tensor)| {
-        if let Tensor::Layer(_, Part::Query | Part::Key) = name {
+        if let Tensor::Layer(_, LayerPart::Query | LayerPart::Key) = name {
             let halves = values.reshape(((), 2, 32, 256)).unwrap();
             values = halves.transpose(1, 2).unwrap().reshape(((), 256)).unwrap();
         }
@@ -80,15 +80,13 @@ pub fn write_hybrid(folder: &Path) -> PathBuf {
         candle_core::Tensor::cat(&parts[usize::from(fixed == 0)..], 1)?.reshape(values.shape())
     };
     let convert = |(name, values): (Tensor, candle_core::Tensor)| {
-        use Part::*;
+        use LayerPart::*;
         let converted = match name {
-            Tensor::Layer(_, Channels) => tile(&values, 1, 4 * 32 * 256),
+            Tensor::Layer(_, RecurrentQkv) => tile(&values, 1, 4 * 32 * 256),
             Tensor::Layer(_, Convolution) => tile(&values, 1, 4 * 32 * 4),
-            Tensor::Layer(_, ReadingGates | Strengths | Decays | DecayBiases) => {
-                tile(&values, 1, 0)
-            }
+            Tensor::Layer(_, RecurrentGates | Betas | Decays | DecayBiases) => tile(&values, 1, 0),
             Tensor::Layer(_, DecayRates) => tile(&values, 1, 0).and_then(|it| it.exp()?.neg()),
-            Tensor::Layer(_, ReadingOutput) => tile(&values, 256, 0),
+            Tensor::Layer(_, RecurrentOutput) => tile(&values, 256, 0),
             Tensor::Layer(_, AttentionNorm | FeedForwardNorm | QueryNorm | KeyNorm)
             | Tensor::FinalNorm => values + 1.0,
             _ => Ok(values),
@@ -199,7 +197,7 @@ fn a_sentencepiece_vocabulary_merges_by_score_and_falls_back_to_bytes() {
         ],
     );
     let source =
-        Source::open(&ModelOptions::new(path.to_str().unwrap()), &Watcher::default()).unwrap();
+        ModelSource::open(&ModelOptions::new(path.to_str().unwrap()), &Watcher::default()).unwrap();
     let tokenizer = source.chat().unwrap().tokenizer;
     assert_eq!(tokenizer.encode("ab a\n", true).unwrap(), [0, 3, 6, 7, 2]);
     assert_eq!(tokenizer.encode_continuation("a a").unwrap(), [4, 7]);

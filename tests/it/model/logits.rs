@@ -2,7 +2,7 @@
 
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
-use restitch::internals::engine::{Stream, Techniques};
+use restitch::internals::engine::{RandomStream, Techniques};
 use serde_json::json;
 
 use super::tiny::{self, distance, logits_after};
@@ -77,7 +77,8 @@ fn with_experts_and_recurrent_layers_each_branch_has_the_logits_that_it_has_alon
                     run(&mut scheduler, Vec::from_iter((4 * wave..4 * wave + 4).map(fork)));
                 for (branch, reply) in (4 * wave..).zip(replies) {
                     let ids = [reply.prompt, reply.ids].concat();
-                    let found = &seen.lock().unwrap()[&Stream::new(7, "task", &[branch]).key(35)];
+                    let found =
+                        &seen.lock().unwrap()[&RandomStream::new(7, "task", &[branch]).key(35)];
                     let error = distance(found, &logits_after(&mut alone, &ids[..ids.len() - 1]));
                     assert!(
                         error < 2e-4,
@@ -152,7 +153,7 @@ fn forks_drafts_eviction_and_recomputation_give_the_logits_of_each_branch_alone(
                 let expected =
                     logits_after(&mut alone, &[&reply.prompt[..], &reply.ids[..at]].concat());
                 let error = distance(
-                    &seen.lock().unwrap()[&Stream::new(7, "task", &[branch]).key(at)],
+                    &seen.lock().unwrap()[&RandomStream::new(7, "task", &[branch]).key(at)],
                     &expected,
                 );
                 assert!(error < 1e-4, "branch {branch}, token {at}: off by {error}");

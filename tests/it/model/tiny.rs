@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use assert_cmd::Command;
 use candle_core::{DType, Device, Tensor};
-use restitch::internals::engine::{Scheduler, Techniques};
-use restitch::internals::model::{Config, Forward, Limits, Model, Source, weights};
+use restitch::internals::engine::{BatchScheduler, Techniques};
+use restitch::internals::model::{Config, Forward, Model, ModelLimits, ModelSource, weights};
 use restitch::internals::ops::Plan;
 use restitch::{ModelOptions, Quant, Result, Watcher};
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ pub fn tensors(config: &Value) -> Vec<(weights::Tensor, Tensor)> {
             Tensor::from_iter((0..rows * columns).map(|_| random.f32() - 0.5), &Device::Cpu)
                 .unwrap();
         let values = match rows {
-            1 if matches!(name, weights::Tensor::Layer(_, weights::Part::DecayRates)) => {
+            1 if matches!(name, weights::Tensor::Layer(_, weights::LayerPart::DecayRates)) => {
                 values - 5.0
             }
             1 => values + f64::from(!config.as_trained),
@@ -135,7 +135,7 @@ pub fn load(path: &Path, kv_memory: u64) -> Box<dyn Model> {
     options.quant = Quant::None;
     options.device = restitch::Device::Cpu;
     options.kv_memory = Some(kv_memory);
-    Source::open(&options, &Watcher::default()).unwrap().load(&Watcher::default()).unwrap()
+    ModelSource::open(&options, &Watcher::default()).unwrap().load(&Watcher::default()).unwrap()
 }
 
 /// The logits behind each draw, by its key. A later draw with that key takes the place of a rejected one.
@@ -144,12 +144,12 @@ pub type Seen = Arc<Mutex<HashMap<u64, Vec<f32>>>>;
 struct Spy(Box<dyn Model>, Seen);
 
 impl Forward for Spy {
-    fn limits(&self) -> Limits {
-        Limits { rows: 24, ..self.0.limits() }
+    fn limits(&self) -> ModelLimits {
+        ModelLimits { rows: 24, ..self.0.limits() }
     }
 
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
-        self.0.odds(plan)
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+        self.0.logprobs(plan)
     }
 
     fn replays(&self) -> Option<restitch::internals::ops::Replays> {
@@ -168,13 +168,13 @@ impl Forward for Spy {
     }
 }
 
-pub fn spy(model: Box<dyn Model>, techniques: Techniques) -> (Scheduler, Seen) {
+pub fn spy(model: Box<dyn Model>, techniques: Techniques) -> (BatchScheduler, Seen) {
     let seen = Seen::default();
-    (Scheduler::new(Box::new(Spy(model, seen.clone())), techniques), seen)
+    (BatchScheduler::new(Box::new(Spy(model, seen.clone())), techniques), seen)
 }
 
 /// The logits after `ids`, from an empty cache.
-pub fn logits_after((scheduler, seen): &mut (Scheduler, Seen), ids: &[u32]) -> Vec<f32> {
+pub fn logits_after((scheduler, seen): &mut (BatchScheduler, Seen), ids: &[u32]) -> Vec<f32> {
     scheduler.clear_cache();
     let job = job(ids, 0, 0.0, 1);
     let key = job.stream.key(0);

@@ -7,17 +7,17 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use candle_core::DType;
-use restitch::internals::resident::{Client, Holding, Home, serve};
+use restitch::internals::resident::{Client, LoadedModel, SocketDir, serve};
 use restitch::{Cancel, Completion, Cost, Generator, Prompt, Request};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::believer::believer;
 use crate::fix::{SHAPES, UNITTEST, shapes};
+use crate::mock_model::mock_model;
 use crate::model::tiny;
 use crate::support::{exits, refuses};
 
-const BELIEFS: [&str; 2] = ["one two three four five six", "one two three four five seven"];
+const CONTINUATIONS: [&str; 2] = ["one two three four five six", "one two three four five seven"];
 
 /// Siblings that must differ. Every client's have the same task and list, so vetoes could leak.
 fn requests(client: usize) -> impl Iterator<Item = Request> {
@@ -52,7 +52,7 @@ fn eventually(holds: impl Fn() -> bool) {
 #[test]
 fn each_of_four_clients_gets_what_it_gets_alone_though_one_dies() {
     let folder = TempDir::new().unwrap();
-    let home = &Home::at(folder.path());
+    let home = &SocketDir::at(folder.path());
     let cancel = &Cancel::default();
     let listener = &home.claim().unwrap().unwrap();
     let connect = || Client::connect(home).unwrap();
@@ -61,7 +61,13 @@ fn each_of_four_clients_gets_what_it_gets_alone_though_one_dies() {
     };
     let shared = std::thread::scope(|scope| {
         scope.spawn(|| {
-            serve(believer(&BELIEFS), Holding::default(), listener, Duration::from_secs(60), cancel)
+            serve(
+                mock_model(&CONTINUATIONS),
+                LoadedModel::default(),
+                listener,
+                Duration::from_secs(60),
+                cancel,
+            )
         });
         eventually(|| connect().is_some());
         let mut clients = Vec::from_iter((0..4).map(|_| connect().unwrap()));
@@ -77,7 +83,7 @@ fn each_of_four_clients_gets_what_it_gets_alone_though_one_dies() {
         shared
     });
     for (number, shared) in shared.into_iter().enumerate() {
-        let mut alone = believer(&BELIEFS);
+        let mut alone = mock_model(&CONTINUATIONS);
         submit(&mut alone, number);
         assert_eq!(shared, finish(&mut alone));
         assert!(shared.0.iter().any(|it| *it != shared.0[0]), "no veto worked: {shared:?}");

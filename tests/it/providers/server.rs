@@ -13,7 +13,7 @@ use crate::model::tiny;
 use crate::support::{exits, refuses};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Act {
+enum MockResponse {
     Answers,
     /// It sends the reply's prefix back too.
     Echoes,
@@ -30,29 +30,29 @@ struct Mock {
     home: TempDir,
 }
 
-fn answer(act: Act, request: &Value) -> String {
+fn answer(act: MockResponse, request: &Value) -> String {
     let last = request["messages"]
         .as_array()
         .and_then(|it| it.last())
         .filter(|it| it["role"] == "assistant");
     let prefix = last.and_then(|it| it["content"].as_str()).unwrap_or_default();
     let code = if prefix.contains("Replace it") { "return w * h" } else { "\n    return w * h" };
-    let text = format!("{}{code}", if act == Act::Echoes { prefix } else { "" });
+    let text = format!("{}{code}", if act == MockResponse::Echoes { prefix } else { "" });
     let mut events = Vec::from_iter(
         text.split_inclusive(' ').map(|it| json!({ "choices": [{ "delta": { "content": it } }] })),
     );
     events.push(json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] }));
     events.push(json!({ "choices": [], "usage": { "prompt_tokens": 100, "completion_tokens": 11, "prompt_tokens_details": { "cached_tokens": 40 } } }));
     match act {
-        Act::Refuses(status, why) => {
+        MockResponse::Refuses(status, why) => {
             return format!(
                 "{status} No\r\nretry-after: 0\r\n\r\n{}",
                 json!({ "error": { "message": why } })
             );
         }
-        Act::HangsUp => events.truncate(3),
-        Act::CountsNothing => _ = events.pop(),
-        Act::Answers | Act::Echoes => {}
+        MockResponse::HangsUp => events.truncate(3),
+        MockResponse::CountsNothing => _ = events.pop(),
+        MockResponse::Answers | MockResponse::Echoes => {}
     }
     format!(
         "200 OK\r\n\r\n{}",
@@ -62,9 +62,9 @@ fn answer(act: Act, request: &Value) -> String {
 
 impl Mock {
     /// Does each of `acts` in turn, and then the last for ever.
-    fn start(acts: &[Act]) -> Self {
+    fn start(responses: &[MockResponse]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let acts = acts.to_vec();
+        let responses = responses.to_vec();
         let mock = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
             heard: Arc::default(),
@@ -83,7 +83,8 @@ impl Mock {
                     match serde_json::from_reader::<_, Value>(reader.take(length.unwrap_or(0))) {
                         Ok(request) => {
                             let mut heard = heard.lock().unwrap();
-                            let reply = answer(acts[heard.len().min(acts.len() - 1)], &request);
+                            let reply =
+                                answer(responses[heard.len().min(responses.len() - 1)], &request);
                             heard.push((head, request));
                             reply
                         }
@@ -116,7 +117,7 @@ impl Mock {
 
 #[test]
 fn a_patch_is_printed_with_its_id_and_outlasts_a_mistyped_command() {
-    let mock = Mock::start(&[Act::Answers]);
+    let mock = Mock::start(&[MockResponse::Answers]);
     let project = shapes(SHAPES);
     let said = exits(0, &mut mock.fix(&project));
     let id = said.json()[0]["ids"][0].as_str().unwrap().to_owned();
@@ -131,7 +132,7 @@ fn a_patch_is_printed_with_its_id_and_outlasts_a_mistyped_command() {
 
 #[test]
 fn a_project_is_fixed_with_the_proposers_that_a_server_can_serve() {
-    for act in [Act::Answers, Act::Echoes] {
+    for act in [MockResponse::Answers, MockResponse::Echoes] {
         let mock = Mock::start(&[act]);
         let project = shapes(SHAPES);
         let said = exits(0, mock.fix(&project).env("RESTITCH_API_KEY", "secret\n"));
@@ -152,10 +153,10 @@ fn a_project_is_fixed_with_the_proposers_that_a_server_can_serve() {
 #[test]
 fn a_busy_or_failing_server_is_tried_again_and_a_cut_reply_is_paid_for() {
     let mock = Mock::start(&[
-        Act::Refuses(429, "busy"),
-        Act::Refuses(500, "oops"),
-        Act::HangsUp,
-        Act::Answers,
+        MockResponse::Refuses(429, "busy"),
+        MockResponse::Refuses(500, "oops"),
+        MockResponse::HangsUp,
+        MockResponse::Answers,
     ]);
     let said = exits(0, &mut mock.run("generate hi --max-tokens 50 --model coder"));
     assert_eq!(said.out, "\n    return w * h\n");
@@ -167,26 +168,34 @@ fn a_busy_or_failing_server_is_tried_again_and_a_cut_reply_is_paid_for() {
 
 #[test]
 fn missing_usage_figures_are_estimated_and_said_to_be_once() {
-    let said = exits(0, &mut Mock::start(&[Act::CountsNothing]).run("generate hi -n 2")).err;
+    let said =
+        exits(0, &mut Mock::start(&[MockResponse::CountsNothing]).run("generate hi -n 2")).err;
     assert!(said.matches("are estimates").count() == 1 && said.contains("16 generated"), "{said}");
 }
 
 #[test]
 fn an_overflow_ends_the_search_with_its_cause() {
-    let mock = Mock::start(&[Act::Refuses(400, "the request exceeds the available context size")]);
+    let mock = Mock::start(&[MockResponse::Refuses(
+        400,
+        "the request exceeds the available context size",
+    )]);
     refuses(1, &mut mock.fix(&shapes(SHAPES)), "overflows the context");
     assert!(mock.heard.lock().unwrap().len() < 30);
 }
 
 #[test]
 fn each_refusal_names_the_way_out() {
-    refuses(3, &mut Mock::start(&[Act::Refuses(500, "oops")]).run("generate hi"), "7 times over");
     refuses(
         3,
-        &mut Mock::start(&[Act::Refuses(401, "who?")]).run("generate hi"),
+        &mut Mock::start(&[MockResponse::Refuses(500, "oops")]).run("generate hi"),
+        "7 times over",
+    );
+    refuses(
+        3,
+        &mut Mock::start(&[MockResponse::Refuses(401, "who?")]).run("generate hi"),
         "RESTITCH_API_KEY",
     );
-    let mock = Mock::start(&[Act::Answers]);
+    let mock = Mock::start(&[MockResponse::Answers]);
     refuses(2, &mut mock.run("generate hi --model other"), "coder:latest");
     refuses(2, &mut mock.run("generate hi --server localhost:8080"), "http://localhost:8080");
     std::fs::write(mock.home.path().join("restitch.toml"), format!("server = '{}'", mock.url))
@@ -198,7 +207,7 @@ fn each_refusal_names_the_way_out() {
 /// The mock is the proxy too, so no name is looked up and nothing leaves.
 #[test]
 fn an_address_that_is_not_local_is_said_once_without_its_password() {
-    let mock = Mock::start(&[Act::Answers]);
+    let mock = Mock::start(&[MockResponse::Answers]);
     let mut generate = mock.run("generate hi -n 2 --server http://me:hush@models.invalid/v1");
     generate
         .env("http_proxy", &mock.url)
@@ -211,7 +220,7 @@ fn an_address_that_is_not_local_is_said_once_without_its_password() {
 
 #[test]
 fn a_server_can_write_the_feedback_and_is_counted_apart() {
-    let mock = Mock::start(&[Act::Answers]);
+    let mock = Mock::start(&[MockResponse::Answers]);
     let model = tiny::write(&tiny::config(), candle_core::DType::F16);
     let task = json!({ "task_id": "T/0", "starter": "def double(x):\n", "visible_tests": ["assert double(2) == 4"], "buggy": "def double(x):\n    return x\n" });
     std::fs::write(model.path().join("tasks.jsonl"), task.to_string()).unwrap();

@@ -6,28 +6,28 @@ use candle_core::Tensor;
 
 use crate::error::Result;
 use crate::learn::attention::Links;
-use crate::learn::graft::values;
-use crate::learn::ranker::computed;
+use crate::learn::custom_backward::values;
 use crate::learn::ranker::example::{Example, numbered};
-use crate::learn::ranker::net::{Net, Wiring};
-use crate::model::Observer;
+use crate::learn::ranker::from_candle;
+use crate::learn::ranker::net::{AttentionPattern, RankerNet};
+use crate::model::AttentionObserver;
 
 /// The model's layers that are run. Each example in training pays for them.
 pub const LAYERS: usize = 3;
 /// The share of a head's attention that makes an edge, and the least that counts towards one.
-const STRONG: f32 = 0.25;
-const FAINT: f32 = 0.02;
+const EDGE_THRESHOLD: f32 = 0.25;
+const MIN_ATTENTION: f32 = 0.02;
 /// An edge's kind is its head and its direction. Heads beyond this many share kinds.
 const HEADS: usize = 128;
 
 /// Gives `example` its edges. A head's score from one syntax token to another is summed over the
 /// model's tokens of the second, and averaged over those of the first.
-pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
+pub fn draw(example: &mut Example, observer: &mut AttentionObserver) -> Result<()> {
     let tokenizer = &observer.chat.tokenizer;
     // Idle heads rest on the first token, so that must not be one of the code's.
     let sink = tokenizer.encode("\n", true)?;
     let (ids, spans) = tokenizer.encode_with_spans(&example.code)?;
-    let span_of = |twig: &usize| &example.twigs[*twig].span;
+    let span_of = |node: &usize| &example.ast[*node].span;
     let covered = Vec::from_iter(spans.iter().map(|span| {
         let first = example.tokens.partition_point(|it| span_of(it).end <= span.start);
         first..example.tokens.partition_point(|it| span_of(it).start < span.end).max(first)
@@ -44,11 +44,12 @@ pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
         }
         let chosen = Vec::from_iter(rows.iter().map(|it| (sink.len() + it) as u32));
         let layers = observer.attention(&[&sink, ids].concat(), &chosen)?;
-        let weights = computed(Tensor::cat(&layers, 0).and_then(|it| values(&it)))?;
+        let weights = from_candle(Tensor::cat(&layers, 0).and_then(|it| values(&it)))?;
         for (index, weights) in weights.chunks(sink.len() + ids.len()).enumerate() {
             let head = index / rows.len();
             let queries = &covered[rows[index % rows.len()]];
-            let seen = weights[sink.len()..].iter().zip(covered).filter(|it| *it.0 >= FAINT);
+            let seen =
+                weights[sink.len()..].iter().zip(covered).filter(|it| *it.0 >= MIN_ATTENTION);
             for (weight, keys) in seen {
                 for (query, key) in
                     queries.clone().flat_map(|it| keys.clone().map(move |key| (it, key)))
@@ -60,7 +61,7 @@ pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
     }
     example.edges = (0..example.tokens.len()).map(|token| vec![(token, 0)]).collect();
     for ((query, key, head), score) in scores {
-        if score >= STRONG && query != key {
+        if score >= EDGE_THRESHOLD && query != key {
             example.edges[query].push((key, 1 + 2 * (head % HEADS)));
             example.edges[key].push((query, 2 + 2 * (head % HEADS)));
         }
@@ -68,12 +69,16 @@ pub fn draw(example: &mut Example, observer: &mut Observer) -> Result<()> {
     Ok(())
 }
 
-pub fn encode(net: &Net, tokens: Tensor, examples: &[Example]) -> candle_core::Result<Tensor> {
+pub fn encode(
+    net: &RankerNet,
+    tokens: Tensor,
+    examples: &[Example],
+) -> candle_core::Result<Tensor> {
     let links = numbered(examples).flat_map(|(first, example)| {
         example
             .edges
             .iter()
             .map(move |edges| edges.iter().map(move |(to, kind)| (first + to, *kind)))
     });
-    net.stack("graph", 3, tokens, &Wiring(Links::new(links), 1 + 2 * HEADS))
+    net.stack("graph", 3, tokens, &AttentionPattern(Links::new(links), 1 + 2 * HEADS))
 }

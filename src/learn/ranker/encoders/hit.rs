@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use candle_core::{Result, Tensor};
 
 use crate::learn::ranker::example::{Example, bucket};
-use crate::learn::ranker::net::{Net, WIDTH, Wiring, norm};
+use crate::learn::ranker::net::{AttentionPattern, RankerNet, WIDTH, norm};
 use crate::learn::rowwise::pool;
 
 const PATH_WIDTH: usize = 64;
@@ -14,15 +14,15 @@ const PATH_WIDTH: usize = 64;
 const LONGEST: usize = 16;
 
 /// What is added to each token's embedding. That comes to the same as joining the two and projecting them.
-pub fn paths(net: &Net, examples: &[Example]) -> Result<Tensor> {
+pub fn paths(net: &RankerNet, examples: &[Example]) -> Result<Tensor> {
     // Many tokens have the same path, which is encoded once.
     let mut numbers = HashMap::new();
     let mut paths = Vec::new();
     let mut parts = [vec![], vec![]];
-    for Example { twigs, tokens, .. } in examples {
+    for Example { ast, tokens, .. } in examples {
         for &token in tokens {
-            let upward = std::iter::successors(twigs[token].parent, |&it| twigs[it].parent);
-            let kinds = Vec::from_iter(upward.map(|it| twigs[it].kind.as_str()));
+            let upward = std::iter::successors(ast[token].parent, |&it| ast[it].parent);
+            let kinds = Vec::from_iter(upward.map(|it| ast[it].kind.as_str()));
             let statement = kinds.iter().position(|it| is_statement(it)).unwrap_or(0);
             let (local, global) = kinds.split_at(kinds.len().min(statement + 1));
             for (part, kinds) in parts.iter_mut().zip([local, global]) {
@@ -37,7 +37,7 @@ pub fn paths(net: &Net, examples: &[Example]) -> Result<Tensor> {
     }
     let nodes = net.embed(paths.iter().flatten().map(|&kind| vec![kind]).collect())?;
     let nodes = net.linear("path.input", &nodes, PATH_WIDTH)?;
-    let nodes = net.stack("path", 2, nodes, &Wiring::runs(paths.iter().map(Vec::len)))?;
+    let nodes = net.stack("path", 2, nodes, &AttentionPattern::runs(paths.iter().map(Vec::len)))?;
     let mut rows = 0..;
     let each = paths.iter().map(|path| rows.by_ref().take(path.len()).collect());
     // After the norm, a sum is as good as a mean.

@@ -9,7 +9,7 @@ use candle_core::{Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use super::example::Example;
-use super::net::Net;
+use super::net::RankerNet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -25,7 +25,7 @@ pub enum Encoder {
 }
 
 impl Encoder {
-    pub fn encode(self, net: &Net, examples: &[Example]) -> Result<Tensor> {
+    pub fn encode(self, net: &RankerNet, examples: &[Example]) -> Result<Tensor> {
         let tokens = || net.embed(examples.iter().flat_map(Example::features).collect());
         match self {
             Self::Sequence => sequence::encode(net, tokens()?, examples),

@@ -3,8 +3,13 @@
 use candle_core::{Result, Tensor};
 
 use crate::learn::ranker::example::Example;
-use crate::learn::ranker::net::{Net, Wiring};
+use crate::learn::ranker::net::{AttentionPattern, RankerNet};
 
-pub fn encode(net: &Net, tokens: Tensor, examples: &[Example]) -> Result<Tensor> {
-    net.stack("sequence", 3, tokens, &Wiring::runs(examples.iter().map(|it| it.tokens.len())))
+pub fn encode(net: &RankerNet, tokens: Tensor, examples: &[Example]) -> Result<Tensor> {
+    net.stack(
+        "sequence",
+        3,
+        tokens,
+        &AttentionPattern::runs(examples.iter().map(|it| it.tokens.len())),
+    )
 }

@@ -5,31 +5,31 @@ use candle_core::{Result, Tensor};
 
 use crate::learn::attention::Links;
 use crate::learn::ranker::example::{Example, bucket};
-use crate::learn::ranker::net::{Net, WIDTH, Wiring, norm};
+use crate::learn::ranker::net::{AttentionPattern, RankerNet, WIDTH, norm};
 use crate::learn::rowwise::pool;
 
 /// The nodes of one depth. Siblings are neighbours.
 #[derive(Default)]
-struct Level {
+struct TreeLevel {
     features: Vec<Vec<usize>>,
     /// Indices into the level above.
     parents: Vec<usize>,
 }
 
-pub fn encode(net: &Net, examples: &[Example]) -> Result<Tensor> {
-    let mut levels = Vec::<Level>::new();
+pub fn encode(net: &RankerNet, examples: &[Example]) -> Result<Tensor> {
+    let mut levels = Vec::<TreeLevel>::new();
     let mut tokens = Vec::new();
     for example in examples {
         let mut features = example.features().into_iter();
         let mut numbers = Vec::new();
-        for twig in &example.twigs {
-            levels.resize_with(levels.len().max(twig.depth + 1), Level::default);
-            let level = &mut levels[twig.depth];
-            let own = twig.is_token.then(|| features.next());
+        for node in &example.ast {
+            levels.resize_with(levels.len().max(node.depth + 1), TreeLevel::default);
+            let level = &mut levels[node.depth];
+            let own = node.is_token.then(|| features.next());
             numbers.push(level.features.len());
-            tokens.extend(twig.is_token.then_some((twig.depth, level.features.len())));
-            level.features.push(own.flatten().unwrap_or(vec![bucket(b'k', &twig.kind)]));
-            level.parents.extend(twig.parent.map(|parent| numbers[parent]));
+            tokens.extend(node.is_token.then_some((node.depth, level.features.len())));
+            level.features.push(own.flatten().unwrap_or(vec![bucket(b'k', &node.kind)]));
+            level.parents.extend(node.parent.map(|parent| numbers[parent]));
         }
     }
     let mut starts = vec![0];
@@ -40,10 +40,11 @@ pub fn encode(net: &Net, examples: &[Example]) -> Result<Tensor> {
     for (depth, level) in levels.iter().enumerate().rev() {
         let mut x = embedded.narrow(0, starts[depth], level.features.len())?;
         if let Some(children) = states.last() {
-            x = rise(net, &x, children, &levels[depth + 1].parents)?;
+            x = attend_to_children(net, &x, children, &levels[depth + 1].parents)?;
         }
         if depth > 0 {
-            let families = Wiring::runs(level.parents.chunk_by(PartialEq::eq).map(<[_]>::len));
+            let families =
+                AttentionPattern::runs(level.parents.chunk_by(PartialEq::eq).map(<[_]>::len));
             x = net.block("siblings", &x, None, &families)?;
         }
         states.push(x);
@@ -59,15 +60,20 @@ pub fn encode(net: &Net, examples: &[Example]) -> Result<Tensor> {
 }
 
 /// A level's `nodes`, once those that have `children` have attended to them.
-fn rise(net: &Net, nodes: &Tensor, children: &Tensor, parents: &[usize]) -> Result<Tensor> {
+fn attend_to_children(
+    net: &RankerNet,
+    nodes: &Tensor,
+    children: &Tensor,
+    parents: &[usize],
+) -> Result<Tensor> {
     let families = Vec::from_iter(parents.chunk_by(PartialEq::eq));
     let mut rows = 0..;
     let links = families
         .iter()
         .map(|it| Vec::from_iter(rows.by_ref().take(it.len()).zip(std::iter::repeat(0))));
-    let wiring = Wiring(Links::new(links), 1);
+    let pattern = AttentionPattern(Links::new(links), 1);
     let inner = pool(nodes, families.iter().map(|it| vec![it[0]]).collect())?;
-    let gains = (net.block("parent", &inner, Some(children), &wiring)? - inner)?;
+    let gains = (net.block("parent", &inner, Some(children), &pattern)? - inner)?;
     let mut own = vec![Vec::new(); nodes.dim(0)?];
     families.iter().enumerate().for_each(|(family, it)| own[it[0]].push(family));
     nodes + pool(&gains, own)?

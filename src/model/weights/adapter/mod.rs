@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device};
 
-use self::settings::Settings;
-use super::{Part, Tensor, Weights};
+use self::settings::AdapterConfig;
+use super::{LayerPart, Tensor, Weights};
 use crate::error::{Blame, Error, Result};
 use crate::hub;
 use crate::model::{Config, Mixer};
@@ -49,7 +49,7 @@ impl Adapter {
         let refuse = |why: String| {
             Error::Input(format!("cannot use the adapter in {}: {why}", folder.display()))
         };
-        let settings = Settings::read(&folder.join(SETTINGS)).map_err(refuse)?;
+        let settings = AdapterConfig::read(&folder.join(SETTINGS)).map_err(refuse)?;
         let unreadable =
             || format!("cannot read {}; copy it again", folder.join(TENSORS).display());
         let bytes = std::fs::read(folder.join(TENSORS)).or_input(unreadable)?;
@@ -76,8 +76,8 @@ impl Adapter {
         let mut adapter = Self::default();
         let mut unused = Vec::from_iter(matrices.keys().cloned());
         for tensor in Tensor::all(config).filter(|tensor| takes_adapter(*tensor)) {
-            for place in tensor.places(config, false) {
-                let module = place.name.trim_end_matches(".weight");
+            for location in tensor.locations(config, false) {
+                let module = location.name.trim_end_matches(".weight");
                 let names = ["A", "B"].map(|side| format!("{}.lora_{side}.weight", within(module)));
                 let [Some((name, down)), Some((_, up))] =
                     names.each_ref().map(|it| matrices.get(it))
@@ -86,14 +86,14 @@ impl Adapter {
                 };
                 let (rows, columns) = tensor.shape(config);
                 if (up.rows, up.columns, down.columns)
-                    != (place.before + rows + place.after, down.rows, columns)
+                    != (location.before + rows + location.after, down.rows, columns)
                 {
                     return Err(refuse(format!(
                         "its {module} has another shape, so it was made for another --model"
                     )));
                 }
                 let scale = settings.scale(name, down.rows).map_err(refuse)?;
-                let values = up.to_f32(place.before..place.before + rows)?;
+                let values = up.to_f32(location.before..location.before + rows)?;
                 let values = Vec::from_iter(values.iter().map(|it| it * scale));
                 let trained =
                     LowRank { down: down.clone(), up: Stored::from_f32(&values, down.rows) };
@@ -122,9 +122,11 @@ impl LowRank {
         };
         let Self { mut down, mut up } = self;
         match part {
-            Part::Channels | Part::ReadingGates => up = up.select(tiled(shape, up.rows, shape.dim)),
-            Part::Strengths | Part::Decays => up = up.select(tiled(shape, up.rows, 1)),
-            Part::ReadingOutput => {
+            LayerPart::RecurrentQkv | LayerPart::RecurrentGates => {
+                up = up.select(tiled(shape, up.rows, shape.dim))
+            }
+            LayerPart::Betas | LayerPart::Decays => up = up.select(tiled(shape, up.rows, 1)),
+            LayerPart::RecurrentOutput => {
                 let values = down.to_f32(0..down.rows)?;
                 let columns = down.columns;
                 let moved = values
@@ -148,11 +150,11 @@ fn tiled(shape: RecurrentShape, length: usize, width: usize) -> impl Iterator<It
 }
 
 fn takes_adapter(tensor: Tensor) -> bool {
-    use Part::*;
+    use LayerPart::*;
     let attends = |part| matches!(part, Query | Key | Value | Output);
     let feeds = |part| matches!(part, Gate | Up | Down | SharedGate | SharedUp | SharedDown);
     let recurs =
-        |part| matches!(part, Channels | ReadingGates | Strengths | Decays | ReadingOutput);
+        |part| matches!(part, RecurrentQkv | RecurrentGates | Betas | Decays | RecurrentOutput);
     matches!(tensor, Tensor::Layer(_, part) if attends(part) || feeds(part) || recurs(part))
 }
 

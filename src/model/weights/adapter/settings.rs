@@ -28,7 +28,7 @@ const VARIANTS: [&str; 9] = [
 const PLAIN_INITS: [&str; 5] = ["eva", "gaussian", "mica", "nora", "orthogonal"];
 
 #[derive(Deserialize)]
-pub struct Settings {
+pub struct AdapterConfig {
     r: i64,
     lora_alpha: f32,
     use_rslora: Option<bool>,
@@ -36,7 +36,7 @@ pub struct Settings {
     alpha_pattern: Option<Patterns>,
 }
 
-impl Settings {
+impl AdapterConfig {
     /// The error says why the adapter cannot be used.
     pub fn read(path: &Path) -> Result<Self, String> {
         check_is_plain(&hub::read_json(path).map_err(|why| why.to_string())?)?;

@@ -10,16 +10,16 @@ use crate::repair::{Author, Proposer};
 
 /// Numbers prompts and candidates, and tells each text once.
 #[derive(Default)]
-pub struct Teller {
-    told: HashSet<String>,
+pub struct RepairRenderer {
+    shown_texts: HashSet<String>,
     prompts: usize,
     candidates: usize,
 }
 
-impl Teller {
+impl RepairRenderer {
     /// The turns of a prompt that have not been told before.
     pub fn prompt(&mut self, turns: &[Turn]) -> Option<String> {
-        let new = turns.iter().filter(|turn| self.told.insert(turn.text().into()));
+        let new = turns.iter().filter(|turn| self.shown_texts.insert(turn.text().into()));
         let text = String::from_iter(
             new.map(|turn| format!("\n  {}:\n{}", turn.role(), quoted(turn.text()))),
         );
@@ -83,45 +83,45 @@ pub fn outcome(verdict: &Verdict) -> String {
 }
 
 /// The run's last task, and what the run cost.
-pub fn story(run: &Run) -> Result<(String, Cost)> {
-    let sitting = run.sittings()?.pop();
+pub fn render_repair(run: &Run) -> Result<(String, Cost)> {
+    let session = run.sessions()?.pop();
     let task = run.tasks()?.pop();
-    let (Some(sitting), Some(task)) = (sitting, task) else {
+    let (Some(session), Some(task)) = (session, task) else {
         return Ok(("the run ended before the model was asked anything\n".into(), Cost::default()));
     };
     let mut parts = vec![format!(
         "{}, with {} on {}\n\nthe failure\n{}",
-        sitting.started,
-        sitting.model,
-        sitting.device,
+        session.started,
+        session.model,
+        session.device,
         quoted(&task.statement)
     )];
-    let mut teller = Teller::default();
+    let mut renderer = RepairRenderer::default();
     let mut diffs = HashSet::new();
     let mut winner = None;
     let attempts = run.attempts(&task.id)?;
     let chosen =
         attempts.iter().find(|(row, _)| Some(&row.path) == task.chosen.as_ref() && row.passes());
     for (_, text) in attempts.iter().filter(|(row, _)| row.author != Author::Given) {
-        parts.extend(teller.prompt(&text.turns));
+        parts.extend(renderer.prompt(&text.turns));
         if let Some(diff) = text.program.as_ref().filter(|diff| diffs.insert(*diff)) {
-            parts.push(teller.candidate(
+            parts.push(renderer.candidate(
                 text.proposer,
                 diff,
                 text.grades.as_ref().map(|it| &it.visible),
             ));
             winner = winner
-                .or(chosen.filter(|it| it.1.program == text.program).map(|_| teller.candidates));
+                .or(chosen.filter(|it| it.1.program == text.program).map(|_| renderer.candidates));
         }
     }
     parts.push(match winner {
-        Some(number) => format!("\nfixed by candidate {number} of {}", teller.candidates),
-        None if task.finished => format!("\nnot fixed; candidates tried: {}", teller.candidates),
+        Some(number) => format!("\nfixed by candidate {number} of {}", renderer.candidates),
+        None if task.finished => format!("\nnot fixed; candidates tried: {}", renderer.candidates),
         None => format!(
             "\nthe run was killed, or is still going; candidates so far: {}",
-            teller.candidates
+            renderer.candidates
         ),
     });
     parts.extend(task.note);
-    Ok((parts.join("\n") + "\n", sitting.cost))
+    Ok((parts.join("\n") + "\n", session.cost))
 }

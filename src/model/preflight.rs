@@ -3,23 +3,23 @@
 
 use std::path::{Path, PathBuf};
 
-use super::room::Room;
-use super::{Chat, Config, Gguf, Message, ModelOptions, Start, Template, read_chat};
+use super::budget::MemoryBudget;
+use super::{Chat, Config, Gguf, Message, ModelOptions, ReplyStart, Template, read_chat};
 use crate::error::Result;
-use crate::hub::Vet;
+use crate::hub::Preflight;
 
 #[derive(Default)]
-pub struct Vetting {
-    room: Room,
+pub struct PreflightCheck {
+    budget: MemoryBudget,
     /// The file that takes the place of the model's own template.
     template: Option<PathBuf>,
 }
 
-impl Vetting {
-    pub fn new(options: &ModelOptions, room: Room) -> Result<Self> {
+impl PreflightCheck {
+    pub fn new(options: &ModelOptions, budget: MemoryBudget) -> Result<Self> {
         // A mistake in that file is the user's, and must not be blamed on the model.
         options.template.as_deref().map(Template::read).transpose()?;
-        Ok(Self { room, template: options.template.clone() })
+        Ok(Self { budget, template: options.template.clone() })
     }
 
     /// Renders one turn, as `generate` would and as `fix` would with a reply that it has begun.
@@ -28,15 +28,15 @@ impl Vetting {
         let chat = chat.map_err(|why| why.to_string())?;
         let question = [Message { role: "user", content: "What is wrong here?".into() }];
         ["", "It"].into_iter().try_for_each(|prefix| {
-            let rendered = chat.open(&question, Start { prefix, ..Start::default() });
+            let rendered = chat.open(&question, ReplyStart { prefix, ..ReplyStart::default() });
             rendered.map(drop).map_err(|why| why.to_string())
         })
     }
 }
 
-impl Vet for Vetting {
+impl Preflight for PreflightCheck {
     fn config(&self, json: &serde_json::Value) -> Result<(), String> {
-        self.room.check_fit(&Config::from_json(json)?)
+        self.budget.check_fit(&Config::from_json(json)?)
     }
 
     fn folder(&self, folder: &Path) -> Result<(), String> {
@@ -44,6 +44,6 @@ impl Vet for Vetting {
     }
 
     fn gguf(&self, start: &Path) -> Result<(), String> {
-        Gguf::vet(start)?.map_or(Ok(()), |file| self.try_chat(file.chat()))
+        Gguf::preflight(start)?.map_or(Ok(()), |file| self.try_chat(file.chat()))
     }
 }

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde_json::Value;
 
-use super::study::{Study, Trial};
+use super::study::{Study, TaskTrial};
 use super::summary::Summary;
 use crate::record::as_typed;
 use crate::repair::Strategy;
@@ -18,21 +18,21 @@ pub fn headline(study: &Study, summary: &Summary<'_>) -> String {
     if tasks == 0 {
         return "No task has finished.".into();
     }
-    let model = study.sittings.last().map_or("The model", |it| &it.model);
+    let model = study.sessions.last().map_or("The model", |it| &it.model);
     let share = summary.intervals.solved_share;
-    let mended = summary.repaired - resampled;
+    let by_repair = summary.repaired - resampled;
     let [value, low, high] = [share.value, share.low, share.high].map(|it| 100.0 * it);
     // Where all tasks went the same way, so does every resample of them.
     let interval = (low < high).then(|| format!("; 95% interval {low:.0} to {high:.0}"));
     let rate = format!("{value:.0}%{}", interval.unwrap_or_default());
     let are_bugs =
-        needed_repair == tasks && resampled == 0 && study.trials.iter().all(Trial::is_given);
+        needed_repair == tasks && resampled == 0 && study.trials.iter().all(TaskTrial::is_given);
     let mut text = match are_bugs {
         true => format!("{model} repaired {solved} of {} ({rate}).", counted(tasks, "bug")),
         false => format!("{model} solved {solved} of {} ({rate}).", counted(tasks, "task")),
     };
     if !are_bugs && needed_repair > 0 {
-        let ways = [(mended, "a repair"), (resampled, "another sample")];
+        let ways = [(by_repair, "a repair"), (resampled, "another sample")];
         let ways = ways.iter().filter(|(count, _)| *count > 0);
         let ways =
             Vec::from_iter(ways.map(|(count, way)| format!("{count} by {way}"))).join(" and ");
@@ -94,8 +94,8 @@ pub fn caveats(study: &Study, summary: &Summary<'_>) -> Vec<String> {
 
 /// What was run, as names and values.
 pub fn provenance(summary: &Summary<'_>) -> Vec<(&'static str, String)> {
-    let each = |part: fn(&crate::record::Sitting) -> Option<String>| {
-        let mut values = Vec::from_iter(summary.sittings.iter().filter_map(part));
+    let each = |part: fn(&crate::record::RunSession) -> Option<String>| {
+        let mut values = Vec::from_iter(summary.sessions.iter().filter_map(part));
         values.dedup();
         // Shards and resumptions repeat a command with one word changed.
         let more =
@@ -109,7 +109,7 @@ pub fn provenance(summary: &Summary<'_>) -> Vec<(&'static str, String)> {
         ("command", each(|it| it.command.clone())),
         ("settings", settings(summary)),
         ("version", each(|it| Some(format!("restitch {}", it.version)))),
-        ("started", summary.sittings.first().map(|it| it.started.clone()).unwrap_or_default()),
+        ("started", summary.sessions.first().map(|it| it.started.clone()).unwrap_or_default()),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }

@@ -5,7 +5,7 @@ use crate::ops::{CacheType, Ceilings, Stored};
 
 /// What a step reads and multiplies.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Size {
+pub struct ModelSize {
     /// The weights that every row meets, and all the experts' weights.
     dense: Amount,
     experts: Amount,
@@ -25,7 +25,7 @@ struct Amount {
     bytes: usize,
 }
 
-impl Size {
+impl ModelSize {
     pub fn add(&mut self, matrix: &Stored, is_of_experts: bool) {
         let amount = if is_of_experts { &mut self.experts } else { &mut self.dense };
         amount.weights += matrix.rows * matrix.columns;

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use super::network::Network;
+use super::network::LoraNetwork;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::hub::Watcher;
 use crate::model::weights::Tensor;
-use crate::model::{Config, ModelOptions, Source};
+use crate::model::{Config, ModelOptions, ModelSource};
 use crate::ops::cpu::total_memory;
 use crate::record::Settings;
 
-pub struct Pupil {
+pub struct Policy {
     pub(super) options: ModelOptions,
     pub(super) config: Config,
     /// What decides its replies.
@@ -21,20 +21,20 @@ pub struct Pupil {
     spare: u64,
 }
 
-impl Pupil {
+impl Policy {
     /// Refuses a model that cannot be trained, or not on so many `rows` at once in this memory.
-    pub fn enrol(options: ModelOptions, rows: usize, watcher: &Watcher) -> Result<Self> {
-        let source = Source::open(&options, watcher)?;
+    pub fn open(options: ModelOptions, rows: usize, watcher: &Watcher) -> Result<Self> {
+        let source = ModelSource::open(&options, watcher)?;
         let config = source.config().clone();
-        Network::check(&config)?;
+        LoraNetwork::check(&config)?;
         // The engine holds the weights too, while it samples.
         let weights = 2 * Tensor::all(&config).map(|it| source.held_bytes(it)).sum::<u64>();
-        let needed = weights + Network::working_bytes(&config, rows);
-        let room = total_memory();
-        if needed > room {
-            let [needed, room] = [needed, room].map(bytesize::ByteSize);
+        let needed = weights + LoraNetwork::working_bytes(&config, rows);
+        let activation_bytes = total_memory();
+        if needed > activation_bytes {
+            let [needed, activation_bytes] = [needed, activation_bytes].map(bytesize::ByteSize);
             return Err(Error::Environment(format!(
-                "training this model on {rows} tokens at once takes about {needed}, and there is {room}; \
+                "training this model on {rows} tokens at once takes about {needed}, and there is {activation_bytes}; \
                  lower --max-length or --quant, or choose a smaller --model"
             )));
         }
@@ -44,16 +44,22 @@ impl Pupil {
         ];
         // An engine is loaded for every step, and would say so each time.
         let watcher = Watcher { cancel: watcher.cancel.clone(), ..Watcher::default() };
-        Ok(Self { options, config, identity: identity.into(), watcher, spare: room - needed })
+        Ok(Self {
+            options,
+            config,
+            identity: identity.into(),
+            watcher,
+            spare: activation_bytes - needed,
+        })
     }
 
-    pub(super) fn network(&self, watcher: &Watcher) -> Result<Network> {
-        let source = Source::open(&self.options, watcher)?;
+    pub(super) fn network(&self, watcher: &Watcher) -> Result<LoraNetwork> {
+        let source = ModelSource::open(&self.options, watcher)?;
         let mut network = source.with_weights(watcher, |config, weights| {
-            Network::load(config, weights, &watcher.cancel)
+            LoraNetwork::load(config, weights, &watcher.cancel)
         })?;
         // The rest is for the KV cache, the tests, and whatever else the machine is doing.
-        network.room = self.spare / 4;
+        network.activation_bytes = self.spare / 4;
         Ok(network)
     }
 

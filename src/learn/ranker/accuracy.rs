@@ -6,8 +6,8 @@ use fastrand::Rng;
 use serde::Serialize;
 
 use super::Ranker;
-use super::corpus::Function;
-use super::example::{Example, Place};
+use super::corpus::CorpusFunction;
+use super::example::{Example, SwapPlace};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::{Choice, Generator, Prompt, Request, complete_all};
@@ -16,7 +16,7 @@ use crate::report::Estimate;
 const MOST_FUNCTIONS: usize = 600;
 
 #[derive(Serialize)]
-pub struct Marks {
+pub struct Accuracy {
     pub functions: usize,
     /// The share in which the likeliest place is the swap's.
     pub place: Estimate,
@@ -26,45 +26,45 @@ pub struct Marks {
 }
 
 /// The same for every ranker and seed, so that their marks compare.
-fn questions(functions: &[Function]) -> Vec<Example> {
+fn test_examples(functions: &[CorpusFunction]) -> Vec<Example> {
     let mut order = Vec::from_iter(functions);
     let mut random = Rng::with_seed(0);
     random.shuffle(&mut order);
-    let spoiled =
-        order.into_iter().filter_map(|it| it.example().spoiled(&it.syntax, 1, &mut random));
-    spoiled.take(MOST_FUNCTIONS).collect()
+    let mutated =
+        order.into_iter().filter_map(|it| it.example().mutated(&it.syntax, 1, &mut random));
+    mutated.take(MOST_FUNCTIONS).collect()
 }
 
 fn best(scores: impl Iterator<Item = f64>) -> usize {
     scores.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(at, _)| at)
 }
 
-impl Marks {
+impl Accuracy {
     /// `answer` gives a place, and one of its other tokens.
     fn of(
-        functions: &[Function],
+        functions: &[CorpusFunction],
         mut answer: impl FnMut(&mut Example) -> Result<(usize, usize)>,
     ) -> Result<Self> {
-        let mut questions = questions(functions);
+        let mut test_examples = test_examples(functions);
         let start = Instant::now();
         let mut counts = [0; 2];
-        for example in &mut questions {
+        for example in &mut test_examples {
             let (place, other) = answer(example)?;
             let right = example.places[place].right;
             counts[0] += usize::from(right.is_some());
             counts[1] += usize::from(right == Some(other));
         }
-        let functions = questions.len();
+        let functions = test_examples.len();
         let [place, repair] = counts.map(|count| Estimate::of_share(count, functions));
         let seconds_per_function = start.elapsed().as_secs_f64() / functions as f64;
         Ok(Self { functions, place, repair, seconds_per_function })
     }
 
     /// It draws a place as the swaps were drawn, a kind first, which does better than a plain draw.
-    pub fn of_chance(functions: &[Function]) -> Result<Self> {
+    pub fn of_chance(functions: &[CorpusFunction]) -> Result<Self> {
         let mut random = Rng::with_seed(1);
         Self::of(functions, |Example { places, .. }| {
-            let rarity = |it: &Place| {
+            let rarity = |it: &SwapPlace| {
                 1.0 / places.iter().filter(|other| other.slip == it.slip).count() as f64
             };
             let place = best(places.iter().map(|it| random.f64().powf(1.0 / rarity(it))));
@@ -72,17 +72,22 @@ impl Marks {
         })
     }
 
-    pub fn of_ranker(functions: &[Function], ranker: &Ranker, cancel: &Cancel) -> Result<Self> {
+    pub fn of_ranker(
+        functions: &[CorpusFunction],
+        ranker: &Ranker,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         Self::of(functions, |example| {
-            let odds = cancel.check().and_then(|()| ranker.odds(example))?;
-            let place = best(odds.iter().map(|it| it.iter().sum()));
-            Ok((place, best(odds[place].iter().copied())))
+            let likelihood_ratios =
+                cancel.check().and_then(|()| ranker.likelihood_ratios(example))?;
+            let place = best(likelihood_ratios.iter().map(|it| it.iter().sum()));
+            Ok((place, best(likelihood_ratios[place].iter().copied())))
         })
     }
 
     /// The place whose tokens a language model found least likely, and there the other that it liked best.
     pub fn of_surprise(
-        functions: &[Function],
+        functions: &[CorpusFunction],
         model: &mut dyn Generator,
         cancel: &Cancel,
     ) -> Result<Self> {
@@ -96,22 +101,22 @@ impl Marks {
                 .iter()
                 .scan(0, |end, it| Some(*end + it.given.text.len()).inspect(|it| *end = *it));
             let ends = Vec::from_iter(ends);
-            let choices = |place: &Place| -> &[Choice] {
+            let choices = |place: &SwapPlace| -> &[Choice] {
                 let span = example.span(place.token);
                 let [first, last] =
                     [span.start, span.end - 1].map(|at| ends.partition_point(|&end| end <= at));
                 reading.get(first..=last).unwrap_or_default()
             };
             let surprise =
-                |it: &Place| choices(it).iter().map(|it| -f64::from(it.given.logprob)).sum();
+                |it: &SwapPlace| choices(it).iter().map(|it| -f64::from(it.given.logprob)).sum();
             let at = best(example.places.iter().map(surprise));
-            let liking = |other: &String| {
+            let preference = |other: &String| {
                 let tokens = choices(&example.places[at]).iter().take(1).flat_map(|it| &it.others);
                 let mut starts = tokens
                     .filter(|it| !it.text.trim().is_empty() && other.starts_with(it.text.trim()));
                 starts.next().map_or(f64::MIN, |it| it.logprob.into())
             };
-            Ok((at, best(example.places[at].others.iter().map(liking))))
+            Ok((at, best(example.places[at].others.iter().map(preference))))
         })
     }
 }

@@ -5,16 +5,16 @@ use std::sync::Mutex;
 
 use candle_core::{CpuStorage, CustomOp3, Device, Layout, Result, Shape, Tensor};
 
-struct Graft<F> {
+struct CustomBackward<F> {
     /// candle takes it at once.
     result: Mutex<Vec<f32>>,
     shape: Shape,
     back: F,
 }
 
-impl<F: Fn(&Tensor) -> Result<Vec<Tensor>>> CustomOp3 for Graft<F> {
+impl<F: Fn(&Tensor) -> Result<Vec<Tensor>>> CustomOp3 for CustomBackward<F> {
     fn name(&self) -> &'static str {
-        "graft"
+        "custom-backward"
     }
 
     fn cpu_fwd(
@@ -45,15 +45,15 @@ impl<F: Fn(&Tensor) -> Result<Vec<Tensor>>> CustomOp3 for Graft<F> {
 
 /// A tensor of `result`, which was computed from up to three `inputs`. `back` goes from its
 /// gradient to theirs.
-pub fn graft<const N: usize>(
+pub fn with_backward<const N: usize>(
     inputs: [&Tensor; N],
     (result, shape): (Vec<f32>, impl Into<Shape>),
     back: impl Fn(&Tensor) -> Result<[Tensor; N]> + Send + Sync + 'static,
 ) -> Result<Tensor> {
     const { assert!(0 < N && N <= 3) };
     let back = move |gradient: &Tensor| back(gradient).map(Vec::from);
-    let graft = Graft { result: result.into(), shape: shape.into(), back };
-    inputs[0].apply_op3(inputs[1 % N], inputs[2 % N], graft)
+    let operation = CustomBackward { result: result.into(), shape: shape.into(), back };
+    inputs[0].apply_op3(inputs[1 % N], inputs[2 % N], operation)
 }
 
 pub fn values(tensor: &Tensor) -> Result<Vec<f32>> {
@@ -66,7 +66,7 @@ pub fn tensor(values: Vec<f32>, shape: impl Into<Shape>) -> Result<Tensor> {
 
 /// Asserts that the gradient of `operation` for each of its random inputs is the slope of its result.
 #[cfg(test)]
-pub fn check_slopes(shapes: &[(usize, usize)], operation: impl Fn(&[Tensor]) -> Result<Tensor>) {
+pub fn check_gradients(shapes: &[(usize, usize)], operation: impl Fn(&[Tensor]) -> Result<Tensor>) {
     let random = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
     let draw = |shape: Shape| {
         let values = (0..shape.elem_count()).map(|_| 2.0 * random.borrow_mut().f32() - 1.0);
@@ -85,8 +85,8 @@ pub fn check_slopes(shapes: &[(usize, usize)], operation: impl Fn(&[Tensor]) -> 
             moved[index] = (input + (&way * distance).unwrap()).unwrap();
             values(&loss(&moved).unwrap()).unwrap()[0]
         };
-        let slope = (loss_at(0.01) - loss_at(-0.01)) / 0.02;
+        let grad = (loss_at(0.01) - loss_at(-0.01)) / 0.02;
         let claimed = values(&(gradient * &way).unwrap()).unwrap().iter().sum::<f32>();
-        assert!((slope / claimed - 1.0).abs() < 0.01, "input {index}: {slope}, not {claimed}");
+        assert!((grad / claimed - 1.0).abs() < 0.01, "input {index}: {grad}, not {claimed}");
     }
 }

@@ -1,8 +1,8 @@
 //! A model that believes in a few texts, and goes on with whichever matches most of what it has
 //! just read. A character is a token. Unlike a script, it has odds, and a veto can turn it aside.
 
-use restitch::internals::engine::Scheduler;
-use restitch::internals::model::{Forward, Limits, read_chat};
+use restitch::internals::engine::BatchScheduler;
+use restitch::internals::model::{Forward, ModelLimits, read_chat};
 use restitch::internals::ops::{Odds, Plan};
 use restitch::{Engine, Result};
 
@@ -14,25 +14,27 @@ const SLOTS: usize = 1 << 16;
 /// How many tokens back it looks.
 const MEMORY: usize = 40;
 
-struct Believer {
-    beliefs: Vec<Vec<u32>>,
+struct MockModel {
+    continuations: Vec<Vec<u32>>,
     /// For each slot, its token and the slot before it.
     pool: Vec<(u32, Option<u32>)>,
 }
 
 /// Of texts that match equally well, an earlier one is preferred.
-pub fn believer(beliefs: &[&str]) -> Engine {
+pub fn mock_model(continuations: &[&str]) -> Engine {
     let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
     let chat = read_chat(folder.path()).unwrap();
     let encode = |text: &&str| {
-        chat.tokenizer.encode(&chat.tokenizer.arm(&format!("{text}</s>")), false).unwrap()
+        chat.tokenizer
+            .encode(&chat.tokenizer.enable_controls(&format!("{text}</s>")), false)
+            .unwrap()
     };
-    let beliefs = beliefs.iter().map(encode).collect();
-    let model = Box::new(Believer { beliefs, pool: vec![(0, None); SLOTS] });
-    Engine::new(Scheduler::new(model, NO_DRAFTS), chat)
+    let continuations = continuations.iter().map(encode).collect();
+    let model = Box::new(MockModel { continuations, pool: vec![(0, None); SLOTS] });
+    Engine::new(BatchScheduler::new(model, NO_DRAFTS), chat)
 }
 
-impl Believer {
+impl MockModel {
     fn logits(&self, plan: &Plan) -> Vec<f32> {
         let of_row = |row: &u32| {
             let slots = std::iter::successors(Some(plan.slots[*row as usize]), |&slot| {
@@ -40,9 +42,10 @@ impl Believer {
             });
             let past = Vec::from_iter(slots.take(MEMORY).map(|slot| self.pool[slot as usize].0));
             let mut logits = vec![0.0_f32; VOCABULARY];
-            for (rank, belief) in self.beliefs.iter().enumerate() {
-                for (at, &next) in belief.iter().enumerate() {
-                    let same = belief[..at].iter().rev().zip(&past).take_while(|(a, b)| a == b);
+            for (rank, continuation) in self.continuations.iter().enumerate() {
+                for (at, &next) in continuation.iter().enumerate() {
+                    let same =
+                        continuation[..at].iter().rev().zip(&past).take_while(|(a, b)| a == b);
                     let logit = 4.0 * (same.count() as f32 - rank as f32);
                     logits[next as usize] = logits[next as usize].max(logit);
                 }
@@ -53,15 +56,15 @@ impl Believer {
     }
 }
 
-impl Forward for Believer {
-    fn limits(&self) -> Limits {
-        Limits {
+impl Forward for MockModel {
+    fn limits(&self) -> ModelLimits {
+        ModelLimits {
             slots: SLOTS,
             rows: 4096,
             cheap_rows: 8,
             context: 8192,
             vocabulary: VOCABULARY,
-            ..Limits::default()
+            ..ModelLimits::default()
         }
     }
 
@@ -77,7 +80,7 @@ impl Forward for Believer {
         Ok(fake::sample(plan, self.logits(plan), VOCABULARY))
     }
 
-    fn odds(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
-        fake::odds(plan, self.logits(plan), VOCABULARY)
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+        fake::logprobs(plan, self.logits(plan), VOCABULARY)
     }
 }

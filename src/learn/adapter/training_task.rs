@@ -10,7 +10,7 @@ use crate::source::{carry, diff};
 use crate::task::{Bug, Task, Tasks, Tests};
 
 #[derive(Clone)]
-pub enum Drill {
+pub enum TrainingTask {
     Project(Box<Bug>),
     /// It has a buggy program and a right one, or it is a formula.
     Program(Box<Task>),
@@ -18,10 +18,10 @@ pub enum Drill {
     Recorded(String, Box<Request>),
 }
 
-impl Drill {
+impl TrainingTask {
     /// All that a task file or a run file offers.
     pub fn read(path: &Path) -> Result<Vec<Self>> {
-        let drills = match record::is_run(path) {
+        let training_tasks = match record::is_run(path) {
             true => recorded(&Run::open(path)?)?,
             false => match Tasks::read(path)? {
                 Tasks::Projects(bugs) => {
@@ -35,13 +35,13 @@ impl Drill {
                 }
             },
         };
-        if drills.is_empty() {
+        if training_tasks.is_empty() {
             return Err(Error::Input(format!(
                 "{} has nothing to learn from; give project tasks, tasks with a buggy and a right program, or a run with repairs that pass",
                 path.display()
             )));
         }
-        Ok(drills)
+        Ok(training_tasks)
     }
 
     pub fn id(&self) -> &str {
@@ -87,8 +87,8 @@ pub(super) fn between(old: &str, new: &str) -> String {
 }
 
 /// A repair that was written whole is learnt as it was written. An edit is made in the passage that was read for it.
-fn recorded(run: &Run) -> Result<Vec<Drill>> {
-    let mut drills = Vec::new();
+fn recorded(run: &Run) -> Result<Vec<TrainingTask>> {
+    let mut training_tasks = Vec::new();
     for task in run.tasks()? {
         let attempts = run.attempts(&task.id)?;
         let is_fit = |row: &record::Row| {
@@ -122,8 +122,9 @@ fn recorded(run: &Run) -> Result<Vec<Drill>> {
                 None => Some(ask(text, "", format!("{}{}", text.reply, text.closing))),
                 Some(_) => attempts.iter().find_map(edited),
             };
-            drills.extend(request.map(|it| Drill::Recorded(task.id.clone(), it.into())));
+            training_tasks
+                .extend(request.map(|it| TrainingTask::Recorded(task.id.clone(), it.into())));
         }
     }
-    Ok(drills)
+    Ok(training_tasks)
 }

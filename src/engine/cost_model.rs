@@ -2,13 +2,13 @@
 
 /// A rounded roofline: a step takes `hypot(fixed, rows * per_row)`. Few rows ride on the reading
 /// of the weights; many pay in full.
-pub struct Pace {
+pub struct StepCostModel {
     fixed: f64,
     per_row: f64,
     steps: u32,
 }
 
-impl Pace {
+impl StepCostModel {
     pub fn new(cheap_rows: usize) -> Self {
         Self { fixed: cheap_rows as f64, per_row: 1.0, steps: 0 }
     }
@@ -37,14 +37,14 @@ impl Pace {
 
     /// How many draft rows to add to `rows` certain ones, given their chances in falling order:
     /// as many as raise the expected tokens a second.
-    pub fn worth_adding(&self, rows: usize, chances: impl Iterator<Item = f64>) -> usize {
+    pub fn worth_adding(&self, rows: usize, probabilities: impl Iterator<Item = f64>) -> usize {
         let mut expected = rows as f64;
-        let pays = |&(rows, chance): &(usize, f64)| {
+        let pays = |&(rows, probability): &(usize, f64)| {
             let before = expected / self.seconds(rows);
-            expected += chance;
+            expected += probability;
             expected / self.seconds(rows + 1) > before
         };
-        (rows..).zip(chances).take_while(pays).count()
+        (rows..).zip(probabilities).take_while(pays).count()
     }
 }
 
@@ -53,12 +53,12 @@ mod tests {
     use super::*;
 
     /// Starts from a wrong guess and watches a device on which `cheap` rows ride free.
-    fn trained(cheap: f64) -> Pace {
-        let mut pace = Pace::new(30);
+    fn trained(cheap: f64) -> StepCostModel {
+        let mut cost_model = StepCostModel::new(30);
         for rows in [1024, 1, 12, 3].into_iter().cycle().take(400) {
-            pace.observe(rows, 0.01 * (rows as f64 / cheap).max(1.0));
+            cost_model.observe(rows, 0.01 * (rows as f64 / cheap).max(1.0));
         }
-        pace
+        cost_model
     }
 
     #[test]
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn a_lone_cpu_branch_drafts_only_while_the_chances_last() {
-        let chances = [0.9, 0.8, 0.05, 0.04].into_iter();
-        assert_eq!(trained(4.0).worth_adding(1, chances), 2);
+        let probabilities = [0.9, 0.8, 0.05, 0.04].into_iter();
+        assert_eq!(trained(4.0).worth_adding(1, probabilities), 2);
     }
 }

@@ -4,31 +4,31 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::checkpoint::{Checkpoint, Step};
-use super::drill::Drill;
-use super::loss::{Objective, Way};
-use super::network::Network;
-use super::pack::Pack;
-use super::pupil::Pupil;
-use super::reward::{Examiner, Posed};
+use super::checkpoint::{Step, TrainCheckpoint};
+use super::loss::{Objective, TrainMethod};
+use super::network::LoraNetwork;
+use super::pack::PackedBatch;
+use super::policy::Policy;
+use super::reward::{PreparedTask, RewardEnvironment};
+use super::training_task::TrainingTask;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Generator, Request, Sampling, complete_all};
 use crate::hub::Watcher;
-use crate::learn::{Tensors, computed};
+use crate::learn::{Tensors, from_candle};
 use crate::task::sat::Level;
 
 /// A level is passed when the model's replies to its last so many tasks pass this often. Each task
 /// is new when it is answered. A task's replies mostly pass or fail together, so with few tasks
 /// luck would clear a level.
-const FRESH_TASKS: usize = 24;
-const THRESHOLD: f32 = 0.75;
+const PROMOTION_WINDOW: usize = 24;
+const PROMOTION_RATE: f32 = 0.75;
 /// SAT tasks with numbers from here on are kept for the comparison.
-pub(super) const HELD_FROM: u64 = 1 << 32;
+pub(super) const FIRST_HELD_OUT: u64 = 1 << 32;
 
 #[derive(Clone, Copy)]
-pub struct Regimen {
-    pub way: Way,
+pub struct TrainConfig {
+    pub method: TrainMethod,
     pub rank: usize,
     pub learning_rate: f64,
     /// The replies to one task, with any outside one.
@@ -43,63 +43,64 @@ pub struct Regimen {
 
 pub enum Curriculum {
     Given {
-        training: Vec<Drill>,
-        held_out: Vec<Drill>,
+        training: Vec<TrainingTask>,
+        held_out: Vec<TrainingTask>,
     },
     /// From this level up.
     Sat(Level),
 }
 
-pub struct School<'a> {
-    pub pupil: &'a Pupil,
-    pub examiner: &'a Examiner<'a>,
+pub struct Trainer<'a> {
+    pub policy: &'a Policy,
+    pub environment: &'a RewardEnvironment<'a>,
     pub curriculum: &'a Curriculum,
-    pub regimen: &'a Regimen,
+    pub train_config: &'a TrainConfig,
     pub watcher: &'a Watcher,
 }
 
 /// What one update learns from.
 #[derive(Clone)]
-struct Batch {
+struct TrainBatch {
     prompt: Vec<u32>,
     replies: Vec<Vec<u32>>,
     /// Empty for an answer to imitate.
     rewards: Vec<f32>,
 }
 
-impl School<'_> {
+impl Trainer<'_> {
     /// Takes steps until the regimen has no more. `observe` hears of each once it is saved.
     pub fn train(
         &self,
-        state: &mut Checkpoint,
-        mut observe: impl FnMut(&Checkpoint) -> Result<()>,
+        state: &mut TrainCheckpoint,
+        mut observe: impl FnMut(&TrainCheckpoint) -> Result<()>,
     ) -> Result<()> {
-        let Regimen { way, rank, seed, steps, time_limit, .. } = *self.regimen;
-        let model = &self.pupil.options.model;
+        let TrainConfig { method, rank, seed, steps, time_limit, .. } = *self.train_config;
+        let model = &self.policy.options.model;
         if state.adapter.is_empty() {
-            state.adapter = computed(Network::new_adapter(&self.pupil.config, rank, seed))?;
+            state.adapter = from_candle(LoraNetwork::new_adapter(&self.policy.config, rank, seed))?;
         }
         state.save(model)?;
-        let is_over = |it: &Checkpoint| {
+        let is_over = |it: &TrainCheckpoint| {
             it.progress.steps.len() >= steps
                 || time_limit.is_some_and(|limit| it.seconds() >= limit.as_secs_f64())
         };
         if is_over(state) {
             return Ok(());
         }
-        let network = self.pupil.network(self.watcher)?;
+        let network = self.policy.network(self.watcher)?;
         // Imitation needs the engine only to count tokens, and each task's ids only once.
-        let ruler = (way == Way::Edit).then(|| self.pupil.engine(None)).transpose()?;
-        let mut lessons = HashMap::new();
+        let tokenizer =
+            (method == TrainMethod::Edit).then(|| self.policy.engine(None)).transpose()?;
+        let mut examples = HashMap::new();
         let mut start = Instant::now();
         while !is_over(state) {
-            let (drill, level) = self.draw(state)?;
-            let batch = match &ruler {
-                Some(ruler) => lessons
-                    .entry(drill.digest())
-                    .or_insert_with(|| self.lesson(&drill, ruler))
+            let (training_task, level) = self.draw(state)?;
+            let batch = match &tokenizer {
+                Some(tokenizer) => examples
+                    .entry(training_task.digest())
+                    .or_insert_with(|| self.supervised_example(&training_task, tokenizer))
                     .clone(),
-                None => self.group(&drill, state),
+                None => self.group(&training_task, state),
             };
             match Error::unless_input(batch)? {
                 Ok(batch) => {
@@ -116,11 +117,11 @@ impl School<'_> {
                     observe(state)?;
                 }
                 Err(cause) if level.is_some() => {
-                    return Err(Error::Input(format!("{}: {cause}", drill.id())));
+                    return Err(Error::Input(format!("{}: {cause}", training_task.id())));
                 }
                 Err(cause) => {
-                    self.watcher.note(format!("{} is passed over: {cause}", drill.id()));
-                    state.progress.passed_over.insert(drill.id().into(), cause);
+                    self.watcher.note(format!("{} is passed over: {cause}", training_task.id()));
+                    state.progress.passed_over.insert(training_task.id().into(), cause);
                 }
             }
         }
@@ -128,22 +129,26 @@ impl School<'_> {
     }
 
     /// Given tasks come in a new order for each epoch.
-    fn draw(&self, state: &mut Checkpoint) -> Result<(Drill, Option<Level>)> {
+    fn draw(&self, state: &mut TrainCheckpoint) -> Result<(TrainingTask, Option<Level>)> {
         let progress = &mut state.progress;
-        let is_usable = |drill: &Drill| !progress.passed_over.contains_key(drill.id());
+        let is_usable =
+            |training_task: &TrainingTask| !progress.passed_over.contains_key(training_task.id());
         loop {
             let number = progress.drawn;
             progress.drawn += 1;
             match self.curriculum {
                 Curriculum::Sat(first) => {
                     let level = progress.level.unwrap_or(*first);
-                    let number = (self.regimen.seed << 20).wrapping_add(number as u64) % HELD_FROM;
-                    return Ok((Drill::Program(level.task(number).into()), Some(level)));
+                    let number =
+                        (self.train_config.seed << 20).wrapping_add(number as u64) % FIRST_HELD_OUT;
+                    return Ok((TrainingTask::Program(level.task(number).into()), Some(level)));
                 }
                 Curriculum::Given { training, .. } if training.iter().any(is_usable) => {
                     let mut order = Vec::from_iter(training);
-                    fastrand::Rng::with_seed(self.regimen.seed ^ (number / order.len()) as u64)
-                        .shuffle(&mut order);
+                    fastrand::Rng::with_seed(
+                        self.train_config.seed ^ (number / order.len()) as u64,
+                    )
+                    .shuffle(&mut order);
                     if is_usable(order[number % order.len()]) {
                         return Ok((order[number % order.len()].clone(), None));
                     }
@@ -159,9 +164,9 @@ impl School<'_> {
 
     /// The prompt's ids and the answer's, if they fit.
     fn encode(&self, request: &Request, engine: &Engine) -> Result<(Vec<u32>, Vec<u32>)> {
-        let (prompt, answer) = engine.ruler().ids(request)?;
+        let (prompt, answer) = engine.prompt_tokenizer().ids(request)?;
         let length = prompt.len() + answer.len();
-        let most = self.regimen.max_length.min(engine.context() - 1);
+        let most = self.train_config.max_length.min(engine.context() - 1);
         if length > most {
             return Err(Error::Input(format!(
                 "it takes {length} tokens, and --max-length allows {most}"
@@ -172,55 +177,61 @@ impl School<'_> {
 
     pub(super) fn known_answer(
         &self,
-        posed: &Posed<'_>,
+        prepared: &PreparedTask<'_>,
         engine: &Engine,
     ) -> Result<(Vec<u32>, Vec<u32>)> {
         self.encode(
-            &posed.lesson().ok_or_else(|| Error::Input("it has no known fix".into()))?,
+            &prepared
+                .supervised_example()
+                .ok_or_else(|| Error::Input("it has no known fix".into()))?,
             engine,
         )
     }
 
-    fn lesson(&self, drill: &Drill, engine: &Engine) -> Result<Batch> {
-        let (prompt, answer) = match drill {
-            Drill::Recorded(_, request) => self.encode(request, engine)?,
-            _ => self.known_answer(&self.examiner.pose(drill, engine)?, engine)?,
+    fn supervised_example(
+        &self,
+        training_task: &TrainingTask,
+        engine: &Engine,
+    ) -> Result<TrainBatch> {
+        let (prompt, answer) = match training_task {
+            TrainingTask::Recorded(_, request) => self.encode(request, engine)?,
+            _ => self.known_answer(&self.environment.prepare(training_task, engine)?, engine)?,
         };
-        Ok(Batch { prompt, replies: vec![answer], rewards: Vec::new() })
+        Ok(TrainBatch { prompt, replies: vec![answer], rewards: Vec::new() })
     }
 
     /// The gradient is that of the model's own distribution, so nothing may reshape it.
-    fn group(&self, drill: &Drill, state: &Checkpoint) -> Result<Batch> {
-        let mut engine = self.pupil.engine(Some(&state.folder))?;
-        let posed = self.examiner.pose(drill, &engine)?;
-        let (prompt, answer) = self.known_answer(&posed, &engine)?;
-        let seed = self.regimen.seed ^ state.progress.drawn as u64;
-        let has_outsider = self.regimen.way == Way::RlPlus;
+    fn group(&self, training_task: &TrainingTask, state: &TrainCheckpoint) -> Result<TrainBatch> {
+        let mut engine = self.policy.engine(Some(&state.folder))?;
+        let prepared = self.environment.prepare(training_task, &engine)?;
+        let (prompt, answer) = self.known_answer(&prepared, &engine)?;
+        let seed = self.train_config.seed ^ state.progress.drawn as u64;
+        let has_reference = self.train_config.method == TrainMethod::RlPlus;
         let sampling = Sampling { seed, temperature: 1.0, top_p: 1.0, ..Sampling::default() };
-        let count = self.regimen.group - usize::from(has_outsider);
-        let requests = self.requests(&posed, count, &sampling, &engine)?;
+        let count = self.train_config.group - usize::from(has_reference);
+        let requests = self.requests(&prepared, count, &sampling, &engine)?;
         let samples = complete_all(&mut engine, requests, &self.watcher.cancel)?;
-        let mut rewards = posed.rewards(&samples)?;
+        let mut rewards = prepared.rewards(&samples)?;
         let mut replies = Vec::from_iter(samples.into_iter().map(|it| it.ids));
-        if has_outsider {
+        if has_reference {
             rewards.push(1.0);
             replies.push(answer);
         }
-        Ok(Batch { prompt, replies, rewards })
+        Ok(TrainBatch { prompt, replies, rewards })
     }
 
     /// For `count` replies that fit in a pass.
     pub(super) fn requests(
         &self,
-        posed: &Posed<'_>,
+        prepared: &PreparedTask<'_>,
         count: usize,
         sampling: &Sampling,
         engine: &Engine,
     ) -> Result<Vec<Request>> {
-        let request = &posed.question.request;
+        let request = &prepared.question.request;
         let max_tokens = request
             .max_tokens
-            .min(self.regimen.max_length.saturating_sub(engine.prompt_tokens(request)?))
+            .min(self.train_config.max_length.saturating_sub(engine.prompt_tokens(request)?))
             .max(1);
         let requests = (0..count as u32).map(|it| Request {
             path: vec![it],
@@ -231,9 +242,14 @@ impl School<'_> {
         Ok(requests.collect())
     }
 
-    fn learn(&self, network: &Network, batch: &Batch, state: &mut Checkpoint) -> Result<Step> {
-        let Batch { prompt, replies, rewards } = batch;
-        let is_guided = self.regimen.way == Way::RlPlus;
+    fn learn(
+        &self,
+        network: &LoraNetwork,
+        batch: &TrainBatch,
+        state: &mut TrainCheckpoint,
+    ) -> Result<Step> {
+        let TrainBatch { prompt, replies, rewards } = batch;
+        let is_guided = self.train_config.method == TrainMethod::RlPlus;
         let own = &rewards[..rewards.len() - usize::from(is_guided)];
         let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
         let passed = Vec::from_iter(own.iter().map(|reward| reward.max(0.0)));
@@ -252,39 +268,46 @@ impl School<'_> {
         while first < replies.len() {
             // As many replies as fit share one pass over the prompt.
             let fits = |end: &usize| {
-                Pack::new(prompt, &replies[first..*end]).ids.len() < self.regimen.max_length
+                PackedBatch::new(prompt, &replies[first..*end]).ids.len()
+                    < self.train_config.max_length
             };
             let end = (first + 1..=replies.len()).take_while(fits).last().unwrap_or(first + 1);
-            let pack = Pack::new(prompt, &replies[first..end]);
-            let has_outsider = is_guided && end == replies.len();
+            let pack = PackedBatch::new(prompt, &replies[first..end]);
+            let has_reference = is_guided && end == replies.len();
             let objective = advantages.get(first..end).map_or(Objective::Imitate, |advantages| {
-                Objective::Reinforce { advantages, has_outsider }
+                Objective::Reinforce { advantages, has_reference }
             });
             let loss = |logprobs: &_| {
                 objective.loss(&pack, logprobs)? * (pack.targets.len() as f64 / tokens as f64)
             };
             let found = network.gradient(&state.adapter, &pack, loss, &self.watcher.cancel);
-            let (loss, gradients) = self.watcher.cancel.check().and(computed(found))?;
+            let (loss, gradients) = self.watcher.cancel.check().and(from_candle(found))?;
             for (name, gradient) in gradients {
                 let total = sum.remove(&name).map_or(Ok(gradient.clone()), |it| it + gradient);
-                sum.insert(name, computed(total)?);
+                sum.insert(name, from_candle(total)?);
             }
             step.loss = Some(loss + step.loss.unwrap_or(0.0));
             step.rows = step.rows + pack.ids.len();
             first = end;
         }
         let number = 1 + state.progress.steps.iter().filter(|it| it.loss.is_some()).count();
-        computed(state.adam.update(&mut state.adapter, &sum, number, self.regimen.learning_rate))
-            .map(|()| step)
+        from_candle(state.adam.update(
+            &mut state.adapter,
+            &sum,
+            number,
+            self.train_config.learning_rate,
+        ))
+        .map(|()| step)
     }
 }
 
 /// SATURN's rule: stay at a level until pass@1 on fresh tasks clears the threshold.
 fn promoted(level: Level, steps: &[Step]) -> Level {
-    let recent = steps.iter().rev().take(FRESH_TASKS).take_while(|step| step.level == Some(level));
+    let recent =
+        steps.iter().rev().take(PROMOTION_WINDOW).take_while(|step| step.level == Some(level));
     let rates = Vec::from_iter(recent.filter_map(|step| step.passed));
-    let has_passed =
-        rates.len() == FRESH_TASKS && rates.iter().sum::<f32>() >= THRESHOLD * FRESH_TASKS as f32;
+    let has_passed = rates.len() == PROMOTION_WINDOW
+        && rates.iter().sum::<f32>() >= PROMOTION_RATE * PROMOTION_WINDOW as f32;
     if has_passed { level.next() } else { level }
 }
 

@@ -15,7 +15,7 @@ const ROOMY_TOKENS: usize = 8192;
 
 /// The memory that a model could have, and what the user has asked of it.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Room {
+pub struct MemoryBudget {
     pub bytes: u64,
     pub is_gpu: bool,
     pub quant: Quant,
@@ -23,7 +23,7 @@ pub struct Room {
     pub tuning: Tuning,
 }
 
-impl Room {
+impl MemoryBudget {
     /// With every option at its default.
     pub fn on(device: Device) -> Result<Self> {
         Self::for_options(&ModelOptions { device, ..ModelOptions::new("") })
@@ -120,8 +120,8 @@ mod tests {
     use super::*;
     use crate::hub::catalogue::{self, CATALOGUE};
 
-    fn card(bytes: u64) -> Room {
-        Room { bytes, is_gpu: true, ..Room::default() }
+    fn card(bytes: u64) -> MemoryBudget {
+        MemoryBudget { bytes, is_gpu: true, ..MemoryBudget::default() }
     }
 
     fn config(name: &str) -> Config {
@@ -129,9 +129,9 @@ mod tests {
     }
 
     /// The KV cache that the loader would make in what the model leaves.
-    fn cache(room: Room, config: &Config) -> (Pools, CacheType) {
-        let taken = room.footprint(config, room.quant_for(config));
-        room.cache.divide(config, 2, room.bytes - taken).unwrap()
+    fn cache(budget: MemoryBudget, config: &Config) -> (Pools, CacheType) {
+        let taken = budget.footprint(config, budget.quant_for(config));
+        budget.cache.divide(config, 2, budget.bytes - taken).unwrap()
     }
 
     #[test]
@@ -139,7 +139,7 @@ mod tests {
         let config = config("codellama-13b-instruct");
         let fit = |gibibytes: u64, bytes| {
             let cache = CacheOptions { bytes, held_as: None };
-            Room { cache, ..card(gibibytes << 30) }.quant_for(&config)
+            MemoryBudget { cache, ..card(gibibytes << 30) }.quant_for(&config)
         };
         let chosen = [47, 23, 19, 15].map(|free| fit(free, None));
         assert_eq!(chosen, [Quant::None, Quant::Q8_0, Quant::Q6K, Quant::Q4K]);
@@ -149,10 +149,10 @@ mod tests {
     #[test]
     fn a_24_gb_card_holds_the_27b_with_24_forks_of_a_function_after_16_000_tokens() {
         // The driver and its context take up to half a gibibyte of the card's 24.
-        let room = card(47 << 29);
+        let budget = card(47 << 29);
         let config = config("qwen3.5-27b");
-        assert_eq!(room.quant_for(&config), Quant::Q4K);
-        let (pools, held_as) = cache(room, &config);
+        assert_eq!(budget.quant_for(&config), Quant::Q4K);
+        let (pools, held_as) = cache(budget, &config);
         let forks = 24 * 48;
         assert!(pools.slots >= 16_000 + forks && pools.traces >= 300 + forks, "{pools:?}");
         assert_eq!(held_as, CacheType::Floats);
@@ -164,18 +164,22 @@ mod tests {
             let config = config(&entry.name);
             let least = card(0).needed(&config);
             assert!(card(least).holds(entry) && !card(least - 1).holds(entry), "{}", entry.name);
-            for room in (0..32).map(|step| card(least + step * least / 8)) {
-                assert!(room.holds(entry) && room.check_fit(&config).is_ok(), "{room:?}");
-                assert!(cache(room, &config).0.slots >= LEAST_TOKENS, "{} {room:?}", entry.name);
+            for budget in (0..32).map(|step| card(least + step * least / 8)) {
+                assert!(budget.holds(entry) && budget.check_fit(&config).is_ok(), "{budget:?}");
+                assert!(
+                    cache(budget, &config).0.slots >= LEAST_TOKENS,
+                    "{} {budget:?}",
+                    entry.name
+                );
             }
         }
     }
 
     #[test]
     fn only_a_gpu_refuses_a_model_that_it_cannot_hold() {
-        let room = card(12 << 30);
+        let budget = card(12 << 30);
         let config = config("qwen3.5-27b");
-        assert!(room.check_fit(&config).unwrap_err().contains("where 12.0 GiB is free"));
-        assert_eq!(Room { is_gpu: false, ..room }.check_fit(&config), Ok(()));
+        assert!(budget.check_fit(&config).unwrap_err().contains("where 12.0 GiB is free"));
+        assert_eq!(MemoryBudget { is_gpu: false, ..budget }.check_fit(&config), Ok(()));
     }
 }

@@ -9,7 +9,7 @@
 
 use std::collections::HashMap;
 
-use super::tree::{Slot, Tree};
+use super::tree::{KvTree, Slot};
 use crate::ops::{NOTHING, Plan, Recall, WINDOW};
 
 /// States are made only at every so many positions, so that neighbouring forks find the same one.
@@ -18,13 +18,13 @@ const SPACING: usize = 32;
 /// A longer trail costs a row more than a state does, so it is folded if a state can be spared.
 const LONG_TRAIL: usize = 96;
 
-pub struct Memory {
+pub struct RecurrentCache {
     /// By slot.
-    nodes: Vec<Kept>,
+    nodes: Vec<NodeEntry>,
     traces: Vec<Trace>,
     free: Vec<u32>,
     /// Where the search for a trace to evict goes on. It comes to the oldest first.
-    hand: usize,
+    clock_hand: usize,
     states: Vec<Option<State>>,
     /// The longest trail that is folded. It leaves a trace over for the row.
     farthest: usize,
@@ -37,7 +37,7 @@ pub struct Memory {
 }
 
 #[derive(Default, Clone, Copy)]
-struct Kept {
+struct NodeEntry {
     trace: Option<u32>,
     state: Option<u32>,
 }
@@ -66,13 +66,13 @@ struct State {
 }
 
 /// All that one more row needs.
-pub struct Room {
+pub struct Reservation {
     recall: Recall,
     window: [u32; WINDOW],
     is_new_node: bool,
 }
 
-impl Memory {
+impl RecurrentCache {
     /// `None` for a model with no recurrent layers.
     pub fn new(traces: usize, states: usize) -> Option<Self> {
         (traces > 0).then(|| {
@@ -82,7 +82,7 @@ impl Memory {
                 nodes: Vec::new(),
                 traces: vec![Trace::default(); traces],
                 free: (0..traces as u32).rev().collect(),
-                hand: 0,
+                clock_hand: 0,
                 states: (0..states).map(|_| None).collect(),
                 farthest,
                 steps: 2,
@@ -95,13 +95,13 @@ impl Memory {
     }
 
     /// The deepest node on the path to `tip` that a row can follow.
-    pub fn last_resumable(&self, tree: &Tree, tip: Option<Slot>) -> Option<Slot> {
+    pub fn last_resumable(&self, tree: &KvTree, tip: Option<Slot>) -> Option<Slot> {
         let mut last = tip;
         let mut trail = 0;
         for slot in tree.ancestry(tip?) {
-            match self.kept(slot) {
-                Kept { state: Some(_), .. } => break,
-                Kept { trace: None, .. } => (last, trail) = (tree.parent(slot), 0),
+            match self.entry(slot) {
+                NodeEntry { state: Some(_), .. } => break,
+                NodeEntry { trace: None, .. } => (last, trail) = (tree.parent(slot), 0),
                 _ if trail == self.farthest => last = last.and_then(|last| tree.parent(last)),
                 _ => trail += 1,
             }
@@ -112,25 +112,25 @@ impl Memory {
     /// Room for `branch` to compute a row after `parent`, as the node `cached` or else a new one.
     pub fn make_room(
         &mut self,
-        tree: &Tree,
+        tree: &KvTree,
         parent: Option<Slot>,
         cached: Option<Slot>,
         branch: usize,
-    ) -> Option<Room> {
+    ) -> Option<Reservation> {
         let ancestry = || parent.into_iter().flat_map(|parent| tree.ancestry(parent));
-        let since = ancestry().take_while(|&slot| self.kept(slot).state.is_none());
+        let since = ancestry().take_while(|&slot| self.entry(slot).state.is_none());
         let mut trail: Vec<_> = since
             .take(self.farthest + 1)
-            .map(|slot| self.kept(slot).trace)
+            .map(|slot| self.entry(slot).trace)
             .collect::<Option<_>>()?;
         if trail.len() > self.farthest {
             return None;
         }
         trail.reverse();
-        let mut state = ancestry().nth(trail.len()).and_then(|slot| self.kept(slot).state);
+        let mut state = ancestry().nth(trail.len()).and_then(|slot| self.entry(slot).state);
         let mut window = [NOTHING; WINDOW];
         for (place, slot) in window[..WINDOW - 1].iter_mut().rev().zip(ancestry()) {
-            *place = self.kept(slot).trace.expect("it is in the trail, or its state pins it");
+            *place = self.entry(slot).trace.expect("it is in the trail, or its state pins it");
         }
         for &trace in trail.iter().chain(&window).filter(|&&trace| trace != NOTHING) {
             self.traces[trace as usize].step = self.steps;
@@ -147,21 +147,25 @@ impl Memory {
             None if must_fold => return None,
             None => {}
         }
-        let own = cached.and_then(|slot| self.kept(slot).trace).or_else(|| self.take_trace())?;
+        let own = cached.and_then(|slot| self.entry(slot).trace).or_else(|| self.take_trace())?;
         window[WINDOW - 1] = own;
         self.traces[own as usize].step = self.steps;
-        Some(Room {
+        Some(Reservation {
             recall: self.recall(state, &trail, NOTHING),
             window,
             is_new_node: cached.is_none(),
         })
     }
 
-    pub fn add_row(&mut self, Room { recall, window, is_new_node }: Room, slot: Slot) {
+    pub fn add_row(
+        &mut self,
+        Reservation { recall, window, is_new_node }: Reservation,
+        slot: Slot,
+    ) {
         if is_new_node {
             self.forget(slot);
         }
-        self.nodes.resize(self.nodes.len().max(slot as usize + 1), Kept::default());
+        self.nodes.resize(self.nodes.len().max(slot as usize + 1), NodeEntry::default());
         let own = window[WINDOW - 1];
         self.nodes[slot as usize].trace = Some(own);
         self.traces[own as usize].node = Some(slot);
@@ -172,7 +176,7 @@ impl Memory {
 
     /// Frees what belonged to a node that is gone.
     pub fn forget(&mut self, slot: Slot) {
-        let Kept { trace, state } = self.kept(slot);
+        let NodeEntry { trace, state } = self.entry(slot);
         state.inspect(|&state| self.evict_state(state));
         if let Some(trace) = trace {
             self.nodes[slot as usize].trace = None;
@@ -195,7 +199,7 @@ impl Memory {
         self.steps += 1;
     }
 
-    fn kept(&self, slot: Slot) -> Kept {
+    fn entry(&self, slot: Slot) -> NodeEntry {
         self.nodes.get(slot as usize).copied().unwrap_or_default()
     }
 
@@ -211,11 +215,11 @@ impl Memory {
         self.free.pop().or_else(|| {
             let count = self.traces.len();
             let older_than = |step| {
-                let mut ring = (self.hand..count).chain(0..self.hand);
+                let mut ring = (self.clock_hand..count).chain(0..self.clock_hand);
                 ring.find(|&index| self.traces[index].pins == 0 && self.traces[index].step < step)
             };
             let index = older_than(self.steps - 1).or_else(|| older_than(self.steps))?;
-            self.hand = (index + 1) % count;
+            self.clock_hand = (index + 1) % count;
             self.traces[index].node.take().inspect(|&node| self.nodes[node as usize].trace = None);
             Some(index as u32)
         })
@@ -231,7 +235,7 @@ impl Memory {
     }
 
     /// Makes the state at the end of `trail`.
-    fn fold(&mut self, tree: &Tree, from: Option<u32>, trail: &[u32], into: u32, branch: usize) {
+    fn fold(&mut self, tree: &KvTree, from: Option<u32>, trail: &[u32], into: u32, branch: usize) {
         let replaced = self.states[into as usize].as_ref();
         let above = if from == Some(into) { replaced.and_then(|state| state.above) } else { from };
         self.evict_state(into);
@@ -261,19 +265,19 @@ impl Memory {
     /// A state is worth the rows that it saves, over the rows since it was used. That thins out a
     /// long prompt's states evenly, where dropping the oldest would leave none at its start. One
     /// that a younger branch may be using goes last, and only `in_need`.
-    fn cheapest_state(&self, branch: usize, in_need: bool) -> Option<u32> {
+    fn cheapest_state(&self, branch: usize, is_required: bool) -> Option<u32> {
         let worth = |state: &Option<State>| {
             let Some(state) = state else { return Some((false, 0)) };
             let above = state.above.and_then(|above| self.states[above as usize].as_ref());
             let saved = u64::from(state.depth - above.map_or(0, |above| above.depth));
             let is_in_use = state.step + 1 >= self.steps && state.made < self.steps;
-            let is_an_elder_s = state.step == self.steps && state.branch != branch;
-            (!is_an_elder_s && (in_need || !is_in_use))
+            let is_used_by_older_branch = state.step == self.steps && state.branch != branch;
+            (!is_used_by_older_branch && (is_required || !is_in_use))
                 .then(|| (is_in_use, 1 + (saved << 24) / (1 + self.rows - state.rows)))
         };
-        let offers =
+        let candidates =
             self.states.iter().zip(0..).filter_map(|(state, index)| Some((worth(state)?, index)));
-        offers.min().map(|(_, index)| index)
+        candidates.min().map(|(_, index)| index)
     }
 
     fn evict_state(&mut self, index: u32) {
