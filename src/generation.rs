@@ -1,12 +1,13 @@
-//! What the repair loop asks of a language model, as plain data. Nothing here says that the model
-//! is in this process.
+//! The interface between the repair loop and a language model: the [`Generator`] trait, and its
+//! requests and replies as plain data. The same interface serves a model in this process, a
+//! resident model and a remote server.
 
 use serde::{Deserialize, Serialize};
 
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 
-/// The room in the KV cache that is allowed for a turn whose length is not known yet.
+/// The number of KV cache slots that is assumed for a turn whose length is not known yet.
 pub(crate) const TURN_TOKENS: usize = 256;
 
 /// Writes replies, many at a time. No method waits for a whole reply.
@@ -64,30 +65,34 @@ pub trait Generator {
     fn step(&mut self) -> Result<Vec<Completion>>;
     /// Stops a request and returns what it had written, unless it has finished already.
     fn cancel(&mut self, ticket: Ticket) -> Option<Completion>;
-    /// The length of a request's prompt, with the longest thought that it allows.
+    /// Returns the number of tokens in a request's prompt, including the most thinking tokens that
+    /// the request allows.
     fn prompt_tokens(&self, request: &Request) -> Result<usize>;
-    /// The length of a piece of text.
+    /// Returns the number of tokens in a piece of text.
     fn count_tokens(&self, text: &str) -> Result<usize>;
     /// The most tokens that a prompt and its reply can have together.
     fn context(&self) -> usize;
-    /// How many requests at once keep it busy without crowding its cache.
+    /// Returns the best concurrency: the number of simultaneous requests that keeps the generator
+    /// busy without overfilling its cache.
     fn appetite(&self) -> usize {
         32
     }
-    /// How many tokens of all conversations together it can continue from without reading them again.
+    /// Returns the capacity of the KV cache in tokens, summed over all conversations. Conversations
+    /// that fit can be continued without computing them again.
     fn cache_tokens(&self) -> usize {
         usize::MAX
     }
-    /// Whether it serves [`Request::read`] and [`Prompt::Fork`]. If not, a search asks for neither.
+    /// Returns whether the generator can score a given text ([`Request::read`]) and fork a reply
+    /// ([`Prompt::Fork`]). If not, a search asks for neither.
     fn can_read(&self) -> bool {
         false
     }
-    /// All that has been spent so far, on finished requests and others.
+    /// Returns the total cost so far, of both finished and running requests.
     fn cost(&self) -> Cost;
 }
 
-/// Has all the `requests` written together, by a generator with nothing else to do. The replies are
-/// in their order.
+/// Submits all `requests` and steps the generator until they have finished. The generator must have
+/// no other requests. The replies are returned in the order of the requests.
 pub(crate) fn complete_all(
     model: &mut dyn Generator,
     requests: Vec<Request>,
@@ -104,7 +109,7 @@ pub(crate) fn complete_all(
     Ok(replies)
 }
 
-/// Names a submitted request.
+/// Identifies a submitted request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket(pub u64);
 
@@ -114,29 +119,34 @@ pub struct Ticket(pub u64);
 pub struct Request {
     /// What the reply follows.
     pub prompt: Prompt,
-    /// Text that the reply is known to start with. It is read as prompt, not generated.
+    /// Text that the reply is made to start with. It is processed as part of the prompt, and is not
+    /// generated.
     pub reply_prefix: String,
-    /// If set, nothing is generated. The reply is this text, after its prefix, and
-    /// [`Completion::reading`] says what the model made of each of its tokens.
+    /// A text to score. If it is set, nothing is generated: the reply is the prefix followed by
+    /// this text, and [`Completion::reading`] gives the log-probability and the likeliest
+    /// alternatives of each of its tokens.
     #[serde(default)]
     pub read: Option<String>,
     /// The reply ends before the first of these that is generated.
     pub stops: Vec<String>,
-    /// If set, the reply is sampled on condition that it is none of these texts, nor that of a
-    /// request with the same task, prefix and list which is under way with it. Blank lines and trailing
-    /// blanks make no difference. A model that insists on one of them still gets its way in the end.
+    /// Replies to avoid, by rejection sampling. If this is set, the reply also avoids the replies
+    /// of concurrent requests that have the same task, prefix and list. Blank lines and trailing
+    /// whitespace are ignored when replies are compared. The number of attempts is limited, so a
+    /// model that keeps producing one of these texts returns it in the end.
     pub avoid: Option<Vec<String>>,
     /// The most tokens to generate.
     pub max_tokens: usize,
-    /// The most tokens that a model may think for before the reply's prefix, beside `max_tokens`.
-    /// The thought is counted as generated, and ends up in [`Completion::prompt_ids`].
+    /// The most tokens that a model may spend on thinking before the reply's prefix, in addition to
+    /// `max_tokens`. They count as generated, and appear in [`Completion::prompt_ids`].
     #[serde(default)]
     pub thinking: usize,
     /// How tokens are chosen.
     pub sampling: Sampling,
-    /// With the seed and `path`, fixes the random stream, whatever else is in the batch.
+    /// The name of the task. The seed, this name and `path` together determine the request's random
+    /// numbers, whatever else is in the batch.
     pub task: String,
-    /// The branch's place in its task's tree.
+    /// The request's position in its task's tree of attempts, which distinguishes it from its
+    /// siblings.
     pub path: Vec<u32>,
 }
 
@@ -162,20 +172,22 @@ impl Request {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Prompt {
-    /// Text as it is, with no chat template. Control tokens written in it count as such.
+    /// Text that is used without a chat template. Control tokens that are written in it are encoded
+    /// as control tokens.
     Raw(String),
     /// A new conversation.
     Chat(Vec<Turn>),
     /// More turns after an earlier reply, whose KV is reused if it is still cached.
     After(Transcript, Vec<Turn>),
-    /// The ids of a conversation up to some point within a reply, and then ids that the new reply
-    /// opens with. Both are read as prompt, but the opening counts for stop strings and is part of
-    /// the completion's text.
+    /// A reply that branches off an earlier one. The first list holds the ids of a conversation up
+    /// to some point within a reply, and the second holds the ids that the new reply opens with.
+    /// Both are processed as prompt, but the opening is checked for stop strings and is part of the
+    /// completion's text.
     Fork(Vec<u32>, Vec<u32>),
 }
 
 impl Prompt {
-    /// The conversation as text. Raw text is one turn of the user's, and a fork has none.
+    /// Returns the conversation as text. Raw text becomes one user turn, and a fork has no turns.
     pub fn turns(&self) -> Vec<Turn> {
         match self {
             Self::Raw(text) => vec![Turn::User(text.clone())],
@@ -200,13 +212,13 @@ pub enum Turn {
 }
 
 impl Turn {
-    /// What is said, whoever says it.
+    /// Returns the text of the message.
     pub fn text(&self) -> &str {
         let (Self::System(text) | Self::User(text) | Self::Assistant(text)) = self;
         text
     }
 
-    /// Who says it, as templates and servers have it.
+    /// Returns the role's name, as chat templates and servers spell it.
     pub(crate) fn role(&self) -> &'static str {
         match self {
             Self::System(_) => "system",
@@ -216,20 +228,22 @@ impl Turn {
     }
 }
 
-/// A conversation that ends with a reply, and the very ids that the model saw and wrote.
+/// A conversation that ends with a reply, together with the exact token ids that the model saw and
+/// generated.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transcript {
     /// The conversation as text.
     pub turns: Vec<Turn>,
-    /// The conversation as ids, all but `unencoded`.
+    /// The conversation as token ids, except for the text in `unencoded`.
     pub ids: Vec<u32>,
-    /// The end of the last reply, where a stop string cut a token in two or text was appended.
+    /// The end of the last reply that `ids` does not cover, because a stop string began inside a
+    /// token or text was appended.
     pub unencoded: String,
 }
 
 impl Transcript {
-    /// Adds text to the last reply: the closing fence that it was stopped at, say.
+    /// Appends text to the last reply, such as the closing code fence at which it was stopped.
     pub fn append(&mut self, text: &str) {
         if let Some(Turn::Assistant(reply)) = self.turns.last_mut() {
             reply.push_str(text);
@@ -245,9 +259,10 @@ impl Transcript {
 pub struct Sampling {
     /// Varies the random streams of all branches.
     pub seed: u64,
-    /// 0 takes the likeliest token.
+    /// The softmax temperature. At 0, the likeliest token is always chosen.
     pub temperature: f32,
-    /// The share of the probability, likeliest tokens first, that is sampled from.
+    /// Nucleus sampling: only the likeliest tokens that together have this much probability are
+    /// sampled from.
     pub top_p: f32,
     /// Amounts added to the logits of a few ids.
     pub biases: Vec<(u32, f32)>,
@@ -298,14 +313,16 @@ pub struct Completion {
     /// The stop string that ended it, if one did.
     #[serde(default)]
     pub stop: Option<String>,
-    /// For a request to [`read`](Request::read), each token of that text. They end `prompt_ids`.
+    /// For a request to [`read`](Request::read) a text, an entry for each token of that text. Those
+    /// tokens are the end of `prompt_ids`.
     #[serde(default)]
     pub reading: Vec<Choice>,
 }
 
 impl Completion {
-    /// For a generator that knows no ids. `written` follows the request's reply prefix. A search's
-    /// budget is spent by `cost.generated_tokens`, so that must not be 0 for a reply that was written.
+    /// Builds a completion for a generator that has no token ids. `written` is the text after the
+    /// request's reply prefix. A search's budget is measured in `cost.generated_tokens`, so that
+    /// must not be 0 for a reply that was generated.
     pub fn new(
         ticket: Ticket,
         request: &Request,
@@ -332,13 +349,15 @@ impl Completion {
     }
 }
 
-/// A token of a text that was read, and those that the model finds likeliest in its place.
+/// One token of a scored text, with the alternatives that the model finds likeliest at its
+/// position.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
-    /// The one that the text has.
+    /// The token that the text has at this position.
     pub given: Token,
-    /// Likeliest first. The given token and those that end a reply are left out.
+    /// The alternatives, likeliest first. The given token and any tokens that end a reply are left
+    /// out.
     pub others: Vec<Token>,
 }
 
@@ -348,7 +367,8 @@ pub struct Choice {
 pub struct Token {
     /// Its number in the vocabulary.
     pub id: u32,
-    /// A character that takes several tokens belongs to the last of them.
+    /// The token's text. A character that is split over several tokens is assigned to the last of
+    /// them.
     pub text: String,
     /// The natural logarithm of its probability there, at temperature 1.
     pub logprob: f32,
@@ -359,7 +379,7 @@ pub struct Token {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finish {
-    /// The model ended it, or the text to read did.
+    /// The model generated its end token, or the whole of a given text was scored.
     End,
     /// It reached a stop string.
     Stop,
@@ -369,14 +389,15 @@ pub enum Finish {
     Cancelled,
 }
 
-/// What some work took.
+/// The tokens and the time that some work used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Cost {
-    /// What a stateless server would be sent, summed over requests.
+    /// The tokens of all prompts, counted in full for each request, as a stateless server would
+    /// count them.
     pub prompt_tokens: u64,
-    /// Those of them whose KV was already there.
+    /// The prompt tokens that were found in the KV cache.
     pub cached_tokens: u64,
     /// Tokens in replies, cancelled ones too.
     pub generated_tokens: u64,
@@ -385,13 +406,13 @@ pub struct Cost {
     pub computed_tokens: u64,
     /// Forward passes.
     pub steps: u64,
-    /// Those of them that ran as CUDA graphs.
+    /// The forward passes that ran as CUDA graphs.
     pub graph_steps: u64,
     /// Time in the model.
     pub model_seconds: f64,
     /// Time in tests, summed over workers.
     pub test_seconds: f64,
-    /// Time on the clock after loading.
+    /// Wall-clock time after the model was loaded.
     pub seconds: f64,
     /// Time to load the model.
     pub load_seconds: f64,

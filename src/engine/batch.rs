@@ -1,7 +1,8 @@
-//! The rows and draws of one step, and their layout as a [`Plan`].
+//! Collects the work of one forward pass, and lays it out as a [`Plan`] for the model.
 //!
-//! A row belongs to a node of the tree, not to a branch. Branches that reach one node in one step
-//! therefore share its row, which is all there is to twins.
+//! A row is one token that goes through the model, and a draw is one token that is sampled from a
+//! row's logits. A row belongs to a node of the KV tree and not to a branch, so branches that reach
+//! the same node in the same step share its row.
 
 use std::collections::HashMap;
 
@@ -11,7 +12,7 @@ use crate::ops::{Bias, Draw, Plan, Query, Segment};
 
 #[derive(Default)]
 pub struct Batch {
-    /// For each node to compute, what is wanted of its logits.
+    /// The nodes to compute, each with what is needed from its logits.
     rows: HashMap<Slot, LogitUses>,
     draws: Vec<Draw>,
     biases: Vec<Bias>,
@@ -19,18 +20,20 @@ pub struct Batch {
 
 #[derive(Default)]
 struct LogitUses {
-    /// Indices of draws.
+    /// Indices into the batch's `draws`.
     draws: Vec<usize>,
-    /// Branches that are reading, each with the id that it has next.
+    /// The branches that are scoring a given text, each with the token whose log-probability it
+    /// needs.
     readers: Vec<(usize, u32)>,
 }
 
-/// A step as the model runs it, and whose results are whose.
+/// The plan of a step, and the tables that map the plan's results back to branches.
 pub struct StepLayout {
     pub plan: Plan,
-    /// Each draw's place in the plan.
+    /// For each draw, in the order in which it was added, its index in the plan.
     pub draw_indices: Vec<usize>,
-    /// The branch that asked each of the plan's queries. A branch's are in the order of its ids.
+    /// For each of the plan's queries, the branch that asked for it. The queries of one branch are
+    /// in the order of its tokens.
     pub readers: Vec<usize>,
 }
 
@@ -43,14 +46,15 @@ impl Batch {
         self.rows.contains_key(&slot)
     }
 
-    /// Returns whether the row is new.
+    /// Adds a row for `slot`. Returns false if the batch already had one.
     pub fn add_row(&mut self, slot: Slot) -> bool {
         let before = self.rows.len();
         self.rows.entry(slot).or_default();
         self.rows.len() > before
     }
 
-    /// Asks for a token from each of `slots` with its key, and returns the index of the first draw.
+    /// Requests one sampled token for each pair of a slot and a random key. Returns the index of
+    /// the first of these draws.
     pub fn add_draws(
         &mut self,
         sampling: &Sampling,
@@ -77,12 +81,13 @@ impl Batch {
         first
     }
 
-    /// Asks, for `branch`, how likely `id` is to follow `slot`.
+    /// Requests, on behalf of `branch`, the log-probability that `id` follows `slot`.
     pub fn add_query(&mut self, branch: usize, slot: Slot, id: u32) {
         self.rows.entry(slot).or_default().readers.push((branch, id));
     }
 
-    /// Lays the step out depth first.
+    /// Orders the rows depth first, so that the rows which attend to one segment of the tree are
+    /// contiguous.
     pub fn lay_out(self, tree: &KvTree) -> StepLayout {
         enum Traversal {
             Open(Slot),
@@ -127,6 +132,7 @@ impl Batch {
         StepLayout { plan, draw_indices, readers }
     }
 
+    /// Marks the rows of this step, and their ancestors, whose keys and values the rows attend to.
     fn node_roles(&self, tree: &KvTree) -> Vec<NodeRole> {
         let mut roles = vec![NodeRole::Unread; tree.extent()];
         for &row in self.rows.keys() {
@@ -168,7 +174,7 @@ impl Batch {
     }
 }
 
-/// A node's part in a step.
+/// Says whether a step ignores a node, reads its keys and values, or computes it.
 #[derive(Clone, Copy, PartialEq)]
 enum NodeRole {
     Unread,

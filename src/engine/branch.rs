@@ -1,4 +1,5 @@
-//! One sequence being decoded, in ids.
+//! The state of one sequence that is being decoded, which is called a branch. Everything here works
+//! on token ids and not on text.
 
 use sha2::{Digest, Sha256};
 
@@ -6,19 +7,21 @@ use super::tree::Cursor;
 use crate::generation::{Cost, Finish, Sampling, Ticket};
 use crate::ops::Odds;
 
-/// Sees the generated ids after each new one, and may end the reply.
+/// A callback that sees the generated ids after each new token, and may end the reply.
 pub type Stop = Box<dyn FnMut(&[u32]) -> Option<Finish> + Send>;
 
-/// Sees a reply that has ended by itself, and says whether another must be drawn in its place.
+/// A callback that sees a reply which has ended naturally. It returns true to reject the reply, so
+/// that another is sampled in its place.
 pub type RejectFn = Box<dyn FnMut(&[u32]) -> bool + Send>;
 
-/// How many replies a job with a [`Veto`] may draw.
+/// The most replies that a job with a [`RejectFn`] may sample.
 const MAX_ATTEMPTS: usize = 32;
 
-/// What to decode.
+/// A request to the scheduler, in token ids.
 pub struct DecodeJob {
     pub prompt: Vec<u32>,
-    /// How many of the prompt's last ids to give the odds of. If any, nothing is generated.
+    /// The number of tokens at the end of the prompt whose log-probabilities are wanted. If it is
+    /// not zero, nothing is generated.
     pub read: usize,
     pub stream: RandomStream,
     pub sampling: Sampling,
@@ -27,20 +30,21 @@ pub struct DecodeJob {
     pub reject: Option<RejectFn>,
 }
 
-/// A job that has ended.
+/// The result of a job that has ended.
 #[derive(Debug)]
 pub struct Reply {
     pub ticket: Ticket,
     pub prompt: Vec<u32>,
     pub ids: Vec<u32>,
-    /// For each id that the job asked to have read.
+    /// One entry for each token that the job asked to have scored.
     pub logprobs: Vec<Odds>,
     pub finish: Finish,
     pub cost: Cost,
 }
 
-/// A branch's randomness. Each token has its own key, so it does not matter in which step the
-/// token is drawn, nor how many draws were thrown away with rejected drafts.
+/// The source of a branch's randomness. Each position of the reply has its own key, so the sampled
+/// token does not depend on the step in which it is drawn, or on how many draws were discarded with
+/// rejected drafts.
 #[derive(Debug, Clone, Copy)]
 pub struct RandomStream(u64);
 
@@ -53,12 +57,14 @@ impl RandomStream {
         Self(hash.finalize()[..8].iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
     }
 
-    /// An unrelated stream for each chance after the first.
+    /// Returns an independent stream for each attempt of rejection sampling. Attempt 0 uses this
+    /// stream.
     fn attempt(self, attempt: usize) -> Self {
         if attempt == 0 { self } else { Self(Self(!self.0).key(attempt)) }
     }
 
-    /// The key for the reply's token number `index`: that output of SplitMix64.
+    /// Returns the key for the reply's token at `index`, which is the output of SplitMix64 at that
+    /// index.
     pub fn key(self, index: usize) -> u64 {
         let z = self.0.wrapping_add((index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
         let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -74,9 +80,9 @@ pub(super) struct Branch {
     pub prompt_len: usize,
     read: usize,
     logprobs: Vec<Odds>,
-    /// As much of `ids` as the tree holds for this branch.
+    /// Points at the end of the prefix of `ids` that the KV tree holds for this branch.
     pub cursor: Cursor,
-    /// The furthest that the cursor has been.
+    /// The greatest depth that the cursor has reached.
     reached: usize,
     stream: RandomStream,
     pub sampling: Sampling,
@@ -84,23 +90,23 @@ pub(super) struct Branch {
     max_tokens: usize,
     stop: Stop,
     reject: Option<RejectFn>,
-    /// Which of its chances it is on.
+    /// The current attempt of rejection sampling.
     attempt: usize,
-    /// For each token of the reply, what every chance drew there: `[token][chance]`.
+    /// The token that every attempt drew at every position of the reply, as `[position][attempt]`.
     draws: Vec<u32>,
     pub finish: Option<Finish>,
     pub cost: Cost,
-    /// The rows charged to it in the current step.
+    /// The number of rows that are charged to this branch in the current step.
     pub rows: usize,
 }
 
 impl Branch {
-    /// The reply ends, at the latest, when the sequence is `longest` ids long.
+    /// Creates a branch whose prompt and reply together may have at most `longest` tokens.
     pub fn new(ticket: Ticket, job: DecodeJob, longest: usize) -> Self {
         let DecodeJob { prompt: ids, read, stream, sampling, max_tokens, stop, reject } = job;
         let prompt_len = ids.len();
         let cost = Cost { prompt_tokens: prompt_len as u64, ..Cost::default() };
-        // Greedy decoding would draw the same reply every time.
+        // Greedy decoding gives the same reply every time, so rejecting it would be pointless.
         let reject = if sampling.temperature > 0.0 { reject } else { None };
 
         Self {
@@ -125,32 +131,36 @@ impl Branch {
         }
     }
 
+    /// Returns whether this branch scores a given text instead of generating one.
     pub fn is_reading(&self) -> bool {
         self.read > 0
     }
 
-    /// The index of the first id whose logits it has yet to see.
+    /// Returns the index of the first token whose logits this branch still needs.
     pub fn first_unseen(&self) -> usize {
         self.ids.len() - 1 - (self.read - self.logprobs.len())
     }
 
-    /// How many of its ids need nodes. No logits are wanted after the last id of a reading.
+    /// Returns how many of its tokens need nodes in the tree. The last token of a scored text needs
+    /// none, because nothing is predicted from it.
     pub fn extent(&self) -> usize {
         self.ids.len() - usize::from(self.is_reading())
     }
 
-    /// Takes the odds of its next id to be read.
+    /// Records the log-probabilities for the next token of the text that is being scored.
     pub fn push_logprobs(&mut self, logprobs: Odds) {
         self.logprobs.push(logprobs);
         self.finish = (self.logprobs.len() == self.read).then_some(Finish::End);
     }
 
-    /// The draws that it makes from each row.
+    /// Returns the number of draws that this branch makes from each row: one for each possible
+    /// attempt.
     pub fn attempts(&self) -> usize {
         if self.reject.is_some() { MAX_ATTEMPTS } else { 1 }
     }
 
-    /// Their keys, for the row `ahead` of its next.
+    /// Returns the random keys of those draws, for the position that is `ahead` tokens after the
+    /// next one.
     pub fn keys(&self, ahead: usize) -> impl Iterator<Item = u64> {
         (0..self.attempts())
             .map(move |attempt| self.stream.attempt(attempt).key(self.generated() + ahead))
@@ -160,8 +170,9 @@ impl Branch {
         self.ids.len() - self.prompt_len
     }
 
-    /// Notes that the cursor has come to id number `index`. Only a first visit to a prompt token
-    /// can count as cached: coming back after preemption saves nothing.
+    /// Records that the cursor has reached the token at `index`. Only the first visit to a prompt
+    /// token can count as a cache hit, because finding it again after preemption saves the request
+    /// nothing.
     pub fn reach(&mut self, index: usize, cached: bool) {
         if index >= self.reached {
             self.reached = index + 1;
@@ -169,8 +180,8 @@ impl Branch {
         }
     }
 
-    /// Takes its own among one row's draws. Returns that id, unless the reply was vetoed and has
-    /// gone back.
+    /// Appends the token that the current attempt drew, out of one row's `draws`. Returns that
+    /// token, or `None` if the reply ended, was rejected, and has been rewound.
     pub fn append(&mut self, draws: &[u32]) -> Option<u32> {
         if self.reject.is_some() {
             self.draws.extend(draws);
@@ -195,9 +206,12 @@ impl Branch {
         self.cost.generated_tokens as usize >= self.max_tokens
     }
 
-    /// Rejection sampling, without the cost of starting again. Each chance is an independent reply.
-    /// One that drew the same as this reply all along is rejected with it, for nothing; the next is
-    /// taken up at the token where it first differed. Tokens thrown away still count as generated.
+    /// Does rejection sampling without starting the reply again. Returns whether the reply was
+    /// rejected and rewound.
+    ///
+    /// Each attempt is an independent sample of the whole reply. An attempt that drew the same
+    /// tokens as the rejected reply is rejected too, at no cost. The next attempt that differs is
+    /// resumed at the first token where it differed. Discarded tokens still count as generated.
     fn redraw(&mut self) -> bool {
         let spent = self.is_spent();
         let reply = &self.ids[self.prompt_len..];

@@ -1,7 +1,9 @@
-//! What a step costs on this device, learnt from the steps themselves, and so how many draft rows pay.
+//! Estimates how long a step takes on this device, from the timings of earlier steps. The scheduler
+//! uses the estimate to decide how many draft rows are worth computing.
 
-/// A rounded roofline: a step takes `hypot(fixed, rows * per_row)`. Few rows ride on the reading
-/// of the weights; many pay in full.
+/// A smoothed roofline model, in which a step takes `hypot(fixed, rows * per_row)`. With few rows
+/// the time to read the weights dominates, so extra rows are almost free. With many rows the time
+/// grows in proportion.
 pub struct StepCostModel {
     fixed: f64,
     per_row: f64,
@@ -17,8 +19,9 @@ impl StepCostModel {
         self.fixed.hypot(rows as f64 * self.per_row)
     }
 
-    /// Corrects each term by its share of the prediction. One step can only nudge them, since it
-    /// may have lost a core to a test.
+    /// Updates the model with a measured step. Each term is corrected in proportion to its share of
+    /// the prediction. The correction is limited, because a step may be slow only because a test
+    /// was using its core.
     pub fn observe(&mut self, rows: usize, seconds: f64) {
         let predicted = self.seconds(rows);
         let ratio = seconds.max(1e-9) / predicted;
@@ -35,8 +38,9 @@ impl StepCostModel {
         self.per_row *= ratio.powf(rate * (1.0 - fixed_share));
     }
 
-    /// How many draft rows to add to `rows` certain ones, given their chances in falling order:
-    /// as many as raise the expected tokens a second.
+    /// Returns how many draft rows to add to a step that already has `rows` rows. `probabilities`
+    /// are the drafts' probabilities of acceptance, in descending order. Drafts are added for as
+    /// long as they raise the expected tokens per second.
     pub fn worth_adding(&self, rows: usize, probabilities: impl Iterator<Item = f64>) -> usize {
         let mut expected = rows as f64;
         let pays = |&(rows, probability): &(usize, f64)| {
@@ -52,7 +56,8 @@ impl StepCostModel {
 mod tests {
     use super::*;
 
-    /// Starts from a wrong guess and watches a device on which `cheap` rows ride free.
+    /// Returns a model that started from a wrong estimate, and then observed a device on which the
+    /// first `cheap` rows cost no extra time.
     fn trained(cheap: f64) -> StepCostModel {
         let mut cost_model = StepCostModel::new(30);
         for rows in [1024, 1, 12, 3].into_iter().cycle().take(400) {

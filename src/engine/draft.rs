@@ -1,37 +1,39 @@
-//! Guessing a branch's next tokens from text already seen.
+//! Proposes draft tokens for speculative decoding, by looking up text that the engine has already
+//! seen. No draft model is needed.
 //!
-//! The KV tree is the corpus: it holds the program under repair, earlier attempts and whatever
-//! siblings have written so far, each once. Every place that ends like the branch votes for what
-//! came next there. How often a kind of vote proves right is counted as the run goes, whether or
-//! not the guess was given a row.
+//! The corpus is the KV tree, which holds the program under repair, earlier attempts, and whatever
+//! sibling branches have written so far. Every node whose preceding tokens match the end of the
+//! branch votes for the token that followed it. The drafter keeps count of how often each kind of
+//! vote is right, whether or not the draft token was given a row.
 
 use super::tree::{KvTree, Slot};
 
-/// Places to consider, newest first.
+/// The most occurrences of the branch's last token that are considered, newest first.
 const MAX_MATCHES: usize = 256;
-/// A match of more tokens than this says no more.
+/// Matches are compared up to this length, because a longer match is no better evidence.
 const LONGEST_MATCH: usize = 24;
-/// The least match length of each class.
+/// Matches are grouped into classes by length. These are the shortest lengths of the classes.
 const LENGTHS: [usize; 7] = [1, 2, 3, 4, 6, 10, 20];
 
 #[derive(Debug, Clone, Copy)]
 pub struct DraftToken {
     pub token: u32,
-    /// The chance that this guess and all before it are right.
+    /// The estimated probability that this token and all the draft tokens before it are accepted.
     pub probability: f64,
     evidence: Evidence,
 }
 
-/// What a guess rests on, coarsely enough to keep counts.
+/// The evidence for a draft token, in classes that are coarse enough to keep statistics for.
 #[derive(Debug, Clone, Copy)]
 struct Evidence {
     /// An index into [`LENGTHS`].
     length: usize,
-    /// 0 if other tokens got many votes, 1 if some, 2 if none to speak of, 3 if also several places agree.
+    /// How clearly the token won the vote: 0 if other tokens got many votes, 1 if they got some, 2
+    /// if they got almost none, and 3 if in addition several matches agree.
     agreement: usize,
 }
 
-/// A node whose last `matched` tokens are the branch's.
+/// A node at which the last `matched` tokens equal the last tokens of the branch.
 #[derive(Clone, Copy)]
 struct SuffixMatch {
     slot: Slot,
@@ -40,12 +42,13 @@ struct SuffixMatch {
 
 #[derive(Default)]
 pub struct Drafter {
-    /// `(right, made)` for each kind of evidence.
+    /// For each class of evidence, decayed counts of the draft tokens that were right and of all
+    /// that were checked.
     counts: [[(f64, f64); 4]; LENGTHS.len()],
 }
 
 impl Drafter {
-    /// Up to `most` tokens to follow `tip`.
+    /// Proposes up to `most` tokens to follow the node `tip`.
     pub fn propose(&self, tree: &KvTree, tip: Slot, most: usize) -> Vec<DraftToken> {
         let found = |slot| {
             let pairs = tree.ancestry(slot).zip(tree.ancestry(tip)).take(LONGEST_MATCH);
@@ -71,9 +74,11 @@ impl Drafter {
         draft_tokens
     }
 
-    /// Records whether a guess was right, given that those before it were.
+    /// Records whether a draft token was right. Call this only if the draft tokens before it were
+    /// right.
     pub fn learn(&mut self, draft_token: &DraftToken, right: bool) {
-        /// Lets the record follow a change from prose to code within some dozens of guesses.
+        /// Old counts decay, so that the estimates follow a change from prose to code within a few
+        /// dozen tokens.
         const DECAY: f64 = 0.98;
         let (hits, made) =
             &mut self.counts[draft_token.evidence.length][draft_token.evidence.agreement];
@@ -82,7 +87,7 @@ impl Drafter {
     }
 
     fn probability(&self, evidence: Evidence) -> f64 {
-        /// The prior counts for this many guesses.
+        /// The prior has the weight of this many observations.
         const PRIOR_WEIGHT: f64 = 4.0;
         let length = LENGTHS[evidence.length] as f64;
         let prior = length / (length + 2.5) * if evidence.agreement == 0 { 0.6 } else { 1.0 };
@@ -91,7 +96,8 @@ impl Drafter {
     }
 }
 
-/// Picks among the tokens at `places`, and keeps the places that have the winner.
+/// Picks the token with the most votes, where longer matches weigh more. Keeps only the matches
+/// that have that token.
 fn vote(tree: &KvTree, matches: &mut Vec<SuffixMatch>) -> Option<(u32, Evidence)> {
     let weight =
         |matches: &[SuffixMatch]| matches.iter().map(|found| found.matched.pow(3)).sum::<usize>();

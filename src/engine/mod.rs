@@ -1,7 +1,8 @@
-//! The inference engine: a [`Generator`] over a model in this process.
+//! The inference engine, which implements [`Generator`] for a model that is loaded in this process.
 //!
-//! This file turns requests into ids and replies into text. Below it, everything is ids: the
-//! [`Scheduler`] batches branches over one KV tree, where stages and siblings share what they can.
+//! This file converts requests to token ids, and replies to text. The rest of the module works only
+//! on ids. The [`BatchScheduler`] decodes all requests together over one tree-shaped KV cache, so a
+//! prefix that several requests share is computed once.
 
 mod batch;
 mod branch;
@@ -38,15 +39,17 @@ pub struct Engine {
 }
 
 struct Pending {
-    /// Only requests of one owner are siblings.
+    /// The client that submitted the request. Only requests of the same owner avoid each other's
+    /// replies.
     owner: u64,
     request: Request,
     avoided: Option<AvoidSet>,
-    /// What its thought cost, or `None` while it thinks.
+    /// The cost of the request's thinking phase, or `None` while that phase is still running.
     thought: Option<Cost>,
 }
 
-/// The replies that some sibling requests avoid, which theirs join as they end.
+/// The replies that a group of sibling requests must avoid. Each sibling adds its own reply when it
+/// ends.
 type AvoidSet = Arc<Mutex<HashSet<String>>>;
 
 impl Engine {
@@ -77,13 +80,14 @@ impl Engine {
         PromptTokenizer(Arc::clone(&self.chat))
     }
 
-    /// What a request that is under way has cost so far.
+    /// Returns what an unfinished request has cost so far.
     pub(crate) fn spent_on(&self, ticket: Ticket) -> Cost {
         let thought = self.requests.get(&ticket).and_then(|it| it.thought);
         thought.into_iter().chain(self.scheduler.spent_on(ticket)).sum()
     }
 
-    /// Queues a request for one of several who share this engine.
+    /// Queues a request on behalf of `owner`, which is one of several clients that share this
+    /// engine.
     pub(crate) fn submit_for(&mut self, owner: u64, mut request: Request) -> Result<Ticket> {
         let is_chat = !matches!(request.prompt, Prompt::Raw(_));
         if is_chat {
@@ -109,7 +113,8 @@ impl Engine {
         Ok(ticket)
     }
 
-    /// The job of a request's reply, where `prompt` ends with its prefix.
+    /// Builds the job that generates a request's reply. `prompt` already ends with the reply's
+    /// prefix.
     fn job(
         &self,
         request: &Request,
@@ -118,7 +123,8 @@ impl Engine {
     ) -> Result<DecodeJob> {
         let chat = Arc::clone(&self.chat);
         let stops = request.stops.clone();
-        // A token has at least a byte, so a stop string just completed lies in this many.
+        // Every token has at least one byte, so a stop string that has just been completed lies
+        // within this many tokens of the end.
         let window = stops.iter().map(String::len).max().unwrap_or(0);
         let opening = opening(request).to_vec();
         let stop = move |ids: &[u32]| {
@@ -143,7 +149,7 @@ impl Engine {
         })
     }
 
-    /// Starts the reply that follows a thought.
+    /// Starts generating the reply of a request whose thinking phase has ended.
     fn answer(&mut self, thought: &Reply) -> Result<()> {
         let Pending { request, avoided, .. } = &self.requests[&thought.ticket];
         let prompt = thought::before_reply(&self.chat.tokenizer, thought, &request.reply_prefix)?;
@@ -152,6 +158,8 @@ impl Engine {
         Ok(())
     }
 
+    /// Returns the set of replies that `request` must avoid, which it shares with any siblings that
+    /// are still running.
     fn avoided(&self, owner: u64, request: &Request) -> Option<AvoidSet> {
         let avoid = request.avoid.as_ref()?;
         let is_sibling = |other: &Request| {
@@ -258,6 +266,7 @@ impl Generator for Engine {
     }
 }
 
+/// Returns the tokens that a forked reply is made to start with.
 fn opening(request: &Request) -> &[u32] {
     match &request.prompt {
         Prompt::Fork(_, opening) => opening,
@@ -265,12 +274,14 @@ fn opening(request: &Request) -> &[u32] {
     }
 }
 
-/// A reply without what could not change a program.
+/// Removes blank lines and trailing whitespace, so that replies which differ only in those compare
+/// as equal.
 fn normalise_reply(text: &str) -> String {
     text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
-/// Where the first stop string is, and which. Nothing stops a reply while it thinks.
+/// Finds the first stop string in `text`, and returns its offset and the string. Stop strings
+/// inside a leading `<think>` block are ignored.
 fn first_stop<'a>(text: &str, stops: &'a [String]) -> Option<(usize, &'a String)> {
     let answer = if text.trim_start().starts_with("<think>") {
         text.split_once("</think>")?.1.trim_start()
@@ -282,12 +293,12 @@ fn first_stop<'a>(text: &str, stops: &'a [String]) -> Option<(usize, &'a String)
     Some((text.len() - answer.len() + at, stop))
 }
 
-/// A reply up to its first stop string.
+/// A reply that has been cut at its first stop string.
 struct TruncatedReply {
     text: String,
-    /// How many ids lie wholly within the text.
+    /// The number of ids whose text lies wholly within `text`.
     kept: usize,
-    /// Its part beyond those.
+    /// The end of `text` that those ids do not cover, because the stop string began inside a token.
     unencoded: String,
     stop: Option<String>,
 }

@@ -1,4 +1,5 @@
-//! From a request to the ids of its prompt.
+//! Converts a request to the token ids of its prompt, by applying the chat template and the
+//! tokenizer.
 
 use std::sync::Arc;
 
@@ -7,12 +8,14 @@ use crate::error::{Error, Result};
 use crate::generation::{Prompt, Request, Transcript, Turn};
 use crate::model::{Chat, Message, ReplyStart, Thinking};
 
-/// Counts tokens as an engine does, on any thread and without waiting for a step.
+/// Tokenizes prompts exactly as the engine does. It can be used on any thread, without waiting for
+/// a step.
 #[derive(Clone)]
 pub struct PromptTokenizer(pub(super) Arc<Chat>);
 
 impl PromptTokenizer {
-    /// With the longest thought that the request allows.
+    /// Returns the length of a request's prompt, including the most thinking tokens that the
+    /// request allows.
     pub fn prompt_tokens(&self, request: &Request) -> Result<usize> {
         let chat = &self.0;
         let ids_after_thought = match request.thinking {
@@ -23,7 +26,8 @@ impl PromptTokenizer {
         Ok(known.saturating_add(request.thinking))
     }
 
-    /// The ids up to the end of the reply's prefix, and those of the text to read.
+    /// Returns the ids of the prompt up to the end of the reply's prefix, and the ids of the text
+    /// to score.
     pub fn ids(&self, request: &Request) -> Result<(Vec<u32>, Vec<u32>)> {
         Ok((start(&self.0, request)?, read(&self.0, request)?))
     }
@@ -33,10 +37,12 @@ impl PromptTokenizer {
     }
 }
 
-/// The ids up to the end of the reply's prefix, or else to the start of the thought before it.
+/// Returns the ids of the prompt up to the end of the reply's prefix. For a request with a thinking
+/// phase, they end where the thinking starts.
 pub fn start(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
     let prefix = &request.reply_prefix;
-    // Stop strings mean that a short answer is wanted, and its tokens would all go on thinking.
+    // A request with stop strings or a text to score wants a short answer. Thinking is switched off
+    // for it, because it would use up the token limit.
     let is_short = !request.stops.is_empty() || request.read.is_some();
     let start = match request.thinking {
         0 if is_short => ReplyStart { prefix, thinking: Thinking::Off },
@@ -61,7 +67,7 @@ pub fn start(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
     }
 }
 
-/// The ids of the text to read, which end the prompt.
+/// Returns the ids of the text to score, which are appended to the prompt.
 pub fn read(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
     match request.read.as_deref() {
         Some("") => Err(Error::Input("the text to read is empty".into())),

@@ -1,15 +1,16 @@
-//! The odds of a text's ids, as tokens that the repair loop can reason about.
+//! Converts the log-probabilities of a scored text into [`Choice`]s, which give the repair loop
+//! each token's text and its likeliest alternatives.
 
 use crate::generation::{Choice, Token};
 use crate::model::Tokenizer;
 use crate::ops::Odds;
 
-/// Stands for a probability that has underflowed, since JSON has no infinity.
+/// Replaces a log-probability of minus infinity, which JSON cannot represent.
 const LEAST_LOGPROB: f32 = -1000.0;
-/// The most bytes, and so the most tokens, in one character.
+/// The most bytes in one UTF-8 character, which is also the most tokens that it can be split into.
 const LONGEST_CHARACTER: usize = 4;
 
-/// `odds` has an entry for each of `ids`.
+/// Builds a choice for each of `ids`. `scores` has one entry for each of them.
 pub fn choices(tokenizer: &Tokenizer, ids: &[u32], scores: &[Odds]) -> Vec<Choice> {
     let mut unfinished = Vec::new();
     let choice = |(&id, scores): (&u32, &Odds)| {

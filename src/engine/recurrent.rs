@@ -1,36 +1,45 @@
-//! What recurrent layers remember of the KV tree: which nodes have a trace, and which a state.
+//! The cache bookkeeping for models with recurrent layers.
 //!
-//! A row needs a state at some ancestor and the trace of every node since. Both are far larger than
-//! a slot, so only recent nodes have traces, and only a few have states. They are a cache within the
-//! cache: a branch that finds them gone goes back to a node that it can resume from.
+//! A recurrent layer summarises the past in a *state*, which is too large to store for every token.
+//! Each token instead leaves a smaller *trace* of its update. To compute a row, the model needs a
+//! state at some ancestor in the KV tree and the *trail*, which is the traces of all nodes since
+//! that ancestor. *Folding* applies a trail to a state to make a new state.
 //!
-//! Rows ask in the order of their branches' ages, and take only what no older branch has asked for in
-//! the step. So the oldest branch always gets its row.
+//! States and traces are both far larger than a KV slot, so only recent nodes have traces and only
+//! a few have states. A branch whose traces have been evicted goes back to a node that it can
+//! resume from, and computes the rest again.
+//!
+//! Branches reserve space from the oldest to the youngest, and may evict only what no older branch
+//! has reserved in the same step. The oldest branch therefore always gets its row.
 
 use std::collections::HashMap;
 
 use super::tree::{KvTree, Slot};
 use crate::ops::{NOTHING, Plan, Recall, WINDOW};
 
-/// States are made only at every so many positions, so that neighbouring forks find the same one.
-/// A fold also stays this far behind its row, which is further than a draft can be taken back.
+/// States are made only at multiples of this many positions, so that nearby forks share the same
+/// state. A fold also stays this far behind its row, which is further than a rejected draft can
+/// rewind.
 const SPACING: usize = 32;
-/// A longer trail costs a row more than a state does, so it is folded if a state can be spared.
+/// A trail that is longer than this costs a row more than a state does, so it is folded if a state
+/// is available.
 const LONG_TRAIL: usize = 96;
 
 pub struct RecurrentCache {
-    /// By slot.
+    /// The trace and the state of each node, indexed by slot.
     nodes: Vec<NodeEntry>,
     traces: Vec<Trace>,
     free: Vec<u32>,
-    /// Where the search for a trace to evict goes on. It comes to the oldest first.
+    /// The position of the circular scan for a trace to evict. The scan reaches the oldest traces
+    /// first.
     clock_hand: usize,
     states: Vec<Option<State>>,
-    /// The longest trail that is folded. It leaves a trace over for the row.
+    /// The longest trail that can be folded. The limit leaves one trace free for the row itself.
     farthest: usize,
     steps: u64,
     rows: u64,
-    /// This step's. A recall has its row's slot for now.
+    /// The recalls of the current step. Their `row` fields hold slots until `complete` replaces
+    /// those with row numbers.
     recalls: Vec<Recall>,
     trails: Vec<u32>,
     windows: HashMap<Slot, [u32; WINDOW]>,
@@ -47,17 +56,19 @@ struct Trace {
     node: Option<Slot>,
     /// The last step that read or wrote it.
     step: u64,
-    /// States whose next row's convolution would read it.
+    /// The number of states that keep this trace from eviction, because the convolution of the row
+    /// after the state reads it.
     pins: u32,
 }
 
 struct State {
     node: Slot,
     depth: u32,
-    /// The nearest state above it.
+    /// The nearest state among this one's ancestors.
     above: Option<u32>,
     pinned: [u32; WINDOW - 1],
-    /// The last step that used it, the first branch that did so then, and the count of rows.
+    /// The last step that used this state. `branch` is the first branch that used it in that step,
+    /// and `rows` is the cache's row counter at its last use.
     step: u64,
     branch: usize,
     rows: u64,
@@ -65,7 +76,7 @@ struct State {
     made: u64,
 }
 
-/// All that one more row needs.
+/// The resources that have been reserved for one more row.
 pub struct Reservation {
     recall: Recall,
     window: [u32; WINDOW],
@@ -73,7 +84,8 @@ pub struct Reservation {
 }
 
 impl RecurrentCache {
-    /// `None` for a model with no recurrent layers.
+    /// Creates a cache of the given size. Returns `None` for a model with no recurrent layers,
+    /// which has no traces.
     pub fn new(traces: usize, states: usize) -> Option<Self> {
         (traces > 0).then(|| {
             let farthest = traces - states * (WINDOW - 1) - 1;
@@ -94,7 +106,8 @@ impl RecurrentCache {
         })
     }
 
-    /// The deepest node on the path to `tip` that a row can follow.
+    /// Returns the deepest node on the path to `tip` after which a row can be computed from the
+    /// cached states and traces.
     pub fn last_resumable(&self, tree: &KvTree, tip: Option<Slot>) -> Option<Slot> {
         let mut last = tip;
         let mut trail = 0;
@@ -109,7 +122,8 @@ impl RecurrentCache {
         last
     }
 
-    /// Room for `branch` to compute a row after `parent`, as the node `cached` or else a new one.
+    /// Reserves what `branch` needs to compute a row after `parent`. `cached` is the row's node if
+    /// that already exists. Returns `None` if the row cannot be computed in this step.
     pub fn make_room(
         &mut self,
         tree: &KvTree,
@@ -174,7 +188,7 @@ impl RecurrentCache {
         self.rows += 1;
     }
 
-    /// Frees what belonged to a node that is gone.
+    /// Frees the trace and the state of a node that has been removed from the tree.
     pub fn forget(&mut self, slot: Slot) {
         let NodeEntry { trace, state } = self.entry(slot);
         state.inspect(|&state| self.evict_state(state));
@@ -185,7 +199,7 @@ impl RecurrentCache {
         }
     }
 
-    /// Ends a step's planning, and adds its part to the plan.
+    /// Finishes the current step by adding its recalls, trails and convolution windows to the plan.
     pub fn complete(&mut self, plan: &mut Plan) {
         let rows: HashMap<Slot, u32> = plan.slots.iter().copied().zip(0..).collect();
         plan.windows = plan.slots.iter().map(|slot| self.windows[slot]).collect();
@@ -210,7 +224,8 @@ impl RecurrentCache {
         Recall { state: state.unwrap_or(NOTHING), first_trace, trace_count, row: NOTHING, into }
     }
 
-    /// Younger branches have yet to ask, so what the last step used is the last to go.
+    /// Takes a free trace, or evicts one. Traces that the previous step used are evicted last,
+    /// because younger branches that have not reserved yet probably need them.
     fn take_trace(&mut self) -> Option<u32> {
         self.free.pop().or_else(|| {
             let count = self.traces.len();
@@ -234,7 +249,8 @@ impl RecurrentCache {
         state.rows = self.rows;
     }
 
-    /// Makes the state at the end of `trail`.
+    /// Schedules a fold of `trail` onto the state `from`, and stores the result as the state
+    /// `into`.
     fn fold(&mut self, tree: &KvTree, from: Option<u32>, trail: &[u32], into: u32, branch: usize) {
         let replaced = self.states[into as usize].as_ref();
         let above = if from == Some(into) { replaced.and_then(|state| state.above) } else { from };
@@ -262,9 +278,10 @@ impl RecurrentCache {
         self.recalls.push(recall);
     }
 
-    /// A state is worth the rows that it saves, over the rows since it was used. That thins out a
-    /// long prompt's states evenly, where dropping the oldest would leave none at its start. One
-    /// that a younger branch may be using goes last, and only `in_need`.
+    /// Chooses the state to replace. A state's value is the number of rows that it saves, divided
+    /// by the number of rows since it was last used. This thins out the states of a long prompt
+    /// evenly, whereas evicting the oldest would leave none near its start. A state that a younger
+    /// branch may be using is chosen last, and only if `is_required`.
     fn cheapest_state(&self, branch: usize, is_required: bool) -> Option<u32> {
         let worth = |state: &Option<State>| {
             let Some(state) = state else { return Some((false, 0)) };

@@ -1,8 +1,12 @@
-//! Continuous batching. A step reads: schedule, draft, run, accept.
+//! The continuous-batching scheduler. Each step schedules rows, adds draft tokens, runs the model,
+//! and accepts the sampled tokens.
 //!
-//! Branches are served oldest first. Each walks down the KV tree along its ids, taking what is
-//! there and adding rows for what is not, so prefill, prefix reuse, twins and recomputation after
-//! eviction are one mechanism. The scheduler holds slot numbers and never a tensor.
+//! Branches are served oldest first. Each one walks down the KV tree along its tokens, reusing the
+//! nodes that exist and adding rows for those that do not. This one mechanism covers prefill,
+//! prefix caching, and recomputation after eviction. It also covers *twins*, which are branches
+//! that have generated the same tokens so far and so share their rows.
+//!
+//! The scheduler handles only slot numbers. The model owns all tensors.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -17,22 +21,24 @@ use crate::error::{Error, Result};
 use crate::generation::{Cost, TURN_TOKENS, Ticket};
 use crate::model::{Forward, ModelLimits};
 
-/// The longest draft.
+/// The most draft tokens that one branch proposes in a step.
 const MAX_DRAFT_TOKENS: usize = 24;
-/// Slots kept back for each decoding branch when a prompt asks for room, or the newcomer would be
-/// preempted as soon as it was read.
+/// The slots that are reserved for each decoding branch when a new prompt is admitted. Without
+/// them, the new branch would be preempted as soon as its prefill ended.
 const HEADROOM: usize = 16;
-/// The traces that a decoding branch holds, on average.
+/// The average number of recurrent traces that a decoding branch holds.
 const MEAN_TRAIL: usize = 64;
 
-/// The savings, each of which can be turned off to measure it. None changes what is sampled.
+/// The scheduler's optimisations. Each can be switched off to measure its effect, and none changes
+/// which tokens are sampled.
 #[derive(Debug, Clone, Copy)]
 pub struct Techniques {
-    /// Branches share the nodes of equal prefixes. Without it there are no twins either.
+    /// Whether branches share the nodes of a common prefix. Switching this off also switches off
+    /// `twins`.
     pub sharing: bool,
-    /// Sharing goes on into the replies.
+    /// Whether branches also share nodes within their replies, and not only within their prompts.
     pub twins: bool,
-    /// A fixed draft length, or `None` for whatever pays.
+    /// A fixed draft length, or `None` to let the cost model choose the length at each step.
     pub draft: Option<usize>,
 }
 
@@ -47,25 +53,25 @@ pub struct BatchScheduler {
     limits: ModelLimits,
     techniques: Techniques,
     tree: KvTree,
-    /// For a model with recurrent layers.
+    /// This is `None` unless the model has recurrent layers.
     recurrent: Option<RecurrentCache>,
-    /// Oldest first.
+    /// The running branches, oldest first.
     branches: Vec<Branch>,
     drafter: Drafter,
     cost_model: StepCostModel,
     tickets: u64,
-    /// The tokens of branches that have ended, and the steps and time of all.
+    /// The token counts of the branches that have ended, and the steps and time of all branches.
     spent: Cost,
 }
 
-/// Branches that are at one node and draw from its row.
+/// The branches that are at the same node in this step, and so sample from the same row.
 struct TwinGroup {
-    /// Indices of branches, each with the index of its first draw.
+    /// The index of each branch, with the index of its first draw.
     members: Vec<(usize, usize)>,
-    /// The node, then those of its draft.
+    /// The shared node, followed by the nodes of its draft tokens.
     rows: Vec<Slot>,
     draft_tokens: Vec<DraftToken>,
-    /// Holds the draft's nodes through the step.
+    /// Keeps the draft's nodes from being evicted during the step.
     cursor: Cursor,
 }
 
@@ -90,7 +96,7 @@ impl BatchScheduler {
         }
     }
 
-    /// The most ids that a prompt and its reply can have.
+    /// Returns the most tokens that a prompt and its reply can have together.
     pub fn context(&self) -> usize {
         self.limits.context.min(self.limits.slots)
     }
@@ -99,7 +105,8 @@ impl BatchScheduler {
         self.limits.slots
     }
 
-    /// Enough branches to make full use of a step, if the cache has room for their own tokens.
+    /// Returns how many branches make full use of a step, limited to the number that the cache has
+    /// space for.
     pub fn concurrency(&self) -> usize {
         let ModelLimits { cheap_rows, slots, traces, .. } = self.limits;
         let trails = if traces > 0 { traces / MEAN_TRAIL } else { usize::MAX };
@@ -122,7 +129,7 @@ impl BatchScheduler {
         self.branches.is_empty()
     }
 
-    /// Forgets all KV. Branches under way compute theirs again.
+    /// Empties the KV cache. Running branches compute their tokens again.
     pub fn clear_cache(&mut self) {
         self.branches.iter_mut().for_each(|branch| branch.cursor = Cursor::default());
         self.tree = KvTree::new(self.limits.slots);
@@ -136,7 +143,8 @@ impl BatchScheduler {
         Ok(Ticket(self.tickets))
     }
 
-    /// Goes on under the ticket of a branch that has ended, and so keeps its place in the order.
+    /// Submits a job under the ticket of a branch that has ended, so that it keeps that branch's
+    /// priority.
     pub fn resubmit(&mut self, ticket: Ticket, job: DecodeJob) -> Result<()> {
         self.check(&job)?;
         let at = self.branches.partition_point(|branch| branch.ticket < ticket);
@@ -190,7 +198,8 @@ impl BatchScheduler {
         for twins in ready {
             self.accept(twins, &sampled);
         }
-        // What a branch accepted, it holds by now.
+        // Free the nodes of rejected draft tokens. Accepted ones are held by a branch's cursor by
+        // now, so they cannot be pruned.
         for slot in drafted.into_iter().rev().filter(|&slot| self.tree.prune(slot)) {
             self.recurrent.iter_mut().for_each(|recurrent| recurrent.forget(slot));
         }
@@ -200,7 +209,8 @@ impl BatchScheduler {
         Ok(ended.into_iter().map(|branch| self.retire(branch)).collect())
     }
 
-    /// Gives rows to branches, and returns those that will have logits.
+    /// Adds each branch's missing rows to the batch. Returns the groups of branches that will
+    /// sample a token in this step.
     fn schedule(&mut self, batch: &mut Batch) -> Vec<TwinGroup> {
         let mut ready: Vec<TwinGroup> = Vec::new();
         let mut by_tip = HashMap::new();
@@ -234,9 +244,12 @@ impl BatchScheduler {
         ready
     }
 
-    /// Moves a branch over the ids that the tree has, up to the first whose logits it needs. A
-    /// branch that is writing takes that one too, if it is a row of this step. With recurrent layers
-    /// it stops where they can resume, which may be before where it was.
+    /// Moves a branch's cursor over the tokens that are already in the tree. It stops before the
+    /// first token whose logits the branch needs, unless the branch is generating and that token is
+    /// already a row of this step.
+    ///
+    /// With recurrent layers the cursor stops at a node that they can resume from, which may be
+    /// earlier than where it started.
     fn follow(&mut self, index: usize, batch: &Batch) {
         let start = self.tree.depth(&self.branches[index].cursor);
         let mut tip = self.branches[index].cursor.tip();
@@ -263,7 +276,8 @@ impl BatchScheduler {
         (start..self.tree.depth(&branch.cursor)).for_each(|at| branch.reach(at, true));
     }
 
-    /// The node for `token` after `parent`, if there is one and the branch may share it at `at`.
+    /// Returns the existing node for `token` after `parent`, if the branch is allowed to share a
+    /// node at position `at`.
     fn shared_child(
         &self,
         index: usize,
@@ -276,7 +290,8 @@ impl BatchScheduler {
         shares.then(|| self.tree.child(parent, token))?
     }
 
-    /// Adds rows for the rest of a branch's ids. Returns the last, if the step had room for all.
+    /// Adds rows for the rest of a branch's tokens. Returns the last node, or `None` if the step
+    /// has no space for all of them.
     fn extend(&mut self, index: usize, batch: &mut Batch) -> Option<Slot> {
         let start = self.tree.depth(&self.branches[index].cursor);
         for at in start..self.branches[index].extent() {
@@ -302,8 +317,9 @@ impl BatchScheduler {
         self.branches[index].cursor.tip()
     }
 
-    /// Moves `cursor` on by `token`, to the node `cached` or else a new one, and makes that a row
-    /// at the cost of branch `index`. `None` if recurrent layers have no room for it in this step.
+    /// Advances `cursor` by `token`, to the node `cached` or else to a new node, and adds that node
+    /// as a row that is charged to the branch at `index`. Returns `None` if the recurrent cache has
+    /// no space for the row in this step.
     fn advance(
         &mut self,
         index: usize,
@@ -333,8 +349,9 @@ impl BatchScheduler {
         Some(slot)
     }
 
-    /// Preempts younger branches, youngest first, until a slot is available. They lose only the
-    /// nodes that are in fact evicted. The oldest branch always succeeds, so there is progress.
+    /// Preempts younger branches, youngest first, until a slot is available. A preempted branch
+    /// loses only the nodes that are actually evicted. The oldest branch always succeeds, so every
+    /// step makes progress.
     fn make_room(&mut self, index: usize) -> Option<()> {
         let mut younger = self.branches[index + 1..].iter_mut().rev();
         while self.tree.available() == 0 {
@@ -343,7 +360,8 @@ impl BatchScheduler {
         Some(())
     }
 
-    /// Adds the draft rows that pay, likeliest first, and returns the nodes made for them.
+    /// Adds the draft rows that are worth their cost, likeliest first. Returns the nodes that were
+    /// created for them.
     fn draft(&mut self, batch: &mut Batch, ready: &mut [TwinGroup]) -> Vec<Slot> {
         let most = self.techniques.draft.unwrap_or(MAX_DRAFT_TOKENS);
         if most == 0 {
@@ -381,7 +399,8 @@ impl BatchScheduler {
         made
     }
 
-    /// Runs the model, charges for it and answers the readers. Returns an id for each draw.
+    /// Runs the model, charges each branch for its rows, and delivers log-probabilities to the
+    /// branches that are scoring a text. Returns the sampled token of each draw.
     fn run(&mut self, mut batch: Batch, ready: &mut [TwinGroup]) -> Result<Vec<u32>> {
         for TwinGroup { members, rows, .. } in ready.iter_mut() {
             for (index, first_draw) in members {
@@ -413,8 +432,9 @@ impl BatchScheduler {
         Ok(draw_indices.into_iter().map(|place| sampled[place]).collect())
     }
 
-    /// Each branch takes its samples in turn, for as long as each is the token that the next row
-    /// assumed. Every token is thus an ordinary draw from its true prefix.
+    /// Verifies a draft. Each branch accepts its sampled tokens in order, for as long as each one
+    /// equals the draft token that the next row assumed. Every accepted token was therefore sampled
+    /// from its true prefix, so drafting does not change the distribution.
     fn accept(&mut self, mut twins: TwinGroup, sampled: &[u32]) {
         let mut checked = 0;
         let mut right = 0;
@@ -423,7 +443,8 @@ impl BatchScheduler {
             let draws = sampled[first_draw..].chunks(branch.attempts()).take(twins.rows.len());
             for (depth, draws) in draws.enumerate() {
                 let Some(id) = branch.append(draws) else {
-                    // It finds its shorter path again in the next step.
+                    // The reply was rejected and rewound. The branch finds its shorter path in the
+                    // tree in the next step.
                     self.tree.rewind(&mut branch.cursor);
                     break;
                 };
@@ -451,7 +472,8 @@ impl BatchScheduler {
         branch.into_reply()
     }
 
-    /// Panics unless the tree is sound and holds each branch's own ids.
+    /// Panics unless the tree's bookkeeping is consistent and each branch's path holds that
+    /// branch's tokens.
     #[cfg(any(test, feature = "internals"))]
     pub fn check_integrity(&self) {
         self.tree.check_integrity(self.branches.iter().map(|branch| &branch.cursor));
@@ -463,7 +485,8 @@ impl BatchScheduler {
     }
 }
 
-/// Steps are shared, so they are not summed over branches.
+/// Returns only the token counts of a branch's cost. Branches share steps, so summing their steps
+/// and time would count them several times.
 fn tokens_of(branch: &Branch) -> Cost {
     Cost { steps: 0, model_seconds: 0.0, ..branch.cost }
 }

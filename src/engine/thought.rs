@@ -1,5 +1,8 @@
-//! A model's thinking before a reply. It is a branch of its own, whose ids then become prompt, so
-//! that a reply's prefix, a text to read and every fork of it come after the thought and share its KV.
+//! Runs a model's thinking phase, which is the `<think>` block before a reply.
+//!
+//! The thinking is generated as a job of its own, and its ids then become part of the prompt. The
+//! reply's prefix, any text to score, and every fork therefore come after the thinking and share
+//! its KV cache.
 
 use std::sync::Arc;
 
@@ -10,13 +13,14 @@ use crate::model::{Chat, Tokenizer};
 
 const END: &str = "</think>";
 
-/// The job of thinking from `prompt`, which has opened the thought.
+/// Builds the job that generates the thinking. `prompt` already ends with the opening tag.
 pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<DecodeJob> {
     let chat = Arc::clone(chat);
     let end = encode(&chat.tokenizer, END)?;
     let stop = move |ids: &[u32]| {
         let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(END.len())..]);
-        // Where the end is a control token, decoding leaves it out.
+        // If the closing tag is a control token, decoding omits it, so the ids are checked as well
+        // as the text.
         let is_over = ids.ends_with(&end) || tail.contains(END);
         is_over
             .then_some(Finish::Stop)
@@ -37,7 +41,8 @@ pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Deco
     })
 }
 
-/// The ids up to the end of the reply's prefix. A thought that was cut short is closed for the model.
+/// Returns the prompt of the reply that follows `thought`, up to the end of the reply's prefix. If
+/// the model did not close its thinking, the closing tag is added.
 pub fn before_reply(tokenizer: &Tokenizer, thought: &Reply, prefix: &str) -> Result<Vec<u32>> {
     let mut ids = [&thought.prompt[..], &thought.ids].concat();
     ids.pop_if(|id| tokenizer.is_end(*id));
@@ -45,7 +50,8 @@ pub fn before_reply(tokenizer: &Tokenizer, thought: &Reply, prefix: &str) -> Res
     Ok(ids)
 }
 
-/// What comes after a thought's own ids, up to the end of the reply's prefix.
+/// Returns the ids that follow the generated thinking: the closing tag if `is_open`, a blank line,
+/// and the reply's prefix.
 pub fn ids_after_thought(tokenizer: &Tokenizer, is_open: bool, prefix: &str) -> Result<Vec<u32>> {
     let closing = if is_open { encode(tokenizer, &format!("\n{END}"))? } else { Vec::new() };
     Ok([closing, tokenizer.encode_continuation(&format!("\n\n{prefix}"))?].concat())

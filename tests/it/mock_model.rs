@@ -1,5 +1,6 @@
-//! A model that believes in a few texts, and goes on with whichever matches most of what it has
-//! just read. A character is a token. Unlike a script, it has odds, and a veto can turn it aside.
+//! A mock language model that is given a few texts, and continues whichever of them best matches
+//! the end of its context. Each character is a token. Unlike a scripted model, it has real logits,
+//! so it can score a text, and rejection sampling can make it give another reply.
 
 use restitch::internals::engine::BatchScheduler;
 use restitch::internals::model::{Forward, ModelLimits, read_chat};
@@ -20,7 +21,8 @@ struct MockModel {
     pool: Vec<(u32, Option<u32>)>,
 }
 
-/// Of texts that match equally well, an earlier one is preferred.
+/// Builds an engine over the mock model. If several texts match equally well, the earliest is
+/// preferred.
 pub fn mock_model(continuations: &[&str]) -> Engine {
     let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
     let chat = read_chat(folder.path()).unwrap();

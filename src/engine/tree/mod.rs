@@ -1,23 +1,26 @@
-//! The KV tree: which token each slot of the pool holds, and after which other.
+//! The KV tree, a prefix tree that records which token each slot of the KV cache holds and which
+//! token precedes it.
 //!
-//! A node is one token, and its number is its slot. So the tree forks anywhere without splitting
-//! anything, and is cut back a token at a time. A path from the root is a cached sequence, found
-//! again by its ids alone. A [`Cursor`] keeps its path in the cache; all else stays until its slot
-//! is needed, and then goes leaf first, least recently held first.
+//! A node is a single token, and is identified by its slot. A sequence can therefore fork at any
+//! token without splitting a block, and can be evicted one token at a time. Each path from the root
+//! is a cached sequence, which is looked up by its token ids.
+//!
+//! A [`Cursor`] keeps its path in the cache. Other nodes stay until their slots are needed, and are
+//! then evicted leaf first, in the order in which they were released.
 
 use std::collections::{BTreeSet, HashMap};
 use std::iter::successors;
 
-/// A slot of the KV pool, and the node that is in it.
+/// The index of a slot in the KV cache, which also identifies the node in that slot.
 pub type Slot = u32;
 
-/// A held path from the root. It cannot be copied, so each hold is given back at most once, by
-/// [`Tree::rewind`].
+/// A reference to a path from the root, which keeps that path from being evicted. A cursor cannot
+/// be copied, so [`KvTree::rewind`] releases each reference at most once.
 #[derive(Debug, Default)]
 pub struct Cursor(Option<Slot>);
 
 impl Cursor {
-    /// The last node of the path; `None` at the root.
+    /// Returns the last node of the path, or `None` if the cursor is at the root.
     pub fn tip(&self) -> Option<Slot> {
         self.0
     }
@@ -30,25 +33,27 @@ struct KvNode {
     parent: Option<Slot>,
     first_child: Option<Slot>,
     next_sibling: Option<Slot>,
-    /// Neighbours among the nodes with this token.
+    /// The links of a doubly linked list of all nodes that have this token.
     newer: Option<Slot>,
     older: Option<Slot>,
-    /// Cursors here, and children with holds of their own.
+    /// A reference count: the cursors at this node, plus the children whose own counts are not
+    /// zero.
     holds: u32,
-    /// When the last hold went.
+    /// The tree's clock at the moment when `holds` last fell to zero.
     released: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct KvTree {
     capacity: usize,
-    /// Grows with use, so a large pool costs nothing until it fills.
+    /// The nodes by slot. The vector grows with use, so a large cache costs nothing here until it
+    /// fills.
     nodes: Vec<KvNode>,
     free: Vec<Slot>,
     first_root: Option<Slot>,
     /// The newest node with each token.
     newest: HashMap<u32, Slot>,
-    /// Leaves that nothing holds, by when they were released.
+    /// The leaves that no cursor holds, ordered by when they were released.
     evictable: BTreeSet<(u64, Slot)>,
     held: usize,
     clock: u64,
@@ -59,7 +64,7 @@ impl KvTree {
         Self { capacity, ..Self::default() }
     }
 
-    /// The slots that are free or could be freed.
+    /// Returns the number of slots that are free or could be freed by eviction.
     pub fn available(&self) -> usize {
         self.capacity - self.held
     }
@@ -86,12 +91,12 @@ impl KvTree {
         self.node(slot).parent
     }
 
-    /// A node, its parent, and so on up.
+    /// Iterates over a node and then its ancestors, up to the root.
     pub fn ancestry(&self, slot: Slot) -> impl Iterator<Item = Slot> {
         successors(Some(slot), |&slot| self.node(slot).parent)
     }
 
-    /// Newest first; of the root, for `None`.
+    /// Iterates over the children of `parent`, newest first. `None` stands for the root.
     pub fn children(&self, parent: Option<Slot>) -> impl Iterator<Item = Slot> {
         let first = parent.map_or(self.first_root, |parent| self.node(parent).first_child);
         successors(first, |&slot| self.node(slot).next_sibling)
@@ -106,7 +111,7 @@ impl KvTree {
         successors(self.newest.get(&token).copied(), |&slot| self.node(slot).older)
     }
 
-    /// A second hold on the same path.
+    /// Returns a second cursor that holds the same path.
     pub fn fork(&mut self, cursor: &Cursor) -> Cursor {
         self.hold(cursor.0);
         Cursor(cursor.0)
@@ -123,8 +128,8 @@ impl KvTree {
         self.release(cursor.0.take());
     }
 
-    /// Adds a node after the cursor and moves it there, evicting a leaf if need be. `None` if
-    /// every slot is held.
+    /// Adds a node after the cursor and moves the cursor to it, evicting a leaf if the cache is
+    /// full. Returns `None` if every slot is held.
     pub fn push(&mut self, cursor: &mut Cursor, token: u32) -> Option<Slot> {
         if self.free.is_empty() && self.nodes.len() == self.capacity {
             let &(_, oldest) = self.evictable.first()?;
@@ -139,7 +144,8 @@ impl KvTree {
             next_sibling: self.first_child_mut(cursor.0).replace(slot),
             newer: None,
             older: self.newest.insert(token, slot),
-            // The new node takes over the cursor's hold on its parent.
+            // The cursor's reference to the parent is transferred to the new node, so the parent's
+            // count does not change.
             holds: 1,
             released: 0,
         };
@@ -155,7 +161,7 @@ impl KvTree {
         Some(slot)
     }
 
-    /// Frees a node, if it is a leaf that nothing holds. Returns whether it was.
+    /// Frees a node if it is a leaf that no cursor holds. Returns whether it was freed.
     pub fn prune(&mut self, slot: Slot) -> bool {
         let KvNode { token, parent, next_sibling, newer, older, released, .. } = *self.node(slot);
         if !self.evictable.remove(&(released, slot)) {
@@ -181,7 +187,8 @@ impl KvTree {
         true
     }
 
-    /// Climbs only while nodes were unheld, so moving a cursor one token costs one step.
+    /// Increments a node's reference count. It continues to the parent only if the node was not
+    /// held before, so advancing a cursor by one token takes constant time.
     fn hold(&mut self, mut next: Option<Slot>) {
         while let Some(slot) = next {
             let node = &mut self.nodes[slot as usize];
@@ -231,7 +238,8 @@ impl KvTree {
         }
     }
 
-    /// Panics unless all bookkeeping agrees with the links, and the holds with `cursors`.
+    /// Panics unless the indexes agree with the links between nodes, and the reference counts agree
+    /// with `cursors`.
     #[cfg(any(test, feature = "internals"))]
     pub fn check_integrity<'a>(&self, cursors: impl Iterator<Item = &'a Cursor>) {
         let tips: Vec<Slot> = cursors.filter_map(Cursor::tip).collect();

@@ -1,4 +1,5 @@
-//! Twins and drafts save work and change nothing else.
+//! Tests that sharing rows between branches and speculative decoding save work without changing the
+//! output.
 
 use std::collections::HashMap;
 
@@ -47,7 +48,8 @@ fn rejected_drafts_are_charged_as_rows_but_not_as_tokens() {
     assert!(costs[1].computed_tokens > costs[0].computed_tokens);
 }
 
-/// The usual mistake: a verifier that now and then lets a plausible draft through.
+/// A deliberately faulty model that sometimes accepts a plausible draft token which was not
+/// sampled. This is a common bug in speculative decoding, and the statistical test must detect it.
 struct Lenient(Fake);
 
 impl Forward for Lenient {
@@ -72,8 +74,8 @@ impl Forward for Lenient {
     }
 }
 
-/// Pearson's statistic for three-token replies against the model's true distribution, in standard
-/// deviations above its mean.
+/// Compares three-token replies with the model's true distribution. Returns Pearson's chi-squared
+/// statistic, in standard deviations above its expected value.
 fn misfit(model: Box<dyn Forward>) -> f64 {
     const SAMPLES: u32 = 6000;
     let mut scheduler = BatchScheduler::new(model, Techniques { draft: Some(2), ..NO_DRAFTS });
@@ -120,7 +122,7 @@ fn a_reading_has_the_models_odds_however_it_is_cut_shared_or_preempted() {
     let reading = |branch| DecodeJob { read: 40, ..job(&text, branch, 0.0, 1) };
     for (slots, rows) in [(2000, 128), (2000, 7), (90, 16)] {
         let mut scheduler = Fake::scheduler(slots, rows, NO_DRAFTS);
-        // The second reading finds the text cached, and needs its logits all the same.
+        // The second request finds the text in the cache, but still has to compute its logits.
         for round in 0..2 {
             let others = (0..3).map(|branch| job(&PROMPT, branch, 0.8, 30));
             let replies = run(&mut scheduler, others.chain([reading(9), reading(10)]));

@@ -14,7 +14,8 @@ use restitch::{Finish, Result, Sampling};
 
 pub const VOCABULARY: usize = 6;
 
-/// Mostly counts upwards, so that branches agree and drafts are often right.
+/// Returns logits that favour the next higher id, so that branches often agree and drafts are often
+/// right.
 pub fn logits(context: &[u32]) -> Vec<f32> {
     let logit = |id: usize| {
         let mut hasher = DefaultHasher::new();
@@ -45,7 +46,7 @@ pub struct Fake {
     limits: ModelLimits,
     /// The context that each slot's token was computed in.
     pool: Vec<Vec<u32>>,
-    /// The same, for each trace and each state.
+    /// The context that each trace was computed in. `states` holds the same for each state.
     traces: Vec<Vec<u32>>,
     states: Vec<Vec<u32>>,
 }
@@ -151,7 +152,7 @@ impl Forward for Fake {
 pub const PLAIN: Techniques = Techniques { sharing: false, twins: false, draft: Some(0) };
 pub const NO_DRAFTS: Techniques = Techniques { sharing: true, twins: true, draft: Some(0) };
 
-/// Runs to `max_tokens`.
+/// Returns a job that never stops before `max_tokens`.
 pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> DecodeJob {
     let mut sampling = Sampling::default();
     sampling.temperature = temperature;
@@ -168,13 +169,13 @@ pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> 
     }
 }
 
-/// Ends at the third zero, so lengths differ.
+/// Makes a job stop at its third zero, so that replies have different lengths.
 pub fn ragged(job: DecodeJob) -> DecodeJob {
     let third_zero = |ids: &[u32]| ids.iter().filter(|&&id| id == 0).nth(2).map(|_| Finish::End);
     DecodeJob { stop: Box::new(third_zero), ..job }
 }
 
-/// Replies in the order of their jobs.
+/// Runs all the jobs, and returns their replies in the same order.
 pub fn run(
     scheduler: &mut BatchScheduler,
     jobs: impl IntoIterator<Item = DecodeJob>,

@@ -62,7 +62,7 @@ fn forks_drafts_readings_and_eviction_change_no_reply_however_little_is_remember
     assert!(recomputed > 6, "the pools were too large to be tested");
 }
 
-/// The pools are those that a 24 GB card has for the 27B.
+/// The cache has the size that it would have for the 27B model on a 24 GB GPU.
 #[test]
 fn twenty_four_forks_of_a_function_compute_no_row_twice() {
     let random = &mut Rng::with_seed(0);

@@ -1,4 +1,5 @@
-//! Replays do the work that the recording implies, and cannot see ahead in it.
+//! Tests that replaying a recorded workload does the work that the recording implies, and that its
+//! drafts cannot use tokens from later in the recording.
 
 use restitch::Cost;
 use restitch::internals::bench::{Workload, replay};
@@ -31,7 +32,7 @@ fn forks_leave_a_prompt_that_was_read_once() {
     let task = r#"{"prompt": [0, 1, 2, 3, 4, 5], "read": 3,
         "forks": [{"at": 3, "token": 9, "ids": [7, 8]}, {"at": 4, "token": 9, "ids": [6]}]}"#;
     let cost = cost(task, NO_DRAFTS);
-    // The last id that is read needs no row, nor does the last that a fork writes.
+    // The last token of a scored text needs no row, and nor does the last token of a fork.
     assert_eq!((cost.computed_tokens, cost.generated_tokens, cost.steps), (5 + 2 + 1, 3, 3));
 }
 

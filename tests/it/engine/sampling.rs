@@ -1,4 +1,4 @@
-//! The sampler against its definition.
+//! Tests that the sampler follows the definitions of temperature, top-p and logit bias.
 
 use restitch::internals::ops::{Bias, Draw, Plan};
 

@@ -92,7 +92,8 @@ proptest! {
     fn whatever_the_traffic_each_branch_says_what_it_says_alone(
         (slots, rows) in (36usize..120, 1usize..40),
         (sharing, twins, draft) in (prop::bool::weighted(0.8), any::<bool>(), 0usize..5),
-        // Each arrival: a prompt, the steps that follow it, and whether it is then cancelled.
+        // Each request has a prompt, a number of steps to run after submitting it, and a flag that
+        // says whether to cancel it then.
         arrivals in prop::collection::vec((prop::collection::vec(0u32..2, 1..16), 0..6, prop::bool::weighted(0.15)), 1..12),
     ) {
         let mut scheduler = Fake::scheduler(slots, rows, Techniques { sharing, twins, draft: Some(draft) });
