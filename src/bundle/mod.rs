@@ -1,7 +1,9 @@
-//! A model as one plain tar, to carry across an air gap.
+//! Packs a model into one plain tar file, called a bundle, so that it can be carried to a machine
+//! with no network. This module also unpacks bundles and verifies them.
 //!
-//! Format 1 holds `bundle.json`, `LICENSE`, the model's files under `model/`, and last `SHA256SUMS`,
-//! which lists all the others as `sha256sum` does. It holds nothing but regular files.
+//! A bundle of format 1 holds `bundle.json`, `LICENSE`, the model's files under `model/`, and
+//! finally `SHA256SUMS`, which lists all the other files in the format of `sha256sum`. It contains
+//! only regular files.
 
 mod pack;
 mod unpack;
@@ -23,26 +25,27 @@ const FORMAT: u32 = 1;
 const MANIFEST: &str = "bundle.json";
 const SUMS: &str = "SHA256SUMS";
 
+/// The contents of `bundle.json`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BundleManifest {
     format: u32,
-    /// What `--model` calls it once it is unpacked.
+    /// The name that `--model` accepts once the bundle is unpacked.
     pub name: String,
     pub licence: Option<String>,
     pub precision: String,
 }
 
 impl BundleManifest {
-    /// The precision of a bundle that holds an adapter in place of a model.
+    /// The value of `precision` in a bundle that holds an adapter instead of a model.
     pub const ADAPTER: &str = "adapter";
 
-    /// The flag that takes its name.
+    /// Returns the command-line flag that accepts this bundle's name.
     pub fn flag(&self) -> &'static str {
         if self.precision == Self::ADAPTER { "--adapter" } else { "--model" }
     }
 }
 
-/// Passes bytes on, and takes their digest on the way.
+/// A writer that computes the SHA-256 of the bytes that pass through it, and reports progress.
 struct HashingWriter<'a, W> {
     inner: W,
     hash: Sha256,
@@ -78,7 +81,7 @@ impl<W: Write> Write for HashingWriter<'_, W> {
     }
 }
 
-/// The name and digest on each line of `SHA256SUMS`.
+/// Returns the file name and the digest on each line of `SHA256SUMS`.
 fn listed(sums: &str) -> impl Iterator<Item = (&str, &str)> {
     sums.lines()
         .map(|line| line.split_once("  ").map_or((line, ""), |(digest, name)| (name, digest)))

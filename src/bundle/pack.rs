@@ -1,4 +1,4 @@
-//! Writing a bundle.
+//! Writes a model or an adapter into a bundle, and records the digest of each file as it goes.
 
 use std::fs::File;
 use std::io::{self, BufReader, Write};
@@ -20,7 +20,8 @@ struct Packer<'a> {
     watcher: &'a Watcher,
 }
 
-/// The file appears only when it is whole.
+/// Packs the model that `options` name into the file `to`. The bundle is written under a temporary
+/// name, so `to` appears only when it is complete.
 pub fn pack(options: &ModelOptions, to: &Path, watcher: &Watcher) -> Result<BundleManifest> {
     if to.exists() {
         return Err(Error::Input(format!(
@@ -53,7 +54,8 @@ fn name_of(model: &str) -> String {
     Some(hub::short_name(&real)).filter(|name| !name.is_empty()).unwrap_or("model".into())
 }
 
-/// The model's own licence file, or else the standard text of the licence that the catalogue names.
+/// Returns the text for the bundle's `LICENSE`: the model's own licence file if it has one, and
+/// otherwise the standard text of the licence that the catalogue names.
 fn licence(model: &Path, manifest: &BundleManifest, watcher: &Watcher) -> String {
     let own = LICENCE_FILES
         .iter()
@@ -103,7 +105,8 @@ impl Packer<'_> {
         Ok(manifest)
     }
 
-    /// Only the adapter and its terms: the rest of a training's folder stays behind.
+    /// Packs an adapter's two files and its licence files. The checkpoint and the other files of a
+    /// training folder are left out.
     fn adapter(&mut self, folder: &Path, name: String) -> Result<BundleManifest> {
         let manifest = BundleManifest {
             format: FORMAT,
@@ -144,14 +147,16 @@ impl Packer<'_> {
         self.add(name, 0, |out| out.write_all(text.as_bytes()).or_environment(|| NO_ROOM))
     }
 
-    /// A file that the Hub's cache has let rot must not be given a fresh digest.
+    /// Adds one of the model's files. A file from the Hub's cache is first checked against its
+    /// known digest, because the bundle would otherwise give a corrupted file a new, matching
+    /// digest.
     fn file(&mut self, model: &Path, path: &Path) -> Result<()> {
         if let Some(digest) = hub::name_in_cache(path)
             && !hub::has_digest(path, &digest, self.watcher)?
         {
             return Err(Error::Environment(hub::damaged(path)));
         }
-        // Ollama's files have no extension.
+        // Ollama stores GGUF files without an extension, so such a file gets a standard name.
         let name: PathBuf = match path.strip_prefix(model) {
             Ok(inside) if model.is_dir() => inside.into(),
             _ if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf")) => {

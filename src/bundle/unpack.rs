@@ -1,4 +1,5 @@
-//! Reading a bundle. Its files go to a staging folder, which gets its name once every digest is right.
+//! Reads a bundle. Its files are extracted into a staging folder, which is moved into place only
+//! after every digest has been checked.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,7 +15,7 @@ const MOST_FILES: usize = 1000;
 const LONGEST_TEXT: u64 = 1 << 20;
 const STAGING: &str = ".unpacking";
 
-/// Returns what it holds, and where that now is.
+/// Unpacks the bundle at `path`. Returns its manifest and the folder that now holds it.
 pub fn unpack(path: &Path, watcher: &Watcher) -> Result<(BundleManifest, PathBuf)> {
     let bundle = File::open(path).or_input(|| format!("cannot read {}", path.display()))?;
     let home = hub::unpacked_home();
@@ -24,7 +25,8 @@ pub fn unpack(path: &Path, watcher: &Watcher) -> Result<(BundleManifest, PathBuf
             home.display()
         )
     };
-    // One unpacking at a time, so whatever is in the staging folder was left by one that was killed.
+    // The lock allows one unpacking at a time. Anything in the staging folder was therefore left by
+    // a process that was killed, and can be removed.
     let _lock = fs::create_dir_all(&home)
         .and_then(|()| File::open(&home))
         .and_then(|folder| folder.lock().map(|()| folder))

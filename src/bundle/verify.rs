@@ -8,7 +8,8 @@ use crate::hub::{self, Watcher};
 use crate::model::weights::Adapter;
 use crate::model::{Gguf, ModelOptions, ModelSource, locate};
 
-/// Says what was checked. Any fault is an error.
+/// Verifies the bundle or model that `options` name, and returns a sentence that says what was
+/// checked. Any mismatch is an error.
 pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
     let path = locate(&options.model, watcher)?;
     let mut head = [0; 4];
@@ -31,7 +32,7 @@ pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
             return Err(Error::Environment(hub::damaged(file)));
         }
     }
-    // An adapter can be opened only beside its model.
+    // An adapter cannot be opened without its model, so only its digests are checked.
     if Adapter::locate(&path).is_err() || expected.is_empty() {
         ModelSource::open(options, watcher)?.chat()?;
     }
@@ -41,7 +42,8 @@ pub fn verify(options: &ModelOptions, watcher: &Watcher) -> Result<String> {
     })
 }
 
-/// From the bundle that a model was unpacked from, or else from the names in the Hub's cache.
+/// Returns the expected digest of each file. The digests come from the bundle that the model was
+/// unpacked from, or else from the file names in the Hub's cache.
 fn expected(model: &Path) -> Vec<(PathBuf, String)> {
     let bundle = model.ancestors().take(3).find(|it| it.ends_with("model")).and_then(Path::parent);
     if let Some((folder, sums)) =

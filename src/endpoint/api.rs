@@ -1,4 +1,5 @@
-//! The server's address and model, the body of a request, and what a refusal means.
+//! The HTTP client for an OpenAI-style server. It chooses one of the server's models, builds
+//! request bodies, and classifies error responses as transient or permanent.
 
 use std::io::Read;
 use std::net::IpAddr;
@@ -14,9 +15,10 @@ use crate::hub::Watcher;
 use crate::hub::retry::{RequestError, Retry};
 
 const KEY: &str = "RESTITCH_API_KEY";
-/// A server on a CPU is silent for minutes while it reads a long prompt behind others.
+/// This is long because a server on a CPU can be silent for minutes while a long prompt waits
+/// behind others.
 const READ_TIMEOUT: Duration = Duration::from_secs(900);
-/// The API takes no more stop strings than this.
+/// The OpenAI API accepts at most this many stop strings.
 const MOST_STOPS: usize = 4;
 
 pub struct Api {
@@ -42,7 +44,8 @@ impl Api {
             watcher
                 .note(format!("your code and its test output leave this machine, for {address}"));
         }
-        // Neither a redirect nor a proxy may take a request where the user has not been told that it goes.
+        // Redirects are never followed and a local server is never reached through a proxy, because
+        // either could send the user's code somewhere that the user was not told about.
         let builder = Client::builder()
             .timeout(READ_TIMEOUT)
             .connect_timeout(Duration::from_secs(10))
@@ -66,7 +69,8 @@ impl Api {
         Ok(api)
     }
 
-    /// One of the models that the server lists, and its context if that is listed too.
+    /// Chooses one of the models that the server lists. Returns its id, and its context length if
+    /// the server gives one.
     fn choose(&self, wanted: Option<&str>, watcher: &Watcher) -> Result<(String, Option<usize>)> {
         let list = self.retry(watcher, || {
             let response = self.send(self.client.get(format!("{}/models", self.base)).timeout(Duration::from_secs(20)))?;
@@ -93,7 +97,8 @@ impl Api {
         Ok((id(model), context.map(|it| it as usize)))
     }
 
-    /// Starts a reply of at most `max_tokens`, as a stream of events.
+    /// Requests a reply of at most `max_tokens`. The body of the response is a stream of
+    /// server-sent events.
     pub fn post(&self, request: &Request, max_tokens: usize) -> Result<Response, RequestError> {
         let Request { sampling, reply_prefix: prefix, .. } = request;
         let seed = crate::digest::of_json(&(sampling.seed, &request.task, &request.path));
@@ -116,7 +121,8 @@ impl Api {
                 turns.iter().map(|it| json!({ "role": it.role(), "content": it.text() })),
             );
             if !prefix.is_empty() {
-                // llama-server and Ollama go on with a last message of the model's. vLLM must be told to.
+                // llama-server and Ollama continue a final assistant message by default. vLLM needs
+                // the two extra fields.
                 messages.push(json!({ "role": "assistant", "content": prefix }));
                 body["continue_final_message"] = true.into();
                 body["add_generation_prompt"] = false.into();
@@ -187,7 +193,7 @@ impl Retry for Api {
     }
 }
 
-/// The message of an error, wherever each kind of server puts it.
+/// Extracts the message from an error response. Each kind of server puts it in a different field.
 pub fn error_message(body: &Value) -> Option<String> {
     let message = [&body["error"]["message"], &body["error"], &body["message"]]
         .into_iter()
@@ -195,6 +201,7 @@ pub fn error_message(body: &Value) -> Option<String> {
     Some(message.chars().take(300).collect())
 }
 
+/// Returns whether an error message says that the prompt does not fit the server's context.
 pub fn is_overflow(error_message: &str) -> bool {
     let words = error_message.to_lowercase();
     ["context length", "context size", "context window", "maximum model length"]
@@ -202,7 +209,7 @@ pub fn is_overflow(error_message: &str) -> bool {
         .any(|it| words.contains(it))
 }
 
-/// Refuses what only an engine of our own can do.
+/// Rejects a request that needs a feature which only the built-in engine has.
 pub fn check(request: &Request) -> Result<()> {
     request.sampling.check()?;
     if request.thinking > 0 {

@@ -1,8 +1,9 @@
-//! A [`Generator`] over a model server with an OpenAI-style API: llama-server, Ollama or vLLM.
+//! A [`Generator`] that sends requests to a model server with an OpenAI-style API, such as
+//! llama-server, Ollama or vLLM.
 //!
-//! Such a server writes replies and does no more. It reads nothing, forks nothing, and cannot be kept
-//! from repeating itself. Its tokens are known only afterwards, from its usage figures; until then
-//! they are estimated.
+//! Such a server only generates text. It cannot score a given text, fork a reply, or avoid
+//! repeating an earlier reply. Exact token counts arrive in the usage figures at the end of a
+//! reply, so counts that are needed before then are estimated from the length of the text.
 
 mod api;
 mod stream;
@@ -20,15 +21,18 @@ use crate::error::Result;
 use crate::generation::{Completion, Cost, Finish, Generator, Request, Ticket, Turn};
 use crate::hub::Watcher;
 
-/// The requests that are open at once, which is as many as llama-server has slots by default.
+/// The number of requests that are open at once. It matches llama-server's default number of slots.
 const CONNECTIONS: usize = 4;
-/// Code has three to four bytes a token. Too high an estimate only reserves too much of the budget.
+/// Code averages three to four bytes per token. The lower figure overestimates tokens, which is
+/// safe: it only reserves too much of the budget.
 const BYTES_A_TOKEN: usize = 3;
-/// What a template puts around a turn.
+/// The estimated number of tokens that a chat template adds around each turn.
 const TURN_TOKENS: usize = 8;
-/// For a server that does not say. An overflow corrects it.
+/// The context length that is assumed if the server reports none. It is lowered when a prompt
+/// overflows.
 const USUAL_CONTEXT: usize = 32_768;
 
+/// A connection to a model server. Each open request streams its reply on a thread of its own.
 pub struct Endpoint {
     api: Arc<Api>,
     watcher: Watcher,
@@ -38,7 +42,7 @@ pub struct Endpoint {
     ended: (Sender<Ended>, Receiver<Ended>),
     tickets: u64,
     spent: Cost,
-    /// Since when some request has been open.
+    /// The start of the current period in which at least one request has been open.
     busy_since: Option<Instant>,
     has_estimated: bool,
 }
@@ -53,7 +57,8 @@ struct OpenRequest {
 }
 
 impl Endpoint {
-    /// With no `model`, the server's only one.
+    /// Connects to the server at `url`. If `model` is `None`, the server must have exactly one
+    /// model.
     pub fn connect(url: &str, model: Option<&str>, watcher: &Watcher) -> Result<Self> {
         let api = Api::connect(url, model, watcher)?;
 
@@ -78,7 +83,8 @@ impl Endpoint {
         &self.api.model
     }
 
-    /// With no path, and nothing secret.
+    /// Returns the server's scheme, host and port. Any password is left out, so this is safe to
+    /// print.
     pub fn address(&self) -> &str {
         &self.api.address
     }
@@ -101,7 +107,8 @@ impl Endpoint {
         self.open.insert(ticket, open);
     }
 
-    /// `None` for a request that was cancelled.
+    /// Ends an open request and accounts for its cost. Returns `None` if the request was already
+    /// cancelled.
     fn close(&mut self, ticket: Ticket, ending: StreamEnd) -> Option<Completion> {
         let OpenRequest { request, partial, cancel, start } = self.open.remove(&ticket)?;
         cancel.cancel();
@@ -109,7 +116,8 @@ impl Endpoint {
         let prompt = estimate(&request);
         let address = &self.api.address;
         let (finish, cost) = match ending {
-            // It is charged a token, so that no search can ask for it for ever.
+            // An overflow is charged one token, so that a search which keeps asking for it still
+            // runs out of budget.
             StreamEnd::Overflow => {
                 if prompt < self.context {
                     self.watcher.note(format!("a prompt of about {prompt} tokens overflows the context at {address}; give the server a longer one"));
@@ -139,6 +147,7 @@ impl Endpoint {
     }
 }
 
+/// Estimates the number of tokens in a request's prompt.
 fn estimate(request: &Request) -> usize {
     let turn = |turn: &Turn| turn.text().len() / BYTES_A_TOKEN + TURN_TOKENS;
     request.prompt.turns().iter().map(turn).sum::<usize>()

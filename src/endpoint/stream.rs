@@ -1,4 +1,4 @@
-//! One reply, as it comes from the server in events.
+//! Receives one reply from the server as a stream of server-sent events.
 
 use std::io::{BufRead, BufReader};
 use std::sync::{Mutex, PoisonError};
@@ -16,13 +16,14 @@ pub enum StreamEnd {
     Overflow,
 }
 
-/// What has come so far.
+/// The part of a reply that has arrived so far.
 #[derive(Default)]
 pub struct PartialReply {
     text: String,
-    /// The events with text in them. A server sends about one for each token.
+    /// The number of events that carried text. A server sends about one for each token.
     chunks: u64,
-    /// Those of earlier tries, whose streams were cut. They were generated all the same.
+    /// The number of chunks in earlier attempts whose streams were cut off. The server generated
+    /// those tokens, so they are charged.
     lost: u64,
     usage: Option<Cost>,
 }
@@ -32,27 +33,29 @@ impl PartialReply {
         self.usage.is_some()
     }
 
-    /// `prompt` is an estimate, for want of the server's figure.
+    /// Returns the cost of the reply. `prompt` is an estimate of the prompt's tokens, which is used
+    /// if the server sent no usage figures.
     pub fn cost(&self, prompt: usize) -> Cost {
         let estimate =
             Cost { prompt_tokens: prompt as u64, generated_tokens: self.chunks, ..Cost::default() };
         let Cost { prompt_tokens, cached_tokens, generated_tokens, .. } =
             self.usage.unwrap_or(estimate);
-        // Even an empty reply has its end token.
+        // Even an empty reply costs its end token.
         let generated_tokens = (generated_tokens + self.lost).max(1);
         let computed_tokens = prompt_tokens.saturating_sub(cached_tokens) + generated_tokens;
         Cost { prompt_tokens, cached_tokens, generated_tokens, computed_tokens, ..Cost::default() }
     }
 
-    /// What follows the reply's prefix, which some servers send back, up to the first stop string,
-    /// of which a server gets only a few.
+    /// Returns the generated text. Some servers echo the reply's prefix, so that is removed. The
+    /// text is also cut at the first stop string, because the server is sent only the first few
+    /// stop strings.
     pub fn reply(&self, request: &Request) -> &str {
         let text = self.text.strip_prefix(&request.reply_prefix).unwrap_or(&self.text);
         let stops = request.stops.iter().filter_map(|stop| text.find(stop));
         &text[..stops.min().unwrap_or(text.len())]
     }
 
-    /// Returns how the reply ended, if the event says so.
+    /// Adds one event to the reply. Returns how the reply ended, if the event says so.
     fn take(&mut self, event: &Value) -> Option<Finish> {
         let choice = &event["choices"][0];
         let usage = &event["usage"];
@@ -73,15 +76,16 @@ impl PartialReply {
                 ..Cost::default()
             });
         }
-        // The API does not tell a stop string from the model's own end. Taking it for the first closes a code block.
+        // The API reports a stop string and the model's end token in the same way. Both are treated
+        // as a stop string, which makes the caller close the reply's code block.
         choice["finish_reason"]
             .as_str()
             .map(|why| if why == "length" { Finish::Length } else { Finish::Stop })
     }
 }
 
-/// Fills `heard` until the reply ends or `watcher` is cancelled. A stream that is cut is started
-/// again, with the tokens that are left.
+/// Streams a reply into `partial` until it ends or `watcher` is cancelled. If the stream is cut
+/// off, the request is sent again with the tokens that remain of its limit.
 pub fn write(
     api: &Api,
     request: &Request,

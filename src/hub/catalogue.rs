@@ -1,4 +1,5 @@
-//! The models known by a short name: one file each in `models/`, compiled in.
+//! The catalogue of models that have a short name. Each is described by a file in `models/`, which
+//! is compiled into the binary.
 
 use std::sync::LazyLock;
 
@@ -16,7 +17,8 @@ pub struct CatalogueEntry {
     pub shape: serde_json::Value,
 }
 
-/// In order of preference: our judgement of which writes the best code, not a measurement.
+/// The models in order of preference. The order is a judgement of which writes the best code, and
+/// not a measurement.
 pub static CATALOGUE: LazyLock<[CatalogueEntry; 17]> = LazyLock::new(|| {
     [
         include_str!("../../models/qwen3.5-27b.toml"),

@@ -1,4 +1,5 @@
-//! The SHA-256 of model files, which are too large to read for it at every start.
+//! Computes and checks the digests of model files. The files are too large to hash at every start,
+//! so a digest is taken from the Hub's cache or from an earlier computation where possible.
 
 use std::fs::File;
 use std::io::Read;
@@ -10,17 +11,19 @@ use super::{Watcher, cache_home};
 use crate::digest;
 use crate::error::{Blame, Result};
 
-/// Reads the whole file.
+/// Computes a file's SHA-256 by reading all of it.
 fn digest(path: &Path, watcher: &Watcher) -> Result<String> {
     hash(path, path, |_| Sha256::new(), watcher)
 }
 
-/// The Hub names a large file by its SHA-256, and a small one as git does.
+/// Checks a file against a digest from the Hub, which is the SHA-256 for a large file and the git
+/// blob hash for a small one.
 pub fn has_digest(path: &Path, expected: &str, watcher: &Watcher) -> Result<bool> {
     blob_has_digest(path, path, expected, watcher)
 }
 
-/// The same for a blob, which the user knows by another `name`.
+/// Works like [`has_digest`] for a blob in the cache. The progress bar shows `name`, which the user
+/// would recognise.
 pub(super) fn blob_has_digest(
     blob: &Path,
     name: &Path,
@@ -39,8 +42,9 @@ pub(super) fn is_digest(text: &str) -> bool {
     [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The digest by which the Hub's cache holds a file, if it does. That is the name of the
-/// repository's blob, which may itself be a link into a store that names files in another way.
+/// Returns the digest under which the Hub's cache stores a file, if the file is in that cache. The
+/// digest is the name of the first link target in a `blobs` folder. Links are not followed further,
+/// because the blob may itself link into a store that names files differently.
 pub fn name_in_cache(path: &Path) -> Option<String> {
     const MOST_LINKS: usize = 40;
     let onward = |path: &PathBuf| Some(path.with_file_name("").join(path.read_link().ok()?));
@@ -50,14 +54,14 @@ pub fn name_in_cache(path: &Path) -> Option<String> {
     Some(blobs.next()?.file_name()?.to_str()?.to_owned()).filter(|name| is_digest(name))
 }
 
-/// `start` is told the file's size.
+/// Hashes the file at `path`. `start` creates the hasher, and is given the file's size.
 fn hash<D: Digest>(
     path: &Path,
     name: &Path,
     start: impl FnOnce(u64) -> D,
     watcher: &Watcher,
 ) -> Result<String> {
-    /// Smaller files are read before a bar could be.
+    /// Smaller files are hashed too quickly for a progress bar to be useful.
     const MIN_PROGRESS_BYTES: u64 = 256 << 20;
     let unreadable = || format!("cannot read {}", path.display());
     let mut file = File::open(path).or_environment(unreadable)?;
@@ -77,8 +81,9 @@ fn hash<D: Digest>(
     Ok(digest::hex(hash))
 }
 
-/// Takes the word of the Hub's cache, which names large files by their digest, or else of our own
-/// note from when a file of this place, size and time was last read.
+/// Returns a file's SHA-256, without reading the file if possible. The Hub's cache names large
+/// files by their digest. For other files, the digest is cached under a key made of the path, size
+/// and modification time.
 pub fn known_digest(path: &Path, watcher: &Watcher) -> Result<String> {
     let info = path
         .canonicalize()
@@ -94,7 +99,8 @@ pub fn known_digest(path: &Path, watcher: &Watcher) -> Result<String> {
         return Ok(noted);
     }
     let found = digest(path, watcher)?;
-    // If the note cannot be written, the only cost is another reading.
+    // A failure to cache the digest is ignored, because it only means hashing the file again next
+    // time.
     _ = std::fs::create_dir_all(note.with_file_name(""))
         .and_then(|()| std::fs::write(&note, &found));
     Ok(found)

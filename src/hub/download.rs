@@ -1,5 +1,16 @@
-//! Fills the Hugging Face cache, with the names and locks that Python's client uses, so that the two
-//! can share it. A file gets its name only once its digest is right.
+//! Downloads a model into the Hugging Face cache. It uses the same file names and locks as the
+//! Python client, so the two can share the cache. A file gets its final name only after its digest
+//! has been checked.
+//!
+//! The `hf-hub` crate is not used, because version 1.0.0 has no part that a resuming client could
+//! be built on:
+//!
+//! - Its cached download restarts a broken file, checks no digest, and gives up on another
+//!   process's lock after ten seconds.
+//! - Its metadata request and its ranged stream follow every redirect, so they lose the headers
+//!   that hold a large file's digest and its Xet hash.
+//! - It ignores the `RateLimit` header and a `~` in a path, and a build with no network code could
+//!   not get the cache's paths from it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -17,12 +28,13 @@ use super::{
 use crate::error::{Blame, Error, Result};
 
 const OPTIONAL: [&str; 3] = ["generation_config.json", "chat_template.jinja", SHARD_INDEX];
-/// Smaller files are there before a bar could be read.
+/// Smaller files download too quickly for a progress bar to be useful.
 const MIN_PROGRESS_BYTES: u64 = 16 << 20;
-/// The header of a GGUF file ends within these bytes, even with a vocabulary of 250,000.
+/// The header of a GGUF file fits in this many bytes, even with a vocabulary of 250,000 tokens.
 const HEADER: u64 = 32 << 20;
 
-/// A file's place in the cache, which no other process writes while this lives.
+/// The location of one file in the cache. It holds a lock, so no other process writes the file
+/// while this value exists.
 struct Blob {
     info: RemoteFile,
     path: PathBuf,
@@ -38,7 +50,8 @@ struct Download<'a> {
     root: PathBuf,
 }
 
-/// Downloads on a thread of its own, because a read or a lock cannot be interrupted.
+/// Downloads a model and returns its path. The work runs on a separate thread, because a blocking
+/// read or lock cannot be cancelled.
 pub(super) fn fetch(
     repo: &Repo,
     preflight: Arc<dyn Preflight>,
@@ -86,7 +99,8 @@ impl Download<'_> {
         Ok(path)
     }
 
-    /// Returns the commit and the first part.
+    /// Downloads the GGUF model that `tag` names. Returns the commit and the path of the model's
+    /// first file.
     fn gguf(&self, tag: &str, preflight: &dyn Preflight) -> Result<(String, PathBuf)> {
         let listing = self.retry(self.watcher, || self.remote.list(&self.repo.revision))?;
         let RepoListing { commit, files } = listing.ok_or_else(|| {
@@ -114,7 +128,8 @@ impl Download<'_> {
         Ok((commit, first))
     }
 
-    /// Returns the commit and its snapshot. Weights come last, so one that has them has everything.
+    /// Downloads a safetensors model, and returns the commit and the snapshot folder. The weights
+    /// are fetched last, so a snapshot that has its weights is complete.
     fn safetensors(&self, preflight: &dyn Preflight) -> Result<(String, PathBuf)> {
         let not_found = |file: &str| {
             let id = &self.repo.id;
@@ -132,7 +147,8 @@ impl Download<'_> {
         REQUIRED.into_iter().try_for_each(require)?;
         OPTIONAL.into_iter().try_for_each(|file| self.file(&commit, file).map(drop))?;
         preflight.folder(&snapshot).or_environment(|| self.refusal())?;
-        // Some mirrors refuse these, and a model runs without them.
+        // Errors are ignored here, because some mirrors refuse these files and a model runs without
+        // them.
         LICENCE_FILES.into_iter().for_each(|file| _ = self.file(&commit, file));
         weight_files(&snapshot)?.iter().try_for_each(|file| require(file))?;
         Ok((commit, snapshot))
@@ -176,7 +192,8 @@ impl Download<'_> {
         }
         let Some(blob) = self.blob(commit, name)? else { return Ok(None) };
         if !blob.path.exists() {
-            // What an earlier process left may be damaged, so a wrong digest gets one fresh start.
+            // A partial file from an earlier process may be damaged, so after a wrong digest the
+            // download starts from scratch once.
             for is_last in [false, true] {
                 let Some(()) = self.fill(commit, name, &blob, u64::MAX)? else { return Ok(None) };
                 if blob_has_digest(&blob.partial, &link, &blob.info.digest, self.watcher)? {
@@ -198,7 +215,7 @@ impl Download<'_> {
         Ok(Some(()))
     }
 
-    /// Makes a partial file as long as `most`, or whole.
+    /// Extends a blob's partial file until it has `most` bytes or is complete.
     fn fill(&self, commit: &str, name: &str, blob: &Blob, most: u64) -> Result<Option<()>> {
         let length = || blob.partial.metadata().map_or(0, |info| info.len());
         self.retry_while_progressing(self.watcher, length, || {
@@ -235,7 +252,7 @@ impl Download<'_> {
     }
 }
 
-/// The link is relative, so that the cache can be moved.
+/// Links a file in a snapshot to its blob. The link is relative, so that the cache can be moved.
 #[cfg(unix)]
 fn link_blob(link: &Path, blob: &Path, name: &str) -> io::Result<()> {
     let up = "../".repeat(1 + Path::new(name).components().count());

@@ -1,5 +1,6 @@
-//! From a model's name to its files on this machine. Downloads go to the standard Hugging Face
-//! cache, and a model that is already there is used without touching the network.
+//! Resolves a model's name to its files on this machine, and downloads them from the Hugging Face
+//! Hub if necessary. Downloads go to the standard Hugging Face cache, and a model that is already
+//! there is used without any network access.
 
 pub mod catalogue;
 mod digests;
@@ -27,7 +28,7 @@ use crate::error::{Blame, Error, Result};
 const WEIGHTS: &str = "model.safetensors";
 pub const SHARD_INDEX: &str = "model.safetensors.index.json";
 const REQUIRED: [&str; 3] = ["config.json", "tokenizer.json", "tokenizer_config.json"];
-/// The files beside the weights that bear on what a model says.
+/// The files other than the weights that affect a model's output.
 pub const CONFIG_FILES: [&str; 5] = [
     "config.json",
     "tokenizer.json",
@@ -36,11 +37,11 @@ pub const CONFIG_FILES: [&str; 5] = [
     "chat_template.jinja",
 ];
 
-/// The files that say on what terms a model may be used.
+/// The files that state a model's licence and terms of use.
 pub const LICENCE_FILES: [&str; 6] =
     ["LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE", "USE_POLICY.md", "README.md"];
 
-/// How loading a model is going.
+/// A report on the progress of loading a model.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Loading {
@@ -57,10 +58,10 @@ pub enum Loading {
     },
 }
 
-/// Hears how loading is going, and can stop it.
+/// Receives progress reports while a model loads, and can cancel the loading.
 #[derive(Clone)]
 pub struct Watcher {
-    /// Called from any thread.
+    /// The callback for reports. It may be called from any thread.
     pub report: Arc<dyn Fn(Loading) + Send + Sync>,
     /// Stops the loading.
     pub cancel: Cancel,
@@ -87,13 +88,15 @@ impl Watcher {
 struct Repo {
     id: String,
     revision: String,
-    /// Names one of its GGUF models. With none, its safetensors are meant.
+    /// Selects one of the repository's GGUF models. If it is `None`, the safetensors weights are
+    /// used.
     tag: Option<String>,
 }
 
-/// The folder or GGUF file that `model` names, if it is here: a path, an unpacked bundle, or a
-/// snapshot in the cache. An installed model of the catalogue comes before a path of the same name,
-/// so that a folder in a cloned project cannot stand in for it.
+/// Returns the folder or GGUF file that `model` names, if it is on this machine. The name may be a
+/// path, an unpacked bundle, or a model in the Hub's cache. An installed model of the catalogue
+/// takes precedence over a path of the same name, so that a folder in a cloned project cannot
+/// impersonate it.
 pub fn on_disk(model: &str) -> Option<PathBuf> {
     let path = existing(model.into());
     let installed = installed(model);
@@ -113,7 +116,7 @@ fn existing(path: PathBuf) -> Option<PathBuf> {
     path.exists().then(|| lone_gguf(&path).unwrap_or(path))
 }
 
-/// What a model is called as a bundle.
+/// Returns the name under which a model is packed and unpacked as a bundle.
 pub fn short_name(model: &str) -> String {
     let name = catalogue::entry(model).map_or(model, |entry| &entry.name).to_lowercase();
     let name =
@@ -123,7 +126,8 @@ pub fn short_name(model: &str) -> String {
         .into()
 }
 
-/// In a folder that is not a model itself, the one GGUF file, or the first part of the one.
+/// Returns the GGUF file in `folder`, if the folder holds exactly one GGUF model and no
+/// `config.json`. For a split model, this is the first part.
 fn lone_gguf(folder: &Path) -> Option<PathBuf> {
     let is_first = |name: String| {
         quants::split(&name).is_some_and(|(_, parts)| parts == 1 || name.contains("-00001-of-"))
@@ -140,14 +144,15 @@ fn lone_gguf(folder: &Path) -> Option<PathBuf> {
     Some(file.path())
 }
 
-/// Ways to tell from the first bytes of a download why the model could not be run.
+/// Checks that run on the first files of a download, so that a model which could not be run is
+/// refused before its weights are fetched. Each error says why.
 #[cfg_attr(not(feature = "hub"), expect(dead_code, reason = "only a download is vetted"))]
 pub trait Preflight: Send + Sync {
-    /// Is given the contents of `config.json`.
+    /// Checks the contents of `config.json`.
     fn config(&self, json: &serde_json::Value) -> Result<(), String>;
-    /// Is given a folder that has all of a model's files but its weights.
+    /// Checks a folder that has all of a model's files except its weights.
     fn folder(&self, folder: &Path) -> Result<(), String>;
-    /// Is given a file with the start of a GGUF file.
+    /// Checks a file that holds the first bytes of a GGUF file.
     fn gguf(&self, start: &Path) -> Result<(), String>;
 }
 
@@ -218,7 +223,7 @@ impl Repo {
             return Some(Self { id: entry.repo.clone(), revision, tag: None });
         }
         let (id, tag) = model.split_once(':').map_or((model, None), |(id, tag)| (id, Some(tag)));
-        // Ollama's users write the host too.
+        // Ollama's users are used to writing `hf.co/` before the id.
         let id = id.strip_prefix("hf.co/").unwrap_or(id);
         let (owner, name) = id.split_once('/')?;
         let is_id =
@@ -226,12 +231,13 @@ impl Repo {
         is_id.then(|| Self { id: id.into(), revision: "main".into(), tag: tag.map(Into::into) })
     }
 
-    /// Its name in the cache.
+    /// Returns the name of the repository's folder in the cache.
     fn folder(&self) -> String {
         format!("models--{}", self.id.replace('/', "--"))
     }
 
-    /// A whole model in the cache: that of our revision, or else of the main branch.
+    /// Finds a complete copy of the model in the cache. It prefers the pinned revision, and falls
+    /// back to the main branch.
     fn cached(&self) -> Option<PathBuf> {
         let root = cache().join(self.folder());
         let mut snapshots = [&self.revision, "main"].into_iter().map(|revision| {
@@ -239,7 +245,8 @@ impl Repo {
             root.join("snapshots").join(commit.as_deref().unwrap_or(revision).trim())
         });
         let Some(tag) = &self.tag else { return snapshots.find(|folder| is_whole(folder)) };
-        // The branch moves on whenever another of its files is downloaded.
+        // Downloading another GGUF file of the repository may move the branch to a newer commit, so
+        // older snapshots are searched too.
         let older = root.join("snapshots").read_dir().into_iter().flatten().flatten();
         snapshots.chain(older.map(|it| it.path())).find_map(|folder| first_part(&folder, tag))
     }
@@ -295,7 +302,8 @@ pub fn missing(path: &Path) -> String {
 }
 
 pub fn damaged(path: &Path) -> String {
-    // In the Hub's cache the name is a link, and deleting only that would bring the same bytes back.
+    // In the Hub's cache the path is a link to a blob. The message names the blob, because deleting
+    // only the link would bring the same bytes back.
     let file = if path.is_symlink() { path.canonicalize().ok() } else { None };
     let file = file.map_or("it".to_owned(), |file| file.display().to_string());
     format!("{} is cut off or damaged; delete {file} and download it again", path.display())

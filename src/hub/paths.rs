@@ -1,4 +1,5 @@
-//! Where models and tokens are kept. The variables mean what they do to Python's `huggingface_hub`.
+//! The folders where models and access tokens are stored. The environment variables have the same
+//! meanings as in Python's `huggingface_hub`.
 
 use std::path::PathBuf;
 
@@ -7,7 +8,8 @@ pub fn cache_home() -> PathBuf {
     variable("XDG_CACHE_HOME").unwrap_or_else(|| home().join(".cache"))
 }
 
-/// Where bundles are unpacked. It is no cache: in an air gap, nothing could fill it again.
+/// Returns the folder that bundles are unpacked into. It is a data folder and not a cache, because
+/// a machine with no network could not fetch the models again.
 pub fn unpacked_home() -> PathBuf {
     variable("XDG_DATA_HOME").unwrap_or_else(|| home().join(".local/share")).join("restitch/models")
 }
@@ -31,7 +33,8 @@ fn home() -> PathBuf {
     dirs::home_dir().unwrap_or_default()
 }
 
-/// No shell has expanded the `~` of a variable that a Dockerfile or a service file sets.
+/// Reads a path from an environment variable and expands a leading `~`, which no shell has done if
+/// a Dockerfile or a service file set the variable.
 fn variable(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(std::env::var_os(name).filter(|value| !value.is_empty())?);
     Some(path.strip_prefix("~").map_or(path.clone(), |rest| home().join(rest)))

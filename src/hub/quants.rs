@@ -1,8 +1,10 @@
-//! Which of a repository's GGUF files a tag means: the `Q4_K_M` of `owner/repo:Q4_K_M`.
+//! Selects the GGUF files of a repository that a tag names, such as the `Q4_K_M` in
+//! `owner/repo:Q4_K_M`.
 
 use std::collections::BTreeMap;
 
-/// The parts of the one model among `files` that `tag` names, in order. Otherwise, why there is none.
+/// Returns the parts, in order, of the one model among `files` that `tag` names. The error says why
+/// there is no such model or more than one.
 pub fn select<'a>(
     files: impl IntoIterator<Item = &'a str>,
     tag: &str,
@@ -15,7 +17,8 @@ pub fn select<'a>(
     }
     let tag = split(tag).map_or(tag, |(stem, _)| stem);
     let mut named = Vec::from_iter(models.keys().copied().filter(|stem| is_tagged(stem, tag)));
-    // A `UD-` mix is another recipe, which is meant only where the plain one is missing.
+    // A file tagged `UD-` is quantised by a different recipe, so it is chosen only if there is no
+    // plain file with the tag.
     let is_plain = |stem: &&str| !is_tagged(stem, &format!("UD-{tag}"));
     if named.iter().any(is_plain) {
         named.retain(is_plain);
@@ -40,7 +43,8 @@ pub fn select<'a>(
     }
 }
 
-/// A GGUF file's path without its extension and part number, and how many parts its model has.
+/// Splits a GGUF file's path into its stem, which has no extension or part number, and the number
+/// of parts in its model.
 pub fn split(file: &str) -> Option<(&str, usize)> {
     let (stem, _) = file.rsplit_once('.').filter(|(_, end)| end.eq_ignore_ascii_case("gguf"))?;
     let numbered = stem.rsplit_once("-of-").and_then(|(start, count)| {
@@ -54,7 +58,8 @@ fn last_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// A vision tower or a layer for guessing ahead, which has the same tags as the model beside it.
+/// Returns whether a file holds a vision encoder or a multi-token prediction layer. Such files
+/// carry the same tags as the model beside them.
 fn is_auxiliary(stem: &str) -> bool {
     let name = last_name(stem).to_lowercase();
     name.contains("mmproj") || name.starts_with("mtp-")

@@ -1,5 +1,6 @@
-//! Talks to the Hub: network code, absent without the `hub` feature. TLS trusts the system's
-//! certificates, or those in `SSL_CERT_FILE`, and the usual proxy variables are honoured.
+//! The HTTP client for the Hugging Face Hub. It is compiled only with the `hub` feature. TLS trusts
+//! the system's certificates or those in `SSL_CERT_FILE`, and the usual proxy variables are
+//! honoured.
 
 use std::io::Read;
 use std::time::Duration;
@@ -21,7 +22,8 @@ const MOST_REDIRECTS: usize = 10;
 const NO_MIRROR: &str = "Check that HF_ENDPOINT is a mirror of the Hub";
 
 pub struct Remote {
-    /// Follows no redirect, since it is the redirect that holds a large file's digest.
+    /// This client follows no redirects, because a large file's digest is in the headers of the
+    /// redirect itself.
     head_client: Client,
     get_client: Client,
     endpoint: Url,
@@ -29,14 +31,14 @@ pub struct Remote {
     token: Option<String>,
 }
 
-/// What the Hub says of a file.
+/// The Hub's metadata for one file.
 pub struct RemoteFile {
     pub commit: String,
     pub digest: String,
     pub size: u64,
 }
 
-/// What the Hub says of a revision.
+/// The commit and the files of one revision of a repository.
 pub struct RepoListing {
     pub commit: String,
     pub files: Vec<String>,
@@ -70,7 +72,8 @@ impl Remote {
         })
     }
 
-    /// A file's name may hold what means something else in an address, such as `#`.
+    /// Builds a URL on the Hub. Each segment is escaped, because a file name may contain a
+    /// character such as `#`.
     fn address(&self, path: &str) -> Url {
         let mut url = self.endpoint.clone();
         url.path_segments_mut().expect("it is a base").pop_if_empty().extend(path.split('/'));
@@ -104,8 +107,9 @@ impl Remote {
         Ok(RepoListing { commit: sha, files: files.collect() })
     }
 
-    /// Of a file that is kept elsewhere, the `X-Linked` headers speak for the Hub, and the plain ones
-    /// only for whoever sends its bytes. A redirect to another host is not followed.
+    /// Fetches a file's metadata. For a file that is stored on another host, the Hub's own values
+    /// are in the `X-Linked` headers, and the plain headers describe only the storage server's
+    /// response. A redirect to another host is not followed.
     pub fn info(&self, revision: &str, file: &str) -> Result<RemoteFile, RequestError> {
         let mut url = self.file(revision, file);
         let mut collected = HeaderMap::new();
@@ -124,7 +128,7 @@ impl Remote {
             }
         }
         let value = |names: [&str; 2]| names.into_iter().find_map(|name| text(&collected, name));
-        // Both become names in the cache.
+        // The commit and the digest become file names in the cache, so both must be valid digests.
         let digest = |names| {
             value(names)
                 .map(|it| it.trim_start_matches("W/").trim_matches('"').to_lowercase())
@@ -144,7 +148,8 @@ impl Remote {
         })
     }
 
-    /// The file from byte `from`, or from its start if the server will not resume. Says which.
+    /// Requests a file from the byte offset `from`. Returns the offset at which the body really
+    /// starts, which is 0 if the server does not support resuming.
     pub fn get(
         &self,
         revision: &str,
@@ -192,7 +197,8 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// `RateLimit: "resolvers";r=0;t=55` says that no requests remain for 55 seconds.
+/// Returns how long the server asks the client to wait. For example,
+/// `RateLimit: "resolvers";r=0;t=55` means that no requests remain for 55 seconds.
 fn wait(headers: &HeaderMap) -> Option<Duration> {
     let limit = |key: &str| {
         text(headers, "ratelimit")?.split([';', ',']).find_map(|it| it.trim().strip_prefix(key))

@@ -1,4 +1,5 @@
-//! A [`Generator`] whose model is resident.
+//! The client side of a resident model: a [`Generator`] that forwards requests over the server's
+//! socket.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -10,14 +11,16 @@ use super::wire::{ClientMessage, Connection, Greeting, ServerMessage, build};
 use crate::error::{Error, Result};
 use crate::generation::{Completion, Cost, Finish, Generator, Request, Ticket};
 
-/// A greeting never waits for a step, so a server that takes longer than this is stuck.
+/// The server sends its greeting without waiting for a step, so one that takes longer than this is
+/// stuck.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Client {
     pub greeting: Greeting,
     connection: RefCell<Connection>,
     log: PathBuf,
-    /// They go with the next step, and so start together, as they would in an engine of our own.
+    /// Requests are held until the next step and sent together, so that they start in the same
+    /// batch, as they would in a local engine.
     unsent: Vec<(Ticket, Request)>,
     sent: HashSet<Ticket>,
     tickets: u64,
@@ -25,7 +28,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// `None` if no model is resident.
+    /// Connects to the resident model. Returns `None` if there is none.
     pub fn connect(home: &SocketDir) -> Result<Option<Self>> {
         let Some(mut connection) = home.connect().map(Connection::new) else { return Ok(None) };
         _ = connection.stream().set_read_timeout(Some(GREETING_TIMEOUT));
@@ -37,7 +40,7 @@ impl Client {
                     home.socket().display()
                 )));
             }
-            // It was just leaving.
+            // The server was shutting down.
             Err(_) => return Ok(None),
         };
         _ = connection.stream().set_read_timeout(None);
@@ -53,17 +56,19 @@ impl Client {
         }))
     }
 
-    /// A server of another build can only be stopped.
+    /// Returns whether the server runs the same binary as this process. A server of another build
+    /// can only be stopped.
     pub fn is_of_this_build(&self) -> bool {
         self.greeting.build == build()
     }
 
-    /// Keeps the server from leaving while this lives, and then for `keep`, or as long as it would have.
+    /// Registers as a client, which keeps the server running while this value exists. If `keep` is
+    /// given, it replaces the server's idle timeout.
     pub fn enter(&self, keep: Option<Duration>) -> Result<()> {
         self.ask(&keep.map_or(ClientMessage::Step(Vec::new()), ClientMessage::Keep)).map(drop)
     }
 
-    /// Returns when the server has hung up.
+    /// Stops the server, and returns when it has closed the connection.
     pub fn stop(self) {
         _ = self.ask(&ClientMessage::Stop);
     }

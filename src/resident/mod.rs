@@ -1,8 +1,9 @@
-//! A model that stays loaded, with its KV tree, in a process of its own. Commands reach it through a
-//! Unix socket that only their user can open, and their requests decode as one batch.
+//! A resident model, which stays loaded with its KV cache in a server process of its own. Commands
+//! reach it through a Unix socket that only the same user can open, and their requests are decoded
+//! as one batch.
 //!
-//! Each connection has a thread, which counts tokens by itself and passes all else to the one loop
-//! that steps the engine. So a client that is slow, or dead, never holds up a step.
+//! Each connection has a thread, which counts tokens itself and passes every other message to the
+//! single loop that steps the engine. A slow or dead client therefore never delays a step.
 
 mod client;
 mod multiplexer;

@@ -1,4 +1,5 @@
-//! One engine, shared among clients so that each seems to have it alone: its own tickets, vetoes and cost.
+//! Shares one engine among several clients. Each client has its own tickets, its own replies to
+//! avoid and its own cost, as if it had the engine to itself.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,15 +12,16 @@ pub type ClientId = u64;
 pub struct Multiplexer {
     engine: Engine,
     accounts: HashMap<ClientId, ClientAccount>,
-    /// For each of the engine's tickets, whose it is and what they call it.
+    /// Maps each of the engine's tickets to its client and to that client's own ticket.
     in_flight: BTreeMap<Ticket, (ClientId, Ticket)>,
 }
 
 #[derive(Default)]
 struct ClientAccount {
-    /// Those that have yet to be collected.
+    /// Finished requests that the client has not collected yet.
     completions: Vec<Completion>,
-    /// On requests that have ended, and in the steps that any request took part in.
+    /// The cost of the client's finished requests, plus the steps in which it had any request
+    /// running.
     spent: Cost,
 }
 
@@ -32,7 +34,8 @@ impl Multiplexer {
         !self.in_flight.is_empty()
     }
 
-    /// Whether a guest has nothing to collect, and something that a step would move on.
+    /// Returns whether a client has running requests but nothing to collect, so that its answer
+    /// should wait for the next step.
     pub fn must_wait(&self, client: ClientId) -> bool {
         self.accounts.get(&client).is_some_and(|it| it.completions.is_empty())
             && self.tickets(client).next().is_some()
@@ -72,7 +75,8 @@ impl Multiplexer {
         account.completions.push(Completion { ticket, ..completion });
     }
 
-    /// Ends a request, and hands it over even if it had ended by itself, since its guest has not heard of that.
+    /// Cancels a request and returns its completion. A request that has already finished is
+    /// returned too, because the client does not know yet that it has.
     pub fn cancel(&mut self, client: ClientId, theirs: Ticket) -> Vec<Completion> {
         let ours = self.tickets(client).find(|&(_, it)| it == theirs);
         if let Some(completion) = ours.and_then(|(ours, _)| self.engine.cancel(ours)) {
@@ -92,7 +96,8 @@ impl Multiplexer {
         in_flight.chain(self.accounts.get(&client).map(|it| it.spent)).sum()
     }
 
-    /// Frees all that a guest had under way. Its KV stays, for whoever comes next.
+    /// Cancels all of a client's requests and forgets the client. Its entries stay in the KV cache
+    /// for later clients to reuse.
     pub fn remove_client(&mut self, client: ClientId) {
         for (ours, _) in self.in_flight.extract_if(.., |_, (owner, _)| *owner == client) {
             self.engine.cancel(ours);

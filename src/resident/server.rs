@@ -1,4 +1,5 @@
-//! The resident model's threads: one that accepts, one for each connection, and the loop that steps.
+//! The server of a resident model. One thread accepts connections, one thread serves each
+//! connection, and the calling thread steps the engine.
 
 use std::collections::HashSet;
 use std::net::Shutdown;
@@ -16,22 +17,24 @@ use crate::engine::{Engine, PromptTokenizer};
 use crate::error::Result;
 use crate::generation::Generator;
 
-/// How often an idle server looks at the clock and for Ctrl-C.
+/// How often an idle server checks for its idle timeout and for Ctrl-C.
 const TICK: Duration = Duration::from_millis(100);
-/// A client cancels its requests one after another, and each would otherwise wait for a whole step.
+/// How long to wait for another message after a cancellation. A client cancels its requests one by
+/// one, and each would otherwise have to wait for a whole step.
 const NEXT_CANCEL: Duration = Duration::from_millis(5);
 
+/// What a connection's thread tells the engine loop.
 enum ClientEvent {
     Message(ClientId, ClientMessage, Sender<ServerMessage>),
     Disconnected(ClientId),
 }
 
-/// What the threads share.
+/// The state that the server's threads share.
 struct ServerState {
     greeting: Mutex<Greeting>,
     prompt_tokenizer: PromptTokenizer,
     events: Sender<ClientEvent>,
-    /// The open connections, or `None` once the server is leaving.
+    /// The open connections, or `None` once the server is shutting down.
     streams: Mutex<Option<Vec<(ClientId, UnixStream)>>>,
 }
 
@@ -39,7 +42,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Serves until it is stopped or cancelled, or has had no client for `keep`.
+/// Serves clients until one of them stops the server, `cancel` is set, or there has been no client
+/// for the duration `keep`.
 pub fn serve(
     engine: Engine,
     loaded_model: LoadedModel,
@@ -68,7 +72,7 @@ pub fn serve(
     };
     std::thread::scope(|scope| {
         scope.spawn(|| state.accept_connections(&socket, scope));
-        // Even after a panic, the clients must hear that nobody will answer.
+        // The guard closes all connections even after a panic, so that no client waits for ever.
         let _shutdown = ShutdownGuard(state, listener);
         EngineLoop {
             multiplexer: Multiplexer::new(engine),
@@ -134,13 +138,16 @@ impl ServerState {
     }
 }
 
+/// The loop that owns the engine. It alternates between handling clients' messages and running a
+/// step.
 struct EngineLoop<'a> {
     multiplexer: Multiplexer,
     state: &'a ServerState,
     keep: Duration,
-    /// Those that have asked for more than the greeting.
+    /// The clients that have sent a message to the engine loop. A connection that only reads the
+    /// greeting does not count.
     clients: HashSet<ClientId>,
-    /// Those that are to be answered after the next step.
+    /// The clients that get their answers after the next step.
     waiting: Vec<(ClientId, Sender<ServerMessage>)>,
 }
 

@@ -1,4 +1,4 @@
-//! Where a user's resident model listens, and who may speak to it.
+//! The location of a resident model's socket, and the checks that keep other users away from it.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,17 +8,19 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Blame, Error, Result};
 
-/// A folder that only its user can enter, with a socket, a lock and a log.
+/// A folder that only its owner can enter. It holds the server's socket, lock file and log.
 pub struct SocketDir(PathBuf);
 
-/// The right to be the resident model, from before it is loaded until it leaves.
+/// The exclusive lock on the socket. A server holds it from before it loads its model until it
+/// exits.
 pub struct Listener {
     socket: PathBuf,
     _lock: File,
 }
 
 impl SocketDir {
-    /// The machines of a cluster share one cache, and each may have its own model.
+    /// Returns the default folder. Its name depends on the host name, because the machines of a
+    /// cluster may share one cache folder and each run their own model.
     pub fn usual() -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self::at(
@@ -35,12 +37,13 @@ impl SocketDir {
         self.0.join("socket")
     }
 
-    /// What a server that was started in the background prints.
+    /// Returns the file that receives the output of a server that was started in the background.
     pub fn log(&self) -> PathBuf {
         self.0.join("log")
     }
 
-    /// Makes the folder, or makes sure that nobody else could be behind it.
+    /// Creates the folder. If it already exists, this checks that the current user owns it and
+    /// makes it private.
     pub fn make(&self) -> Result<()> {
         let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
         let private = made.and_then(|()| match is_own(self.0.symlink_metadata()?.uid()) {
@@ -50,16 +53,18 @@ impl SocketDir {
         private.or_environment(|| format!("cannot use {}; set XDG_CACHE_HOME", self.0.display()))
     }
 
-    /// `None` if nothing of this user's listens. A server that was killed leaves its socket behind.
+    /// Connects to the socket. Returns `None` unless a process of the current user is listening.
+    /// The socket file alone proves nothing, because a killed server leaves it behind.
     pub(super) fn connect(&self) -> Option<UnixStream> {
         self.0.symlink_metadata().ok().filter(|folder| is_own(folder.uid()))?;
         UnixStream::connect(self.socket()).ok().filter(is_of_this_user)
     }
 
-    /// `None` while another server is loading or running.
+    /// Takes the lock. Returns `None` if another server is loading or running.
     pub fn claim(&self) -> Result<Option<Listener>> {
         self.make()?;
-        // Better to hear of this before the model is loaded than after.
+        // The length of the path is checked now, so that the error comes before the slow loading of
+        // the model.
         std::os::unix::net::SocketAddr::from_pathname(self.socket()).map_err(|_| {
             Error::Environment(format!(
                 "{} is too long a path for a socket; set XDG_CACHE_HOME to a shorter one",
@@ -91,7 +96,7 @@ impl Listener {
         })
     }
 
-    /// Ends a wait for the next connection.
+    /// Connects to the socket, to wake the thread that is blocked waiting for a connection.
     pub(super) fn wake(&self) {
         _ = UnixStream::connect(&self.socket);
     }
@@ -107,13 +112,14 @@ fn is_own(uid: u32) -> bool {
     uid == rustix::process::geteuid().as_raw()
 }
 
-/// The kernel's word holds even if the folder has been opened up.
+/// Asks the kernel who the peer is. This check holds even if the folder's permissions have been
+/// loosened.
 #[cfg(target_os = "linux")]
 pub(super) fn is_of_this_user(peer: &UnixStream) -> bool {
     rustix::net::sockopt::socket_peercred(peer).is_ok_and(|it| is_own(it.uid.as_raw()))
 }
 
-/// Elsewhere the folder's mode is the only guard.
+/// On other systems, the folder's permissions are the only protection.
 #[cfg(not(target_os = "linux"))]
 pub(super) fn is_of_this_user(_: &UnixStream) -> bool {
     true

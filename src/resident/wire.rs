@@ -1,5 +1,8 @@
-//! What a client and a server say: a line of JSON each, in turns, after the server's [`Greeting`].
-//! Only that and [`Ask::Stop`] must stay as they are, since builds that differ say nothing else.
+//! The protocol between a client and a resident model. The server first sends a [`Greeting`], and
+//! then the two sides take turns to send one line of JSON.
+//!
+//! Only the greeting and [`ClientMessage::Stop`] have to stay compatible between releases, because
+//! different builds exchange nothing else.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -19,18 +22,18 @@ use crate::model::{Device, ModelOptions, Quant};
 pub struct Greeting {
     pub build: String,
     pub pid: u32,
-    /// Those that have work there, or have had.
+    /// The number of connected clients that have used the engine.
     pub clients: usize,
     pub keep_seconds: u64,
     #[serde(rename = "holding")]
     pub loaded_model: LoadedModel,
 }
 
-/// A loaded model.
+/// Describes the model that a server has loaded.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadedModel {
-    /// With its precision.
+    /// The model's name for display, including its precision.
     pub name: String,
     pub precision: String,
     pub device: String,
@@ -39,28 +42,31 @@ pub struct LoadedModel {
     #[serde(rename = "appetite")]
     pub concurrency: usize,
     pub cache_tokens: usize,
-    /// What it was loaded with.
+    /// The options that the model was loaded with.
     #[serde(rename = "wish")]
     pub spec: ModelSpec,
 }
 
-/// What some options ask of a model, with nothing that depends on the folder that they were given in.
+/// Describes the model that some options ask for, in a form that does not depend on the working
+/// directory. It is used to decide whether a resident model can serve a command.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ModelSpec {
     pub path: PathBuf,
-    /// When its files last changed.
+    /// The latest modification time of the model's files.
     changed: Option<SystemTime>,
     template: Option<String>,
-    /// Each of its files, and when that last changed.
+    /// The path and the modification time of each of the adapter's files.
     adapter: Option<[Option<(PathBuf, SystemTime)>; 2]>,
-    /// `None` where any will do.
+    /// This and the fields below are `None` where any value is acceptable.
     quant: Option<String>,
     device: Option<ResolvedDevice>,
     choices: [Option<String>; 4],
 }
 
-/// A device as it turns out. A bare `None` for the CPU would arrive in JSON as no wish at all.
+/// A device, where `gpu` is `None` for the CPU. The struct is needed because JSON cannot
+/// distinguish `Some(None)` from `None`, so a nested option would turn a request for the CPU into
+/// no preference.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct ResolvedDevice {
     gpu: Option<usize>,
@@ -73,7 +79,7 @@ impl ResolvedDevice {
 }
 
 impl ModelSpec {
-    /// `path` is where the model of `options` lies.
+    /// Builds the specification for `options`, whose model is at `path`.
     pub fn new(options: &ModelOptions, path: &Path) -> Self {
         let files =
             walkdir::WalkDir::new(path).max_depth(1).follow_links(true).into_iter().flatten();
@@ -85,7 +91,8 @@ impl ModelSpec {
         };
         let template =
             options.template.as_ref().map(|path| std::fs::read(path).unwrap_or_default());
-        // A link to a part of a split model must keep its name.
+        // For a file, only the folder is canonicalised. The file may be a link to one part of a
+        // split model, and its name is needed to find the other parts.
         let folder = std::path::absolute(path).and_then(|it| it.with_file_name("").canonicalize());
         let real = match path.file_name() {
             Some(name) if path.is_file() => folder.map(|folder| folder.join(name)),
@@ -121,7 +128,7 @@ impl ModelSpec {
 }
 
 impl LoadedModel {
-    /// Whether loading by `wish` could have given this.
+    /// Returns whether loading a model with `spec` could have produced this one.
     pub fn satisfies(&self, spec: &ModelSpec) -> bool {
         let own = &self.spec;
         let device = own.device.or(ResolvedDevice::of(Device::Auto));
@@ -139,7 +146,8 @@ impl LoadedModel {
     }
 }
 
-/// Names this very binary, since the other messages change freely from one build to the next.
+/// Identifies this exact binary. The protocol may change between any two builds, so the version
+/// number alone is not enough.
 pub fn build() -> String {
     let facts = std::env::current_exe().and_then(std::fs::metadata).ok();
     let stamp = format!("{:?}", facts.map(|it| (it.len(), it.modified().ok())));
@@ -149,11 +157,12 @@ pub fn build() -> String {
 #[derive(Serialize, Deserialize)]
 pub enum ClientMessage {
     Stop,
-    /// Stay for this long after the last client has left.
+    /// Sets how long the server stays after its last client has disconnected.
     Keep(Duration),
     PromptTokens(Box<Request>),
     CountTokens(String),
-    /// Start these, under the client's own tickets, and answer after the next step.
+    /// Submits these requests under the client's own tickets, and asks for an answer after the next
+    /// step.
     Step(Vec<(Ticket, Request)>),
     Cancel(Ticket),
 }
@@ -162,7 +171,7 @@ pub enum ClientMessage {
 pub enum ServerMessage {
     Done,
     Count(usize),
-    /// With all that this client has spent.
+    /// The finished requests, and this client's total cost so far.
     Completions(Vec<Completion>, Cost),
     BadInput(String),
     Failed(String),
@@ -177,6 +186,7 @@ impl From<Error> for ServerMessage {
     }
 }
 
+/// One end of a connection, which sends and receives lines of JSON.
 pub struct Connection(BufReader<UnixStream>);
 
 impl Connection {

@@ -1,4 +1,5 @@
-//! Models that a command does not load itself.
+//! Tests of models that run outside the command's own process: a resident model, and a remote
+//! server.
 
 mod resident;
 #[cfg(feature = "hub")]

@@ -1,4 +1,5 @@
-//! A resident model: shared fairly, private to its user, and never in the way.
+//! Tests that a resident model keeps its clients independent, is private to its user, and never
+//! blocks a command when it fails.
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -19,7 +20,8 @@ use crate::support::{exits, refuses};
 
 const CONTINUATIONS: [&str; 2] = ["one two three four five six", "one two three four five seven"];
 
-/// Siblings that must differ. Every client's have the same task and list, so vetoes could leak.
+/// Returns requests whose replies must differ from each other. All clients use the same task and
+/// list of replies to avoid, so any leak between clients would change the results.
 fn requests(client: usize) -> impl Iterator<Item = Request> {
     (0..3).map(move |branch| {
         let mut request =
@@ -27,13 +29,13 @@ fn requests(client: usize) -> impl Iterator<Item = Request> {
         request.path = vec![branch];
         request.avoid = Some(vec![]);
         request.max_tokens = 40;
-        // At this heat, the second belief has about one chance in four.
+        // At this temperature, the second continuation has a probability of about a quarter.
         request.sampling.temperature = 4.0;
         request
     })
 }
 
-/// The replies, and what they cost in all but time.
+/// Returns the replies and their total cost, without the timings.
 fn finish(model: &mut dyn Generator) -> (Vec<String>, Cost) {
     let mut replies = Vec::<Completion>::new();
     while replies.len() < 3 {

@@ -18,7 +18,7 @@ enum MockResponse {
     /// It sends the reply's prefix back too.
     Echoes,
     Refuses(u16, &'static str),
-    /// After three pieces.
+    /// The stream is cut off after three chunks.
     HangsUp,
     CountsNothing,
 }
@@ -61,7 +61,7 @@ fn answer(act: MockResponse, request: &Value) -> String {
 }
 
 impl Mock {
-    /// Does each of `acts` in turn, and then the last for ever.
+    /// Starts a server that gives each of `responses` in turn, and then repeats the last.
     fn start(responses: &[MockResponse]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let responses = responses.to_vec();
@@ -204,7 +204,8 @@ fn each_refusal_names_the_way_out() {
     assert!(mock.heard.lock().unwrap().is_empty());
 }
 
-/// The mock is the proxy too, so no name is looked up and nothing leaves.
+/// The mock also serves as the proxy, so no host name is resolved and no request leaves this
+/// machine.
 #[test]
 fn an_address_that_is_not_local_is_said_once_without_its_password() {
     let mock = Mock::start(&[MockResponse::Answers]);
