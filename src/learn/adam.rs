@@ -1,4 +1,5 @@
-//! Adam, with moments that can be saved. candle's keeps its own private, so it could not resume.
+//! The Adam optimiser. candle has one too, but it keeps its moments private, so they could not be
+//! saved for resuming a run.
 
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
@@ -9,11 +10,13 @@ use crate::ops::cpu::simd::reduce;
 
 const BETAS: [f32; 2] = [0.9, 0.99];
 const EPSILON: f32 = 1e-8;
-/// The first updates rest on poor moments, so they are smaller.
+/// The learning rate ramps up over this many updates, because the first estimates of the moments
+/// are poor.
 const WARM_UP: usize = 5;
-/// A gradient that is longer than this is shortened.
+/// Gradients are clipped to this global norm.
 const MAX_GRADIENT_NORM: f32 = 1.0;
-/// The moments of a weight that gets no gradient would decay to subnormal numbers, which are slow.
+/// Smaller moments are set to zero. The moments of a weight that gets no gradient would otherwise
+/// decay to subnormal numbers, which are slow.
 const NEGLIGIBLE: f32 = 1e-30;
 
 #[derive(Default)]
@@ -23,7 +26,8 @@ pub struct Adam {
 }
 
 impl Adam {
-    /// `number` counts from 1.
+    /// Applies one update to `weights`. `number` is the update's position in the run, counted from
+    /// 1.
     pub fn update(
         &mut self,
         weights: &mut Tensors,

@@ -1,6 +1,8 @@
-//! Differentiable attention in which each query sees a list of keys. A prompt with its replies, a
-//! batch of functions, a node's siblings and a graph's edges are all such lists, and nothing is
-//! computed for a pair that is not on one.
+//! Differentiable sparse attention, in which each query attends to an explicit list of keys. A pair
+//! of a query and one of its keys is called a link.
+//!
+//! One implementation thus covers a prompt with its replies, a batch of functions, the siblings in
+//! a syntax tree, and the edges of a graph. Nothing is computed for a pair that is not linked.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,27 +14,31 @@ use super::custom_backward::{tensor, values, with_backward};
 use crate::ops::cpu::Isa;
 use crate::ops::cpu::simd::{LANES, Lanes, Simd, larger, reduce, vectorised};
 
-/// The keys that are worked on at once.
+/// The number of keys that the inner loops process together.
 const KEYS_PER_GROUP: usize = 4;
-/// Neighbouring queries see mostly the same keys. So many of them take turns on so many links each,
-/// whose rows then stay in the first-level cache.
+/// The queries in a tile, and the links of each query in it. Neighbouring queries attend to mostly
+/// the same keys, so working tile by tile keeps those keys in the first-level cache.
 const TILE: (usize, usize) = (32, 64);
-/// A weight this far below the largest, as a logarithm, is zero. Its products would be subnormal, which is slow.
+/// A score that is this far below the largest gets a weight of zero. Its products would otherwise
+/// be subnormal numbers, which are slow.
 const NEGLIGIBLE: f32 = -25.0;
 
-/// The keys that each query sees, each with a kind that selects a bias for its score.
+/// The keys that each query attends to. Each link has a kind, which selects a learnt bias for its
+/// score.
 pub struct Links {
-    /// A range of the other two for each query.
+    /// For each query, its range within `keys` and `kinds`.
     spans: Vec<Range<usize>>,
     keys: Vec<u32>,
-    /// One more than the kind. A 0 only fills a span up to a multiple of [`ABREAST`].
+    /// Each link's kind plus one. A 0 marks padding, which fills a span up to a multiple of
+    /// [`KEYS_PER_GROUP`].
     kinds: Vec<u32>,
-    /// The spans cut up, each piece with its query, in the order of [`TILE`].
+    /// The spans cut into pieces of one [`TILE`] each, with their queries, in the order in which
+    /// they are processed.
     pieces: Vec<(usize, Range<usize>)>,
 }
 
 impl Links {
-    /// Takes each query's keys and their kinds.
+    /// Builds the links from a list of `(key, kind)` pairs for each query.
     pub fn new(queries: impl IntoIterator<Item: IntoIterator<Item = (usize, usize)>>) -> Arc<Self> {
         let mut spans = Vec::new();
         let mut keys = Vec::new();
@@ -57,15 +63,16 @@ impl Links {
     }
 }
 
-/// One that lay across two cache lines would take twice as long to load.
+/// One SIMD vector. It is aligned because a vector that straddles two cache lines takes twice as
+/// long to load.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct AlignedLanes(Lanes<f32>);
 
-/// One head's share of some rows.
+/// The columns of a matrix that belong to one attention head.
 struct HeadMatrix {
     vectors: Vec<AlignedLanes>,
-    /// The vectors in a row.
+    /// The number of vectors in a row.
     width: usize,
 }
 
@@ -82,7 +89,7 @@ impl HeadMatrix {
         Self { vectors: vec![AlignedLanes::default(); self.vectors.len()], ..*self }
     }
 
-    /// Adds it to its place in `rows`.
+    /// Adds this matrix, times `factor`, to the columns of `head` in `rows`.
     fn add_to(&self, rows: &mut [f32], row_width: usize, head: usize, factor: f32) {
         for (row, own) in rows.chunks_mut(row_width).zip(self.vectors.chunks(self.width)) {
             let place = row[head * self.width * LANES..].as_chunks_mut::<LANES>().0;
@@ -97,7 +104,8 @@ impl HeadMatrix {
         &self.vectors[index * self.width..][..self.width]
     }
 
-    /// For each link, the product of its key's row here with its query's in `queries`.
+    /// Returns, for each link, the dot product of its key's row in this matrix and its query's row
+    /// in `queries`.
     #[inline(always)]
     fn dots<S: Simd>(&self, simd: S, links: &Links, queries: &Self) -> Vec<f32> {
         let mut products = vec![0.0; links.keys.len()];
@@ -122,7 +130,7 @@ impl HeadMatrix {
         products
     }
 
-    /// For each query, the sum of its keys' rows, by the links' `weights`.
+    /// Returns, for each query, the weighted sum of its keys' rows.
     #[inline(always)]
     fn blend<S: Simd>(&self, simd: S, links: &Links, weights: &[f32]) -> Self {
         let vectors = &*self.vectors;
@@ -147,7 +155,8 @@ impl HeadMatrix {
         Self { vectors: blends, width }
     }
 
-    /// Adds each query's row in `queries` to its keys' rows here, by the links' `weights`.
+    /// The transpose of `blend`: adds each query's row in `queries`, times the link's weight, to
+    /// the rows of its keys in this matrix.
     #[inline(always)]
     fn spread<S: Simd>(&mut self, simd: S, links: &Links, weights: &[f32], queries: &Self) {
         let vectors = &mut *self.vectors;
@@ -166,16 +175,16 @@ impl HeadMatrix {
     }
 }
 
-/// What one query head keeps for the way back.
+/// The values of one query head that are saved for the backward pass.
 struct Head {
     /// Queries, keys and values.
     tables: [HeadMatrix; 3],
-    /// For each link.
+    /// The attention weight of each link.
     weights: Vec<f32>,
 }
 
 impl Head {
-    /// `biases` are indexed as [`Links::kinds`] has them.
+    /// Computes one head's attention. `biases` is indexed by the values in [`Links::kinds`].
     #[inline(always)]
     fn forward<S: Simd>(
         simd: S,
@@ -205,7 +214,8 @@ impl Head {
         (Self { tables, weights }, result)
     }
 
-    /// The gradients of its tables. Those of the biases are added to `biases`.
+    /// Returns the gradients of the queries, keys and values. The gradients of the biases are added
+    /// to `biases`.
     #[inline(always)]
     fn back<S: Simd>(
         &self,
@@ -234,9 +244,12 @@ impl Head {
     }
 }
 
-/// `queries` are `[queries, heads · dim]`, and a row of `entries` is its keys and then its values,
-/// with perhaps fewer heads. `biases` are `[heads, kinds]`; a single kind needs no gradient, since
-/// a softmax ignores it. `dim` is a multiple of 16. A query with no links gives zeros.
+/// Computes multi-head attention over `links`.
+///
+/// `queries` is `[queries, heads · dim]`, where `dim` is a multiple of 16. Each row of `entries`
+/// holds a token's keys and then its values, possibly with fewer heads. `biases` is
+/// `[heads, kinds]`. With a single kind it gets no gradient, because a softmax ignores a constant.
+/// A query with no links gives zeros.
 pub fn attend(
     [queries, entries, biases]: [&Tensor; 3],
     links: &Arc<Links>,

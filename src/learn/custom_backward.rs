@@ -1,12 +1,14 @@
-//! Joins an operation with a backward pass of our own to candle's graph. Composed of candle's
-//! operations, most would spend longer on their intermediate tensors than on their arithmetic.
+//! Adds an operation with a custom backward pass to candle's autograd graph. If these operations
+//! were composed from candle's primitives, most would spend longer on intermediate tensors than on
+//! arithmetic.
 
 use std::sync::Mutex;
 
 use candle_core::{CpuStorage, CustomOp3, Device, Layout, Result, Shape, Tensor};
 
 struct CustomBackward<F> {
-    /// candle takes it at once.
+    /// The forward result, which is already computed. candle takes it as soon as the operation is
+    /// applied.
     result: Mutex<Vec<f32>>,
     shape: Shape,
     back: F,
@@ -43,8 +45,8 @@ impl<F: Fn(&Tensor) -> Result<Vec<Tensor>>> CustomOp3 for CustomBackward<F> {
     }
 }
 
-/// A tensor of `result`, which was computed from up to three `inputs`. `back` goes from its
-/// gradient to theirs.
+/// Wraps `result`, which was computed from up to three `inputs`, as a tensor in the autograd graph.
+/// `back` maps the result's gradient to the gradients of the inputs.
 pub fn with_backward<const N: usize>(
     inputs: [&Tensor; N],
     (result, shape): (Vec<f32>, impl Into<Shape>),
@@ -64,7 +66,8 @@ pub fn tensor(values: Vec<f32>, shape: impl Into<Shape>) -> Result<Tensor> {
     Tensor::from_vec(values, shape.into(), &Device::Cpu)
 }
 
-/// Asserts that the gradient of `operation` for each of its random inputs is the slope of its result.
+/// Asserts that the gradient of `operation` for each of its random inputs matches a finite
+/// difference.
 #[cfg(test)]
 pub fn check_gradients(shapes: &[(usize, usize)], operation: impl Fn(&[Tensor]) -> Result<Tensor>) {
     let random = std::cell::RefCell::new(fastrand::Rng::with_seed(1));

@@ -1,4 +1,6 @@
-//! Training, on candle's autograd: adapters for the language model, and small rankers.
+//! Training, built on candle's autograd. The `adapter` module trains LoRA adapters for the language
+//! model, and `ranker` trains small networks that locate a wrong token. The other modules hold the
+//! optimiser and the differentiable operations that both use.
 
 mod adam;
 mod adapter;
@@ -18,19 +20,22 @@ pub use tracked::Tracked;
 
 use crate::error::{Blame, Result};
 
-/// By name.
+/// A set of tensors, by name.
 pub type Tensors = BTreeMap<String, Tensor>;
 
-/// Nothing that a user gives can make candle fail but a lack of memory.
+/// Converts an error from candle. The message mentions memory, because running out of it is the
+/// only way in which a user's input can make candle fail.
 fn from_candle<T>(result: candle_core::Result<T>) -> Result<T> {
     result.or_environment(|| "training failed; if memory ran out, lower --max-length")
 }
 
-/// Each step allocates and frees the same tensors. glibc would hand their pages back to the kernel
-/// every time, and faulting them in again takes as long as much of the arithmetic.
+/// Tells glibc to keep freed memory. Each training step allocates and frees the same tensors, and
+/// by default glibc returns their pages to the kernel every time. Faulting the pages in again takes
+/// as long as much of the arithmetic.
 pub fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` takes the allocator's lock, and changes only when memory is returned.
+    // SAFETY: `mallopt` takes no pointers and holds the allocator's lock. These options change only
+    // how memory is obtained from the kernel and when it is returned.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);

@@ -1,4 +1,5 @@
-//! Differentiable operations that treat each row by itself.
+//! Differentiable operations that process each row independently: normalisation, activations and
+//! embedding lookups.
 
 use candle_core::{Result, Tensor};
 use rayon::prelude::*;
@@ -7,8 +8,8 @@ use super::custom_backward::{tensor, values, with_backward};
 use crate::ops::cpu::Rows;
 use crate::ops::cpu::simd::{Portable, Simd, reduce};
 
-/// `forward` fills a row of `width` from the input's. `back` fills that one's gradient from it, and
-/// from the result's gradient.
+/// Builds a row-wise operation. `forward` fills an output row of `width` from an input row. `back`
+/// is given an input row and the gradient of its output row, and fills in the input row's gradient.
 fn rowwise(
     input: &Tensor,
     width: usize,
@@ -61,7 +62,7 @@ pub struct Activation {
 }
 
 pub const SILU: Activation = Activation { linear: 1.0, cubic: 0.0 };
-/// In its usual approximation by `tanh`.
+/// GELU, in its usual `tanh` approximation.
 pub const GELU: Activation = Activation { linear: 1.595_769, cubic: 0.071_355 };
 
 impl Activation {
@@ -69,7 +70,8 @@ impl Activation {
         self.fan_layer(input, 0)
     }
 
-    /// FAN's layer: the cosines and then the sines of each row's first `waves`, and the activation of the rest.
+    /// Applies a FAN layer. Each output row holds the cosines of the first `periodic_dims` inputs,
+    /// then their sines, and then the activation of the remaining inputs.
     pub fn fan_layer(self, input: &Tensor, periodic_dims: usize) -> Result<Tensor> {
         let Self { linear, cubic } = self;
         let gate = move |x: f32| Portable.sigmoid(x * (linear + cubic * x * x));
@@ -97,7 +99,7 @@ impl Activation {
     }
 }
 
-/// For each of the `bags`, the sum of those rows of `table`.
+/// Returns, for each bag of row indices, the sum of those rows of `table`.
 pub fn pool(table: &Tensor, bags: Vec<Vec<usize>>) -> Result<Tensor> {
     fn add(from: &[f32], to: &mut [f32]) {
         to.iter_mut().zip(from).for_each(|(to, from)| *to += from);

@@ -1,4 +1,5 @@
-//! Weights whose gradients a backward pass finds.
+//! Marks weights as variables for candle's autograd, and collects their gradients after a backward
+//! pass.
 
 use candle_core::backprop::GradStore;
 use candle_core::{Result, Tensor, Var};
@@ -13,12 +14,13 @@ impl Tracked {
         weights.into_iter().map(track).collect::<Result<_>>().map(Self)
     }
 
-    /// A copy at which a backward pass ends.
+    /// Returns a copy of `tensor` that is a leaf of the autograd graph.
     pub fn one(tensor: &Tensor) -> Result<Tensor> {
         Var::from_tensor(&tensor.detach()).map(Var::into_inner)
     }
 
-    /// A weight that the loss does not depend on has none.
+    /// Takes the gradient of each weight from `found`. A weight that the loss does not depend on is
+    /// left out.
     pub fn gradients(self, found: &mut GradStore) -> Tensors {
         let take = |(name, it)| Some((name, found.remove(&it)?.detach()));
         self.0.into_iter().filter_map(take).collect()

@@ -1,8 +1,10 @@
-//! The folder of a training run: the adapter as PEFT stores it, and what it takes to go on.
+//! Saves and restores a training run. Its folder holds the adapter in PEFT's format, and the state
+//! that is needed to resume.
 //!
-//! `training.safetensors` is format 1 of the latter. It holds the adapter's tensors under `adapter/`,
-//! Adam's moments under `mean/` and `square/`, and [`Progress`] as JSON in its metadata. Each file
-//! is replaced in one step, and that one first, so a kill loses only the step under way.
+//! That state is in `training.safetensors`. In format 1, the file holds the adapter's tensors under
+//! `adapter/`, Adam's moments under `mean/` and `square/`, and [`TrainProgress`] as JSON in its
+//! metadata. Each file is replaced atomically, and this one is written first, so killing the
+//! process loses only the current step.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -30,22 +32,23 @@ const GROUPS: [&str; 3] = ["adapter/", "mean/", "square/"];
 #[derive(Default, Serialize, Deserialize)]
 pub struct TrainProgress {
     format: u32,
-    /// A run goes on only under the same.
+    /// The settings that the run was started with. It can be resumed only with the same ones.
     pub settings: Settings,
     pub steps: Vec<Step>,
     /// How many tasks have been drawn, whether or not they could be used.
     pub drawn: usize,
-    /// The tasks that cannot, by id, and why.
+    /// The ids of the tasks that could not be used, each with the reason.
     pub passed_over: BTreeMap<String, String>,
-    /// That of the next SAT task.
+    /// The level of the next SAT task.
     pub level: Option<Level>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Step {
-    /// `None` where all rewards were equal, so that there was nothing to learn.
+    /// This is `None` if all rewards in the group were equal, so that no update was made.
     pub loss: Option<f32>,
-    /// The mean for the model's own replies, and the share of them that passed.
+    /// The mean reward of the model's own replies. `passed` is the share of those replies that
+    /// passed.
     pub reward: Option<f32>,
     pub passed: Option<f32>,
     pub level: Option<Level>,
@@ -62,7 +65,8 @@ pub struct TrainCheckpoint {
 }
 
 impl TrainCheckpoint {
-    /// Takes up what `folder` holds, if it was started with these `settings`. If it is new, the adapter is empty.
+    /// Opens the run in `folder`, which must have been started with the same `settings`. If the
+    /// folder holds no run, the checkpoint's adapter is empty.
     pub fn open(folder: &Path, settings: Settings) -> Result<Self> {
         let name = folder.display();
         let path = folder.join(STATE);
@@ -114,7 +118,8 @@ impl TrainCheckpoint {
         self.progress.steps.iter().map(|step| step.seconds).sum()
     }
 
-    /// `model` is the name that PEFT is to know the base by.
+    /// Saves the training state and the adapter. `model` is recorded as the base model's name in
+    /// PEFT's configuration.
     pub(super) fn save(&self, model: &str) -> Result<()> {
         let [mean, square] = &self.adam.moments;
         let groups = GROUPS.into_iter().zip([&self.adapter, mean, square]);
@@ -140,7 +145,7 @@ impl TrainCheckpoint {
         self.write(tensors_file, &tensors.or_environment(failed)?)
     }
 
-    /// Replaces a file of the folder in one step.
+    /// Replaces a file in the folder atomically.
     pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         let path = self.folder.join(name);
         let draft = self.folder.join(".draft");

@@ -1,10 +1,11 @@
-//! The model before and after training, on tasks that it did not train on.
+//! Compares pass@k before and after training on held-out tasks, and says whether the adapter is
+//! better.
 
 use serde::Serialize;
 
 use crate::report::{Bootstrap, Estimate, pass_at_k};
 
-/// With fewer tasks a bootstrap's interval is too narrow to trust.
+/// With fewer tasks than this, a bootstrap interval is too narrow to trust.
 const FEWEST_TASKS: usize = 10;
 
 #[derive(Serialize)]
@@ -26,7 +27,8 @@ pub struct Pair {
 }
 
 impl AdapterComparison {
-    /// `passes` has each task's count before and after, of so many `samples`.
+    /// `passes` holds, for each task, how many of its `samples` replies passed before training and
+    /// after it.
     pub fn of(passes: &[[usize; 2]], samples: usize) -> Self {
         let tasks = passes.len();
         let bootstrap = Bootstrap::new(passes.len());

@@ -1,4 +1,5 @@
-//! Samples the tasks that were held out, from the model with and without its adapter.
+//! Evaluates an adapter by sampling replies to the held-out tasks, once without the adapter and
+//! once with it.
 
 use super::checkpoint::TrainCheckpoint;
 use super::comparison::AdapterComparison;
@@ -9,13 +10,14 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Sampling, complete_all};
 
-/// The SAT tasks of each level.
+/// The number of SAT tasks that are evaluated at each level.
 const SAT_TASKS_PER_LEVEL: u64 = 24;
-/// The tasks that are open at once, and that decode as one batch.
+/// The number of tasks that are prepared at once and decoded as one batch.
 const TASKS_PER_BATCH: usize = 6;
 
 impl Trainer<'_> {
-    /// Both models get the same random streams. `done` hears how many tasks are done, of how many.
+    /// Compares the model with and without the adapter, using the same random streams for both.
+    /// `done` is called with the number of tasks that are finished and the total.
     pub fn compare(
         &self,
         state: &TrainCheckpoint,
@@ -40,7 +42,7 @@ impl Trainer<'_> {
                     )),
                 }
             }
-            // A card holds one engine at a time, so each is used up before the next is loaded.
+            // A GPU has memory for only one engine, so each is dropped before the next is loaded.
             let count = |engine| self.passes(engine, &prepared, samples, sampling);
             let before = count(plain)?;
             let after = count(self.policy.engine(Some(&state.folder))?)?;
@@ -63,7 +65,7 @@ impl Trainer<'_> {
         tasks.map(|task| TrainingTask::Program(task.into())).collect()
     }
 
-    /// How many of each task's replies pass.
+    /// Returns how many of the sampled replies pass, for each task.
     fn passes(
         &self,
         mut engine: Engine,

@@ -1,4 +1,5 @@
-//! Differentiable operations on what is not trained. candle would compute its gradient too.
+//! Differentiable operations that involve frozen weights. With candle's own operations, the
+//! backward pass would also compute the gradient of those weights, which is not needed.
 
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ fn contents(result: Tensor) -> Result<(Vec<f32>, candle_core::Shape)> {
     Ok((values(&result)?, result.shape().clone()))
 }
 
-/// `input` times `weights + scale · up · down`, each `[outputs, inputs]`. The weights are expanded
-/// again on the way back, so that a graph does not hold them.
+/// Multiplies `input` by `weights + scale · up · down`, where each matrix is stored as
+/// `[outputs, inputs]`. The weights are dequantised again in the backward pass, so that the graph
+/// does not hold a full-precision copy.
 pub fn project(
     [input, down, up]: [&Tensor; 3],
     weights: Arc<QTensor>,
@@ -31,7 +33,8 @@ pub fn project(
     })
 }
 
-/// RoPE on `[tokens, heads · dim]`, by angles of `[tokens, dim / 2]`. The way back turns the other way.
+/// Applies RoPE to `[tokens, heads · dim]`, with angles of `[tokens, dim / 2]`. The backward pass
+/// rotates by the opposite angles.
 pub fn rotate(heads: &Tensor, angles: &Tensor) -> Result<Tensor> {
     let cos = angles.cos()?;
     let sin = angles.sin()?;
@@ -44,7 +47,8 @@ pub fn rotate(heads: &Tensor, angles: &Tensor) -> Result<Tensor> {
     })
 }
 
-/// The log-probability of each of `ids` after the row of `states` that `rows` gives for it.
+/// Returns the log-probability of each of `ids`. `rows` says which row of `states` predicts each
+/// id, and `head` is the frozen output matrix.
 pub fn logprobs(states: &Tensor, head: Tensor, rows: Tensor, ids: Tensor) -> Result<Tensor> {
     let probabilities = softmax_last_dim(&states.detach().matmul(&head.t()?)?)?;
     let cells = ((rows.to_dtype(DType::I64)? * probabilities.dim(1)? as f64)?

@@ -1,5 +1,9 @@
-//! Training a LoRA. The engine knows nothing of it: samples come from an engine that has loaded the
-//! latest adapter, and gradients from a second decoder that gives the same logits.
+//! Trains a LoRA adapter, by supervised learning or by reinforcement learning with tests as the
+//! reward.
+//!
+//! The inference engine has no training code. Replies are sampled from an engine that has loaded
+//! the latest adapter, and gradients come from a second, differentiable decoder that gives the same
+//! logits.
 
 mod checkpoint;
 mod comparison;

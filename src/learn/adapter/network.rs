@@ -1,8 +1,9 @@
-//! A dense decoder with a LoRA on each matrix of its layers, and the gradient of that LoRA.
+//! A differentiable dense decoder with a LoRA on each matrix of its layers, which computes the
+//! gradient of that LoRA.
 //!
-//! The weights stay as the engine holds them, and are expanded one matrix at a time. Each layer has
-//! a graph of its own. Where there is no room for it, only the layer's input is kept, and the way
-//! back computes that layer again.
+//! The base weights stay quantised as they are in the engine, and are dequantised one matrix at a
+//! time. Each layer has an autograd graph of its own. When memory is short, only a layer's input is
+//! kept and the backward pass computes the layer again, which is known as gradient checkpointing.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,23 +31,24 @@ const ADAPTED: [LayerPart; 7] = [
     LayerPart::Up,
     LayerPart::Down,
 ];
-/// PEFT's alpha over the rank.
+/// The scale of the adapter's output, which in PEFT's terms is alpha divided by the rank.
 pub const SCALE: f64 = 2.0;
 
 pub struct LoraNetwork {
     config: Config,
     weights: HashMap<Name, Arc<QTensor>>,
-    /// The bytes that graphs may take while they wait for the way back.
+    /// The memory that the layers' graphs may take until the backward pass.
     pub activation_bytes: u64,
 }
 
-/// What all layers share in one pass.
+/// The inputs that all layers share in one forward pass.
 struct Pass {
     positions: Tensor,
     links: Arc<Links>,
 }
 
-/// One layer's graph, from its input and its part of the adapter.
+/// The autograd graph of one layer, which leads from its input and its adapter weights to its
+/// output.
 struct Tape {
     input: Tensor,
     adapter: Tracked,
@@ -89,7 +91,8 @@ impl LoraNetwork {
         Ok(Self { config: config.clone(), weights, activation_bytes: 0 })
     }
 
-    /// An adapter that changes nothing yet, drawn as PEFT draws one.
+    /// Creates an adapter with PEFT's initialisation: random `A` matrices and zero `B` matrices, so
+    /// that it has no effect yet.
     pub fn new_adapter(config: &Config, rank: usize, seed: u64) -> Result<Tensors> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut adapter = Tensors::new();
@@ -116,13 +119,14 @@ impl LoraNetwork {
         ADAPTED.map(module).into()
     }
 
-    /// About the bytes of one layer's graph, for so many rows.
+    /// Estimates the bytes that one layer's graph takes for this many rows.
     fn tape_bytes(config: &Config, rows: usize) -> u64 {
         let links = (config.heads().queries + 2) * rows / 2;
         4 * (rows * (links + 20 * config.hidden + 6 * config.feed_forward)) as u64
     }
 
-    /// About the most bytes that a gradient takes beside the weights, if no graph is kept.
+    /// Estimates the peak memory of a gradient computation, apart from the weights, if no layer's
+    /// graph is kept.
     pub fn working_bytes(config: &Config, rows: usize) -> u64 {
         let Config { hidden, feed_forward, vocabulary, .. } = *config;
         let layer = 2 * Self::tape_bytes(config, rows) + 8 * (hidden * feed_forward) as u64;
@@ -143,7 +147,7 @@ impl LoraNetwork {
         project([x, down, up], self.weights[&name].clone(), SCALE)
     }
 
-    /// Runs one layer.
+    /// Runs one layer and returns its graph.
     fn record(&self, index: usize, x: &Tensor, adapter: &Tensors, pass: &Pass) -> Result<Tape> {
         let own = ADAPTED.into_iter().flat_map(|part| names(Name::Layer(index, part)));
         let adapter = Tracked::new(own.filter_map(|name| adapter.get_key_value(&name)))?;
@@ -192,7 +196,7 @@ impl LoraNetwork {
         attend([&queries, &entries, &biases], &pass.links, shape.scale)
     }
 
-    /// The first layer's input.
+    /// Embeds the batch. Returns the first layer's input, and the inputs that all layers share.
     fn begin(&self, pack: &PackedBatch) -> Result<(Tensor, Pass)> {
         let positions = pack.positions.iter().map(|&it| it as f32);
         let positions = Tensor::from_iter(positions, &Device::Cpu)?.unsqueeze(1)?;
@@ -202,8 +206,8 @@ impl LoraNetwork {
         Ok((embedded, Pass { positions, links: pack.links() }))
     }
 
-    /// The rows from the prompt's last on, as the output matrix takes them; that matrix; and which of
-    /// the rows predicts each token of the replies.
+    /// Returns the three inputs of the output layer: the normalised rows from the prompt's last
+    /// token onwards, the output matrix, and the index of the row that predicts each reply token.
     fn predictors(&self, last: &Tensor, pack: &PackedBatch) -> Result<[Tensor; 3]> {
         let first = pack.predictors[0];
         let rows = last.narrow(0, first as usize, pack.ids.len() - first as usize)?;
@@ -217,7 +221,7 @@ impl LoraNetwork {
         ])
     }
 
-    /// A row for each token of the replies.
+    /// Returns a row of logits for each token of the replies.
     #[cfg(feature = "internals")]
     pub fn logits(&self, adapter: &Tensors, pack: &PackedBatch) -> Result<Vec<Vec<f32>>> {
         let (mut state, pass) = self.begin(pack)?;
@@ -228,7 +232,8 @@ impl LoraNetwork {
         rows.index_select(&which, 0)?.matmul(&head.t()?)?.to_vec2()
     }
 
-    /// The value and the gradient of a `loss`, which is given the log-probability of each token of the replies.
+    /// Returns the value of `loss` and its gradient with respect to the adapter. `loss` is given
+    /// the log-probability of each token of the replies.
     pub fn gradient(
         &self,
         adapter: &Tensors,

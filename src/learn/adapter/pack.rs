@@ -1,5 +1,6 @@
-//! A prompt and its replies as one tree of rows. As in the engine, what they start with in common is
-//! computed once. Replies that repair the same code have most of their tokens in common.
+//! Packs a prompt and its replies into one prefix tree of rows, so that a shared prefix is computed
+//! once, as it is in the engine. The saving is large, because replies that repair the same code
+//! have most of their tokens in common.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -11,17 +12,18 @@ use crate::learn::attention::Links;
 pub struct PackedBatch {
     pub ids: Vec<u32>,
     pub positions: Vec<u32>,
-    /// For each row, the one that it follows.
+    /// For each row, the row of the preceding token.
     parents: Vec<Option<usize>>,
-    /// For each token of each reply in turn, the row that predicts it, and its id.
+    /// For each token of each reply, in order, the row that predicts it. `targets` has the ids of
+    /// those tokens.
     pub predictors: Vec<u32>,
     pub targets: Vec<u32>,
-    /// Each reply's tokens among those.
+    /// The range of each reply within `predictors` and `targets`.
     pub replies: Vec<Range<usize>>,
 }
 
 impl PackedBatch {
-    /// Neither the prompt nor any reply is empty.
+    /// Packs the sequences. The prompt and every reply must have at least one token.
     pub fn new(prompt: &[u32], replies: &[Vec<u32>]) -> Self {
         let mut pack = Self::default();
         let mut rows = HashMap::new();

@@ -1,4 +1,5 @@
-//! The model that is trained: as an engine to sample from, and as a network to differentiate.
+//! The policy, which is the model that is being trained. It can be loaded as an engine for
+//! sampling, or as a network for computing gradients.
 
 use std::path::Path;
 
@@ -14,20 +15,21 @@ use crate::record::Settings;
 pub struct Policy {
     pub(super) options: ModelOptions,
     pub(super) config: Config,
-    /// What decides its replies.
+    /// The digest and the precision of the base model, which a resumed run must match.
     pub identity: Settings,
     watcher: Watcher,
-    /// The memory that training does not need.
+    /// The main memory that is left over after training's minimum needs.
     spare: u64,
 }
 
 impl Policy {
-    /// Refuses a model that cannot be trained, or not on so many `rows` at once in this memory.
+    /// Opens the model. Fails if its architecture cannot be trained, or if a pass over `rows`
+    /// tokens would not fit in main memory.
     pub fn open(options: ModelOptions, rows: usize, watcher: &Watcher) -> Result<Self> {
         let source = ModelSource::open(&options, watcher)?;
         let config = source.config().clone();
         LoraNetwork::check(&config)?;
-        // The engine holds the weights too, while it samples.
+        // The weights count twice, because the engine holds its own copy while it samples.
         let weights = 2 * Tensor::all(&config).map(|it| source.held_bytes(it)).sum::<u64>();
         let needed = weights + LoraNetwork::working_bytes(&config, rows);
         let activation_bytes = total_memory();
@@ -42,7 +44,7 @@ impl Policy {
             ("model".into(), source.digest(watcher)?.into()),
             ("quant".into(), source.precision().into()),
         ];
-        // An engine is loaded for every step, and would say so each time.
+        // An engine is loaded for every step, so its loading messages are silenced.
         let watcher = Watcher { cancel: watcher.cancel.clone(), ..Watcher::default() };
         Ok(Self {
             options,
@@ -58,7 +60,7 @@ impl Policy {
         let mut network = source.with_weights(watcher, |config, weights| {
             LoraNetwork::load(config, weights, &watcher.cancel)
         })?;
-        // The rest is for the KV cache, the tests, and whatever else the machine is doing.
+        // The rest of the spare memory is left for the KV cache, the tests, and other programs.
         network.activation_bytes = self.spare / 4;
         Ok(network)
     }

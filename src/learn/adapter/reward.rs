@@ -17,7 +17,8 @@ use crate::repair::{Method, Prompts, Question};
 use crate::run::Grounds;
 use crate::task::Answer;
 
-/// Poses drills, and marks replies.
+/// The reinforcement-learning environment, which builds the prompt for a task and the function that
+/// rewards its replies.
 pub struct RewardEnvironment<'a> {
     pub judge: &'a Judge<'a>,
     pub grounds: Grounds,
@@ -26,9 +27,10 @@ pub struct RewardEnvironment<'a> {
     pub cancel: &'a Cancel,
 }
 
-/// Gives a program its verdict by all tests.
+/// Runs all of a task's tests, visible and hidden, on a candidate.
 type VerdictFn<'a> = Box<dyn Fn(&Candidate) -> Result<Verdict> + Sync + 'a>;
 
+/// A task with its prompt built, ready to have replies sampled and rewarded.
 pub struct PreparedTask<'a> {
     pub question: Question<'a>,
     grade: VerdictFn<'a>,
@@ -37,7 +39,8 @@ pub struct PreparedTask<'a> {
 }
 
 impl<'a> RewardEnvironment<'a> {
-    /// An [`Error::Input`] says why this one drill cannot be used.
+    /// Builds the prompt and the verdict function of a task. An [`Error::Input`] means that only
+    /// this task is unusable, and says why.
     pub fn prepare(
         &self,
         training_task: &TrainingTask,
@@ -107,7 +110,8 @@ impl<'a> RewardEnvironment<'a> {
         let lost = || Error::Input("its fix is not within one function or definition".into());
         let mut question = question.ok_or_else(lost)?;
         if let (true, Some(answer)) = (no_answer_reward < 0.0, &question.answer) {
-            // An assignment takes at most a token for each digit, and a few more to close.
+            // The answer to a SAT task needs at most one token for each digit, and a few more to
+            // close the code block.
             question.request.max_tokens = answer.len() + 6;
         }
         question.request.task = training_task.id().into();
@@ -116,7 +120,8 @@ impl<'a> RewardEnvironment<'a> {
 }
 
 impl PreparedTask<'_> {
-    /// 1 for a reply that passes every test.
+    /// Returns the reward of each reply, which is 1 if it passes every test. Identical programs are
+    /// tested once.
     pub fn rewards(&self, replies: &[Completion]) -> Result<Vec<f32>> {
         let programs = Vec::from_iter(replies.iter().map(|reply| self.question.candidate(reply)));
         let distinct = std::collections::HashSet::<_>::from_iter(programs.iter().flatten());
@@ -131,7 +136,7 @@ impl PreparedTask<'_> {
         Ok(programs.iter().map(reward).collect())
     }
 
-    /// Reads the known answer.
+    /// Returns a request whose `read` text is the known correct answer, if the task has one.
     pub fn supervised_example(&self) -> Option<Request> {
         let Question { request, answer, .. } = &self.question;
         Some(Request {

@@ -1,5 +1,5 @@
-//! The training loop. Which task a step takes, and which replies it draws, follow from the
-//! checkpoint alone, so a run that was killed goes on as it would have.
+//! The training loop for adapters. Each step's task and random numbers are determined by the
+//! checkpoint alone, so a run that is killed and resumed gives the same result as one that is not.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -18,12 +18,13 @@ use crate::hub::Watcher;
 use crate::learn::{Tensors, from_candle};
 use crate::task::sat::Level;
 
-/// A level is passed when the model's replies to its last so many tasks pass this often. Each task
-/// is new when it is answered. A task's replies mostly pass or fail together, so with few tasks
-/// luck would clear a level.
+/// Training moves to the next SAT level when the mean pass rate over this many of the latest tasks
+/// reaches `PROMOTION_RATE`. None of those tasks had been trained on when it was answered. The
+/// replies to one task mostly pass or fail together, so a smaller window would let luck clear a
+/// level.
 const PROMOTION_WINDOW: usize = 24;
 const PROMOTION_RATE: f32 = 0.75;
-/// SAT tasks with numbers from here on are kept for the comparison.
+/// SAT tasks with this number or a higher one are reserved for evaluation.
 pub(super) const FIRST_HELD_OUT: u64 = 1 << 32;
 
 #[derive(Clone, Copy)]
@@ -31,22 +32,23 @@ pub struct TrainConfig {
     pub method: TrainMethod,
     pub rank: usize,
     pub learning_rate: f64,
-    /// The replies to one task, with any outside one.
+    /// The number of replies to each task, including the reference answer if the method uses one.
     pub group: usize,
     pub seed: u64,
-    /// The most rows of one pass.
+    /// The most tokens in one forward pass.
     pub max_length: usize,
     pub steps: usize,
-    /// For all sittings together.
+    /// The limit on training time, summed over the original run and all its resumptions.
     pub time_limit: Option<Duration>,
 }
 
+/// The source of the training tasks.
 pub enum Curriculum {
     Given {
         training: Vec<TrainingTask>,
         held_out: Vec<TrainingTask>,
     },
-    /// From this level up.
+    /// Generated SAT tasks, which start at this level and get harder.
     Sat(Level),
 }
 
@@ -58,17 +60,18 @@ pub struct Trainer<'a> {
     pub watcher: &'a Watcher,
 }
 
-/// What one update learns from.
+/// The data for one update.
 #[derive(Clone)]
 struct TrainBatch {
     prompt: Vec<u32>,
     replies: Vec<Vec<u32>>,
-    /// Empty for an answer to imitate.
+    /// The reward of each reply. This is empty for supervised learning.
     rewards: Vec<f32>,
 }
 
 impl Trainer<'_> {
-    /// Takes steps until the regimen has no more. `observe` hears of each once it is saved.
+    /// Trains until the limit on steps or time is reached. `observe` is called after each step has
+    /// been saved.
     pub fn train(
         &self,
         state: &mut TrainCheckpoint,
@@ -88,7 +91,8 @@ impl Trainer<'_> {
             return Ok(());
         }
         let network = self.policy.network(self.watcher)?;
-        // Imitation needs the engine only to count tokens, and each task's ids only once.
+        // Supervised learning needs an engine only to tokenize, so one engine is kept and each
+        // task's ids are cached.
         let tokenizer =
             (method == TrainMethod::Edit).then(|| self.policy.engine(None)).transpose()?;
         let mut examples = HashMap::new();
@@ -128,7 +132,8 @@ impl Trainer<'_> {
         Ok(())
     }
 
-    /// Given tasks come in a new order for each epoch.
+    /// Returns the next task, with its level if it is a SAT task. Given tasks are shuffled again
+    /// for each epoch.
     fn draw(&self, state: &mut TrainCheckpoint) -> Result<(TrainingTask, Option<Level>)> {
         let progress = &mut state.progress;
         let is_usable =
@@ -162,7 +167,7 @@ impl Trainer<'_> {
         }
     }
 
-    /// The prompt's ids and the answer's, if they fit.
+    /// Returns the ids of the prompt and of the answer, or an error if together they are too long.
     fn encode(&self, request: &Request, engine: &Engine) -> Result<(Vec<u32>, Vec<u32>)> {
         let (prompt, answer) = engine.prompt_tokenizer().ids(request)?;
         let length = prompt.len() + answer.len();
@@ -200,7 +205,8 @@ impl Trainer<'_> {
         Ok(TrainBatch { prompt, replies: vec![answer], rewards: Vec::new() })
     }
 
-    /// The gradient is that of the model's own distribution, so nothing may reshape it.
+    /// Samples and rewards a group of replies. Temperature and top-p are both 1, because the policy
+    /// gradient assumes samples from the model's unmodified distribution.
     fn group(&self, training_task: &TrainingTask, state: &TrainCheckpoint) -> Result<TrainBatch> {
         let mut engine = self.policy.engine(Some(&state.folder))?;
         let prepared = self.environment.prepare(training_task, &engine)?;
@@ -220,7 +226,7 @@ impl Trainer<'_> {
         Ok(TrainBatch { prompt, replies, rewards })
     }
 
-    /// For `count` replies that fit in a pass.
+    /// Builds `count` requests, with a token limit that lets each reply fit in one training pass.
     pub(super) fn requests(
         &self,
         prepared: &PreparedTask<'_>,
@@ -301,7 +307,8 @@ impl Trainer<'_> {
     }
 }
 
-/// SATURN's rule: stay at a level until pass@1 on fresh tasks clears the threshold.
+/// Returns the level for the next step. As in SATURN, training stays at a level until pass@1 on new
+/// tasks reaches the threshold.
 fn promoted(level: Level, steps: &[Step]) -> Level {
     let recent =
         steps.iter().rev().take(PROMOTION_WINDOW).take_while(|step| step.level == Some(level));

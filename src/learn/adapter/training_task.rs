@@ -1,4 +1,5 @@
-//! The tasks that can be practised, whatever they came from, and the marking of replies to them.
+//! Reads the tasks that an adapter is trained on, from a task file or from the passing repairs in a
+//! run file.
 
 use std::path::Path;
 
@@ -12,14 +13,15 @@ use crate::task::{Bug, Task, Tasks, Tests};
 #[derive(Clone)]
 pub enum TrainingTask {
     Project(Box<Bug>),
-    /// It has a buggy program and a right one, or it is a formula.
+    /// A single-program task. It has both a buggy and a correct program, or it is a SAT formula.
     Program(Box<Task>),
-    /// A passing repair from a run file: its request, whose text to read is the repair. No tests come with it.
+    /// A passing repair from a run file, as a task id and a request whose `read` text is the
+    /// repair. It has no tests.
     Recorded(String, Box<Request>),
 }
 
 impl TrainingTask {
-    /// All that a task file or a run file offers.
+    /// Reads every usable task from a task file or a run file.
     pub fn read(path: &Path) -> Result<Vec<Self>> {
         let training_tasks = match record::is_run(path) {
             true => recorded(&Run::open(path)?)?,
@@ -52,7 +54,8 @@ impl TrainingTask {
         }
     }
 
-    /// The same for drills of which one would give away another's answer.
+    /// Returns a key that is equal for tasks where one would reveal the answer to another. Such
+    /// tasks must be on the same side of the train/test split.
     pub fn family(&self) -> &str {
         match self {
             Self::Project(bug) if !bug.function.is_empty() => &bug.function,
@@ -64,7 +67,7 @@ impl TrainingTask {
         !matches!(self, Self::Recorded(..))
     }
 
-    /// Stands for it in a run's settings.
+    /// Returns a digest that identifies this task in a run's settings.
     pub fn digest(&self) -> String {
         match self {
             Self::Project(bug) => crate::digest::of_json(&(&bug.id, &bug.diff, &bug.fix)),
@@ -86,7 +89,9 @@ pub(super) fn between(old: &str, new: &str) -> String {
     String::from_utf8_lossy(&diff("program".as_ref(), Some(old.as_bytes()), new.as_bytes())).into()
 }
 
-/// A repair that was written whole is learnt as it was written. An edit is made in the passage that was read for it.
+/// Extracts the passing repairs of a run. A repair that the model wrote in full is used as it was
+/// written. A small edit is applied to the passage that the model scored when the edit was found,
+/// and that passage becomes the target.
 fn recorded(run: &Run) -> Result<Vec<TrainingTask>> {
     let mut training_tasks = Vec::new();
     for task in run.tasks()? {

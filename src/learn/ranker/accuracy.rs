@@ -1,4 +1,5 @@
-//! How often something finds the one swap in functions that were held out.
+//! Measures how often a ranker, or a baseline, finds and repairs a single swapped token in held-out
+//! functions.
 
 use std::time::Instant;
 
@@ -18,14 +19,15 @@ const MOST_FUNCTIONS: usize = 600;
 #[derive(Serialize)]
 pub struct Accuracy {
     pub functions: usize,
-    /// The share in which the likeliest place is the swap's.
+    /// The share of functions in which the top-ranked place is the swapped one.
     pub place: Estimate,
-    /// The share in which its likeliest repair is right too.
+    /// The share in which the top-ranked replacement at that place is also correct.
     pub repair: Estimate,
     pub seconds_per_function: f64,
 }
 
-/// The same for every ranker and seed, so that their marks compare.
+/// Mutates the test functions. The seed is fixed, so that every ranker is measured on the same
+/// mutants.
 fn test_examples(functions: &[CorpusFunction]) -> Vec<Example> {
     let mut order = Vec::from_iter(functions);
     let mut random = Rng::with_seed(0);
@@ -40,7 +42,8 @@ fn best(scores: impl Iterator<Item = f64>) -> usize {
 }
 
 impl Accuracy {
-    /// `answer` gives a place, and one of its other tokens.
+    /// Scores a predictor. `answer` returns the index of a place, and the index of one of that
+    /// place's alternatives.
     fn of(
         functions: &[CorpusFunction],
         mut answer: impl FnMut(&mut Example) -> Result<(usize, usize)>,
@@ -60,7 +63,8 @@ impl Accuracy {
         Ok(Self { functions, place, repair, seconds_per_function })
     }
 
-    /// It draws a place as the swaps were drawn, a kind first, which does better than a plain draw.
+    /// Scores random guessing. It draws the kind of swap first and then a place, as the mutations
+    /// do, which is a stronger baseline than a uniform draw.
     pub fn of_chance(functions: &[CorpusFunction]) -> Result<Self> {
         let mut random = Rng::with_seed(1);
         Self::of(functions, |Example { places, .. }| {
@@ -85,7 +89,8 @@ impl Accuracy {
         })
     }
 
-    /// The place whose tokens a language model found least likely, and there the other that it liked best.
+    /// Scores a language model as a baseline. Its prediction is the place whose tokens it found
+    /// least likely, and the alternative that it found likeliest there.
     pub fn of_surprise(
         functions: &[CorpusFunction],
         model: &mut dyn Generator,

@@ -1,4 +1,5 @@
-//! The functions of some folders, which are taken to be right.
+//! Collects the functions that a ranker is trained and tested on, from folders of source code that
+//! is assumed to be correct.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -11,16 +12,19 @@ use crate::error::{Blame, Error, Result};
 use crate::project::{is_aside, is_test};
 use crate::source::{Excerpt, Grammar, Outline, Syntax};
 
-/// A larger file was generated.
+/// Larger files are skipped, because they are almost always generated.
 const LARGEST: u64 = 512 << 10;
 /// One file in this many is held out.
 const HELD_OUT: usize = 10;
-/// A function with one place would teach nothing about finding it, and a very long one is mostly a table.
+/// A function needs at least two places where a token could be swapped, or it teaches nothing about
+/// finding the right one. A function with more than `MOST_TOKENS` is usually a table of data.
 const FEWEST_PLACES: usize = 2;
 const MOST_TOKENS: usize = 1000;
-/// Longer functions are left out before they are parsed, since nested ones are parsed once each.
+/// Longer functions are skipped before they are parsed, because a nested function is parsed again
+/// for each function that encloses it.
 const MOST_BYTES: usize = 32 << 10;
-/// candle walks a graph by recursion, and the Tree-Transformer's is as deep as the tree.
+/// The deepest syntax tree that is accepted. candle walks its graph recursively, and the
+/// Tree-Transformer's graph is as deep as the tree.
 const DEEPEST: usize = 48;
 
 pub struct CorpusFunction {
@@ -30,7 +34,8 @@ pub struct CorpusFunction {
 }
 
 impl CorpusFunction {
-    /// Parsed when it is needed, since trees take many times the memory of their code.
+    /// Parses the function. This is done on demand, because a syntax tree takes many times the
+    /// memory of its code.
     pub fn example(&self) -> Example {
         Example::new(&self.syntax, self.code.clone())
     }
@@ -38,12 +43,13 @@ impl CorpusFunction {
 
 pub struct Corpus {
     pub training: Vec<CorpusFunction>,
-    /// No function of these is also trained on.
+    /// The functions for testing. None of them also appears in `training`.
     pub held_out: Vec<CorpusFunction>,
 }
 
 impl Corpus {
-    /// With no `test` folders, some files of the others are held out.
+    /// Reads the training functions from `folders` and the held-out ones from `test`. If `test` is
+    /// empty, some files of `folders` are held out instead.
     pub fn read(folders: &[PathBuf], test: &[PathBuf]) -> Result<Self> {
         let mut files = read(folders)?;
         let mut held = read(test)?;
@@ -59,7 +65,8 @@ impl Corpus {
     }
 }
 
-/// The functions of each file that has any. Tests, and what git ignores, are left out.
+/// Returns the functions of each file that has any. Test files and files that git ignores are
+/// skipped.
 fn read(folders: &[PathBuf]) -> Result<Vec<Vec<CorpusFunction>>> {
     let mut files = Vec::new();
     for folder in folders {

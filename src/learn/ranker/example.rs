@@ -1,4 +1,5 @@
-//! A function as a ranker sees it: its tree, its tokens, and the places where another could stand.
+//! The input of a ranker: a function's syntax tree, its tokens, and the places where a token could
+//! be swapped for another.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -7,30 +8,34 @@ use fastrand::Rng;
 
 use crate::source::{Edit, Slip, Syntax, Twig};
 
-/// The rows of the embeddings. Words are hashed into them, so that no vocabulary need be kept.
+/// The number of rows in the embedding table. Words are hashed to rows, so no vocabulary has to be
+/// stored.
 pub const BUCKETS: usize = 8192;
-/// Names are numbered as they first appear, up to this, and then from the start again.
+/// Identifiers are numbered in order of first appearance, modulo this number.
 const NAMES: usize = 32;
 
 pub struct Example {
     pub code: String,
     pub ast: Vec<Twig>,
-    /// Indices into `twigs`.
+    /// The indices of the tokens within `ast`.
     pub tokens: Vec<usize>,
     pub places: Vec<SwapPlace>,
-    /// For each token, those that a graph joins it to, each with the edge's kind.
+    /// For each token, its neighbours in the attention graph, each with the kind of the edge. Only
+    /// the graph encoder fills this in.
     pub edges: Vec<Vec<(usize, usize)>>,
 }
 
+/// A token that could be swapped, and the alternatives that could replace it.
 pub struct SwapPlace {
     pub token: usize,
     pub slip: Slip,
     pub others: Vec<String>,
-    /// The one of those that belongs here, if it has been swapped out.
+    /// If a mutation changed this token, the index in `others` of the original one.
     pub right: Option<usize>,
 }
 
-/// The row of the embeddings for some text in some role.
+/// Hashes a feature to a row of the embedding table. `role` distinguishes kinds of feature that
+/// have the same text.
 pub fn bucket(role: u8, text: impl AsRef<[u8]>) -> usize {
     let mut crc = flate2::Crc::new();
     crc.update(&[role]);
@@ -47,7 +52,8 @@ impl Example {
             let token = tokens.binary_search_by_key(&span.start, |&at| ast[at].span.start).ok()?;
             let others =
                 swaps.iter().map(|(_, it)| String::from_utf8_lossy(&it.replacement).into());
-            // No swap puts these back, so nothing could be learnt of them.
+            // Skip deletions and the names `self` and `cls`. No swap restores those, so the
+            // mutation would have no correct label.
             let is_one_way =
                 replacement.is_empty() || ["self", "cls"].contains(&&code[span.clone()]);
             (!is_one_way).then(|| SwapPlace {
@@ -69,13 +75,15 @@ impl Example {
         &self.code[self.span(token)]
     }
 
-    /// A version with up to `count` swaps. It is parsed afresh, or its tree would give them away.
-    /// `None` if one of them cannot be undone there.
+    /// Returns a mutant with up to `count` swapped tokens. The mutant is parsed again, because the
+    /// original tree would reveal the swaps. Returns `None` if one of the swaps cannot be reversed
+    /// in the new tree.
     pub fn mutated(&self, syntax: &Syntax, count: usize, random: &mut Rng) -> Option<Self> {
         let mut left = Vec::from_iter(&self.places);
         let mut edits = Vec::new();
         while edits.len() < count && !left.is_empty() {
-            // Each kind has the same chance, or nearly all would be of variables.
+            // The kind of swap is drawn first, uniformly. Otherwise nearly all swaps would be of
+            // variables.
             let mut slips = Vec::from_iter(left.iter().map(|it| it.slip));
             slips.sort();
             slips.dedup();
@@ -99,9 +107,10 @@ impl Example {
         Some(mutated)
     }
 
-    /// For each token, the rows of the embeddings that add up to it: its kind, its text and that
-    /// one's ends, and whether it opens a line. A name is known mostly by its number in this
-    /// function, and by how often it stands before and after.
+    /// Returns, for each token, the rows of the embedding table that are summed to embed it. They
+    /// encode its syntax kind, its text, and whether it starts a line. An identifier also gets its
+    /// first and last letters, its number within the function, and how often it occurs before and
+    /// after this position.
     pub fn features(&self) -> Vec<Vec<usize>> {
         let mut names = HashMap::<&str, (usize, Vec<usize>)>::new();
         let kind = |token: usize| &self.ast[self.tokens[token]].kind;
@@ -131,7 +140,7 @@ impl Example {
     }
 }
 
-/// Each example, with the number in its batch of its first token.
+/// Pairs each example with the index of its first token in the batch.
 pub fn numbered(examples: &[Example]) -> impl Iterator<Item = (usize, &Example)> {
     examples.iter().scan(0, |next, it| Some((std::mem::replace(next, *next + it.tokens.len()), it)))
 }

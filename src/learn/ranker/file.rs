@@ -1,6 +1,8 @@
-//! A ranker's file: safetensors, with its format and its [`Design`] as JSON in the metadata.
+//! Saves and loads a ranker. The file is in safetensors format, with a format number and the
+//! [`RankerConfig`] as JSON in its metadata.
 //!
-//! Format 1 also fixes how a function becomes features, the encoders' sizes, and their tensors' names.
+//! Format 1 also fixes the input features, the sizes of the encoders, and the names of their
+//! tensors.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -21,11 +23,12 @@ use crate::model::ModelOptions;
 const FORMAT: u64 = 1;
 const KEY: &str = "restitch.ranker";
 
-/// The file's bytes, and what it says of itself.
+/// Maps a ranker's file, and returns its bytes and its JSON metadata.
 fn read(path: &Path) -> Result<(memmap2::Mmap, Value)> {
     let unreadable = || format!("cannot read the ranker {}", path.display());
     let file = std::fs::File::open(path).or_input(unreadable)?;
-    // SAFETY: it is read at once, and a ranker is replaced whole, never written in place.
+    // SAFETY: the mapping is valid while the file is unchanged. It is used only briefly, and `save`
+    // replaces a ranker by renaming a new file, never by writing in place.
     let bytes = unsafe { memmap2::Mmap::map(&file) }.or_input(unreadable)?;
     let header = SafeTensors::read_metadata(&bytes).ok();
     let header_json =
@@ -39,7 +42,8 @@ fn read(path: &Path) -> Result<(memmap2::Mmap, Value)> {
 }
 
 impl Ranker {
-    /// A graph's model must be on disk: a file is no reason to download one.
+    /// Loads a ranker. The language model of a graph encoder must already be on disk, because
+    /// opening a file should never start a download.
     pub fn open(path: &Path, options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
         let (bytes, header_json) = read(path)?;
         let name = path.display();
@@ -63,7 +67,8 @@ impl Ranker {
         Ok(Self { weights: weights.ok_or_else(|| Error::Input(damaged()))?, ..ranker })
     }
 
-    /// Fails now where [`save`](Self::save) would fail after the training, or would destroy something else.
+    /// Checks before training that [`save`](Self::save) can write to `path`, and that it would not
+    /// overwrite a file that is not a ranker.
     pub fn check_out(path: &Path) -> Result<()> {
         if path.exists() && read(path).is_err() {
             return Err(Error::Input(format!(

@@ -1,5 +1,6 @@
-//! The one head. At each place it chooses between the token that stands there and the others that
-//! could. So its loss is that of finding the place, plus that of naming the repair.
+//! The output head that all encoders share. At each place, one softmax chooses between keeping the
+//! token and each of its alternatives. A single loss therefore covers both locating the bug and
+//! choosing the repair.
 
 use candle_core::{D, Result, Tensor};
 
@@ -9,10 +10,11 @@ use crate::learn::custom_backward::tensor;
 use crate::learn::rowwise::pool;
 use crate::source::Slip;
 
-/// The score of what only fills a row up.
+/// The score of the padding in a row, which is low enough to get no probability.
 const PADDING_SCORE: f32 = -1e9;
 
-/// `[place, choice]`, from a state for each token. The first choice is to change nothing.
+/// Returns log-probabilities of shape `[place, choice]`, given a hidden state for each token.
+/// Choice 0 keeps the existing token.
 pub fn logprobs(net: &RankerNet, states: &Tensor, examples: &[Example]) -> Result<Tensor> {
     let mut places = vec![];
     let mut query_rows = vec![];
@@ -25,7 +27,7 @@ pub fn logprobs(net: &RankerNet, states: &Tensor, examples: &[Example]) -> Resul
             words.push(vec![bucket(b'=', "")]);
             bindings.push(Vec::new());
             for other in &place.others {
-                // A variable is known by the state of the token that first names it.
+                // A variable is represented by the hidden state of its first occurrence.
                 let mut namesakes = (0..place.token).filter(|&it| example.word(it) == other);
                 let binding = (place.slip == Slip::Variable).then(|| namesakes.next()).flatten();
                 words.push(vec![bucket(b'w', other)]);

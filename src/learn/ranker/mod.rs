@@ -1,4 +1,6 @@
-//! A small network that points at a wrong operator, constant or variable, and names the right one.
+//! The ranker, a small network that locates a wrong operator, constant or variable in a function
+//! and predicts the right one. It is trained on correct code in which random tokens have been
+//! swapped.
 
 mod accuracy;
 mod corpus;
@@ -30,12 +32,12 @@ use crate::model::{AttentionObserver, ModelOptions, Quant};
 use crate::problem::{Guess, Listing, Rank};
 use crate::source::{Edit, Grammar, Syntax};
 
-/// All that decides the shape of a ranker.
+/// The choices that determine a ranker's architecture.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct RankerConfig {
     pub encoder: Encoder,
     pub fan: bool,
-    /// The language model that a graph is drawn from.
+    /// The language model whose attention gives the graph encoder its edges.
     pub model: Option<String>,
 }
 
@@ -52,7 +54,8 @@ impl std::fmt::Debug for Ranker {
 }
 
 impl Ranker {
-    /// With random weights. `options` say how a graph's model is to run, whichever they name.
+    /// Creates a ranker with random weights. `options` say how to run a graph encoder's language
+    /// model, but the model itself is the one that `config` names.
     pub fn new(
         config: RankerConfig,
         seed: u64,
@@ -75,7 +78,8 @@ impl Ranker {
             _ => None,
         };
         let mut ranker = Self { config, weights: Tensors::new(), observer };
-        // One pass makes every matrix, and so the encoders need no second description.
+        // Weights are created on first use, so one forward pass creates all of them and the
+        // encoders need no separate list of shapes.
         let code = "def f(a, b):\n    return a < b";
         let net = RankerNet::random(seed, ranker.config.fan);
         let example = Example::new(&Syntax::of(Some(Grammar::Python), code), code.into());
@@ -88,8 +92,8 @@ impl Ranker {
         self.weights.values().map(Tensor::elem_count).sum()
     }
 
-    /// A row for each place of the `examples`, which has the log-probability of its token as it
-    /// stands and then of each other. At least one has a place.
+    /// Returns a row for each place in `examples`, with the log-probability of the existing token
+    /// followed by those of its alternatives. At least one example must have a place.
     fn logprobs(&self, net: &RankerNet, examples: &mut [Example]) -> Result<Tensor> {
         if let Some(observer) = &self.observer {
             let observer = &mut observer.lock().unwrap_or_else(PoisonError::into_inner);
@@ -99,8 +103,8 @@ impl Ranker {
         from_candle(states.and_then(|states| head::logprobs(net, &states, examples)))
     }
 
-    /// For each place and each of its other tokens, how many times likelier that is than the one
-    /// that stands there.
+    /// Returns, for each alternative at each place, its probability divided by that of the existing
+    /// token.
     fn likelihood_ratios(&self, example: &mut Example) -> Result<Vec<Vec<f64>>> {
         if example.places.is_empty() {
             return Ok(Vec::new());

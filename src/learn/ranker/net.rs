@@ -1,4 +1,4 @@
-//! The layers that the encoders are made of. Each takes its weights by name.
+//! The layers that the encoders are built from. Each layer looks up its weights by name.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -14,18 +14,18 @@ use crate::learn::rowwise::{GELU, normalise, pool};
 
 pub const WIDTH: usize = 128;
 const HEAD: usize = 32;
-/// A bias must grow to several units, where other weights stay far below one. Adam moves all at the
-/// same pace, so biases are held over this.
+/// Attention biases are stored divided by this factor. A bias has to grow to several units while
+/// other weights stay far below one, and Adam moves all weights at the same rate.
 const BIAS_UNIT: f64 = 16.0;
 
 pub struct RankerNet {
     weights: RefCell<Tensors>,
-    /// Draws the weights that are not there yet.
+    /// Initialises weights on their first use. It is `None` once all weights exist.
     random: Option<RefCell<Rng>>,
     has_fan: bool,
 }
 
-/// The keys of each query, and how many kinds of link there can be.
+/// The keys that each query attends to, and the number of kinds of link.
 pub struct AttentionPattern(pub Arc<Links>, pub usize);
 
 impl RankerNet {
@@ -41,7 +41,8 @@ impl RankerNet {
         self.weights.into_inner()
     }
 
-    /// A new one is drawn from within `±bound`.
+    /// Returns the matrix called `name`. If it does not exist yet, it is drawn uniformly from
+    /// `±bound`.
     fn matrix(&self, name: &str, shape: (usize, usize), bound: f32) -> Result<Tensor> {
         let mut weights = self.weights.borrow_mut();
         if let Some(random) = &self.random
@@ -62,12 +63,12 @@ impl RankerNet {
         x.matmul(&self.matrix(name, (inputs, outputs), (inputs as f32).sqrt().recip())?)
     }
 
-    /// The sum of each bag's embeddings.
+    /// Returns the sum of the embeddings in each bag of row indices.
     pub fn embed(&self, bags: Vec<Vec<usize>>) -> Result<Tensor> {
         pool(&self.matrix("embeddings", (BUCKETS, WIDTH), 0.2)?, bags)
     }
 
-    /// An MLP with so many `hidden` units, or a FAN layer in its place.
+    /// Applies an MLP with this many `hidden` units, or a FAN layer if the network uses those.
     pub fn mlp(&self, name: &str, x: &Tensor, hidden: usize, outputs: usize) -> Result<Tensor> {
         let periodic_dims = if self.has_fan { hidden / 4 } else { 0 };
         let units = GELU.fan_layer(
@@ -77,7 +78,7 @@ impl RankerNet {
         self.linear(&format!("{name}.down"), &units, outputs)
     }
 
-    /// A Transformer's layer. `x` attends to `others`, or with none to itself.
+    /// Applies one Transformer layer. `x` attends to `others`, or to itself if that is `None`.
     pub fn block(
         &self,
         name: &str,
@@ -97,12 +98,12 @@ impl RankerNet {
         self.feed(name, &(x + self.linear(&of("output"), &mixed, width)?)?)
     }
 
-    /// The second half of that.
+    /// Applies the feed-forward half of a Transformer layer.
     pub fn feed(&self, name: &str, x: &Tensor) -> Result<Tensor> {
         x + self.mlp(name, &norm(x)?, 2 * x.dim(1)?, x.dim(1)?)?
     }
 
-    /// So many layers over the same links.
+    /// Applies `count` Transformer layers with the same attention pattern.
     pub fn stack(
         &self,
         name: &str,
@@ -114,15 +115,18 @@ impl RankerNet {
     }
 }
 
-/// It has no gains, since a matrix always follows.
+/// Applies the RMS norm. It has no learnt gains, because the matrix that always follows it can
+/// absorb them.
 pub fn norm(x: &Tensor) -> Result<Tensor> {
     normalise(x, vec![1.0; x.dim(1)?], 1e-6)
 }
 
 impl AttentionPattern {
-    /// Rows in runs of these `lengths`. Each sees its own run, and a link's kind says how far it goes.
+    /// Builds the pattern for consecutive sequences of the given `lengths`. Each row attends within
+    /// its own sequence, and a link's kind encodes the relative position.
     pub fn runs(lengths: impl IntoIterator<Item = usize>) -> Self {
-        /// So that the cost of a long run grows only as its length does.
+        /// The attention window on each side. It keeps the cost of a long sequence linear in its
+        /// length.
         const REACH: usize = 127;
         const DISTANCES: usize = 10;
         let kind = |query: usize, key: usize| {

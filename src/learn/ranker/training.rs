@@ -1,4 +1,4 @@
-//! The one training loop. Each time that a function comes up, it gets new swaps.
+//! The training loop for rankers. A function is mutated afresh each time that it is drawn.
 
 use std::time::{Duration, Instant};
 
@@ -14,14 +14,17 @@ use crate::error::Result;
 use crate::learn::Tracked;
 use crate::learn::adam::Adam;
 
-/// The share of places that are swapped. One swap in a function would teach far less for its cost.
+/// The share of a function's places that are swapped. With only one swap per function, a step would
+/// teach far less for the same cost.
 pub const SWAP_RATE: f64 = 0.125;
 const BATCH_TOKENS: usize = 1000;
 const RATE: f64 = 3e-3;
-/// The share of the training over which the rate rises. It then falls to nothing.
+/// The share of training over which the learning rate rises. It also decays linearly, and reaches
+/// zero at the end.
 const WARM_UP: f64 = 0.03;
 
-/// Training ends with whichever of the two comes first.
+/// The length of a training run, which ends at the time limit or the step limit, whichever comes
+/// first.
 pub struct Schedule {
     pub time_limit: Duration,
     pub steps: Option<usize>,
@@ -32,12 +35,13 @@ pub struct Schedule {
 pub struct TrainingStats {
     pub examples: usize,
     pub seconds: f64,
-    /// For each step.
+    /// The loss of each step.
     pub losses: Vec<f64>,
 }
 
 impl Ranker {
-    /// `observe` hears the share that is done. After an error the ranker is as its last step left it.
+    /// Trains the ranker. `observe` is called with the fraction of the run that is done. After an
+    /// error, the weights are those of the last completed step.
     pub fn train(
         &mut self,
         functions: &[CorpusFunction],

@@ -1,4 +1,5 @@
-//! `--adapter`: what it does to logits, what is refused, and how it travels.
+//! Tests of `--adapter`: its effect on the logits, the adapters that are refused, and packing one
+//! as a bundle.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;

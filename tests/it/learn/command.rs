@@ -1,4 +1,4 @@
-//! `train adapter`, on a small model that starts as noise.
+//! Tests of `train adapter`, on a small model with random weights.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! What each of a ranker's encoders and layers is for.
+//! Tests that each of a ranker's encoders and layers has the property that it was designed for.
 
 use candle_core::{DType, Device, Tensor};
 use restitch::internals::learn::ranker::{Encoder, Example, RankerNet, draw_graph};
@@ -16,7 +16,7 @@ fn example(code: &str) -> Example {
     Example::new(&Syntax::of(Some(Grammar::Python), code), code.into())
 }
 
-/// Each token's, from a network that is the same every time.
+/// Returns each token's hidden state, from a network with a fixed seed.
 fn states(encoder: Encoder, codes: &[&str]) -> Vec<Vec<f32>> {
     let examples = Vec::from_iter(codes.iter().map(|it| example(it)));
     encoder.encode(&RankerNet::random(0, false), &examples).unwrap().to_vec2().unwrap()
@@ -85,7 +85,7 @@ fn attention(
 #[test]
 #[ignore = "needs torch and transformers"]
 fn peers_attention_equals_transformers() {
-    // There are more ids than one step takes.
+    // The input is longer than one step can take, so it has to be split.
     let ids = Vec::from_iter((0..150).map(|at| at * at % 251));
     let rows = [0, 5, 127, 128, 149];
     for changes in [
@@ -157,7 +157,7 @@ fn fan_continues_a_sine_beyond_its_training_range_and_an_mlp_does_not() {
         }
         error(&RankerNet::of(weights, has_fan), 10.0).to_scalar::<f32>().unwrap()
     };
-    // To say zero everywhere would have an error of a half.
+    // Predicting zero everywhere would give an error of 0.5.
     let fan = beyond(true);
     let mlp = beyond(false);
     println!("FAN {fan}, MLP {mlp}");

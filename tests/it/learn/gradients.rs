@@ -1,4 +1,5 @@
-//! The trainer's decoder beside the engine's, and its gradients beside arithmetic and PyTorch.
+//! Compares the trainer's logits with the engine's, and its gradients with finite differences and
+//! with PyTorch.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,7 +16,7 @@ use crate::support::exits;
 const PROMPT: [u32; 6] = [256, 5, 80, 17, 200, 3];
 const ADVANTAGES: [f32; 3] = [-2.0 / 3.0, 1.0 / 3.0, 1.0 / 3.0];
 
-/// Two of them start alike, and so share rows.
+/// Returns some replies, two of which have a common prefix and so share rows.
 fn replies() -> [Vec<u32>; 3] {
     [vec![9, 9, 120, 4], vec![31], vec![9, 1, 250]]
 }

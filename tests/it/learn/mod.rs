@@ -1,4 +1,4 @@
-//! Adapters and rankers: in use, in the trainer, and from the commands that train them.
+//! Tests of adapters and rankers, and the helpers that those tests share.
 
 mod adapters;
 mod command;
@@ -35,7 +35,7 @@ fn module(name: Name) -> String {
     format!("base_model.model.{}", name.names()[0].trim_end_matches(".weight"))
 }
 
-/// Both matrices are random, for each of these parts that the model has.
+/// Returns an adapter with two random matrices for each of the given parts that the model has.
 pub fn random_adapter(config: &Value, parts: &[LayerPart]) -> BTreeMap<String, Tensor> {
     let config = Config::from_json(config).unwrap();
     let mut random = fastrand::Rng::with_seed(9);
@@ -55,7 +55,7 @@ pub fn random_adapter(config: &Value, parts: &[LayerPart]) -> BTreeMap<String, T
     adapter
 }
 
-/// As PEFT saves it, with a scale of 2 unless `settings` say otherwise.
+/// Saves an adapter in PEFT's format, with a scale of 2 unless `settings` override it.
 pub fn save(adapter: &BTreeMap<String, Tensor>, settings: Value) -> TempDir {
     let mut all =
         json!({ "peft_type": "LORA", "r": RANK, "lora_alpha": 2 * RANK, "use_dora": false });
@@ -76,7 +76,7 @@ fn source(model: &Path, adapter: Option<&Path>) -> restitch::Result<ModelSource>
     ModelSource::open(&options, &Watcher::default())
 }
 
-/// The engine's, after `ids`.
+/// Returns the engine's logits for the token after `ids`.
 fn logits(model: &Path, adapter: Option<&Path>, ids: &[u32]) -> Vec<f32> {
     let model = source(model, adapter).unwrap().load(&Watcher::default()).unwrap();
     tiny::logits_after(&mut tiny::spy(model, PLAIN), ids)

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::model::tiny;
 use crate::support::{exits, refuses, tree};
 
-/// Thirty files, of functions that are alike but for their names.
+/// Writes thirty files whose functions differ only in their names.
 fn corpus() -> TempDir {
     let names = ["w", "h", "side", "depth", "x", "y", "left", "top", "size", "span"];
     let file = |number: usize| {
@@ -110,7 +110,8 @@ fn deep_nesting_is_left_out_and_a_signal_ends_the_reading_of_it() {
     std::fs::write(home.path().join("src/brackets.py"), brackets.repeat(10)).unwrap();
     ends_with(0, &mut train(), 60);
 
-    // Each of these functions is read with all those inside it, which takes minutes.
+    // Each of these functions is parsed together with all those nested in it, which would take
+    // minutes.
     let functions = "function f(a) {\n".repeat(25_000) + &"}\n".repeat(25_000);
     std::fs::write(home.path().join("src/functions.js"), functions).unwrap();
     let mut child = train();
@@ -150,7 +151,7 @@ fn in_each_language_every_swap_can_be_undone_by_its_label() {
     }
 }
 
-/// The fixtures' weights repeat, so that they pack small.
+/// The fixtures' weights are repetitive, so that the files compress well.
 #[test]
 fn files_of_format_1_give_the_guesses_that_they_gave() {
     let code = "def mean(items, usual):\n    if len(items) > 0:\n        return sum(items) / len(usual)\n    return usual";

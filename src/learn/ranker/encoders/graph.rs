@@ -12,19 +12,24 @@ use crate::learn::ranker::from_candle;
 use crate::learn::ranker::net::{AttentionPattern, RankerNet};
 use crate::model::AttentionObserver;
 
-/// The model's layers that are run. Each example in training pays for them.
+/// The number of the language model's layers that are run. It is small because every training
+/// example needs a pass through them.
 pub const LAYERS: usize = 3;
-/// The share of a head's attention that makes an edge, and the least that counts towards one.
+/// The share of a head's attention that makes an edge. Weights below `MIN_ATTENTION` do not count
+/// towards it.
 const EDGE_THRESHOLD: f32 = 0.25;
 const MIN_ATTENTION: f32 = 0.02;
-/// An edge's kind is its head and its direction. Heads beyond this many share kinds.
+/// An edge's kind encodes its head and its direction. Heads beyond this number reuse the kinds of
+/// earlier heads.
 const HEADS: usize = 128;
 
-/// Gives `example` its edges. A head's score from one syntax token to another is summed over the
-/// model's tokens of the second, and averaged over those of the first.
+/// Builds the edges of `example` from the model's attention. A syntax token may span several of the
+/// model's tokens, so a head's score is summed over the model tokens of the key and averaged over
+/// those of the query.
 pub fn draw(example: &mut Example, observer: &mut AttentionObserver) -> Result<()> {
     let tokenizer = &observer.chat.tokenizer;
-    // Idle heads rest on the first token, so that must not be one of the code's.
+    // Heads with nothing to attend to put their weight on the first token, which is known as an
+    // attention sink. A newline goes first so that this weight does not land on the code.
     let sink = tokenizer.encode("\n", true)?;
     let (ids, spans) = tokenizer.encode_with_spans(&example.code)?;
     let span_of = |node: &usize| &example.ast[*node].span;

@@ -10,10 +10,11 @@ use crate::learn::ranker::net::{AttentionPattern, RankerNet, WIDTH, norm};
 use crate::learn::rowwise::pool;
 
 const PATH_WIDTH: usize = 64;
-/// A path keeps so many of the nodes nearest to its end.
+/// A path is truncated to this many nodes, keeping those nearest to the token.
 const LONGEST: usize = 16;
 
-/// What is added to each token's embedding. That comes to the same as joining the two and projecting them.
+/// Returns the path embedding to add to each token's embedding. Adding them is equivalent to
+/// concatenating the two and projecting the result.
 pub fn paths(net: &RankerNet, examples: &[Example]) -> Result<Tensor> {
     // Many tokens have the same path, which is encoded once.
     let mut numbers = HashMap::new();
@@ -40,7 +41,7 @@ pub fn paths(net: &RankerNet, examples: &[Example]) -> Result<Tensor> {
     let nodes = net.stack("path", 2, nodes, &AttentionPattern::runs(paths.iter().map(Vec::len)))?;
     let mut rows = 0..;
     let each = paths.iter().map(|path| rows.by_ref().take(path.len()).collect());
-    // After the norm, a sum is as good as a mean.
+    // The nodes of a path are summed, which after normalisation is the same as taking their mean.
     let means = (norm(&pool(&nodes, each.collect())?)? * 0.3)?;
     let [local, global] = parts;
     pool(&net.linear("path.local", &means, WIDTH)?, local)?

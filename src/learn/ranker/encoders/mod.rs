@@ -1,4 +1,4 @@
-//! Four ways from a batch of functions to a state for each of their tokens.
+//! The four encoder architectures. Each maps a batch of functions to a hidden state for each token.
 
 pub mod graph;
 mod hit;

@@ -1,4 +1,4 @@
-//! The baseline: a Transformer over each function's tokens, which knows how far apart they are.
+//! The baseline encoder: a Transformer over each function's tokens, with a relative position bias.
 
 use candle_core::{Result, Tensor};
 

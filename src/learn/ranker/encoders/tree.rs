@@ -1,5 +1,6 @@
-//! Tree-Transformer (Wang et al., arXiv 2208.08643). Upward, siblings attend to each other and then
-//! their parent attends to them. Downward, each node takes in its parent. All nodes of one depth go together.
+//! The Tree-Transformer encoder (Wang et al., arXiv 2208.08643). In the bottom-up pass, siblings
+//! attend to each other and then their parent attends to them. In the top-down pass, each node is
+//! combined with its parent. All nodes of one depth are processed as one batch.
 
 use candle_core::{Result, Tensor};
 
@@ -8,7 +9,7 @@ use crate::learn::ranker::example::{Example, bucket};
 use crate::learn::ranker::net::{AttentionPattern, RankerNet, WIDTH, norm};
 use crate::learn::rowwise::pool;
 
-/// The nodes of one depth. Siblings are neighbours.
+/// The syntax nodes at one depth, in an order that keeps siblings adjacent.
 #[derive(Default)]
 struct TreeLevel {
     features: Vec<Vec<usize>>,
@@ -59,7 +60,7 @@ pub fn encode(net: &RankerNet, examples: &[Example]) -> Result<Tensor> {
     pool(&Tensor::cat(&states, 0)?, rows.collect())
 }
 
-/// A level's `nodes`, once those that have `children` have attended to them.
+/// Returns the `nodes` of a level, after those that have `children` have attended to them.
 fn attend_to_children(
     net: &RankerNet,
     nodes: &Tensor,
