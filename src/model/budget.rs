@@ -1,5 +1,5 @@
-//! The one estimate of the memory that a model needs. It chooses the default model, settles
-//! `--quant auto`, and stops the download of a model that a GPU could not hold.
+//! Estimates the memory that a model needs. The same estimate chooses the default model, resolves
+//! `--quant auto`, and prevents the download of a model that would not fit the GPU.
 
 use bytesize::ByteSize;
 
@@ -10,10 +10,11 @@ use crate::error::Result;
 use crate::ops::CacheType;
 use crate::ops::cuda::{Format, RESERVE, Tuning};
 
-/// The KV cache that `--quant auto` leaves room for: a long prompt and a round of repairs.
+/// The size of KV cache that `--quant auto` leaves space for, which is enough for a long prompt and
+/// a round of repairs.
 const ROOMY_TOKENS: usize = 8192;
 
-/// The memory that a model could have, and what the user has asked of it.
+/// The memory that is available for a model, and the user's options that affect how much it needs.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MemoryBudget {
     pub bytes: u64,
@@ -24,7 +25,7 @@ pub struct MemoryBudget {
 }
 
 impl MemoryBudget {
-    /// With every option at its default.
+    /// Returns the budget on `device`, with every other option at its default.
     pub fn on(device: Device) -> Result<Self> {
         Self::for_options(&ModelOptions { device, ..ModelOptions::new("") })
     }
@@ -33,7 +34,7 @@ impl MemoryBudget {
         Self::of(options.device.gpu()?.map(Gpu::open).transpose()?.as_ref(), options)
     }
 
-    /// On an open GPU, or else in main memory.
+    /// Returns the budget on an open GPU, or in main memory if `gpu` is `None`.
     pub(super) fn of(gpu: Option<&Gpu>, options: &ModelOptions) -> Result<Self> {
         let (bytes, tuning) = match gpu {
             Some(gpu) => (gpu.driver.free_memory()?, gpu.tuning),
@@ -44,8 +45,9 @@ impl MemoryBudget {
         Ok(Self { bytes, is_gpu: gpu.is_some(), quant, cache, tuning })
     }
 
-    /// The precision that weights are converted to, which is never `Auto`. On a GPU, `Auto` means
-    /// the most precise that leaves room for the KV cache, or else the smallest.
+    /// Returns the precision that the weights are converted to, which is never `Auto`. On a GPU,
+    /// `Auto` resolves to the highest precision that leaves space for the KV cache, or to the
+    /// lowest if none does.
     pub(super) fn quant_for(self, config: &Config) -> Quant {
         match self.quant {
             Quant::Auto if self.is_gpu => {
@@ -61,14 +63,15 @@ impl MemoryBudget {
         }
     }
 
-    /// What the model takes as it would be loaded here, with the least KV cache for a repair.
+    /// Returns the memory that the model needs on this device, with the smallest KV cache that is
+    /// enough for a repair.
     pub(super) fn needed(self, config: &Config) -> u64 {
         let cache = self.cache_bytes(config, CacheType::Bytes, LEAST_TOKENS.min(config.context));
         self.footprint(config, self.quant_for(config)).saturating_add(cache)
     }
 
-    /// Says why a GPU could not load the model, even with no KV cache but what was asked for. Main
-    /// memory is not held to this, since it can be swapped.
+    /// Returns an error if the model would not fit the GPU, even with no KV cache beyond what the
+    /// user asked for. A CPU is never refused, because main memory can be swapped.
     pub(super) fn check_fit(self, config: &Config) -> Result<(), String> {
         let footprint = self.footprint(config, self.quant_for(config));
         let needed = footprint.saturating_add(self.cache.bytes.unwrap_or(0));
@@ -82,14 +85,15 @@ impl MemoryBudget {
         ))
     }
 
-    /// What `--kv-memory` asks for, or else what `tokens` take.
+    /// Returns the size that `--kv-memory` asks for, or else the size of a cache for `tokens`
+    /// tokens.
     fn cache_bytes(self, config: &Config, usual: CacheType, tokens: usize) -> u64 {
         let unit = Pools::unit(config, self.cache.held_as.unwrap_or(usual), 2);
         self.cache.bytes.unwrap_or(unit.bytes_for(tokens))
     }
 
-    /// About all that a model takes but its KV cache. It follows a GPU's buffers, which are larger
-    /// than a CPU's.
+    /// Estimates all the memory that a model takes apart from its KV cache. It assumes a GPU's
+    /// buffers, which are larger than a CPU's.
     pub(super) fn footprint(self, config: &Config, quant: Quant) -> u64 {
         let bytes = |tensor: Tensor| {
             let (rows, columns) = tensor.shape(config);
@@ -148,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_24_gb_card_holds_the_27b_with_24_forks_of_a_function_after_16_000_tokens() {
-        // The driver and its context take up to half a gibibyte of the card's 24.
+        // The driver and its context take up to 0.5 GiB of the GPU's 24 GiB.
         let budget = card(47 << 29);
         let config = config("qwen3.5-27b");
         assert_eq!(budget.quant_for(&config), Quant::Q4K);

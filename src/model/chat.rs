@@ -1,11 +1,12 @@
-//! Conversations to ids, through the model's own template.
+//! Converts conversations to token ids, using the model's chat template.
 
 use std::path::Path;
 
 use super::{Message, Template, TemplateVariables, Tokenizer};
 use crate::error::{Blame, Error, Result};
 
-/// A base model has no template, so it is shown a document of requests and answers to go on with.
+/// The template for a base model, which has none of its own. It presents the conversation as a
+/// few-shot document of requests and answers.
 const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether a number is even.\n\n\
     ### Answer\n```python\ndef is_even(n):\n    return n % 2 == 0\n```\n\n\
     ### Request\nIn one sentence, what is wrong with `mean = sum(xs) / len(xs) + 1`?\n\n\
@@ -13,26 +14,29 @@ const FEW_SHOT: &str = "### Request\nWrite a Python function that tells whether 
     {% for m in messages %}### {{ 'Answer' if m.role == 'assistant' else 'Request' }}\n{{ m.content }}\n\n{% endfor %}\
     {{ '### Answer\\n' if add_generation_prompt }}";
 
-/// How a reply begins.
+/// How the prompt starts the model's reply: the text that it must begin with, and the thinking
+/// mode.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ReplyStart<'a> {
     pub prefix: &'a str,
     pub thinking: Thinking,
 }
 
-/// Whether a model that can think does so first.
+/// Whether a reasoning model thinks before it replies.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Thinking {
     #[default]
     Free,
     Off,
-    /// The prompt ends within a thought, whether or not the template opens one.
+    /// The prompt ends inside a `<think>` block, which is opened here if the template does not open
+    /// it.
     Begun,
 }
 
 pub struct Chat {
     pub tokenizer: Tokenizer,
-    /// A template that does not compile is no error yet, since the user's may take its place.
+    /// A compile error is kept and not yet reported, because the user's own template may replace
+    /// this one.
     template: Result<Template>,
     bos: String,
     eos: String,
@@ -47,8 +51,8 @@ impl Chat {
         Self { tokenizer, template, bos: bos.into(), eos: eos.into(), is_base: source.is_none() }
     }
 
-    /// The same model, prompted through the Jinja template in a file. With no file, its own
-    /// template must have compiled.
+    /// Replaces the template with the Jinja template in `file`. If no file is given, this fails
+    /// unless the model's own template compiled.
     pub fn with_template(self, file: Option<&Path>) -> Result<Self> {
         match file {
             Some(path) => Ok(Self { template: Ok(Template::read(path)?), is_base: false, ..self }),
@@ -56,21 +60,24 @@ impl Chat {
         }
     }
 
-    /// What ends the reply of a model that was never taught to end one.
+    /// Returns the stop string for a base model, which was never trained to end a reply. Other
+    /// models need none.
     pub fn base_stop(&self) -> Option<&'static str> {
         self.is_base.then_some("\n\n### ")
     }
 
-    /// The ids of a new conversation, up to where the model carries on from `start`.
+    /// Returns the ids of a new conversation, up to the point where the model continues from
+    /// `start`.
     pub fn open(&self, messages: &[Message], start: ReplyStart<'_>) -> Result<Vec<u32>> {
         self.tokenizer.encode(&self.render(messages.to_vec(), start)?, self.is_base)
     }
 
-    /// Extends `ids`, which stand for `history`, with the text `unencoded` that ends its last reply,
-    /// what the template writes after a reply, and `messages`.
+    /// Continues a conversation. `ids` are the tokens of `history`. This appends `unencoded`, which
+    /// is the remaining text of the last reply, then the template's end of turn, and then
+    /// `messages`.
     ///
-    /// Tokenizing the whole conversation afresh would give other ids than the model sampled, and
-    /// miss their KV.
+    /// Tokenizing the whole conversation again could give different ids from those that the model
+    /// sampled, which would miss the KV cache.
     pub fn extend(
         &self,
         mut ids: Vec<u32>,
@@ -88,7 +95,9 @@ impl Chat {
         all.extend_from_slice(messages);
         let text = self.render(all, start)?;
         let mut rest = text.split_once(&marker).ok_or_else(drops_replies)?.1;
-        // The template writes the end token again. Any space before it was the model's to write.
+        // The template writes the end token again, so the generated one is dropped. So is any space
+        // that the template puts before it, because the model has already generated whatever
+        // precedes its end token.
         if ids.pop_if(|id| self.tokenizer.is_end(*id)).is_some() {
             rest = rest.trim_start_matches(' ');
         }
@@ -96,12 +105,15 @@ impl Chat {
         Ok(ids)
     }
 
-    /// Text in which only the template's own control tokens are armed.
+    /// Renders the template. In the result, only the control tokens that the template itself wrote
+    /// are enabled, and those inside messages remain plain text.
     fn render(&self, mut messages: Vec<Message>, start: ReplyStart<'_>) -> Result<String> {
         for message in &mut messages {
             message.content = self.tokenizer.escape_controls(&message.content);
         }
-        // A generation prompt may lack what comes before a written reply: CodeLlama's, a space.
+        // A reply with a prefix is rendered as a real assistant message, and cut at a marker. The
+        // generation prompt alone may lack text that precedes a reply, such as the space in
+        // CodeLlama's template.
         let marker = self.tokenizer.marker("reply");
         let add_generation_prompt = start.prefix.is_empty();
         if !add_generation_prompt {

@@ -1,4 +1,5 @@
-//! Which models fit a device, and which to take when the user names none.
+//! Decides which models of the catalogue fit a device, and chooses a default when the user names
+//! none.
 
 use bytesize::ByteSize;
 
@@ -7,9 +8,9 @@ use super::weights::Tensor;
 use super::{Config, Quant};
 use crate::hub::catalogue::{CATALOGUE, CatalogueEntry};
 
-/// The most weights that one token may go through in a model chosen for a CPU.
+/// The most active parameters per token in a model that is chosen for a CPU.
 const CPU_WEIGHTS: usize = 4_000_000_000;
-/// The largest download that is started with nobody there to agree to it.
+/// The largest download that is started when there is no terminal on which to ask the user.
 const UNASKED_BYTES: u64 = 30_000_000_000;
 
 impl MemoryBudget {
@@ -17,8 +18,8 @@ impl MemoryBudget {
         self.needed(&config(entry)) <= self.bytes
     }
 
-    /// A model, and why. `is_here` says whether one is on disk, and `can_ask` whether the user will
-    /// be asked before a download.
+    /// Chooses the default model, and returns it with the reason for the choice. `is_here` says
+    /// whether a model is on disk, and `can_ask` whether the user will be asked before a download.
     pub fn choose(
         self,
         is_here: impl Fn(&CatalogueEntry) -> bool,
@@ -32,7 +33,8 @@ impl MemoryBudget {
         if let Some(entry) = CATALOGUE.iter().find(|entry| self.holds(entry) && is_here(entry)) {
             return (entry, format!("the best on disk that fits {budget}"));
         }
-        // The tests and the user's other programs need main memory too.
+        // On a CPU the model gets only half of main memory, because the tests and the user's other
+        // programs need the rest.
         let suits = |entry: &&CatalogueEntry| match self.is_gpu {
             true => self.holds(entry),
             false => {
@@ -63,7 +65,8 @@ fn config(entry: &CatalogueEntry) -> Config {
     Config::from_json(&entry.shape).expect("the catalogue is tested")
 }
 
-/// The weights that one token is multiplied by.
+/// Returns the number of weights that one token is multiplied by, which excludes the experts that
+/// it does not use.
 fn active_weights(entry: &CatalogueEntry) -> usize {
     let config = &config(entry);
     let count = |tensor: Tensor| {
@@ -79,7 +82,7 @@ fn active_weights(entry: &CatalogueEntry) -> usize {
     Tensor::all(config).map(count).sum()
 }
 
-/// At the lowest precision, with a small KV cache of 8 bits.
+/// Returns the memory that a model needs at the lowest precision, with a small 8-bit KV cache.
 pub fn least_memory(entry: &CatalogueEntry) -> u64 {
     MemoryBudget { quant: Quant::Q4K, ..MemoryBudget::default() }.needed(&config(entry))
 }

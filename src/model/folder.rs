@@ -1,4 +1,4 @@
-//! The tokenizer, template and end tokens of a model in transformers' folder layout.
+//! Reads a model's tokenizer, chat template and end tokens from a folder in transformers' layout.
 
 use std::path::Path;
 
@@ -20,7 +20,8 @@ pub fn read_chat(folder: &Path) -> Result<Chat> {
 
     let path = folder.join("tokenizer.json");
     let inner: tokenizers::Tokenizer = read_json(&path)?;
-    // Models disagree on where the end of a turn is declared, so any of them ends it.
+    // Models declare their end-of-turn token in different files, so a token from any of them ends a
+    // reply.
     let mut ends: Vec<u32> = inner.token_to_id(eos).into_iter().collect();
     for name in ["config.json", "generation_config.json"] {
         let ids = optional(name)?["eos_token_id"].clone();

@@ -1,4 +1,5 @@
-//! What loading on a GPU adds: checking a card before it is first trusted.
+//! Opens a GPU and loads a model onto it. Before a GPU is first used, its kernels are checked
+//! against the CPU's.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,11 +14,11 @@ use crate::ops::check::Check;
 use crate::ops::cuda::driver::Driver;
 use crate::ops::cuda::{Cuda, Format, Tuning};
 
-/// An open card.
+/// An open GPU.
 pub struct Gpu {
     pub driver: Arc<dyn Driver>,
     pub name: String,
-    /// Changes whenever the checks must be run again.
+    /// Identifies this combination of GPU and kernels. When it changes, the checks are run again.
     pub fingerprint: String,
     pub tuning: Tuning,
 }
@@ -68,7 +69,8 @@ impl Gpu {
     }
 }
 
-/// Says which of a checkpoint's types the GPU holds as another.
+/// Tells the user about each tensor type that is converted to another because the GPU kernels
+/// cannot read it.
 pub(super) fn note_conversions(dtypes: impl Iterator<Item = Dtype>, watcher: &Watcher) {
     let mut noted = Vec::new();
     for (dtype, held) in dtypes.map(|dtype| (dtype, Format::holding(dtype).dtype())) {
@@ -97,7 +99,8 @@ fn check_once(
              --device cpu meanwhile"
         )));
     }
-    // If it cannot be written, the only cost is another check.
+    // A failure to record the result is ignored, because it only means running the checks again
+    // next time.
     _ = record.parent().map(std::fs::create_dir_all);
     _ = std::fs::write(record, card);
     Ok(())

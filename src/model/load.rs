@@ -1,4 +1,5 @@
-//! From options to a running model: which files, which device, which precision.
+//! Loads a model. It finds the files, opens the device, chooses a precision, and builds the
+//! decoder.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,8 @@ use crate::ops::check::{self, Check};
 use crate::ops::cpu::{self, Cpu, Isa};
 use crate::ops::{CacheType, Ceilings, cuda};
 
-/// Names a device, and compares each of its kernels with the portable twin, whatever earlier runs found.
+/// Compares each of a device's kernels with the portable reference implementation, even if an
+/// earlier run has done so. Returns the device's name and the results.
 pub fn check_device(device: Device) -> Result<(String, Vec<Check>)> {
     match device.gpu()?.map(Gpu::open).transpose()? {
         Some(gpu) => gpu.check().map(|checks| (gpu.name, checks)),
@@ -25,7 +27,8 @@ pub fn check_device(device: Device) -> Result<(String, Vec<Check>)> {
     }
 }
 
-/// To be asked before a model is loaded, while the device's memory is free to measure with.
+/// Measures the device's peak bandwidth and arithmetic rate. Call this before loading a model,
+/// because the measurement needs free memory.
 pub fn measure_ceilings(options: &ModelOptions) -> Result<Ceilings> {
     match options.device.gpu()?.map(Gpu::open).transpose()? {
         Some(gpu) => cuda::ceilings::measure(&gpu.driver),
@@ -33,7 +36,7 @@ pub fn measure_ceilings(options: &ModelOptions) -> Result<Ceilings> {
     }
 }
 
-/// A model found on disk and checked, whose weights are yet to be read.
+/// A model that has been found on disk and validated, but whose weights have not been read yet.
 pub struct ModelSource {
     options: ModelOptions,
     path: PathBuf,
@@ -41,15 +44,15 @@ pub struct ModelSource {
     config: Config,
     checkpoint: Checkpoint,
     gpu: Option<Gpu>,
-    /// What the weights are converted to: never `Auto`.
+    /// The precision that the weights will be converted to. It is never `Auto`.
     quant: Quant,
-    /// With its folder.
+    /// The adapter and the folder that it was read from.
     adapter: Option<(PathBuf, Adapter)>,
 }
 
 impl ModelSource {
     pub fn open(options: &ModelOptions, watcher: &Watcher) -> Result<Self> {
-        // Better to hear of a wrong device before a download than after.
+        // The device is opened first, so that a problem with it is reported before a long download.
         let gpu = options.device.open(watcher)?;
         let adapter = options.adapter.as_deref().map(Adapter::locate).transpose()?;
         let preflight = PreflightCheck::new(options, MemoryBudget::of(gpu.as_ref(), options)?)?;
@@ -89,7 +92,7 @@ impl ModelSource {
         &self.config
     }
 
-    /// The memory that a tensor will take.
+    /// Returns the bytes that a tensor will take once it is loaded.
     pub fn held_bytes(&self, tensor: Tensor) -> u64 {
         let (rows, columns) = tensor.shape(&self.config);
         let converted = self.quant.dtype(tensor, &self.config);
@@ -107,7 +110,8 @@ impl ModelSource {
         if self.quant == Quant::None { self.checkpoint.precision() } else { self.quant.to_string() }
     }
 
-    /// As the user named it, less any folders, with its precision.
+    /// Returns a name for display: the model as the user named it, without folders, followed by its
+    /// precision and any adapter.
     pub fn name(&self) -> String {
         let last = |path: &Path| path.file_name().unwrap_or(path.as_os_str()).display().to_string();
         let adapter =
@@ -135,7 +139,8 @@ impl ModelSource {
         self.checkpoint.files()
     }
 
-    /// Names the contents of the files that decide what the model says, wherever they lie.
+    /// Returns a digest of the contents of all files that affect the model's output. It does not
+    /// depend on where the files are.
     pub fn digest(&self, watcher: &Watcher) -> Result<String> {
         let beside =
             hub::CONFIG_FILES.iter().map(|name| self.path.join(name)).filter(|path| path.is_file());
@@ -158,7 +163,8 @@ impl ModelSource {
         packed::write(&self.config, self.quant, &mut weights, out)
     }
 
-    /// Lends `work` the weights as loading would convert them, with any adapter.
+    /// Calls `work` with the weights, converted as loading would convert them, and with any adapter
+    /// attached.
     pub fn with_weights<T>(
         self,
         watcher: &Watcher,
@@ -181,7 +187,8 @@ impl ModelSource {
         self.load_as(&config, &options, watcher)
     }
 
-    /// `shape` may have fewer layers than the model.
+    /// Loads the model with the configuration `shape`, which may have fewer layers than the model
+    /// itself.
     pub(super) fn load_as(
         mut self,
         shape: &Config,
@@ -201,7 +208,8 @@ impl ModelSource {
     }
 }
 
-/// A model of the shape that `options` names, with random weights. Nothing is downloaded.
+/// Builds a model with random weights, in the shape of the model that `options` names. Nothing is
+/// downloaded.
 pub fn random_model(options: &ModelOptions, watcher: &Watcher) -> Result<Box<dyn Model>> {
     let path = Path::new(&options.model);
     let shape = match catalogue::entry(&options.model) {
@@ -238,7 +246,8 @@ pub fn locate(model: &str, watcher: &Watcher) -> Result<PathBuf> {
     hub::locate(model, true, Arc::new(PreflightCheck::default()), watcher)
 }
 
-/// Settles `--quant auto`, and says what the user would not expect.
+/// Resolves `--quant auto` to a precision, and tells the user about any choice that they would not
+/// expect.
 fn choose(
     options: &ModelOptions,
     gpu: Option<&Gpu>,

@@ -1,5 +1,8 @@
-//! A language model: its shape, weights, tokenizer and chat template, and the decoder that runs it.
-//! The model owns the KV pool but not its bookkeeping: a [`Plan`] tells it which slots to use.
+//! Everything about a language model: its configuration, weights, tokenizer and chat template, and
+//! the decoder that runs it.
+//!
+//! The model owns the memory of the KV cache, but the engine does the bookkeeping. For each step, a
+//! [`Plan`] tells the model which slots to read and write.
 
 mod budget;
 mod chat;
@@ -42,7 +45,8 @@ pub trait Forward: Send {
     fn limits(&self) -> ModelLimits;
     /// Runs one step and returns an id for each of the plan's draws.
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>>;
-    /// Answers the queries of `plan`, which was the last to run.
+    /// Returns the log-probabilities that the queries of `plan` ask for. `plan` must be the last
+    /// one that was run.
     fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>>;
     /// How many steps so far ran as CUDA graphs. `None` on a CPU.
     fn replays(&self) -> Option<Replays> {
@@ -54,24 +58,28 @@ pub trait Forward: Send {
 pub trait Model: Forward {
     fn cache_type(&self) -> CacheType;
     fn size(&self) -> ModelSize;
-    /// The logits of `plan`, which was the last to run: a row for each output.
+    /// Returns a row of logits for each output of `plan`, which must be the last one that was run.
     #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     fn logits(&mut self, plan: &Plan) -> Result<Vec<f32>>;
-    /// Runs a step, and gives each attention layer's queries, keys and values before RoPE, in rows of
-    /// `width`. A GPU replays its passes, so a model that is run by this is run by nothing else.
+    /// Runs a step, and returns each attention layer's queries, keys and values before RoPE, in
+    /// rows of `width`. A GPU records a pass once and then replays it, so do not mix this method
+    /// with plain `forward` calls on one model.
     fn heads(&mut self, plan: &Plan, width: usize) -> Result<Vec<Vec<f32>>>;
 }
 
+/// The capacities of a loaded model, which the scheduler must stay within.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ModelLimits {
     /// The tokens that the KV pool holds.
     pub slots: usize,
-    /// What recurrent layers can remember; both 0 if there are none.
+    /// The capacity of the recurrent cache, in traces and in states. Both are 0 for a model with no
+    /// recurrent layers.
     pub traces: usize,
     pub states: usize,
     /// The most rows in a step.
     pub rows: usize,
-    /// About how many rows cost as much as reading the weights does.
+    /// The approximate number of rows at which a step's arithmetic takes as long as reading the
+    /// weights.
     pub cheap_rows: usize,
     pub context: usize,
     pub vocabulary: usize,

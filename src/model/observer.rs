@@ -1,7 +1,9 @@
-//! A model's first layers, run to see what their heads attend to.
+//! Runs the first layers of a model and extracts their attention weights, for the ranker's graph
+//! encoder.
 //!
-//! The kernels never hold attention weights, so those are computed here, from the queries and keys
-//! that a pass leaves. That needs no kernel, and costs a model that is not observed nothing.
+//! The attention kernels never store their weights, so those are recomputed here from the queries
+//! and keys of a forward pass. This needs no extra kernel, and does not slow down ordinary
+//! inference.
 
 use candle_core::{Device, Tensor};
 use candle_nn::ops::softmax_last_dim;
@@ -46,7 +48,8 @@ impl AttentionObserver {
         CONTEXT.min(self.model.limits().context)
     }
 
-    /// For each layer, the weight that the chosen `rows` of `ids` give each of them: `[head, row, id]`.
+    /// Returns, for each layer, the attention that the chosen `rows` of `ids` pay to every token,
+    /// as `[head, row, token]`.
     pub fn attention(&mut self, ids: &[u32], rows: &[u32]) -> Result<Vec<Tensor>> {
         let most = self.model.limits().rows;
         let width = self.layers[0].heads.qkv_width();

@@ -27,7 +27,7 @@ pub struct ModelOptions {
     pub kv_memory: Option<u64>,
     /// The CPU's instruction set by name; the fastest if `None`.
     pub(crate) isa: Option<String>,
-    /// What keys and values are held as; floats where they fit if `None`.
+    /// The type of the cached keys and values. If it is `None`, floats are used wherever they fit.
     pub(crate) kv_type: Option<CacheType>,
     /// A file with a chat template, to use in place of the model's own.
     pub(crate) template: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub struct ModelOptions {
 }
 
 impl ModelOptions {
-    /// `model` on the best device, at the precision that suits it.
+    /// Returns options that load `model` on the best device, at a precision that suits the device.
     pub fn new(model: impl Into<String>) -> Self {
         Self {
             model: model.into(),
@@ -89,7 +89,7 @@ pub enum Device {
 }
 
 impl Device {
-    /// The number of the GPU that this means, if it means one.
+    /// Returns the number of the selected GPU, or `None` for the CPU.
     pub(crate) fn gpu(self) -> Result<Option<usize>> {
         match self {
             Self::Auto => Ok(cfg!(feature = "cuda").then_some(0)),
@@ -99,7 +99,8 @@ impl Device {
         }
     }
 
-    /// The GPU that this means, if it means one, checked if this is its first use.
+    /// Opens the selected GPU, and checks its kernels if this is its first use. Returns `None` for
+    /// the CPU.
     pub(super) fn open(self, watcher: &Watcher) -> Result<Option<Gpu>> {
         let gpu = self.gpu()?.map(Gpu::open).transpose()?;
         gpu.iter().try_for_each(|gpu| gpu.ensure_checked(watcher)).map(|()| gpu)

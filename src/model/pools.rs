@@ -1,4 +1,5 @@
-//! How the KV cache's memory is divided: slots for attention, and traces and states for recurrent layers.
+//! Divides the memory of the KV cache into three pools: slots for attention layers, and traces and
+//! states for recurrent layers. The engine's `recurrent` module explains traces and states.
 
 use bytesize::ByteSize;
 
@@ -6,17 +7,18 @@ use super::Config;
 use crate::error::{Error, Result};
 use crate::ops::CacheType;
 
-/// The least KV cache that a repair works in.
+/// The smallest KV cache, in tokens, that is enough for a repair.
 pub const LEAST_TOKENS: usize = 4096;
 
-/// What the user asks of the KV cache. Either may be left to the device.
+/// The user's choices for the KV cache. A field that is `None` is chosen to suit the device.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct CacheOptions {
     pub bytes: Option<u64>,
     pub held_as: Option<CacheType>,
 }
 
-/// How many of each the cache holds, or the bytes that one of each takes over all layers.
+/// A number for each pool. It is either the pool's capacity or, for the result of [`Pools::unit`],
+/// the bytes that one entry takes over all layers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Pools {
     pub slots: usize,
@@ -26,12 +28,13 @@ pub struct Pools {
 }
 
 impl Pools {
-    /// With these, and at most a sixteenth as many states as traces, the oldest branch can always go on.
+    /// The minimum capacities. With these, and with at most one state for every sixteen traces, the
+    /// oldest branch can always make progress.
     pub const FEWEST: Self = Self { slots: 16, traces: 256, states: 2 };
-    /// More would only cost bookkeeping.
+    /// The maximum capacities. Larger pools would only add bookkeeping.
     const MOST: Self = Self { slots: 1 << 22, traces: 4096, states: 64 };
 
-    /// The bytes of one of each, on a device whose floats have `float_bytes`.
+    /// Returns the bytes of one entry in each pool, on a device whose floats take `float_bytes`.
     pub fn unit(config: &Config, held_as: CacheType, float_bytes: usize) -> Self {
         let values = config.attentions().map(|layer| 2 * layer.heads.kv * layer.heads.dim).sum();
         Self {
@@ -44,7 +47,8 @@ impl Pools {
         }
     }
 
-    /// For a [`unit`](Self::unit): what `bytes` hold, with up to half for traces and a quarter for states.
+    /// Returns the capacities that fit in `bytes`, where `self` is a [`unit`](Self::unit). Traces
+    /// get up to half of the memory, and states up to a quarter.
     pub fn within(self, bytes: u64) -> Option<Self> {
         let bytes = bytes as usize;
         let fewest = Self::FEWEST;
@@ -60,7 +64,8 @@ impl Pools {
         (slots >= fewest.slots).then_some(Self { slots: slots.min(most.slots), traces, states })
     }
 
-    /// For a [`unit`](Self::unit): bytes that hold `tokens`, and the traces of an eighth of them.
+    /// Returns the bytes that hold `tokens` slots, and traces for an eighth of them, where `self`
+    /// is a [`unit`](Self::unit).
     pub fn bytes_for(self, tokens: usize) -> u64 {
         let slots = tokens * self.slots;
         (if self.traces == 0 { slots } else { (4 * slots).max(tokens / 4 * self.traces) }) as u64
@@ -68,8 +73,9 @@ impl Pools {
 }
 
 impl CacheOptions {
-    /// `spare` is what the device has left. Unasked, keys and values get 8 bits only where a repair
-    /// would not fit there otherwise.
+    /// Chooses the capacities and the element type of the cache. `spare` is the device's free
+    /// memory. Unless the user asks for it, the 8-bit type is used only if a repair would not fit
+    /// otherwise.
     pub fn divide(
         self,
         config: &Config,

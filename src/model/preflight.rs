@@ -1,4 +1,4 @@
-//! Finds out from the small files of a download whether the model could be run, before its
+//! Checks the small files of a download to find out whether the model could be run, before its
 //! weights are fetched.
 
 use std::path::{Path, PathBuf};
@@ -17,12 +17,14 @@ pub struct PreflightCheck {
 
 impl PreflightCheck {
     pub fn new(options: &ModelOptions, budget: MemoryBudget) -> Result<Self> {
-        // A mistake in that file is the user's, and must not be blamed on the model.
+        // The user's template is compiled first, so that a mistake in it is not reported as a fault
+        // of the model.
         options.template.as_deref().map(Template::read).transpose()?;
         Ok(Self { budget, template: options.template.clone() })
     }
 
-    /// Renders one turn, as `generate` would and as `fix` would with a reply that it has begun.
+    /// Renders a one-turn conversation twice: without a reply prefix, as `generate` does, and with
+    /// one, as `fix` does.
     fn try_chat(&self, chat: Result<Chat>) -> Result<(), String> {
         let chat = chat.and_then(|chat| chat.with_template(self.template.as_deref()));
         let chat = chat.map_err(|why| why.to_string())?;

@@ -1,21 +1,22 @@
-//! The least time that a decode step could take, from the model's size and the device's ceilings.
+//! A roofline estimate of the shortest time that a step could take, from the model's size and the
+//! device's peak bandwidth and arithmetic rate.
 
 use super::{Config, Pools};
 use crate::ops::{CacheType, Ceilings, Stored};
 
-/// What a step reads and multiplies.
+/// The amount of memory traffic and arithmetic in a model's forward pass.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ModelSize {
-    /// The weights that every row meets, and all the experts' weights.
+    /// The weights that every row is multiplied by. `experts` covers the weights of all experts.
     dense: Amount,
     experts: Amount,
-    /// The weights of the output layer, which a prompt's rows do not meet.
+    /// The number of weights in the output layer, which prompt rows skip.
     head: usize,
     /// The share of the experts that a row goes through.
     chosen: f64,
-    /// The bytes of one slot, one trace and one state, over all layers.
+    /// The bytes of one entry in each pool of the KV cache, summed over all layers.
     unit: Pools,
-    /// What a row spends on each token that it attends to.
+    /// The floating-point operations that a row spends on each token that it attends to.
     attention_flops: usize,
 }
 
@@ -47,9 +48,12 @@ impl ModelSize {
         }
     }
 
-    /// For `rows` branches that share `prefix` tokens and have `suffix` of their own: the seconds to
-    /// read the weights and each distinct token's KV once, and those to do the arithmetic. The floor is
-    /// the longer. Rows are taken to choose their experts at random, and to share one recurrent state.
+    /// Returns the seconds that a decode step needs for memory traffic and for arithmetic. The
+    /// larger of the two is a lower bound on the step's time.
+    ///
+    /// The step has `rows` branches, which share `prefix` tokens and each have `suffix` tokens of
+    /// their own. The weights and each distinct token's KV are read once. Rows are assumed to
+    /// choose their experts at random, and to share one recurrent state.
     pub fn step_seconds(
         &self,
         on: Ceilings,
@@ -66,7 +70,8 @@ impl ModelSize {
         [bytes / on.bytes_per_second, rows as f64 * flops / on.flops_per_second]
     }
 
-    /// The seconds of a prompt's products with weights.
+    /// Returns the seconds that the weight multiplications of a prompt take at the peak arithmetic
+    /// rate.
     pub fn prompt_seconds(&self, on: Ceilings, tokens: usize) -> f64 {
         tokens as f64 * self.layer_flops() / on.flops_per_second
     }

@@ -1,9 +1,10 @@
-//! Text to ids and back, without the traps that ruin code.
+//! Converts between text and token ids, in a way that is safe for source code.
 //!
-//! Text is plain unless said otherwise: a `</s>` in a source file stays four characters. To ask
-//! for a control token, a caller passes its text through [`Tokenizer::arm`], which swaps in an
-//! alias that no outside text can hold. The library still sees the prompt whole, so it splits and
-//! spaces it exactly as transformers does.
+//! By default all text is plain, so a `</s>` in a source file is encoded as four characters and not
+//! as a control token. To get control tokens, a caller passes its text through
+//! [`Tokenizer::enable_controls`], which replaces each one with a secret alias that outside text
+//! cannot contain. The `tokenizers` library still sees the whole prompt at once, so it splits the
+//! text and handles spaces exactly as it does under transformers.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,7 +14,8 @@ use tokenizers::{AddedToken, DecoderWrapper};
 
 use crate::error::{Blame, Result};
 
-/// A character that merges with nothing, to stand before text that continues other text.
+/// A character that merges with no other. It is put before a continuation, so that the tokenizer
+/// does not treat that text as the start of a sequence and add a space.
 const ANCHOR: &str = "\u{1}";
 
 pub struct Tokenizer {
@@ -21,13 +23,14 @@ pub struct Tokenizer {
     ends: Vec<u32>,
     /// Matches any control token.
     control: Regex,
-    /// Part of every alias, and different in every process.
+    /// A random string that is part of every alias, so that no outside text can contain one.
     secret: String,
-    /// The true id for each alias's id.
+    /// Maps the id of each alias to the id of the real control token.
     aliases: HashMap<u32, u32>,
-    /// Where the tokenizer puts a space before a text, the ids of [`ANCHOR`]; otherwise empty.
+    /// The ids of [`ANCHOR`] if this tokenizer adds a space before a text, and otherwise empty.
     anchor: Vec<u32>,
-    /// Added tokens that are not ASCII. A byte-level decoder would take their letters for bytes.
+    /// The text of added tokens that are not ASCII. They bypass the decoder, because a byte-level
+    /// decoder would misread their characters as encoded bytes.
     literals: HashMap<u32, String>,
 }
 
@@ -74,7 +77,8 @@ impl Tokenizer {
         self.ends.contains(&id)
     }
 
-    /// Marks the control tokens in `text` so that a later [`arm`](Self::arm) passes over them.
+    /// Escapes the control tokens in `text`, so that a later
+    /// [`enable_controls`](Self::enable_controls) leaves them as plain text.
     pub fn escape_controls(&self, text: &str) -> String {
         let split = |found: &Captures| {
             let (first, rest) = found[0].split_at(found[0].ceil_char_boundary(1));
@@ -83,19 +87,21 @@ impl Tokenizer {
         self.control.replace_all(text, split).into_owned()
     }
 
-    /// Makes the unshielded control tokens in `text` encode as themselves.
+    /// Rewrites `text` so that its unescaped control tokens are encoded as control tokens.
     pub fn enable_controls(&self, text: &str) -> String {
         let enabled =
             self.control.replace_all(text, |found: &Captures| alias(&self.secret, &found[0]));
         enabled.replace(&format!("{}!", self.secret), "")
     }
 
-    /// A string that no template or outside text holds, and that encoding must not see.
+    /// Returns a placeholder that cannot occur in a template or in outside text. It must be removed
+    /// before the text is encoded.
     pub fn marker(&self, name: &str) -> String {
         format!("{}{name}", self.secret)
     }
 
-    /// Encodes the start of a sequence, with the tokens that the tokenizer adds if `framed`.
+    /// Encodes the start of a sequence. If `framed` is set, the tokenizer adds its usual special
+    /// tokens, such as BOS.
     pub fn encode(&self, text: &str, framed: bool) -> Result<Vec<u32>> {
         let encoding =
             self.inner.encode_fast(text, framed).or_input(|| "cannot tokenize the prompt")?;
@@ -109,7 +115,7 @@ impl Tokenizer {
         Ok((encoding.get_ids().into(), spans.collect()))
     }
 
-    /// Encodes text that follows other ids, so with no space put before it.
+    /// Encodes text that follows other tokens, without adding a space before it.
     pub fn encode_continuation(&self, text: &str) -> Result<Vec<u32>> {
         if self.anchor.is_empty() {
             return self.encode(text, false);
@@ -118,7 +124,7 @@ impl Tokenizer {
         Ok(ids.strip_prefix(&self.anchor[..]).unwrap_or(&ids).to_vec())
     }
 
-    /// Decodes ids that follow other ids, so with any leading space kept. Control tokens are left out.
+    /// Decodes ids that follow other tokens, keeping any leading space. Control tokens are omitted.
     pub fn decode_continuation(&self, ids: &[u32]) -> String {
         let runs = ids.split_inclusive(|id| self.literals.contains_key(id));
         runs.map(|run| match run.split_last() {
@@ -131,7 +137,8 @@ impl Tokenizer {
     }
 
     fn decode(&self, ids: &[u32]) -> String {
-        // A model may have more logits than tokens, and the aliases took some of those ids.
+        // A model may have more logits than real tokens, so it can sample an id that was given to
+        // an alias. Those ids are dropped.
         let real = ids.iter().filter(|id| !self.aliases.contains_key(id));
         let ids: Vec<u32> = self.anchor.iter().chain(real).copied().collect();
         let text = self.inner.decode(&ids, true).unwrap_or_default();
@@ -142,7 +149,8 @@ impl Tokenizer {
     }
 }
 
-/// In hex, so that the token's own text is not there to be found.
+/// Returns the alias of a control token. The token is written in hex, so that searching for its
+/// text does not find the alias.
 fn alias(secret: &str, token: &str) -> String {
     let hex: String = token.bytes().map(|byte| format!("{byte:02x}")).collect();
     format!("{secret}:{hex};")

@@ -1,4 +1,5 @@
-//! Reads `config.json`. Whatever the decoder would get silently wrong is refused.
+//! Parses a model's `config.json`. Any option that the decoder does not implement is refused,
+//! because ignoring it would give wrong output without an error.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -40,7 +41,7 @@ struct ConfigFile {
     sliding_window: Option<u32>,
     use_sliding_window: Option<bool>,
     partial_rotary_factor: Option<f32>,
-    /// SmolLM3's. Despite the name, a layer with a 1 has RoPE.
+    /// Used by SmolLM3. Despite the name, a 1 marks a layer that has RoPE.
     no_rope_layers: Option<Vec<u8>>,
     no_rope_layer_interval: Option<u16>,
     #[serde(default)]
@@ -77,7 +78,8 @@ struct ConfigFile {
 }
 
 impl Config {
-    /// The error says what about the model cannot be run.
+    /// Parses the contents of `config.json`. The error says which feature of the model is
+    /// unsupported.
     pub fn from_json(json: &Value) -> Result<Self, String> {
         let renamed = olmo::renamed(json)?;
         let json = renamed.as_ref().unwrap_or(json);
@@ -105,7 +107,8 @@ impl Config {
             Mixer::Attention(AttentionShape { heads, frequencies, scale })
         };
         let layers = file.layers_with_rope()?.into_iter().zip(file.recurrent_layers()?);
-        // Within its window, sliding attention is full attention.
+        // Sliding-window attention is not implemented. It equals full attention within the window,
+        // so the context is limited to that length.
         let is_sliding = file.use_sliding_window.unwrap_or(file.kind == "mistral");
         let window = if is_sliding { file.sliding_window } else { None };
         Ok(Self {
@@ -141,7 +144,7 @@ fn size(given: Option<u32>) -> Result<usize, String> {
     given.map(|size| size as usize).ok_or("one of its sizes is missing, zero or absurd".into())
 }
 
-/// A value that is not given is 1.
+/// Checks that a setting is positive and finite. A missing setting defaults to 1.
 fn positive(name: &str, given: Option<f32>) -> Result<f32, String> {
     match given.unwrap_or(1.0) {
         value if value > 0.0 && value.is_finite() => Ok(value),
@@ -162,7 +165,7 @@ impl ConfigFile {
         if !json["quantization_config"].is_null() {
             return Err("it is quantised for another program; use the original or a GGUF".into());
         }
-        // A model that can also see keeps its language model's settings apart.
+        // A multimodal model keeps the settings of its language model under `text_config`.
         let text = json.get("text_config").unwrap_or(json);
         let file = Self { kind, ..Self::deserialize(text).map_err(|error| error.to_string())? };
         if file.attention_bias && kind != "qwen2" || file.mlp_bias {
@@ -258,7 +261,7 @@ impl ConfigFile {
         }
     }
 
-    /// The shape of each layer that is recurrent.
+    /// Returns, for each layer, its recurrent shape, or `None` if it is an attention layer.
     fn recurrent_layers(&self) -> Result<Vec<Option<RecurrentShape>>, String> {
         let count = self.num_hidden_layers;
         if !self.is_hybrid() {

@@ -1,4 +1,5 @@
-//! A model's shape: all that the one decoder needs to know of a family.
+//! A model's architecture and sizes. One decoder runs every supported family of models, and
+//! [`Config`] describes all the ways in which they differ.
 
 mod file;
 mod olmo;
@@ -13,11 +14,12 @@ use crate::ops::{AttentionShape, ExpertShape, Heads, RecurrentShape};
 pub struct Config {
     pub vocabulary: usize,
     pub hidden: usize,
-    /// The width of the feed-forward block that every row goes through. Beside experts that is the
-    /// shared one, and 0 if there is none.
+    /// The width of the feed-forward block that every token goes through. In a mixture of experts
+    /// this is the shared expert, and the width is 0 if there is none.
     pub feed_forward: usize,
     pub experts: Option<ExpertShape>,
-    /// At least one is attention. Those of a kind have the same heads, so they share activations.
+    /// At least one layer is an attention layer. All layers of one kind have the same heads, so
+    /// they can share activation buffers.
     pub layers: Vec<Mixer>,
     /// The most positions that the model was trained for.
     pub context: usize,
@@ -28,30 +30,31 @@ pub struct Config {
     pub qkv_bias: bool,
     /// Each head of the queries and keys is normalised, as in Qwen3.
     pub qk_norm: bool,
-    /// In the matrix of queries, each head is followed by gates for its output, as in Qwen3.5.
+    /// Whether each head's rows in the query matrix are followed by rows that gate the head's
+    /// output, as in Qwen3.5.
     pub output_gate: bool,
-    /// FANformer's: how many projections of a row go to attention as their cosines and sines.
+    /// For FANformer, the number of projections that are passed to attention as cosines and sines.
     pub periodic_dims: Option<usize>,
-    /// RoPE turns only this many of a head's first elements.
+    /// The number of elements at the start of each head that RoPE rotates.
     pub rotated: usize,
     pub multipliers: Multipliers,
-    /// The files hold each norm's gains less one, and the logarithms of the decay rates' sizes.
-    /// llama.cpp's converter undoes both.
+    /// Whether the files store each norm's gains minus one, and the logarithms of the magnitudes of
+    /// the decay rates, as Qwen3.5's original weights do. llama.cpp's converter undoes both.
     pub as_trained: bool,
 }
 
-/// How a layer lets a token see those before it.
+/// The part of a layer that mixes information between tokens.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Mixer {
     Attention(AttentionShape),
     Recurrent(RecurrentShape),
 }
 
-/// Granite's factors, which are 1 elsewhere.
+/// Granite's scaling factors, which are all 1 in other families.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Multipliers {
     pub embedding: f32,
-    /// Of each block's result.
+    /// Scales each block's output before it is added to the residual stream.
     pub residual: f32,
     pub logits: f32,
 }
@@ -94,7 +97,8 @@ impl Config {
         widths.iter().all(|width| width.is_multiple_of(256))
     }
 
-    /// The router has a logit for each expert, and one for the shared expert.
+    /// Returns the number of the router's logits: one for each expert, and one for any shared
+    /// expert.
     pub fn router_width(&self) -> Option<usize> {
         self.experts.map(|experts| experts.count + usize::from(self.feed_forward > 0))
     }

@@ -1,13 +1,14 @@
-//! FANformer's `config.json`, which has the names of OLMo's own trainer.
+//! Translates FANformer's `config.json`, which uses the key names of OLMo's trainer, to the names
+//! that transformers uses.
 
 use serde_json::{Value, json};
 
-/// The same under the names that other models have. `None` unless it is a FANformer's.
+/// Returns the configuration with transformers' key names, or `None` if it is not a FANformer's.
 pub fn renamed(given: &Value) -> Result<Option<Value>, String> {
     if given["use_ATF"] != true {
         return Ok(None);
     }
-    // The second value is what OLMo takes for a setting that is not there.
+    // Each entry holds a setting, OLMo's default for it, and the only value that is supported.
     for (name, usual, needed) in [
         ("block_type", json!("sequential"), json!("sequential")),
         ("block_group_size", json!(1), json!(1)),

@@ -1,4 +1,5 @@
-//! RoPE's frequencies, with the scalings that are the same at every length.
+//! Computes the frequencies of rotary position embeddings (RoPE). Only scalings that do not depend
+//! on the sequence length are supported.
 
 use std::f32::consts::TAU;
 
@@ -18,7 +19,7 @@ pub struct RopeConfig {
 }
 
 impl RopeConfig {
-    /// One for each pair of `rotated` elements.
+    /// Returns one frequency for each pair of the `rotated` elements.
     pub fn frequencies(&self, theta: f32, rotated: usize) -> Result<Vec<f32>, String> {
         let plain = (0..rotated / 2).map(|i| 1.0 / theta.powf((2 * i) as f32 / rotated as f32));
         plain.map(|frequency| self.scale(frequency)).collect()
@@ -29,7 +30,8 @@ impl RopeConfig {
         let scaled = match self.rope_type.as_ref().or(self.r#type.as_ref()).map(String::as_str) {
             None | Some("default") => frequency,
             Some("linear") => slowed,
-            // Waves that turn often within the original context are kept, rare ones are slowed.
+            // High frequencies, which complete many turns within the original context, are kept.
+            // Low ones are divided by the factor, and those in between are interpolated.
             Some("llama3") => {
                 let turns = self.original_max_position_embeddings * frequency / TAU;
                 let low = self.low_freq_factor;

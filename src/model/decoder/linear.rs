@@ -1,10 +1,12 @@
-//! A product with weights, and with the adapter beside them if there is one.
+//! A linear layer with an optional LoRA adapter, which is applied as two extra products and is not
+//! merged into the weights.
 
 use crate::error::Result;
 use crate::model::weights::LowRank;
 use crate::ops::{Backend, Stored};
 
-/// An adapter's rank is padded to a multiple of this, which every product takes as its depth.
+/// An adapter's rank is padded to a multiple of this, because every matrix kernel accepts such an
+/// inner dimension.
 const DEPTH: usize = 32;
 
 pub struct Linear<B: Backend> {
@@ -15,11 +17,12 @@ pub struct Linear<B: Backend> {
 struct Lora<B: Backend> {
     down: B::Matrix,
     up: B::Matrix,
-    /// An index into [`Spare`].
+    /// The index of this adapter's buffers in [`LoraBuffers`].
     rows: usize,
 }
 
-/// The results of adapters' two products: one pair of buffers for each pair of widths.
+/// Scratch buffers for the two products of adapters. All adapters with the same two widths share
+/// one pair.
 pub struct LoraBuffers<B: Backend>(Vec<([usize; 2], [B::Rows; 2])>);
 
 impl<B: Backend> Default for LoraBuffers<B> {
@@ -28,14 +31,14 @@ impl<B: Backend> Default for LoraBuffers<B> {
     }
 }
 
-/// Some outputs of a product.
+/// A weight matrix and its adapter, which supply some of the outputs of a fused linear layer.
 pub struct Slice {
     pub weights: Stored,
     pub low_rank: Option<LowRank>,
 }
 
 impl Slice {
-    /// These outputs, in this order.
+    /// Returns a slice with only the given output rows, in the given order.
     pub fn select(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
         let chosen =
             |it: &LowRank| LowRank { down: it.down.clone(), up: it.up.select(rows.clone()) };
@@ -84,7 +87,8 @@ impl<B: Backend> Linear<B> {
     }
 }
 
-/// The slices' adapters as one: their `down`s stacked, and their `up`s along a diagonal.
+/// Combines the adapters of fused slices into one, by stacking their `down` matrices and arranging
+/// their `up` matrices as a block diagonal.
 fn joined(slices: &[Slice]) -> Result<Option<LowRank>> {
     let rank: usize = slices.iter().flat_map(|it| &it.low_rank).map(|it| it.down.rows).sum();
     if rank == 0 {

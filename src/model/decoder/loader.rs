@@ -1,5 +1,5 @@
-//! Builds a decoder on a device. Here the families' conventions are folded into the weights, so that
-//! the pass and the kernels need not know of them.
+//! Builds a decoder on a device. The conventions of each model family are folded into the weights
+//! here, so that the forward pass and the kernels do not have to handle them.
 
 use super::linear::{Linear, LoraBuffers, Slice};
 use super::{
@@ -14,7 +14,8 @@ use crate::model::{CacheOptions, Config, Mixer, ModelLimits, Multipliers};
 use crate::ops::{AttentionShape, Backend, RecurrentShape, RecurrentWeights, Stored, WINDOW};
 
 impl<B: Backend> Decoder<B> {
-    /// Moves the weights to the device, then gives the KV cache what `cache` asks or what is spare.
+    /// Moves the weights to the device, and then allocates the KV cache. It gets the size that
+    /// `cache` asks for, or else the device's spare memory.
     pub fn load(
         mut backend: B,
         config: &Config,
@@ -64,8 +65,9 @@ impl<B: Backend> Decoder<B> {
             context: config.context,
             vocabulary: config.vocabulary,
         };
-        // The residual is read only through norms, which do not mind its size. So it is held over
-        // its multiplier, and no block's result has to be scaled.
+        // The residual stream is read only through norms, which ignore its scale apart from
+        // epsilon. It is therefore stored divided by the residual multiplier, so that no block's
+        // output has to be scaled.
         let embedding_scale = embedding_factor / residual;
         let epsilon = config.epsilon / (residual * residual);
         let network = Network {
@@ -89,7 +91,7 @@ impl<B: Backend> Activations<B> {
     fn new(backend: &mut B, config: &Config, lora_buffers: LoraBuffers<B>) -> Result<Self> {
         let heads = config.heads();
         let recurrent = config.recurrences().next();
-        // What a model has no use for is as narrow as rows can be.
+        // A buffer that this model does not use gets the minimum width of 1.
         let mut rows = |width: usize| backend.rows(width.max(1));
         Ok(Self {
             normed: rows(config.hidden)?,
@@ -275,16 +277,19 @@ impl<B: Backend> Loader<'_, B> {
         self.join(slices)
     }
 
-    /// For a product that no adapter changes.
+    /// Loads a matrix that adapters cannot modify.
     fn matrix(&mut self, parts: impl IntoIterator<Item = Tensor>) -> Result<B::Matrix> {
         let parts = parts.into_iter().map(|tensor| self.read(tensor)).collect::<Result<_>>()?;
         self.backend.matrix(parts)
     }
 }
 
-/// The kernels pair element `i` of a head with `i + dim / 2`, and a model that turns only its first
-/// `rotated` pairs `i` with `i + rotated / 2`. A query's product with a key does not mind their
-/// order, so both are rearranged. This is the element that goes to place `at`.
+/// Returns the index of the element that moves to position `at` when a head is rearranged for
+/// partial RoPE.
+///
+/// The kernels pair element `i` of a head with `i + dim / 2`, but a model that rotates only its
+/// first `rotated` elements pairs `i` with `i + rotated / 2`. Queries and keys are rearranged in
+/// the same way, which leaves their dot product unchanged.
 fn source(at: usize, rotated: usize, dim: usize) -> usize {
     let i = at % dim;
     let pairs = rotated / 2;

@@ -1,5 +1,6 @@
-//! The one decoder, over a flat batch of rows, on any [`Backend`]. A layer mixes tokens by attention
-//! or by a recurrence, and then feeds each forward through one block, through experts, or both.
+//! The decoder, which runs a forward pass over a flat batch of tokens on any [`Backend`]. Each
+//! layer mixes tokens by attention or by a recurrence, and then applies a feed-forward block, a
+//! mixture of experts, or both.
 
 mod linear;
 mod loader;
@@ -18,7 +19,7 @@ pub struct Decoder<B: Backend> {
     held_as: CacheType,
 }
 
-/// Everything that a pass reads and writes, allocated once.
+/// The weights, caches and buffers of a forward pass, all of which are allocated once at load time.
 struct Network<B: Backend> {
     embedding: B::Table,
     embedding_scale: f32,
@@ -26,11 +27,13 @@ struct Network<B: Backend> {
     final_norm: B::Vector,
     head: B::Matrix,
     epsilon: f32,
-    /// The KV pool: a part for each attention layer, and one for each recurrent layer.
+    /// The KV cache of each attention layer. `memories` holds the equivalent for each recurrent
+    /// layer.
     caches: Vec<B::Cache>,
     memories: Vec<B::Memory>,
     x: Activations<B>,
-    /// Empty unless [`Model::heads`] is used. Then each attention layer adds its heads to one of these.
+    /// Buffers that capture each attention layer's queries, keys and values. This is empty unless
+    /// [`Model::heads`] is used.
     captured: Vec<B::Rows>,
 }
 
@@ -38,7 +41,7 @@ struct DecoderLayer<B: Backend> {
     mixing_norm: B::Vector,
     mixing: Mixing<B>,
     feed_forward_norm: B::Vector,
-    /// Beside experts, this is the shared one.
+    /// In a mixture of experts, this is the shared expert.
     feed_forward: Option<FeedForward<B>>,
     experts: Option<ExpertBlock<B>>,
 }
@@ -50,13 +53,14 @@ enum Mixing<B: Backend> {
 
 struct AttentionBlock<B: Backend> {
     shape: B::Attention,
-    /// FANformer's matrix and bias, which the normed rows go through first.
+    /// FANformer's matrix and bias, which are applied to the normalised input before the
+    /// projections.
     fan: Option<(B::Matrix, B::Vector)>,
     qkv: Linear<B>,
     bias: Option<B::Vector>,
-    /// Of the norms of a query head and a key head.
+    /// The gains of the query norm, followed by those of the key norm.
     gains: Option<B::Vector>,
-    /// Gives a gate for each element of the result.
+    /// Computes a gate for each element of the attention output.
     gates: Option<Linear<B>>,
     output: Linear<B>,
 }
@@ -90,7 +94,7 @@ struct Activations<B: Backend> {
     /// `[rows, queries dim]`, as are their gates.
     attended: B::Rows,
     output_gates: B::Rows,
-    /// A recurrence's input and its result.
+    /// The input of a recurrent layer. `recurrent_output` holds its result.
     channels: B::Rows,
     recurrent_output: B::Rows,
     /// `[rows, 2 feed_forward]`
@@ -130,7 +134,8 @@ impl<B: Backend> Network<B> {
                 }
             };
             if index + 1 == self.layers.len() {
-                // All that later tokens read is stored: from here only rows with logits matter.
+                // The last layer has now stored everything that later tokens will attend to, so the
+                // rest of the pass is computed only for the rows that need logits.
                 ops.keep_outputs(plan, mixed)?;
                 ops.keep_outputs(plan, &mut x.residual)?;
             }

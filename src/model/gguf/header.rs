@@ -1,5 +1,6 @@
-//! What a GGUF file says before its weights. candle's reader refuses a file for any one tensor of a
-//! type that candle cannot multiply, which the usual downloads have.
+//! Parses the header of a GGUF file, which holds its metadata and its list of tensors. candle's
+//! parser is not used, because it rejects a whole file if any tensor has a type that candle cannot
+//! multiply, and common downloads have such tensors.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Seek};
@@ -13,10 +14,10 @@ pub struct Header {
     pub tensors: HashMap<String, TensorInfo>,
 }
 
-/// A tensor as a file lists it.
+/// The location, type and shape of one tensor in a file.
 #[derive(Clone)]
 pub struct TensorInfo {
-    /// From the start of the file.
+    /// The byte offset from the start of the file.
     pub offset: u64,
     pub dtype: Dtype,
     /// The outermost dimension first.
@@ -24,7 +25,8 @@ pub struct TensorInfo {
 }
 
 impl Header {
-    /// Nothing is allocated on the word of a count, so a damaged one only meets the end of the file.
+    /// Parses a header. No memory is reserved from a count in the file, so a corrupt count leads
+    /// only to an end-of-file error.
     pub fn read(file: impl Read + Seek) -> io::Result<Self> {
         let mut reader = HeaderReader { file, has_long_counts: true };
         let magic = reader.bytes()?;
@@ -73,7 +75,7 @@ impl<R: Read> HeaderReader<R> {
     }
 
     fn text(&mut self) -> io::Result<String> {
-        /// The format's largest strings are whole tokenizer files.
+        /// This limit is generous, because a GGUF string may hold a whole tokenizer file.
         const LONGEST: u64 = 1 << 28;
         let length = self.count()?;
         let mut bytes = Vec::new();

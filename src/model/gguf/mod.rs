@@ -1,4 +1,5 @@
-//! A GGUF file's metadata: the model's shape, its tokenizer and its template.
+//! Reads the metadata of a GGUF file, which gives the model's configuration, its tokenizer and its
+//! chat template.
 
 mod header;
 mod shape;
@@ -15,7 +16,7 @@ pub use self::header::TensorInfo;
 use super::{Chat, Config, Tokenizer};
 use crate::error::{Blame, Error, Result};
 
-/// Converters do not always mark these as ending a reply.
+/// Tokens that always end a reply, even though converters do not always mark them as end tokens.
 const END_TOKENS: [&str; 5] =
     ["<|im_end|>", "<|eot_id|>", "<|end_of_text|>", "<|endoftext|>", "<|EOT|>"];
 
@@ -40,7 +41,7 @@ fn read(path: PathBuf) -> Result<(PathBuf, Header)> {
 }
 
 impl Gguf {
-    /// Any part of a split model leads to the others.
+    /// Opens a GGUF model. For a split model, `path` may be any of its parts.
     pub fn open(path: &Path) -> Result<Self> {
         let given = Self { parts: vec![read(path.into())?] };
         let count @ 2.. = given.integer("split.count").unwrap_or(1) else { return Ok(given) };
@@ -58,8 +59,9 @@ impl Gguf {
         })
     }
 
-    /// Says why a model could not be run, if the start of one of its files shows that. Otherwise
-    /// gives the model's metadata, if they are there.
+    /// Checks the first bytes of a GGUF file, and returns an error if they show that the model
+    /// cannot be run. Otherwise it returns the metadata, or `None` if these bytes do not hold all
+    /// of it.
     pub fn preflight(start: &Path) -> Result<Option<Self>, String> {
         let header = match File::open(start).and_then(|file| Header::read(BufReader::new(file))) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),

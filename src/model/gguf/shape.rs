@@ -1,4 +1,5 @@
-//! A GGUF file's shape, restated as transformers would have it so that one reader serves both.
+//! Translates a GGUF file's metadata into the form of `config.json`, so that one parser handles
+//! both formats.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -34,7 +35,8 @@ impl Gguf {
         Ok(config)
     }
 
-    /// Layers after the decoder's own, which guess further tokens and are not run.
+    /// Returns the number of multi-token prediction layers, which follow the decoder's layers and
+    /// are not run.
     pub fn spare_layers(&self) -> u32 {
         self.integer(&format!("{}.nextn_predict_layers", self.architecture())).unwrap_or(0)
     }
@@ -103,7 +105,8 @@ impl Gguf {
         })
     }
 
-    /// Llama 3's scaling comes as a divisor for each frequency.
+    /// Reads Llama 3's RoPE scaling, which GGUF stores as a tensor with one divisor for each
+    /// frequency.
     fn rope_divisors(&self, count: usize) -> Result<Option<Vec<f32>>> {
         let found = self.tensor("rope_freqs.weight");
         let Some((path, listed)) =

@@ -1,5 +1,5 @@
-//! Builds a tokenizer from a GGUF file's token list. The file names its way of splitting text but
-//! does not describe it, so a name that is not known here is refused.
+//! Builds a tokenizer from the token list in a GGUF file. The file gives only the name of its
+//! pre-tokenizer and not the rules, so an unknown name is refused.
 
 use std::collections::HashMap;
 
@@ -21,7 +21,8 @@ const QWEN_3_5_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\
 const GPT_2_WORDS: &str =
     r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
-/// These take a word that is a token without merging up to it, and start a text with their BOS.
+/// The pre-tokenizers that emit a word directly if it is in the vocabulary, without applying
+/// merges. They also start a text with a BOS token by default.
 const WHOLE_WORDS_FIRST: [&str; 5] = ["llama-bpe", "llama3", "llama-v3", "tekken", "pixtral"];
 
 pub fn tokenizer(file: &Gguf) -> tokenizers::Result<tokenizers::Tokenizer> {
@@ -94,8 +95,9 @@ fn sentencepiece(space_first: bool) -> Value {
     })
 }
 
-/// SentencePiece joins whichever neighbours make the best-scored piece. As merges, that is every
-/// way to cut each piece into two others, best piece first.
+/// Converts a SentencePiece vocabulary to BPE merges. SentencePiece joins whichever neighbours form
+/// the piece with the highest score. The equivalent merges are all the ways to split each piece
+/// into two others, ordered by the piece's score.
 fn merges<'a>(
     pieces: impl Iterator<Item = (&'a str, f32)>,
     ids: &HashMap<&str, usize>,
@@ -115,7 +117,7 @@ fn byte_level(splitting: &str) -> Result<Value, String> {
     let steps = match splitting {
         "gpt-2" => json!([bytes(true)]),
         "smollm" | "refact" | "starcoder" => json!([digits, bytes(true)]),
-        // What llama.cpp does with a file that is too old to say.
+        // This is llama.cpp's fallback for an old file that names no pre-tokenizer.
         "default" => {
             let marks = split(r"[\p{P}$+<=>^~|]+");
             json!([marks, split(GPT_2_WORDS), split(r"\p{N}+"), split("[0-9]{3}"), bytes(false)])

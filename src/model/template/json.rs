@@ -1,12 +1,13 @@
-//! The `tojson` filter of transformers, which is Python's `json.dumps`. That of minijinja escapes
-//! `<`, `>`, `&` and `'` for HTML, which would change the code in a prompt.
+//! The `tojson` filter as transformers defines it, which is Python's `json.dumps`. minijinja's own
+//! filter escapes `<`, `>`, `&` and `'` for HTML, which would corrupt the code in a prompt.
 
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, Value};
 
 use super::invalid;
 
-/// Python's own limit is of this order, and a value that contains itself must not overflow the stack.
+/// The deepest nesting that is serialised, so that a value which contains itself cannot overflow
+/// the stack. Python has a similar limit.
 const DEEPEST: usize = 200;
 
 struct Style {

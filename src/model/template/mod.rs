@@ -1,5 +1,5 @@
-//! A model's chat template. Its authors wrote it for Jinja2 as transformers sets that up, so
-//! minijinja is made to behave the same way here.
+//! Renders a model's chat template. Templates are written for Jinja2 as transformers configures it,
+//! so minijinja is configured to behave in the same way.
 
 mod json;
 
@@ -16,8 +16,8 @@ use crate::text;
 
 const NAME: &str = "chat";
 
-/// What a template is told that today is. The true date would give the same seed other replies
-/// tomorrow, and a resumed run other prompts.
+/// The date that templates see. It is fixed, because the real date would change the prompts from
+/// day to day, and with them the replies for a given seed and the prompts of a resumed run.
 const TODAY: jiff::civil::Date = jiff::civil::date(2025, 7, 1);
 
 #[derive(Debug, Clone, Serialize)]
@@ -83,8 +83,8 @@ fn is_collection(value: &Value) -> bool {
     matches!(value.kind(), Undefined | String | Bytes | Seq | Map | Iterable)
 }
 
-/// `{% generation %}` tells a trainer which text is the model's. It becomes a `with` block, which
-/// has the same scope and trims the same blanks.
+/// Replaces each `{% generation %}` block, which only marks the assistant's text for trainers, with
+/// a `with` block. That has the same scope and trims the same whitespace.
 fn without_training_marks(template: &str) -> String {
     let mark = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})");
     mark.expect("the pattern is ours").replace_all(template, "${1}with${2}").into_owned()

@@ -1,5 +1,6 @@
-//! Weights in safetensors or GGUF files. Opening checks every tensor's presence, shape and extent,
-//! so a damaged model is refused before any long work starts.
+//! Reads weights from safetensors or GGUF files. Opening a checkpoint verifies that every tensor is
+//! present, has the right shape and lies within its file, so a damaged model is refused before any
+//! long work starts.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
@@ -21,20 +22,22 @@ pub struct Checkpoint {
     files: Vec<PathBuf>,
     extents: HashMap<Tensor, Extent>,
     typical: Dtype,
-    /// In a Llama's GGUF file, the head size: the rows of each query and key head are interleaved there.
+    /// The head size, if the file interleaves the rows of each query and key head, as Llama's GGUF
+    /// files do.
     interleaved: Option<usize>,
 }
 
-/// Where a tensor lies.
+/// The type and shape of a tensor, and where its bytes are stored.
 struct Extent {
     dtype: Dtype,
     rows: usize,
     columns: usize,
-    /// The file and the offset of each of its equal pieces: one for each expert, or else one.
+    /// The file index and byte offset of each piece. A tensor of experts has one equal piece for
+    /// each expert, and any other tensor has a single piece.
     pieces: Vec<(usize, u64)>,
 }
 
-/// The tensors that a model's files list, each with its file's number.
+/// The tensors that a model's files contain, each with the index of its file.
 struct TensorIndex {
     tensors: BTreeMap<String, (usize, TensorInfo)>,
     is_gguf: bool,
@@ -42,13 +45,15 @@ struct TensorIndex {
 }
 
 impl Checkpoint {
-    /// A FANformer's `config` gets the number of waves that its weights have.
+    /// Opens the safetensors files in `folder`. For a FANformer, this also corrects
+    /// `config.periodic_dims` to match the weights.
     pub fn safetensors(folder: &Path, config: &mut Config) -> Result<Self> {
         let files: Vec<_> = weight_files(folder)?.iter().map(|name| folder.join(name)).collect();
         let mut found = BTreeMap::new();
         for (file, path) in files.iter().enumerate() {
             let handle = File::open(path).or_environment(|| missing(path))?;
-            // SAFETY: only the header is read, at once, and model files are not written in place.
+            // SAFETY: the mapping is valid while the file is unchanged. It is dropped as soon as
+            // the header has been read, and model files are never written in place.
             let bytes = unsafe { memmap2::Mmap::map(&handle) }.or_environment(|| damaged(path))?;
             if bytes.starts_with(b"version https://git-lfs") {
                 let path = path.display();
@@ -152,7 +157,7 @@ impl Checkpoint {
         self.typical.block_size() > 1
     }
 
-    /// The type of a typical matrix, spelt as `--quant` would.
+    /// Returns the type of a typical matrix, spelt as it is in `--quant`.
     pub fn precision(&self) -> String {
         self.typical.name().into()
     }
@@ -162,7 +167,8 @@ impl Checkpoint {
         self.extents[&tensor].bytes() as u64
     }
 
-    /// A name that changes when the files do. Hashing the weights would take longer than loading them.
+    /// Returns a key that changes when the files do. It uses their paths, sizes and modification
+    /// times, because hashing the weights would take longer than loading them.
     pub fn fingerprint(&self) -> Result<String> {
         let mut hash = Sha256::new();
         for path in &self.files {
@@ -212,7 +218,8 @@ impl TensorIndex {
         Some(Extent { dtype: dtype?, rows, columns, pieces })
     }
 
-    /// A layer's weights or biases that nothing reads.
+    /// Returns the name of a weight or bias in some layer that the decoder has not used, if there
+    /// is one.
     fn left_over(&self) -> Option<&String> {
         let is_learnt = |name: &&String| name.ends_with(".weight") || name.ends_with(".bias");
         let in_layers =

@@ -1,5 +1,6 @@
-//! Where weights come from: files, files quantised on the way, or a random generator. All give one
-//! tensor at a time, so loading never holds more than the model and one tensor.
+//! The sources of a model's weights: files, files that are quantised as they load, and a random
+//! generator. Each yields one tensor at a time, so loading needs memory only for the model and one
+//! extra tensor.
 
 mod adapter;
 mod checkpoint;
@@ -22,7 +23,7 @@ use crate::ops::Stored;
 /// A source of a model's tensors, in transformers' row order.
 pub trait Weights: Send {
     fn read(&mut self, tensor: Tensor) -> Result<Stored>;
-    /// What an adapter adds to it.
+    /// Returns the adapter's update for this tensor, if there is one.
     fn low_rank(&self, _: Tensor) -> Option<LowRank> {
         None
     }

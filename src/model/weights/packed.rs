@@ -1,5 +1,6 @@
-//! Quantised weights as one safetensors file, which is how a bundle carries them. A quantised matrix
-//! is stored as rows of bytes, and the file's metadata gives the GGML type for its name.
+//! Stores quantised weights in one safetensors file, which is how a bundle carries them. A
+//! quantised matrix is stored as rows of bytes, and the file's metadata maps its name to its GGML
+//! type.
 
 use std::io::Write;
 
@@ -14,7 +15,7 @@ use crate::ops::Dtype;
 const TYPES: [(Dtype, &str); 3] =
     [(Dtype::Q8_0, "Q8_0"), (Dtype::Q6K, "Q6_K"), (Dtype::Q4K, "Q4_K")];
 
-/// The type and true shape of a tensor of bytes, if it is one of ours.
+/// Returns the GGML type and the logical shape of a byte tensor, if [`write()`] produced it.
 pub(super) fn blocks(file: &Metadata, name: &str, shape: &[usize]) -> Option<(Dtype, Vec<usize>)> {
     let (named, &[rows, bytes]) = (file.metadata().as_ref()?.get(name)?, shape) else {
         return None;
@@ -25,7 +26,8 @@ pub(super) fn blocks(file: &Metadata, name: &str, shape: &[usize]) -> Option<(Dt
         .then(|| (dtype, vec![rows, bytes / dtype.type_size() * dtype.block_size()]))
 }
 
-/// Writes `weights`, which are at `quant`, a tensor at a time. What that leaves alone becomes f32.
+/// Writes `weights`, which are already quantised to `quant`, one tensor at a time. Tensors that are
+/// not quantised are written as f32.
 pub fn write(
     config: &Config,
     quant: Quant,

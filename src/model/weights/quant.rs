@@ -32,8 +32,9 @@ impl std::fmt::Display for Quant {
 }
 
 impl Quant {
-    /// The type that a tensor is converted to, if any. A tensor too narrow for the blocks of a
-    /// K-quant gets 8 bits. `Q4K` spends its extra bits where llama.cpp's Q4_K_M does.
+    /// Returns the type that a tensor is converted to, or `None` if it is left as it is. A tensor
+    /// whose width does not divide into K-quant blocks gets 8 bits. `Q4K` gives 6 bits to the same
+    /// tensors as llama.cpp's Q4_K_M does.
     pub(crate) fn dtype(self, tensor: Tensor, config: &Config) -> Option<Dtype> {
         let (rows, columns) = tensor.shape(config);
         let sensitive = match tensor {
@@ -49,7 +50,8 @@ impl Quant {
             }
             _ => false,
         };
-        // These are small, and an error in them changes an expert or builds up over many tokens.
+        // These tensors are small, and an error in them would select the wrong expert or accumulate
+        // over many tokens.
         let stays_unquantised = matches!(
             tensor,
             Tensor::Layer(_, LayerPart::Router | LayerPart::Betas | LayerPart::Decays)

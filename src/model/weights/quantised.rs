@@ -1,6 +1,6 @@
-//! Quantising a checkpoint as it loads, once: each converted tensor is kept in a file of its own,
-//! so an interrupted first load resumes and two processes can share the work. A file ends with the
-//! CRC-32 of its weights, and one that is damaged is made again.
+//! Quantises a checkpoint as it loads, and caches the result on disk. Each converted tensor has a
+//! file of its own, so an interrupted first load can resume and two processes can share the work.
+//! Each file ends with the CRC-32 of its weights, and a damaged file is made again.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,8 @@ pub struct Quantised<'a> {
     watcher: &'a Watcher,
     folder: PathBuf,
     can_save: bool,
-    /// Bytes of the source that had no cached copy, and how many of them are converted by now.
+    /// The bytes of the source tensors that have no cached copy. `done` counts those that have been
+    /// converted so far.
     total: u64,
     done: u64,
 }

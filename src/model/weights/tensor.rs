@@ -1,4 +1,5 @@
-//! The tensors of a decoder: their shapes, and where each kind of file keeps them.
+//! Lists the tensors of a decoder, with their shapes and the names that they have in safetensors
+//! and GGUF files.
 
 use crate::model::{Config, Mixer};
 use crate::ops::{RecurrentShape, WINDOW};
@@ -12,9 +13,10 @@ pub enum Tensor {
     Head,
 }
 
+/// One of the tensors within a layer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum LayerPart {
-    /// Before a mixer of either kind.
+    /// The norm before the layer's attention or recurrence.
     AttentionNorm,
     Query,
     Key,
@@ -29,12 +31,13 @@ pub enum LayerPart {
     ValueBias,
     QueryNorm,
     KeyNorm,
-    /// FANformer's projection before attention: the phases of its waves, and then what stays linear.
+    /// FANformer's projection before attention. Its first rows give the inputs of the cosines and
+    /// sines, and the rest stay linear.
     Fan,
     FanBias,
 
     Router,
-    /// Each of these three holds one expert's rows after another's.
+    /// This and the next two tensors hold the matrices of all experts, stacked by rows.
     ExpertGates,
     ExpertUps,
     ExpertDowns,
@@ -47,6 +50,8 @@ pub enum LayerPart {
     /// A recurrent layer's queries, keys and values.
     RecurrentQkv,
     RecurrentGates,
+    /// The projection that gives each recurrent head its update strength, which is beta in the
+    /// gated delta rule.
     Betas,
     Decays,
     /// `[channel][WINDOW]`
@@ -57,8 +62,9 @@ pub enum LayerPart {
     RecurrentOutput,
 }
 
-/// A tensor of a file that may hold one of ours. For each expert, or else once, it has `before`
-/// rows of something else, then ours, then `after` rows. A `*` in its name is an expert's number.
+/// A place in a file where a tensor may be stored. Some files fuse several tensors into one, so
+/// `before` and `after` count the rows of other tensors around this one, for each expert if there
+/// are experts. A `*` in the name stands for an expert's number.
 pub struct TensorLocation {
     pub name: String,
     pub before: usize,
@@ -198,7 +204,7 @@ impl LayerPart {
     }
 }
 
-/// Parts that some files keep in one tensor, and its names.
+/// The groups of tensors that some files fuse into one, each with the names of the fused tensor.
 const FUSED: [(&[LayerPart], &[&str]); 5] = [
     (
         &[LayerPart::ExpertGates, LayerPart::ExpertUps],
@@ -225,7 +231,7 @@ impl Tensor {
         [Self::Embedding, Self::FinalNorm].into_iter().chain(layers).chain(head)
     }
 
-    /// The matrix whose type stands for the model's.
+    /// Returns the matrix whose type is reported as the precision of the whole model.
     pub fn typical(config: &Config) -> Self {
         match (config.experts, &config.layers[0]) {
             (Some(_), _) => Self::Layer(0, LayerPart::ExpertUps),
@@ -243,7 +249,7 @@ impl Tensor {
         }
     }
 
-    /// How many matrices it holds.
+    /// Returns the number of matrices in the tensor, which is more than one only for experts.
     pub fn count(self, config: &Config) -> usize {
         match (self, config.experts) {
             (Self::Layer(_, part), Some(experts)) if part.is_of_experts() => experts.count,
@@ -262,7 +268,7 @@ impl Tensor {
         }
     }
 
-    /// Where to look for it, the usual place first.
+    /// Returns the places where a file may store this tensor, with the usual one first.
     pub fn locations(self, config: &Config, is_gguf: bool) -> Vec<TensorLocation> {
         let whole = |name| TensorLocation { name, before: 0, after: 0 };
         let mut locations = vec![whole(self.names()[usize::from(is_gguf)].clone())];
@@ -284,8 +290,8 @@ impl Tensor {
     }
 }
 
-/// The usual name for a tensor of a safetensors file. A model that can also see keeps its language
-/// model one level down, and OLMo has names of its own.
+/// Normalises the name of a tensor in a safetensors file. A multimodal model nests its language
+/// model one level deeper, and OLMo uses names of its own.
 pub fn usual_name(name: &str) -> String {
     let prefixes = [
         ("model.language_model.", "model."),

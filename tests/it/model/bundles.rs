@@ -1,4 +1,4 @@
-//! A model crosses an air gap whole, or not at all.
+//! Tests that a bundle unpacks to an identical model, and that a damaged one leaves nothing behind.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +15,7 @@ fn run(home: &Path, line: &str) -> Command {
     command
 }
 
-/// A connected machine that has packed its model `tiny`, and the bundle.
+/// Packs the model `tiny`, and returns the home folder that was used and the bundle.
 fn packed(flags: &str) -> (TempDir, Vec<u8>) {
     let home = TempDir::new().unwrap();
     std::fs::rename(tiny::write(&tiny::config(), DType::BF16).keep(), home.path().join("tiny"))

@@ -1,4 +1,5 @@
-//! Conversations continue from their very ids, so a later stage pays only for what is new.
+//! Tests that a conversation is continued from its exact token ids, so that a later turn computes
+//! only its new tokens.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -12,7 +13,7 @@ use restitch::{Completion, Engine, Finish, Generator, Prompt, Request, Result, T
 use super::tiny;
 use crate::engine::fake::NO_DRAFTS;
 
-/// Says the given ids in turn.
+/// A model that outputs the given ids in order.
 struct FixedOutput(VecDeque<u32>);
 
 impl Forward for FixedOutput {
@@ -68,8 +69,8 @@ fn codellama() -> Chat {
     read_chat(folder.path()).unwrap()
 }
 
-/// Feedback, a repair after it, and a further turn. Returns the last prompt, and the tokens that
-/// the repair added to its parent's.
+/// Runs three turns: feedback, a repair, and one more. Returns the last prompt, and the number of
+/// tokens that the repair added to the conversation before it.
 fn three_stages(chat: fn() -> Chat) -> (Vec<u32>, Vec<u32>) {
     let mut engine = fixed_output(chat(), " It adds one too many. </s>\n    return x\n``` ok</s>");
     let feedback = complete(&mut engine, Request::new(Prompt::Chat(user("Why?"))));
@@ -86,7 +87,8 @@ fn three_stages(chat: fn() -> Chat) -> (Vec<u32>, Vec<u32>) {
     let parent = [feedback.prompt_ids, feedback.ids].concat();
     let added =
         repair.prompt_ids.strip_prefix(&parent[..]).expect("the parent's ids are kept").to_vec();
-    // The last token of a reply is sampled, not computed: the parent's is due now, the repair's never.
+    // A reply's last token is sampled but not computed. The previous reply's last token is
+    // therefore computed in this turn, and the repair's own is not.
     assert_eq!(repair.cost.cached_tokens as usize, parent.len() - 1);
     assert_eq!(repair.cost.computed_tokens as usize, 1 + added.len() + repair.ids.len() - 1);
 

@@ -1,4 +1,5 @@
-//! Every family of models against the programs that define it. `tests/peers/families.py` asks those.
+//! Compares every family of models with its reference implementations, transformers and llama.cpp,
+//! which `tests/peers/families.py` runs.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,7 +17,7 @@ pub fn llama_sources() -> PathBuf {
     std::env::var_os("LLAMA_CPP_SOURCES").expect("set LLAMA_CPP_SOURCES").into()
 }
 
-/// What the peers wrote into a folder, and their answers.
+/// Runs the reference implementations, and returns the folder that they wrote and their results.
 fn ask<T: for<'a> Deserialize<'a>>(question: &str, sources: &Path) -> (TempDir, Vec<T>) {
     let folder = TempDir::new().unwrap();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/families.py");

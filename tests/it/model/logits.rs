@@ -1,4 +1,5 @@
-//! The decoder against candle-transformers, and against itself with no cache.
+//! Compares the decoder's logits with those of candle-transformers, and with its own when nothing
+//! is cached.
 
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};

@@ -7,8 +7,9 @@ use restitch::internals::ops::cpu::{Isa, Matrix, Rows};
 
 const COLUMNS: usize = 512;
 
-/// Whole numbers that reach 127 in every 32, so that rounding them to 8 bits loses nothing and any
-/// error is the kernel's. One that would take the magnitudes of its 16 past 1,023 is cut down to fit.
+/// Returns integer inputs in which every block of 32 reaches 127, so that quantising them to 8 bits
+/// is lossless and any error comes from the kernel. A value is reduced if it would take the sum of
+/// magnitudes in its group of 16 past 1,023.
 fn inputs(rows: usize, mut value: impl FnMut() -> i8) -> Rows {
     let mut room = 0.0f32;
     let values = (0..rows * COLUMNS).map(|at| {
@@ -94,7 +95,8 @@ fn the_largest_weights_and_inputs_do_not_overflow_the_narrow_sums() {
             .bytes
             .chunks_mut(dtype.type_size())
             .for_each(|block| block[quants.clone()].fill(byte));
-        // The heaviest groups that keep all 8 bits, some that just cannot, and the heaviest of all.
+        // These groups have the largest sums that keep all 8 bits, sums that are just too large for
+        // that, and the largest possible sums.
         let heaviest = |at: usize| [127.0, 56.0].get(at % 16).copied().unwrap_or(60.0);
         for (sign, rows) in [(1.0, 4), (-1.0, 4), (1.0, 12), (-1.0, 12)] {
             for value in [heaviest, |at| if at % 16 < 9 { 127.0 } else { 0.0 }, |_| 127.0] {

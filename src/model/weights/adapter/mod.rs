@@ -1,5 +1,6 @@
-//! A LoRA in PEFT's format. It is never merged into the weights, where quantising would round most
-//! of it away: each adapted product gets two narrow ones beside it.
+//! Reads a LoRA adapter in PEFT's format. The adapter is never merged into the weights, because
+//! quantisation would round most of it away. Each adapted matrix gets two low-rank products beside
+//! it instead.
 
 mod settings;
 
@@ -21,7 +22,8 @@ pub const TENSORS: &str = "adapter_model.safetensors";
 #[derive(Default)]
 pub struct Adapter(pub HashMap<Tensor, LowRank>);
 
-/// What is added to a matrix: `up * down`, in f32, with the adapter's scale in `up`.
+/// The update to one matrix, which is `up * down` in f32. The adapter's scale is already multiplied
+/// into `up`.
 #[derive(Clone)]
 pub struct LowRank {
     pub down: Stored,
@@ -29,7 +31,7 @@ pub struct LowRank {
 }
 
 impl Adapter {
-    /// The folder that `--adapter` means: itself, or the bundle that was unpacked under that name.
+    /// Resolves the value of `--adapter`, which is a folder or the name of an unpacked bundle.
     pub fn locate(name: &Path) -> Result<PathBuf> {
         let found = hub::on_disk(&name.to_string_lossy()).unwrap_or(name.into());
         match [SETTINGS, TENSORS].into_iter().find(|file| !found.join(file).is_file()) {
@@ -55,7 +57,8 @@ impl Adapter {
         let bytes = std::fs::read(folder.join(TENSORS)).or_input(unreadable)?;
         let tensors =
             candle_core::safetensors::load_buffer(&bytes, &Device::Cpu).or_input(unreadable)?;
-        // What stands before the layers depends on the class that the model was wrapped in.
+        // Names are compared from `layers.` onwards, because the prefix depends on the Python class
+        // that wrapped the model.
         let within = |name: &str| name.find("layers.").map_or(name, |at| &name[at..]).to_owned();
         let mut matrices = HashMap::new();
         for (name, tensor) in tensors {
@@ -112,8 +115,8 @@ impl Adapter {
 }
 
 impl LowRank {
-    /// An adapter has transformers' order of a recurrent layer's value heads. llama.cpp's converter
-    /// gives the weights another, so for a GGUF file the adapter is rearranged in the same way.
+    /// Reorders an adapter to match a GGUF file. llama.cpp's converter permutes the value heads of
+    /// a recurrent layer, whereas an adapter has them in transformers' order.
     fn in_order_of(self, tensor: Tensor, config: &Config) -> Result<Self> {
         let Tensor::Layer(layer, part) = tensor else { return Ok(self) };
         let Mixer::Recurrent(shape @ RecurrentShape { tiled: true, .. }) = config.layers[layer]
@@ -140,8 +143,8 @@ impl LowRank {
     }
 }
 
-/// For each of `length` places in a GGUF file, its place in transformers' order. The last ones
-/// belong to the value heads, `width` to each, and only those move.
+/// Maps each of `length` indices in GGUF order to its index in transformers' order. Only the last
+/// indices move, which belong to the value heads, with `width` indices for each head.
 fn tiled(shape: RecurrentShape, length: usize, width: usize) -> impl Iterator<Item = usize> {
     let fixed = length - shape.value_heads * width;
     let source = move |head| head % shape.key_heads * shape.group() + head / shape.key_heads;

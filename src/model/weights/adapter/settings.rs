@@ -1,4 +1,5 @@
-//! An adapter's `adapter_config.json`: whether it is a plain LoRA, and the scale of each module.
+//! Reads `adapter_config.json`, checks that it describes a plain LoRA, and computes the scale of
+//! each module.
 
 use std::fmt;
 use std::path::Path;
@@ -10,7 +11,8 @@ use serde_json::Value;
 
 use crate::hub;
 
-/// Settings under which an adapter is more than a sum of two matrices' product.
+/// The settings that select a variant of LoRA which is more than adding the product of two
+/// matrices. None of them is supported.
 const VARIANTS: [&str; 9] = [
     "alora_invocation_tokens",
     "arrow_config",
@@ -23,8 +25,9 @@ const VARIANTS: [&str; 9] = [
     "use_qalora",
 ];
 
-/// The named values of `init_lora_weights` that leave the model's own weights as they are. PiSSA,
-/// OLoRA, CorDA, LoftQ and others change those, and the adapter fits only the changed ones.
+/// The named values of `init_lora_weights` that leave the base weights unchanged. Others, such as
+/// PiSSA, OLoRA, CorDA and LoftQ, modify the base weights, and their adapters work only with the
+/// modified ones.
 const PLAIN_INITS: [&str; 5] = ["eva", "gaussian", "mica", "nora", "orthogonal"];
 
 #[derive(Deserialize)]
@@ -37,7 +40,7 @@ pub struct AdapterConfig {
 }
 
 impl AdapterConfig {
-    /// The error says why the adapter cannot be used.
+    /// Reads and validates the file. The error says why the adapter cannot be used.
     pub fn read(path: &Path) -> Result<Self, String> {
         check_is_plain(&hub::read_json(path).map_err(|why| why.to_string())?)?;
         // It is read again, since a `Value` does not keep the order of the patterns.
@@ -51,7 +54,7 @@ impl AdapterConfig {
         Ok(settings)
     }
 
-    /// The factor of the product that belongs to the tensor `name`, whose matrices have this `rank`.
+    /// Returns the scale for the adapter tensor `name`, whose matrices have the given `rank`.
     pub fn scale(&self, name: &str, rank: usize) -> Result<f32, String> {
         let module =
             name.trim_start_matches("base_model.model.").trim_end_matches(".lora_A.weight");
