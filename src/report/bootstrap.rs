@@ -1,5 +1,5 @@
-//! Intervals over tasks. Every figure of a report is recomputed on the same resamples, so a ratio or
-//! a difference is paired.
+//! Computes bootstrap confidence intervals by resampling tasks. Every figure in a report uses the
+//! same resamples, so the interval of a ratio or a difference is a paired one.
 
 use serde::Serialize;
 
@@ -14,7 +14,8 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// Wilson's interval, for a share that may well be none or all, which resampling cannot bound.
+    /// Returns the Wilson interval of a proportion. Use it where the count may be zero or the
+    /// whole, because a bootstrap then gives an interval of zero width.
     pub fn of_share(count: usize, all: usize) -> Self {
         const Z: f64 = 1.96;
         let value = count as f64 / all as f64;
@@ -26,11 +27,13 @@ impl Estimate {
     }
 }
 
-/// The mean of one quantity over all tasks, and then over each resample of them.
+/// The mean of one quantity. The first element is the mean over all tasks, and the rest are the
+/// means over each resample.
 #[derive(Debug, Clone)]
 pub struct Mean(pub Vec<f64>);
 
-/// How often each task counts: once each, and then in each resample.
+/// The weight of each task. In the first row all weights are 1, and each later row counts how often
+/// one resample drew each task.
 pub struct Bootstrap(Vec<Vec<u16>>);
 
 impl Bootstrap {
@@ -44,7 +47,7 @@ impl Bootstrap {
         Self([vec![1; tasks]].into_iter().chain((0..RESAMPLES).map(resample)).collect())
     }
 
-    /// `values` has one for each task.
+    /// Returns the mean of `values`, which has one value for each task.
     pub fn mean(&self, values: impl IntoIterator<Item = f64>) -> Mean {
         let values: Vec<_> = values.into_iter().collect();
         let sum = |counts: &Vec<u16>| {
@@ -67,7 +70,8 @@ impl Mean {
         self.with(other, |a, b| a - b)
     }
 
-    /// A resample on which the figure is undefined counts against both ends, which only widens the interval.
+    /// Returns the value with its 95% percentile interval. A resample on which the figure is
+    /// undefined counts as an extreme at both ends, which can only widen the interval.
     pub fn estimate(&self) -> Estimate {
         let tail = |undefined: f64, rank: usize| {
             let mut values: Vec<_> =

@@ -1,4 +1,5 @@
-//! A run's charts: pass@k, pass@t in both modes, the heat map of gains, and what a budget buys.
+//! Draws a run's charts as SVG: pass@k, pass@t for batched and sequential repair, the heat map of
+//! gains over resampling, and the share of tasks solved within a token budget.
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
@@ -15,15 +16,15 @@ type Drawn = Result<(), Box<dyn std::error::Error>>;
 const PANEL: (u32, u32) = (480, 340);
 const FONT: (&str, u32) = ("sans-serif", 15);
 const RESAMPLING: RGBColor = RGBColor(70, 70, 70);
-/// Okabe and Ito's, which colour-blind readers can tell apart.
+/// The Okabe-Ito palette, whose colours colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 4] =
     [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167)];
 
-/// Pass rates with their intervals, along tokens or samples.
+/// A curve of pass rates with their intervals, plotted against tokens or samples.
 struct Series {
     name: String,
     colour: RGBColor,
-    /// x, then the rate, its low and its high.
+    /// Each point holds x, the pass rate, and the lower and upper ends of its interval.
     points: Vec<[f64; 4]>,
 }
 
@@ -83,7 +84,8 @@ pub fn svg(summary: &Summary<'_>) -> Option<String> {
     (side > 0).then(|| picture((side * PANEL.0, side * PANEL.1 + 2 * FONT.1), draw))
 }
 
-/// A value for each step, and its mean over the last tenth of the steps.
+/// Plots a value for each training step, with a moving average whose window is a tenth of the
+/// steps.
 pub fn training_curve(name: &str, values: &[f64]) -> String {
     let (low, high) =
         values.iter().fold((0.0, 1e-3), |(low, high), &it| (it.min(low), it.max(high)));

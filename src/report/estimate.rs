@@ -1,18 +1,20 @@
-//! The estimators for one task: pass@k, and what a small tree would do, judged from a large one.
+//! The estimators for a single task: pass@k, and the expected pass rate and cost of a small repair
+//! tree, estimated from a large one.
 
-/// The chance that `k` of `samples` programs, drawn without replacement, hold one of the `passes`:
-/// Chen et al.'s unbiased estimate. `None` with fewer than `k` samples.
+/// Returns the unbiased pass@k of Chen et al.: the probability that `k` programs, drawn without
+/// replacement from `samples`, include one of the `passes`. Returns `None` if there are fewer than
+/// `k` samples.
 pub fn pass_at_k(samples: usize, passes: usize, k: usize) -> Option<f64> {
     let miss = |drawn| (samples - passes).saturating_sub(drawn) as f64 / (samples - drawn) as f64;
     (k <= samples).then(|| 1.0 - (0..k).map(miss).product::<f64>())
 }
 
-/// How a tree is paid for.
+/// The order in which a repair tree is generated, which determines its cost in tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    /// All its programs, then all their repairs if none passed.
+    /// All first programs are generated, and then all their repairs if none of them passed.
     Batched,
-    /// Depth first, up to the first pass.
+    /// The tree is generated depth first, and generation stops at the first program that passes.
     Sequential,
 }
 
@@ -23,10 +25,11 @@ pub struct SeedProgram {
     pub tokens: f64,
     /// The share of its repairs that pass.
     pub repair_rate: f64,
-    /// Their mean tokens, each with those of its feedback.
+    /// The mean number of tokens in a repair, including those of its feedback.
     pub repair_tokens: f64,
 }
 
+/// The expected pass rate of a repair tree, and its expected tokens in each [`Mode`].
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Expectation {
     pub pass: f64,
@@ -40,13 +43,14 @@ impl Expectation {
     }
 }
 
-/// One task's whole tree. It has at least one seed.
+/// All the programs and repairs that were sampled for one task. There is at least one program.
 #[derive(Debug, Clone)]
 pub struct RepairTree(pub Vec<SeedProgram>);
 
 impl RepairTree {
-    /// The expectation over sub-trees of `programs` programs with `repairs` repairs for each that
-    /// fails, all drawn with replacement. With no repairs, that is plain resampling.
+    /// Returns the expectation for a smaller tree that has `programs` first programs, and `repairs`
+    /// repairs for each one that fails, all drawn with replacement. With no repairs, this is plain
+    /// resampling.
     pub fn expect(&self, programs: usize, repairs: usize) -> Expectation {
         let count = self.0.len() as f64;
         let over_failing = |term: &dyn Fn(&SeedProgram) -> f64| {

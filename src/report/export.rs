@@ -1,4 +1,4 @@
-//! A run in the forms that other tools read.
+//! Exports a run in the formats that other tools read.
 
 use std::borrow::Cow;
 
@@ -28,14 +28,16 @@ pub enum ExportFormat {
 
 type Attempts<'a> = &'a [(Row, Text)];
 
-/// Gives `emit` each line. `chosen` makes `human-eval` hold the program that the method handed in.
+/// Calls `emit` with each line of the export. If `chosen` is set, the `human-eval` format holds
+/// only the program that the method finally chose.
 pub fn export(
     run: &Run,
     format: ExportFormat,
     chosen: bool,
     emit: &mut dyn FnMut(Value) -> Result<()>,
 ) -> Result<()> {
-    // An unfinished project task starts again when the run is resumed, so nothing of it is final.
+    // An unfinished project task starts from scratch when the run is resumed, so none of its
+    // attempts is final.
     let is_final = |task: &&Task| {
         task.finished
             || format == ExportFormat::Attempts
@@ -77,7 +79,8 @@ fn first_programs(attempts: Attempts<'_>) -> impl Iterator<Item = &(Row, Text)> 
 fn samples(task: &Task, attempts: Attempts<'_>, chosen: bool) -> Vec<Value> {
     let sample = |program: Option<&str>| {
         let program = program.unwrap_or_default();
-        // After a Python stub, a whole program simply defines the function again.
+        // The harness appends a completion to the stub. A whole program works there too, because in
+        // Python it simply redefines the function.
         let completion =
             program.strip_prefix(&task.stub).map_or_else(|| format!("\n{program}"), Into::into);
         json!({ "task_id": task.id, "completion": completion, "solution": program })
@@ -89,7 +92,8 @@ fn samples(task: &Task, attempts: Attempts<'_>, chosen: bool) -> Vec<Value> {
     first_programs(attempts).map(|(_, text)| sample(text.program.as_deref())).collect()
 }
 
-/// Tokens are in the authors' currency, and a repair's include its feedback's.
+/// Exports a task's tree for the Self-Repair scripts. Tokens are counted as that paper counts them,
+/// over the extracted code and explanation, and a repair's count includes its feedback.
 fn self_repair(task: &Task, attempts: Attempts<'_>) -> Value {
     let completion = |family: Attempts<'_>| {
         let ((row, text), below) = family.split_first()?;
@@ -113,7 +117,7 @@ fn self_repair(task: &Task, attempts: Attempts<'_>) -> Value {
     json!({ "task_id": task.id, "completions": Vec::from_iter(families.filter_map(completion)) })
 }
 
-/// A line for each different prompt.
+/// Returns a line for each distinct prompt, with the replies that were generated from it.
 fn branches(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
     let mut prompts: Vec<(&[u32], Vec<&[u32]>)> = Vec::new();
     let written = attempts.iter().filter(|(row, text)| {
@@ -133,7 +137,7 @@ fn branches(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
         .collect()
 }
 
-/// A line for each reading, with the forks that left it.
+/// Returns a line for each scored text, with the forks that branched off it.
 fn forks(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
     let line = |(reading, text): &(Row, Text)| {
         let fork = |(row, text): &(Row, Text)| {
@@ -148,7 +152,8 @@ fn forks(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
     attempts.iter().filter(|(_, text)| !text.reading.is_empty()).map(line).collect()
 }
 
-/// `None` for what no model proposed, and for a program that is still to be judged.
+/// Exports one attempt. Returns `None` if no model proposed it, or if its program has not been
+/// judged yet.
 fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
     let finish = row.finish;
     if finish.is_none() && text.proposer.is_none() || row.holds_program() && text.grades.is_none() {
@@ -183,7 +188,8 @@ fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
     }))
 }
 
-/// Each different program once. A person sees the visible tests' message, as a model would.
+/// Exports each distinct failing program once. It comes with the message of the visible tests only,
+/// so a person sees what a model would see.
 fn failures(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
     let mut known = std::collections::HashSet::new();
     let failure = |(_, text): &(Row, Text)| {
@@ -244,7 +250,8 @@ pub fn csv(studies: &[Study], emit: &mut dyn FnMut(Vec<u8>) -> Result<()>) -> Re
     Ok(())
 }
 
-/// A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first.
+/// Prefixes a quote to a cell that starts with `=`, `+`, `-` or `@`, because a spreadsheet would
+/// otherwise run it as a formula.
 fn as_text(cell: &str) -> Cow<'_, str> {
     if cell.trim_start().starts_with(['=', '+', '-', '@']) {
         format!("'{cell}").into()

@@ -1,4 +1,5 @@
-//! The report as one page that needs no network and runs no script. It is written a task at a time.
+//! Renders the report as a single HTML page that needs no network and runs no scripts. The page is
+//! written one task at a time.
 
 use std::io::Write;
 
@@ -16,7 +17,7 @@ use crate::generation::Finish;
 use crate::record::{Row, Text};
 use crate::repair::Stage;
 
-/// Beyond this many attempts of a run, a browser would not open the page.
+/// The most attempts that are shown for one run, because a browser could not open a larger page.
 const MOST_ATTEMPTS: usize = 20_000;
 
 pub fn html(studies: &[Study], summaries: &[Summary<'_>], out: &mut dyn Write) -> Result<()> {
@@ -119,7 +120,8 @@ fn task(trial: &TaskTrial, attempts: &[(Row, Text)]) -> Value {
     })
 }
 
-/// Each line of a unified diff after its sign, and the name of each file and hunk after `@`.
+/// Splits a unified diff into lines, each with its sign. File names and hunk headers get the sign
+/// `@`.
 fn signed(diff: &str) -> Vec<(char, String)> {
     let lines = Vec::from_iter(diff.split_inclusive('\n'));
     let starts = |at: usize, with: &str| lines.get(at).is_some_and(|line| line.starts_with(with));
@@ -134,7 +136,7 @@ fn signed(diff: &str) -> Vec<(char, String)> {
     lines.iter().enumerate().filter_map(line).collect()
 }
 
-/// Each line near a change, after its sign.
+/// Compares two programs, and returns the changed lines and their context, each with its sign.
 fn changes(old: &str, new: &str) -> Vec<(char, String)> {
     let [old, new] = [old, new].map(|text| format!("{}\n", text.trim_end()));
     let diff = TextDiff::from_lines(&old, &new);

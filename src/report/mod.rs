@@ -1,4 +1,5 @@
-//! What a run shows: estimates with their intervals, as a table, JSON, CSV or a page; and exports.
+//! Turns run files into results. This module computes statistics with confidence intervals,
+//! presents them as a table, JSON, CSV or an HTML page, and exports runs for other tools.
 
 mod bootstrap;
 mod charts;

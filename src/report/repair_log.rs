@@ -1,4 +1,5 @@
-//! One repair of a project in plain words: what the model was asked, each candidate, and why it failed.
+//! Renders one repair of a project as a readable log, which shows the prompts, each candidate
+//! patch, and the result of its tests.
 
 use std::collections::HashSet;
 
@@ -8,7 +9,7 @@ use crate::problem::{Outcome, Verdict};
 use crate::record::Run;
 use crate::repair::{Author, Proposer};
 
-/// Numbers prompts and candidates, and tells each text once.
+/// Numbers the prompts and candidates of a repair, and shows each turn of a conversation only once.
 #[derive(Default)]
 pub struct RepairRenderer {
     shown_texts: HashSet<String>,
@@ -17,7 +18,8 @@ pub struct RepairRenderer {
 }
 
 impl RepairRenderer {
-    /// The turns of a prompt that have not been told before.
+    /// Renders the turns of a prompt that have not been shown before. Returns `None` if there are
+    /// none.
     pub fn prompt(&mut self, turns: &[Turn]) -> Option<String> {
         let new = turns.iter().filter(|turn| self.shown_texts.insert(turn.text().into()));
         let text = String::from_iter(
@@ -27,7 +29,8 @@ impl RepairRenderer {
         (!text.is_empty()).then(|| format!("\nprompt {}{text}", self.prompts))
     }
 
-    /// `verdict` is `None` if the run ended before its tests did.
+    /// Renders a candidate and its test result. `verdict` is `None` if the run ended before its
+    /// tests did.
     pub fn candidate(
         &mut self,
         proposer: Option<Proposer>,
@@ -59,7 +62,7 @@ fn quoted(text: &str) -> String {
         .join("\n")
 }
 
-/// What a project's tests made of some code.
+/// Describes the result of a project's tests in a few words.
 pub fn outcome(verdict: &Verdict) -> String {
     let what = match verdict.outcome {
         Outcome::Passed => "passed",
@@ -82,7 +85,7 @@ pub fn outcome(verdict: &Verdict) -> String {
     }
 }
 
-/// The run's last task, and what the run cost.
+/// Renders the log of the run's last task, and returns it with the run's cost.
 pub fn render_repair(run: &Run) -> Result<(String, Cost)> {
     let session = run.sessions()?.pop();
     let task = run.tasks()?.pop();

@@ -1,4 +1,4 @@
-//! What a report says in sentences, and how it names a run's settings.
+//! Writes the prose of a report: its headline, its caveats, and the description of what was run.
 
 use bytesize::ByteSize;
 use serde_json::Value;
@@ -12,7 +12,7 @@ fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The result, for a reader who stops here.
+/// Summarises the result in a few sentences, for a reader who reads nothing else.
 pub fn headline(study: &Study, summary: &Summary<'_>) -> String {
     let Summary { tasks, solved, needed_repair, resampled, .. } = *summary;
     if tasks == 0 {
@@ -22,7 +22,8 @@ pub fn headline(study: &Study, summary: &Summary<'_>) -> String {
     let share = summary.intervals.solved_share;
     let by_repair = summary.repaired - resampled;
     let [value, low, high] = [share.value, share.low, share.high].map(|it| 100.0 * it);
-    // Where all tasks went the same way, so does every resample of them.
+    // If all tasks had the same outcome, so does every resample. The interval then has zero width
+    // and is left out.
     let interval = (low < high).then(|| format!("; 95% interval {low:.0} to {high:.0}"));
     let rate = format!("{value:.0}%{}", interval.unwrap_or_default());
     let are_bugs =
@@ -54,7 +55,7 @@ pub fn headline(study: &Study, summary: &Summary<'_>) -> String {
     text
 }
 
-/// What a reader of the figures must know.
+/// Returns the warnings that a reader needs in order to interpret the figures.
 pub fn caveats(study: &Study, summary: &Summary<'_>) -> Vec<String> {
     let tasks = study.trials.iter().map(|trial| &trial.task);
     let noted = Vec::from_iter(tasks.filter_map(|task| Some((&task.id, task.note.as_ref()?))));
@@ -97,7 +98,8 @@ pub fn provenance(summary: &Summary<'_>) -> Vec<(&'static str, String)> {
     let each = |part: fn(&crate::record::RunSession) -> Option<String>| {
         let mut values = Vec::from_iter(summary.sessions.iter().filter_map(part));
         values.dedup();
-        // Shards and resumptions repeat a command with one word changed.
+        // Only three values are listed, because shards and resumed runs repeat almost the same
+        // command many times.
         let more =
             values.len().checked_sub(3).filter(|&it| it > 0).map(|it| format!("and {it} more"));
         Vec::from_iter(values.into_iter().take(3).chain(more)).join("\n")
@@ -114,7 +116,8 @@ pub fn provenance(summary: &Summary<'_>) -> Vec<(&'static str, String)> {
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
-/// Those that a user can set and that the strategy heeds, by the names of their flags.
+/// Lists the settings that a user can change and that affect this strategy, under the names of
+/// their flags.
 fn settings(summary: &Summary<'_>) -> String {
     let shape: &[&str] = match summary.strategy {
         Strategy::Tree => &["programs", "feedbacks", "repairs", "feedback", "joint"],

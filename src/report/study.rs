@@ -1,4 +1,5 @@
-//! A run as statistics see it: the figures of its finished tasks, with its shards joined.
+//! Loads run files for statistical analysis. A study is one experiment: the finished tasks of a
+//! single run, or of all the shards that a run was split into.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -12,10 +13,11 @@ use crate::generation::Cost;
 use crate::record::{Row, Run, RunSession, Task};
 use crate::repair::{Author, Method, Stage};
 
-/// Every `count`th task of a file. A job array may number its shards from 0 or from 1.
+/// A part of a task file, made of every `count`th task. Shard 0 is accepted as another name for the
+/// last shard, because a job array may be numbered from 0 or from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Shard {
-    /// From 1.
+    /// The shard's number, counted from 1.
     number: usize,
     count: usize,
 }
@@ -48,7 +50,7 @@ impl fmt::Display for Shard {
 
 pub struct Study {
     pub name: String,
-    /// One, or its shards.
+    /// A single run, or one run for each shard.
     pub runs: Vec<Run>,
     pub method: Method,
     pub sessions: Vec<RunSession>,
@@ -71,7 +73,7 @@ pub struct TaskTrial {
     /// Which of the study's runs holds it.
     pub run: usize,
     pub task: Task,
-    /// In path order.
+    /// The task's attempts, ordered by their paths in its tree.
     pub rows: Vec<Row>,
 }
 
@@ -80,17 +82,17 @@ impl TaskTrial {
         self.rows.iter().filter(|row| row.stage == Stage::Program)
     }
 
-    /// The given program, or sample 0, does not pass every test.
+    /// Returns whether the first program, given or sampled, fails some test.
     pub fn needed_repair(&self) -> bool {
         !self.programs().next().is_some_and(Row::passes)
     }
 
-    /// Its first program came with it, or it is a project.
+    /// Returns whether the task came with its buggy code, as a given program or as a project.
     pub fn is_given(&self) -> bool {
         self.programs().all(|row| row.author == Author::Given)
     }
 
-    /// What the method handed in.
+    /// Returns the attempt that the method chose as its answer.
     pub fn chosen(&self) -> Option<&Row> {
         self.rows.iter().find(|row| Some(&row.path) == self.task.chosen.as_ref())
     }
@@ -99,23 +101,24 @@ impl TaskTrial {
         self.chosen().is_some_and(Row::passes)
     }
 
-    /// What it handed in passes the visible tests.
+    /// Returns whether the chosen attempt passes the visible tests.
     pub fn verified(&self) -> bool {
         self.chosen().is_some_and(|row| row.visible_passed == Some(true))
     }
 
-    /// It was solved by a later first program, so nothing was repaired.
+    /// Returns whether the task was solved by sampling another first program, and not by a repair.
     pub fn resampled(&self) -> bool {
         self.needed_repair()
             && self.chosen().is_some_and(|it| it.passes() && it.stage == Stage::Program)
     }
 
-    /// What the model that repairs spent.
+    /// Returns the cost of the main model, without that of a second model that wrote feedback.
     pub fn cost(&self) -> Cost {
         own_cost(&self.rows)
     }
 
-    /// The same, had it stopped at the first visible pass in path order.
+    /// Returns what the main model would have spent if it had stopped at the first attempt, in path
+    /// order, that passes the visible tests.
     pub fn sequential_cost(&self) -> Cost {
         let first_pass = self.rows.iter().position(|row| row.visible_passed == Some(true));
         own_cost(&self.rows[..first_pass.map_or(self.rows.len(), |at| at + 1)])
@@ -127,7 +130,8 @@ fn own_cost(rows: &[Row]) -> Cost {
 }
 
 impl Study {
-    /// A study for each file, except that shards with equal settings make one.
+    /// Loads one study for each file, except that shards with the same settings are joined into one
+    /// study.
     pub fn load(paths: &[PathBuf]) -> Result<Vec<Self>> {
         let mut groups: Vec<Vec<Run>> = Vec::new();
         for path in paths {
@@ -192,7 +196,8 @@ impl Study {
         Ok(Self { name, runs, method, sessions, trials, unfinished, left_out, missing_shards })
     }
 
-    /// A shard that this study lacks, run with other settings, is a mistake and not a second study.
+    /// Fails if a shard that this study lacks was given with different settings. That is almost
+    /// certainly a mistake, and not a second study.
     fn refuse_mismatched_shards(&self, studies: &[Self]) -> Result<()> {
         let others = studies
             .iter()
@@ -213,7 +218,7 @@ impl Study {
         Ok(())
     }
 
-    /// Its trials and `other`'s, for the tasks that both finished.
+    /// Pairs this study's trials with those of `other`, for the tasks that both finished.
     pub fn pairs<'a>(&'a self, other: &'a Self) -> Vec<[&'a TaskTrial; 2]> {
         let theirs: HashMap<_, _> =
             other.trials.iter().map(|trial| (&trial.task.id, trial)).collect();

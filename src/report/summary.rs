@@ -1,4 +1,5 @@
-//! The figures of a study. Its fields are the JSON of `report`.
+//! Computes the figures of a study. [`Summary`] is serialised directly as the JSON output of
+//! `restitch report`.
 
 use std::collections::BTreeMap;
 
@@ -17,38 +18,41 @@ use crate::repair::{Author, Stage, Strategy};
 pub struct Summary<'a> {
     pub run: &'a str,
     pub tasks: usize,
-    /// Their chosen program passes every test.
+    /// The number of tasks whose chosen program passes every test.
     pub solved: usize,
     pub needed_repair: usize,
-    /// Solved, of those that needed repair, and of those the ones that another sample solved.
+    /// The number of tasks that needed repair and were solved in the end. `resampled` counts those
+    /// among them that another first program solved.
     pub repaired: usize,
     pub resampled: usize,
-    /// `None` unless something was verified for a task with hidden tests.
+    /// This is `None` unless some task with hidden tests has an answer that passes its visible
+    /// tests.
     pub overfitting: Option<Overfitting>,
     pub tokens_per_repair: Option<f64>,
     pub computed_per_repair: Option<f64>,
     pub billed_per_repair: Option<f64>,
     pub sequential_per_repair: Option<f64>,
-    /// In the model and in tests.
+    /// The time in the model plus the time in tests, for each repaired task.
     pub seconds_per_repair: Option<f64>,
     /// The share of repairs that pass every test.
     pub repair_success_rate: Option<f64>,
     /// The share of prompt tokens whose KV was there already.
     pub kv_reused: Option<f64>,
     pub intervals: Intervals,
-    /// Shares of `tokens_per_repair` and `seconds_per_repair`.
+    /// Each stage's part of `tokens_per_repair` and `seconds_per_repair`.
     pub stages: BTreeMap<Stage, Share>,
     pub cost: Cost,
     pub second_model_cost: Option<Cost>,
     pub pass_at_k: Vec<AtK>,
-    /// For a search that ends at a pass.
+    /// The share of tasks solved within each token budget. It is empty unless the search stops at
+    /// its first pass.
     pub solved_within: Vec<Within>,
     pub versus_resampling: Option<Versus>,
     pub versus_first_run: Option<RunComparison>,
     pub headline: String,
-    /// Whether repair beats resampling.
+    /// A sentence that says whether repair beats resampling.
     pub verdict: String,
-    /// What a reader of the figures must know.
+    /// Warnings that a reader needs in order to interpret the figures.
     pub caveats: Vec<String>,
     pub cut_off: CutOff,
     pub unfinished: usize,
@@ -62,16 +66,18 @@ pub struct Summary<'a> {
 }
 
 impl Summary<'_> {
-    /// The verdict, for the one strategy that it could be about.
+    /// Returns the verdict if it should be shown. Only the tree strategy can be compared with
+    /// resampling within one run.
     pub fn shown_verdict(&self) -> Option<&str> {
         (self.strategy == Strategy::Tree).then_some(&self.verdict)
     }
 }
 
-/// Of the tasks with hidden tests.
+/// How often an answer passes the visible tests but fails the hidden ones, among the tasks that
+/// have hidden tests.
 #[derive(Serialize)]
 pub struct Overfitting {
-    /// What they handed in passes the visible tests.
+    /// The number of tasks whose chosen answer passes the visible tests.
     pub verified: usize,
     pub failed_hidden: usize,
     pub rate: Estimate,
@@ -114,7 +120,7 @@ pub struct AtK {
     pub with_replacement: f64,
 }
 
-/// A run beside the first of the report, on the tasks that both finished.
+/// A comparison of a run with the first run of the report, on the tasks that both finished.
 #[derive(Serialize)]
 pub struct RunComparison {
     pub tasks: usize,
@@ -224,8 +230,9 @@ pub(super) fn summary(study: &Study) -> Summary<'_> {
     }
 }
 
-/// Tokens are those of the finished tasks' replies, which no interruption changes. Steps and the
-/// clock are shared among replies, so they are those of all the sittings.
+/// Returns the costs of the main model and of any second model. Tokens are summed over the replies
+/// of finished tasks, so interrupting and resuming a run does not change them. Steps and wall-clock
+/// time are shared among replies, so those are summed over the run's sessions.
 fn costs(study: &Study) -> (Cost, Option<Cost>) {
     let total = |second: bool| {
         let rows = study.trials.iter().flat_map(|trial| &trial.rows);
@@ -241,7 +248,8 @@ fn costs(study: &Study) -> (Cost, Option<Cost>) {
     (total(false), study.method.second_model.then(|| total(true)))
 }
 
-/// Empty unless every task has independent first programs, drawn without regard to their verdicts.
+/// Returns the pass@k curve. It is empty unless every task has the full number of independent first
+/// programs, sampled regardless of whether earlier ones passed.
 fn curve(study: &Study, bootstrap: &Bootstrap) -> Vec<AtK> {
     let count = |trial: &TaskTrial| {
         let drawn = || trial.programs().filter(|row| row.author == Author::Model);

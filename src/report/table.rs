@@ -1,4 +1,5 @@
-//! Summaries as rows of text, a column for each run. The terminal and the page show the same rows.
+//! Formats summaries as tables of text, with a column for each run. The terminal report and the
+//! HTML page show the same rows.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +26,7 @@ fn percent(estimate: Estimate) -> Option<String> {
     interval(estimate, 100.0, 1)
 }
 
-/// Rows that no run has a figure for are left out.
+/// Builds the main table. A row is left out if no run has a figure for it.
 pub fn figures(summaries: &[Summary<'_>]) -> TableRows {
     let mut rows = TableRows::new();
     let mut row = |name: &str, cell: &dyn Fn(&Summary<'_>) -> Option<String>| {
@@ -94,7 +95,7 @@ pub fn figures(summaries: &[Summary<'_>]) -> TableRows {
     rows
 }
 
-/// How to read the [`figures`].
+/// Returns the notes that explain the rows of [`figures`].
 pub fn legend(figures: &TableRows) -> Vec<&'static str> {
     let mut cells = figures.iter().flat_map(|row| &row[1..]);
     let has = |name: &str| figures.iter().any(|row| row[0] == name);

@@ -1,4 +1,5 @@
-//! Repair against resampling at the same cost, both estimated from one large tree for each task.
+//! Compares repair with plain resampling at equal cost. Both are estimated from one large repair
+//! tree for each task.
 
 use serde::Serialize;
 
@@ -8,20 +9,21 @@ use super::study::{Study, TaskTrial};
 use crate::record::Row;
 use crate::repair::{Author, Stage, Strategy};
 
-/// The grid of Olausson et al.
+/// The numbers of first programs and of repairs that are compared, as in Olausson et al.
 const PROGRAMS: [usize; 5] = [1, 2, 5, 10, 25];
 const REPAIRS: [usize; 4] = [1, 3, 5, 10];
-/// With fewer tasks a bootstrap's interval is too narrow to trust.
+/// With fewer tasks than this, a bootstrap interval is too narrow to trust.
 const FEWEST_TASKS: usize = 10;
 
 #[derive(Serialize)]
 pub struct Versus {
-    /// In generated tokens.
+    /// The comparison with cost measured in generated tokens.
     pub generated: Grid,
-    /// In the paper's currency: tokens of extracted code and explanation.
+    /// The comparison with cost measured as the paper measures it, in tokens of extracted code and
+    /// explanation.
     pub content: Grid,
-    /// The programs and repairs of the cell that gives the verdict. It is fixed by the run's shape,
-    /// because the best of twenty cells would win by chance.
+    /// The numbers of programs and repairs in the cell that decides the verdict. The run's settings
+    /// fix this cell in advance, because the best of twenty cells could win by chance.
     pub deciding_cell: (usize, usize),
 }
 
@@ -31,7 +33,7 @@ pub struct Grid {
     pub cells: Vec<Cell>,
 }
 
-/// A point of pass@t.
+/// One point of a pass@t curve: the pass rate of a shape of tree, and the tokens that it costs.
 #[derive(Serialize)]
 pub struct PassAtT {
     pub programs: usize,
@@ -41,13 +43,15 @@ pub struct PassAtT {
     pub sequential_tokens: f64,
 }
 
-/// A gain is `None` where resampling would need more programs than were drawn.
+/// The gains of one shape of tree over resampling. A gain is `None` where resampling would need
+/// more programs than the run sampled.
 #[derive(Serialize)]
 pub struct Cell {
     #[serde(flatten)]
     pub pass_at_t: PassAtT,
     pub equal_samples: Option<Gain>,
-    /// The ratio to the unbiased pass@k instead, which flatters resampling: trees are drawn with replacement.
+    /// The ratio to the unbiased pass@k. It favours resampling, because the tree's own estimate
+    /// draws with replacement.
     pub equal_samples_unbiased: Option<f64>,
     pub equal_tokens_batched: Option<Gain>,
     pub equal_tokens_sequential: Option<Gain>,
@@ -60,7 +64,7 @@ pub struct Gain {
     pub difference: Estimate,
 }
 
-/// The mean [`Point`] over tasks.
+/// The mean [`Expectation`] over tasks.
 struct Expected {
     pass: Mean,
     batched: Mean,
@@ -106,7 +110,7 @@ impl Expected {
     }
 }
 
-/// `Err` says why the study does not allow it.
+/// Compares repair with resampling. The error says why this study does not allow the comparison.
 pub fn versus(study: &Study, bootstrap: &Bootstrap) -> Result<Versus, &'static str> {
     let method = &study.method;
     let trials = &study.trials;
@@ -142,7 +146,7 @@ pub fn versus(study: &Study, bootstrap: &Bootstrap) -> Result<Versus, &'static s
     })
 }
 
-/// `None` unless it has its whole shape.
+/// Builds a task's repair tree. Returns `None` if any of its programs or repairs is missing.
 fn tree(
     trial: &TaskTrial,
     programs: usize,
@@ -152,7 +156,8 @@ fn tree(
     let seed = |family: &[Row]| {
         let (program, below) = family.split_first()?;
         let drawn = || below.iter().filter(|row| row.stage == Stage::Repair);
-        // A repair that is drawn alone needs the whole of its feedback, whoever wrote it.
+        // A repair is charged the whole of its feedback, whichever model wrote that, because it
+        // would need all of it if it were sampled alone.
         let feedback = |repair: &Row| {
             below
                 .iter()
@@ -174,7 +179,8 @@ fn tree(
 }
 
 fn grid(trees: &[RepairTree], drawn: usize, most_repairs: usize, bootstrap: &Bootstrap) -> Grid {
-    // A resample of the tasks may need more of the curve than the run itself does.
+    // The curve extends to twice the number of sampled programs, because a bootstrap resample may
+    // need more of it than the run itself does.
     let counts: Vec<_> = (1..=2 * drawn)
         .filter(|&count| count <= 100 || count % drawn.div_ceil(50) == 0 || count == drawn)
         .collect();
@@ -223,7 +229,8 @@ fn grid(trees: &[RepairTree], drawn: usize, most_repairs: usize, bootstrap: &Boo
     }
 }
 
-/// The pass rate that a curve reaches with `tokens`. Past its end, that of its end.
+/// Interpolates the pass rate that a curve reaches with `tokens`. Beyond the end of the curve, this
+/// is the last point's rate.
 fn interpolate(curve: impl Iterator<Item = Expectation>, tokens: f64, mode: Mode) -> f64 {
     let mut last = Expectation::default();
     for next in curve {
