@@ -20,12 +20,12 @@ pub struct DraftToken {
     pub token: u32,
     /// The estimated probability that this token and all the draft tokens before it are accepted.
     pub probability: f64,
-    evidence: Evidence,
+    evidence: DraftEvidence,
 }
 
 /// The evidence for a draft token, in classes that are coarse enough to keep statistics for.
 #[derive(Debug, Clone, Copy)]
-struct Evidence {
+struct DraftEvidence {
     /// An index into [`LENGTHS`].
     length: usize,
     /// How clearly the token won the vote: 0 if other tokens got many votes, 1 if they got some, 2
@@ -86,7 +86,7 @@ impl Drafter {
         *made = *made * DECAY + 1.0;
     }
 
-    fn probability(&self, evidence: Evidence) -> f64 {
+    fn probability(&self, evidence: DraftEvidence) -> f64 {
         /// The prior has the weight of this many observations.
         const PRIOR_WEIGHT: f64 = 4.0;
         let length = LENGTHS[evidence.length] as f64;
@@ -98,7 +98,7 @@ impl Drafter {
 
 /// Picks the token with the most votes, where longer matches weigh more. Keeps only the matches
 /// that have that token.
-fn vote(tree: &KvTree, matches: &mut Vec<SuffixMatch>) -> Option<(u32, Evidence)> {
+fn vote(tree: &KvTree, matches: &mut Vec<SuffixMatch>) -> Option<(u32, DraftEvidence)> {
     let weight =
         |matches: &[SuffixMatch]| matches.iter().map(|found| found.matched.pow(3)).sum::<usize>();
     matches.sort_by_key(|found| tree.token(found.slot));
@@ -117,5 +117,5 @@ fn vote(tree: &KvTree, matches: &mut Vec<SuffixMatch>) -> Option<(u32, Evidence)
         ..*found
     };
     *matches = winners.iter().map(extended).collect();
-    Some((token, Evidence { length, agreement }))
+    Some((token, DraftEvidence { length, agreement }))
 }

@@ -300,7 +300,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_gradient_is_the_slope_with_shared_heads_repeated_keys_and_a_query_that_sees_none() {
+    fn each_gradient_matches_a_finite_difference_with_shared_heads_repeated_keys_and_a_query_that_sees_none()
+     {
         let all = (0..TILE.1 + 6).map(|at| (at % 6, at % 3)).collect();
         let links = Links::new([all, vec![], vec![(4, 0), (4, 2), (1, 1)]]);
         crate::learn::custom_backward::check_gradients(&[(3, 128), (6, 128), (4, 3)], |it| {

@@ -128,7 +128,7 @@ mod tests {
     use crate::learn::custom_backward::check_gradients;
 
     #[test]
-    fn each_gradient_is_the_slope() {
+    fn each_gradient_matches_a_finite_difference() {
         check_gradients(&[(3, 5)], |it| normalise(&it[0], vec![1.0, 2.0, -1.0, 0.5, 3.0], 0.1));
         check_gradients(&[(3, 7)], |it| SILU.of(&it[0]));
         check_gradients(&[(3, 7)], |it| GELU.fan_layer(&it[0], 2));

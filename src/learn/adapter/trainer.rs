@@ -293,7 +293,7 @@ impl Trainer<'_> {
                 sum.insert(name, from_candle(total)?);
             }
             step.loss = Some(loss + step.loss.unwrap_or(0.0));
-            step.rows = step.rows + pack.ids.len();
+            step.rows += pack.ids.len();
             first = end;
         }
         let number = 1 + state.progress.steps.iter().filter(|it| it.loss.is_some()).count();

@@ -117,7 +117,7 @@ fn drafting_leaves_the_distribution_alone_and_a_biased_verifier_does_not() {
 }
 
 #[test]
-fn a_reading_has_the_models_odds_however_it_is_cut_shared_or_preempted() {
+fn a_reading_has_the_models_logprobs_however_it_is_cut_shared_or_preempted() {
     let text = Vec::from_iter((0..60).map(|at| (at * at / 3 % VOCABULARY) as u32));
     let reading = |branch| DecodeJob { read: 40, ..job(&text, branch, 0.0, 1) };
     for (slots, rows) in [(2000, 128), (2000, 7), (90, 16)] {

@@ -75,7 +75,7 @@ fn editing_lowers_the_loss_and_a_run_that_was_stopped_ends_as_one_that_was_not()
 }
 
 #[test]
-fn with_no_reply_that_passes_only_an_outside_solution_teaches_anything() {
+fn with_no_reply_that_passes_only_a_reference_solution_gives_an_update() {
     let fixture = Fixture::new();
     let steps = |method| {
         fixture.result(&format!("bugs --method {method} --out {method} --group 3 --steps 1"))["steps"]

@@ -109,7 +109,7 @@ fn a_layer_that_is_computed_again_has_the_gradient_of_one_that_was_kept() {
 }
 
 #[test]
-fn an_outside_token_counts_by_the_ratio_and_the_surprise_of_rl_plus() {
+fn a_reference_token_counts_by_the_ratio_and_the_surprise_of_rl_plus() {
     let pack = PackedBatch::new(&[0], &[vec![1], vec![2]]);
     let likelihood_ratios = [0.5f32, 0.36];
     let logprobs = candle_core::Var::new(&likelihood_ratios.map(f32::ln), &Device::Cpu).unwrap();

@@ -40,7 +40,7 @@ fn open(path: &Path) -> restitch::Result<Ranker> {
 }
 
 #[test]
-fn each_encoder_learns_to_find_swaps_in_files_that_it_did_not_see_and_fix_hears_it() {
+fn each_encoder_learns_to_find_swaps_in_files_that_it_did_not_see_and_fix_uses_it() {
     let home = corpus();
     let model =
         tiny::write(&tiny::config_with(serde_json::json!({ "num_hidden_layers": 1 })), DType::F16);

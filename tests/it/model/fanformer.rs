@@ -33,7 +33,7 @@ fn peers_fanformer_gives_the_logits_of_pytorch() {
 }
 
 #[test]
-fn the_weights_say_how_many_waves_there_are_and_it_runs_quantised() {
+fn the_weights_say_how_many_periodic_features_there_are_and_it_runs_quantised() {
     let folder = tiny::write(&config(json!({ "p_ratio": 0.375 })), DType::F32);
     let logits = || logits_after(&mut tiny::spy(tiny::load(folder.path(), 1 << 20), PLAIN), &IDS);
     let stated = logits();

@@ -123,10 +123,10 @@ fn a_model_in_the_hub_s_cache_is_used_offline() {
 
 #[test]
 fn damaged_or_foreign_files_are_exit_3() {
-    let refusal = |file: &str, spoil: &dyn Fn(Vec<u8>) -> Vec<u8>| {
+    let refusal = |file: &str, corrupt: &dyn Fn(Vec<u8>) -> Vec<u8>| {
         let folder = tiny::write(&tiny::config(), DType::BF16);
         let path = folder.path().join(file);
-        std::fs::write(&path, spoil(std::fs::read(&path).unwrap())).unwrap();
+        std::fs::write(&path, corrupt(std::fs::read(&path).unwrap())).unwrap();
         generate(folder.path(), ".", &["hi"], 3).1
     };
     let cut = |bytes: Vec<u8>| bytes[..bytes.len() / 2].to_vec();

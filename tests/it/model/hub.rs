@@ -33,7 +33,7 @@ pub enum Fault {
 pub struct Hub {
     pub address: String,
     /// The head of each request, in lower case.
-    heard: Arc<Mutex<Vec<String>>>,
+    received: Arc<Mutex<Vec<String>>>,
     pub home: TempDir,
 }
 
@@ -97,10 +97,10 @@ fn answer(model: &Path, request: &str, count: usize, fault: Fault) -> (String, V
 impl Hub {
     pub fn start(fault: Fault) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let heard = Arc::<Mutex<Vec<String>>>::default();
+        let received = Arc::<Mutex<Vec<String>>>::default();
         let hub = Self {
             address: format!("http://{}", listener.local_addr().unwrap()),
-            heard: heard.clone(),
+            received: received.clone(),
             home: TempDir::new().unwrap(),
         };
         // The model lies in the hub's own folder, since this thread outlives the test.
@@ -116,8 +116,8 @@ impl Hub {
                 )
                 .join("\n")
                 .to_lowercase();
-                heard.lock().unwrap().push(request.clone());
-                let (head, body) = answer(&model, &request, heard.lock().unwrap().len(), fault);
+                received.lock().unwrap().push(request.clone());
+                let (head, body) = answer(&model, &request, received.lock().unwrap().len(), fault);
                 _ = stream.write_all(
                     &[format!("HTTP/1.1 {head}\r\nconnection: close\r\n\r\n").as_bytes(), &body]
                         .concat(),
@@ -148,7 +148,7 @@ impl Hub {
     }
 
     pub fn count(&self, parts: [&str; 2]) -> usize {
-        self.heard
+        self.received
             .lock()
             .unwrap()
             .iter()

@@ -88,7 +88,7 @@ fn each_of_four_clients_gets_what_it_gets_alone_though_one_dies() {
         let mut alone = mock_model(&CONTINUATIONS);
         submit(&mut alone, number);
         assert_eq!(shared, finish(&mut alone));
-        assert!(shared.0.iter().any(|it| *it != shared.0[0]), "no veto worked: {shared:?}");
+        assert!(shared.0.iter().any(|it| *it != shared.0[0]), "no reply was rejected: {shared:?}");
     }
 }
 

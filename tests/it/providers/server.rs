@@ -26,7 +26,7 @@ enum MockResponse {
 struct Mock {
     url: String,
     /// The head and the body of each request for a reply.
-    heard: Arc<Mutex<Vec<(String, Value)>>>,
+    received: Arc<Mutex<Vec<(String, Value)>>>,
     home: TempDir,
 }
 
@@ -67,10 +67,10 @@ impl Mock {
         let responses = responses.to_vec();
         let mock = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
-            heard: Arc::default(),
+            received: Arc::default(),
             home: TempDir::new().unwrap(),
         };
-        let heard = mock.heard.clone();
+        let received = mock.received.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let mut reader = BufReader::new(&stream);
@@ -82,10 +82,12 @@ impl Mock {
                 let reply =
                     match serde_json::from_reader::<_, Value>(reader.take(length.unwrap_or(0))) {
                         Ok(request) => {
-                            let mut heard = heard.lock().unwrap();
-                            let reply =
-                                answer(responses[heard.len().min(responses.len() - 1)], &request);
-                            heard.push((head, request));
+                            let mut received = received.lock().unwrap();
+                            let reply = answer(
+                                responses[received.len().min(responses.len() - 1)],
+                                &request,
+                            );
+                            received.push((head, request));
                             reply
                         }
                         Err(_) => format!(
@@ -141,7 +143,7 @@ fn a_project_is_fixed_with_the_proposers_that_a_server_can_serve() {
             said.err.contains("swaps and forks are off")
                 && !said.err.contains("leave this machine")
         );
-        let (head, request) = &mock.heard.lock().unwrap()[0];
+        let (head, request) = &mock.received.lock().unwrap()[0];
         assert!(head.starts_with("post /v1/chat/completions") && head.contains("bearer secret"));
         assert_eq!(
             (&request["model"], &request["continue_final_message"]),
@@ -163,7 +165,7 @@ fn a_busy_or_failing_server_is_tried_again_and_a_cut_reply_is_paid_for() {
     for words in ["429", "oops", "cut off", "14 generated, 100 prompt (40 cached), 74 computed"] {
         assert!(said.err.contains(words), "{words}: {}", said.err);
     }
-    assert_eq!(mock.heard.lock().unwrap()[3].1["max_tokens"], 47);
+    assert_eq!(mock.received.lock().unwrap()[3].1["max_tokens"], 47);
 }
 
 #[test]
@@ -180,7 +182,7 @@ fn an_overflow_ends_the_search_with_its_cause() {
         "the request exceeds the available context size",
     )]);
     refuses(1, &mut mock.fix(&shapes(SHAPES)), "overflows the context");
-    assert!(mock.heard.lock().unwrap().len() < 30);
+    assert!(mock.received.lock().unwrap().len() < 30);
 }
 
 #[test]
@@ -201,7 +203,7 @@ fn each_refusal_names_the_way_out() {
     std::fs::write(mock.home.path().join("restitch.toml"), format!("server = '{}'", mock.url))
         .unwrap();
     refuses(2, &mut mock.run("generate hi"), "would send your code elsewhere");
-    assert!(mock.heard.lock().unwrap().is_empty());
+    assert!(mock.received.lock().unwrap().is_empty());
 }
 
 /// The mock also serves as the proxy, so no host name is resolved and no request leaves this
