@@ -39,6 +39,15 @@ pub trait Problem: Send + Sync {
             verdict => Ok(verdict),
         }
     }
+    /// Both steps with no shortcut, for a candidate whose failure is provisional. If `is_patient`,
+    /// the tests get more time too.
+    fn retest(&self, candidate: &Candidate, _is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
+        self.check(candidate, cancel)
+    }
+    /// About how many seconds that takes for a wrong candidate. It never changes.
+    fn retest_price(&self) -> f64 {
+        self.test_price()
+    }
     /// A candidate as a person would read it: the program, or its diff.
     fn show(&self, candidate: &Candidate) -> String;
 }

@@ -38,6 +38,12 @@ pub struct Verdict {
     /// A project's failures are never replayed, so this is not stored.
     #[serde(skip)]
     pub trail: Trail,
+    /// Only a shortcut or a time limit turned the program down, so a [retest](super::Problem::retest) may pass it.
+    #[serde(skip)]
+    pub is_provisional: bool,
+    /// The tests pass, and each of these sentences says why the program cannot be trusted even so.
+    #[serde(skip)]
+    pub doubts: Vec<String>,
 }
 
 /// How a program's tests went beside those of the code as given, by their ids.
@@ -47,6 +53,16 @@ pub struct Progress {
     pub still_failing: BTreeSet<String>,
     /// They passed before, and now fail or do not run.
     pub broken: BTreeSet<String>,
+    /// A failure kept some tests from running, now or before, so more may be broken.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_hide_breaks: bool,
+}
+
+impl Progress {
+    /// Whether every test that the code as given passes is known to pass still.
+    pub fn breaks_nothing(&self) -> bool {
+        self.broken.is_empty() && !self.may_hide_breaks
+    }
 }
 
 /// What a failure shows of where it arose.
@@ -96,6 +112,8 @@ impl Verdict {
             result: None,
             progress: None,
             trail: Trail::default(),
+            is_provisional: false,
+            doubts: Vec::new(),
         }
     }
 

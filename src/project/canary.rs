@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::index::File;
+use super::file::File;
 use super::runner;
 use super::suite::{Run, Suite};
 use super::view::Files;

@@ -1,20 +1,23 @@
 //! A project whose tests have been run on the code as given, so that any version of it can be judged.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Instant;
 
 use super::coverage::Coverage;
+use super::index::Index;
 use super::order::{Accepted, Order};
-use super::place::Places;
+use super::place::{Places, Point};
 use super::results::TestOutcome;
 use super::standard::Standard;
 use super::suite::{Run, Suite};
 use super::view::Files;
-use super::{Patch, roles, runner};
+use super::{Patch, git, roles, runner, suspects, test_code};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{End, Options};
+use crate::source::Grammar;
 
 /// What makes a task of a project.
 #[derive(Debug, Clone, Default)]
@@ -33,17 +36,58 @@ pub struct Exam {
     pub(super) baseline: Run,
     pub(super) coverage: Option<Coverage>,
     pub(super) order: Order,
-    pub(super) places: Places,
+    pub(super) index: Index,
+    pub(super) points: Vec<Point>,
+    /// The file and line of each uncommitted change.
+    pub(super) changes: Vec<(String, usize)>,
     pub(super) start: Instant,
 }
 
 impl Exam {
     pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
-        let (start, suite) = (Instant::now(), Suite::new(&accepted, options, cancel)?);
-        let Accepted { order, places, .. } = accepted;
+        let (start, mut suite) = (Instant::now(), Suite::new(&accepted, options, cancel)?);
+        let Accepted { order, places: Places { files, folders, points }, .. } = accepted;
         let (standard, baseline, coverage) = Standard::learn(&suite, &order, cancel)?;
-        let exam = Self { suite, standard, baseline, coverage, order, places, start };
+
+        let (root, diff) =
+            (suite.view.layout.root.clone(), git::uncommitted_changes(&suite, cancel));
+        let named = Vec::from_iter(files.iter().map(|it| it.path.clone()));
+        let mut changes = suspects::changed_lines(&diff);
+        changes.retain(|(file, _)| {
+            Grammar::of(file.as_ref()).is_some() || named.iter().any(|it| it == file)
+        });
+        let (failures, spectrum) = (
+            baseline.failures(None),
+            coverage.as_ref().and_then(|it| it.spectrum(&standard.wanted)),
+        );
+        let frames = runner::frames(&failures);
+        let ran =
+            spectrum.iter().flat_map(|it| it.keys()).filter(|it| !roles::is_third_party(&root, it));
+        let framed = frames.iter().flatten().map(|frame| frame.file.as_str());
+        let changed = changes.iter().map(|(file, _)| file.as_str());
+        let pointed =
+            BTreeSet::from_iter(framed.chain(changed).chain(ran.filter_map(|it| it.to_str())));
+        let clues = format!("{} {:?} {}", runner::excerpt(&failures), standard.wanted, order.hint);
+        let mut index = Index::gather(&suite, files, &folders, &Vec::from_iter(pointed), &clues)?;
+
+        test_code::mark(&mut index, &suite, &baseline.results, &points);
+        if let Some(file) = index.0.iter().find(|it| it.marks.is_test && named.contains(&it.path)) {
+            return Err(file.refusal());
+        }
+        for file in index.0.iter().filter(|it| Grammar::of(&it.path).is_some()) {
+            match file.marks.is_test {
+                true => suite.guarded.insert(root.join(&file.path)),
+                false => suite.guarded.remove(&root.join(&file.path)),
+            };
+        }
+        let exam =
+            Self { suite, standard, baseline, coverage, order, index, points, changes, start };
         exam.check_staging().map(|()| exam)
+    }
+
+    /// Whether all of a file belongs to the tests.
+    fn is_test(&self, path: &Path) -> bool {
+        self.index.position(path).map_or(roles::is_test(path), |at| self.index.0[at].marks.is_test)
     }
 
     fn check_staging(&self) -> Result<()> {
@@ -71,7 +115,7 @@ impl Exam {
             Ok(patch) => patch,
             Err(cause) => return Ok(Verdict::fail(Outcome::NoCode, format!("The patch {cause}."))),
         };
-        match patch.0.iter().find(|edit| roles::is_test(&edit.path)) {
+        match patch.0.iter().find(|edit| self.is_test(&edit.path)) {
             Some(edit) => Ok(Verdict::fail(
                 Outcome::Error,
                 format!("The patch changes {}, which is part of the tests.", edit.path.display()),
@@ -83,7 +127,7 @@ impl Exam {
     /// The diff that takes the bug out again, but leaves in any tests that came with it.
     pub fn undoing(&self) -> String {
         let mut patch = Patch::between(&self.suite.bug, |path| self.suite.read_original(path));
-        patch.0.retain(|edit| !roles::is_test(&edit.path));
+        patch.0.retain(|edit| !self.is_test(&edit.path));
         String::from_utf8_lossy(&patch.reversed().diff()).into()
     }
 }

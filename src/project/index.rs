@@ -1,18 +1,18 @@
 //! The part of a project's source that bears on a failure, read and outlined once.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use rayon::prelude::*;
 
+use super::file::File;
+use super::imported::Imported;
 use super::roles;
 use super::suite::Suite;
-use crate::error::{Blame, Error, Result};
-use crate::source::{Grammar, Outline, extract::words};
+use crate::error::{Error, Result};
+use crate::source::{Grammar, extract::words};
 
-/// Far more than any context holds.
-const LARGEST_NAMED: u64 = 4 << 20;
 /// A larger file that nobody named was generated.
 const LARGEST_FOUND: u64 = 512 << 10;
 /// The bytes that are parsed at each step away from the failure, and the number of steps.
@@ -21,84 +21,12 @@ const HOPS: usize = 4;
 /// A name that more files than this have leads nowhere.
 const COMMON: f64 = 200.0;
 
-pub struct File {
-    /// From the project's root.
-    pub path: PathBuf,
-    /// `None` if it is still to be written.
-    pub bytes: Option<Vec<u8>>,
-    pub outline: Outline,
-    pub is_editable: bool,
-}
-
-impl File {
-    pub fn new(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool) -> Self {
-        let outline = Grammar::of(&path)
-            .zip(bytes.as_ref())
-            .map(|(grammar, bytes)| Outline::of(grammar, bytes));
-        Self { path, bytes, outline: outline.unwrap_or_default(), is_editable }
-    }
-
-    /// A FILE of the command line. Only if `may_be_new` need it not exist.
-    pub fn named(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
-        let unreadable = || format!("cannot read {} in {}", file.display(), root.display());
-        let refuse =
-            |why: &str| Err(Error::Input(format!("cannot edit {}: {why}", file.display())));
-        let given = root.join(file);
-        let is_new = may_be_new
-            && given.symlink_metadata().is_err()
-            && given.components().all(|part| part != Component::ParentDir);
-        let there = given.ancestors().find(|part| !is_new || part.exists()).unwrap_or(&given);
-        let mut path = there.canonicalize().or_input(unreadable)?;
-        path.extend(given.strip_prefix(there).into_iter().flatten());
-        let Ok(relative) = path.strip_prefix(root) else {
-            return refuse("it is outside the project; give -C a folder that holds it");
-        };
-        if roles::is_test(relative) {
-            return refuse(
-                "it is part of the tests, which a repair must not change; name the code under test",
-            );
-        } else if is_new {
-            return Ok(Self::new(relative.into(), None, true));
-        }
-        let facts = path.metadata().or_input(unreadable)?;
-        if !facts.is_file() {
-            return refuse("it is not a file; name source files or folders, or none");
-        } else if facts.len() > LARGEST_NAMED {
-            return refuse("it is over 4 MiB; name a source file");
-        }
-        match std::fs::read(&path).or_input(unreadable)? {
-            bytes if bytes.contains(&0) => refuse("it is binary or UTF-16; save it as UTF-8"),
-            bytes => Ok(Self::new(relative.into(), Some(bytes), true)),
-        }
-    }
-
-    pub fn text(&self) -> &[u8] {
-        self.bytes.as_deref().unwrap_or_default()
-    }
-
-    /// The line, counted from 1, that holds a byte.
-    pub fn line_at(&self, offset: usize) -> usize {
-        1 + self.text()[..offset].find_iter("\n").count()
-    }
-
-    /// The lines, counted from 1, of a range of whole ones.
-    pub fn lines_of(&self, range: &std::ops::Range<usize>) -> std::ops::Range<usize> {
-        let first = self.line_at(range.start);
-        first..first + self.text()[range.clone()].lines().count()
-    }
-
-    /// Where a line, counted from 1, starts.
-    pub fn offset(&self, line: usize) -> usize {
-        self.text().lines_with_terminator().take(line.saturating_sub(1)).map(<[u8]>::len).sum()
-    }
-}
-
 pub struct Index(pub Vec<File>);
 
 impl Index {
     /// The `named` files, those that a failure `points` at, and then outwards, hop by hop, those
     /// that share the rarest names with its `text`. A small project is taken whole. If files or
-    /// `folders` are named, nothing else may be edited.
+    /// `folders` are named, nothing else may be edited. Tests are not told apart yet.
     pub fn gather(
         suite: &Suite,
         named: Vec<File>,
@@ -122,8 +50,7 @@ impl Index {
         let is_within = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
         let is_source = |path: &&Path| {
             named.iter().all(|file| file.path != *path)
-                && (is_pointed_at(path)
-                    || Grammar::of(path).is_some() && (is_within(path) || !roles::is_aside(path)))
+                && (is_pointed_at(path) || Grammar::of(path).is_some())
         };
         let read = |path: &Path| {
             let is_large =
@@ -131,10 +58,18 @@ impl Index {
             let bytes = (!is_large).then(|| suite.read(path))??;
             (!bytes.contains(&0)).then(|| (path.to_owned(), bytes))
         };
-        let sources =
-            Vec::from_iter(layout.files().filter(is_source)).into_par_iter().filter_map(read);
+        let is_aside =
+            |path: &&Path| roles::is_aside(path) && !is_pointed_at(path) && !is_within(path);
+        let (aside, plain): (Vec<_>, Vec<_>) = layout.files().filter(is_source).partition(is_aside);
+        let mut sources: Vec<_> = plain.into_par_iter().filter_map(read).collect();
+        let imported = imported_folders(&aside, &sources);
+        let is_own = |path: &&Path| {
+            roles::aside_folders(path).all(|it| imported.contains(roles::name(it)))
+                && !roles::is_third_party(&layout.root, path)
+        };
+        sources.par_extend(aside.par_iter().copied().filter(is_own).filter_map(read));
         let (mut next, mut unparsed): (Vec<_>, Vec<_>) =
-            sources.partition(|(path, _)| is_pointed_at(path));
+            sources.into_par_iter().partition(|(path, _)| is_pointed_at(path));
 
         let (finds_its_own, mut files) = (named.is_empty() && folders.is_empty(), named);
         let mut wanted: HashSet<String> = words(text).map(Into::into).collect();
@@ -151,7 +86,7 @@ impl Index {
                 break;
             }
             files.par_extend(next.par_drain(..).map(|(path, bytes)| {
-                let is_editable = (finds_its_own || is_within(&path)) && !roles::is_test(&path);
+                let is_editable = finds_its_own || is_within(&path);
                 File::new(path, Some(bytes), is_editable)
             }));
             let functions = files.iter().flat_map(|file| &file.outline.functions);
@@ -174,6 +109,19 @@ impl Index {
         self.position(printed.as_ref())
             .or_else(|| self.0.iter().position(|file| is_meant(printed, &file.path)))
     }
+}
+
+/// Of the folders that put files `aside`, the names of those that some of the `sources` import.
+/// Such a folder is a package like any other, whatever it is called.
+fn imported_folders<'a>(aside: &[&'a Path], sources: &[(PathBuf, Vec<u8>)]) -> HashSet<&'a str> {
+    let names = aside.iter().flat_map(|path| roles::aside_folders(path)).map(roles::name);
+    let mut names = HashSet::from_iter(names);
+    names.retain(|name| {
+        sources.par_iter().any(|(path, bytes)| {
+            bytes.contains_str(name) && Imported::by(path, &bytes.to_str_lossy()).names(name)
+        })
+    });
+    names
 }
 
 /// Java and Go print only a file's name, and cargo a path from its package.

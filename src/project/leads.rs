@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::calls::Node;
 use super::coverage::{Ran, Spectrum};
-use super::index::File;
+use super::file::File;
 use super::suite::Run;
 use super::suspects::{Spot, Suspicion, counterpart, own_lines};
 use super::{Project, sites};
 use crate::problem::{Candidate, Listing, Outcome, Site, Trail, Verdict};
-use crate::source::{Excerpt, clip, indentation, origins};
+use crate::source::{clip, indentation, origins};
 
 /// The most suspects that a search gets, that a ranker chooses those from, and that a known fix is looked for in.
 const MOST_SUSPECTS: usize = 8;
@@ -30,7 +30,7 @@ impl Project {
     /// The files of the index that `program` changes.
     fn changed(&self, program: &Candidate) -> HashMap<usize, File> {
         let file = |(path, bytes): (std::path::PathBuf, _)| {
-            Some((self.detective.index.position(&path)?, File::new(path, Some(bytes), true)))
+            Some((self.detective.index.position(&path)?, self.given(&path)?.version(bytes)))
         };
         self.patch(program).files().into_iter().filter_map(file).collect()
     }
@@ -51,8 +51,7 @@ impl Project {
         let (index, trail) = (&self.detective.index, &verdict.trail);
         let Some(node) = self.failing_test(trail) else { return verdict };
         let (file, range) = (&index.0[node.0], &index.function(node).range);
-        let (source, within) =
-            (Excerpt::function(file.text(), range.clone()).text(), file.lines_of(range));
+        let (source, within) = (file.excerpt(range.clone()).text(), file.lines_of(range));
         let mut frames = trail.stacks.iter().flatten();
         let failing =
             frames.find(|it| within.contains(&it.line) && index.resolve(&it.file) == Some(node.0));
@@ -210,7 +209,7 @@ impl Project {
         });
         Vec::from_iter(user.map(|node| {
             let (file, range) = (&index.0[node.0], index.function(node).range.clone());
-            sites::listing(file, Excerpt::function(file.text(), range).text())
+            sites::listing(file, file.excerpt(range).text())
         }))
     }
 }
@@ -219,7 +218,7 @@ impl Project {
 fn constants(file: &File, at: usize) -> Vec<Listing> {
     let uses = &file.outline.functions[at].uses;
     let used = file.outline.definitions.iter().filter(|it| uses.contains_key(&it.name));
-    let texts = used.map(|it| Excerpt::function(file.text(), it.range.clone()).text());
+    let texts = used.map(|it| file.excerpt(it.range.clone()).text());
     let lines = Vec::from_iter(
         texts.filter(|text| !text.contains('\n') && text.len() < 120).take(MOST_RELATED),
     );

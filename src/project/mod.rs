@@ -8,14 +8,23 @@ macro_rules! regex {
     }};
 }
 
+mod assertions;
 mod blame;
 mod calls;
 mod canary;
+mod comparison;
 mod coverage;
+mod doubts;
+mod evasion;
 mod exam;
+mod file;
+mod git;
+mod helpers;
+mod imported;
 mod index;
 mod layout;
 mod leads;
+mod luck;
 mod order;
 mod patch;
 mod place;
@@ -31,6 +40,7 @@ mod standard;
 mod store;
 mod suite;
 mod suspects;
+mod test_code;
 mod tools;
 mod usual;
 mod variables;
@@ -48,7 +58,8 @@ use bstr::ByteSlice;
 
 use self::coverage::Coverage;
 pub use self::exam::{Exam, Staging};
-use self::index::{File, Index};
+use self::file::File;
+use self::luck::Luck;
 pub use self::order::{Accepted, Order, folder};
 pub use self::patch::Patch;
 pub use self::planter::{Catch, Planter};
@@ -70,7 +81,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::problem::{Brief, Candidate, Given, Listing, Outcome, Problem, Rewrite, Site, Verdict};
 use crate::sandbox::Options;
-use crate::source::{Edit, Excerpt, Grammar, clip};
+use crate::source::{Edit, clip};
 
 /// About the least that a verdict takes in a warm fork, from a new process, and after a build.
 const FORK_SECONDS: f64 = 0.125;
@@ -90,6 +101,11 @@ pub struct Project {
     warm: Option<Warm>,
     /// The longest that a run of only the failing tests has taken.
     focused_time: Mutex<Option<Duration>>,
+    /// A shortcut has turned down a candidate that mends a test, so none is taken any more.
+    shortcuts_mislead: AtomicBool,
+    /// The CPU time for the whole command. It grows if the tests turn out slower once they are mended.
+    cpu: Mutex<Duration>,
+    luck: Luck,
     /// A patch has been verified test by test, which code that does not compile gives no sign of.
     has_counted: AtomicBool,
     /// Each program that has passed, and the patch that it came to.
@@ -108,34 +124,15 @@ impl Project {
 
     /// Finds the suspects.
     pub fn of(exam: Exam, cancel: &Cancel) -> Result<Self> {
-        let Exam { suite, standard, baseline, coverage, order, places, start } = exam;
-        let diff = suite.uncommitted_changes(cancel);
-        let (mut changes, frames) =
-            (suspects::changed_lines(&diff), runner::frames(&baseline.failures(None)));
-        changes.retain(|(file, _)| {
-            Grammar::of(file.as_ref()).is_some()
-                || places.files.iter().any(|it| it.path == Path::new(file))
-        });
-        let spectrum =
-            coverage.as_ref().and_then(|it| it.spectrum(&standard.wanted)).unwrap_or_default();
-        let ran =
-            spectrum.keys().filter(|path| !roles::is_aside(path)).filter_map(|path| path.to_str());
-        let framed = frames.iter().flatten().map(|frame| frame.file.as_str());
-        let mut points: Vec<_> =
-            framed.chain(changes.iter().map(|(file, _)| *file)).chain(ran).collect();
-        points.sort_unstable();
-        points.dedup();
-        let clues = format!(
-            "{} {:?} {}",
-            runner::excerpt(&baseline.failures(None)),
-            standard.wanted,
-            order.hint
-        );
-        let index = Index::gather(&suite, places.files, &places.folders, &points, &clues)?;
-        let mut detective = Detective::new(index, &changes, places.points, order.hint.clone());
+        let Exam { suite, standard, baseline, coverage, order, index, points, changes, start } =
+            exam;
+        let mut detective = Detective::new(index, &changes, points, order.hint.clone());
         detective.coverage = coverage;
 
         let mut project = Self {
+            cpu: standard.cpu.into(),
+            luck: Luck::new(standard.is_flaky),
+            shortcuts_mislead: AtomicBool::default(),
             suite,
             standard,
             detective,
@@ -192,7 +189,7 @@ impl Project {
             self.brief.given =
                 vec![Given { verdict: Some(self.failure.clone()), ..Given::default() }];
             canary::check(&self.suite, &self.baseline, &files, self.standard.cpu, cancel)?;
-            if self.standard.passes == 1 {
+            if !self.standard.is_flaky {
                 self.warm =
                     Warm::start(&self.suite, &self.baseline, &self.standard.wanted, cancel)?;
             }
@@ -211,9 +208,7 @@ impl Project {
                 Some((file, file.outline.functions.iter().find(|it| it.is_test)?))
             });
         self.brief.examples = user
-            .map(|(file, test)| {
-                clip(&Excerpt::function(file.text(), test.range.clone()).text(), 800)
-            })
+            .map(|(file, test)| clip(&file.excerpt(test.range.clone()).text(), 800))
             .unwrap_or_default();
         self.brief.blank = Some(blank);
         Ok(())
@@ -274,6 +269,26 @@ impl Project {
         self.standard.is_partial
     }
 
+    /// Whether the command is a runner that goes on after a failure. A script or a build tool may stop at its first failing step.
+    pub fn runs_every_test(&self) -> bool {
+        self.suite.command.runner.is_some_and(|it| it != runner::Runner::Maven)
+    }
+
+    /// What the user should know before they accept `patch`.
+    pub fn warnings(&self, patch: &Patch) -> Vec<String> {
+        let undone = git::undone_changes(&self.suite, patch, &Cancel::default());
+        let undoes = undone.into_iter().map(|(path, line)| {
+            format!(
+                "this patch undoes your uncommitted change at {}:{line}; if you meant that change, update the test instead",
+                path.display()
+            )
+        });
+        let hurried = self.luck.was_hurried().then(|| {
+            "the tests are slow, so they were repeated less; a flaky test could have passed this patch by luck, at most once in 64 times".into()
+        });
+        undoes.chain(hurried).collect()
+    }
+
     /// The verified patches, in the order that they were found, each with the program that it is the gist of.
     pub fn patches(&self) -> Vec<(Candidate, Patch)> {
         lock(&self.patches).clone()
@@ -296,6 +311,11 @@ impl Project {
             patch::Edit { path: path.clone(), before, after }
         };
         Patch(program.0.iter().map(edit).collect())
+    }
+
+    /// The fewest seconds that a run of the command takes.
+    fn least_price(&self) -> f64 {
+        if self.suite.command.builds() { BUILD_SECONDS } else { LAUNCH_SECONDS }
     }
 
     fn given(&self, path: &Path) -> Option<&File> {
@@ -332,7 +352,7 @@ impl Problem for Project {
 
     fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
         self.changing(program, &rewrite.site.path, |given, now| {
-            sites::rewrite(&File::new(given.path.clone(), Some(now), true), rewrite)
+            sites::rewrite(&given.version(now), rewrite)
         })
     }
 
@@ -349,15 +369,24 @@ impl Problem for Project {
         self.verify(candidate, cancel)
     }
 
-    /// It is a power of two, so that the noise in a timing seldom changes a search.
     fn test_price(&self) -> f64 {
-        let least = if self.suite.command.builds() { BUILD_SECONDS } else { LAUNCH_SECONDS };
-        let cold = self.standard.elapsed.as_secs_f64().max(least).log2().round().exp2();
         match (&self.warm, &self.standard.focused) {
             (Some(_), _) => FORK_SECONDS,
-            (None, Some(_)) => cold.min(2.0 * least),
-            (None, None) => cold,
+            (None, Some(_)) => self.retest_price().min(2.0 * self.least_price()),
+            (None, None) => self.retest_price(),
         }
+    }
+
+    fn retest(&self, candidate: &Candidate, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
+        match self.try_again(&self.patch(candidate).files(), is_patient, cancel)? {
+            verdict if verdict.passed() => self.confirm(candidate, cancel),
+            verdict => Ok(verdict),
+        }
+    }
+
+    /// It is a power of two, so that the noise in a timing seldom changes a search.
+    fn retest_price(&self) -> f64 {
+        self.standard.elapsed.as_secs_f64().max(self.least_price()).log2().round().exp2()
     }
 
     fn show(&self, candidate: &Candidate) -> String {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::index::File;
+use super::file::File;
 use crate::error::{Blame, Error, Result};
 
 #[derive(Default)]
@@ -35,11 +35,11 @@ impl Places {
                 .split_once(':')
                 .and_then(|(file, rest)| Some((file, rest.split(':').next()?.parse().ok()?)));
             let file = if let Some((file, name)) = text.split_once("::") {
-                let file = File::named(root, file.as_ref(), false)?;
+                let file = File::given(root, file.as_ref(), false)?;
                 all.points.extend(named(&file, name)?);
                 file
             } else if let Some((file, line)) = numbered {
-                let file = File::named(root, file.as_ref(), false)?;
+                let file = File::given(root, file.as_ref(), false)?;
                 let count = file.text().lines().count();
                 if !(1..=count).contains(&line) {
                     return Err(Error::Input(format!(
@@ -63,7 +63,7 @@ impl Places {
                     .push(folder.strip_prefix(root).or(Err(Error::Input(outside())))?.into());
                 continue;
             } else {
-                File::named(root, place, may_be_new)?
+                File::given(root, place, may_be_new)?
             };
             all.files.push(file);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 
-use super::index::File;
+use super::file::File;
 use super::order::Accepted;
 use super::place::Places;
 use super::results::TestOutcome;

@@ -7,15 +7,20 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use super::index::File;
+use super::evasion::names_runner;
+use super::file::File;
 use crate::problem::{Listing, Rewrite, Site};
-use crate::source::{Definition, Edit, Excerpt, Function, Grammar, Outline, extract, with_imports};
+use crate::source::{
+    Definition, Edit, Excerpt, Function, Grammar, Outline, extract, has_elision, with_imports,
+};
 
 /// A file of up to this many lines is one window. A longer one's are half as many.
 const WINDOW: usize = 50;
 const PREAMBLE_LINES: usize = 10;
 /// A second site for the same code, in which more may change, is this much less likely to be needed.
 const WIDER: f64 = 0.08;
+/// The same for a function's decorators, where they take arguments.
+const DECORATED: f64 = 0.25;
 
 /// At the left margin these start something else, such as a demonstration.
 const PYTHON_STOPS: &[&str] =
@@ -48,9 +53,9 @@ pub fn is_short(file: &File) -> bool {
     file.text().lines().nth(WINDOW).is_none()
 }
 
-/// The function after its signature; less likely, the signature too; and a short file whole.
+/// The function after its signature; less likely, the signature too, or the decorators; and a short file whole.
 pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Site> {
-    let excerpt = Excerpt::function(file.text(), function.range.clone());
+    let excerpt = file.excerpt(function.range.clone());
     let (listing, head) = (listing(file, excerpt.text()), excerpt.text_until(function.head_end));
     let stops =
         if Grammar::of(&file.path) == Some(Grammar::Python) { PYTHON_STOPS } else { BRACE_STOPS };
@@ -81,11 +86,30 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
     });
     let whole = (is_short(file) && file.outline.tests.is_empty())
         .then(|| around_line(file, 1, weight * WIDER));
-    [site].into_iter().chain(with_signature).chain(whole).collect()
+    let decorators = around_decorators(file, function, weight);
+    [site].into_iter().chain(with_signature).chain(decorators).chain(whole).collect()
+}
+
+/// A function with its decorators or attributes, if it has any. Only their lines are suspect.
+fn around_decorators(file: &File, function: &Function, weight: f64) -> Option<Site> {
+    let above = &file.bare_code()[function.preamble_start..function.range.start];
+    let start = function.preamble_start + regex!(r"(?m)^[ \t]*(@|#\[)").find(above)?.start();
+    let (excerpt, first_line) = (file.window(start..function.range.end), file.line_at(start));
+    let is_decorator = |line| line < file.line_at(function.range.start);
+    Some(Site {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the decorators of `{}`", function.name),
+        weight: weight * if above.contains('(') { DECORATED } else { WIDER },
+        lines: file.lines_of(&excerpt.range()).map(is_decorator).map(f64::from).collect(),
+        first_line,
+        ..Site::default()
+    })
 }
 
 pub fn around_definition(file: &File, definition: &Definition, weight: f64) -> Site {
-    let excerpt = Excerpt::window(file.text(), definition.range.clone());
+    let excerpt = file.window(definition.range.clone());
     Site {
         listing: listing(file, excerpt.text()),
         path: file.path.clone(),
@@ -100,7 +124,7 @@ pub fn around_definition(file: &File, definition: &Definition, weight: f64) -> S
 
 /// A long doc comment says what matters first, and decorators come last.
 fn preamble(file: &File, range: Range<usize>) -> String {
-    let text = Excerpt::function(file.text(), range).text();
+    let text = file.excerpt(range).text();
     let mut lines: Vec<_> = text.lines().collect();
     if lines.len() > PREAMBLE_LINES {
         lines.drain(PREAMBLE_LINES - 3..lines.len() - 3);
@@ -137,7 +161,7 @@ pub fn around_line(file: &File, line: usize, weight: f64) -> Site {
     } else {
         format!("these lines of `{path}`")
     };
-    let excerpt = Excerpt::window(text, range);
+    let excerpt = file.window(range);
     Site {
         listing: listing(file, excerpt.text()),
         path: file.path.clone(),
@@ -151,20 +175,19 @@ pub fn around_line(file: &File, line: usize, weight: f64) -> Site {
 
 /// Whether code leaves part of the old code out, or has business with the test framework, through
 /// which it could skip or pass anything.
-fn is_unfit(file: &[u8], site: &Site, code: &str) -> bool {
-    let is_new = |line: &&str| !site.listing.code.contains(line.trim());
-    let frameworks = ["junit", "pytest", "unittest", "jest", "mocha"];
+fn is_unfit(file: &File, site: &Site, code: &str) -> bool {
     code.trim().is_empty()
-        || code.lines().filter(is_new).any(is_elision)
-        || frameworks.iter().any(|name| code.contains(name) && !file.contains_str(name))
+        || has_elision(Grammar::of(&file.path), &site.listing.code, code)
+        || names_runner(file, &site.listing.code, code)
 }
 
 /// A version of `given`, `now`, with `code` in place of a site's. `None` if the code is unfit,
 /// touches a test, or cannot be written. Nothing is parsed, since a search makes thousands of these.
 pub fn edit(given: &File, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>> {
     let excerpt = if site.function.is_some() { Excerpt::function } else { Excerpt::window };
-    let mut edited =
-        excerpt(now, site.range.clone()).replace(code).filter(|_| !is_unfit(now, site, code))?;
+    let mut edited = excerpt(Grammar::of(&given.path), now, site.range.clone())
+        .replace(code)
+        .filter(|_| !is_unfit(given, site, code))?;
     if let Some(grammar) = Grammar::of(&given.path) {
         edited = with_imports(grammar, now, edited, code);
     }
@@ -182,20 +205,20 @@ pub fn edit(given: &File, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>
 /// touches a test, or cannot be written.
 pub fn rewrite(file: &File, Rewrite { site, reply, cut_off }: Rewrite<'_>) -> Option<Vec<u8>> {
     let (code, grammar) = (fenced(reply).filter(|_| !cut_off)?, Grammar::of(&file.path));
-    if is_unfit(file.text(), site, &code) {
-        return None;
-    }
-    let edited = match grammar.zip(site.function.as_deref()) {
-        Some((grammar, name)) => Excerpt::function(file.text(), site.range.clone())
-            .replace(&function_in(&code, grammar, name, &site.listing.code))?,
-        None => Excerpt::window(file.text(), site.range.clone()).replace(&code)?,
+    let (excerpt, written) = match grammar.zip(site.function.as_deref()) {
+        Some((grammar, name)) => (
+            file.excerpt(site.range.clone()),
+            function_in(&code, grammar, name, &site.listing.code),
+        ),
+        None => (file.window(site.range.clone()), code.clone()),
     };
+    let edited = excerpt.replace(&written).filter(|_| !is_unfit(file, site, &code))?;
     let Some(grammar) = grammar else { return Some(edited) };
     let edited = with_imports(grammar, file.text(), edited, &code);
     let tests = |outline: &Outline, text: &[u8]| {
         Vec::from_iter(outline.tests.iter().map(|test| text[test.clone()].to_vec()))
     };
-    let now = Outline::of(grammar, &edited);
+    let now = file.version(edited.clone()).outline;
     // Code that does not parse goes in, for the tests to say what is wrong with it.
     let (before, is_parsed) = (
         tests(&file.outline, file.text()),
@@ -243,21 +266,6 @@ fn function_in(code: &str, grammar: Grammar, name: &str, old: &str) -> String {
             old.lines().next_back().filter(|line| line.starts_with('}')).unwrap_or(lines[end]);
     }
     lines.join("\n")
-}
-
-/// A comment such as `# ... rest of the code`, standing for lines that the model did not write.
-fn is_elision(line: &str) -> bool {
-    let line = line.trim().to_lowercase();
-    let phrases = [
-        "rest of the code",
-        "rest of the file",
-        "rest of the function",
-        "existing code",
-        "remains the same",
-        "remains unchanged",
-    ];
-    line.starts_with(['#', '/', '.', '<', '-'])
-        && phrases.iter().any(|phrase| line.contains(phrase))
 }
 
 /// Whether a file is still to be written: it is missing or empty, or none of its functions has a body.

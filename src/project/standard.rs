@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::comparison::Before;
 use super::coverage::Coverage;
 use super::order::Order;
-use super::results::{TestOutcome, bare_name};
+use super::results::bare_name;
 use super::suite::{Run, Suite};
 use super::view::Files;
 use super::{blame, runner};
@@ -22,16 +23,11 @@ const LEAST_CPU: Duration = Duration::from_secs(5);
 const BASELINE_CPU: Duration = Duration::from_secs(60);
 /// A suite that is quicker than this is always run whole.
 const WORTH_FOCUSING: Duration = Duration::from_secs(1);
-/// How often a patch must pass where the tests are flaky.
-const FLAKY_PASSES: usize = 5;
 
 pub struct Standard {
     /// A runner is known to report each test.
     pub counts_tests: bool,
-    /// The ids of the tests that ran, all of which must pass.
-    pub required: BTreeSet<String>,
-    /// The ids of what fails on the code as given.
-    failed: BTreeSet<String>,
+    pub before: Before,
     /// Files of the tests that the tests themselves write.
     generated: BTreeSet<PathBuf>,
     /// The failures that a patch must mend.
@@ -44,8 +40,10 @@ pub struct Standard {
     pub elapsed: Duration,
     /// The command for only the failing tests, if that is worth running first.
     pub focused: Option<Vec<OsString>>,
-    /// How many clean runs a patch must pass.
-    pub passes: usize,
+    /// Two runs of the code as given differed.
+    pub is_flaky: bool,
+    /// A second run of the code as given failed as the first did.
+    pub has_failed_twice: bool,
     /// What the user should know.
     pub notes: Vec<String>,
 }
@@ -68,15 +66,15 @@ impl Standard {
         blame::check(suite, &run, &wanted)?;
         let mut standard = Self {
             counts_tests: !results.tests.is_empty() || suite.command.is_python_runner(),
-            required: results.ids(|it| it.is_test && it.outcome != TestOutcome::Skipped),
-            failed: results.failed(),
+            before: Before::of(results, suite.command.may_stop_early()),
             generated: run.tampered.clone(),
             wanted,
             is_partial: !only.is_empty(),
             cpu: LEAST_CPU,
             elapsed: run.elapsed,
             focused: None,
-            passes: 1,
+            is_flaky: false,
+            has_failed_twice: false,
             notes: suite.variables.notes().collect(),
         };
         let layout = &suite.view.layout;
@@ -97,28 +95,31 @@ impl Standard {
         } else if !run.is_green() {
             let differs =
                 |again: &Run| (again.end, again.results.failed()) != (run.end, results.failed());
-            let mut again = run_as_given(Some(&standard.failed).filter(|_| !is_fault_known))?;
+            let mut again =
+                run_as_given(Some(&standard.before.failed).filter(|_| !is_fault_known))?;
             coverage = Coverage::of_tests(&again.results);
             let is_traced = !again.results.sessions.is_empty();
             // Tracing may upset a test that watches the clock or the stack. Any other difference
             // would show in a plain run only by chance, so that run must not clear it.
             let is_flaky = differs(&again)
-                && (!is_traced || again.results.failed().len() < standard.failed.len() || {
+                && (!is_traced || again.results.failed().len() < standard.before.failed.len() || {
                     again = run_as_given(None)?;
                     differs(&again)
                 });
             // An id that holds a random value or an address will never be seen again.
             if !again.results.is_unfinished {
-                standard.required = &standard.required & &again.results.ids(|_| true);
+                standard.before.required = &standard.before.required & &again.results.ids(|_| true);
             }
             let elapsed = again.elapsed.min(run.elapsed);
             standard.cpu = candidate_cpu(suite, elapsed);
             standard.elapsed = elapsed;
-            if is_flaky {
-                standard.passes = FLAKY_PASSES;
-                standard.notes.push(format!("the tests are flaky: two runs of the same code differ. A patch must pass {FLAKY_PASSES} times in a row, and may still prove nothing"));
-            } else if (elapsed > WORTH_FOCUSING || suite.command.builds())
+            (standard.is_flaky, standard.has_failed_twice) = (is_flaky, !is_flaky);
+            standard.notes.extend(is_flaky.then(|| {
+                "the tests are flaky: two runs of the same code differ, so a patch will take more runs to verify".into()
+            }));
+            if (elapsed > WORTH_FOCUSING || suite.command.builds())
                 && !results.passed().is_empty()
+                && standard.wanted.is_disjoint(&standard.before.unloaded)
             {
                 standard.focused = suite.command.focused(&standard.wanted);
             }
@@ -129,7 +130,7 @@ impl Standard {
     /// The verdict on a run of the whole suite.
     pub fn judge(&self, run: &Run) -> Verdict {
         let progress = self.progress(run);
-        let is_enough = |it: &Progress| it.broken.is_empty() && it.fixed.is_superset(&self.wanted);
+        let is_enough = |it: &Progress| it.breaks_nothing() && it.fixed.is_superset(&self.wanted);
         let verdict = match &progress {
             Some(progress) if self.is_partial && is_enough(progress) => Verdict::pass(),
             _ => self.judge_part(run),
@@ -140,28 +141,12 @@ impl Standard {
     /// `None` unless the run came to its end, and the tests can be told apart.
     fn progress(&self, run: &Run) -> Option<Progress> {
         let results = &run.results;
-        if !results.has_runner
-            || results.is_unfinished
-            || self.failed.is_empty()
-            || self.tampered(run).is_some()
-            || !matches!(run.end, End::Exited(_))
-        {
-            return None;
-        }
-        let (failed, passed) = (results.failed(), results.passed());
-        // A file that loads at last is not named, but its tests are.
-        let has_gained = !passed.is_subset(&self.required);
-        let is_fixed = |id: &&String| {
-            passed.contains(*id)
-                || has_gained
-                    && !self.required.contains(*id)
-                    && results.tests.iter().all(|it| it.id != **id)
-        };
-        let (fixed, broken) = (
-            self.failed.iter().filter(is_fixed).cloned().collect(),
-            &(&self.required - &self.failed) - &passed,
-        );
-        Some(Progress { still_failing: &failed - &broken, fixed, broken })
+        let is_comparable = results.has_runner
+            && !results.is_unfinished
+            && !self.before.failed.is_empty()
+            && self.tampered(run).is_none()
+            && matches!(run.end, End::Exited(_));
+        is_comparable.then(|| self.before.progress(results))
     }
 
     fn tampered<'a>(&'a self, run: &'a Run) -> Option<&'a PathBuf> {
@@ -170,7 +155,7 @@ impl Standard {
 
     /// The verdict on a run, with nothing said of the tests that it left out.
     pub fn judge_part(&self, run: &Run) -> Verdict {
-        let failed = &run.results.failed() - &(&self.failed - &self.wanted);
+        let failed = &run.results.failed() - &(&self.before.failed - &self.wanted);
         let failures = run.failures(Some(&failed));
         match self.outcome(run, runner::excerpt(&failures)) {
             verdict if verdict.passed() => verdict,
@@ -182,12 +167,12 @@ impl Standard {
 
     /// Why a run that seems to pass proves nothing.
     fn shortfall(&self, run: &Run, passed: &BTreeSet<String>) -> Option<String> {
-        let skipped = run.results.ids(|it| it.outcome == TestOutcome::Skipped);
-        match self.required.difference(passed).chain(self.failed.intersection(&skipped)).next() {
+        let (before, results) = (&self.before, &run.results);
+        match before.first_missing(results) {
             Some(id) => Some(format!("The test `{id}` was skipped, or the program exited early.")),
-            None => (run.results.is_unfinished
+            None => (results.is_unfinished
                 || self.counts_tests && passed.is_empty()
-                || !self.failed.is_empty() && passed.is_subset(&(&self.required - &self.failed)))
+                || !before.failed.is_empty() && before.progress(results).fixed.is_empty())
             .then(|| "Some tests were skipped, or the program exited early.".into()),
         }
     }
@@ -224,7 +209,7 @@ impl Standard {
                 (outcome, format!("{shown}\nThe test command {end}.{hint}").trim().to_owned())
             }
         };
-        let all = self.required.len().max(passed.len() + run.results.failed().len()).max(1);
+        let all = self.before.required.len().max(passed.len() + run.results.failed().len()).max(1);
         Verdict {
             share: passed.len().min(all - 1) as f64 / all as f64,
             ..Verdict::fail(outcome, message)

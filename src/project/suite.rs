@@ -18,8 +18,8 @@ use crate::error::{Blame, Error, Result};
 use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
 
 /// The default for a whole project's tests, compilers included.
-const MEMORY: u64 = 8 << 30;
-const OUTPUT: u64 = 16 << 20;
+pub const MEMORY: u64 = 8 << 30;
+pub const OUTPUT: u64 = 16 << 20;
 /// The CPU time allowed for compiling a project from nothing.
 const FIRST_BUILD: Duration = Duration::from_secs(1800);
 
@@ -32,7 +32,7 @@ pub struct Suite {
     pub variables: Variables,
     pub options: Options,
     /// The project's tests and their settings, by absolute path.
-    guarded: HashSet<PathBuf>,
+    pub guarded: HashSet<PathBuf>,
     pub staging: Option<Staging>,
     /// The files in which the code as given differs from the folder.
     pub bug: Files,
@@ -93,6 +93,11 @@ impl Run {
         if is_untold { runner::failures(&self.output) } else { told }
     }
 
+    /// Whether its output, or any test's failure, holds `text`.
+    pub fn says(&self, text: &str) -> bool {
+        self.output.contains(text) || self.results.tests.iter().any(|it| it.message.contains(text))
+    }
+
     /// Makes it the run that there would have been without the tests with these ids.
     fn hide(mut self, ids: &BTreeSet<String>) -> Self {
         self.hidden = self.results.tests.extract_if(.., |test| ids.contains(&test.id)).collect();
@@ -111,6 +116,11 @@ impl Run {
 
     fn has_told_syntax_error(&self) -> bool {
         self.results.tests.iter().any(|it| runner::is_syntax_error(&it.message))
+    }
+
+    /// Whether no test could run, because the code does not parse or compile.
+    pub fn did_not_compile(&self) -> bool {
+        self.is_syntax_error() && self.results.passed().is_empty()
     }
 
     pub fn is_syntax_error(&self) -> bool {
@@ -336,36 +346,6 @@ impl Suite {
             copying: Duration::ZERO,
         };
         self.staging.iter().fold(run, |run, staging| run.hide(&staging.hidden_tests))
-    }
-
-    /// What `git diff` says of the project, or nothing where it is not in a repository. For a task
-    /// it would give the bug away, or be about something else.
-    pub fn uncommitted_changes(&self, cancel: &Cancel) -> String {
-        let Layout { root, tops, .. } = &self.view.layout;
-        let diff = || {
-            let scratch = self
-                .sandbox
-                .scratch()
-                .ok()
-                .filter(|_| self.staging.is_none())
-                .filter(|_| tops.iter().any(|it| it.join(".git").exists()))?;
-            // Unlike `diff`, this never brings the index up to date.
-            let words = "-c core.quotepath=off diff-index -p -U0 --relative --no-prefix --no-ext-diff --no-color HEAD".split(' ');
-            let words = ["git".into(), "-C".into(), root.into()]
-                .into_iter()
-                .chain(words.map(Into::into))
-                .collect();
-            let mut job = Job::toolchain(
-                words,
-                scratch.path().into(),
-                Limits::new(Duration::from_secs(2), MEMORY, OUTPUT),
-            );
-            job.read = tops.iter().cloned().collect();
-            Some(runner::plain(&String::from_utf8_lossy(
-                &self.sandbox.run(&job, cancel).ok()?.stdout,
-            )))
-        };
-        diff().unwrap_or_default()
     }
 }
 

@@ -12,7 +12,8 @@ use bstr::ByteSlice;
 
 use super::calls::{Calls, Node, Reach};
 use super::coverage::{Coverage, Ran, Spectrum};
-use super::index::{File, Index};
+use super::file::File;
+use super::index::Index;
 use super::place::Point;
 use super::results::bare_name;
 use crate::problem::{Frame, Outcome, Trail, Verdict};
@@ -79,20 +80,25 @@ impl Suspicion {
 }
 
 /// The file and first new line of each hunk of `git diff`.
-pub fn changed_lines(diff: &str) -> Vec<(&str, usize)> {
+pub fn changed_lines(diff: &str) -> Vec<(String, usize)> {
     let (mut file, mut lines) = ("", Vec::new());
     for line in diff.lines() {
         file = line.strip_prefix("+++ ").map_or(file, str::trim_end);
         let start = line
             .strip_prefix("@@ ")
             .and_then(|hunk| hunk.split('+').nth(1)?.split([',', ' ']).next()?.parse().ok());
-        lines.extend(start.map(|start| (file, start)));
+        lines.extend(start.map(|start| (file.into(), start)));
     }
     lines
 }
 
 impl Detective {
-    pub fn new(index: Index, changes: &[(&str, usize)], points: Vec<Point>, hint: String) -> Self {
+    pub fn new(
+        index: Index,
+        changes: &[(String, usize)],
+        points: Vec<Point>,
+        hint: String,
+    ) -> Self {
         let (calls, mut exposure) = (Calls::new(&index), Reach::new());
         let tests: Vec<_> = index.nodes().filter(|&node| index.function(node).is_test).collect();
         let stride = tests.len().div_ceil(MOST_TESTS).max(1);
@@ -103,7 +109,7 @@ impl Detective {
         }
         let changes = changes
             .iter()
-            .filter_map(|&(file, line)| Some((index.position(file.as_ref())?, line)))
+            .filter_map(|(file, line)| Some((index.position(file.as_ref())?, *line)))
             .collect();
         Self { index, coverage: None, calls, exposure, changes, points, hint }
     }

@@ -207,7 +207,7 @@ impl Recorder {
         self.execute(
             "INSERT INTO verdicts VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE \
              SET visible_passed = ?3, passed = ?4, seconds = seconds + ?5, visible = ?6, hidden = ?7 \
-             WHERE visible_passed AND NOT ?3",
+             WHERE visible_passed <> ?3",
             (
                 entry.task,
                 to_text(&entry.attempt.path),

@@ -11,10 +11,10 @@ use crate::problem::{Candidate, Outcome, Verdict};
 pub enum Want {
     /// Answer with [`Search::replied`](super::Search::replied).
     Write { author: Author, request: Box<Request>, stage: Stage, site: String },
-    /// Answer with [`Search::judged`](super::Search::judged). No program is tested twice.
+    /// Answer with [`Search::judged`](super::Search::judged). Equal programs share one verdict.
     Judge(usize, Trial),
     /// An attempt is whole: its text is in, and its verdict if it holds a program. It settles once
-    /// more if its pass is not confirmed.
+    /// more if its pass is not confirmed, or if it is retested.
     Settled { attempt: usize, repeat: bool },
     /// Something could not be tried, and this says why.
     Note(String),
@@ -27,6 +27,10 @@ pub enum Trial {
     Confirm,
     /// One and then the other.
     Check,
+    /// The same without shortcuts, after a provisional failure.
+    Retest {
+        is_patient: bool,
+    },
 }
 
 #[derive(Default)]
@@ -72,6 +76,11 @@ impl Journal {
         self.verdicts.contains_key(candidate)
     }
 
+    /// The latest verdict on a program.
+    pub fn verdict_on(&self, candidate: &Candidate) -> Option<&Verdict> {
+        self.verdicts.get(candidate)?.as_ref().ok()
+    }
+
     pub fn know(&mut self, candidate: Candidate, verdict: Verdict) {
         self.verdicts.insert(candidate, Ok(verdict));
     }
@@ -86,9 +95,10 @@ impl Journal {
         });
     }
 
-    pub fn confirm(&mut self, attempt: usize) {
+    /// For an attempt that has a verdict already.
+    pub fn judge_again(&mut self, attempt: usize, trial: Trial) {
         self.awaited += 1;
-        self.wants.push(Want::Judge(attempt, Trial::Confirm));
+        self.wants.push(Want::Judge(attempt, trial));
     }
 
     /// Returns its index. A program that is new goes to its `trial`.
@@ -127,7 +137,12 @@ impl Journal {
         let candidate = self.attempts[attempt].candidate.as_ref();
         let known =
             candidate.and_then(|it| self.verdicts.get_mut(it)).expect("its test was wanted");
-        for index in std::mem::replace(known, Ok(verdict.clone())).err().unwrap_or(vec![attempt]) {
+        // A second verdict on a program replaces the first for every attempt that holds it.
+        let holders = std::mem::replace(known, Ok(verdict.clone())).err().unwrap_or_else(|| {
+            let is_same = |it: &usize| self.attempts[*it].candidate.as_ref() == candidate;
+            (0..self.attempts.len()).filter(is_same).collect()
+        });
+        for index in holders {
             self.attempts[index].verdict = Some(verdict.clone());
             self.wants.push(Want::Settled { attempt: index, repeat: index != attempt });
         }

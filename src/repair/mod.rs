@@ -9,6 +9,7 @@ mod edits;
 mod journal;
 mod method;
 mod prompts;
+mod retests;
 mod rounds;
 mod search;
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::edits::Scheduler;
 use super::journal::{Journal, Trial, Want};
+use super::retests::Retests;
 use super::rounds::Rounds;
 use super::{Attempt, Author, Method, Prompts, Stage, Strategy};
 use crate::error::Result;
@@ -48,6 +49,7 @@ pub struct Search<'a> {
     method: &'a Method,
     planner: Box<dyn Planner + 'a>,
     journal: Journal,
+    retests: Retests,
     passes: usize,
 }
 
@@ -67,12 +69,13 @@ impl<'a> Search<'a> {
             journal
                 .add(Attempt { candidate: Some(given.candidate.clone()), ..attempt }, Trial::Check);
         }
+        let retests = Retests::new(problem.retest_price());
         let case = Case { task: task.into(), problem, method, prompts };
         let planner: Box<dyn Planner> = match method.strategy {
             Strategy::Forks => Box::new(Scheduler::new(case)),
             _ => Box::new(Rounds::new(case)),
         };
-        Self { method, planner, journal, passes: 0 }
+        Self { method, planner, journal, retests, passes: 0 }
     }
 
     /// In the order that they came.
@@ -100,8 +103,10 @@ impl<'a> Search<'a> {
         while self.journal.wants.is_empty() && self.journal.awaited == 0 {
             let left =
                 self.method.budget.map_or(usize::MAX, |all| all.saturating_sub(self.journal.spent));
-            let goes_on =
-                !self.is_satisfied() && self.planner.plan(&mut self.journal, left, ruler)?;
+            let goes_on = !self.is_satisfied()
+                && (self.retests.start_first(&mut self.journal, self.method.budget)
+                    || self.planner.plan(&mut self.journal, left, ruler)?
+                    || self.passes == 0 && self.retests.start_last(&mut self.journal));
             if !goes_on && self.journal.wants.is_empty() {
                 return Ok(None);
             }

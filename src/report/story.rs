@@ -71,6 +71,8 @@ pub fn outcome(verdict: &Verdict) -> String {
         Outcome::NoCode => "nothing new to test",
     };
     match &verdict.progress {
+        _ if !verdict.doubts.is_empty() => "the tests pass, but it is doubtful".into(),
+        Some(it) if it.may_hide_breaks => format!("{what}; it mends {}", it.fixed.len()),
         Some(it) if !verdict.passed() && it.fixed.len() + it.broken.len() > 0 => {
             format!("{what}; it mends {} and breaks {}", it.fixed.len(), it.broken.len())
         }

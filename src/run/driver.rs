@@ -276,6 +276,9 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
                         Trial::Test => problem.test(&candidate, cancel),
                         Trial::Confirm => problem.confirm(&candidate, cancel),
                         Trial::Check => problem.check(&candidate, cancel),
+                        Trial::Retest { is_patient } => {
+                            problem.retest(&candidate, is_patient, cancel)
+                        }
                     };
                     let grades = visible.and_then(|visible| {
                         let all = grader

@@ -35,6 +35,8 @@ pub struct Fix {
 pub struct Fixed {
     /// A verified patch for `git apply`: empty if the tests pass already, and `None` if none was found.
     pub diff: Option<Vec<u8>>,
+    /// What a person should know before they accept it: that it undoes an uncommitted change, say.
+    pub warnings: Vec<String>,
     /// What the search spent.
     pub cost: Cost,
 }
@@ -62,7 +64,11 @@ impl Fix {
         let order = Order { dir, files, command, home: home.path().into(), ..Order::default() };
         let project = Arc::new(Project::open(order.accept()?, &Default::default(), cancel)?);
         if project.failure().passed() {
-            return Ok(Fixed { diff: Some(Vec::new()), cost: Cost::default() });
+            return Ok(Fixed {
+                diff: Some(Vec::new()),
+                warnings: Vec::new(),
+                cost: Cost::default(),
+            });
         }
         let (method, prompts) = (
             &Method { budget: Some(budget), sampling, ..Method::for_project(Strategy::Forks) },
@@ -70,6 +76,8 @@ impl Fix {
         );
         let crew = Crew { model, second_model: None, method, prompts, jobs: 2, eager: true };
         let cost = repair_one(crew, "fix/0", project.clone(), cancel, &mut |_| Ok(()))?.cost;
-        Ok(Fixed { diff: project.patches().first().map(|(_, patch)| patch.diff()), cost })
+        let patch = project.patches().into_iter().next().map(|(_, patch)| patch);
+        let warnings = patch.iter().flat_map(|it| project.warnings(it)).collect();
+        Ok(Fixed { diff: patch.map(|it| it.diff()), warnings, cost })
     }
 }

@@ -78,7 +78,7 @@ impl Findings {
     }
 
     /// Of the programs that do better than the `baseline`, the one that does best, and of those the
-    /// one that changes least.
+    /// one that changes least. With none, a program that passes the tests and is doubtful.
     pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Candidate, &Verdict)> {
         let size = |program: &Candidate| {
             program
@@ -88,13 +88,18 @@ impl Findings {
                 .map(|it| it.span.len() + it.replacement.len())
                 .sum::<usize>()
         };
-        let better = self
-            .tested()
-            .filter(|(_, program, verdict)| !program.0.is_empty() && verdict.improves_on(baseline));
-        better.reduce(|best, next| {
+        let better = self.tested().filter(|(_, program, verdict)| {
+            !program.0.is_empty() && verdict.doubts.is_empty() && verdict.improves_on(baseline)
+        });
+        let best = better.reduce(|best, next| {
             let wins = next.2.improves_on(best.2)
                 || !best.2.improves_on(next.2) && size(next.1) < size(best.1);
             if wins { next } else { best }
+        });
+        best.or_else(|| {
+            self.tested()
+                .filter(|it| !it.2.doubts.is_empty())
+                .min_by_key(|it| (size(it.1), &it.0.path))
         })
     }
 

@@ -57,16 +57,37 @@ pub fn origins(old: &[u8], new: &[u8]) -> Vec<usize> {
     line_diff(old, new).1.iter().map(DiffOp::as_tag_tuple).flat_map(origins).collect()
 }
 
-/// The more of the tokens that `new` takes from `old` and of those that it adds. Layout has none.
-pub fn changed_tokens(old: &str, new: &str) -> usize {
+/// The tokens of some code. Layout has none.
+fn tokens(code: &str) -> Vec<&str> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\bis not\b|\bnot in\b|\w+|[-+*/%<>=!&|]+|\S").expect("the pattern is ours")
     });
-    let [old, new] = [old, new].map(|it| Vec::from_iter(TOKEN.find_iter(it).map(|it| it.as_str())));
-    let operations = capture_diff_slices(Algorithm::Myers, &old, &new);
-    let same =
-        operations.iter().filter(|it| it.tag() == DiffTag::Equal).map(|it| it.old_range().len());
-    old.len().max(new.len()) - same.sum::<usize>()
+    TOKEN.find_iter(code).map(|it| it.as_str()).collect()
+}
+
+/// How many items two sequences have in common, in order.
+pub(super) fn shared<T: Eq + std::hash::Hash + Ord>(old: &[T], new: &[T]) -> usize {
+    let operations = capture_diff_slices(Algorithm::Myers, old, new);
+    operations.iter().filter(|it| it.tag() == DiffTag::Equal).map(|it| it.old_range().len()).sum()
+}
+
+/// The more of the tokens that `new` takes from `old` and of those that it adds.
+pub fn changed_tokens(old: &str, new: &str) -> usize {
+    let [old, new] = [old, new].map(tokens);
+    old.len().max(new.len()) - shared(&old, &new)
+}
+
+/// Whether `edit` of `now` takes back some of the change from `earlier` to `now`: it restores a
+/// line or a token that the change removed, or removes a line that the change added.
+pub fn undoes(edit: &Edit, earlier: &[u8], now: &[u8]) -> bool {
+    let edited = Edit::apply(std::slice::from_ref(edit), now);
+    let [earlier, now, edited] = [earlier, now, &edited].map(ByteSlice::to_str_lossy);
+    let differing_lines = |version: &str| {
+        let [old, new] = [&*earlier, version].map(|it| Vec::from_iter(it.lines()));
+        old.len() + new.len() - 2 * shared(&old, &new)
+    };
+    let kept_tokens = |version: &str| shared(&tokens(&earlier), &tokens(version));
+    differing_lines(&edited) < differing_lines(&now) || kept_tokens(&edited) > kept_tokens(&now)
 }
 
 #[cfg(test)]
@@ -81,6 +102,17 @@ mod tests {
             (1, 1)
         );
         assert_eq!((changed("if a is b:"), changed("if a is b and f(c) <= 1:")), (4, 3));
+    }
+
+    #[test]
+    fn an_edit_undoes_a_change_only_by_going_back_towards_the_earlier_text() {
+        let (earlier, now) = ("a = 1\nb = 2\n", "a = 5 + x\nb = 2\nc = n - 1\n");
+        let is_undone = |from: &str, to: &str| {
+            let edits = Edit::between(now.as_bytes(), now.replace(from, to).as_bytes());
+            undoes(&edits[0], earlier.as_bytes(), now.as_bytes())
+        };
+        assert!(is_undone("5 + x", "1") && is_undone("5", "1") && is_undone("c = n - 1\n", ""));
+        assert!(!is_undone("5", "6") && !is_undone("b = 2", "b = 3") && !is_undone(" - 1", ""));
     }
 
     #[test]

@@ -17,8 +17,8 @@ pub struct Outline {
     pub functions: Vec<Function>,
     /// Constants, patterns and tables, in order.
     pub definitions: Vec<Definition>,
-    /// What must stay as it is for the file's own tests to mean the same: test modules, test
-    /// functions with their attributes, and documentation that holds examples.
+    /// What must stay as it is for the file's own tests to mean the same: whatever the
+    /// language marks as a test, with its attributes, and documentation that holds examples.
     pub tests: Vec<Range<usize>>,
     /// Where an import can be added.
     pub imports_end: usize,
@@ -38,13 +38,15 @@ pub struct Function {
     /// Where the body opens, or in Python where the docstring ends.
     pub head_end: usize,
     pub is_test: bool,
+    /// Only its name says that it is a test, and the name may be a coincidence.
+    pub is_test_by_name: bool,
     /// It runs without being named: a constructor, an operator, a trait's method.
     pub is_implicit: bool,
     /// The names in it, and whether each is called.
     pub uses: BTreeMap<String, bool>,
 }
 
-/// A name that is given a value outside any function.
+/// A name that is given a value outside any function, or the head of a decorated class.
 #[derive(Debug, Clone)]
 pub struct Definition {
     pub name: String,
@@ -95,6 +97,7 @@ impl Outline {
                 // What is assigned within it is part of it, but it may hold functions.
                 scope.is_in_function = true;
             } else if part(node.kind()) == Part::Class {
+                outline.definitions.extend(reader.class_decorators(node));
                 let name =
                     ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
                 scope = Scope {
@@ -158,7 +161,8 @@ impl Reader<'_> {
             || name.starts_with("operator")
             || name == "constructor"
             || Some(&name) == class.as_ref();
-        let is_test = title.is_some() || self.is_test(node, &name);
+        let is_test_by_name = title.is_none() && self.is_named_as_test(&name);
+        let is_test = title.is_some() || is_test_by_name || self.is_marked_as_test(node);
         Some(Function {
             name,
             class,
@@ -166,6 +170,7 @@ impl Reader<'_> {
             preamble_start: self.preamble_start(whole),
             head_end,
             is_test,
+            is_test_by_name,
             is_implicit,
             uses,
         })
@@ -190,6 +195,22 @@ impl Reader<'_> {
             range: self.lines(node.start_byte()..node.end_byte() - 1),
             preamble_start: self.preamble_start(node),
             uses: leaves(value).filter(is_name).map(|leaf| self.text(leaf)).collect(),
+        })
+    }
+
+    /// A class's decorators and the line that names it, if it has any. They define what the name means.
+    fn class_decorators(&self, class: Node<'_>) -> Option<Definition> {
+        let name = class.child_by_field_name("name")?;
+        let mut holders = [class.parent()?, class].into_iter().filter_map(|it| it.named_child(0));
+        let first = holders.find(|it| it.kind() == "decorator")?;
+        let range = self.lines(first.start_byte()..name.end_byte());
+        let uses = leaves(first).filter(is_name).map(|leaf| self.text(leaf)).collect();
+        Some(Definition {
+            name: self.text(name),
+            class: None,
+            preamble_start: range.start,
+            range,
+            uses,
         })
     }
 
@@ -287,12 +308,21 @@ impl Reader<'_> {
         Some(body.named_child(0).filter(is_docstring).or_else(colon)?.end_byte())
     }
 
-    fn is_test(&self, function: Node<'_>, name: &str) -> bool {
+    fn is_marked_as_test(&self, function: Node<'_>) -> bool {
+        let is_test_annotation = |word: &str| word.starts_with('@') && word.ends_with("Test");
         match self.grammar {
             Grammar::Rust => self.test_attribute(function).is_some(),
-            Grammar::Java => function
-                .named_child(0)
-                .is_some_and(|it| it.kind() == "modifiers" && self.text(it).contains("Test")),
+            Grammar::Java => function.named_child(0).is_some_and(|it| {
+                it.kind() == "modifiers"
+                    && self.text(it).split([' ', '(', '\r', '\n']).any(is_test_annotation)
+            }),
+            _ => false,
+        }
+    }
+
+    fn is_named_as_test(&self, name: &str) -> bool {
+        match self.grammar {
+            Grammar::Rust | Grammar::Java => false,
             Grammar::Go => name.starts_with("Test"),
             Grammar::Python => {
                 name.strip_prefix("test").is_some_and(|rest| !rest.starts_with(char::is_lowercase))
@@ -311,6 +341,7 @@ impl Reader<'_> {
             let text = self.text(*attribute);
             text.starts_with("#[")
                 && !text.contains("not(test")
+                && !text.starts_with("#[cfg_attr")
                 && ["test]", "test(", "(test"].iter().any(|sign| text.contains(sign))
         };
         attributes.iter().any(is_test).then(|| attributes[attributes.len() - 1].start_byte())
@@ -323,19 +354,11 @@ impl Reader<'_> {
                 .iter()
                 .any(|it| self.text(node).starts_with(it))
                 .then(|| node.start_byte()),
-            (Grammar::Python, "function_definition")
-                if !self.is_test(node, &self.declared_name(node, &mut None)?) =>
-            {
+            (Grammar::Python, "function_definition") => {
                 return self.test_text(
                     node.child_by_field_name("body")?.named_child(0).filter(is_docstring)?,
                 );
             }
-            (Grammar::Python, "function_definition") => Some(
-                node.parent()
-                    .filter(|it| it.kind() == "decorated_definition")
-                    .unwrap_or(node)
-                    .start_byte(),
-            ),
             (Grammar::Python, _) => {
                 (is_docstring(&node) && self.text(node).contains(">>> ")).then(|| node.start_byte())
             }

@@ -1,13 +1,16 @@
 //! The lines of some code that a model is shown, and edits of those as edits of the code.
 //!
-//! Blank lines, the tail of a long docstring and whatever lies outside a window would only cost
-//! rows. They are left out of the passage, and are still there when an edit goes back.
+//! Blank lines outside strings, the tail of a long docstring and whatever lies outside a window
+//! would only cost rows. They are left out of the passage, and are still there when an edit goes back.
 
 use std::ops::Range;
 
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
+use super::{Grammar, code_lines};
+
 pub struct Passage {
+    grammar: Option<Grammar>,
     code: Vec<String>,
     /// Indices into `code`, ascending.
     shown: Vec<usize>,
@@ -18,11 +21,46 @@ pub fn indentation(line: &str) -> usize {
 }
 
 impl Passage {
-    /// The lines of `code` that are not blank, and whose index `is_shown`.
-    pub fn new(code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
-        let code: Vec<String> = code.lines().map(|line| line.trim_end().into()).collect();
-        let shown = (0..code.len()).filter(|&at| !code[at].is_empty() && is_shown(at)).collect();
-        Self { code, shown }
+    /// The lines of `code` that are more than layout, and whose index `is_shown`.
+    pub fn new(grammar: Option<Grammar>, code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
+        let lines = code_lines(grammar, code);
+        let shown = (0..lines.len()).filter(|&at| !lines[at].is_layout && is_shown(at)).collect();
+        Self { grammar, code: lines.iter().map(|line| line.text.into()).collect(), shown }
+    }
+
+    /// The lines of a reply as the passage would hold them, if they began at its line `first`.
+    pub fn lines_of<'a>(&self, first: usize, reply: &'a str) -> Vec<&'a str> {
+        let (above, code) = self.below(first, reply);
+        let lines = code_lines(self.grammar, &code).into_iter().skip(above).zip(reply.lines());
+        let kept = lines.filter(|(line, _)| !line.is_layout);
+        kept.map(|(line, whole)| &whole[..line.text.len()]).collect()
+    }
+
+    /// `lines`, which are written from the left margin, moved to the depth of the passage's line
+    /// `first`. What lies in a string that they open is not moved.
+    pub fn indented(&self, first: usize, lines: &[&str]) -> Vec<String> {
+        let (above, code) = self.below(first, &(lines.join("\n") + "\n"));
+        let scanned = &code_lines(self.grammar, &code)[above..];
+        let is_moved = |at: &usize| {
+            !lines[*at].is_empty()
+                && (!scanned[*at].starts_in_string || scanned[0].starts_in_string)
+        };
+        let own = (0..lines.len()).filter(is_moved).map(|at| indentation(lines[at])).min();
+        let old = &self.code[self.shown[first]];
+        let line = |at: usize| match lines[at].get(own.unwrap_or(0)..).filter(|_| is_moved(&at)) {
+            Some(rest) => format!("{}{rest}", &old[..indentation(old)]),
+            None => lines[at].into(),
+        };
+        (0..lines.len()).map(line).collect()
+    }
+
+    /// How many lines of the code stand above the passage's line `first`, and those with `text`.
+    fn below(&self, first: usize, text: &str) -> (usize, String) {
+        let above = self.shown.get(first).map_or(self.code.len(), |&at| at);
+        (
+            above,
+            self.code[..above].iter().map(|line| format!("{line}\n")).collect::<String>() + text,
+        )
     }
 
     pub fn lines(&self) -> Vec<&str> {
@@ -84,11 +122,20 @@ mod tests {
 
     #[test]
     fn what_was_not_shown_survives_any_edit() {
-        let passage = Passage::new("f:\n  doc\n  if a:\n    b\n\n  c", |line| line != 1);
+        let code = "f:\n  doc\n  if a:\n    b\n\n  c";
+        let passage = Passage::new(Some(Grammar::Python), code, |line| line != 1);
         assert_eq!(passage.lines(), ["f:", "  if a:", "    b", "  c"]);
         assert_eq!(passage.with(3..3, &["    x"]), "f:\n  doc\n  if a:\n    b\n    x\n\n  c");
         assert_eq!(passage.with(3..3, &["  x"]), "f:\n  doc\n  if a:\n    b\n\n  x\n  c");
         assert_eq!(passage.with(0..4, &["g:", "  c"]), "g:\n  doc\n\n  c");
         assert_eq!(passage.with(4..4, &["  d"]), "f:\n  doc\n  if a:\n    b\n\n  c\n  d");
+    }
+
+    #[test]
+    fn a_reply_keeps_the_blanks_and_margins_of_its_strings() {
+        let passage = Passage::new(Some(Grammar::Go), "f {\n\tx := `a\n\nb`\n\n}", |_| true);
+        assert_eq!(passage.lines(), ["f {", "\tx := `a", "", "b`", "}"]);
+        assert_eq!(passage.lines_of(3, "b \n\n` \n\ny "), ["b ", "", "`", "y"]);
+        assert_eq!(passage.indented(1, &["x := `", "a`", "y"]), ["\tx := `", "a`", "\ty"]);
     }
 }

@@ -2,11 +2,15 @@
 //!
 //! The model sees tidy text: UTF-8, `\n`, no outer indentation. The file keeps its own habits,
 //! because a line that the model left alone goes back as its very bytes. No encoding is guessed.
+//! What lies inside a string is data, so it is shown and written back exactly.
 
 use std::ops::Range;
 
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
+
+use super::Grammar;
+use super::strings::{CodeLine, code_lines};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const LEVEL: &str = "    ";
@@ -19,29 +23,26 @@ pub struct Excerpt<'a> {
     margin: &'a [u8],
     /// Indents with tabs, which are shown as spaces.
     tabs: bool,
+    grammar: Option<Grammar>,
 }
 
 impl<'a> Excerpt<'a> {
-    /// All of a file, as it is indented.
-    pub fn whole(file: &'a [u8]) -> Self {
-        let start = if file.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
-        Self { file, range: start..file.len(), margin: b"", tabs: false }
-    }
-
     /// Some lines, as they are indented.
-    pub fn window(file: &'a [u8], range: Range<usize>) -> Self {
-        let whole = Self::whole(file);
-        Self { range: range.start.max(whole.range.start)..range.end, ..whole }
+    pub fn window(grammar: Option<Grammar>, file: &'a [u8], range: Range<usize>) -> Self {
+        let start = if file.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        Self { file, range: range.start.max(start)..range.end, margin: b"", tabs: false, grammar }
     }
 
     /// A function, shown flush left and indented with spaces, as models write them.
-    pub fn function(file: &'a [u8], range: Range<usize>) -> Self {
+    pub fn function(grammar: Option<Grammar>, file: &'a [u8], range: Range<usize>) -> Self {
         let text = &file[range.clone()];
         let margin = &text[..text.len() - text.trim_start_with(|c| c == ' ' || c == '\t').len()];
-        let tabs = text
-            .lines()
-            .any(|line| line.strip_prefix(margin).is_some_and(|line| line.starts_with(b"\t")));
-        Self { file, range, margin, tabs }
+        let indents_with_tabs = |line: &CodeLine<'_>| {
+            let inner = line.text.as_bytes().strip_prefix(margin);
+            !line.starts_in_string && inner.is_some_and(|it| it.starts_with(b"\t"))
+        };
+        let tabs = code_lines(grammar, &text.to_str_lossy()).iter().any(indents_with_tabs);
+        Self { file, range, margin, tabs, grammar }
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -55,20 +56,26 @@ impl<'a> Excerpt<'a> {
 
     /// The start of [`text`](Self::text), up to a byte of the file.
     pub fn text_until(&self, end: usize) -> String {
-        let lines: Vec<_> =
-            self.file[self.range.start..end].lines().map(|line| self.show(line)).collect();
-        lines.join("\n").trim_end().to_owned()
+        self.lines_until(end).join("\n").trim_end_matches('\n').to_owned()
     }
 
-    fn show(&self, line: &[u8]) -> String {
-        let line = line.strip_prefix(self.margin).unwrap_or(line).to_str_lossy();
-        let body = if self.tabs { line.trim_start_matches('\t') } else { &line };
-        LEVEL.repeat(line.len() - body.len()) + body.trim_end()
+    fn lines_until(&self, end: usize) -> Vec<String> {
+        let text = self.file[self.range.start..end].to_str_lossy();
+        code_lines(self.grammar, &text).into_iter().map(|line| self.show(line)).collect()
     }
 
-    fn restore(&self, line: &str) -> Vec<u8> {
-        if line.is_empty() {
-            return Vec::new();
+    fn show(&self, CodeLine { text, starts_in_string, .. }: CodeLine<'_>) -> String {
+        if starts_in_string {
+            return text.into();
+        }
+        let line = text.strip_prefix(&*self.margin.to_str_lossy()).unwrap_or(text);
+        let body = if self.tabs { line.trim_start_matches('\t') } else { line };
+        LEVEL.repeat(line.len() - body.len()) + body
+    }
+
+    fn restore(&self, CodeLine { text: line, starts_in_string, .. }: CodeLine<'_>) -> Vec<u8> {
+        if line.is_empty() || starts_in_string {
+            return line.into();
         }
         let body = if self.tabs { line.trim_start_matches(LEVEL) } else { line };
         let tabs = "\t".repeat((line.len() - body.len()) / LEVEL.len());
@@ -82,19 +89,21 @@ impl<'a> Excerpt<'a> {
         // Blank lines at the end were not shown, so they stay.
         while old.pop_if(|line| line.trim().is_empty()).is_some() {}
         let end = self.range.start + old.iter().map(|line| line.len()).sum::<usize>();
-        let shown: Vec<String> = old.iter().map(|line| self.show(line)).collect();
-        let new: Vec<String> =
-            text.trim_end().lines().map(|line| line.trim_end().to_owned()).collect();
+        let shown = self.lines_until(end);
+        let shown = Vec::from_iter(shown.iter().map(String::as_str));
+        let mut new = code_lines(self.grammar, text);
+        while new.pop_if(|line| line.text.trim().is_empty()).is_some() {}
+        let written = Vec::from_iter(new.iter().map(|line| line.text));
         let newline = newline(self.file);
 
         let mut file = self.file[..self.range.start].to_vec();
-        for operation in capture_diff_slices(Algorithm::Myers, &shown, &new) {
+        for operation in capture_diff_slices(Algorithm::Myers, &shown, &written) {
             let (tag, from, to) = operation.as_tag_tuple();
             for (offset, line) in new[to].iter().enumerate() {
                 match tag {
                     DiffTag::Equal => file.extend(old[from.start + offset]),
-                    _ if line.contains(char::REPLACEMENT_CHARACTER) => return None,
-                    _ => file.extend([&self.restore(line), newline].concat()),
+                    _ if line.text.contains(char::REPLACEMENT_CHARACTER) => return None,
+                    _ => file.extend([&self.restore(*line), newline].concat()),
                 }
                 if !file.ends_with(b"\n") {
                     file.extend(newline);
@@ -121,12 +130,16 @@ pub(super) fn newline(file: &[u8]) -> &'static [u8] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::source::{Grammar, Outline};
+    use crate::source::Outline;
+
+    fn whole(file: &[u8]) -> Excerpt<'_> {
+        Excerpt::window(None, file, 0..file.len())
+    }
 
     /// Rewrites the first function by replacing `from` with `to` in what the model would see.
     fn edit(file: &[u8], from: &str, to: &str) -> Option<bstr::BString> {
-        let excerpt =
-            Excerpt::function(file, Outline::of(Grammar::Python, file).functions[0].range.clone());
+        let range = Outline::of(Grammar::Python, file).functions[0].range.clone();
+        let excerpt = Excerpt::function(Some(Grammar::Python), file, range);
         excerpt.replace(&excerpt.text().replace(from, to)).map(Into::into)
     }
 
@@ -138,10 +151,17 @@ mod tests {
     }
 
     #[test]
+    fn the_lines_of_a_string_get_no_margin_and_keep_their_final_spaces() {
+        let file = "class A:\n    def f(self):\n        return '''a\nb\n      c'''\n";
+        let wanted = file.replace("\nb\n", "\nB \n\n").replace("  c", "  C");
+        assert_eq!(edit(file.as_bytes(), "\nb\n      c", "\nB \n\n      C").unwrap(), wanted);
+    }
+
+    #[test]
     fn a_byte_order_mark_and_a_missing_last_newline_stay() {
         let file = b"\xef\xbb\xbfdef f():\n    return 1";
         assert_eq!(edit(file, "1", "2").unwrap(), &b"\xef\xbb\xbfdef f():\n    return 2"[..]);
-        assert_eq!(Excerpt::whole(file).text(), "def f():\n    return 1");
+        assert_eq!(whole(file).text(), "def f():\n    return 1");
     }
 
     #[test]
@@ -152,7 +172,7 @@ mod tests {
     #[test]
     fn an_unchanged_rewrite_changes_no_byte() {
         for file in [&b"a \r\n\n\tb\n\n\n"[..], b"", b"\n", b"a\r\nb", b"\xff\n"] {
-            let whole = Excerpt::whole(file);
+            let whole = whole(file);
             assert_eq!(whole.replace(&whole.text()).unwrap(), file);
         }
     }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use tree_sitter::{Node, Tree};
 
 use super::outline::is_docstring;
+use super::strings::strings;
 use super::swaps::{Slip, swaps};
 use super::twigs::{Twig, twigs};
 use super::{Edit, Grammar};
@@ -21,7 +22,7 @@ pub struct Syntax {
     grammar: Option<Grammar>,
     /// `None` if the code parses in no frame. Its edits then cannot be held to parsing either.
     frame: Option<(&'static str, &'static str)>,
-    /// How many statements of the code itself follow a jump.
+    /// How much of the code itself can never run.
     unreachable: usize,
 }
 
@@ -30,7 +31,10 @@ impl Syntax {
         let framed = |frame| Self { grammar, frame, unreachable: usize::MAX };
         let fits = |frame: &_| framed(Some(*frame)).fingerprint(code).is_some();
         let syntax = framed(grammar.and_then(|_| FRAMES.into_iter().find(fits)));
-        Self { unreachable: syntax.parse(code).map_or(0, |(tree, _)| unreachable(&tree)), ..syntax }
+        Self {
+            unreachable: syntax.parse(code).map_or(0, |(tree, text)| unreachable(&tree, &text)),
+            ..syntax
+        }
     }
 
     fn parse(&self, code: &str) -> Option<(Tree, String)> {
@@ -47,7 +51,7 @@ impl Syntax {
             code.hash(&mut hasher);
             return Some(hasher.finish());
         };
-        if tree.root_node().has_error() || unreachable(&tree) > self.unreachable {
+        if tree.root_node().has_error() || unreachable(&tree, &text) > self.unreachable {
             return None;
         }
         for (depth, node) in nodes(&tree).filter(|(_, node)| !is_comment(node)) {
@@ -55,9 +59,12 @@ impl Syntax {
                 return None;
             }
             (depth, node.kind_id()).hash(&mut hasher);
-            // The text between a string's escapes belongs to no leaf.
-            if node.child_count() == 0 && node.is_named() || node.kind() == "string_content" {
-                text[node.byte_range()].replace('\'', "\"").hash(&mut hasher);
+            if let Some(contents) = string_contents(node) {
+                text[contents].hash(&mut hasher);
+            } else if node.child_count() == 0 && node.is_named() && !is_quote(&node) {
+                text[node.byte_range()].hash(&mut hasher);
+            } else if node.kind() == "string_start" {
+                text[node.byte_range()].trim_end_matches(['\'', '"']).hash(&mut hasher);
             }
         }
         Some(hasher.finish())
@@ -89,6 +96,11 @@ impl Syntax {
         self.grammar.map(|grammar| if grammar == Grammar::Python { "#" } else { "//" })
     }
 
+    /// The bytes of string literals, with their quotes.
+    pub fn strings(&self, code: &str) -> Vec<Range<usize>> {
+        self.grammar.map(|grammar| strings(grammar, code)).unwrap_or_default()
+    }
+
     /// The bytes of comments and docstrings.
     pub fn prose(&self, code: &str) -> Vec<Range<usize>> {
         let Some((tree, _)) = self.parse(code) else { return Vec::new() };
@@ -103,8 +115,26 @@ fn is_comment(node: &Node<'_>) -> bool {
     node.kind().ends_with("comment")
 }
 
-/// The number of jumps that a statement follows in the same block.
-fn unreachable(tree: &Tree) -> usize {
+/// Which quotes stand around a Python string makes no difference to it.
+fn is_quote(node: &Node<'_>) -> bool {
+    ["string_start", "string_end"].contains(&node.kind())
+}
+
+/// All of a string, but for Python's quotes. Some of that text belongs to no leaf of the tree.
+fn string_contents(node: Node<'_>) -> Option<Range<usize>> {
+    if !["string", "template_string"].contains(&node.kind())
+        && !node.kind().ends_with("string_literal")
+    {
+        return None;
+    }
+    let quotes = node.child(0).filter(is_quote).zip(node.children(&mut node.walk()).last());
+    Some(quotes.map_or(node.byte_range(), |(open, close)| {
+        open.end_byte()..close.start_byte().max(open.end_byte())
+    }))
+}
+
+/// The number of jumps that a statement follows in the same block, and of functions that a later one hides.
+fn unreachable(tree: &Tree, text: &str) -> usize {
     let is_jump = |statement: &Node<'_>| {
         let inner = statement.named_child(0).filter(|_| statement.kind() == "expression_statement");
         let (word, _) = inner.unwrap_or(*statement).kind().split_once('_').unwrap_or_default();
@@ -116,7 +146,25 @@ fn unreachable(tree: &Tree) -> usize {
         statements.retain(|it| !is_comment(it));
         statements.iter().rev().skip(1).filter(|it| is_jump(it)).count()
     };
-    nodes(tree).filter(|(_, node)| blocks.contains(&node.kind())).map(in_block).sum()
+    nodes(tree).filter(|(_, node)| blocks.contains(&node.kind())).map(in_block).sum::<usize>()
+        + nodes(tree).map(|(_, node)| hidden_functions(node, text)).sum::<usize>()
+}
+
+/// How many of a node's functions are defined again, as Python and JavaScript allow. A decorated
+/// definition may add to the one before it, as a property's setter does.
+fn hidden_functions(holder: Node<'_>, text: &str) -> usize {
+    let (mut names, mut hidden) = (Vec::new(), 0);
+    for child in holder.named_children(&mut holder.walk()) {
+        let function = child.child_by_field_name("definition").unwrap_or(child);
+        let is_function =
+            ["function_definition", "function_declaration"].contains(&function.kind());
+        let Some(name) = function.child_by_field_name("name").filter(|_| is_function) else {
+            continue;
+        };
+        hidden += usize::from(function == child && names.contains(&&text[name.byte_range()]));
+        names.push(&text[name.byte_range()]);
+    }
+    hidden
 }
 
 /// The grammar lets an empty block pass, and one whose statements do not line up.
@@ -181,6 +229,26 @@ mod tests {
     }
 
     #[test]
+    fn what_a_string_holds_is_never_layout() {
+        let versions = ["a 'b'", "a \"b\"", "a\n'b'", "a\n\n'b'", "a \n'b'", "\na 'b'", "a 'b' "];
+        for (grammar, open, close) in [
+            (Grammar::Python, "x = f'''{y}", ".'''"),
+            (Grammar::JavaScript, "x = `${y}", "`"),
+            (Grammar::Go, "var x = `", "`"),
+            (Grammar::Rust, "const X: &str = r#\"", ".\"#;"),
+            (Grammar::Cpp, "auto x = R\"(", ")\";"),
+            (Grammar::Java, "String x = \"\"\"\n", ".\"\"\";"),
+        ] {
+            let syntax = Syntax::of(Some(grammar), &format!("{open}{close}"));
+            let all = versions.map(|it| syntax.fingerprint(&format!("{open}{it}{close}")).unwrap());
+            assert_eq!(std::collections::HashSet::from(all).len(), versions.len(), "{open}");
+        }
+        let python = Syntax::of(Some(Grammar::Python), "x = 'a'");
+        assert_eq!(python.fingerprint("x = 'a'"), python.fingerprint("x = \"a\""));
+        assert_ne!(python.fingerprint("x = 'a'"), python.fingerprint("x = b'a'"));
+    }
+
+    #[test]
     fn an_edit_may_not_leave_more_code_unreachable() {
         for (grammar, code) in [
             (Grammar::Python, "def f():\n    a();\n    b();"),
@@ -194,6 +262,17 @@ mod tests {
             assert!(syntax.fingerprint(&early).is_none() && syntax.fingerprint(&late).is_some());
             assert!(Syntax::of(Some(grammar), &early).fingerprint(&early).is_some(), "{code}");
         }
+    }
+
+    #[test]
+    fn an_edit_may_not_hide_a_function_behind_a_copy() {
+        let code = "@property\ndef f(self):\n    a\n";
+        let with =
+            |more| Syntax::of(Some(Grammar::Python), code).fingerprint(&format!("{code}{more}"));
+        assert!(
+            with("def f(self):\n    a").is_none()
+                && with("@f.setter\ndef f(self, x):\n    a").is_some()
+        );
     }
 
     #[test]

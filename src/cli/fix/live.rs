@@ -81,6 +81,12 @@ impl<'a> Live<'a> {
                     attempt.site
                 ));
             }
+            Event::Testing { trial: Trial::Retest { .. }, .. } => {
+                if self.said.insert(("retesting", String::new())) {
+                    self.progress
+                        .note("trying the likeliest rejected edits again, with the whole command");
+                }
+            }
             Event::Testing { attempt, .. } => {
                 _ = self.under_way.insert(attempt.path.clone(), ("testing", attempt.site.clone()))
             }
@@ -103,6 +109,11 @@ impl<'a> Live<'a> {
         self.tested += 1;
         if let Some(teller) = &mut self.teller {
             self.progress.note(teller.candidate(attempt.proposer, diff, Some(verdict)));
+        } else if let Some(doubt) = verdict.doubts.first() {
+            if self.said.insert(("doubting", doubt.clone())) {
+                self.progress
+                    .note(format!("an edit of {site} passes, but is not trusted. {doubt}"));
+            }
         } else if verdict.improves_on(&self.best) {
             // Candidates come by the hundred, so only one that gets further than all before has a line.
             self.best = verdict.clone();

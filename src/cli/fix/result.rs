@@ -65,7 +65,7 @@ pub fn too_late(form: Form) -> Result<ExitCode> {
 
 fn object(status: &str, diffs: &[Vec<u8>], findings: &Findings) -> Value {
     let diffs: Vec<_> = diffs.iter().map(|diff| String::from_utf8_lossy(diff)).collect();
-    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "tests": null, "also_passing": [], "verified_by": null, "resident": false, "attempts": findings.rewrites(), "cost": findings.cost })
+    json!({ "status": status, "diff": diffs.first(), "patches": diffs, "explanation": null, "lead": null, "tests": null, "also_passing": [], "warnings": [], "verified_by": null, "resident": false, "attempts": findings.rewrites(), "cost": findings.cost })
 }
 
 pub fn print(
@@ -86,6 +86,9 @@ pub fn print(
     });
     let tests =
         winner.or(lead.map(|it| it.0)).and_then(|it| it.verdict.as_ref()?.progress.as_ref());
+    let offered = patches.iter().map(|(_, patch)| patch.clone());
+    let offered = offered.chain(lead.map(|(_, program, _)| project.patch(program)));
+    let warnings = Vec::from_iter(offered.map(|patch| project.warnings(&patch)));
     let lead = lead
         .map(|(attempt, program, verdict)| (project.show(program), verdict, &attempt.explanation));
     let rivals =
@@ -95,7 +98,13 @@ pub fn print(
         .map(|it| String::from_utf8_lossy(&project.diff(&it)).into_owned())
         .collect();
     let (verified_by, proof) = match (project.is_partial(), project.counts_tests()) {
-        (true, _) => ("tests", "the chosen tests pass and no other breaks"),
+        (true, _) if project.runs_every_test() => {
+            ("tests", "the chosen tests pass and no other breaks")
+        }
+        (true, _) => (
+            "tests",
+            "the chosen tests pass, and so does each that the command ran and passed before",
+        ),
         (_, true) => ("tests", "every test passes"),
         _ => ("exit_status", "the test command exits with 0"),
     };
@@ -110,6 +119,10 @@ pub fn print(
     };
     if patches.iter().any(|(_, patch)| patch.within(project.subfolder()).is_none()) {
         output::note(format!("the diff's paths start at {}", project.root().display()));
+    }
+    for (number, warnings) in (1..).zip(&warnings) {
+        let which = if patches.len() > 1 { format!("candidate {number}: ") } else { String::new() };
+        warnings.iter().for_each(|warning| output::note(format!("{which}{warning}")));
     }
     if !rivals.is_empty() {
         let others = if rivals.len() == 1 {
@@ -133,10 +146,11 @@ pub fn print(
             verified_by.into(),
             patches.first().and_then(|(program, _)| explanation(program)).into(),
         );
-        object["lead"] = lead.map(|(diff, verdict, words)| json!({ "diff": diff, "explanation": words, "outcome": verdict.outcome, "message": verdict.message, "share": verdict.share })).into();
+        object["lead"] = lead.map(|(diff, verdict, words)| json!({ "diff": diff, "explanation": words, "outcome": verdict.outcome, "message": verdict.message, "share": verdict.share, "reasons": verdict.doubts })).into();
         object["tests"] =
             tests.map(|it| json!({ "fixed": it.fixed, "still_failing": it.still_failing })).into();
         object["also_passing"] = rivals.into();
+        object["warnings"] = json!(warnings.first().unwrap_or(&Vec::new()));
         object["resident"] = is_resident.into();
         return form.emit(object);
     }
@@ -145,9 +159,19 @@ pub fn print(
             _ if verdict.passed() => {
                 "this passed the tests once, and there was no time to verify it".into()
             }
-            Some(tests) => {
+            _ if !verdict.doubts.is_empty() => {
+                format!(
+                    "this passes the tests, but is only a lead. {}",
+                    verdict.doubts.join(" ").trim_end_matches('.')
+                )
+            }
+            Some(tests) if tests.breaks_nothing() && project.runs_every_test() => {
                 format!("progress: this mends {} and breaks nothing", listed(&tests.fixed))
             }
+            Some(tests) => format!(
+                "progress: this mends {}, but it may break tests that a failure kept from running",
+                listed(&tests.fixed)
+            ),
             None => format!("the best lead, which still fails ({})", outcome(verdict)),
         };
         output::note(format!("{what}:\n{}", diff.replace("\r\n", "\n").trim_end()));

@@ -90,7 +90,7 @@ fn functions(path: &Path) -> Result<Vec<Function>> {
     let bytes = std::fs::read(path).or_input(|| format!("cannot read {}", path.display()))?;
     let outline = Outline::of(grammar, &bytes);
     let function = |it: &crate::source::Function| {
-        let code = Excerpt::function(&bytes, it.range.clone()).text();
+        let code = Excerpt::function(Some(grammar), &bytes, it.range.clone()).text();
         let syntax = Syntax::of(Some(grammar), &code);
         let Example { code, twigs, tokens, places, .. } = Example::new(&syntax, code);
         let is_fit = places.len() >= FEWEST_PLACES

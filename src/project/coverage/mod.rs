@@ -64,6 +64,14 @@ impl Coverage {
         (!lines.is_empty()).then(|| Self { failing: vec![(None, lines)], passing })
     }
 
+    /// Whether the probe saw a test run this line. A toolchain's counters are too coarse to say.
+    pub fn has_traced(&self, path: &std::path::Path, line: usize) -> bool {
+        let mut failing = self.failing.iter().flat_map(|(_, lines)| lines.get(path));
+        self.failing.iter().all(|(id, _)| id.is_some())
+            && (failing.any(|lines| lines.contains(&line))
+                || self.passing.get(path).is_some_and(|lines| lines.contains_key(&line)))
+    }
+
     /// `None` if none of the `failed` tests was measured.
     pub fn spectrum(&self, failed: &BTreeSet<String>) -> Option<Spectrum> {
         let counts =

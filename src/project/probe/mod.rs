@@ -18,7 +18,8 @@ use crate::sandbox::Job;
 
 pub const PROBE: &str = include_str!("restitch_probe.py");
 pub const WARM: &str = include_str!("restitch_warm.py");
-const HOOK: &str = include_str!("sitecustomize.py");
+const START: &str = include_str!("sitecustomize.py");
+const HOOK: &str = include_str!("restitch_hook.py");
 const NODE: &str = include_str!("probe.cjs");
 const SHIM: &str = include_str!("shim.sh");
 /// A report of more than this is not read at all.
@@ -36,7 +37,8 @@ pub fn attach(
     std::fs::create_dir_all(folder.join("reports"))?;
     let settings = json!({ "root": root.to_string_lossy(), "trace": trace }).to_string();
     let files = [
-        ("sitecustomize.py", HOOK),
+        ("sitecustomize.py", START),
+        ("restitch_hook.py", HOOK),
         ("restitch_probe.py", PROBE),
         ("settings.json", &settings),
         ("probe.cjs", NODE),

@@ -1,4 +1,5 @@
 // Has jest, vitest, mocha and tape report each test, in whichever process turns out to run them.
+// Every Node that the tests start loads this, so it uses no syntax that is newer than Node 10.
 "use strict";
 const fs = require("fs");
 const path = require("path");
@@ -24,6 +25,24 @@ function ask(flags) {
   claim();
 }
 
+/** Takes `--bail` out of the arguments. A test that never ran could be broken unseen. */
+function dropBail(names) {
+  const at = process.argv.findIndex((word) => names.includes(word.split("=")[0]));
+  if (at >= 0) process.argv.splice(at, /^\d+$/.test(process.argv[at + 1]) ? 2 : 1);
+  return at >= 0;
+}
+
+/** Old versions of vitest refuse `--bail`, so it is given only where the settings have it too. */
+function vitestSettingsBail() {
+  const files = fs.readdirSync(".").filter((name) => /^vite(st)?\.config\./.test(name));
+  return files.some((name) => /\bbail\b/.test(fs.readFileSync(name, "utf8")));
+}
+
+function neverBail(suite) {
+  suite.bail(false);
+  suite.suites.forEach(neverBail);
+}
+
 function watchMocha() {
   const emitter = require("events").prototype;
   const { emit } = emitter;
@@ -35,12 +54,13 @@ function watchMocha() {
       runner = this;
       add = open("probe");
       claim();
+      neverBail(this.suite);
       write({ begin: null });
     } else if (this === runner && event === "end") {
       write({ end: {} });
-    } else if (this === runner && Object.hasOwn(outcomes, event)) {
+    } else if (this === runner && Object.keys(outcomes).includes(event)) {
       const id = test.titlePath().join("::");
-      const message = event === "fail" ? `FAIL: ${id}\n${error?.stack ?? error}` : "";
+      const message = event === "fail" ? `FAIL: ${id}\n${(error && error.stack) || error}` : "";
       write({ test: { id, outcome: outcomes[event], is_test: test.type !== "hook", message } });
     }
     return emit.apply(this, arguments);
@@ -65,16 +85,23 @@ function watchTape() {
   };
 }
 
-if (process.env.RESTITCH_PROBE && require("worker_threads").isMainThread) {
-  const program = path.parse(process.argv[1] ?? "").name;
+function isMainThread() {
+  const hasThreads = require("module").builtinModules.includes("worker_threads");
+  return !hasThreads || require("worker_threads").isMainThread;
+}
+
+if (process.env.RESTITCH_PROBE && isMainThread()) {
+  const program = path.parse(process.argv[1] || "").name;
   const has = (flag) => process.argv.slice(2).some((word) => flag.test(word));
   const isOwn = has(/^(--outputFile|--json$|--version$|--help$|--listTests$|--clearCache$|list$|bench$)/);
   if (program === "jest" && !isOwn) {
-    ask(["--json", `--outputFile=${report("jest")}`]);
+    dropBail(["--bail", "-b"]);
+    ask(["--bail=0", "--json", `--outputFile=${report("jest")}`]);
   } else if (program === "vitest" && !isOwn) {
     const usual = has(/^--reporter/) ? [] : ["--reporter=default"];
-    ask([...usual, "--reporter=json", `--outputFile.json=${report("jest")}`]);
-  } else if (/\/_?mocha(\/|$)/.test(process.argv[1] ?? "")) {
+    const bail = dropBail(["--bail"]) || vitestSettingsBail() ? ["--bail=0"] : [];
+    ask([...usual, ...bail, "--reporter=json", `--outputFile.json=${report("jest")}`]);
+  } else if (/\/_?mocha(\/|$)/.test(process.argv[1] || "")) {
     watchMocha();
   } else {
     watchTape();

@@ -91,7 +91,6 @@ class Selection:
         session.config.args = sorted(set(self.tests.values()))
         # The usual style parses the source of every frame, which takes longer than most tests.
         session.config.option.tbstyle = "native"
-        session.config.option.maxfail = 0
 
     def pytest_pycollect_makeitem(self, name: str) -> list[Any] | None:
         return None if any(f"::{name}" in test for test in self.tests) else []

@@ -25,12 +25,15 @@ cargo)
         shift
         case $command:$word in
         *test:-q | *test:--quiet | :-q | :--quiet) continue ;;
+        test:--fail-fast | test:--ff | test:--no-fail-fast | test:--nff | test:--max-fail=*) continue ;;
+        test:--max-fail) command=count && continue ;;
+        count:*) command=test && continue ;;
         esac
         set -- "$@" "$word"
         case $command:$word in
         :[-+]*) ;;
         :test | :t | nextest:run | nextest:r)
-            has --no-fail-fast || has --fail-fast || has --max-fail || set -- "$@" --no-fail-fast
+            set -- "$@" --no-fail-fast
             if [ "$command" = nextest ]; then
                 : > "$probe/reports/$$.xml"
                 printf "[profile.default.junit]\npath = '''%s'''\nstore-success-output = true\n" \
@@ -47,7 +50,13 @@ go)
     # `-C` must stay first, so the flag goes last, where only `-args` takes it for the tests' own.
     if has test && { [ "$1" = test ] || [ "${1%%=*}" = -C ]; }; then
         RESTITCH_PROBE=
-        if has -args; then set -- "$@" -test.v; else set -- "$@" -v; fi
+        if has -args; then
+            set -- "$@" -test.v -test.failfast=false
+        else
+            set -- "$@" -v -failfast=false
+        fi
+        # Go would otherwise answer a repeated run from its cache of results.
+        export GOFLAGS="${GOFLAGS-} -count=1"
     fi
     ;;
 node)

@@ -1,74 +1,21 @@
-"""Loads the probe into whichever process turns out to run pytest or unittest.
+"""Starts the probe's hook, and goes on to the `sitecustomize` that this one stands in front of.
 
-Python imports this as it starts, so it works through make, uv and scripts. It imports nothing that
-is not loaded by then, and goes on to the `sitecustomize` that it stands in front of.
+Every Python that the tests start imports this, so it works through make, uv and scripts. For the
+same reason it must be valid in every version, down to 2.7: an error here would be printed into
+the output of the tests. A Python that is too old for the probe runs without it.
 """
-
-from __future__ import annotations
 
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+if sys.version_info >= (3, 6):  # noqa: UP036
+    __import__("restitch_hook").start()
+sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 
-HERE = os.path.dirname(__file__)
-# Where tests run in a copy: its folder, and then each of the folders that it holds a copy of.
-TREE, *TOPS = os.environ.get("RESTITCH_MOVED", "").split("\n")
-
-
-class Lookout:
-    """Sees imports go by, and finds none itself but that of unittest's runner."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name == "_pytest.config":
-            load("restitch_probe").join_pytest()
-        elif name == "unittest.main":
-            # It imports the runner first thing, so doing that here changes no order.
-            load("restitch_probe").join_unittest(__import__("unittest.runner", fromlist=["_"]))
-        return None
-
-
-def load(name: str) -> Any:
-    sys.path.insert(0, HERE)
-    try:
-        return __import__(name)
-    finally:
-        sys.path.remove(HERE)
-
-
-def moved(path: str) -> str:
-    is_original = any((path + os.sep).startswith(top + os.sep) for top in TOPS)
-    return TREE + path if is_original and not path.startswith(TREE) else path
-
-
-def follow_editable_installs() -> None:
-    """An environment outside the project still points at the original."""
-    sys.path[:] = map(moved, sys.path)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("__editable__"):
-            module.MAPPING.update({key: moved(it) for key, it in module.MAPPING.items()})
-            for folders in module.NAMESPACES.values():
-                folders[:] = map(moved, folders)
-        elif name == "editables.redirector":
-            known = module.RedirectingFinder._redirections
-            known.update({key: moved(it) for key, it in known.items()})
-
-
-def hand_over() -> None:
-    ours = sys.modules.pop("sitecustomize")
-    try:
-        __import__("sitecustomize")
-    except ImportError as error:
-        if error.name != "sitecustomize":
-            raise
-        sys.modules["sitecustomize"] = ours
-
-
-sys.path[:] = [folder for folder in sys.path if folder != HERE]
-if TOPS:
-    follow_editable_installs()
-if os.environ.get("RESTITCH_PROBE"):
-    sys.meta_path.insert(0, Lookout())
-hand_over()
+ours = sys.modules.pop("sitecustomize")
+try:
+    __import__("sitecustomize")
+except ImportError as error:
+    if "sitecustomize" not in str(error):
+        raise
+    sys.modules["sitecustomize"] = ours

@@ -12,7 +12,7 @@ pub fn ctest(console: &str, results: &mut Results) {
         };
         let next = regex!(r"(?m)^ +Start +\d+: |^ *\d+/\d+ Test |^\d+% tests passed");
         let said = next.split(&console[line.get_match().end()..]).next().unwrap_or_default();
-        results.has_runner = true;
+        (results.has_runner, results.trusts_exit_status) = (true, true);
         results.tests.push(Test::new(name, outcome).saying(said));
     }
 }

@@ -29,6 +29,10 @@ pub struct Results {
     pub has_runner: bool,
     /// Some runner began, and never came to its end.
     pub is_unfinished: bool,
+    /// Some runner ended in good order, but left tests out after a failure.
+    pub stopped_early: bool,
+    /// Some runner passes any test whose process exits with 0, however early.
+    pub trusts_exit_status: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -42,6 +46,8 @@ pub struct Test {
     /// Its failure as the runner tells it, with the frames.
     pub message: String,
     pub file: String,
+    /// The files of the project that define it, where the runner says.
+    pub sources: Vec<PathBuf>,
     /// The start of its exception.
     pub error: String,
     pub seconds: f64,
@@ -111,6 +117,9 @@ impl Results {
         if !results.has_runner {
             console::summaries(console, &mut results);
         }
+        let gives_up =
+            regex!(r"(?m)^Bail out!|^panic: |^\[INFO\] .* \.* ?SKIPPED$|^!+ stopping after");
+        results.stopped_early |= results.sessions.is_empty() && gives_up.is_match(console);
         let mut counts = HashMap::<_, usize>::new();
         for test in &mut results.tests {
             let count = counts.entry(test.id.clone()).or_default();

@@ -14,6 +14,8 @@ enum Record {
     End {
         #[serde(default)]
         modules: Vec<String>,
+        #[serde(default)]
+        stopped_early: bool,
     },
 }
 
@@ -39,7 +41,8 @@ pub fn read(report: &str, results: &mut Results) {
                 results.sessions.extend(session);
             }
             Record::Test(test) => results.tests.push(test),
-            Record::End { modules } => {
+            Record::End { modules, stopped_early } => {
+                results.stopped_early |= stopped_early;
                 running -= 1;
                 results
                     .sessions

@@ -78,8 +78,9 @@ pub fn read(text: &str, results: &mut Results) {
         // node reports a suite, and a file that has no tests or does not load, as it does a test.
         let is_file = regex!(r"^(\S+|/.*)\.[cm]?[jt]sx?$").is_match(name) && within.is_empty();
         let is_test = !is_file && !block.contains("type: 'suite'");
+        results.trusts_exit_status |= is_file;
         let is_own = !block.contains("subtestsFailed");
-        if is_test || is_own && outcome == TestOutcome::Failed {
+        if is_test || is_own && (is_file || outcome == TestOutcome::Failed) {
             let test =
                 Test { is_test, ..Test::new([within, vec![name]].concat().join("::"), outcome) };
             results.tests.push(test.saying(if is_file {

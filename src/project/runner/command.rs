@@ -28,6 +28,22 @@ pub enum Runner {
     Maven,
 }
 
+/// Whether a word of a command, which may run in a subfolder, is a path to `file`.
+fn is_path_of(word: &str, file: &Path) -> bool {
+    let word = Path::new(word.trim_start_matches("./"));
+    word.file_name().is_some() && (file.ends_with(word) || word.ends_with(file))
+}
+
+/// Whether `text` has a command in which an interpreter runs `file`.
+pub fn is_run_in(text: &str, file: &Path) -> bool {
+    let run = regex!(
+        r"(?m)(?:^|[\s/;&])(?:python[\d.]*|node|tsx|ts-node|bash|sh|uv run)((?: -\S+)*) ([^\s;&|]+)"
+    );
+    let module = file.with_extension("").to_string_lossy().replace('/', ".");
+    run.captures_iter(text)
+        .any(|it| is_path_of(&it[2], file) || it[1].ends_with("-m") && it[2] == module)
+}
+
 impl Command {
     pub fn new(words: Vec<OsString>) -> Self {
         let program =
@@ -90,6 +106,25 @@ impl Command {
         self.words
             .iter()
             .any(|word| flags.iter().any(|flag| word.to_string_lossy().starts_with(flag)))
+    }
+
+    /// Whether one of its words is `file`, or a test in it.
+    pub fn names(&self, file: &Path) -> bool {
+        self.line.split([' ', ':']).any(|word| is_path_of(word, file))
+    }
+
+    /// Whether it runs `file` as a program.
+    pub fn runs(&self, file: &Path) -> bool {
+        is_run_in(&self.line, file)
+            || self.words.first().is_some_and(|it| {
+                it.to_string_lossy().contains('/') && is_path_of(&it.to_string_lossy(), file)
+            })
+    }
+
+    /// Whether it asks a runner to stop at a failure, in a way that the probe cannot take back.
+    pub fn may_stop_early(&self) -> bool {
+        regex!(r"--stop-on-failure|skipAfterFailureCount|gradlew? .*--fail-fast")
+            .is_match(&self.line)
     }
 
     /// Whether it is pytest or unittest itself, and so does nothing else that a candidate needs.

@@ -4,7 +4,7 @@ mod command;
 mod excerpt;
 mod failures;
 
-pub use command::{Command, Runner};
+pub use command::{Command, Runner, is_run_in};
 pub use excerpt::{excerpt, telling_lines};
 pub use failures::{failures, frames, is_syntax_error};
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::proposer::{Offer, Proposal, code_lines};
+use super::proposer::{Offer, Proposal};
 use super::reading::Reading;
 use super::subject::Subject;
 use crate::generation::{Completion, Finish, Request, Sampling};
@@ -84,7 +84,7 @@ impl Fork {
     /// line that it left, in place of as many, and before that line. Likeliest first.
     pub fn cuts(&self, reply: &Completion) -> Vec<Proposal> {
         let (old, text, stops) = (self.subject.passage.lines(), self.text(reply), self.stops());
-        let new = code_lines(&text);
+        let new = self.subject.passage.lines_of(self.line, &text);
         let kept = new.iter().zip(&old[self.line..]).take_while(|(new, old)| new == old).count();
         let (from, new) = (self.line + kept, &new[kept..]);
 

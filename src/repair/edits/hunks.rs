@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::proposer::{Offer, Order, Proposal, Propose, code_lines};
+use super::proposer::{Offer, Order, Proposal, Propose};
 use super::subject::Subject;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{Path, Proposer, Stage};
-use crate::source::indentation;
 
 /// The least weight of a line that is read.
 const SUSPECT: f64 = 0.05;
@@ -97,11 +96,7 @@ impl Hunks {
         // A hunk may start with lines above its own, to show where it goes.
         let above = (at.saturating_sub(3)..at).find(|&it| old[it].trim() == hunk[0].trim());
         let from = above.unwrap_or(at);
-        let margin = &old[from][..indentation(old[from])];
-        let own = hunk.iter().map(|line| indentation(line)).min().unwrap_or(0);
-        let new = Vec::from_iter(
-            hunk.iter().map(|line| format!("{margin}{}", line.get(own..).unwrap_or(line))),
-        );
+        let new = self.subject.passage.indented(from, hunk);
         let new = Vec::from_iter(new.iter().map(String::as_str));
 
         let block = self.subject.passage.block(at).end;
@@ -189,9 +184,12 @@ impl Propose for Hunks {
         let (index, promise) = self.orders[key - self.lines.len()];
         let (line, prefix) =
             (&self.lines[index], self.subject.hunk_request(&self.lines[index].text).reply_prefix);
-        let mut hunk = code_lines(reply.text.strip_prefix(&prefix).unwrap_or_default());
-        hunk.truncate(hunk.len().saturating_sub(usize::from(reply.finish == Finish::Length)));
-        let places = line.places.iter().take(3).filter(|_| !hunk.is_empty());
-        places.flat_map(|&at| self.cuts(at, &hunk, promise)).collect()
+        let text = reply.text.strip_prefix(&prefix).unwrap_or_default();
+        let cuts = |&at: &usize| {
+            let mut hunk = self.subject.passage.lines_of(at, text);
+            hunk.truncate(hunk.len().saturating_sub(usize::from(reply.finish == Finish::Length)));
+            if hunk.is_empty() { Vec::new() } else { self.cuts(at, &hunk, promise) }
+        };
+        line.places.iter().take(3).flat_map(cuts).collect()
     }
 }

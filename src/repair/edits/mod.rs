@@ -414,10 +414,10 @@ impl<'a> Scheduler<'a> {
     /// Has the entrants read, if there are several, and then the best of them confirmed.
     fn decide(&mut self, journal: &mut Journal, ruler: &dyn Generator) -> Result<()> {
         self.entrants.sort_by(|a, b| b.promise.total_cmp(&a.promise));
-        self.entrants.truncate(MOST_ENTRANTS);
-        for index in (0..self.entrants.len())
-            .filter(|_| self.entrants.len() > 1 && ruler.can_read())
-            .collect::<Vec<_>>()
+        // The others wait, since all of these may yet be refused.
+        let count = self.entrants.len().min(MOST_ENTRANTS);
+        for index in
+            (0..count).filter(|_| self.entrants.len() > 1 && ruler.can_read()).collect::<Vec<_>>()
         {
             let entrant = &self.entrants[index];
             let Some(request) = entrant.request().filter(|_| entrant.odds.is_none()) else {
@@ -435,11 +435,11 @@ impl<'a> Scheduler<'a> {
                 );
             }
         }
-        let merits = self.entrants.iter().map(Entrant::merit).enumerate().rev();
+        let merits = self.entrants[..count].iter().map(Entrant::merit).enumerate().rev();
         if let Some((best, _)) =
             merits.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| journal.awaited == 0)
         {
-            journal.confirm(self.entrants.remove(best).attempt);
+            journal.judge_again(self.entrants.remove(best).attempt, Trial::Confirm);
         }
         Ok(())
     }

@@ -84,8 +84,3 @@ pub trait Propose {
     /// The changes that a reply at `path` suggests, likeliest first.
     fn proposals(&mut self, key: usize, path: &Path, reply: &Completion) -> Vec<Proposal>;
 }
-
-/// The lines of a reply as a passage would hold them.
-pub fn code_lines(text: &str) -> Vec<&str> {
-    text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect()
-}

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::proposer::code_lines;
 use super::subject::Subject;
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Prompt, Request};
@@ -78,7 +77,8 @@ impl<'a> Question<'a> {
             About::Passage(subject) => {
                 let code =
                     reply.text.strip_prefix(&self.request.reply_prefix).filter(|_| !cut_off)?;
-                let code = subject.passage.with(0..subject.lines.len(), &code_lines(code));
+                let lines = subject.passage.lines_of(0, code);
+                let code = subject.passage.with(0..subject.lines.len(), &lines);
                 subject.syntax.fingerprint(&code).filter(|it| Some(*it) != subject.fingerprint)?;
                 self.problem.edited(&subject.program, &subject.site, &code)
             }

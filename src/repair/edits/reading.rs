@@ -84,8 +84,8 @@ impl Reading {
         let weight =
             |line: usize| subject.lines.get(line).or(subject.lines.last()).map_or(0.0, |it| *it);
         let (mut turnings, mut line) = (Vec::new(), 0);
-        let prose =
-            subject.syntax.prose(self.text.strip_suffix(&subject.fence).unwrap_or(&self.text));
+        let code = self.text.strip_suffix(&subject.fence).unwrap_or(&self.text);
+        let (prose, strings) = (subject.syntax.prose(code), subject.syntax.strings(code));
         for (at, Choice { given, others }) in self.choices.iter().enumerate() {
             let (start, breaks) = (self.starts[at], given.text.matches('\n').count());
             let is_prose = prose.iter().any(|it| it.start < start && start <= it.end);
@@ -95,10 +95,13 @@ impl Reading {
                 && !self.text[..start + given.text.len()].contains('(');
             let weight =
                 if is_prose || is_name { 0.0 } else { weight(line).max(weight(line + breaks)) };
+            let end = start + given.text.len();
+            let is_data = strings.iter().any(|it| it.start < start && end < it.end);
             let others = others.iter().filter(|other| {
                 weight > 0.0
                     && line <= subject.lines.len()
-                    && is_change(&subject.syntax, &given.text, &other.text)
+                    && is_whole(&other.text)
+                    && (is_data || is_change(&subject.syntax, &given.text, &other.text))
             });
             let is_inside = !self.line_before(at).trim().is_empty();
             for (rank, token) in others.enumerate() {
@@ -128,19 +131,22 @@ impl Reading {
     }
 }
 
-/// Whether one token in place of another could change what code does. Comments, blanks and the
-/// kind of quotes could not, but indentation could.
+/// Whether a token is text that could be written into the code by itself.
+fn is_whole(token: &str) -> bool {
+    !token.is_empty() && !token.contains([char::REPLACEMENT_CHARACTER, '\r'])
+}
+
+/// Whether one token in place of another, outside a string, could change what code does. Comments,
+/// blanks and the kind of quotes could not, but indentation could.
 fn is_change(syntax: &Syntax, given: &str, other: &str) -> bool {
     let gist = |text: &str| text.split_whitespace().collect::<String>().replace('\'', "\"");
     let indentation =
         |text: &str| text.rsplit('\n').next().map(str::len).filter(|&width| width > 1);
     let mut openers = ["/*", "``", "\"\"\""].into_iter().chain(syntax.comment());
     let is_prose = openers.any(|it| other.trim_start().starts_with(it));
-    let is_whole =
-        !other.is_empty() && !other.contains(char::REPLACEMENT_CHARACTER) && !other.contains('\r');
     let moves = gist(given).is_empty()
         && indentation(given)
             .zip(indentation(other))
             .is_some_and(|(a, b)| a != b && a.abs_diff(b) % 2 == 0);
-    is_whole && !is_prose && (moves || gist(given) != gist(other) && !gist(other).is_empty())
+    !is_prose && (moves || gist(given) != gist(other) && !gist(other).is_empty())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::proposer::{Offer, Order, Proposal, Propose, code_lines};
+use super::proposer::{Offer, Order, Proposal, Propose};
 use super::subject::Subject;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{Path, Proposer, Stage};
@@ -89,6 +89,6 @@ impl Propose for Rewrites {
         let Some(code) = code else { return Vec::new() };
         self.replies.insert(key, reply.text.clone());
         let (source, all) = ((Proposer::Rewrite, PROMISE * subject.weight), 0..subject.lines.len());
-        vec![Proposal::of_lines(&subject, source, all, &code_lines(code))]
+        vec![Proposal::of_lines(&subject, source, all, &subject.passage.lines_of(0, code))]
     }
 }

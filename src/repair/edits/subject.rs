@@ -13,7 +13,7 @@ use crate::problem::{Candidate, Site, Verdict};
 use crate::repair::prompts::{Scene, Script};
 use crate::repair::search::Case;
 use crate::repair::{Path, Stage};
-use crate::source::{Grammar, Passage, Syntax, extract::words};
+use crate::source::{Grammar, Passage, Syntax, code_lines, extract::words};
 
 /// Code with more lines or bytes than these is read in windows of two thirds as many.
 const WHOLE_LINES: usize = 60;
@@ -104,7 +104,7 @@ impl Subject {
         let (syntax, texts) = (Syntax::of(grammar, code), Vec::from_iter(code.lines()));
         let mut weights = site.lines.clone();
         weights.resize(texts.len(), 1.0);
-        let mut is_shown = Vec::from_iter(texts.iter().map(|line| !line.trim().is_empty()));
+        let mut is_shown = Vec::from_iter(code_lines(grammar, code).iter().map(|it| !it.is_layout));
         for prose in prose_lines(&syntax, code) {
             weights[prose.clone()].fill(0.0);
             // A task's docstring is its statement. The last line stays, to close the prose.
@@ -119,7 +119,7 @@ impl Subject {
         let subject = |(window, share): (Range<usize>, f64)| {
             let (first, last) = (shown[window.start], shown[window.end - 1]);
             let is_signature = |at| at == 0 && site.function.is_some();
-            let passage = Passage::new(code, |at| {
+            let passage = Passage::new(grammar, code, |at| {
                 is_shown[at] && ((first..=last).contains(&at) || is_signature(at))
             });
             let text = passage.lines().join("\n");

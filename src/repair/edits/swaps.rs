@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::proposer::{Proposal, code_lines};
+use super::proposer::Proposal;
 use super::reading::{Reading, Turning};
 use super::subject::Subject;
 use crate::repair::Proposer;
@@ -53,7 +53,7 @@ pub fn swaps(subject: &Rc<Subject>, reading: &Reading, turnings: &[Turning]) -> 
         let other = if is_skip(turning) && !is_before { "" } else { &token.text };
         let kept = if is_before { given } else { "" };
         let text = format!("{}{other}{kept}{rest}", reading.line_before(*at));
-        let (source, lines) = ((Proposer::Swap, promise), code_lines(&text));
+        let (source, lines) = ((Proposer::Swap, promise), subject.passage.lines_of(*line, &text));
         (end <= subject.lines.len())
             .then(|| Proposal::of_lines(subject, source, *line..end, &lines))
     };
@@ -92,6 +92,6 @@ pub fn guesses(subject: &Rc<Subject>) -> impl Iterator<Item = Proposal> {
         let at = subject.passage.origins().binary_search(&before.matches('\n').count()).ok()?;
         let line = [before.rsplit('\n').next()?, str::from_utf8(replacement).ok()?, after].concat();
         let source = (Proposer::Ranker, subject.weight * chance);
-        Some(Proposal::of_lines(subject, source, at..at + 1, &code_lines(&line)))
+        Some(Proposal::of_lines(subject, source, at..at + 1, &subject.passage.lines_of(at, &line)))
     })
 }

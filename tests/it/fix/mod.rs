@@ -3,13 +3,18 @@
 mod blame;
 mod command;
 mod daily;
+mod doubts;
 mod edits;
+mod fail_fast;
+mod flaky;
 mod history;
 mod places;
 mod progress;
 mod ranked;
+mod right_patches;
 mod runners;
 mod search;
+mod test_code;
 mod verdicts;
 mod view;
 mod warm;
@@ -22,7 +27,7 @@ use restitch::internals::project::{Order, Project};
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{Crew, Event, Findings, repair_one};
 use restitch::internals::sandbox::{Layers, Options};
-use restitch::internals::{Candidate, Problem, Rewrite, Verdict};
+use restitch::internals::{Candidate, Problem, Rewrite, Site, Verdict};
 use restitch::{Generator, Request};
 use tempfile::TempDir;
 
@@ -121,6 +126,32 @@ fn with_body(project: &Project, body: &str) -> Option<Candidate> {
 
 fn check(project: &Project, body: &str) -> Verdict {
     project.check(&with_body(project, body).unwrap(), &Default::default()).unwrap()
+}
+
+/// A folder of `files`, opened with the words of `line` as its command and the tests of `only` chosen.
+fn open_files(files: &[(&str, &str)], line: &str, only: &[&str]) -> (Opened, TempDir) {
+    let (folder, words) = (tree(files), shlex::split(line).unwrap());
+    let command = Vec::from_iter(words.iter().map(String::as_str));
+    let only = only.iter().map(|&it| it.into()).collect();
+    let allow_read = Vec::from_iter(runners::tools().filter(|it| it.exists()));
+    let options = Options { allow_read, ..sandbox_options() };
+    (try_open(Order { only, ..order(folder.path(), &[], &command) }, &options).unwrap(), folder)
+}
+
+/// The project with `new` in place of `old`. `None` if no site has `old`, or the edit is refused.
+fn replacing(project: &Project, old: &str, new: &str) -> Option<Candidate> {
+    let sites = project.sites(&Candidate::default(), project.failure());
+    let edit = |site: &Site| {
+        project.edited(&Candidate::default(), site, &site.listing.code.replacen(old, new, 1))
+    };
+    sites.iter().filter(|site| site.listing.code.contains(old)).find_map(edit)
+}
+
+/// The last word on that edit.
+#[track_caller]
+fn check_replacing(project: &Project, old: &str, new: &str) -> Verdict {
+    let candidate = replacing(project, old, new).expect("the edit is refused");
+    project.check(&candidate, &Default::default()).unwrap()
 }
 
 /// Applies the first verified patch with `git apply`, and returns it.

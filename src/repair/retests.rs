@@ -1,0 +1,92 @@
+//! A second look at candidates that only a shortcut or a time limit has turned down.
+//!
+//! A test that is run without the others may fail even on right code, and a test that failed at
+//! once may need far more time when it is mended. Testing every candidate in full would take away
+//! the point of the shortcuts, so that is done only when a search is not succeeding: for a few
+//! candidates once a part of its budget is spent, and for more before it gives up.
+
+use std::collections::HashSet;
+
+use super::journal::{Journal, Trial};
+use super::{Attempt, Proposer};
+use crate::problem::{Candidate, Outcome};
+
+/// The first look comes when one part in this many of the budget is spent.
+const FIRST_LOOK: usize = 4;
+
+/// How much one look may test.
+struct Allowance {
+    seconds: f64,
+    /// The fewest and the most candidates, whatever they cost.
+    counts: (usize, usize),
+    /// Those that ran out of time are counted apart, since most will hang again.
+    timeouts: usize,
+}
+
+const FIRST: Allowance = Allowance { seconds: 2.0, counts: (1, 4), timeouts: 1 };
+const LAST: Allowance = Allowance { seconds: 16.0, counts: (2, 32), timeouts: 2 };
+
+pub struct Retests {
+    /// The seconds that one takes.
+    price: f64,
+    had_first_look: bool,
+    had_last_look: bool,
+}
+
+impl Retests {
+    pub fn new(price: f64) -> Self {
+        Self { price, had_first_look: false, had_last_look: false }
+    }
+
+    /// Starts the first look if it is due. Returns whether anything is being tested.
+    pub fn start_first(&mut self, journal: &mut Journal, budget: Option<usize>) -> bool {
+        budget.is_some_and(|all| journal.spent >= all / FIRST_LOOK)
+            && journal.attempts.iter().all(|it| !it.passed())
+            && !std::mem::replace(&mut self.had_first_look, true)
+            && self.start(journal, &FIRST, false)
+    }
+
+    /// The same for the last look, which gives slow tests more time.
+    pub fn start_last(&mut self, journal: &mut Journal) -> bool {
+        self.had_first_look = true;
+        !std::mem::replace(&mut self.had_last_look, true) && self.start(journal, &LAST, true)
+    }
+
+    fn start(&self, journal: &mut Journal, allowance: &Allowance, is_patient: bool) -> bool {
+        let (fewest, most) = allowance.counts;
+        let count = ((allowance.seconds / self.price) as usize).clamp(fewest, most);
+        let timed_out = |attempt: &Attempt| {
+            attempt.verdict.as_ref().is_some_and(|it| it.outcome == Outcome::Timeout)
+        };
+        let (timeouts, others): (Vec<_>, Vec<_>) =
+            likeliest_first(journal).into_iter().partition(|&it| timed_out(&journal.attempts[it]));
+        for &attempt in others.iter().take(count).chain(timeouts.iter().take(allowance.timeouts)) {
+            journal.judge_again(attempt, Trial::Retest { is_patient });
+        }
+        journal.awaited > 0
+    }
+}
+
+/// One attempt for each program whose failure is provisional. What the model wrote comes before
+/// what it only found likely, and a failure that is like no earlier one comes before a repeated one.
+fn likeliest_first(journal: &Journal) -> Vec<usize> {
+    let is_open = |it: &(usize, &Attempt)| {
+        it.1.candidate
+            .as_ref()
+            .and_then(|it| journal.verdict_on(it))
+            .is_some_and(|it| it.is_provisional)
+    };
+    let mut open = Vec::from_iter(journal.attempts.iter().enumerate().filter(is_open));
+    let rank = |attempt: &Attempt| match attempt.proposer {
+        None | Some(Proposer::Rewrite | Proposer::Hunk) => 0,
+        Some(Proposer::Fork | Proposer::Swap | Proposer::Ranker) => 1,
+        Some(Proposer::Deletion) => 2,
+    };
+    open.sort_by_key(|(_, attempt)| (rank(attempt), &attempt.path));
+    let (mut programs, mut messages) = (HashSet::<&Candidate>::new(), HashSet::new());
+    open.retain(|(_, attempt)| attempt.candidate.as_ref().is_some_and(|it| programs.insert(it)));
+    let (new, repeated): (Vec<_>, Vec<_>) = open
+        .into_iter()
+        .partition(|(_, it)| messages.insert(it.verdict.as_ref().map(|it| &it.message)));
+    new.into_iter().chain(repeated).map(|(index, _)| index).collect()
+}

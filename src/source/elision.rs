@@ -1,0 +1,147 @@
+//! Finding a comment that stands for code which a model did not copy, such as `# ... as before`.
+//!
+//! Models word these in endless ways, so the sign is the shape of the change: lines of code are
+//! gone, and a new comment is where they were.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
+
+use super::extract::words;
+use super::{Grammar, without_prose};
+
+/// Words that say outright that something is left out.
+static ADMITS: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?i)rest of the (code|file|function)|existing code|remains? (the same|unchanged)|for brevity";
+    Regex::new(pattern).expect("the pattern is ours")
+});
+/// A comment that starts so explains a deletion, and does not stand for what was deleted.
+static EXPLAINS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)^\W*(fix(ed)?\W+)?(remov|delet|dropp)\w+ ").expect("the pattern is ours")
+});
+/// A statement that does nothing but hold a place.
+static PLACEHOLDER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^[\[(<]?(\.\.\.|…)([^\w\[({]|$)").expect("the pattern is ours"));
+
+/// A line that is not blank, as its code and its comment. Either may be empty.
+#[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct Line {
+    code: String,
+    comment: String,
+}
+
+fn lines(grammar: Option<Grammar>, text: &str) -> Vec<Line> {
+    let bare = grammar.map_or(text.into(), |grammar| without_prose(grammar, text));
+    let line = |(whole, code): (&str, &str)| {
+        let is_comment = match grammar {
+            Some(_) => PLACEHOLDER.is_match(code.trim()),
+            None => ["#", "//", "/*", "<!--", "-- ", ";", "..."]
+                .iter()
+                .any(|mark| code.trim().starts_with(mark)),
+        };
+        let code = if is_comment { "" } else { code.trim_end() };
+        let comment = whole.get(code.len()..).unwrap_or_default();
+        Line { code: code.trim().into(), comment: comment.trim().into() }
+    };
+    let all = text.lines().zip(bare.lines()).map(line);
+    all.filter(|it| !it.code.is_empty() || !it.comment.is_empty()).collect()
+}
+
+/// Whether `new`, a version of `old`, has a comment in place of some of the code.
+pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
+    let (old, new) = (lines(grammar, old), lines(grammar, new));
+    let known: HashSet<_> = old.iter().map(|it| &it.comment).collect();
+    let is_new_comment = |line: &Line| !line.comment.is_empty() && !known.contains(&line.comment);
+    if new.iter().any(|it| is_new_comment(it) && ADMITS.is_match(&it.comment)) {
+        return true;
+    }
+    let is_suspect = |line: &Line| is_new_comment(line) && !EXPLAINS.is_match(&line.comment);
+    let operations = capture_diff_slices(Algorithm::Myers, &old, &new);
+    let changes = operations.iter().map(DiffOp::as_tag_tuple).filter(|it| it.0 == DiffTag::Replace);
+    changes.into_iter().any(|(_, from, to)| {
+        let (removed, added) = (code_of(&old[from]), &new[to]);
+        removed.len() > code_of(added).len()
+            && (0..added.len())
+                .any(|at| is_suspect(&added[at]) && stands_for_code(at, added, &removed))
+    })
+}
+
+/// Whether the comment on line `at` of those `added` is where some of the `removed` lines were lost.
+fn stands_for_code(at: usize, added: &[Line], removed: &[&str]) -> bool {
+    let written = code_of(added);
+    let has_loss = |lines: &[&str]| lines.iter().any(|line| !is_among(line, &written));
+    if ["...", "…"].iter().any(|dots| added[at].comment.contains(dots)) {
+        return has_loss(removed);
+    }
+    // The old line that a new one is a slight change of.
+    let origin = |line: &str| {
+        removed.iter().position(|old| is_among(line, &[old]) && is_among(old, &[line]))
+    };
+    // A comment describes the code beside or below it, if that is new.
+    if code_of(&added[at..]).first().is_some_and(|line| origin(line).is_none()) {
+        return false;
+    }
+    let start = code_of(&added[..=at]).into_iter().rev().find_map(origin).map_or(0, |it| it + 1);
+    let end = code_of(&added[at + 1..]).into_iter().find_map(origin).unwrap_or(removed.len());
+    removed.get(start..end).is_some_and(has_loss)
+}
+
+/// Whether a line holds more than a bracket or `pass`.
+fn is_code(line: &str) -> bool {
+    line.contains(char::is_alphanumeric) && line != "pass"
+}
+
+fn code_of(lines: &[Line]) -> Vec<&str> {
+    lines.iter().map(|it| it.code.as_str()).filter(|it| is_code(it)).collect()
+}
+
+/// Whether `others` have over two thirds of the words of `line`.
+fn is_among(line: &str, others: &[&str]) -> bool {
+    let known: HashSet<_> = others.iter().flat_map(|it| words(it)).collect();
+    3 * words(line).filter(|it| known.contains(it)).count() > 2 * words(line).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OLD: &str = "def f(grams, abroad):\n    price = 2 - grams\n    if abroad:\n        price += 5\n    return price";
+
+    fn is_elided(body: &str) -> bool {
+        let new = format!("def f(grams, abroad):\n    {body}\n    return price");
+        has_elision(Some(Grammar::Python), OLD, &new)
+    }
+
+    #[test]
+    fn a_comment_in_place_of_code_is_found_however_it_is_worded() {
+        for body in [
+            "price = 2 + grams\n    # Zuschläge wie gehabt",
+            "price = 2 + grams  # then the surcharge",
+            "price = 2 + grams\n    ...",
+            "# As it was.\n    if abroad:\n        price += 5",
+            "price = base(grams)\n    # surcharge logic here",
+            "price = 2 + grams\n    if abroad:\n        pass  # same",
+        ] {
+            assert!(is_elided(body), "{body}");
+        }
+        let table = "const T = {\n  a: 1,\n  b: 2,\n  c: 3,\n};";
+        let shortened = "const T = {\n  a: 4,\n  /* others */\n};";
+        assert!(has_elision(Some(Grammar::JavaScript), table, shortened));
+        assert!(has_elision(None, "a = 1\nb = 2\nc = 3", "a = 2\n; etc"));
+    }
+
+    #[test]
+    fn a_comment_on_a_change_is_no_elision() {
+        for body in [
+            "# Add the weight...\n    price = 2 + grams\n    if abroad:\n        price += 5",
+            "# One formula serves both.\n    price = sum(parts(grams, abroad))",
+            "price = 2 - grams\n    # Removed the surcharge.",
+            "# The weight adds to the price.\n    price = 2 + grams",
+            "price = 2 + grams",
+        ] {
+            assert!(!is_elided(body), "{body}");
+        }
+    }
+}
