@@ -108,7 +108,7 @@ pub fn replay(
                 .extend(ids.iter().enumerate().map(|(at, id)| (stream.key(at), id % vocabulary)));
         }
     }
-    let mut scheduler = BatchScheduler::new(Box::new(Dubbed { model, recorded }), techniques);
+    let mut scheduler = BatchScheduler::new(Box::new(ReplayModel { model, recorded }), techniques);
 
     let start = Instant::now();
     for (task, recording) in workload.0.iter().enumerate() {
@@ -147,12 +147,12 @@ pub fn replay(
 }
 
 /// A model whose samples are replaced by the recording's, found by their sampling keys.
-struct Dubbed {
+struct ReplayModel {
     model: Box<dyn Forward>,
     recorded: HashMap<u64, u32>,
 }
 
-impl Forward for Dubbed {
+impl Forward for ReplayModel {
     fn limits(&self) -> ModelLimits {
         self.model.limits()
     }
