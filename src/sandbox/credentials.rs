@@ -1,4 +1,5 @@
-//! The files in which package managers keep tokens, and how a folder is opened without them.
+//! Recognises the files in which package managers keep credentials, so that a job can be allowed to
+//! read a folder without them.
 
 use std::path::{Path, PathBuf};
 
@@ -6,13 +7,15 @@ use super::paths::{children, name};
 
 const ALWAYS: &str = "credentials credentials.toml auth.json npmrc .npmrc .yarnrc .yarnrc.yml pip.conf \
     .pypirc .condarc condarc .netrc .env .git-credentials settings-security.xml gradle.properties";
-/// These hold code by the thousand files, and no settings.
+/// Folders that are not searched for credentials. They hold thousands of source files or binaries,
+/// and no settings.
 const CODE: &str = "bin sbin shims lib lib32 lib64 libexec include share src pkg pkgs registry git \
     conda-meta jmods man .git";
-/// nvm's `versions/node/v22/etc/npmrc` lies deepest.
+/// How many levels are searched. The deepest known case is nvm's `versions/node/v22/etc/npmrc`.
 const DEPTH: usize = 5;
 
-/// Maven and cargo stop at settings that they cannot read, so theirs go by what they hold.
+/// Whether the file at `path` may hold credentials. Most files are judged by name. Maven and cargo
+/// fail if they cannot read their settings, so those files are judged by their contents.
 pub fn are_in(path: &Path) -> bool {
     let text = || std::fs::read_to_string(path).unwrap_or_default();
     let has_login = |text: &str| {
@@ -38,12 +41,13 @@ pub fn are_in(path: &Path) -> bool {
     }
 }
 
-/// `path` itself or, where it holds credentials, all that lies around them.
+/// Returns paths that cover everything under `path` except its credential files. If there are none,
+/// that is just `path`.
 pub fn around(path: PathBuf) -> Vec<PathBuf> {
     carve(&path, DEPTH).unwrap_or_else(|| vec![path])
 }
 
-/// `None` if there is nothing to leave out.
+/// Does the work of [`around`], searching `depth` levels. Returns `None` if nothing is excluded.
 fn carve(path: &Path, depth: usize) -> Option<Vec<PathBuf>> {
     if !path.is_dir() {
         return are_in(path).then(Vec::new);

@@ -1,4 +1,4 @@
-//! Starts this same binary in the background, unconfined, to outlive the command that wants it.
+//! Starts this same binary as an unconfined background process that outlives the current command.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -6,8 +6,9 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-/// It gets a process group of its own, so that Ctrl-C in the terminal does not reach it, and none of
-/// the caller's streams, so that a pipe from the caller ends when the caller does.
+/// Starts the process with its stderr sent to `log`. It gets its own process group, so that Ctrl-C
+/// in the terminal does not reach it. It inherits none of the caller's standard streams, so that a
+/// pipe from the caller closes when the caller exits.
 pub fn detach(arguments: &[OsString], log: File) -> io::Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// What a job may use, all its processes together.
+/// The resource limits of a job, which apply to the sum over all its processes.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits {
     pub cpu: Duration,
-    /// Ends a job that waits for ever. Loose, so that a loaded machine gives the same verdict.
+    /// The wall-clock limit, which ends a job that blocks for ever. It is generous, so that a busy
+    /// machine gives the same verdict as an idle one.
     pub wall: Duration,
     /// Resident bytes.
     pub memory: u64,
@@ -20,19 +21,20 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Limits whose wall clock leaves the job its CPU time on a fifth of a core.
+    /// Sets the wall-clock limit so that a job with only a fifth of a core can use all its CPU
+    /// time.
     pub fn new(cpu: Duration, memory: u64, output: u64) -> Self {
         let wall = cpu.saturating_mul(5).saturating_add(Duration::from_secs(2));
         Self { cpu, wall, memory, output }
     }
 
-    /// A stack for a program that recurses deeply, as contest judges allow. It leaves enough of the
-    /// memory that endless recursion is still told apart.
+    /// The stack size for programs that recurse deeply, which contest judges allow. It is half the
+    /// memory limit, so that endless recursion overflows the stack before it reaches that limit.
     pub fn deep_stack(&self) -> u64 {
         self.memory / 2
     }
 
-    /// The limit that a run of this CPU time and peak memory has passed, if any.
+    /// Returns the limit, if any, that a run with this CPU time and peak memory has exceeded.
     pub(super) fn breach(&self, cpu: Duration, peak: u64) -> Option<End> {
         let timeout = (cpu > self.cpu).then_some(End::Timeout);
         timeout.or((peak > self.memory).then_some(End::Memory))
@@ -49,15 +51,16 @@ pub enum Profile {
     Toolchain,
 }
 
-/// A folder that a job sees at its own path and may write, while all changes go elsewhere.
+/// An overlayfs mount. The job sees the folder `at` at its usual path and may write to it, but the
+/// changes are stored in `upper` and the original is left as it was.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlay {
     #[serde(with = "crate::text::any_path")]
     pub at: PathBuf,
-    /// It takes the changes, and what it holds beforehand covers the original.
+    /// The folder that receives the changes. Files already in it hide those of the original.
     #[serde(with = "crate::text::any_path")]
     pub upper: PathBuf,
-    /// An empty folder beside `upper`, for the kernel.
+    /// The work directory that overlayfs requires: an empty folder beside `upper`.
     #[serde(with = "crate::text::any_path")]
     pub work: PathBuf,
 }
@@ -71,21 +74,21 @@ pub struct Job {
     pub dir: PathBuf,
     /// The working directory, if it is not `dir`.
     pub cwd: Option<PathBuf>,
-    /// These need namespaces.
+    /// The overlays to mount, which is possible only with namespaces.
     pub overlays: Vec<Overlay>,
-    /// More that the job may read.
+    /// Paths that the job may read in addition to those of its profile.
     pub read: Vec<PathBuf>,
     /// More folders that the job may write, such as a compiler's cache.
     pub write: Vec<PathBuf>,
     pub env: Vec<(OsString, OsString)>,
-    /// What it finds on stdin, which is a regular file.
+    /// The job's standard input, which it receives as a regular file.
     pub stdin: Vec<u8>,
     pub limits: Limits,
-    /// The most processes and threads at once.
+    /// The limit on the number of processes and threads that exist at one time.
     pub processes: u64,
-    /// The most bytes in files that the job wrote.
+    /// The limit on the total size, in bytes, of the files that the job writes.
     pub disk: u64,
-    /// The bytes of stack, if not the host's usual.
+    /// The stack size in bytes, or `None` for the host's default.
     pub stack: Option<u64>,
 }
 
@@ -146,7 +149,7 @@ impl fmt::Display for End {
     }
 }
 
-/// A job that is over. None of its processes is left.
+/// The result of a job that has ended. None of its processes is still running.
 #[derive(Clone, Debug)]
 pub struct Finished {
     pub end: End,

@@ -1,9 +1,10 @@
-//! Runs a process confined; the only code that spawns.
+//! Runs programs in confined child processes. No other module starts a process.
 //!
 //! The caller's process may hold a model, so it never forks. It starts a small *supervisor* (this
-//! same binary) once, and the supervisor forks a *keeper* for each [`Job`]. The keeper confines
-//! the program, watches what it uses and kills whatever it leaves behind. [`plan`] decides what a
-//! job may touch, with no system calls of note; the `linux` module enforces it.
+//! same binary) once, and the supervisor forks a monitor process, called a *keeper*, for each
+//! [`Job`]. The keeper confines the program, measures its use of resources and kills any process
+//! that it leaves behind. [`plan`] decides what a job may access, and the `linux` module enforces
+//! that with Landlock, namespaces and seccomp.
 
 mod credentials;
 mod detach;
@@ -51,7 +52,7 @@ fn asked_to_supervise() -> bool {
     std::env::args_os().nth(1).is_some_and(|argument| argument == SUPERVISE)
 }
 
-/// The user's choices, wherever tests run. `None` means the caller's default.
+/// The sandbox settings of every command that runs tests. `None` selects the caller's default.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub timeout: Option<Duration>,
@@ -60,30 +61,32 @@ pub struct Options {
     pub jobs: Option<usize>,
     pub work_dir: Option<PathBuf>,
     pub allow_read: Vec<PathBuf>,
-    /// Names of variables to pass on.
+    /// The names of the environment variables to pass on to jobs.
     pub env: Vec<String>,
     pub allow_network: bool,
     pub confinement: Confinement,
-    /// Acts as on an older host: uses no more than these layers.
+    /// Uses no more than these layers, in order to imitate an older host.
     pub at_most: Option<Layers>,
     /// A binary that calls [`supervise_if_asked`], if this one does not.
     pub supervisor: Option<PathBuf>,
 }
 
-/// Who confines a job. Limits, the clean environment and the final sweep apply with all three.
+/// How jobs are confined. In every case the resource limits apply, the environment is filtered, and
+/// any process that a job leaves behind is killed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Confinement {
     #[default]
     BuiltIn,
-    /// The site's command, put before each program. `{dir}` in it becomes the job's folder.
+    /// The `--sandbox-command`, which is put before each program's command line. `{dir}` in it is
+    /// replaced with the job's folder.
     Site(Vec<String>),
     None,
 }
 
-/// The built-in layers that hold. seccomp goes with either.
+/// The built-in confinement mechanisms in use. seccomp filters are added whenever either one is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layers {
-    /// The Landlock ABI, or 0.
+    /// The Landlock ABI version, or 0 if Landlock is not used.
     pub landlock: u32,
     pub namespaces: bool,
 }
@@ -94,7 +97,7 @@ impl Layers {
     }
 }
 
-/// A running supervisor, and what was found to hold on this host.
+/// A running supervisor, with the confinement layers that were found to work on this host.
 pub struct Sandbox {
     supervisor: os::Supervisor,
     planner: Planner,
@@ -103,7 +106,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Starts the supervisor and tries each layer for real. Refuses where nothing can confine.
+    /// Starts the supervisor and runs a trivial job to find out which layers work. Fails if
+    /// built-in confinement is wanted and the host has neither Landlock nor user namespaces.
     pub fn start(options: &Options) -> Result<Self> {
         if asked_to_supervise() {
             let remedy = "call restitch::supervise_if_asked() first in main";
@@ -141,12 +145,13 @@ impl Sandbox {
         ))
     }
 
-    /// Takes a program that does nothing through the whole sequence.
+    /// Runs a shell that does nothing, to check that a job can be confined and started.
     fn probe(&self) -> Result<()> {
         self.succeed(Job::strict, &["/bin/sh", "-c", ":"], &Cancel::default()).map(drop)
     }
 
-    /// What a toolchain prints when asked for its version, say. Its failure is the host's fault.
+    /// Runs a short toolchain command, such as a version query, and returns its trimmed stdout. A
+    /// failure is reported as an environment error.
     pub fn ask(&self, argv: &[&str], cancel: &Cancel) -> Result<String> {
         self.succeed(Job::toolchain, argv, cancel)
     }
@@ -188,7 +193,7 @@ impl Sandbox {
         self.planner.opens(path)
     }
 
-    /// Whether every toolchain job gets this variable.
+    /// Whether this environment variable is passed on to every toolchain job.
     pub fn passes(&self, name: &str) -> bool {
         self.planner.passes(name)
     }

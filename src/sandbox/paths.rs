@@ -1,5 +1,6 @@
-//! Which parts of the host a job may read: the system's libraries, and toolchains without their
-//! credentials. Toolchains often live among a user's own files, so only their usual parts are opened.
+//! Lists the paths that a job may read: the system's libraries, and toolchains without their
+//! credentials. Toolchains are often installed among a user's own files, so only their standard
+//! subfolders are made readable.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -21,14 +22,15 @@ const SYSTEM: [&str; 11] = [
     "/sys/kernel/mm/transparent_hugepage",
 ];
 
-/// Listed one by one, because root needs no capability to read the keys in `/etc`.
+/// The readable entries of `/etc`. They are listed one by one because root owns the private keys in
+/// `/etc`, and so could read them even with no capabilities.
 const ETC: &str = "alternatives ca-certificates crypto-policies debian_version fonts group hosts \
     ld.so.cache localtime maven mime.types nsswitch.conf os-release passwd perl php pki/ca-trust \
     pki/tls/certs protocols resolv.conf services ssl/certs ssl/openssl.cnf terminfo timezone";
 const ETC_VERSIONED: [&str; 2] = ["java", "python"];
 
-/// Variables that name a toolchain's folder, where in the home folder it is by default, and the
-/// parts that tests need. With none named, that is all of it.
+/// Each entry gives the environment variable that names a toolchain's folder, that folder's default
+/// path under the home folder, and the parts of it that tests need. An empty list means all of it.
 const HOMES: [(&str, &str, &str); 12] = [
     ("CARGO_HOME", ".cargo", "bin registry git config config.toml"),
     ("RUSTUP_HOME", ".rustup", ""),
@@ -45,16 +47,17 @@ const HOMES: [(&str, &str, &str); 12] = [
 ];
 const PREFIXES: [&str; 4] = ["VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT"];
 
-/// What the programs of any prefix may need.
+/// The subfolders that are readable in any installation prefix.
 const LIBRARIES: &str = "lib lib64 libexec";
-/// Signs that a folder was made by an installer, each a path whose last part may go on.
+/// Paths whose presence shows that an installer made a folder. The last component is matched as a
+/// prefix, so `lib/python` matches `lib/python3.12`.
 const MARKS: &str = "pyvenv.cfg conda-meta lib/python lib/pypy lib/node_modules lib/modules lib/tools.jar \
     bin/m2.conf lib/gradle lib/rustlib pkg/tool lib/gcc lib/clang lib/ruby share/cmake Cellar";
-/// What else such a folder holds for its programs.
+/// The further entries that are readable in a folder that has one of the [`MARKS`].
 const INSTALLED: &str = "bin sbin include share etc conf boot init.d jre jmods release pyvenv.cfg \
     conda-meta ssl pkg src misc go.env VERSION Cellar opt x86_64-conda-linux-gnu aarch64-conda-linux-gnu";
 
-/// What every job reads.
+/// The paths that every job may read.
 pub fn system() -> Vec<PathBuf> {
     let etc = Path::new("/etc");
     let versioned =
@@ -71,8 +74,8 @@ fn home_of(variable: &str, default: &str) -> Option<OsString> {
     std::env::var_os(variable).or_else(|| Some(default()?.into()))
 }
 
-/// The toolchains' folders by their variables. A job's HOME is not the user's, so those that would
-/// be found through HOME are spelled out.
+/// The environment variables that locate toolchains, with their values. A job has a different HOME
+/// from the user, so a folder that a tool would find through HOME is named explicitly.
 pub fn toolchain_homes() -> Vec<(OsString, OsString)> {
     let homes = HOMES
         .iter()
@@ -81,7 +84,7 @@ pub fn toolchain_homes() -> Vec<(OsString, OsString)> {
     homes.chain(prefixes).collect()
 }
 
-/// What the toolchain profile reads besides [`system`].
+/// The paths that the toolchain profile may read in addition to [`system`].
 pub fn toolchains() -> BTreeSet<PathBuf> {
     let mut open = BTreeSet::new();
     for (variable, default, needed) in HOMES {
@@ -137,7 +140,8 @@ fn needed_by(folder: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// The parts of an installation prefix that its programs need, and of the Python that it is made from.
+/// The parts of an installation prefix that its programs need. For a Python virtual environment,
+/// this includes the installation that it was created from.
 pub fn installation(prefix: &Path) -> Vec<PathBuf> {
     if is_system(prefix) || !prefix.is_absolute() {
         return Vec::new();
@@ -147,7 +151,8 @@ pub fn installation(prefix: &Path) -> Vec<PathBuf> {
         children(&mark.with_file_name("")).any(|it| name(&it).starts_with(name(&mark)))
     };
     let mut needed = parts(prefix, LIBRARIES);
-    // These two hold a user's own data under the very names that an installer uses.
+    // The home folder and `.local` keep a user's own data under names that installers also use,
+    // such as `share` and `src`.
     if holds_home(prefix) || name(prefix) == ".local" {
         needed.extend(parts(prefix, "bin pyvenv.cfg"));
     } else if MARKS.split_whitespace().any(has) {

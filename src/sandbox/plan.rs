@@ -1,5 +1,5 @@
-//! Policy: turns a job, the user's options and the host's layers into a plan that says in full what
-//! the program may touch. The keeper enforces a plan and decides nothing.
+//! The sandbox's policy. It turns a job, the user's options and the host's layers into a [`Plan`],
+//! which lists everything that the program may access. The keeper only enforces that plan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -33,7 +33,8 @@ pub struct Plan {
     pub processes: u64,
     pub disk: u64,
     pub stack: Option<u64>,
-    /// The program is a fork server: limits count its children only, and they may not signal it.
+    /// Whether the program is a fork server. If so, the keeper counts only its children against the
+    /// limits, and they may not send it signals.
     pub serves: bool,
 }
 
@@ -43,7 +44,8 @@ impl Plan {
         self.write.iter().map(|it| &it.at).chain(self.overlays.iter().map(|it| &it.at))
     }
 
-    /// Whether the keeper vets each connection. Even a read-only mount lets one through to a socket.
+    /// Whether the keeper checks each `connect` call. Mounts alone are not enough, because a
+    /// process can connect to a unix socket even on a read-only mount.
     pub fn brokers_sockets(&self) -> bool {
         self.profile == Profile::Toolchain && !self.network
     }
@@ -61,7 +63,7 @@ pub struct Writable {
 pub struct Planner {
     pub layers: Layers,
     options: Options,
-    /// What every job reads.
+    /// The paths that every job may read.
     common: Vec<PathBuf>,
     toolchains: OnceLock<BTreeSet<PathBuf>>,
 }
@@ -82,7 +84,8 @@ impl Planner {
         &self.options.confinement
     }
 
-    /// `private` is an empty folder to serve as HOME and TMPDIR; without one, the job's own does.
+    /// Makes the plan for `job`. `private` is an empty folder to use as HOME and TMPDIR. If it is
+    /// `None`, the job's own folder is used.
     pub fn plan(&self, job: &Job, private: Option<&Path>) -> Result<Plan> {
         let place = |source: &Path, at: Option<&Path>| -> Result<Writable> {
             let what = || format!("cannot run tests in {}", source.display());
@@ -95,7 +98,8 @@ impl Planner {
         let home = private.as_ref().unwrap_or(&dir).at.clone();
         let mut layers = self.layers;
         if layers.namespaces && layers.landlock == 1 && job.profile == Profile::Toolchain {
-            // The first ABI forbids every rename between folders, which compilers rely on.
+            // Landlock ABI 1 forbids every rename between folders, and compilers need those, so
+            // this job is confined by namespaces without Landlock.
             layers.landlock = 0;
         }
         let more = job.write.iter().map(|folder| place(folder, None));
@@ -154,7 +158,8 @@ impl Planner {
         }
         let program = job.argv.first().map(Path::new).filter(|program| program.is_absolute());
         read.extend(program.into_iter().flat_map(paths::program));
-        // A project's own `bin` may be on PATH. It must not cover the version under test.
+        // A project's own `bin` may be on PATH. Mounting it read-only would hide the version under
+        // test, so paths inside the job's folder and overlays are dropped.
         let mut own = Vec::from_iter(job.overlays.iter().map(|it| &it.at));
         own.push(&job.dir);
         read.retain(|path| !own.iter().any(|it| path.starts_with(it)));

@@ -1,6 +1,7 @@
-//! Python under the strict profile, kept warm. Starting an interpreter and its namespaces costs ten
-//! times what a typical test does, so each worker keeps a confined fork server. A server is used
-//! again only after a run that left nothing behind; otherwise it is killed with all that it holds.
+//! Runs Python through confined fork servers. Starting an interpreter and its namespaces takes ten
+//! times as long as a typical test, so each worker keeps an interpreter running and forks it for
+//! each run. A server is reused only after a run that left nothing behind. Otherwise it is killed
+//! with all its processes.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -20,7 +21,7 @@ const SERVER: &str = include_str!("fork_server.py");
 const ASK_FOR_PLACES: &str = "import json, site, sys; print(json.dumps({'executable': sys.executable, \
     'prefixes': [sys.prefix, sys.base_prefix], 'user_base': site.getuserbase()}))";
 
-/// Where the interpreter on PATH really is. Asked once, since a pyenv shim is slow.
+/// Where the interpreter on PATH is installed. It is queried once, because a pyenv shim is slow.
 #[derive(Deserialize)]
 struct Places {
     executable: PathBuf,
@@ -34,12 +35,13 @@ pub struct Python<'a> {
     places: Places,
     modules: &'a [(&'a str, &'a str)],
     limits: Limits,
-    /// Each server with its folder, which must outlive it.
+    /// The servers that are not in use, each with its scratch folder, which must outlive it.
     idle: Mutex<Vec<(os::Server, TempDir)>>,
 }
 
 impl<'a> Python<'a> {
-    /// `modules` are names and sources, loaded in order. A run calls `main()` of the last.
+    /// Locates `python3`. `modules` holds the name and source of each Python module to load, in
+    /// order. Each run calls `main()` of the last one.
     pub fn find(
         sandbox: &'a Sandbox,
         modules: &'a [(&'a str, &'a str)],
@@ -52,7 +54,8 @@ impl<'a> Python<'a> {
         Ok(Self { sandbox, places, modules, limits, idle: Mutex::default() })
     }
 
-    /// Descriptor 3 is a file that holds `request`. Also returns what that file holds afterwards.
+    /// Runs the entry point once. Its file descriptor 3 is a file that holds `request`. Returns the
+    /// result, and the contents of that file after the run.
     pub fn run(
         &self,
         request: &[u8],
@@ -64,7 +67,7 @@ impl<'a> Python<'a> {
 
     fn run_with(&self, channel: &File, stdin: &[u8], cancel: &Cancel) -> Result<Finished> {
         Ok(if matches!(self.sandbox.confinement(), Confinement::Site(_)) {
-            // The site's command must stand before every test process, so nothing stays warm.
+            // The `--sandbox-command` must wrap every test process, so no fork server is used.
             let dir = self.sandbox.scratch()?;
             self.sandbox.supervisor.run(&self.plan(&dir, false)?, stdin, Some(channel), cancel)?
         } else {
@@ -96,7 +99,8 @@ impl<'a> Python<'a> {
             .chain([user_base])
             .flat_map(|prefix| paths::installation(prefix))
             .collect();
-        // The same verdict every time, and no thread for each core when numpy loads.
+        // A fixed hash seed makes verdicts repeatable. The thread limit stops numpy from starting a
+        // thread for each core when it is imported.
         let fixed = [("PYTHONHASHSEED", "0"), ("PYTHONUTF8", "1"), ("OPENBLAS_NUM_THREADS", "1")];
         job.env = fixed.map(|(name, value)| (name.into(), value.into())).into();
         job.env.push(("MPLBACKEND".into(), "agg".into()));
@@ -115,8 +119,8 @@ pub struct ForkServer {
 }
 
 impl ForkServer {
-    /// Takes the place of `job`'s command. `modules` are as for [`Python::find`]. Gives `None` where
-    /// the site's command must stand before every test process, so that nothing can stay warm.
+    /// Starts a fork server in place of `job`'s command. `modules` are as for [`Python::find`].
+    /// Returns `None` under `--sandbox-command`, which must wrap every test process separately.
     pub fn start(
         sandbox: &Sandbox,
         job: Job,

@@ -1,4 +1,5 @@
-//! The folder that holds a process's scratch folders, and its removal however that process ends.
+//! The folder that holds all the scratch folders of a process. It is removed on exit or, if the
+//! process was killed and left it behind, by a later run.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,7 +9,8 @@ use super::os;
 use crate::error::{Blame, Error, Result};
 
 const PREFIX: &str = "restitch-";
-/// It is written once the folder is locked, so a folder with this and no lock has lost its owner.
+/// A marker file that is written after the folder is locked. A folder that has the marker but is
+/// not locked belongs to a process that has died.
 const MARK: &str = "scratch-of-a-run";
 
 pub struct Root {
@@ -17,7 +19,8 @@ pub struct Root {
 }
 
 impl Root {
-    /// Also removes what killed processes have left in `work_dir`.
+    /// Creates and locks the folder. Also removes any that killed processes have left in
+    /// `work_dir`.
     pub fn make(work_dir: Option<&Path>) -> Result<Self> {
         let parent = work_dir.map_or_else(std::env::temp_dir, Into::into);
         let what =
@@ -40,7 +43,8 @@ impl Root {
         }
         let path = os::private_dir(&parent, PREFIX)?.keep();
         let root = Self { _lock: File::open(&path).or_environment(what)?, path };
-        // Where folders cannot be locked, as on NFS, this one stays unmarked and so is never swept.
+        // Where folders cannot be locked, as on NFS, no marker is written, so that another process
+        // never takes this folder for an abandoned one.
         if root._lock.try_lock().is_ok() {
             fs::write(root.path.join(MARK), "").or_environment(what)?;
         }

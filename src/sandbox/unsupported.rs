@@ -1,4 +1,4 @@
-//! Stands in for the `linux` module elsewhere: no supervisor can start, and the error says why.
+//! Replaces the `linux` module on other systems. Starting a supervisor fails with an explanation.
 
 use std::fs::File;
 use std::path::Path;

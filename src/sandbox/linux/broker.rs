@@ -1,10 +1,13 @@
-//! The keeper's answers to calls that are harmless inside a job and harmful outside it.
+//! Handles the system calls that are safe on a job's own files and processes, but not on others.
 //!
-//! Without namespaces nothing in the kernel stops a job from changing the mode of a file or, before
-//! Landlock's sixth ABI, from signalling the user's editor. Refusing those calls outright would
-//! break every linker and every test that stops a child, so seccomp hands them to the keeper. A call
-//! on a process names it in a register, and is let through. A call on a file names it in memory,
-//! which the job could change after our check, so the keeper makes that call itself.
+//! Without namespaces, nothing in the kernel stops a job from changing the mode of a file or,
+//! before Landlock ABI 6, from signalling the user's other processes. Refusing those calls outright
+//! would break every linker and every test that stops a child, so seccomp passes them to the keeper
+//! as user notifications.
+//!
+//! A call on a process names its target in a register, so the keeper checks the target and lets the
+//! call continue. A call on a file has its path in memory, which the job could change after the
+//! check, so the keeper makes that call itself.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -23,7 +26,7 @@ use super::usage::{self, Stat};
 use super::{checked, sockets};
 use crate::sandbox::Plan;
 
-/// Calls that act on a process, each with the argument that names it.
+/// The calls that act on a process, each with the index of the argument that holds the process id.
 pub const ON_PROCESSES: [(c_long, u8); 11] = [
     (SYS_kill, 0),
     (SYS_tkill, 0),
@@ -54,11 +57,12 @@ pub const ON_FILES: &[c_long] = &[
     SYS_lchown,
 ];
 
-/// Answers one waiting call. A caller that has died meanwhile needs no answer.
+/// Receives one seccomp notification and responds to it. Errors are ignored, because the calling
+/// process may have died in the meantime.
 pub fn answer(listener: &OwnedFd, plan: &Plan, server: Option<Pid>) {
-    // SAFETY: `seccomp_notif` is plain integers, and the kernel wants it zeroed.
+    // SAFETY: `seccomp_notif` holds only integers, so zero is valid. The kernel requires it zeroed.
     let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
-    // SAFETY: this request fills in one `seccomp_notif`.
+    // SAFETY: this ioctl writes one `seccomp_notif`, and `call` is one that we may write.
     if checked(unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_RECV, &mut call) }).is_err()
     {
         return;
@@ -77,16 +81,18 @@ pub fn answer(listener: &OwnedFd, plan: &Plan, server: Option<Pid>) {
         Err(error) => ((0, 0), -error.raw_os_error().unwrap_or(EPERM)),
     };
     let response = seccomp_notif_resp { id: call.id, val, error, flags };
-    // SAFETY: this request reads one `seccomp_notif_resp`.
+    // SAFETY: this ioctl only reads one `seccomp_notif_resp`, and `response` is one.
     unsafe { ioctl(listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_SEND, &response) };
 }
 
-/// `target` is a process or thread or, negated, a group.
+/// Allows a call only if `target` belongs to the job and is not the fork server. `target` is a
+/// process or thread id, or a negated process group id.
 fn may_touch(target: i32, server: Option<Pid>) -> io::Result<()> {
     let pid = target.checked_abs().and_then(Pid::from_raw).ok_or(Errno::SRCH)?;
     let keeper = process::getpid();
     let ours = if target < 0 {
-        // The job has its own session, so a group with one of its processes has no others.
+        // The job has its own session, and a process group cannot span sessions. So if one member
+        // of the group belongs to the job, they all do.
         let is_member = |process| Stat::of(process).is_some_and(|stat| stat.group == Some(pid));
         if target != -1 && !usage::descendants().any(is_member) {
             return Err(Errno::SRCH.into());
@@ -115,7 +121,7 @@ fn change_file(caller: &Caller<'_>, call: c_long, args: [u64; 6]) -> io::Result<
         SYS_truncate if b > caller.plan.disk => Err(Errno::FBIG.into()),
         SYS_truncate => {
             let file = caller.open(here, a, 0)?;
-            // Without waiting, in case it is a FIFO.
+            // `NONBLOCK` keeps the keeper from blocking if the file is a FIFO.
             let flags = OFlags::WRONLY | OFlags::NONBLOCK;
             Ok(rustix::fs::ftruncate(rustix::fs::open(link_to(&file), flags, Mode::empty())?, b)?)
         }
@@ -134,19 +140,20 @@ fn chmod(file: &OwnedFd, mode: u64) -> io::Result<()> {
     Ok(rustix::fs::chmod(link_to(file), Mode::from_raw_mode(mode as u32 & 0o1777))?)
 }
 
-/// A job's files are its user's, and all that it may ask is that they stay so.
+/// Succeeds, without doing anything, if the call asks for the current user and group or for no
+/// change (-1). A job may not give its files to anyone else.
 fn chown(user: u64, group: u64) -> io::Result<()> {
     let keeps = |asked: u64, own: u32| [own, u32::MAX].contains(&(asked as u32));
     let same = keeps(user, process::getuid().as_raw()) && keeps(group, process::getgid().as_raw());
     if same { Ok(()) } else { Err(Errno::PERM.into()) }
 }
 
-/// A path that leads to this very file, whatever is renamed meanwhile.
+/// A path in `/proc` that refers to this open file, even if the file is renamed.
 pub fn link_to(file: &OwnedFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// A thread that waits for the answer to a call.
+/// A thread of the job that is blocked in a system call until the keeper responds.
 pub struct Caller<'a> {
     pid: u32,
     id: u64,
@@ -180,7 +187,8 @@ impl Caller<'_> {
         }
         let file = rustix::fs::open(full, open, Mode::empty())?;
         let real = link_to(&file).read_link()?;
-        // What is shared from the host's /tmp is mounted, read-only, within the job's own.
+        // Readable paths under the host's /tmp are mounted read-only inside the job's own /tmp, so
+        // a path under a writable folder is not always writable.
         let inside = self.plan.writable().any(|dir| real.starts_with(dir))
             && !rustix::fs::fstatvfs(&file)?.f_flag.contains(StatVfsMountFlags::RDONLY);
         if inside { Ok(file) } else { Err(Errno::PERM.into()) }
@@ -203,7 +211,8 @@ impl Caller<'_> {
         self.field(&format!("fdinfo/{fd}"), "flags:", 8)
     }
 
-    /// Makes `file` one of its descriptors, perhaps `in_place_of` another, and returns the number.
+    /// Adds `file` to the caller's descriptor table and returns its number there. If `in_place_of`
+    /// is given, it replaces that descriptor.
     pub fn give(&self, file: &OwnedFd, in_place_of: Option<u32>, flags: i32) -> io::Result<i64> {
         rustix::io::ioctl_fionbio(file, flags & O_NONBLOCK != 0)?;
         let request = seccomp_notif_addfd {
@@ -213,7 +222,7 @@ impl Caller<'_> {
             newfd: in_place_of.unwrap_or(0),
             newfd_flags: (flags & O_CLOEXEC) as u32,
         };
-        // SAFETY: this request reads one `seccomp_notif_addfd`.
+        // SAFETY: this ioctl only reads one `seccomp_notif_addfd`, and `request` is one.
         checked(unsafe { ioctl(self.listener.as_raw_fd(), SECCOMP_IOCTL_NOTIF_ADDFD, &request) })
     }
 

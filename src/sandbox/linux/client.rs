@@ -1,5 +1,5 @@
-//! The caller's side of a job: hands the plan to a keeper, gathers the output, and enforces the two
-//! limits that need no view of the processes, output and the wall clock.
+//! The caller's side of a job. It sends the plan to a keeper and collects the output. It also
+//! enforces the output and wall-clock limits, which need no access to the job's processes.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek, Write};
@@ -19,7 +19,7 @@ use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::sandbox::{End, Finished, Limits, Plan, SUPERVISE};
 
-/// How soon a cancellation is noticed.
+/// The longest wait between two checks for cancellation.
 const PATIENCE: Duration = Duration::from_millis(20);
 
 pub struct Supervisor {
@@ -28,13 +28,15 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// It removes `scratch` if this process dies.
+    /// Starts the supervisor, which removes the folder `scratch` if this process dies.
     pub fn spawn(binary: Option<&Path>, scratch: &Path) -> Result<Self> {
-        // Unlike our path, this still names our code after an upgrade replaces the file.
+        // Unlike the binary's path, /proc/self/exe still refers to the running code after an
+        // upgrade replaces the file.
         let binary = binary.unwrap_or("/proc/self/exe".as_ref());
         let what = || "cannot start the sandbox's supervisor";
         let (socket, theirs) = wire::packet_pair().or_environment(what)?;
-        // No `pre_exec` here, so this is `posix_spawn`. In its own group it is spared Ctrl-C.
+        // Without `pre_exec`, the standard library uses `posix_spawn` and does not fork this
+        // process. A separate process group keeps Ctrl-C from reaching the supervisor.
         let mut command = Command::new(binary);
         command
             .arg0("restitch")
@@ -74,7 +76,8 @@ impl Supervisor {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(error).or_environment(|| "cannot describe a job to the sandbox")
             }
-            // A keeper that could not start has hung up, and has left its reason on the line.
+            // Any other write error means that the keeper could not start. The reason has been
+            // written to the socket, and `Keeper::stop` reports it.
             _ => Ok(Keeper(line)),
         }
     }
@@ -82,7 +85,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        // It holds nothing: keepers end when their own lines close.
+        // Killing the supervisor is safe, because each keeper exits when its own socket closes.
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
@@ -92,7 +95,7 @@ fn gone() -> Error {
     Error::Environment("the sandbox's supervisor has died; run the command again".into())
 }
 
-/// The line to a job's keeper. It can be read once the job is over; dropping it ends the job.
+/// The socket to a job's keeper. It becomes readable when the job ends. Dropping it ends the job.
 pub(super) struct Keeper(UnixStream);
 
 impl Keeper {
@@ -132,7 +135,8 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// Also gives the job's ends: stdin, stdout, stderr and the channel.
+    /// Creates a job's streams. Also returns the descriptors to give to the job: stdin, stdout,
+    /// stderr and, if there is one, the channel.
     pub fn open(
         stdin: &[u8],
         channel: Option<&File>,
@@ -148,8 +152,8 @@ impl Output {
         Ok((Self { pipes, bytes: Default::default(), limits, started: Instant::now() }, fds))
     }
 
-    /// Reads until one of `done` can be read, or a limit is passed, which it then names. It never
-    /// waits for the end of a pipe, which a stray child may hold open.
+    /// Collects output until one of `done` is readable or a limit is exceeded, and returns that
+    /// limit. It never waits for end of file on a pipe, which a leftover child may hold open.
     pub fn gather(
         &mut self,
         done: [Option<BorrowedFd<'_>>; 2],
@@ -180,7 +184,8 @@ impl Output {
         (self.bytes[0].len() + self.bytes[1].len()) as u64 > self.limits.output
     }
 
-    /// One wait and one read of each ready pipe. Says whether a pipe was ready, and one of `done`.
+    /// Polls once, and reads once from each pipe that is ready. Returns whether any pipe was ready,
+    /// and whether any of `done` was.
     fn read(
         &mut self,
         done: [Option<BorrowedFd<'_>>; 2],

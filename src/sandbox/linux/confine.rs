@@ -1,5 +1,5 @@
-//! What a process does to itself between fork and exec: a session of its own, resource limits, no
-//! privileges, Landlock, and last seccomp.
+//! The steps by which a job's process confines itself between fork and exec. It starts a new
+//! session, sets resource limits, drops privileges, applies Landlock, and finally applies seccomp.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -19,10 +19,10 @@ use crate::sandbox::{Plan, Profile};
 pub const DEVICES: [&str; 5] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
-/// The newest ABI whose rights we have thought through.
+/// The newest Landlock ABI whose access rights the rules below have been written for.
 const NEWEST_ABI: u32 = 9;
 
-/// The kernel's Landlock ABI as far as we use it, or 0.
+/// The kernel's Landlock ABI version, capped at [`NEWEST_ABI`], or 0 if Landlock is unavailable.
 pub fn landlock_abi() -> u32 {
     const VERSION: u32 = 1;
     // SAFETY: with this flag and no attributes, the call only returns a number.
@@ -30,11 +30,12 @@ pub fn landlock_abi() -> u32 {
     u32::try_from(abi).unwrap_or(0).min(NEWEST_ABI)
 }
 
-/// Confines this process for good. Returns the listener for its brokered calls, if it has any.
+/// Confines this process irreversibly. Returns the seccomp listener on which the keeper receives
+/// brokered system calls, if the plan has any.
 pub fn apply(plan: &Plan) -> Result<Option<OwnedFd>> {
     detach(plan).or_environment(|| "cannot set a job's limits")?;
     if !plan.layers.any() {
-        // A site's command may be setuid, and mounts: every step below would break it.
+        // A `--sandbox-command` may be setuid and may need to mount. The steps below would stop it.
         return Ok(None);
     }
     drop_privileges().or_environment(|| "cannot drop a job's privileges")?;
@@ -51,14 +52,17 @@ fn detach(plan: &Plan) -> io::Result<()> {
         process::set_child_subreaper(Some(process::getpid()))?;
     }
     std::env::set_current_dir(&plan.cwd)?;
-    // If memory runs out, the kernel should take this and not the model. A wish, not a wall.
+    // If the host runs out of memory, the kernel should kill this process and not the one that
+    // holds the model. This is only a preference, so a failure is ignored.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     limit(Resource::Core, 0)?;
     limit(Resource::Fsize, plan.disk)?;
-    // The keeper enforces the plan's figures. These hold a job that outruns or outlives it.
+    // The keeper enforces the plan's exact limits by polling. These looser kernel limits stop a job
+    // that grows too fast for the polling, or that survives its keeper.
     limit(Resource::Cpu, plan.limits.cpu.as_secs().saturating_add(5))?;
     if plan.profile == Profile::Strict {
-        // A thread's stack is as large as the first one, and counts as data though it is never used.
+        // Each new thread reserves a stack as large as the main thread's, and that counts towards
+        // `RLIMIT_DATA` even if it is never used.
         let spare = plan.stack.unwrap_or(0).saturating_mul(8).saturating_add(2 << 30);
         limit(Resource::Data, plan.limits.memory.saturating_mul(2).saturating_add(spare))?;
     }
@@ -75,7 +79,7 @@ fn limit(resource: Resource, wanted: u64) -> io::Result<()> {
     Ok(process::setrlimit(resource, Rlimit { current: value, maximum: value })?)
 }
 
-/// With no new privileges, not even root regains a capability at exec.
+/// Drops all capabilities. `no_new_privs` ensures that not even root regains them at exec.
 fn drop_privileges() -> io::Result<()> {
     thread::set_no_new_privs(true)?;
     let none = CapabilitySet::empty();
@@ -103,12 +107,13 @@ fn restrict_files(plan: &Plan) -> Result<(), RulesetError> {
         .add_rules(path_beneath_rules(plan.writable(), all))?
         .add_rules(path_beneath_rules(DEVICES, use_files))?;
     let rules = if plan.layers.namespaces {
-        // This root holds nothing but what the job may read.
+        // The job's root file system contains only what it may read, so one rule covers it all.
         rules
             .add_rules(path_beneath_rules(["/"], read))?
             .add_rules(path_beneath_rules(["/dev/shm"], all))?
     } else {
-        // POSIX semaphores live in the host's /dev/shm. The job cannot list what else does.
+        // POSIX semaphores are files in the host's /dev/shm. The job may create and use files
+        // there, but may not list the folder.
         let semaphores = use_files | AccessFs::MakeReg | AccessFs::RemoveFile;
         rules
             .add_rules(path_beneath_rules(&plan.read, read))?

@@ -1,6 +1,7 @@
-//! The supervisor and its keepers. A keeper outlives one job: it starts the program, watches it,
-//! answers its brokered system calls, and kills every process that is left. In namespaces it is the
-//! job's process 1; elsewhere it is a subreaper, so that no double fork gets away from it.
+//! The supervisor and its keepers. A keeper is the process that monitors one job: it starts the
+//! program, measures its use of resources, handles its brokered system calls, and kills every
+//! process that is left. With namespaces it is PID 1 of the job. Without them it is a child
+//! subreaper, so that a process cannot escape it by forking twice.
 
 use std::convert::Infallible;
 use std::io;
@@ -25,9 +26,10 @@ pub type Ending = Result<End, String>;
 /// How often a job's use of the machine is measured.
 const TICK: Duration = Duration::from_millis(20);
 
-/// Forks a keeper for each packet on stdin, until the caller is gone. Then removes its `scratch`.
+/// The supervisor's main loop. It forks a keeper for each packet on stdin until the caller closes
+/// the socket, and then removes the caller's `scratch` folder.
 pub fn supervise(scratch: Option<PathBuf>) -> ! {
-    // SAFETY: neither call involves memory, and nothing in this process owns a descriptor above 2.
+    // SAFETY: neither call takes a pointer, and nothing in this process owns a descriptor above 2.
     unsafe {
         libc::signal(libc::SIGCHLD, libc::SIG_IGN);
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
@@ -63,15 +65,17 @@ fn fork(namespaces: i32) -> io::Result<Option<Pid>> {
 }
 
 fn exit(status: i32) -> ! {
-    // SAFETY: ends the process at once, without the exit handlers that a fork has copied.
+    // SAFETY: `_exit` takes no pointer and ends the process at once. It skips the exit handlers
+    // that were inherited through the fork.
     unsafe { libc::_exit(status) }
 }
 
 fn keep(line: &UnixStream, fds: Vec<OwnedFd>, ids: (process::Uid, process::Gid)) -> Result<End> {
     let what = || "the sandbox cannot watch a job";
-    // SAFETY: restores the default action, so that children can be waited for.
+    // SAFETY: `SIG_DFL` installs no handler. It is restored so that children can be waited for.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
-    // Lets go of the supervisor's socket, so that the caller notices when the supervisor dies.
+    // Close this copy of the supervisor's socket, so that the caller notices if the supervisor
+    // dies.
     rustix::stdio::dup2_stdin(io::stdout()).or_environment(what)?;
     let plan: Plan = wire::read_json(line).or_environment(what)?;
     let uppers = if plan.layers.namespaces {
@@ -85,7 +89,8 @@ fn keep(line: &UnixStream, fds: Vec<OwnedFd>, ids: (process::Uid, process::Gid))
     watch(&plan, program, meter, listener, line).or_environment(what)
 }
 
-/// Starts the program, and returns once it runs. Also gives the listener for its brokered calls.
+/// Starts the program, and returns after its exec has succeeded. Returns its process id, and the
+/// seccomp listener for its brokered calls.
 fn start(plan: &Plan, fds: Vec<OwnedFd>) -> Result<(Pid, Option<OwnedFd>)> {
     let what = || "the sandbox cannot start a process";
     let (ours, theirs) = wire::packet_pair().or_environment(what)?;
@@ -107,8 +112,9 @@ fn start(plan: &Plan, fds: Vec<OwnedFd>) -> Result<(Pid, Option<OwnedFd>)> {
 fn become_program(plan: &Plan, fds: &[OwnedFd], keeper: &OwnedFd) -> Result<Infallible> {
     let what = || "cannot confine a job";
     for (target, fd) in (0..).zip(fds) {
-        // SAFETY: descriptors 0 to 3 are the supervisor's streams and the line, which this copy of
-        // the keeper never uses again. All of `fds` arrived after the line, so they lie above.
+        // SAFETY: this replaces at most descriptors 0 to 3, which are the supervisor's standard
+        // streams and the socket to the caller. This forked child never uses those again. All of
+        // `fds` were received after that socket, so their numbers are higher and none is replaced.
         checked(unsafe { libc::dup2(fd.as_raw_fd(), target) }).or_environment(what)?;
     }
     if let Some(listener) = confine::apply(plan)? {
@@ -161,7 +167,7 @@ fn watch(
     }
 }
 
-/// Reads a status from `wait`.
+/// Converts a raw status from `wait` to an [`End`].
 pub fn end_of(status: i32) -> End {
     let status = ExitStatus::from_raw(status);
     match status.signal() {

@@ -1,5 +1,5 @@
-//! Enforcement on Linux. `client` and `server` run in the caller's process, and the rest in the
-//! supervisor and its keepers, which have one thread each and so may fork freely.
+//! Enforces a plan on Linux. `client` and `server` run in the caller's process. The other modules
+//! run in the supervisor and its keepers, which are single-threaded and so can fork safely.
 
 mod broker;
 mod client;
@@ -30,7 +30,7 @@ pub fn is_noexec(dir: &Path) -> bool {
     rustix::fs::statvfs(dir).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
-/// Lets its owner empty a folder.
+/// Gives a folder's owner full permissions on it, so that its contents can be deleted.
 pub fn open_up(folder: &Path) -> std::io::Result<()> {
     std::fs::set_permissions(folder, Permissions::from_mode(0o700))
 }

@@ -1,5 +1,6 @@
-//! A job's own view of the machine: a root that holds only what its plan names, read-only but for
-//! its folders, with its own processes and a network that is only a loopback.
+//! Sets up a job's namespaces. The job gets a root file system that holds only the paths in its
+//! plan, read-only except for its own folders. It also gets its own process ids and, unless the
+//! network is allowed, a network with only a loopback interface.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -22,21 +23,24 @@ use super::checked;
 use super::confine::DEVICES;
 use crate::sandbox::{Overlay, Plan, Profile};
 
-/// The namespaces that a keeper is born into. The network's follows, if the plan wants one.
+/// The `clone` flags for the namespaces that a keeper starts in. [`enter`] adds a network namespace
+/// if the plan needs one.
 pub fn fresh() -> i32 {
     libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC
 }
 
-/// Furnishes the [`fresh`] namespaces of this process. The user keeps the ids that they had outside.
-/// Returns the upper folder of each overlay, to which no path leads any more.
+/// Sets up the [`fresh`] namespaces of this process, keeping the same user and group ids as
+/// outside. Returns a descriptor for the upper folder of each overlay, because those folders cannot
+/// be reached by path afterwards.
 pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<Vec<OwnedFd>> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{0} {0} 1", uid.as_raw()))?;
     fs::write("/proc/self/gid_map", format!("{0} {0} 1", gid.as_raw()))?;
-    // The new /proc will be read-only. A job inherits this from its keeper.
+    // Set this now, because the new /proc will be read-only. The job inherits it from the keeper.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
     if !plan.network {
-        // SAFETY: only unsharing the descriptor table could break Rust's assumptions.
+        // SAFETY: `unshare` is unsafe only when it unshares the descriptor table, and `NEWNET` does
+        // not.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
         if plan.profile == Profile::Toolchain {
             raise_loopback()?;
@@ -46,7 +50,8 @@ pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<Vec<OwnedFd>> {
     let view = View::of(plan)?;
     let uppers = plan.overlays.iter().map(|it| open(&it.upper)).collect::<io::Result<_>>()?;
     pivot_to_empty_root(plan)?;
-    // The host is out of reach by now, so no link in a job's folder can lead these astray.
+    // The host's root is unmounted by now, so a symlink in a job's folder cannot redirect these
+    // mounts or the files made for them to the host.
     view.furnish()?;
     make_read_only(&open("/".as_ref())?, 0).map(|()| uppers)
 }
@@ -55,7 +60,8 @@ fn open(folder: &Path) -> io::Result<OwnedFd> {
     Ok(fs::File::open(folder)?.into())
 }
 
-/// What the new root will hold, by path, and so parents first.
+/// The entries of the new root. They are sorted by path, so a parent is mounted before its
+/// children.
 #[derive(Default)]
 struct View(BTreeMap<PathBuf, Entry>);
 
@@ -95,7 +101,8 @@ impl View {
         Ok(view)
     }
 
-    /// Resolves `path`, which exists, and keeps the links on the way: `/bin` is often one.
+    /// Resolves `path`, which must exist, and records each symlink on the way so that it is
+    /// recreated in the new root. For example, `/bin` is often a symlink.
     fn follow(&mut self, path: &Path) -> io::Result<PathBuf> {
         let mut real = PathBuf::new();
         for part in path.components() {
@@ -173,7 +180,9 @@ fn make_read_only(tree: &OwnedFd, flags: i32) -> io::Result<()> {
     Ok(())
 }
 
-/// The root is put together over `/dev`, which every host has. What we want of it is copied.
+/// Switches to a new root that holds only `/proc` and `/dev/shm`. It is first mounted over `/dev`,
+/// because every host has that folder. The mounts of the devices that jobs need were copied
+/// earlier.
 fn pivot_to_empty_root(plan: &Plan) -> io::Result<()> {
     let plain = MountFlags::NOSUID | MountFlags::NODEV;
     mount::mount("tmpfs", "/dev", "tmpfs", plain, c"mode=755")?;

@@ -1,5 +1,6 @@
-//! System-call filters, which close what Landlock and namespaces leave open on this host. Each
-//! filter has one answer: forbidden, unsupported, absent, or "ask the keeper" (see `broker`).
+//! The seccomp filters, which block what Landlock and namespaces leave open on this host. Each
+//! filter has one action: it fails its calls as forbidden, unsupported or not implemented, or it
+//! passes them to the keeper (see `broker`).
 
 use std::collections::BTreeMap;
 use std::io;
@@ -39,7 +40,8 @@ const NEVER: &[c_long] = &[
 
 const DEBUGGING: &[c_long] = &[SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev];
 
-/// Objects that outlive a process, and that the whole host shares without an IPC namespace.
+/// Calls on IPC objects, which outlive their process and, without an IPC namespace, are shared with
+/// the whole host.
 const SHARED_IPC: &[c_long] = &[
     SYS_shmget,
     SYS_shmat,
@@ -65,11 +67,13 @@ const ATTRIBUTES: &[c_long] = &[
     SYS_fremovexattr,
 ];
 
-/// Calls whose arguments a filter cannot see. Their users all fall back on older ones.
+/// Calls whose arguments or targets a filter cannot inspect. They fail with `ENOSYS`, which makes
+/// programs fall back on older calls.
 const OPAQUE: &[c_long] =
     &[SYS_clone3, SYS_openat2, SYS_io_uring_setup, SYS_pidfd_open, SYS_pidfd_send_signal];
 
-/// `fchmodat2`. It and all later calls are absent too, as is the x32 ABI, whose numbers are higher.
+/// The number of `fchmodat2`. Every call from this number up fails with `ENOSYS`. That includes the
+/// x32 ABI, whose numbers are higher.
 const FIRST_UNKNOWN: u32 = 452;
 
 const F_SETOWN_EX: c_int = 15;
@@ -96,7 +100,8 @@ pub fn install(plan: &Plan) -> io::Result<Option<OwnedFd>> {
     match load(&brokered.compile(SECCOMP_RET_USER_NOTIF)?, SECCOMP_FILTER_FLAG_NEW_LISTENER) {
         // SAFETY: with that flag the call returns a new descriptor, which nothing else owns.
         Ok(listener) => Ok(Some(unsafe { OwnedFd::from_raw_fd(listener) })),
-        // A process gets one listener, and a container may have taken it. Then the answer is no.
+        // A process can have only one seccomp listener, and a container runtime may have installed
+        // it already. In that case the brokered calls are refused.
         Err(error) if error.raw_os_error() == Some(EBUSY) => {
             load(&brokered.compile(fail(EPERM))?, 0).map(|_| None)
         }
@@ -109,7 +114,8 @@ fn forbidden(plan: &Plan) -> Calls {
     calls.always(NEVER);
     calls.when(SYS_clone, [(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)]);
     calls.when(SYS_setpriority, [(0, Ne, PRIO_PROCESS as c_int)]);
-    // Typing into a terminal, setting a file's flags, and having SIGIO sent to another process.
+    // These ioctls inject input into a terminal, set a file's flags, or direct SIGIO to another
+    // process.
     for request in
         [TIOCSTI as c_int, FS_IOC_SETFLAGS as c_int, FS_IOC_FSSETXATTR, FIOSETOWN, SIOCSPGRP]
     {
@@ -119,7 +125,7 @@ fn forbidden(plan: &Plan) -> Calls {
         calls.when(SYS_fcntl, [(1, Eq, command)]);
     }
     if plan.brokers_sockets() {
-        // With this flag, sending connects.
+        // With `MSG_FASTOPEN`, a send opens a connection without the `connect` that is checked.
         for (call, at) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
             calls.when(call, [(at, MaskedEq(MSG_FASTOPEN as u64), MSG_FASTOPEN)]);
         }
@@ -157,14 +163,14 @@ fn sockets(plan: &Plan) -> Calls {
         calls.when(SYS_socket, families.map(|family| (0, Ne, family)));
     }
     if plan.brokers_sockets() {
-        // A datagram goes to any address without a connection for the keeper to vet.
+        // A datagram can be sent to any address without a `connect` call for the keeper to check.
         for kind in (0..0x10).filter(|kind| *kind != SOCK_STREAM) {
             let family = is_apart.then_some((0, Eq, AF_UNIX));
             calls.when(SYS_socket, [of_kind(kind)].into_iter().chain(family));
         }
     }
     if plan.brokers_sockets() || plan.profile == Profile::Strict && !plan.network {
-        // So does one from a pair of sockets.
+        // A datagram socket made by `socketpair` can also send to any address.
         [SOCK_DGRAM, SOCK_RAW].into_iter().for_each(|it| calls.when(SYS_socketpair, [of_kind(it)]));
     }
     calls
@@ -190,7 +196,8 @@ fn brokered(plan: &Plan) -> Calls {
     calls
 }
 
-/// System calls, each with the cases in which it matches. No cases means always.
+/// The system calls that a filter matches. A call matches if all the tests of any one of its cases
+/// hold. A call with no cases always matches.
 #[derive(Default)]
 struct Calls(BTreeMap<c_long, Vec<Vec<Test>>>);
 
@@ -227,7 +234,8 @@ impl Calls {
                 arch,
             )?)
         };
-        // seccompiler cannot say "notify", so `Log` holds the place of the answer.
+        // seccompiler has no action for user notification, so the filter is built with `Log` as a
+        // placeholder, which is then replaced with `answer`.
         let mut program = build().map_err(io::Error::other)?;
         for step in &mut program {
             if (u32::from(step.code), step.k) == (BPF_RET | BPF_K, SECCOMP_RET_LOG) {
@@ -238,7 +246,8 @@ impl Calls {
     }
 }
 
-/// Written out, because seccompiler cannot match a range of calls.
+/// A filter that fails every call from [`FIRST_UNKNOWN`] up. It is written directly in BPF, because
+/// seccompiler cannot match a range of call numbers.
 fn unknown_calls() -> BpfProgram {
     let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     vec![
@@ -256,7 +265,8 @@ fn fail(errno: c_int) -> u32 {
 fn load(program: &BpfProgram, flags: c_ulong) -> io::Result<c_int> {
     let program =
         sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut().cast() };
-    // SAFETY: seccompiler's steps have the kernel's layout, and the kernel only reads `len` of them.
+    // SAFETY: seccompiler's `sock_filter` has the kernel's layout. The kernel only reads `len`
+    // instructions, which stay borrowed for the whole call.
     let returned =
         checked(unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) });
     Ok(returned? as c_int)

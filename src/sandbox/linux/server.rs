@@ -1,4 +1,5 @@
-//! The caller's side of a fork server: one long job, whose keeper holds each run to the limits.
+//! The caller's side of a fork server. The server is one long job, and its keeper applies the
+//! limits to each run that it forks.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,7 +12,8 @@ use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::sandbox::{End, Finished, Limits, Plan};
 
-/// A server's own CPU time counts against its `RLIMIT_CPU`, so it retires long before that.
+/// The number of runs after which a server is replaced. Its own CPU time accumulates towards its
+/// `RLIMIT_CPU`, and this keeps it well below that limit.
 const MOST_RUNS: u32 = 1000;
 
 const START_UP: Duration = Duration::from_secs(60);
@@ -23,7 +25,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The plan's program must speak as `fork_server.py` does, on its stdin.
+    /// Starts the server and waits until it is ready. The plan's program must follow the protocol
+    /// of `fork_server.py` on the socket that is its stdin.
     pub fn start(supervisor: &Supervisor, plan: &Plan, cancel: &Cancel) -> Result<Self> {
         let (control, theirs) = wire::packet_pair().or_environment(|| "cannot start Python")?;
         let limits = Limits { wall: START_UP, output: 1 << 20, ..plan.limits };
@@ -61,7 +64,8 @@ impl Server {
         let reply =
             wire::receive(&self.control).and_then(|(bytes, _)| serde_json::from_slice(&bytes).ok());
         let Some((status, microseconds, peak, clean)): Option<(i32, u64, u64, u8)> = reply else {
-            // The keeper has killed the server along with a run that passed a limit.
+            // There is no reply if the keeper has killed the server because the run exceeded a
+            // limit.
             return output.finish(self.keeper.stop()?);
         };
         let end =

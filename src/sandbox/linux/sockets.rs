@@ -1,8 +1,9 @@
-//! The keeper's answers to calls on sockets: a job may talk to itself, and to nothing else.
+//! Handles brokered socket calls, so that a job can connect only to its own servers.
 //!
-//! An address lies in the job's memory, which could change after our check, so the keeper connects.
-//! In namespaces it borrows the job's socket to do so. Docker forbids that, so elsewhere it puts a
-//! connected socket in that one's place, which loses any option that was set beforehand.
+//! The address is in the job's memory and could change after it is checked, so the keeper makes the
+//! connection itself. With namespaces, it duplicates the job's socket with `pidfd_getfd` and
+//! connects that. Docker forbids that call, so without namespaces the keeper connects a new socket
+//! and replaces the job's with it. Any option that the job had set on its socket is then lost.
 
 use std::ffi::OsStr;
 use std::io;
@@ -19,10 +20,12 @@ use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 use super::broker::{Caller, link_to};
 use super::{checked, usage};
 
-/// A listener with a full queue must not keep the keeper from its watch.
+/// The timeout for `connect`. Without one, a server with a full backlog would block the keeper and
+/// stop it from enforcing the limits.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// `socket`, for TCP without a network namespace. Whatever it binds, only this host can reach it.
+/// Handles `socket` for TCP when there is no network namespace. The new socket is tied to the
+/// loopback device, so only this host can reach it, whichever address the job binds.
 pub fn open(caller: &Caller<'_>, [family, kind, protocol, ..]: [u64; 6]) -> io::Result<i64> {
     if ![0, libc::IPPROTO_TCP].contains(&(protocol as i32)) {
         return Err(Errno::PROTONOSUPPORT.into());
@@ -35,7 +38,8 @@ fn stream(family: AddressFamily) -> io::Result<OwnedFd> {
     let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     if family != AddressFamily::UNIX {
         let (fd, device) = (socket.as_raw_fd(), c"lo".as_ptr().cast());
-        // SAFETY: the kernel reads the two bytes of the name. Only a capability could undo this.
+        // SAFETY: the kernel reads two bytes at `device`, which points to the static string "lo".
+        // The job cannot undo this option, because changing it needs a capability.
         checked(unsafe {
             libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, device, 2)
         })?;
@@ -48,7 +52,8 @@ pub fn connect(caller: &Caller<'_>, [fd, address, length, ..]: [u64; 6]) -> io::
     let given = bytes.get_mut(..length as u32 as usize).filter(|it| it.len() >= 2);
     let given = given.ok_or(Errno::INVAL)?;
     caller.read(address, given)?;
-    // SAFETY: `given` is as long as we say, and between the shortest address and the longest.
+    // SAFETY: the pointer and length describe `given`, which is initialised. Its 2 to 128 bytes are
+    // enough for an address family, and no more than a `sockaddr_storage`.
     let mut peer = unsafe { SocketAddrAny::read(given.as_ptr().cast(), given.len() as _) };
     let _file;
     match (peer.address_family(), &given[2..]) {
@@ -98,8 +103,9 @@ fn check_port(peer: SocketAddr) -> io::Result<()> {
     check_listener(&["tcp", "tcp6"], 9, |row| row[1].ends_with(&port) && row[3] == LISTENING)
 }
 
-/// Refuses unless the job holds a socket among the rows of `/proc/net` that are `meant`, and nobody
-/// else listens there. `inode` is the column that names a row's socket.
+/// Succeeds only if something listens at the address and every such listener belongs to the job.
+/// `meant` selects the address's rows from these `tables` of `/proc/net`, and `inode` is the index
+/// of the column that identifies a row's socket.
 fn check_listener(
     tables: &[&str],
     inode: usize,
@@ -109,7 +115,8 @@ fn check_listener(
     let bytes = Vec::from_iter(tables.iter().flat_map(read));
     let text = String::from_utf8_lossy(&bytes);
     let rows = text.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-    // A unix socket that has been accepted has its listener's name, and is in the connected state.
+    // An accepted unix socket is listed under its listener's name, so connected sockets (state 03)
+    // are skipped.
     let rows = rows.filter(|row| row.len() > inode && meant(row) && row[5] != "03");
     let listeners = Vec::from_iter(rows.map(|row| format!("socket:[{}]", row[inode])));
     let held = Vec::from_iter(usage::descendants().flat_map(usage::open_files));

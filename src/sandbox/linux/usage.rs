@@ -1,5 +1,6 @@
-//! What a keeper's descendants use, read from `/proc`. The kernel's own limits are per process, do
-//! not bind root, or break runtimes that reserve address space, so the keeper adds up and polls.
+//! Measures the resources that a keeper's descendants use, by polling `/proc` and summing. The
+//! kernel's own limits are not enough: they apply per process, do not apply to root, or break
+//! runtimes that reserve a large address space.
 
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -27,7 +28,8 @@ impl Stat {
     pub fn of(pid: Pid) -> Option<Self> {
         let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let text = String::from_utf8_lossy(&bytes);
-        // The name comes second, in brackets, and may hold anything. proc(5) counts from 1.
+        // The second field is the command name in parentheses, which may contain any character.
+        // Fields are numbered from 1 as in proc(5), so the first one after the name is number 3.
         let fields: Vec<_> = text.rsplit_once(')')?.1.split_whitespace().collect();
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let pid = |number| Pid::from_raw(field(number)? as i32);
@@ -54,11 +56,13 @@ fn children(pid: Pid) -> Vec<Pid> {
     all.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }
 
-/// Kills and reaps every descendant. Orphans become our children, so the rounds come to an end.
+/// Kills and reaps every descendant. Orphans are reparented to this process, so the loop ends
+/// exactly when no descendant is left.
 pub fn kill_all() {
     while !matches!(process::wait(WaitOptions::NOHANG), Err(Errno::CHILD)) {
         for pid in descendants() {
-            // Jobs have sessions of their own. A group dies at once, even while it forks.
+            // A job has its own session, so its groups hold no outside process. Killing a whole
+            // group is atomic, so it works even while the members are forking.
             let _ = process::kill_process_group(pid, Signal::KILL);
             let _ = process::kill_process(pid, Signal::KILL);
         }
@@ -67,13 +71,13 @@ pub fn kill_all() {
     }
 }
 
-/// Holds one job to its plan's limits.
+/// Checks one job's use of resources against the limits in its plan.
 pub struct Meter<'a> {
     plan: &'a Plan,
-    /// Files changed since this second count as the job's.
+    /// A Unix time in seconds. Files changed since then count towards the job's disk use.
     started: i64,
     next_walk: Instant,
-    /// The folders that take the changes to its overlays.
+    /// The upper folders of the job's overlays, which receive its changes.
     uppers: Vec<OwnedFd>,
 }
 
@@ -83,12 +87,13 @@ impl<'a> Meter<'a> {
             || "the sandbox needs /proc, and a kernel built with CONFIG_PROC_CHILDREN",
         )?;
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 - 1);
-        // No disk takes more than this in a second, so a job with much room need not be walked soon.
+        // No disk writes more than 8 GiB a second, so with a large limit the first scan can wait.
         let grace = Duration::from_secs(plan.disk / (8 << 30));
         Ok(Self { plan, started, next_walk: Instant::now() + grace, uppers })
     }
 
-    /// The limit that the job has passed, if any. A fork `server` is not charged for.
+    /// Returns the limit, if any, that the job has exceeded. The resources of the fork `server`
+    /// itself are not counted.
     pub fn breach(&mut self, server: Option<Pid>) -> Option<End> {
         let (mut cpu, mut memory, mut threads) = (reaped().0, 0, 0);
         let mut pids = Vec::new();
@@ -102,7 +107,8 @@ impl<'a> Meter<'a> {
             }
             pids.push(pid);
         }
-        // Forks share pages, which the quick sum counts once each. The fair one is slow to read.
+        // Summing RSS counts a page once for each forked process that shares it. PSS divides shared
+        // pages among them but is slow to read, so it is read only when the RSS sum is too high.
         let fair = || pids.iter().map(|pid| resident(*pid, "smaps_rollup", ["Pss:", "SwapPss:"]));
         let limits = self.plan.limits;
         if cpu > limits.cpu {
@@ -114,13 +120,14 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// A limit that a job passed between the last tick and its exit.
+    /// Returns the limit, if any, that the job exceeded between the last poll and its exit.
     pub fn final_breach(&self) -> Option<End> {
         let (cpu, peak) = reaped();
         self.plan.limits.breach(cpu, peak)
     }
 
-    /// A build tree is slow to walk, so walks take a twentieth of the time at most.
+    /// Whether the job has exceeded its disk limit. Scanning a build tree is slow, so scans are
+    /// spaced to take at most a twentieth of the time.
     fn overfills_disk(&mut self, pids: &[Pid]) -> bool {
         let began = Instant::now();
         if began < self.next_walk {
@@ -168,7 +175,8 @@ fn resident(pid: Pid, file: &str, names: [&str; 2]) -> u64 {
     String::from_utf8_lossy(&bytes).lines().filter_map(kilobytes).sum::<u64>() * 1024
 }
 
-/// Files that are open but have no name, which no walk finds.
+/// The size of the files that a process holds open but that have no name. A scan of the folders
+/// would miss them.
 fn unlinked_bytes(pid: Pid) -> u64 {
     let open = entries(format!("/proc/{pid}/fd")).filter_map(|fd| fs::metadata(fd.path()).ok());
     open.filter(|file| file.is_file() && file.nlink() == 0).map(|file| file.blocks() * 512).sum()
@@ -179,7 +187,8 @@ pub fn open_files(pid: Pid) -> impl Iterator<Item = PathBuf> {
     entries(format!("/proc/{pid}/fd")).filter_map(|fd| fd.path().read_link().ok())
 }
 
-/// Whatever is still there: processes and their files vanish while we look.
+/// The entries of a folder, ignoring errors, because processes and their files can disappear while
+/// they are being listed.
 fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(dir).into_iter().flatten().flatten()
 }

@@ -15,14 +15,15 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A job's line to its keeper, its three standard streams and one more.
+/// The most descriptors in one packet: the socket to the keeper, the job's three standard streams,
+/// and its channel.
 const MOST_FDS: usize = 5;
 
 pub fn packet_pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
 }
 
-/// `bytes` must not be empty, which would read as a hang-up.
+/// Sends one packet. `bytes` must not be empty, because the receiver would take that for a close.
 pub fn send(socket: impl AsFd, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FDS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -56,14 +57,15 @@ pub fn write_json(mut line: &UnixStream, value: &impl Serialize) -> io::Result<(
     line.write_all(&bytes)
 }
 
-/// Each direction of a line carries one value, so reading ahead loses nothing.
+/// Reads one line of JSON. Each direction of the socket carries only one value, so nothing is lost
+/// when the buffered reader is dropped.
 pub fn read_json<T: DeserializeOwned>(line: &UnixStream) -> io::Result<T> {
     let mut text = String::new();
     BufReader::new(line).read_line(&mut text)?;
     Ok(serde_json::from_str(&text)?)
 }
 
-/// Waits until one of `fds` can be read or has hung up, or `timeout` passes. Says what each has.
+/// Waits until one of `fds` is readable or closed, or `timeout` passes. Returns each one's events.
 pub fn wait<const N: usize>(
     fds: [Option<BorrowedFd<'_>>; N],
     timeout: Duration,
