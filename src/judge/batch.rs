@@ -10,9 +10,10 @@ use crate::problem::Verdict;
 use crate::task::Sample;
 
 impl Judge<'_> {
-    /// Scores `samples` on `jobs` threads, and gives `visit` the verdicts in the samples' order.
-    /// A sample whose task is flawed gets that error for its verdict. Any other error ends it, once
-    /// the verdicts before it have been given.
+    /// Scores `samples` on `jobs` threads, and passes the verdicts to `visit` in the samples'
+    /// order. If a sample's task is defective, `visit` gets that error in place of a verdict. Any
+    /// other error stops the scoring, after the verdicts of the earlier samples have been passed
+    /// on.
     pub fn score_all<'t>(
         &self,
         samples: &[Sample<'t>],

@@ -1,5 +1,6 @@
-//! A benchmark task as a [`Problem`]. What a model may hear of the tests is decided here: the rest
-//! are reached only through [`Exercise::grade`], which the repair loop cannot call.
+//! Presents a benchmark task as a [`Problem`]. This module decides which tests are visible, meaning
+//! that a model may be shown their failures. The other tests are run only by [`Exercise::grade`],
+//! which the repair loop cannot call.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,14 +12,16 @@ use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, V
 use crate::source::{Edit, Language};
 use crate::task::{Answer, Task, Tests};
 
-/// At the left margin these start a demonstration. A helper may still follow the function.
+/// Stop strings for Python. At the left margin, each starts example or test code that follows the
+/// answer. `def` is not one of them, because a helper function may follow the answer.
 const PYTHON_DEMOS: [&str; 5] =
     ["\nprint(", "\nassert ", "\nif __name__", "\n# Test", "\n# Example"];
 
-/// Which of a task's tests a model may hear from.
+/// Which of a task's tests may give feedback to a model.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Visible {
-    /// All but those that the task file hides, and a query's gold answer.
+    /// All tests except those that the task file marks as hidden. An SQL task's gold query is also
+    /// hidden.
     #[default]
     Usual,
     All,
@@ -51,11 +54,11 @@ impl fmt::Display for Visible {
     }
 }
 
-/// How a task is posed.
+/// The options for presenting a task to a model.
 #[derive(Debug, Clone, Default)]
 pub struct Setup {
     pub visible: Visible,
-    /// A failure's message includes the values of variables.
+    /// Whether a failure's message includes the values of variables.
     pub values: bool,
     /// Programs to start from, each with a person's notes on it.
     pub given: Vec<(Answer, Vec<String>)>,
@@ -118,7 +121,7 @@ impl<'a> Exercise<'a> {
         if statement.is_empty() && task.stub.trim().is_empty() && original.is_none() {
             return Err(refuse("nothing says what to write; give it a `statement` or a `starter`"));
         }
-        // Without a stub, only a test tells the function's name and arguments.
+        // Without a stub, the model can learn the function's name and arguments only from a test.
         let examples = match (&task.examples, &visible) {
             (Some(Tests::Script(code)), Some(_)) if task.stub.is_empty() => code.clone(),
             _ => String::new(),
@@ -137,7 +140,8 @@ impl<'a> Exercise<'a> {
         Ok(Self { judge, task, brief, visible, first, values: setup.values })
     }
 
-    /// The verdict by every test, given that by the visible ones.
+    /// The verdict by all tests, including the hidden ones. `visible` is the verdict by the visible
+    /// tests, which is reused when running the rest could not change it.
     pub fn grade(&self, candidate: &Candidate, visible: &Verdict) -> Result<Verdict> {
         let saw_all = self.visible.as_ref() == Some(&self.task.tests) && self.first.is_none();
         if saw_all && (self.task.hidden.is_none() || !visible.passed()) {
@@ -147,7 +151,8 @@ impl<'a> Exercise<'a> {
     }
 }
 
-/// The tests that `visible` names, and how many of them to run if they cannot be cut beforehand.
+/// The tests that `visible` selects. If they cannot be split before they run, this also returns how
+/// many of them the harness should run.
 fn visible_tests(
     task: &Task,
     visible: Visible,
@@ -176,7 +181,8 @@ fn translation_source(task: &Task) -> Option<Listing> {
     Some(Listing { file: String::new(), tag: task.language.tag().into(), code })
 }
 
-/// A task has no file to differ from, so a program is one edit of nothing.
+/// Wraps a program as a candidate. A task has no original file, so the candidate is one edit that
+/// inserts the whole program into an empty file.
 fn holding(code: String) -> Candidate {
     Candidate(
         [("program".into(), vec![Edit { span: 0..0, replacement: code.into_bytes() }])].into(),
@@ -219,7 +225,7 @@ impl Problem for Exercise<'_> {
         vec![site(&self.task, &self.show(program))]
     }
 
-    /// A reply that was cut off is judged like any other: the part that matters may be there.
+    /// A truncated reply is judged like any other, because it may already contain the whole answer.
     fn candidate(&self, _: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
         let program = Program::assemble(&self.task, &Answer::Reply(rewrite.reply.into()))?;
         Some(holding(program.standalone(&self.task)))
@@ -229,7 +235,7 @@ impl Problem for Exercise<'_> {
         Some(holding(format!("{code}\n")))
     }
 
-    /// A program is tested in a fresh process already.
+    /// There is nothing to confirm, because `test` already runs the program in a fresh process.
     fn confirm(&self, _: &Candidate, _: &Cancel) -> Result<Verdict> {
         Ok(Verdict::pass())
     }

@@ -1,5 +1,5 @@
-//! The wording of a failure, the same in every language: the test, its input, the expected and
-//! actual values, or the error and its line.
+//! Formats a test failure in the same way for every language. The message gives the test, its
+//! input, and the expected and actual values, or else the error and its line.
 
 use serde::Deserialize;
 
@@ -43,7 +43,8 @@ impl Failure {
         }
     }
 
-    /// The verdict on a run that ended before its tests did. `self` says where it was.
+    /// The verdict on a run that ended before its tests finished. `self` describes the test or step
+    /// that was running at the time.
     pub fn cut_short(mut self, finished: &Finished, limits: Limits, share: f64) -> Verdict {
         let (outcome, how) = match finished.end {
             End::Timeout if finished.elapsed > limits.wall => {
@@ -66,7 +67,8 @@ impl Failure {
     }
 }
 
-/// Whether a runtime gave up on an allocation before the sandbox had to step in.
+/// Whether the program's runtime reported a failed allocation before the sandbox's memory limit
+/// stopped it.
 fn ran_out_of_memory(finished: &Finished) -> bool {
     let said = String::from_utf8_lossy(&finished.stderr);
     ["std::bad_alloc", "OutOfMemoryError", "out of memory", "memory allocation of"]

@@ -1,9 +1,11 @@
-//! Gives a program its verdict on a benchmark task.
+//! Runs a program against the tests of a benchmark task, and returns its verdict.
 //!
-//! A pass needs proof that the tests ran to their end: a word chosen at random for the run, which
-//! only our own code prints. A wrong answer, a crash or a timeout is a verdict. A missing toolchain is
-//! [`Error::Environment`], and ends a run. A flaw in a task is [`Error::Input`], and leaves only that
-//! task out. Neither is ever held against the program.
+//! A pass needs proof that the tests ran to their end. That proof is a nonce: a random string,
+//! chosen for each run, that only the test harness prints.
+//!
+//! A wrong answer, a crash or a timeout is a verdict. A missing toolchain is an
+//! [`Error::Environment`], which ends the whole run. A defective task is an [`Error::Input`], which
+//! excludes only that task. Neither error counts as a failure of the program.
 
 mod batch;
 mod exercise;
@@ -39,7 +41,7 @@ pub struct Judge<'a> {
     cancel: Cancel,
     python: OnceLock<Result<Python<'a>>>,
     native: native::Toolchains,
-    /// What became of each [`Need`] that has been tried.
+    /// The result of each [`Need`] that has been checked, by name.
     tried: Mutex<HashMap<&'static str, Result<()>>>,
 }
 
@@ -60,7 +62,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The limits that decide verdicts, by the names of their flags.
+    /// The limits that can affect a verdict, each under the name of its command-line flag.
     pub fn limits(&self) -> [(&'static str, f64); 3] {
         let Limits { cpu, memory, output, .. } = self.limits;
         [("timeout", cpu.as_secs_f64()), ("memory", memory as f64), ("max-output", output as f64)]
@@ -72,12 +74,13 @@ impl<'a> Judge<'a> {
         needs::require_modules(self, tasks)
     }
 
-    /// Cheap after the first task of its kind.
+    /// Checks the host for what `task` needs. Results are cached, so each need is checked only
+    /// once.
     fn prepare(&self, task: &Task) -> Result<()> {
         NEEDS.iter().filter(|need| need.applies_to(task)).try_for_each(|need| self.require(need))
     }
 
-    /// Proves that `need` is met, by judging a right program that relies on it.
+    /// Checks that `need` is met, by judging a correct program that depends on it.
     pub fn require(&self, need: &Need) -> Result<()> {
         let mut tried = self.tried.lock().expect("no holder panics");
         tried.entry(need.name).or_insert_with(|| need.try_with(self)).clone()
@@ -98,8 +101,8 @@ impl<'a> Judge<'a> {
         last.ok_or_else(|| flaw(task, "it has no tests"))
     }
 
-    /// The verdict on `program` by `tests`, which are some of the task's. Python's can be cut to
-    /// the `first` few as they run.
+    /// The verdict on `program` by `tests`, which are some of the task's tests. For Python, `first`
+    /// limits how many of them the harness runs.
     fn check(
         &self,
         task: &Task,
@@ -134,12 +137,12 @@ impl<'a> Judge<'a> {
     }
 }
 
-/// Why `task` cannot be judged, whatever the program.
+/// The error for a task that cannot be judged, whichever program is given.
 fn flaw(task: &Task, cause: impl std::fmt::Display) -> Error {
     Error::Input(format!("task {}: {cause}", task.id))
 }
 
-/// Tests that any program passes which loads.
+/// Trivial tests, which pass for any program that compiles and loads.
 fn no_tests(language: Language) -> Tests {
     Tests::Script(match language {
         Language::Cpp => "int main() {}".into(),
@@ -149,7 +152,7 @@ fn no_tests(language: Language) -> Tests {
     })
 }
 
-/// A word that no program prints by accident or by habit.
+/// A random string that marks the harness's output. A program will not print it by accident.
 fn nonce() -> String {
     format!("{:016x}", RandomState::new().hash_one(()))
 }

@@ -1,5 +1,6 @@
-//! What tasks need of the host: a toolchain, and for some published sets a library. Each is proved
-//! by judging a right program that uses it, so that its absence is never taken for a failed sample.
+//! The dependencies that tasks have on the host: a toolchain and, for some benchmarks, a library.
+//! Each is checked by judging a correct program that uses it, so that a missing dependency is never
+//! counted as a failed sample.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,8 @@ use crate::task::{Task, Tests};
 pub struct Need {
     pub name: &'static str,
     pub language: Language,
-    /// A task needs it if its stub or tests hold this. Empty for the toolchain itself.
+    /// A task has this need if its stub or tests contain this text. It is empty for a toolchain,
+    /// which every task in the language needs.
     pub sign: &'static str,
     /// A program that runs only if the need is met.
     code: &'static str,
@@ -48,8 +50,8 @@ pub const NEEDS: [Need; 14] = {
     ]
 };
 
-/// Fails, naming them all, if Python lacks modules that the tasks' stubs import. BigCodeBench's
-/// import over a hundred.
+/// Fails if Python lacks any module that the tasks' stubs import, and names all the missing ones at
+/// once. BigCodeBench's stubs import over a hundred modules.
 pub fn require_modules<'t>(judge: &Judge<'_>, tasks: impl Iterator<Item = &'t Task>) -> Result<()> {
     let tasks = tasks.filter(|task| task.language == Language::Python);
     let tasks = BTreeMap::from_iter(tasks.map(|task| (&task.id, &task.stub)));

@@ -1,5 +1,6 @@
-//! Makes a whole program of an answer. A solution runs as written. A completion follows the stub.
-//! A reply's code also sees the stub's imports and helpers, and we add no others.
+//! Assembles a complete program from an [`Answer`]. A solution runs as written. A completion is
+//! appended to the task's stub. Code extracted from a chat reply gets the stub's imports and helper
+//! functions, but no other imports are added.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,8 @@ use crate::task::{Answer, Task};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Program {
     pub code: String,
-    /// Python only: the stub runs first, apart, so that line numbers are the reply's own.
+    /// For Python, whether the stub is run first as separate code. That keeps the line numbers in
+    /// tracebacks the same as in the reply.
     pub after_stub: bool,
 }
 
@@ -46,7 +48,8 @@ impl Program {
         Some(Self { code, after_stub })
     }
 
-    /// Whether a whole program is in truth the rest of the stub's function, and could mean nothing else.
+    /// Whether an answer that is labelled as a whole program is unambiguously just the body of the
+    /// stub's function.
     pub fn is_only_body(task: &Task, answer: &Answer) -> bool {
         let (Answer::Solution(code), Some(entry)) = (answer, &task.entry) else { return false };
         let has_head =
@@ -57,7 +60,7 @@ impl Program {
             && is_body(code, task.language)
     }
 
-    /// One text that runs as written, for a file or a prompt.
+    /// The program as a single text that runs without the stub, for use in a file or a prompt.
     pub fn standalone(self, task: &Task) -> String {
         if self.after_stub && task.language == Language::Python {
             with_stub(task, &self.code)
@@ -72,14 +75,16 @@ fn completed(task: &Task, rest: &str) -> String {
     match task.language {
         Language::Python | Language::Sql => code,
         language => {
-            // Sampling often stops at the closing brace, without it.
+            // Samples are often cut at a stop string that is the closing brace, so add what is
+            // missing.
             let code = format!("{code}{}", "\n}".repeat(depth(&code, language).max(0) as usize));
             if language == Language::Go { with_go_imports(&code, &task.stub) } else { code }
         }
     }
 }
 
-/// A flush-left body, moved in under the stub's last head. Functions that follow it stay put.
+/// Indents an unindented Python body to fit under the stub's last signature. Function definitions
+/// that follow the body stay at the top level.
 fn indented(task: &Task, body: &str) -> String {
     if task.language != Language::Python {
         return body.into();
@@ -88,7 +93,7 @@ fn indented(task: &Task, body: &str) -> String {
     let margin = &last[..last.len() - last.trim_start().len()];
     let deeper = if last.trim_end().ends_with(':') { "    " } else { "" };
     let mut items = items(body, Language::Python);
-    // What a reply was writing when it was cut off is no part of a body that has returned by then.
+    // If the reply was truncated after the body's `return`, the unfinished item is dropped.
     let has_returned =
         items.iter().any(|it| it.whole && it.text.trim_start().starts_with("return"));
     items.pop_if(|last| !last.whole && has_returned);
@@ -108,7 +113,7 @@ fn indented(task: &Task, body: &str) -> String {
     [start.to_owned()].into_iter().chain(inside).chain(helpers).collect()
 }
 
-/// `code`, after those of the stub's items that it does not replace.
+/// Combines `code` with those of the stub's imports and helpers that it does not redefine.
 fn with_stub(task: &Task, code: &str) -> String {
     let language = task.language;
     let (given, own) = (items(&task.stub, language), items(code, language));
@@ -116,7 +121,8 @@ fn with_stub(task: &Task, code: &str) -> String {
         missing(&given, &own).partition(|item| item.kind == Kind::Import);
     let (imports, helpers) = (text(imports), text(helpers));
     match language {
-        // Names from a glob give way to the reply's own imports, where a second `use` would clash.
+        // The stub's imports are brought in through a glob, which the reply's own imports may
+        // shadow. Importing the same name twice directly would be an error.
         Language::Rust => {
             let imports = imports.replace("use ", "pub(crate) use ");
             format!("{code}\nmod given {{\n{imports}}}\nuse given::*;\n{helpers}")
@@ -127,7 +133,7 @@ fn with_stub(task: &Task, code: &str) -> String {
     }
 }
 
-/// The whole items of `given` that `own` has no namesake for.
+/// The complete items of `given` that `own` neither repeats nor redefines.
 fn missing<'a>(given: &'a [Item], own: &[Item]) -> impl Iterator<Item = &'a Item> {
     let replaced = |item: &Item| {
         own.iter().any(|own| {
@@ -164,7 +170,8 @@ fn in_class(given: &[Item], own: &[Item]) -> String {
     text(&imports) + &body
 }
 
-/// Go refuses an unused import, so `code` gets just those of its own and of `stub` that it uses.
+/// Rewrites the imports of `code`. An unused import is an error in Go, so of the imports in `code`
+/// and `stub`, only those that the code uses are kept.
 pub fn with_go_imports(code: &str, stub: &str) -> String {
     let (own, given) = (items(code, Language::Go), items(stub, Language::Go));
     let rest = text(own.iter().filter(|item| item.kind != Kind::Import));

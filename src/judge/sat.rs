@@ -1,4 +1,4 @@
-//! Checks an assignment against a formula. Nothing is run.
+//! Checks whether an assignment satisfies a SAT formula. No code is run.
 
 use crate::problem::{Outcome, Verdict};
 use crate::task::sat::{Formula, OPENING};

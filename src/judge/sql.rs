@@ -20,10 +20,10 @@ use crate::source::clip;
 use crate::source::extract::words;
 use crate::task::Task;
 
-/// Each value as text, in a form that is equal for equal values: 1 and 1.0, say.
+/// The rows of a result. Each value is normalised text, so that 1 and 1.0, for example, are equal.
 type Table = Vec<Vec<String>>;
 
-/// How many rows beyond the gold's are read, to show what the query gave.
+/// How many more rows than the gold query's are read, so that a failure can show the actual result.
 const EXTRA_ROWS: usize = 20;
 
 pub fn check(
@@ -52,7 +52,8 @@ pub fn check(
     })
 }
 
-/// Runs a query with no gold one to compare it to. It passes if it runs, and its rows are the message.
+/// Runs a query without comparing it to the gold query. It passes if it runs without an error, and
+/// the verdict's message shows its rows.
 pub fn try_out(judge: &Judge<'_>, database: &Path, query: &str) -> Result<Verdict> {
     const MOST_ROWS: usize = 10_000;
     let mut connection =
@@ -114,7 +115,7 @@ fn attempt(
 
 fn open(database: &Path) -> rusqlite::Result<Connection> {
     let mut connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    // A large sort then meets the memory limit rather than filling the disk.
+    // With temporary data in memory, a large sort hits the memory limit and cannot fill the disk.
     connection.pragma_update(None, "temp_store", "MEMORY")?;
     connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, 1 << 20)?;
     connection.authorizer(Some(|context: AuthContext<'_>| match context.action {
@@ -156,7 +157,7 @@ fn text_of(value: ValueRef<'_>) -> String {
         ValueRef::Null => "NULL".into(),
         ValueRef::Integer(number) => number.to_string(),
         ValueRef::Real(number) if number.fract() == 0.0 => (number + 0.0).to_string(),
-        // Ten digits, so that the order in which a sum was taken does not matter.
+        // Round to ten significant digits, so that the order of summation does not matter.
         ValueRef::Real(number) => format!("{number:.9e}").parse().unwrap_or(number).to_string(),
         ValueRef::Text(text) => format!("'{}'", String::from_utf8_lossy(text)),
         ValueRef::Blob(bytes) => format!("x'{}'", bytes.escape_ascii()),
@@ -180,7 +181,8 @@ fn same_rows(expected: &Table, actual: &Table, in_order: bool) -> bool {
     shapes_agree && pair_columns(expected, actual, in_order, &mut Vec::new())
 }
 
-/// `chosen` are the columns of `actual` that stand for the first of `expected`. Finds the rest.
+/// Searches by backtracking for an order of `actual`'s columns that makes it equal `expected`.
+/// `chosen` holds the columns of `actual` matched so far to the leading columns of `expected`.
 fn pair_columns(expected: &Table, actual: &Table, in_order: bool, chosen: &mut Vec<usize>) -> bool {
     fn project<'a>(table: &'a Table, columns: &[usize], in_order: bool) -> Vec<Vec<&'a String>> {
         let mut rows: Vec<Vec<_>> =
@@ -221,7 +223,7 @@ fn cpu_time() -> Duration {
     #[cfg(unix)]
     {
         let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: the call only fills in `now`.
+        // SAFETY: the call only writes one `timespec`, and `now` is one that we may write.
         unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut now) };
         Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
     }
@@ -229,6 +231,6 @@ fn cpu_time() -> Duration {
 
 /// The bytes that SQLite holds, for all connections together.
 fn heap() -> u64 {
-    // SAFETY: the call takes no arguments, and locks what it reads.
+    // SAFETY: the call takes no arguments, and SQLite reads the counter under its own mutex.
     unsafe { rusqlite::ffi::sqlite3_memory_used() as u64 }
 }

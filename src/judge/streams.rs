@@ -1,5 +1,5 @@
-//! Programs that read stdin and print their answer. Lines are compared in order, ignoring trailing
-//! blanks; floats to 1e-6, and integers exactly, at any length.
+//! Judges programs that read stdin and print their answer. Lines are compared in order, ignoring
+//! trailing whitespace. Floats must match within 1e-6, and integers of any length exactly.
 
 use super::failure::Failure;
 use crate::error::Result;
@@ -9,11 +9,11 @@ use crate::task::Case;
 
 const TOLERANCE: f64 = 1e-6;
 
-/// What a runtime itself reported of a crash, which is better than its stderr.
+/// The harness's own report of a crash, if there is one. It is more precise than stderr.
 pub type Crash = Option<(Outcome, Failure)>;
 
-/// Runs every case, and reports the first that fails. A failure that is slow, or that every case
-/// would share, ends the series.
+/// Runs every case, and reports the first that fails. It stops early after a failure that is slow
+/// to repeat, such as a timeout, or that every case would share, such as a syntax error.
 pub fn check(
     cases: &[Case],
     limits: Limits,
@@ -65,7 +65,8 @@ fn same_output(expected: &str, actual: &str) -> bool {
         && lines(expected).zip(lines(actual)).all(same_line)
 }
 
-/// Long output is cut in the middle, which may be just where it differs.
+/// Describes the first line that differs, unless that is line 1. A failure message omits the middle
+/// of long output, which may be exactly where the difference is.
 fn first_difference(expected: &str, actual: &str) -> Option<String> {
     let (at, (expected, actual)) =
         lines(expected).zip(lines(actual)).enumerate().find(|(_, pair)| !same_line(*pair))?;
@@ -81,7 +82,7 @@ fn same_line((expected, actual): (&str, &str)) -> bool {
             && tokens(expected).zip(tokens(actual)).all(same_token)
 }
 
-/// Only an expected float is approximate: where `3` is expected, `3.0` is a wrong answer.
+/// The tolerance applies only if the expected token is a float. If `3` is expected, `3.0` is wrong.
 fn same_token((expected, actual): (&str, &str)) -> bool {
     let number = |token: &str| token.parse::<f64>().ok().filter(|number| number.is_finite());
     let is_float = expected.contains('.') || expected.contains("e-");

@@ -1,6 +1,7 @@
-//! For languages whose assertions say only that they failed. Each call of the entry point in the
-//! tests is wrapped, and prints events: `at LINE` before it, and `got VALUE` after. A failed
-//! assertion adds `failed LINE`, or `nth N` where the tests gather their results in a list.
+//! Test instrumentation for languages whose assertions do not report the actual value. Each call of
+//! the entry point in the tests is wrapped so that it prints events: `at LINE` before the call, and
+//! `got VALUE` after it. A failed assertion prints `failed LINE`, or `nth N` if the tests collect
+//! their results in a list.
 
 use regex::Regex;
 

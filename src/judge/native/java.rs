@@ -45,7 +45,8 @@ pub fn recipe(order: &Order<'_, '_>) -> Result<Recipe> {
     let mut compile = command("javac -encoding UTF-8 -nowarn -proc:none -Xmaxerrs 3");
     compile.extend(QUICK.map(|option| format!("-J{option}")).into_iter().chain(class_path.clone()));
     compile.extend(files.iter().map(|(name, _)| name.clone()));
-    // The heap gets most of the limit, so that the collector runs before the sandbox steps in.
+    // The heap is capped at three quarters of the memory limit, so that garbage is collected before
+    // the sandbox kills the program.
     let mut run = vec![java, "-ea".into(), format!("-Xmx{}k", judge.limits.memory / 1024 / 4 * 3)];
     // The JVM takes no more than 1 GiB of stack.
     let stack = judge.limits.deep_stack().min(1 << 30) / 1024 / 2;

@@ -17,7 +17,8 @@ pub fn recipe(order: &Order<'_, '_>) -> Result<Recipe> {
         files.push(("tests.js".into(), events::watch_calls(order, tests, opening, ")")));
         files.push(("watch.js".into(), include_str!("watch.js").replace("NONCE", order.nonce)));
     }
-    // The collector walks the whole stack, so endless recursion would time out on a deeper one.
+    // The garbage collector scans the whole stack. With a deeper stack, endless recursion would
+    // time out before it overflowed.
     let deep = format!("--stack-size={}", judge.limits.deep_stack() / 1024 / 8);
     let run = match order.tests {
         Some(_) => vec![node, "watch.js".into()],
@@ -26,7 +27,7 @@ pub fn recipe(order: &Order<'_, '_>) -> Result<Recipe> {
     Ok(Recipe { files, run, ..Recipe::default() })
 }
 
-/// A module's exports and imports, as a script would have them. Each line keeps its number.
+/// Rewrites an ES module's exports and imports so that it runs as a script. Line numbers are kept.
 fn as_script(code: &str) -> String {
     static RULES: LazyLock<[(Regex, &str); 4]> = LazyLock::new(|| {
         [

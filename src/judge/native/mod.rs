@@ -1,5 +1,6 @@
-//! Tasks in C++, Go, Java, JavaScript and Rust. Each language writes a [`Recipe`]; this module
-//! compiles it under the toolchain profile, runs it under the strict one, and reads the result.
+//! Judges tasks in C++, Go, Java, JavaScript and Rust. Each language's module produces a [`Recipe`]
+//! of files and commands. This module compiles it under the sandbox's toolchain profile, runs it
+//! under the strict profile, and reads the result.
 
 mod cpp;
 mod events;
@@ -23,10 +24,11 @@ use crate::sandbox::{End, Finished, Job, Limits};
 use crate::source::{Grammar, Language, Outline, clip};
 use crate::task::{Task, Tests};
 
-/// Compiling is not the program's own time. The first Go build also compiles the standard library.
+/// The CPU limit for compiling, which is separate from the program's limit. It is generous because
+/// the first Go build also compiles the standard library.
 const COMPILE_TIME: Duration = Duration::from_secs(120);
 
-/// What is found or made once, and shared by all programs.
+/// Toolchain paths and caches, which are set up on first use and shared by all programs.
 #[derive(Default)]
 pub struct Toolchains {
     node: OnceLock<Result<String>>,
@@ -34,15 +36,15 @@ pub struct Toolchains {
     go_cache: OnceLock<Result<TempDir>>,
 }
 
-/// What a language is asked to build.
+/// The program and tests that a language's module must build.
 #[derive(Clone, Copy)]
 struct Order<'a, 's> {
     judge: &'a Judge<'s>,
     task: &'a Task,
     code: &'a str,
-    /// None for a program with its own `main`.
+    /// The test code, or `None` for a program that runs from its own `main`.
     tests: Option<&'a str>,
-    /// Starts each line that our own code prints.
+    /// The random string that marks each line that the harness prints.
     nonce: &'a str,
 }
 
@@ -64,7 +66,7 @@ struct Recipe {
 struct Progress {
     /// The line of the test that failed, or else of the last that began.
     line: Option<usize>,
-    /// Set if the failure was seen, rather than inferred from an early end.
+    /// Set if the output reports a failure. It is `None` if the program just ended early.
     outcome: Option<Outcome>,
     failure: Failure,
 }
@@ -81,8 +83,9 @@ pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -
 }
 
 impl Order<'_, '_> {
-    /// Tests cannot be compiled alone, and a parser of ours may not know all of their language. So
-    /// the compiler and the parser must agree that the fault is in the tests and not in the program.
+    /// Whether a syntax error is in the task's tests and not in the program. The tests cannot be
+    /// compiled alone, and our parser may not know all of the language. So the tests are blamed
+    /// only if the compiler and the parser both point to them.
     fn blames_tests(&self, verdict: &Verdict) -> bool {
         let parses = |code: &str| {
             let grammar = Grammar::from_tag(self.task.language.tag());
@@ -133,7 +136,7 @@ fn build_and_run(order: Order<'_, '_>, tests: &Tests) -> Result<Verdict> {
     }
     let at = line.and_then(|line| line.checked_sub(1)).filter(|at| *at < lines.len());
     failure.test = at.map(|at| statement(&lines[at..]));
-    // These tests stop at the first failure, so the share is that of the calls before it.
+    // These tests stop at the first failure, so only the tests before it count as passed.
     let before = lines[..at.unwrap_or(0)].iter().filter(is_test).count();
     let share = before as f64 / (all + 1) as f64;
     let verdict = match outcome {
@@ -172,7 +175,7 @@ fn build(judge: &Judge<'_>, recipe: &Recipe, dir: &Path) -> Result<Option<Verdic
     }
 }
 
-/// The statement that starts on the first of `lines`: as many as it takes to close its brackets.
+/// The statement that starts on the first of `lines`, continued until its parentheses balance.
 fn statement(lines: &[&str]) -> String {
     let mut open = 0;
     let last = lines.iter().position(|line| {

@@ -1,5 +1,6 @@
-//! Rust: one `rustc --test`, against crates that were built beforehand. The harness runs tests in
-//! the order of their names, so the name of our own, which comes last, is the proof.
+//! Rust: the program is built with one `rustc --test`, against crates that were built beforehand.
+//! The test harness runs tests in name order. We add a test whose name sorts last and contains the
+//! nonce, so that name in the output proves that all the tests ran.
 
 use std::path::PathBuf;
 

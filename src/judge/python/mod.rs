@@ -1,5 +1,6 @@
-//! Python tasks. The tests run in the harness beside this file, inside the sandbox; this side sends
-//! it a request and turns its report, or its silence, into a verdict.
+//! Judges Python tasks. The tests run inside the sandbox, in the Python harness beside this file.
+//! This module sends the harness a request, and turns its report, or the lack of one, into a
+//! verdict.
 
 use serde::{Deserialize, Serialize};
 
@@ -38,11 +39,11 @@ struct Request<'a> {
 struct Scope {
     /// How many tests to run, if not all.
     first: Option<usize>,
-    /// The number of a test to follow line by line, in place of a verdict.
+    /// The index of a test to trace line by line. The harness then reports values, not a verdict.
     traced: Option<usize>,
 }
 
-/// The harness's latest word on a run.
+/// The last report that the harness wrote during a run.
 #[derive(Default, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 enum Report {
@@ -58,7 +59,7 @@ enum Report {
     Traced {
         values: String,
     },
-    /// Where a slow program was, in case it never gets further.
+    /// A progress report from a slow program, which shows where it was if it never finishes.
     Running {
         failure: Failure,
         share: f64,
@@ -115,8 +116,8 @@ pub fn check(
     }
 }
 
-/// The values of variables along the first test that failed. A run of its own, since tracing is slow
-/// enough to change a verdict.
+/// Traces the values of variables during the first test that failed. This is a separate run,
+/// because tracing is slow enough to change a verdict.
 pub fn trace(
     judge: &Judge<'_>,
     task: &Task,
