@@ -1,4 +1,5 @@
-//! APPS, as its authors' folders and as the Hub's records, whose fields hold the same files.
+//! Reads the APPS benchmark, either as its authors' folders or as Hugging Face records. A record's
+//! fields have the same contents as a folder's files.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,8 @@ pub fn record(row: &Row<'_>) -> Result<Task> {
     Ok(posed(task, &row.text("question")?, &row.text("starter_code")?))
 }
 
-/// One problem's folder, or a folder of them, or of one split of them.
+/// Reads the problems at `root`. That may be one problem's folder, a folder of problems, or a
+/// folder that holds one split of them.
 pub fn folders(root: &Path) -> Result<Vec<Task>> {
     let mut level =
         vec![root.canonicalize().or_input(|| format!("cannot read {}", root.display()))?];
@@ -52,7 +54,8 @@ fn folder(dir: &Path) -> Result<Task> {
     Ok(posed(task, &question?, &starter?))
 }
 
-/// Adds the statement. The examples are the cases that it quotes, or else the first.
+/// Adds the statement and the examples to `task`. The examples are the leading test cases that the
+/// statement quotes, or else just the first case.
 pub fn posed(task: Task, question: &str, starter: &str) -> Task {
     let form = match starter.trim() {
         "" if task.entry.is_none() => "Read standard input and write standard output.".into(),
@@ -109,7 +112,8 @@ fn cases(json: &str) -> Result<(Option<String>, Tests), String> {
     Ok((fn_name, tests))
 }
 
-/// Python writes `Infinity`, which is no JSON. It reads a number that is too large as the same.
+/// Replaces `Infinity`, which Python writes but is not valid JSON, with `1e999`. Python reads that
+/// back as infinity.
 fn finite(json: &str) -> Cow<'_, str> {
     static WORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|Infinity"#).expect("the pattern is ours"));

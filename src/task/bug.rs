@@ -15,29 +15,29 @@ pub struct Bug {
     pub format: u32,
     #[serde(rename = "task_id")]
     pub id: String,
-    /// A file gives it from its own folder.
+    /// The project's folder. In a task file, the path is relative to that file's folder.
     pub project: PathBuf,
-    /// Where the tests run, from `project`.
+    /// The working directory of the tests, relative to `project`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub dir: String,
     pub command: Vec<String>,
-    /// Empty where the folder holds the bug already.
+    /// The diff that introduces the bug. It is empty if the project already has the bug.
     #[serde(rename = "bug")]
     pub diff: String,
     pub fix: Option<String>,
-    /// The ids of tests of which a search learns nothing.
+    /// The ids of the tests that are hidden from the search.
     pub hidden_tests: BTreeSet<String>,
-    /// A shell command that a right patch passes too.
+    /// A shell command that a correct patch must also pass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hidden_command: Option<String>,
-    /// The file and function that it is in, where the task says.
+    /// The names of the buggy file and function, concatenated, if the task gives them.
     #[serde(skip)]
     pub function: String,
     #[serde(flatten)]
     pub planting: Option<Planting>,
 }
 
-/// What `plant` knows of a bug. No verdict depends on it.
+/// The metadata that `plant` records about a bug that it injected. No verdict depends on it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Planting {
     pub planted_by: String,
@@ -46,7 +46,7 @@ pub struct Planting {
     pub function: String,
     /// How many tests fail, the hidden ones too. `None` where the runner does not name them.
     pub caught_by: Option<usize>,
-    /// The more of those that the bug takes away and those that it adds.
+    /// The number of tokens that the bug removes or the number that it adds, whichever is larger.
     pub changed_tokens: usize,
 }
 

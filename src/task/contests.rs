@@ -1,5 +1,6 @@
-//! LiveCodeBench. Its private tests are published as a compressed pickle of one string. They are
-//! kept that way until they are needed, and the string is cut out of the pickle, which never runs.
+//! Reads LiveCodeBench. Its private tests are published as a compressed pickle of one string, and
+//! stay compressed until they are needed. The string is read straight from the pickle's bytes, so
+//! the pickle is never executed.
 
 use std::io::Read;
 
@@ -39,7 +40,7 @@ pub fn record(row: &Row<'_>) -> Result<Task> {
     Ok(Task { examples, hidden, date, dialect: Dialect::LiveCodeBench, ..task })
 }
 
-/// The tests in a [`Tests::Packed`], or why there are none.
+/// Decodes the tests in a [`Tests::Packed`], or returns the reason why they cannot be read.
 pub fn unpack(text: &str, are_calls: bool) -> Result<Tests, String> {
     if text.trim_start().starts_with('[') {
         return listed(text, are_calls);
@@ -62,7 +63,8 @@ fn sole_string(pickle: &[u8]) -> Option<&str> {
     const FRAME: u8 = 0x95;
     let [0x80, _protocol, rest @ ..] = pickle else { return None };
     let rest = if rest.first() == Some(&FRAME) { rest.get(9..)? } else { rest };
-    // Each kind of string is followed by its length, in so many bytes.
+    // The opcode is followed by the string's length: one byte for `SHORT_BINUNICODE`, and four for
+    // `BINUNICODE`.
     let (length, rest) = match rest.split_first()? {
         (0x8c, rest) => rest.split_at_checked(1)?,
         (b'X', rest) => rest.split_at_checked(4)?,
@@ -72,7 +74,7 @@ fn sole_string(pickle: &[u8]) -> Option<&str> {
     str::from_utf8(rest.get(..length)?).ok()
 }
 
-/// A call has one argument on each line of its input.
+/// Parses a JSON list of test cases. For a function call, each line of the input is one argument.
 fn listed(json: &str, are_calls: bool) -> Result<Tests, String> {
     let json = if json.trim().is_empty() { "[]" } else { json };
     let cases: Vec<Case> = serde_json::from_str(json)

@@ -1,5 +1,5 @@
-//! Turns a file into records: JSON lines or a JSON array, gzipped or not, or Parquet. The content
-//! decides, never the name.
+//! Reads a file as records. It may be JSON Lines or a JSON array, optionally gzipped, or Parquet.
+//! The format is detected from the contents, never from the file name.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -84,7 +84,8 @@ fn decode(path: &Path, mut file: BufReader<File>) -> Result<String> {
     Ok(text)
 }
 
-/// Stops just past the limit. The buffer grows in steps, as doubling would ask for twice the limit.
+/// Reads until the end, or until just past the size limit. The buffer grows in fixed steps, because
+/// doubling it could allocate twice the limit.
 fn read_up_to_limit(mut source: impl Read) -> io::Result<Vec<u8>> {
     const STEP: usize = 16 << 20;
     let mut bytes = Vec::new();

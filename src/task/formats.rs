@@ -13,7 +13,8 @@ use crate::source::extract::{Kind, defines, items, words};
 
 type Format = fn(&Row<'_>) -> Result<Task>;
 
-/// In order: some formats add fields to a later one.
+/// Each format with the field that identifies it. The first match wins, so a format that extends
+/// another with more fields must come before it.
 const FORMATS: [(&str, Format); 9] = [
     ("visible_tests", own),
     ("hidden_tests", own),
@@ -83,7 +84,7 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
     let is_right = language == Language::Python || defines(&stub, language, &named);
     let entry = if is_right { Some(named) } else { last_function(&stub, language) };
     let reference = row.optional("canonical_solution")?.map(|code: String| match &entry {
-        // Where MBPP is put in this shape, the solution has its own head.
+        // In MBPP converted to this format, the solution includes its own signature.
         Some(entry)
             if code.lines().any(|line| {
                 line.strip_prefix("def ").and_then(|rest| words(rest).next()) == Some(entry)
@@ -109,7 +110,7 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
     })
 }
 
-/// The function whose head a stub ends with.
+/// The name of the last function in a stub, which is the one to be completed.
 fn last_function(stub: &str, language: Language) -> Option<String> {
     let last = items(stub, language).into_iter().rfind(|item| item.kind == Kind::Definition)?;
     let member = (language == Language::Java).then(|| last.members(language).pop()).flatten();
@@ -144,7 +145,8 @@ fn evalplus(row: &Row<'_>) -> Result<Task> {
     })
 }
 
-/// MBPP in full, sanitized, and with EvalPlus's `test`. None of them names the entry point.
+/// MBPP: the full set, the sanitized set, or EvalPlus's version with a `test` field. None of them
+/// names the entry point, so it is inferred from the assertions and the reference solution.
 fn mbpp(row: &Row<'_>) -> Result<Task> {
     let (asserts, code): (Vec<String>, _) = (row.get("test_list")?, row.text("code")?);
     let imports = row.optional::<Vec<String>>("test_imports")?.unwrap_or_default().join("\n");
@@ -170,7 +172,8 @@ fn mbpp(row: &Row<'_>) -> Result<Task> {
     })
 }
 
-/// MultiPL-E's tests are the rest of the stub's file. Here they are made to stand alone.
+/// MultiPL-E's tests continue the stub's source file, and may start by closing its function. They
+/// are rewritten here to be independent of the stub.
 fn multipl_e(row: &Row<'_>) -> Result<Task> {
     let name: String = row.get("language")?;
     let language = language(row, name.rsplit('.').next().unwrap_or_default())?;
@@ -207,7 +210,7 @@ fn spider(row: &Row<'_>) -> Result<Task> {
     })
 }
 
-/// The first of `places`, taken from the task file's folder, that exists.
+/// The first of `places` that exists. They are relative to the task file's folder.
 fn database(row: &Row<'_>, places: &[PathBuf]) -> Result<PathBuf> {
     let beside = |place: &PathBuf| row.path.with_file_name(place);
     let missing = || row.fault(format!("its database is not at {}", beside(&places[0]).display()));

@@ -1,5 +1,7 @@
-//! Reads task and sample files as they are published. `file` turns any container into records,
-//! `formats` recognises a record by its fields, and each ends as a [`Task`], or in a project as a [`Bug`].
+//! Reads benchmark task files and sample files in their published formats. `file` reads JSON, JSON
+//! Lines or Parquet into records, and `formats` recognises each record's benchmark by its fields. A
+//! record becomes a [`Task`] if it asks for a single program, or a [`Bug`] if it is about a
+//! project.
 
 mod apps;
 mod bug;
@@ -28,9 +30,9 @@ use crate::source::Language;
 pub struct Task {
     pub id: String,
     pub language: Language,
-    /// What is asked, in words. Empty where the stub says it.
+    /// The problem statement. It is empty if the stub's documentation states the problem.
     pub statement: String,
-    /// The code that a completion follows: imports, helpers and the wanted function's head.
+    /// The code that a completion is appended to: imports, helpers and the function's signature.
     pub stub: String,
     /// The stub without its documentation, where the file gives one.
     pub declaration: String,
@@ -44,18 +46,19 @@ pub struct Task {
     pub hidden: Option<Tests>,
     pub reference: Option<Answer>,
     pub buggy: Option<Answer>,
-    /// When it was first set.
+    /// The date of the contest in which the problem first appeared.
     pub date: Option<Date>,
     pub dialect: Dialect,
 }
 
-/// Whose conventions a Python program is run by.
+/// The benchmark whose conventions apply when a Python program is run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dialect {
     #[default]
     Plain,
-    /// An argument's integer keys are restored, and a result may come in a list of one.
+    /// Dictionary keys that JSON turned into strings are converted back to integers, and an
+    /// expected result may be wrapped in a list of one item.
     Apps,
     /// Much of the standard library is imported already.
     LiveCodeBench,
@@ -70,19 +73,20 @@ pub enum Tests {
     Streams(Vec<Case>),
     /// The entry point's arguments and its result, each as JSON text.
     Calls(Vec<Case>),
-    /// JSON arrays of argument lists, for which `reference` gives the results.
+    /// Differential tests. `inputs` holds JSON arrays of argument lists, and the `reference`
+    /// program computes the expected results.
     Oracle { inputs: Vec<String>, reference: String, tolerance: f64 },
-    /// A query whose rows are the right ones.
+    /// An SQL task. A correct query returns the same rows as the `gold` query.
     Query {
         #[serde(skip)]
         database: PathBuf,
         gold: String,
     },
-    /// What an assignment must satisfy.
+    /// A SAT formula that the answer must satisfy.
     Formula(sat::Formula),
     /// Streams or calls that are still to be [`unpack`]ed.
     Packed { text: String, are_calls: bool },
-    /// What is wrong with the tests that the file gives.
+    /// The file's tests cannot be used, for this reason.
     Flawed(String),
 }
 
@@ -118,7 +122,8 @@ impl Task {
 }
 
 impl Tests {
-    /// With nothing to run, any program would pass. Some APPS problems are like that.
+    /// Whether there is nothing to run, so that any program would pass. Some APPS problems have no
+    /// tests.
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Script(code) | Self::Query { gold: code, .. } => code.trim().is_empty(),
@@ -129,7 +134,7 @@ impl Tests {
     }
 }
 
-/// A task of either kind.
+/// What [`Task`] and [`Bug`] have in common, so that either kind can be looked up and filtered.
 pub trait Listed {
     fn id(&self) -> &str;
     fn date(&self) -> Option<Date> {
@@ -160,7 +165,7 @@ impl<'a, T: Listed> Index<'a, T> {
         Self { by_id, example: tasks.first().map_or("", T::id) }
     }
 
-    /// The task, or a complaint.
+    /// Returns the task with this id, or an error message for the user.
     pub fn find(&self, id: &str) -> Result<&'a T, String> {
         let found = self.by_id.get(id).or_else(|| self.by_id.get(number(id)));
         found.copied().ok_or_else(|| {
@@ -169,7 +174,8 @@ impl<'a, T: Listed> Index<'a, T> {
     }
 }
 
-/// An id without what only some files put before it: EvalPlus's `Mbpp/`, the zeros of APPS's folders.
+/// Strips the prefixes that only some files put on an id: EvalPlus's `Mbpp/`, and the leading zeros
+/// in APPS's folder names.
 fn number(id: &str) -> &str {
     let id = id.strip_prefix("Mbpp/").unwrap_or(id);
     let zeros = id.len() - id.trim_start_matches('0').len();
@@ -214,7 +220,8 @@ impl Tasks {
     }
 }
 
-/// `seen` has the index and the place of each id.
+/// Adds `task` unless it repeats an earlier one exactly, and fails if it only shares the id. `seen`
+/// maps each id to its index in `tasks` and its position in the file.
 fn add<T: Listed + PartialEq>(
     tasks: &mut Vec<T>,
     task: T,
@@ -234,7 +241,7 @@ fn add<T: Listed + PartialEq>(
     }
 }
 
-/// The tasks of a file that must be of single programs.
+/// Reads a task file, and fails if it holds project tasks.
 pub fn read_tasks(path: &Path) -> Result<Vec<Task>> {
     match Tasks::read(path)? {
         Tasks::Programs(tasks) => Ok(tasks),

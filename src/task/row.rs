@@ -30,7 +30,7 @@ impl Display for Place {
     }
 }
 
-/// One record, which knows where it stands so that every complaint can say.
+/// One record, with its position in the file so that every error message can give it.
 pub struct Row<'a> {
     pub path: &'a Path,
     pub place: Place,
@@ -56,7 +56,7 @@ impl<'a> Row<'a> {
         Error::Input(format!("{}, {}: {cause}", self.path.display(), self.place))
     }
 
-    /// Refuses a text that is to be parsed or tokenized, if nobody can have written as much.
+    /// Rejects text that will be parsed or tokenized, if it is too long to be hand-written.
     pub fn check_written(&self, name: &str, text: &str) -> Result<()> {
         if text.len() > WRITTEN_MIB << 20 {
             return Err(self.fault(format!("{name} is longer than {WRITTEN_MIB} MiB; shorten it")));
@@ -68,7 +68,7 @@ impl<'a> Row<'a> {
         self.fields.contains_key(key)
     }
 
-    /// The names of the fields, for a complaint.
+    /// The names of the fields, for an error message.
     pub fn keys(&self) -> String {
         let mut keys: Vec<_> = self.fields.keys().map(String::as_str).collect();
         keys.sort_unstable();
@@ -89,7 +89,7 @@ impl<'a> Row<'a> {
         Ok(self.optional(key)?.unwrap_or_default())
     }
 
-    /// The first of `keys` that is there, or else the first.
+    /// The first of `keys` that the record has, or `keys[0]` if it has none of them.
     pub fn either<'k>(&self, keys: &[&'k str]) -> &'k str {
         keys.iter().find(|key| self.has(key)).unwrap_or(&keys[0])
     }
@@ -104,13 +104,14 @@ impl<'a> Row<'a> {
     }
 }
 
-/// serde's complaint without its position, which counts from the value and not from the file.
+/// serde's error message without its position, which is relative to the value and not the file.
 pub fn cause(error: &serde_json::Error) -> String {
     let text = error.to_string();
     crate::source::clip(text.rsplit_once(" at line ").map_or(&text, |(cause, _)| cause), 300)
 }
 
-/// The limit that a record is past, found without building anything.
+/// Describes the limit on size, nesting or fields that a record exceeds, if any. It scans the text
+/// without parsing it, so that an oversized record allocates nothing.
 fn excess(json: &str) -> Option<String> {
     if json.len() > MOST_BYTES {
         return Some(format!("is longer than {} MiB", MOST_BYTES >> 20));

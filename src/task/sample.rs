@@ -52,7 +52,7 @@ pub fn read_samples<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Sample<'a>
     Ok(samples.into_iter().flatten().collect())
 }
 
-/// Reads diffs, each of which is to mend a project task's bug.
+/// Reads patches for project tasks. Each is a diff that is meant to fix its task's bug.
 pub fn read_patches<'a>(path: &Path, bugs: &'a [Bug]) -> Result<Vec<(&'a Bug, String)>> {
     read(path, bugs, |row, bug| {
         Ok((bug, row.get(row.either(&["patch", "model_patch", "solution"]))?))
@@ -84,7 +84,8 @@ fn read<'a, L: Listed, T>(
     Ok(records)
 }
 
-/// Of several forms in a record, the most finished counts.
+/// The program in a record. If there are several, `solution` is preferred, then `completion`, and
+/// then `reply`.
 fn answer(row: &Row<'_>) -> Result<Option<Answer>> {
     let text = |key| {
         let text: Option<String> = row.optional(key)?;

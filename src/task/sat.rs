@@ -1,4 +1,5 @@
-//! SATURN's tasks: formulas that a planted assignment satisfies, of any difficulty and in any number.
+//! Generates SAT tasks as in SATURN, at any difficulty and in any number. Each formula is built
+//! around a randomly chosen assignment, so it is always satisfiable.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,19 +11,20 @@ use crate::source::Language;
 
 /// What a reply starts with. A digit for each variable follows.
 pub const OPENING: &str = "answer = \"";
-/// The tasks that a level has in place of a file.
+/// The number of tasks that are generated when a level is given in place of a task file.
 pub const USUAL_COUNT: u64 = 200;
 const MOST_CLAUSES: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Level {
-    /// In each clause.
+    /// The number of literals in each clause.
     pub literals: usize,
     pub variables: usize,
     pub clauses: usize,
 }
 
-/// Each clause's literals: a variable's number, and the value that satisfies it.
+/// A formula in conjunctive normal form. Each literal is a variable's index and the value that
+/// makes the literal true.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Formula {
     pub variables: usize,
@@ -30,13 +32,13 @@ pub struct Formula {
 }
 
 impl Level {
-    /// SATURN's measure.
+    /// The difficulty estimate that SATURN defines.
     pub fn difficulty(self) -> f64 {
         let [n, k, l] = [self.literals, self.variables, self.clauses].map(|it| it as f64);
         k.log2() + 2.0 * l.log2() - n + k / n
     }
 
-    /// One more clause, and with every third of those one more variable.
+    /// The next harder level. It has one more clause, and one more variable at every third clause.
     pub fn next(self) -> Self {
         let clauses = MOST_CLAUSES.min(self.clauses + 1);
         Self {
@@ -64,7 +66,8 @@ impl Level {
         let digits = |values: &[bool]| {
             String::from_iter(values.iter().map(|&it| if it { '1' } else { '0' }))
         };
-        // Without an example a small model seldom gives digits at all. This one says nothing of the answer.
+        // Without an example of the format, a small model seldom answers with digits at all. The
+        // example is random, so it reveals nothing about the solution.
         let example = digits(&Vec::from_iter((0..variables).map(|_| random.bool())));
         let statement = format!(
             "Make every line true:\n{}\nGive `answer` as a string of {variables} digits, 1 for true and 0 for false, in the order {names}. Its form is `{OPENING}{example}\"`.",
