@@ -1,5 +1,5 @@
-//! Keeps a second process from writing a run. The lock is on a file beside it, because on NFS a lock
-//! on the run itself would shut out SQLite's own.
+//! Prevents two processes from writing the same run. The lock is on a separate file beside the run
+//! file, because on NFS a lock on the run file itself would conflict with SQLite's own locks.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,8 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// `run` must exist, so that all its names lead to one lock.
+    /// Takes the lock, or fails if another process holds it. `run` must exist, so that its path can
+    /// be canonicalised and every path to it leads to the same lock file.
     pub fn take(run: &Path) -> Result<Self> {
         let what = || format!("cannot lock {}", run.display());
         let path = run.canonicalize().or_environment(what)?.with_added_extension("lock");

@@ -1,7 +1,9 @@
-//! The run file: one SQLite database, written as work finishes. The only SQL about runs.
+//! Reads and writes the run file, an SQLite database that records a run's settings, attempts and
+//! verdicts as the work finishes. No other module has SQL about runs. Each process that works on a
+//! run is one session, which the schema calls a *sitting*.
 //!
-//! It keeps a rollback journal and no write-ahead log, so that between transactions the one file is
-//! the whole run, and so that it works on the network file systems of clusters.
+//! The database uses a rollback journal and not a write-ahead log. That way the one file holds the
+//! whole run between transactions, and it works on the network file systems of clusters.
 
 mod lock;
 mod past;
@@ -23,18 +25,18 @@ use crate::error::{Error, Result};
 use crate::problem::Verdict;
 use crate::repair::{Attempt, Written};
 
-/// "Rstc", in the file's header.
+/// The SQLite `application_id` of a run file, which is "Rstc" in ASCII.
 const APPLICATION: i32 = 0x5273_7463;
 /// The format that this release writes.
 const VERSION: i32 = FORMATS.len() as i32;
-/// Each only adds tables to the one before.
+/// The schema of each format version. Each only adds tables to the one before it.
 const FORMATS: [&str; 3] =
     [include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
 
-/// By the names of their flags.
+/// A run's settings, keyed by the names of their command-line flags.
 pub type Settings = BTreeMap<String, serde_json::Value>;
 
-/// An attempt, with what else its rows need.
+/// An attempt, with the other data that is needed to store it.
 pub struct Entry<'a> {
     pub task: &'a str,
     pub attempt: &'a Attempt,
@@ -52,7 +54,7 @@ pub struct Grades {
     pub seconds: f64,
 }
 
-/// Whether a file starts as a database does.
+/// Whether a file starts with the SQLite header.
 pub fn is_run(path: &Path) -> bool {
     let mut head = [0; 16];
     let read = |mut file: std::fs::File| std::io::Read::read_exact(&mut file, &mut head);
@@ -70,8 +72,9 @@ pub fn discard(path: &Path) {
     }
 }
 
-/// Opens a file, and says which format it has, or 0 if it holds no run yet. A reader needs to write too, where it may, to
-/// undo the last transaction of a writer that was killed.
+/// Opens a run file and returns its format version, or 0 if it holds no run yet. Even a reader
+/// opens it for writing where permissions allow, so that SQLite can roll back the unfinished
+/// transaction of a writer that was killed.
 fn connect(path: &Path) -> Result<(Connection, i32)> {
     let opened = || {
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
@@ -119,7 +122,7 @@ fn fault(path: &Path, error: rusqlite::Error) -> Error {
     }
 }
 
-/// A value as JSON, or for the name of a variant, just that name.
+/// Serialises a value as JSON, except that a string or an enum variant's name has no quotes.
 pub fn to_text(value: &impl Serialize) -> String {
     match serde_json::to_value(value).expect("our own types are JSON") {
         serde_json::Value::String(name) => name,
@@ -141,7 +144,8 @@ pub fn difference(earlier: &Settings, now: &Settings, ignored: &[&str]) -> Optio
     Some(differences.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
 }
 
-/// A setting as it would be typed. Some are held in 32 bits, whose last digits mean nothing.
+/// Formats a setting as a user would type it. A number that fits an `f32` exactly is printed as
+/// one, because its further digits as an `f64` would be noise.
 pub fn as_typed(value: &serde_json::Value) -> String {
     match value.as_f64().filter(|&it| value.is_f64() && f64::from(it as f32) == it) {
         Some(number) if number.fract() != 0.0 => (number as f32).to_string(),

@@ -1,4 +1,5 @@
-//! What earlier sittings did for a task, so that it is not done again.
+//! The replies and verdicts that earlier sessions recorded for a task. A resumed run replays them,
+//! and does not generate or test them again.
 
 use std::collections::HashMap;
 
@@ -10,7 +11,7 @@ use crate::repair::Path;
 #[derive(Default)]
 pub struct Past {
     replies: HashMap<Path, (Row, Text)>,
-    /// By the program's text.
+    /// The recorded verdicts, keyed by the program's text.
     grades: HashMap<String, Grades>,
 }
 
@@ -43,7 +44,8 @@ impl Past {
         })
     }
 
-    /// Their time has been counted already.
+    /// The recorded verdicts for a program, if any. Their time is set to zero, because an earlier
+    /// session has already counted it.
     pub fn grades(&self, program: impl FnOnce() -> String) -> Option<Grades> {
         let known = (!self.grades.is_empty()).then(|| self.grades.get(&program()))?;
         known.map(|grades| Grades { seconds: 0.0, ..grades.clone() })

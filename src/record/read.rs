@@ -25,7 +25,7 @@ pub struct RunSession {
     pub version: String,
     pub model: String,
     pub device: String,
-    /// These two are `None` in a sitting from before format 3.
+    /// This and `task_file` are `None` for a session that was recorded before format 3.
     pub command: Option<String>,
     pub task_file: Option<String>,
     #[serde(skip)]
@@ -44,13 +44,14 @@ pub struct Task {
     pub chosen: Option<repair::Path>,
     pub note: Option<String>,
     pub hides_tests: bool,
-    /// For a project, whose programs are diffs, the one that put the bug in. It may be empty.
+    /// For a project task, the diff that introduced the bug, which may be empty. The programs of
+    /// such a task are diffs too.
     pub bug: Option<String>,
-    /// Why it cannot be judged.
+    /// Why the task cannot be judged, if it cannot.
     pub flaw: Option<String>,
 }
 
-/// The figures of an attempt.
+/// The metadata, costs and results of an attempt, without its text.
 #[derive(Debug, Clone)]
 pub struct Row {
     pub path: repair::Path,
@@ -59,19 +60,19 @@ pub struct Row {
     pub parent: Option<repair::Path>,
     /// `None` unless a model wrote it.
     pub finish: Option<Finish>,
-    /// With the time of its tests.
+    /// The cost of generating it, plus the time that its tests took.
     pub cost: Cost,
     pub content_tokens: u64,
     /// `None` for feedback, and for a program that has no verdict yet.
     pub visible_passed: Option<bool>,
-    /// By all tests.
+    /// Whether it passed all the tests, including the hidden ones.
     pub passed: Option<bool>,
 }
 
-/// The words and ids of an attempt.
+/// The text and token ids of an attempt.
 #[derive(Debug, Clone)]
 pub struct Text {
-    /// Its whole prompt, without the start of the reply.
+    /// The turns of its whole prompt, without the prefilled start of the reply.
     pub turns: Vec<Turn>,
     pub reply: String,
     pub closing: String,
@@ -139,7 +140,8 @@ impl Run {
         }
     }
 
-    /// A file of an earlier format stays as it is, and what it lacks is made up in memory.
+    /// Reads a run through an open connection. A file in an older format is not modified: the
+    /// tables that it lacks are created as empty temporary tables in memory.
     pub(super) fn over(path: PathBuf, connection: Connection, version: i32) -> Result<Self> {
         for addition in &FORMATS[version as usize..] {
             let stand_in =
@@ -235,7 +237,7 @@ impl Run {
         Ok(rows)
     }
 
-    /// The same, with their texts.
+    /// A task's attempts, in path order, with their texts.
     pub fn attempts(&self, task: &str) -> Result<Vec<(Row, Text)>> {
         let sql = format!(
             "SELECT {FIGURES}, turns, reply, closing, explanation, program, shared, prompt_ids, ids, kept, \
@@ -286,7 +288,8 @@ impl Run {
                 let (_, parent): &(Row, Text) = &attempts[place];
                 let inherited = parent.prompt_ids.iter().chain(&parent.ids).take(shared);
                 text.prompt_ids.splice(..0, inherited.copied());
-                // A fork leaves its parent's reply part of the way through.
+                // A reading or a fork does not follow its parent's complete reply, so that reply is
+                // not a turn of its prompt.
                 let is_after = !matches!(row.stage, Stage::Reading | Stage::Fork);
                 let reply = is_after
                     .then(|| Turn::Assistant(format!("{}{}", parent.reply, parent.closing)));
@@ -298,13 +301,13 @@ impl Run {
         Ok(attempts)
     }
 
-    /// The attempt that the method handed in.
+    /// The attempt that the repair method chose as its final answer.
     pub fn handed_in(&self, task: &Task) -> Result<Option<(Row, Text)>> {
         let Some(path) = &task.chosen else { return Ok(None) };
         Ok(self.attempts(&task.id)?.into_iter().find(|(row, _)| row.path == *path))
     }
 
-    /// A task's programs as whole texts, in path order: the first ones, or all.
+    /// The text of a task's programs, in path order. With `first_only`, repairs are left out.
     pub fn programs(&self, task: &str, first_only: bool) -> Result<Vec<String>> {
         let wanted =
             |row: &Row| if first_only { row.stage == Stage::Program } else { row.holds_program() };

@@ -12,9 +12,10 @@ use crate::generation::Cost;
 use crate::problem::Verdict;
 use crate::repair::Stage;
 
-/// A commit waits for the disk, and a GPU's step takes less than that.
+/// The shortest interval between commits. A commit waits for the disk, which takes longer than a
+/// decoding step on a GPU, so writes are batched.
 const COMMIT_EVERY: Duration = Duration::from_millis(200);
-/// With nothing else to write, how often the clock is.
+/// How often the session's cost and time are saved when there is nothing else to write.
 const CLOCK_EVERY: Duration = Duration::from_secs(5);
 
 /// A task that a run is to cover.
@@ -29,7 +30,7 @@ pub struct Plan<'a> {
     pub bug: Option<&'a str>,
 }
 
-/// How a sitting came about.
+/// The model, device, command line and task file with which a session was started.
 #[derive(Default)]
 pub struct Occasion {
     pub model: String,
@@ -49,7 +50,7 @@ impl Recorder {
     /// Opens a run, which is created if need be, and refused if it was started with other settings.
     pub fn open(path: &Path, settings: &Settings) -> Result<Self> {
         let mut options = std::fs::File::options();
-        // It holds the user's code.
+        // The file contains the user's code, so only its owner may read it.
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         options
@@ -87,7 +88,8 @@ impl Recorder {
             }
             connection.prepare_cached(sql)?.execute(values).map(drop)
         };
-        // Half an attempt must never be committed, nor a task finished without its last ones.
+        // On an error, roll back the whole transaction. Otherwise a later commit could store half
+        // an attempt, or mark a task as finished without its last attempts.
         executed()
             .inspect_err(|_| _ = connection.execute_batch("ROLLBACK"))
             .map_err(|error| fault(path, error))
@@ -122,7 +124,7 @@ impl Recorder {
         self.commit()
     }
 
-    /// Adds an attempt, unless it is there from an earlier sitting.
+    /// Adds an attempt, unless an earlier session has already recorded it.
     pub fn attempt(&self, entry: &Entry<'_>) -> Result<()> {
         let Entry { task, attempt, parent, program, content_tokens } = entry;
         let (path, written) = (to_text(&attempt.path), attempt.written.as_ref());
@@ -200,7 +202,8 @@ impl Recorder {
         )
     }
 
-    /// A verdict stands, unless it is a pass that then fails to be confirmed.
+    /// Records an attempt's verdicts. Existing ones are replaced only if the result of the visible
+    /// tests has changed, as when a pass fails its confirmation.
     pub fn verdict(&self, entry: &Entry<'_>, grades: &Grades) -> Result<()> {
         let Grades { visible, all, seconds } = grades;
         let hidden = (all != visible).then(|| to_text(all));
@@ -220,7 +223,8 @@ impl Recorder {
         )
     }
 
-    /// Puts a project's trimmed patch in place of the program at `path`, with its verdict by all tests.
+    /// Replaces the program at `path` with a project's minimised patch. If `all` is given, it
+    /// becomes that attempt's verdict by all tests.
     pub fn amend(&self, task: &str, path: &[u32], diff: &str, all: Option<&Verdict>) -> Result<()> {
         let path = &to_text(&path);
         self.execute(
@@ -249,7 +253,8 @@ impl Recorder {
         )
     }
 
-    /// Notes what this sitting has spent, and commits if that is due or `now`.
+    /// Saves this session's cost so far and commits, if a commit is due or `now` is set. `second`
+    /// is the cost of the second model.
     pub fn checkpoint(&mut self, cost: &Cost, second: &Cost, now: bool) -> Result<()> {
         let patience = if self.run.connection.is_autocommit() { CLOCK_EVERY } else { COMMIT_EVERY };
         if !now && self.committed.elapsed() < patience {
