@@ -1,4 +1,6 @@
-//! What the repair loop knows about the thing that it repairs.
+//! The interface between the repair loop and the code that it repairs. A [`Problem`] is a benchmark
+//! task or a user's project. It lists the suspected locations of the bug as [`Site`]s, turns a
+//! model's rewrite into a [`Candidate`] patch, and tests a candidate to give a [`Verdict`].
 
 mod verdict;
 
@@ -13,38 +15,41 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::source::Edit;
 
-/// Code to write or mend, and the tests that a model may hear from. Checks run on several threads
-/// at once.
+/// Code to write or repair, with the tests whose results a model may be shown. Candidates are
+/// tested on several threads at once.
 pub trait Problem: Send + Sync {
     fn brief(&self) -> &Brief;
-    /// Code for the model to read before it mends `program`, most useful first. Each is shown
-    /// whole or not at all.
+    /// Context for the model to read before it repairs `program`, most useful first. Each listing
+    /// is shown whole or not at all.
     fn listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing>;
-    /// Where `program` might be mended, likeliest first.
+    /// The result of fault localization: where the bug in `program` may be, most suspicious first.
     fn sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site>;
-    /// `program` with the code of `rewrite` in place of its site, or `None` if it holds none to use.
+    /// `program` with the code from `rewrite` in place of its site, or `None` if the reply has no
+    /// usable code.
     fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate>;
-    /// `program` with `code` in place of a site's, or `None` if that may not be written.
+    /// `program` with `code` in place of the code at `site`, or `None` if that edit is not allowed.
     fn edited(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate>;
-    /// The tests' verdict, at the least cost. A pass has still to be confirmed.
+    /// Tests a candidate as cheaply as possible. A pass must still be confirmed.
     fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
-    /// The last word on a candidate that has passed its [`test`](Self::test).
+    /// The final verdict on a candidate that has passed [`test`](Self::test).
     fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
-    /// About how many seconds it takes to turn a wrong candidate down. It never changes.
+    /// The estimated seconds that it takes to reject a wrong candidate. It is constant for a
+    /// problem.
     fn test_price(&self) -> f64;
-    /// Both steps.
+    /// Tests a candidate and, if it passes, confirms it.
     fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
         match self.test(candidate, cancel)? {
             verdict if verdict.passed() => self.confirm(candidate, cancel),
             verdict => Ok(verdict),
         }
     }
-    /// Both steps with no shortcut, for a candidate whose failure is provisional. If `is_patient`,
-    /// the tests get more time too.
+    /// Tests and confirms, without any shortcut, a candidate whose failure was provisional. If
+    /// `is_patient`, the tests also get a longer time limit.
     fn retest(&self, candidate: &Candidate, _is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
         self.check(candidate, cancel)
     }
-    /// About how many seconds that takes for a wrong candidate. It never changes.
+    /// The estimated seconds that a retest of a wrong candidate takes. It is constant for a
+    /// problem.
     fn retest_price(&self) -> f64 {
         self.test_price()
     }
@@ -52,19 +57,21 @@ pub trait Problem: Send + Sync {
     fn show(&self, candidate: &Candidate) -> String;
 }
 
-/// Reads a function far faster than a language model, for tokens that look wrong.
+/// A ranker, which scores the tokens of a function by how likely they are to be wrong. It is much
+/// faster than a language model.
 pub trait Rank: std::fmt::Debug + Send + Sync {
-    /// In the order of the text.
+    /// The suggested replacements for tokens in `listing`, in source order.
     fn guesses(&self, listing: &Listing) -> Result<Vec<Guess>>;
-    /// Stands for it in a run's settings.
+    /// A digest that identifies this ranker in a run's settings.
     fn digest(&self) -> String;
 }
 
-/// One token in place of another.
+/// A ranker's suggestion to replace one token with another.
 #[derive(Debug, Clone)]
 pub struct Guess {
     pub edit: Edit,
-    /// Summed over a place's guesses, how many times likelier that token is to be wrong than any other.
+    /// A likelihood ratio. Summed over all the guesses for one token, it says how many times more
+    /// likely that token is to be wrong than a typical one.
     pub evidence: f64,
 }
 
@@ -81,9 +88,9 @@ pub struct Brief {
     pub entry: Option<String>,
     /// A program in another language, to translate.
     pub original: Option<Listing>,
-    /// There are no tests to hear from, so a pass means only that the program ran.
+    /// No tests are visible, so a pass means only that the program ran.
     pub untested: bool,
-    /// Where a program is written from nothing, if the statement is enough for that.
+    /// The site for writing a program from scratch, if the statement says enough to do that.
     #[serde(skip)]
     pub blank: Option<Site>,
     /// The programs to start from. With none, the model writes them.
@@ -91,11 +98,11 @@ pub struct Brief {
     pub given: Vec<Given>,
 }
 
-/// A program that no attempt of this run wrote.
+/// A starting program that was supplied to this run and not generated by it.
 #[derive(Debug, Clone, Default)]
 pub struct Given {
     pub candidate: Candidate,
-    /// If it has been tested already.
+    /// Its verdict, if it has been tested already.
     pub verdict: Option<Verdict>,
     /// The time that those tests took.
     pub seconds: f64,
@@ -122,38 +129,40 @@ pub struct Listing {
 pub struct Site {
     pub listing: Listing,
     pub path: PathBuf,
-    /// Its bytes in the file.
+    /// Its byte range in the file.
     pub range: Range<usize>,
-    /// What to call it: "the function `mean`".
+    /// How a prompt refers to it, such as "the function `mean`".
     pub name: String,
     pub function: Option<String>,
-    /// The start of the rewrite, known beforehand: a signature and docstring, say.
+    /// The text that a rewrite is known to start with, such as the signature and docstring.
     pub head: String,
-    /// Text that shows the rewrite to be over.
+    /// Stop strings that mark the end of a rewrite.
     pub stops: Vec<String>,
-    /// How strongly it is suspected, up to 1.
+    /// Its suspiciousness score, which is at most 1.
     pub weight: f64,
-    /// The same for each line of the listing, among themselves. With none, all are alike.
+    /// The suspiciousness of each line of the listing, relative to the others. If this is empty,
+    /// all lines are equally suspicious.
     pub lines: Vec<f64>,
-    /// A ranker's edits of the listing, each with the chance that it mends a bug that is here.
+    /// A ranker's edits of the listing. Each comes with the probability that it fixes the bug,
+    /// given that the bug is in this site.
     pub guesses: Vec<(Edit, f64)>,
-    /// The number in its file of the listing's first line, from 1.
+    /// The line number in the file of the listing's first line, counted from 1.
     pub first_line: usize,
     /// Why it is suspected, in words.
     pub reasons: Vec<String>,
     /// The decorators and comments above it.
     pub preamble: String,
-    /// Code elsewhere that bears on it: where a constant is used, say.
+    /// Related code from elsewhere, such as the places where a constant is used.
     pub related: Vec<Listing>,
 }
 
 impl Site {
-    /// Its code with what stands above it.
+    /// Its code, preceded by its decorators and comments.
     pub fn in_full(&self) -> Listing {
         self.below_preamble(&self.listing.code)
     }
 
-    /// A listing of `code`, as if it stood in this site's place.
+    /// A listing of `code`, preceded by this site's decorators and comments.
     pub fn below_preamble(&self, code: &str) -> Listing {
         let gap = if self.preamble.is_empty() { "" } else { "\n" };
         Listing { code: format!("{}{gap}{code}", self.preamble), ..self.listing.clone() }
@@ -166,6 +175,6 @@ pub struct Rewrite<'a> {
     pub site: &'a Site,
     /// Raw text, with any fence closed.
     pub reply: &'a str,
-    /// It ran out of tokens.
+    /// Whether the reply was truncated at the token limit.
     pub cut_off: bool,
 }

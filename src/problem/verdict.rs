@@ -1,4 +1,4 @@
-//! What the tests made of one program.
+//! The result of testing one program.
 
 use std::collections::BTreeSet;
 
@@ -18,42 +18,46 @@ pub enum Outcome {
     NoCode,
 }
 
-/// A wrong answer, a crash and a timeout are all verdicts. Only a fault of ours is an `Err`.
+/// The result of testing a program. A wrong answer, a crash and a timeout are all verdicts. An
+/// `Err` is returned only when the testing itself could not be done.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub outcome: Outcome,
     /// What went wrong, written for a model to repair from.
     pub message: String,
-    /// The share of the tests that passed, from 0 to 1. Strategies steer by it.
+    /// The fraction of the tests that passed, from 0 to 1. Search strategies use it as a score.
     pub share: f64,
     /// A `.` or an `F` for each test that is known to have run, in order.
     #[serde(default)]
     pub tests: String,
-    /// Where there are no tests, a digest of what the program gave: equal results have equal ones.
+    /// When there are no tests, a digest of the program's output, for finding programs that agree.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<String>,
-    /// Where the runner names its tests, and all of them were run.
+    /// The results of individual tests. Set if the runner names its tests and all of them were run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
-    /// A project's failures are never replayed, so this is not stored.
+    /// The evidence for fault localization. It is not stored in the run file, because a project's
+    /// search starts again on resuming and never replays its failures.
     #[serde(skip)]
     pub trail: Trail,
-    /// Only a shortcut or a time limit turned the program down, so a [retest](super::Problem::retest) may pass it.
+    /// Whether the failure may be due only to a shortcut in testing or to a time limit, so that a
+    /// [retest](super::Problem::retest) could pass.
     #[serde(skip)]
     pub is_provisional: bool,
-    /// The tests pass, and each of these sentences says why the program cannot be trusted even so.
+    /// The reasons, each a sentence, why the program cannot be trusted although its tests pass.
     #[serde(skip)]
     pub doubts: Vec<String>,
 }
 
-/// How a program's tests went beside those of the code as given, by their ids.
+/// How a program's test results compare with those of the original code, as sets of test ids.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub fixed: BTreeSet<String>,
     pub still_failing: BTreeSet<String>,
-    /// They passed before, and now fail or do not run.
+    /// The tests that passed before, and now fail or do not run.
     pub broken: BTreeSet<String>,
-    /// A failure kept some tests from running, now or before, so more may be broken.
+    /// Whether a failure kept some tests from running, now or before, so that `broken` may be
+    /// incomplete.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_hide_breaks: bool,
 }
@@ -65,19 +69,19 @@ impl Progress {
     }
 }
 
-/// What a failure shows of where it arose.
+/// The evidence from a failed test run that fault localization uses.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Trail {
-    /// The ids of the failing tests that count.
+    /// The ids of the failing tests, apart from any that already failed and need not be fixed.
     pub failed: BTreeSet<String>,
-    /// The frames of each failure, innermost first.
+    /// The stack trace of each failure, innermost frame first.
     pub stacks: Vec<Vec<Frame>>,
 }
 
 /// A line that a traceback or a compiler names.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Frame {
-    /// As printed, which may be only its last part.
+    /// The path as it was printed, which may be only the end of the full path.
     pub file: String,
     pub line: usize,
 }
@@ -121,7 +125,8 @@ impl Verdict {
         self.outcome == Outcome::Passed
     }
 
-    /// Whether it mends something that `before` failed at, and is not known to break anything.
+    /// Whether this verdict is better than `before`: more tests pass, and none is known to be
+    /// broken.
     pub fn improves_on(&self, before: &Self) -> bool {
         match (&self.progress, &before.progress) {
             _ if self.passed() => !before.passed(),
