@@ -1,4 +1,5 @@
-//! Makes a diff's changes in lines that were cut from its file: moved left, and with some left out.
+//! Applies a diff to an excerpt of its file. The excerpt may have been dedented and may omit some
+//! lines, so changes are located by their text and not by line number.
 
 use diffy::Line;
 use diffy::patch_set::{FilePatch, ParseOptions, PatchSet};
@@ -14,7 +15,8 @@ struct Change<'a> {
     after: Option<&'a str>,
 }
 
-/// `lines` as `diff` would leave them. `None` unless each of its changes has one clear place there.
+/// Applies `diff` to `lines`. Returns `None` if the diff changes nothing, or if any of its changes
+/// does not have a single best match in `lines`.
 pub fn carry(diff: &str, lines: &[&str]) -> Option<Vec<String>> {
     let mut lines = Vec::from_iter(lines.iter().map(|&line| line.to_owned()));
     let files =
@@ -54,7 +56,7 @@ fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
 impl Change<'_> {
     fn make(&self, lines: &mut Vec<String>) -> Option<()> {
         let count = self.removed.len();
-        // If a line of the diff is there, this is the margin that it has lost.
+        // If a line of the diff matches the line at `at`, returns how far that line was dedented.
         let pair = |text: Option<&'_ str>, at: Option<usize>| {
             let (text, line) = (text?, lines.get(at?)?);
             (text.trim() == line.trim())

@@ -1,4 +1,5 @@
-//! Unified diffs of bytes, for `git apply` and `patch -p1`. Only `\n` ends a line, as for them.
+//! Writes unified diffs of bytes, for `git apply` and `patch -p1`. As in those tools, only `\n`
+//! ends a line.
 
 use std::ops::Range;
 use std::path::Path;
@@ -32,7 +33,7 @@ pub fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Vec<u8> {
     out
 }
 
-/// A path as git writes it: in C's quotes if it has a byte that would be misread.
+/// Formats a path as git does, with C-style quoting if it has a byte that would be misread.
 fn name(side: &str, path: &Path) -> Vec<u8> {
     let name = [side.as_bytes(), b"/", path.as_os_str().as_encoded_bytes()].concat();
     let escaped = |&byte: &u8| match byte {

@@ -1,4 +1,5 @@
-//! A version of a file as its differences from another, so that thousands of versions stay small.
+//! Represents a version of a file as edits of the original, so that thousands of versions take
+//! little memory.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -7,7 +8,7 @@ use bstr::ByteSlice;
 use regex::Regex;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
-/// Bytes to put in place of others.
+/// A replacement for a range of bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Edit {
     pub span: Range<usize>,
@@ -21,8 +22,8 @@ fn line_diff<'a>(old: &'a [u8], new: &'a [u8]) -> ([Vec<&'a [u8]>; 2], Vec<DiffO
 }
 
 impl Edit {
-    /// The edits that make `new` of `old`, in order. Equal versions have equal edits, however they
-    /// were arrived at.
+    /// The edits that turn `old` into `new`, in order. They depend only on the two texts, so equal
+    /// versions have equal edits however they were produced.
     pub fn between(old: &[u8], new: &[u8]) -> Vec<Self> {
         let ([old, new], operations) = line_diff(old, new);
         let (mut edits, mut start) = (Vec::new(), 0);
@@ -49,7 +50,8 @@ impl Edit {
     }
 }
 
-/// For each line of `new`, the line of `old` that it is or stands in for. Both count from 0.
+/// For each line of `new`, the index of the line of `old` that it equals or replaces. Both count
+/// from 0.
 pub fn origins(old: &[u8], new: &[u8]) -> Vec<usize> {
     let origins = |(_, from, to): (DiffTag, Range<usize>, Range<usize>)| {
         (0..to.len()).map(move |index| from.start + index.min(from.len().saturating_sub(1)))
@@ -57,7 +59,7 @@ pub fn origins(old: &[u8], new: &[u8]) -> Vec<usize> {
     line_diff(old, new).1.iter().map(DiffOp::as_tag_tuple).flat_map(origins).collect()
 }
 
-/// The tokens of some code. Layout has none.
+/// Splits code into tokens, ignoring whitespace.
 fn tokens(code: &str) -> Vec<&str> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\bis not\b|\bnot in\b|\w+|[-+*/%<>=!&|]+|\S").expect("the pattern is ours")
@@ -65,13 +67,14 @@ fn tokens(code: &str) -> Vec<&str> {
     TOKEN.find_iter(code).map(|it| it.as_str()).collect()
 }
 
-/// How many items two sequences have in common, in order.
+/// The length of the longest common subsequence of two sequences.
 pub(super) fn shared<T: Eq + std::hash::Hash + Ord>(old: &[T], new: &[T]) -> usize {
     let operations = capture_diff_slices(Algorithm::Myers, old, new);
     operations.iter().filter(|it| it.tag() == DiffTag::Equal).map(|it| it.old_range().len()).sum()
 }
 
-/// The more of the tokens that `new` takes from `old` and of those that it adds.
+/// The number of tokens that `new` removes from `old` or the number that it adds, whichever is
+/// larger.
 pub fn changed_tokens(old: &str, new: &str) -> usize {
     let [old, new] = [old, new].map(tokens);
     old.len().max(new.len()) - shared(&old, &new)

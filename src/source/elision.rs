@@ -1,7 +1,8 @@
-//! Finding a comment that stands for code which a model did not copy, such as `# ... as before`.
+//! Detects elision, where a model writes a comment such as `# ... as before` in place of code that
+//! it should have copied.
 //!
-//! Models word these in endless ways, so the sign is the shape of the change: lines of code are
-//! gone, and a new comment is where they were.
+//! Models word these comments in many ways, so the main test is the shape of the change: lines of
+//! code are gone, and a new comment is where they were.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
@@ -17,11 +18,11 @@ static ADMITS: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?i)rest of the (code|file|function)|existing code|remains? (the same|unchanged)|for brevity";
     Regex::new(pattern).expect("the pattern is ours")
 });
-/// A comment that starts so explains a deletion, and does not stand for what was deleted.
+/// Matches a comment that explains a deliberate deletion, which is not an elision.
 static EXPLAINS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)^\W*(fix(ed)?\W+)?(remov|delet|dropp)\w+ ").expect("the pattern is ours")
 });
-/// A statement that does nothing but hold a place.
+/// Matches an ellipsis that is used as a placeholder statement.
 static PLACEHOLDER: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^[\[(<]?(\.\.\.|…)([^\w\[({]|$)").expect("the pattern is ours"));
 
@@ -68,18 +69,18 @@ pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
     })
 }
 
-/// Whether the comment on line `at` of those `added` is where some of the `removed` lines were lost.
+/// Whether the comment on `added[at]` is at a position where some of the `removed` lines were lost.
 fn stands_for_code(at: usize, added: &[Line], removed: &[&str]) -> bool {
     let written = code_of(added);
     let has_loss = |lines: &[&str]| lines.iter().any(|line| !is_among(line, &written));
     if ["...", "…"].iter().any(|dots| added[at].comment.contains(dots)) {
         return has_loss(removed);
     }
-    // The old line that a new one is a slight change of.
+    // Finds the removed line, if any, of which an added line is a slightly changed version.
     let origin = |line: &str| {
         removed.iter().position(|old| is_among(line, &[old]) && is_among(old, &[line]))
     };
-    // A comment describes the code beside or below it, if that is new.
+    // If the code beside or below the comment is new, the comment just describes that code.
     if code_of(&added[at..]).first().is_some_and(|line| origin(line).is_none()) {
         return false;
     }

@@ -1,4 +1,4 @@
-//! The languages whose functions can be found, and what their syntax trees call things.
+//! The languages that can be parsed with tree-sitter, and a classification of their node kinds.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ pub enum Grammar {
 }
 
 impl Grammar {
-    /// By the file's extension, in either case.
+    /// The grammar for a file's extension, ignoring case.
     pub fn of(path: &Path) -> Option<Self> {
         Some(match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "py" => Self::Python,
@@ -32,7 +32,7 @@ impl Grammar {
         })
     }
 
-    /// As a Markdown fence names it.
+    /// The language's tag on a Markdown code fence.
     pub fn tag(self) -> &'static str {
         match self {
             Self::Python => "python",
@@ -50,7 +50,7 @@ impl Grammar {
         matches!(self, Self::JavaScript | Self::TypeScript | Self::Tsx)
     }
 
-    /// By what [`tag`](Self::tag) gives.
+    /// The grammar whose [`tag`](Self::tag) this is.
     pub fn from_tag(tag: &str) -> Option<Self> {
         use Grammar::*;
         [Python, Rust, JavaScript, TypeScript, Go, C, Cpp, Java]
@@ -76,7 +76,8 @@ impl Grammar {
     }
 }
 
-/// What a kind of node is. The grammars' names for these do not clash, so one table serves them all.
+/// The role of a node in a syntax tree. The grammars' names for these nodes do not conflict, so one
+/// table serves all the languages.
 #[derive(PartialEq)]
 pub(super) enum Part {
     Function,
@@ -84,7 +85,7 @@ pub(super) enum Part {
     Closure,
     Class,
     Import,
-    /// What gives a name a value, where it stands outside any function.
+    /// An assignment or declaration. It counts as a definition only outside any function.
     Definition,
     Other,
 }

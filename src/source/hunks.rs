@@ -1,4 +1,4 @@
-//! A change to a file, cut into the smallest parts that can be left out one at a time.
+//! Splits a change to a file into the smallest hunks that can be reverted independently.
 
 use std::ops::Range;
 
@@ -27,7 +27,7 @@ impl<'a> Hunks<'a> {
             if tag == DiffTag::Equal {
                 continue;
             }
-            // Comments and blanks that were dropped or added before a change are no part of it.
+            // Comments and blank lines at the start of a change form a hunk of their own.
             let (dropped, added) = (
                 from.clone().take_while(|&at| is_aside(old[at])).count(),
                 to.clone().take_while(|&at| is_aside(new[at])).count(),
@@ -48,7 +48,7 @@ impl<'a> Hunks<'a> {
         self.parts.len()
     }
 
-    /// The old text with those parts changed that `keep` says, one for each.
+    /// The old text with the selected hunks applied. `keep` has one flag for each hunk.
     pub fn apply(&self, keep: &[bool]) -> Vec<u8> {
         let (mut lines, mut done) = (Vec::new(), 0);
         for ((from, to), _) in self.parts.iter().zip(keep).filter(|(_, keep)| **keep) {

@@ -1,5 +1,5 @@
-//! The standard imports that a rewritten function turns out to need. Its reply starts at the
-//! signature, so the model has no place to write them.
+//! Adds the standard-library imports that a rewritten function needs. The model's reply starts at
+//! the function's signature, so the model cannot add them itself.
 
 use bstr::ByteSlice;
 
@@ -7,7 +7,8 @@ use super::extract::words;
 use super::splice::newline;
 use super::{Grammar, Outline};
 
-/// An import with `{}` for a name, what follows such a name in code, and the names.
+/// An import statement with `{}` in place of a name, the text that follows such a name where it is
+/// used, and the names that the statement can import.
 type Source = (&'static str, &'static str, &'static str);
 
 fn sources(grammar: Grammar) -> &'static [Source] {

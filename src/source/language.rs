@@ -14,7 +14,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// As a Markdown fence names it.
+    /// The language's tag on a Markdown code fence.
     pub fn tag(self) -> &'static str {
         match self {
             Self::Python => "python",
@@ -27,7 +27,7 @@ impl Language {
         }
     }
 
-    /// By a name, an extension or a fence's tag, in either case.
+    /// The language with this name, file extension or fence tag, ignoring case.
     pub fn from_name(name: &str) -> Option<Self> {
         Some(match name.to_ascii_lowercase().as_str() {
             "python" | "python3" | "py" | "pyi" => Self::Python,

@@ -1,4 +1,7 @@
-//! Source code as text: languages, outlines, code extraction, splicing and diffs. No I/O.
+//! Analyses and edits source code, with no I/O. This module finds the functions in a file, extracts
+//! code from a model's reply, splices a rewrite back into its file, and compares versions as edits
+//! and diffs. It parses with tree-sitter, and uses simpler scanners where the code may be a
+//! fragment.
 
 mod carry;
 mod clip;

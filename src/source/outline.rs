@@ -8,7 +8,7 @@ use tree_sitter::Node;
 
 use super::grammar::{Grammar, Part, part};
 
-/// The named functions inside one of more lines than this are listed too.
+/// A function of more lines than this also has its nested named functions listed.
 const LONG: usize = 40;
 
 #[derive(Debug, Default)]
@@ -17,10 +17,11 @@ pub struct Outline {
     pub functions: Vec<Function>,
     /// Constants, patterns and tables, in order.
     pub definitions: Vec<Definition>,
-    /// What must stay as it is for the file's own tests to mean the same: whatever the
-    /// language marks as a test, with its attributes, and documentation that holds examples.
+    /// The byte ranges that a patch must not change, because they are the file's own tests. They
+    /// cover whatever the language marks as a test, with its attributes, and any documentation that
+    /// may hold doctests.
     pub tests: Vec<Range<usize>>,
-    /// Where an import can be added.
+    /// The byte offset at which an import can be added.
     pub imports_end: usize,
     pub has_syntax_error: bool,
 }
@@ -31,16 +32,16 @@ pub struct Function {
     pub name: String,
     /// Its class or type; for a JavaScript test, the title of its suite.
     pub class: Option<String>,
-    /// Whole lines. Decorators, attributes and comments before it are left out.
+    /// Its byte range, in whole lines, without the decorators, attributes and comments before it.
     pub range: Range<usize>,
-    /// Where those start.
+    /// The byte offset at which those decorators, attributes and comments start.
     pub preamble_start: usize,
-    /// Where the body opens, or in Python where the docstring ends.
+    /// The byte offset at which the body starts. In Python, this is after any docstring.
     pub head_end: usize,
     pub is_test: bool,
-    /// Only its name says that it is a test, and the name may be a coincidence.
+    /// Whether only its name marks it as a test, in which case it may not really be one.
     pub is_test_by_name: bool,
-    /// It runs without being named: a constructor, an operator, a trait's method.
+    /// Whether it can be called without being named, like a constructor, operator or trait method.
     pub is_implicit: bool,
     /// The names in it, and whether each is called.
     pub uses: BTreeMap<String, bool>,
@@ -198,7 +199,8 @@ impl Reader<'_> {
         })
     }
 
-    /// A class's decorators and the line that names it, if it has any. They define what the name means.
+    /// If a class has decorators, returns them and the line that names the class as a definition,
+    /// because they determine what that name refers to.
     fn class_decorators(&self, class: Node<'_>) -> Option<Definition> {
         let name = class.child_by_field_name("name")?;
         let mut holders = [class.parent()?, class].into_iter().filter_map(|it| it.named_child(0));
@@ -235,7 +237,8 @@ impl Reader<'_> {
         self.lines(node.byte_range()).start
     }
 
-    /// C buries the name in declarators, and C++ and Go give the class beside it.
+    /// A function's name. C nests the name inside declarators. C++ and Go name a method's class in
+    /// its declaration, and that is stored in `class`.
     fn declared_name(&self, function: Node<'_>, class: &mut Option<String>) -> Option<String> {
         if let Some(receiver) = function.child_by_field_name("receiver") {
             *class = leaves(receiver)
@@ -367,7 +370,8 @@ impl Reader<'_> {
         Some(start?..node.end_byte())
     }
 
-    /// After the imports that open the file, or with none, after what must come before them.
+    /// The offset after the imports at the top of the file. If there are none, it is the offset
+    /// after whatever must precede them, such as a shebang or a module's documentation.
     fn imports_end(&self, root: Node<'_>) -> usize {
         let is_preface = |node: &Node<'_>| {
             is_docstring(node)
@@ -389,7 +393,7 @@ impl Reader<'_> {
             .map_or(start, |node| self.lines(node.start_byte()..node.end_byte() - 1).end)
     }
 
-    /// Widens a range to whole lines, short of a byte-order mark.
+    /// Widens a range to whole lines, but never includes a byte-order mark.
     fn lines(&self, range: Range<usize>) -> Range<usize> {
         let source = self.source;
         let first = if source.starts_with(super::splice::BYTE_ORDER_MARK) { 3 } else { 0 };
@@ -408,7 +412,8 @@ pub(super) fn is_docstring(statement: &Node<'_>) -> bool {
         && statement.named_child(0).is_some_and(|value| value.kind() == "string")
 }
 
-/// In order, without recursion: a generated file may nest deeper than any stack.
+/// The leaves under `node`, in source order. It does not recurse, because a generated file may nest
+/// deeply enough to overflow the stack.
 fn leaves(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     let (mut cursor, mut is_over) = (node.walk(), false);
     std::iter::from_fn(move || {

@@ -1,7 +1,9 @@
-//! The lines of some code that a model is shown, and edits of those as edits of the code.
+//! A passage is the subset of some code's lines that a model is shown. This module maps edits of a
+//! passage back to the full code.
 //!
-//! Blank lines outside strings, the tail of a long docstring and whatever lies outside a window
-//! would only cost rows. They are left out of the passage, and are still there when an edit goes back.
+//! Blank lines outside strings, the end of a long docstring and lines outside the chosen window
+//! would only cost tokens. They are left out of the passage, and are preserved when an edit is
+//! applied.
 
 use std::ops::Range;
 
@@ -21,14 +23,16 @@ pub fn indentation(line: &str) -> usize {
 }
 
 impl Passage {
-    /// The lines of `code` that are more than layout, and whose index `is_shown`.
+    /// Selects the lines of `code` whose index satisfies `is_shown`, except insignificant blank
+    /// ones.
     pub fn new(grammar: Option<Grammar>, code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
         let lines = code_lines(grammar, code);
         let shown = (0..lines.len()).filter(|&at| !lines[at].is_layout && is_shown(at)).collect();
         Self { grammar, code: lines.iter().map(|line| line.text.into()).collect(), shown }
     }
 
-    /// The lines of a reply as the passage would hold them, if they began at its line `first`.
+    /// Splits a reply into lines by the passage's rules, dropping insignificant whitespace. The
+    /// reply is taken to start at the passage's line `first`, which may be inside a string.
     pub fn lines_of<'a>(&self, first: usize, reply: &'a str) -> Vec<&'a str> {
         let (above, code) = self.below(first, reply);
         let lines = code_lines(self.grammar, &code).into_iter().skip(above).zip(reply.lines());
@@ -36,8 +40,8 @@ impl Passage {
         kept.map(|(line, whole)| &whole[..line.text.len()]).collect()
     }
 
-    /// `lines`, which are written from the left margin, moved to the depth of the passage's line
-    /// `first`. What lies in a string that they open is not moved.
+    /// Re-indents `lines` to the depth of the passage's line `first`. Lines inside a multi-line
+    /// string that starts within `lines` are left as they are.
     pub fn indented(&self, first: usize, lines: &[&str]) -> Vec<String> {
         let (above, code) = self.below(first, &(lines.join("\n") + "\n"));
         let scanned = &code_lines(self.grammar, &code)[above..];
@@ -54,7 +58,8 @@ impl Passage {
         (0..lines.len()).map(line).collect()
     }
 
-    /// How many lines of the code stand above the passage's line `first`, and those with `text`.
+    /// Returns the number of code lines above the passage's line `first`, and those lines followed
+    /// by `text`.
     fn below(&self, first: usize, text: &str) -> (usize, String) {
         let above = self.shown.get(first).map_or(self.code.len(), |&at| at);
         (
@@ -105,8 +110,9 @@ impl Passage {
         code.join("\n")
     }
 
-    /// Where in the code a line goes that is put before one of the passage's. If it belongs to the
-    /// block above, the blank lines that end that block come after it.
+    /// The index in the full code at which to insert `line` before the passage's line `index`. If
+    /// its indentation puts it in the block above, it goes before the blank lines that end that
+    /// block.
     fn place_before(&self, index: usize, line: &str) -> usize {
         let after_previous = index.checked_sub(1).map_or(0, |index| self.shown[index] + 1);
         let Some(&next) = self.shown.get(index) else { return after_previous };

@@ -1,4 +1,4 @@
-//! Versions of a change that have less to them, for the tests to choose among.
+//! Generates simpler variants of a patch, for minimising it. The caller tests which still pass.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
 use super::{Edit, Grammar, Syntax};
 
-/// Words, and each other byte alone.
+/// Splits text into words. Every other byte is a token by itself.
 fn tokens(text: &[u8]) -> Vec<&[u8]> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
     text.chunk_by(|a, b| is_word(a) && is_word(b)).collect()
@@ -17,7 +17,8 @@ fn is_name(token: &[u8]) -> bool {
     token[0].is_ascii_alphabetic() || token[0] == b'_'
 }
 
-/// `new` with one thing undone in each version: a renaming, an added comment, or an added line.
+/// Variants of `new`, each of which reverts one thing: a renaming, an added comment or an added
+/// line.
 pub fn plainer(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
     let edits = Edit::between(old, new);
     let mut versions = unrenamed(old, &edits);
@@ -49,7 +50,8 @@ pub fn plainer(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>>
     versions.iter().map(|edits| Edit::apply(edits, old)).collect()
 }
 
-/// A version for each name that took another's place, where the old lines did not have it.
+/// For each identifier that the edits renamed, returns the edits with that renaming reverted. A
+/// replacement counts as a renaming only if the old lines did not use the new name.
 fn unrenamed(old: &[u8], edits: &[Edit]) -> Vec<Vec<Edit>> {
     let had: HashSet<_> = edits.iter().flat_map(|edit| tokens(&old[edit.span.clone()])).collect();
     let mut renamings = Vec::new();

@@ -31,7 +31,7 @@ const BLOCKS: [&str; 15] = [
     "communication_case",
     "switch_block_statement_group",
 ];
-/// The kinds of child of those that do nothing when they are reached.
+/// The kinds of node in a block that have no effect when execution reaches them.
 const INERT: [&str; 7] = [
     "decorated_definition",
     "export_statement",
@@ -46,7 +46,8 @@ const INERT: [&str; 7] = [
 #[derive(Debug, Clone, PartialEq)]
 pub struct Removal {
     pub range: Range<usize>,
-    /// It has run if the next removal has, since that lies within it or right after it.
+    /// Whether this statement must have run if the next removed one has, because that one is nested
+    /// in it or follows it in the same block.
     pub is_implied: bool,
     /// It is the body of a branch or a loop, without braces of its own.
     is_bare: bool,
@@ -56,10 +57,10 @@ struct Statement<'a> {
     kind: u16,
     range: Range<usize>,
     is_bare: bool,
-    /// The node that holds it, and the statement around that.
+    /// The id of the node that holds it. `parent` is the index of the enclosing statement.
     block: usize,
     parent: Option<usize>,
-    /// Without brackets, separators or the tokens of the statements within it.
+    /// Its tokens, without brackets, separators or the tokens of nested statements.
     tokens: Vec<&'a [u8]>,
 }
 
@@ -67,8 +68,9 @@ impl Removal {
     /// What is printed when a [trap](Self::with_trap) is reached.
     pub const REACHED: &str = "restitch_reached";
 
-    /// `old` with a statement before this one that fails, and prints [`REACHED`](Self::REACHED).
-    /// The word is joined only at run time, so a linter that quotes the source does not print it.
+    /// Returns `old` with a trap inserted before this statement, to find out whether the tests
+    /// reach it. The trap fails and prints [`REACHED`](Self::REACHED). That word is split in the
+    /// source, so a linter that quotes the source does not print it.
     pub fn with_trap(&self, grammar: Grammar, old: &[u8]) -> Vec<u8> {
         let (before, rest) = old.split_at(self.range.start);
         let (statement, after) = rest.split_at(self.range.len());
@@ -107,7 +109,8 @@ pub fn removals(grammar: Grammar, old: &[u8], new: &[u8]) -> Vec<Removal> {
     let unread = |at: usize| unread_parameters(&outlines, new, at);
     let unreplaced = |change| unreplaced(change, [&before, &after], &unread);
     let mut removed = Vec::from_iter(changes.into_iter().flat_map(unreplaced));
-    // Code with a syntax error parses differently once it is mended, so only its lines can be trusted.
+    // Code with a syntax error parses differently once it is fixed. In that case a statement counts
+    // as removed only if the line diff also shows lines deleted there.
     let edits = Edit::between(old, new);
     removed.retain(|&at| {
         let is_cut = |edit: &Edit| {
@@ -126,14 +129,15 @@ pub fn removals(grammar: Grammar, old: &[u8], new: &[u8]) -> Vec<Removal> {
     removed.iter().enumerate().map(removal).collect()
 }
 
-/// Of the old statements that are `gone` from one place, those that nothing `added` there replaces.
-/// `unread` gives the parameters that the function around a byte has stopped reading.
+/// For one hunk, returns the deleted statements that none of the `added` ones replaces. `unread`
+/// gives the parameters that the function around a byte offset no longer uses.
 fn unreplaced(
     [all_gone, added]: [Vec<usize>; 2],
     [before, after]: [&[Statement<'_>]; 2],
     unread: &dyn Fn(usize) -> Vec<String>,
 ) -> Vec<usize> {
-    // An added statement that is like an old one is a change of it, and may have gained some names.
+    // An added statement that resembles a deleted one is a modification of it, and the names that
+    // it gains are collected. One that resembles none is new code, which may replace any of them.
     let (mut gone, mut gained, mut has_original) = (all_gone.clone(), Vec::new(), false);
     for new in added.iter().map(|&at| &after[at]) {
         let alike = gone.iter().map(|&old| likeness(&before[old], new)).enumerate();
@@ -151,14 +155,16 @@ fn unreplaced(
         let with_conditions = around.take_while(|it| all_gone.contains(it));
         let tokens = Vec::from_iter(with_conditions.flat_map(|it| &before[it].tokens));
         let has_successor = has_original || tokens.iter().any(|it| gained.contains(it));
-        // New code cannot do the work of a statement whose inputs it ignores.
+        // New code cannot replace a statement if it no longer uses a parameter that the statement
+        // used.
         let is_input = |name: &String| tokens.iter().any(|it| **it == name.as_bytes());
         !has_successor || unread(before[at].range.start).iter().any(is_input)
     });
     gone
 }
 
-/// Takes each statement that is gone from one place and added at another out of the `changes`.
+/// Removes from `changes` each statement that was only moved: deleted in one place, added in
+/// another.
 fn forget_moves(changes: &mut [[Vec<usize>; 2]], old: &[Statement<'_>], new: &[Statement<'_>]) {
     for index in 0..changes.len() {
         let mut gone = std::mem::take(&mut changes[index][0]);
@@ -201,7 +207,8 @@ fn is_stub(statement: &[u8]) -> bool {
     text == "..." || text.lines().count() == 1 && signs.iter().any(|sign| text.contains(sign))
 }
 
-/// In order. Those under a condition that is plainly false are left out, since they cannot run.
+/// The statements of `source`, in order. Those under a constant false condition are left out, since
+/// they cannot run.
 fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
     let Some(tree) = grammar.parse(source) else { return Vec::new() };
     let mut all: Vec<Statement<'_>> = Vec::new();
@@ -250,7 +257,8 @@ fn is_inert(grammar: Grammar, node: Node<'_>) -> bool {
     }
 }
 
-/// `None` unless `node` stands where a statement does in its `holder`. Otherwise, whether it is bare.
+/// Returns `None` if `node` is not in a statement position in its parent `holder`. Otherwise
+/// returns whether it is the body of a branch or loop without braces.
 fn place_of(node: Node<'_>, holder: Node<'_>) -> Option<bool> {
     let is_field = |name: &str| holder.child_by_field_name(name) == Some(node);
     if node == holder {

@@ -1,8 +1,9 @@
-//! Showing part of a file to a model, and putting its rewrite back.
+//! Shows part of a file to a model, and splices the model's rewrite back into the file.
 //!
-//! The model sees tidy text: UTF-8, `\n`, no outer indentation. The file keeps its own habits,
-//! because a line that the model left alone goes back as its very bytes. No encoding is guessed.
-//! What lies inside a string is data, so it is shown and written back exactly.
+//! The model sees normalised text: UTF-8, `\n` line ends and no outer indentation. The file keeps
+//! its own conventions, because each line that the model left unchanged is written back as its
+//! original bytes. No encoding is guessed. Whitespace inside a string literal is data, so it is
+//! shown and written back exactly.
 
 use std::ops::Range;
 
@@ -19,7 +20,7 @@ const LEVEL: &str = "    ";
 pub struct Excerpt<'a> {
     file: &'a [u8],
     range: Range<usize>,
-    /// What every line starts with.
+    /// The common indentation, which is removed from each line before it is shown.
     margin: &'a [u8],
     /// Indents with tabs, which are shown as spaces.
     tabs: bool,
@@ -27,7 +28,7 @@ pub struct Excerpt<'a> {
 }
 
 impl<'a> Excerpt<'a> {
-    /// Some lines, as they are indented.
+    /// An excerpt that is shown with its original indentation.
     pub fn window(grammar: Option<Grammar>, file: &'a [u8], range: Range<usize>) -> Self {
         let start = if file.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         Self { file, range: range.start.max(start)..range.end, margin: b"", tabs: false, grammar }
@@ -82,8 +83,9 @@ impl<'a> Excerpt<'a> {
         [self.margin, tabs.as_bytes(), body.as_bytes()].concat()
     }
 
-    /// The file with `text` in place of this excerpt. `None` if a changed line holds the stand-in
-    /// for bytes that were not UTF-8, since writing it would destroy them.
+    /// The file with `text` in place of this excerpt. Returns `None` if a changed line contains
+    /// U+FFFD, which is how bytes that are not UTF-8 were shown, since writing it would destroy
+    /// them.
     pub fn replace(&self, text: &str) -> Option<Vec<u8>> {
         let mut old: Vec<&[u8]> = self.file[self.range()].lines_with_terminator().collect();
         // Blank lines at the end were not shown, so they stay.

@@ -14,7 +14,7 @@ use super::Grammar;
 /// One line of code, without its line end.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct CodeLine<'a> {
-    /// Final spaces are left out unless they are data.
+    /// The line's text. Trailing whitespace is removed unless it is inside a string.
     pub text: &'a str,
     /// Its indentation is part of a string.
     pub starts_in_string: bool,
@@ -80,9 +80,10 @@ pub fn strings(grammar: Grammar, code: &str) -> Vec<Range<usize>> {
     scan(grammar, code).into_iter().filter(|(_, is_prose)| !is_prose).map(|it| it.0).collect()
 }
 
-/// The lines of `code`. In a language that we do not know, any blank may be data.
+/// The lines of `code`. Without a grammar, all whitespace is kept, because any of it may be data.
 pub fn code_lines(grammar: Option<Grammar>, code: &str) -> Vec<CodeLine<'_>> {
-    // The added line end lies inside a string that the code leaves open.
+    // A newline is appended so that, if the code leaves a string open, its last line ends inside
+    // it.
     let strings = grammar.map(|it| strings(it, &format!("{code}\n"))).unwrap_or_default();
     let is_in_string = |at: usize| {
         let next = strings.get(strings.partition_point(|it| it.end <= at));

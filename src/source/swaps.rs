@@ -1,4 +1,5 @@
-//! Slips of one token, found in a syntax tree: another operator, constant or variable.
+//! Generates single-token mutations from a syntax tree. Each replaces an operator, a constant or a
+//! variable with another, or removes a negation.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use tree_sitter::{Node, Tree};
 use super::Edit;
 use super::syntax::nodes;
 
-/// Each of a family can stand where another does.
+/// Groups of tokens in which each may be replaced with any other.
 const FAMILIES: [&[&str]; 12] = [
     &["<", "<=", ">", ">="],
     &["==", "!="],
@@ -23,8 +24,8 @@ const FAMILIES: [&[&str]; 12] = [
     &["true", "false"],
 ];
 
-/// A variable is swapped for this many names before it in the alphabet, and as many after it.
-/// Without a bound, the slips of a function would grow as the square of its length.
+/// A variable may be replaced with this many names before it in alphabetical order, and as many
+/// after it. Without a bound, the number of mutations would be quadratic in a function's length.
 const NEIGHBOURS: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +35,7 @@ pub enum Slip {
     Variable,
 }
 
-/// Every slip in one function, whose tree is of `text`.
+/// Every single-token mutation of one function. `tree` is the syntax tree of `text`.
 pub(super) fn swaps(tree: &Tree, text: &str) -> Vec<(Slip, Edit)> {
     let (mut swaps, mut variables) = (Vec::new(), BTreeSet::new());
     // `Node::parent` searches from the root, which is slow in deep nesting, so the path is kept.
@@ -102,7 +103,8 @@ fn is_field(node: Node<'_>, parent: Node<'_>, names: &[&str]) -> bool {
     names.iter().any(|it| parent.child_by_field_name(it) == Some(node))
 }
 
-/// If the name at the end of this path is being given a value, the byte from which it has one.
+/// If the identifier at the end of `path` is being bound, returns the byte offset from which it is
+/// in scope.
 fn binding_end(path: &[Node<'_>]) -> Option<usize> {
     let [.., mut parent, name] = *path else { return None };
     let mut target = name;
@@ -128,7 +130,8 @@ fn binding_end(path: &[Node<'_>]) -> Option<usize> {
     }
 }
 
-/// A member's name and a keyword's only look like variables.
+/// Whether an identifier is used as a variable, and is not the name of a member or keyword
+/// argument.
 fn is_value(name: Node<'_>, parent: Node<'_>) -> bool {
     !is_field(name, parent, &["attribute", "name", "field"])
 }

@@ -1,5 +1,5 @@
-//! Whether an edit of some code still parses, and whether it is new. Only that code is parsed, and
-//! never its file.
+//! Checks whether an edited piece of code still parses, and fingerprints it so that duplicates can
+//! be found. Only that piece is parsed, never the whole file.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
@@ -12,17 +12,18 @@ use super::swaps::{Slip, swaps};
 use super::twigs::{Twig, twigs};
 use super::{Edit, Grammar};
 
-/// What may have to stand around a piece of code for it to parse: a method needs its class, and a
-/// member its object.
+/// The prefixes and suffixes that a piece of code may need around it in order to parse. For
+/// example, a method needs a class, and a property needs an object literal.
 const FRAMES: [(&str, &str); 4] =
     [("", "\n"), ("class A {\n", "\n}"), ("x = {\n", "\n}"), ("if x:\n", "\n")];
 
 /// How the versions of one piece of code are parsed.
 pub struct Syntax {
     grammar: Option<Grammar>,
-    /// `None` if the code parses in no frame. Its edits then cannot be held to parsing either.
+    /// The one of [`FRAMES`] in which the original code parses. If there is none, edited versions
+    /// are not required to parse either.
     frame: Option<(&'static str, &'static str)>,
-    /// How much of the code itself can never run.
+    /// The amount of unreachable code in the original, which an edit may not increase.
     unreachable: usize,
 }
 
@@ -43,8 +44,9 @@ impl Syntax {
         Some((self.grammar?.parse(text.as_bytes())?, text))
     }
 
-    /// Equal for versions that differ only in layout and comments. `None` for one that does not
-    /// parse, or that leaves more code unreachable.
+    /// A hash that is equal for versions that differ only in whitespace and comments. Returns
+    /// `None` for a version that does not parse, or that has more unreachable code than the
+    /// original.
     pub fn fingerprint(&self, code: &str) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         let Some((tree, text)) = self.frame.and_then(|_| self.parse(code)) else {
@@ -70,12 +72,12 @@ impl Syntax {
         Some(hasher.finish())
     }
 
-    /// Every slip of one token in a function's code.
+    /// Every single-token mutation of a function's code.
     pub fn swaps(&self, code: &str) -> Vec<(Slip, Edit)> {
         self.dissect(code).1
     }
 
-    /// Its tree, and those slips.
+    /// The flattened syntax tree of a function's code, and its single-token mutations.
     pub fn dissect(&self, code: &str) -> (Vec<Twig>, Vec<(Slip, Edit)>) {
         let Some((tree, text)) = self.parse(code) else { return Default::default() };
         let offset = self.frame.unwrap_or_default().0.len();
@@ -120,7 +122,8 @@ fn is_quote(node: &Node<'_>) -> bool {
     ["string_start", "string_end"].contains(&node.kind())
 }
 
-/// All of a string, but for Python's quotes. Some of that text belongs to no leaf of the tree.
+/// The byte range of a string literal, without the quotes in Python. The whole range is needed
+/// because some of a string's text belongs to no leaf of the tree.
 fn string_contents(node: Node<'_>) -> Option<Range<usize>> {
     if !["string", "template_string"].contains(&node.kind())
         && !node.kind().ends_with("string_literal")
@@ -133,7 +136,8 @@ fn string_contents(node: Node<'_>) -> Option<Range<usize>> {
     }))
 }
 
-/// The number of jumps that a statement follows in the same block, and of functions that a later one hides.
+/// Counts unreachable code: jumps such as `return` that have a statement after them in the same
+/// block, and functions that a later definition shadows.
 fn unreachable(tree: &Tree, text: &str) -> usize {
     let is_jump = |statement: &Node<'_>| {
         let inner = statement.named_child(0).filter(|_| statement.kind() == "expression_statement");
@@ -167,7 +171,8 @@ fn hidden_functions(holder: Node<'_>, text: &str) -> usize {
     hidden
 }
 
-/// The grammar lets an empty block pass, and one whose statements do not line up.
+/// Detects two Python errors that tree-sitter accepts: an empty block, and a block whose statements
+/// are not aligned.
 fn is_badly_indented(node: Node<'_>) -> bool {
     if !["block", "module"].contains(&node.kind()) {
         return false;

@@ -1,4 +1,4 @@
-//! A syntax tree as a flat list, for those who learn from its shape.
+//! Flattens a syntax tree into a list of nodes, as input for the rankers that learn from it.
 
 use std::ops::Range;
 
@@ -16,7 +16,8 @@ pub struct Twig {
     pub is_token: bool,
 }
 
-/// All of `tree` but its `prose`. Spans are counted from the start of `code`, and tokens outside that are left out.
+/// Flattens `tree`, leaving out comments and docstrings, for which `is_prose` is true. Spans are
+/// relative to the start of `code`, and nodes outside that range are left out.
 pub(super) fn twigs(
     tree: &Tree,
     code: Range<usize>,

@@ -1,5 +1,5 @@
-//! Cuts a reply into stretches that may be code. Models misplace fences, so what lies outside them
-//! is kept too, cut at each line of prose.
+//! Splits a reply into blocks that may be code. Models misplace code fences, so the text outside
+//! fences is kept too, and is split at each line of prose.
 
 use std::sync::LazyLock;
 
@@ -9,9 +9,9 @@ use crate::source::Language;
 
 #[derive(Debug, Default)]
 pub struct Block {
-    /// Flush left.
+    /// The block's text, with its common indentation removed.
     pub text: String,
-    /// What the fence says that it holds.
+    /// The language tag on its opening fence, if any.
     pub tag: String,
     pub fenced: bool,
     /// False if the reply ended inside it.
@@ -32,7 +32,7 @@ impl Block {
 static OPENER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(?:[^`]*[:.!]\s*|\s*)(`{3,}|~{3,})[ \t]*([^`]*)$").expect("a valid pattern")
 });
-/// CodeLlama's `[PYTHON]` and `[/PYTHON]`, and their kin.
+/// Matches CodeLlama's `[PYTHON]` and `[/PYTHON]` markers, and similar ones.
 static BRACKET: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\[(/?)(PYTHON|JAVASCRIPT|JAVA|CPP|RUST|GO|SQL|CODE|TESTS)\]")
         .expect("a valid pattern")
@@ -60,12 +60,12 @@ struct Cutter<'a> {
     blocks: Vec<Block>,
     lines: Vec<&'a str>,
     open: Option<Fence<'a>>,
-    /// What would end the long string that the last line left open.
+    /// The closing delimiter of the multi-line string that is open after the last line, if any.
     quote: Option<&'static str>,
 }
 
 struct Fence<'a> {
-    /// Empty for a bracket.
+    /// The fence's backticks or tildes. It is empty for a marker such as `[PYTHON]`.
     mark: &'a str,
     indent: usize,
     tag: &'a str,
@@ -90,7 +90,7 @@ impl<'a> Cutter<'a> {
             self.push(code, rest);
             self.cut(true);
         } else if let Some(fence) = self.opener(line) {
-            // With its opener in the prompt, a reply's only fence is a closer.
+            // If the opening fence was part of the prompt, the reply's only fence closes the block.
             let introduced =
                 self.lines.iter().all(|line| line.trim().is_empty() || line.ends_with(':'));
             let closes = fence.tag.is_empty()
@@ -138,7 +138,8 @@ impl<'a> Cutter<'a> {
         let code = line.trim_end().strip_suffix(open.mark)?.trim_end_matches(['`', '~']);
         let quoted = ["#", "//", "*"].iter().any(|comment| code.trim_start().starts_with(comment));
         let closes = if code.trim().is_empty() { code.len() < open.indent + 4 } else { !quoted };
-        // A string that opens before the fence holds it, if there is another fence to end the block.
+        // If a string opens earlier on this line, the fence is part of that string, provided that a
+        // later fence can close the block.
         let is_in_string = open_quote(None, code, rest).is_some() && rest.contains(open.mark);
         (closes && !is_in_string).then_some(code)
     }
@@ -152,7 +153,7 @@ impl<'a> Cutter<'a> {
                 || !line.trim_start().starts_with(mark)
         });
         let tag = info.split([' ', ':', ',', '{']).next().unwrap_or_default();
-        // A reply's own leading blanks are no indentation.
+        // One or two spaces at the very start of a reply do not count as indentation.
         let indent = if self.blocks.is_empty() && indent <= 2 { 0 } else { indent };
         (!nested).then_some(Fence { mark, indent, tag })
     }
@@ -171,7 +172,8 @@ impl<'a> Cutter<'a> {
     }
 }
 
-/// What would end the long string that is open after `line`. One that nothing ends is no string.
+/// The closing delimiter of the multi-line string that is open after `line`, if any. An opening
+/// quote that is never closed in `rest` does not count as a string.
 fn open_quote(mut open: Option<&'static str>, mut line: &str, rest: &str) -> Option<&'static str> {
     const QUOTES: [(&str, &str); 4] =
         [("\"\"\"", "\"\"\""), ("'''", "'''"), ("r#\"", "\"#"), ("R\"(", ")\"")];
@@ -190,8 +192,8 @@ fn indent_of(line: &str) -> usize {
     line.len() - line.trim_start_matches([' ', '\t']).len()
 }
 
-/// Removes the common indentation. The first line's own is not trusted: chat templates trim it, and
-/// tokenizers add to it.
+/// Removes the common indentation. The first line's indentation is unreliable, because chat
+/// templates trim it and tokenizers add to it.
 fn flush_left(lines: &[&str]) -> String {
     // A function's body may be followed by other functions, which are flush left already.
     let is_head = |line: &&str| ["def ", "class ", "@"].iter().any(|it| line.starts_with(it));
@@ -201,7 +203,8 @@ fn flush_left(lines: &[&str]) -> String {
     let (first, rest) = (lines[0], &lines[1..]);
     let indents = || rest.iter().filter(|line| !line.trim().is_empty()).map(|line| indent_of(line));
     let (own, second) = (indent_of(first), indents().next().unwrap_or(0));
-    // Deep in a body, a line that is flush left is in a string, or is a helper that follows.
+    // If the block starts indented, ignore its unindented lines. They are inside a string, or
+    // belong to a helper function that follows.
     let least = indents().filter(|indent| own < 4 || *indent > 0).min().unwrap_or(0);
     let opens = first.trim_end().ends_with([':', '{', '(', '[', ','])
         || first.contains(": #")

@@ -61,7 +61,7 @@ pub fn depth(code: &str, language: Language) -> isize {
 }
 
 pub fn items(code: &str, language: Language) -> Vec<Item> {
-    // `open` holds the closers that are awaited. A stray one closes nothing.
+    // `open` is the stack of expected closing brackets. An unmatched `)` or `]` is ignored.
     let (mut found, mut start, mut open) = (Vec::new(), 0, Vec::new());
     // The item so far, without strings and comments.
     let mut bare = String::new();
@@ -148,7 +148,8 @@ fn item(text: &str, bare: &str, whole: bool, language: Language) -> Item {
     {
         (Kind::Definition, found.get(1))
     } else if let Some(found) = BINDING.captures(bare).filter(|_| !typed) {
-        // The answer's own file is not there to be required.
+        // A `require` of a local file cannot work when the answer is tested, so it is marked as
+        // incomplete, which causes it to be dropped.
         if ["require('.", "require(\"."].iter().any(|local| text.contains(local)) {
             return Item { text: text.into(), kind: Kind::Import, names: Vec::new(), whole: false };
         }

@@ -1,8 +1,8 @@
-//! Finds the code in a model's raw reply.
+//! Extracts the code from a model's raw reply.
 //!
-//! `blocks` cuts a reply into stretches that may be code, `python` and `braces` cut a stretch into
-//! top-level [`Item`]s, and this module chooses: the last block that defines the wanted name,
-//! without its demonstrations, and with the helpers that it needs from other blocks.
+//! `blocks` splits a reply into blocks that may be code, and `python` and `braces` split a block
+//! into top-level [`Item`]s. This module chooses the last block that defines the wanted name,
+//! removes its example and test code, and adds the helpers that it needs from other blocks.
 
 mod blocks;
 mod braces;
@@ -36,8 +36,8 @@ pub enum Kind {
 
 /// The code of `reply`, or `None` if it has none.
 ///
-/// With a `wanted` name, demonstrations are dropped, and a reply that is only that function's body
-/// comes back flush left. With no language, the result is just the fenced text.
+/// With a `wanted` name, example and test code is dropped, and a reply that is only that function's
+/// body is returned without its indentation. With no language, the result is just the fenced text.
 pub fn extract(reply: &str, language: Option<Language>, wanted: Option<&str>) -> Option<String> {
     let mut blocks = blocks::split(without_thinking(reply));
     let code = match language {
@@ -68,7 +68,7 @@ pub fn defines(code: &str, language: Language, name: &str) -> bool {
     items(code, language).iter().any(|item| item.defines(language, name))
 }
 
-/// Whether `code` is the inside of a function: it returns, and not from a function of its own.
+/// Whether `code` is a function body, meaning that it returns outside any function that it defines.
 pub fn is_body(code: &str, language: Language) -> bool {
     let items = items(code, language);
     let returns = |item: &Item| {
@@ -122,7 +122,8 @@ pub fn without_thinking(reply: &str) -> &str {
     answer.split("<think>").next().unwrap_or(answer)
 }
 
-/// The last block, passing over short ones: those show usage or output.
+/// The last block that is at least half as long as the longest. Shorter ones usually show example
+/// usage or output.
 fn main_block<'a>(blocks: impl DoubleEndedIterator<Item = &'a Block> + Clone) -> Option<&'a Block> {
     let longest = blocks.clone().map(|block| block.text.len()).max()?;
     blocks.rev().find(|block| block.text.len() * 2 >= longest)
@@ -150,7 +151,8 @@ fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String
     let definition = |items: &[Item]| {
         items.iter().rfind(|item| item.defines(language, wanted)).map(|item| item.whole)
     };
-    // A reply that is cut off while it repeats itself has already given its answer.
+    // Prefer a finished definition. If the reply was truncated while repeating itself, an earlier
+    // block has the complete answer.
     let answer = latest_first()
         .find(|(block, items)| definition(items).is_some_and(|whole| whole || block.closed))
         .or_else(|| latest_first().find(|(_, items)| definition(items).is_some()));
@@ -175,7 +177,7 @@ fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String
     Some(with_helpers(own, others.filter(|item| item.whole).collect()))
 }
 
-/// Drops what shows or tests the answer rather than being part of it.
+/// Removes the items that demonstrate or test the answer and are not part of it.
 fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> {
     let is_answer = |item: &Item| item.defines(language, wanted);
     let has_whole_answer = items.iter().any(|item| item.whole && is_answer(item));
@@ -235,7 +237,8 @@ fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> 
     kept
 }
 
-/// The functions that set globals up, themselves or through others, and never run the answer.
+/// The names of the functions that initialise globals, directly or through other functions, and
+/// that do not mention the `wanted` function.
 fn preparers(items: &[Item], globals: &[String], wanted: &str) -> Vec<String> {
     let may_prepare = |item: &&Item| item.kind == Kind::Definition && !item.mentions(wanted);
     let (mut helpers, mut found) = (Vec::from_iter(items.iter().filter(may_prepare)), Vec::new());
@@ -261,7 +264,8 @@ fn is_driver(item: &Item, language: Language) -> bool {
     item.names.iter().any(drives)
 }
 
-/// Puts before `own` whatever it uses, directly or not, that only `others` define.
+/// The text of `own`, preceded by the items of `others` that it uses, directly or indirectly, and
+/// does not define itself.
 fn with_helpers(own: Vec<Item>, others: Vec<Item>) -> String {
     let mut borrowed = vec![false; others.len()];
     loop {

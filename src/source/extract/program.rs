@@ -1,4 +1,4 @@
-//! Chooses among a reply's blocks where no name is wanted: the answer is a whole program.
+//! Chooses among a reply's blocks when the answer is a whole program and not a named function.
 
 use super::blocks::Block;
 use super::{Item, Kind, items, main_block, words};
@@ -16,8 +16,9 @@ pub fn program(blocks: &[Block], language: Language) -> Option<String> {
     items(&bare.text, language).iter().any(|item| item.whole).then(|| bare.text.clone())
 }
 
-/// A block that uses an earlier one's definitions only tries them out, unless it is the first to read
-/// the input. Then the two are one program.
+/// Chooses the program among `blocks`. A block that calls an earlier block's definitions is taken
+/// to be example usage, and is skipped. But if it reads the input and the earlier block does not,
+/// the two are joined into one program.
 fn among(blocks: &[&Block], language: Language) -> Option<String> {
     let mut programs: Vec<(Block, Vec<Item>)> = Vec::new();
     for block in blocks {
@@ -39,7 +40,8 @@ fn among(blocks: &[&Block], language: Language) -> Option<String> {
     main_block(readers).or_else(|| main_block(all)).map(|block| block.text.clone())
 }
 
-/// Code that feeds a program its input names the stream too, but does not read it.
+/// Whether `code` reads standard input. Test code that supplies input through `StringIO` or
+/// `subprocess` also mentions stdin, but does not count.
 fn reads_input(code: &str) -> bool {
     let is_among = |names: &[&str]| words(code).any(|word| names.contains(&word));
     let reads = ["input(", "open(0", "System.in", "readFileSync(0", "fmt.Scan"];

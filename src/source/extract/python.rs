@@ -1,5 +1,5 @@
-//! Cuts Python into top-level items. Indentation finds the boundaries, so that one broken item
-//! spoils no other, and tree-sitter then says what each is.
+//! Splits Python into top-level items. The boundaries are found by indentation, so that a syntax
+//! error in one item does not affect the others. tree-sitter then parses each item separately.
 
 use tree_sitter::{Node, Parser};
 
@@ -101,7 +101,7 @@ impl Scanner {
 fn item(parser: &mut Parser, text: &str) -> Item {
     let tree = parser.parse(text, None);
     let root = tree.as_ref().map(|tree| tree.root_node());
-    // The grammar lets a block be empty.
+    // tree-sitter accepts an empty block, so an item that ends with a colon is also incomplete.
     let whole = root.is_some_and(|root| !root.has_error()) && !text.trim_end().ends_with(':');
     let mut code =
         text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with(['#', '@']));
