@@ -58,7 +58,8 @@ impl Drop for Root {
     }
 }
 
-/// Removes a file, a link or a whole folder, even one that a test made read-only. It follows no link.
+/// Removes a file, a symlink or a whole folder, even one that a test made read-only. It never
+/// follows a symlink.
 pub fn remove(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

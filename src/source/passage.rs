@@ -77,7 +77,8 @@ impl Passage {
         &self.shown
     }
 
-    /// One of the passage's lines, with those that are indented under it and the one that closes them.
+    /// The range of the passage's line `first`, the lines indented under it, and any line that
+    /// closes them with a bracket.
     pub fn block(&self, first: usize) -> Range<usize> {
         let lines = self.lines();
         let is_inside = |line: &&&str| indentation(line) > indentation(lines[first]);

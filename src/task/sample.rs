@@ -59,7 +59,8 @@ pub fn read_patches<'a>(path: &Path, bugs: &'a [Bug]) -> Result<Vec<(&'a Bug, St
     })
 }
 
-/// Reads what `export --format failures` wrote, with `feedback` filled in: a text or a list of them.
+/// Reads a file from `export --format failures` in which a person has filled in `feedback`, as a
+/// string or a list of strings.
 pub fn read_notes<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Note<'a>>> {
     read(path, tasks, |row, task| {
         let mut texts: Vec<String> =

@@ -57,8 +57,8 @@ pub fn supervise(scratch: Option<PathBuf>) -> ! {
 
 /// Like `fork`, into new `namespaces`. The child gets `None`.
 fn fork(namespaces: i32) -> io::Result<Option<Pid>> {
-    // SAFETY: with no stack and no sharing flags, clone copies the process as fork does. We have one
-    // thread, so the copy holds no lock that another thread took.
+    // SAFETY: with no stack and no sharing flags, `clone` copies the process as `fork` does. This
+    // process has one thread, so the child inherits no lock that another thread holds.
     let pid =
         checked(unsafe { libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0, 0, 0, 0) })?;
     Ok(Pid::from_raw(pid as i32))
