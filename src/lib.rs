@@ -46,6 +46,7 @@ mod resident;
 mod run;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod sandbox;
+mod session;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod source;
 mod task;
@@ -61,8 +62,8 @@ pub use generation::{
 };
 pub use hub::{Loading, Watcher};
 pub use model::{Device, ModelOptions, Quant};
-pub use run::{Fix, Fixed};
 pub use sandbox::supervise_if_asked;
+pub use session::{Fix, Fixed};
 
 /// The crate's insides, for its own tests and benchmarks. No promise covers them.
 #[cfg(feature = "internals")]

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::error::Result;
-use crate::project::{Patch, SavedPatches, folder};
+use crate::project::{SavedPatches, folder};
 
 /// Write a patch that `fix` printed
 #[derive(clap::Args)]
@@ -41,15 +41,4 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     patch.apply(root)?;
     patch.0.iter().for_each(|edit| output::note(format!("applied to {}", edit.path.display())));
     Ok(ExitCode::SUCCESS)
-}
-
-/// Tells the user which command writes each patch. `there` is the `-C` that it needs, if any.
-pub fn note_commands(patches: &[Patch], lead: Option<&Patch>, there: &str) {
-    for (number, patch) in (1..).zip(patches) {
-        let which = if patches.len() == 1 { "it".into() } else { format!("candidate {number}") };
-        output::note(format!("`restitch apply {}{there}` writes {which}", patch.id()));
-    }
-    if let Some(lead) = lead {
-        output::note(format!("`restitch apply --lead {}{there}` writes it", lead.id()));
-    }
 }

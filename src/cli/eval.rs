@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::method_args::{MethodArgs, settings_of};
+use super::method_args::MethodArgs;
 use super::output;
 use super::progress::Progress;
 use super::provider::{self, Choice, Provider, ProviderArgs};
@@ -20,7 +20,9 @@ use crate::model::{ModelOptions, ModelSource};
 use crate::record::{Occasion, Recorder};
 use crate::repair::{Feedback, Method, Prompts, Strategy};
 use crate::report::{self, Shard, Study};
-use crate::run::{Course, Crew, Event, Grounds, Ledger, Projects, Sources, Syllabus};
+use crate::run::{
+    Course, Crew, Event, Grounds, Ledger, Projects, Sources, Syllabus, cores, method_settings,
+};
 use crate::sandbox::{Options, Sandbox};
 use crate::task::{Bug, Task, Tasks};
 
@@ -92,11 +94,11 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
                     "{untested} tasks have no visible test, so the model hears only whether a program runs"
                 ));
             }
-            conduct(args, &method, syllabus, options.jobs.unwrap_or_else(super::cores), cancel)
+            conduct(args, &method, syllabus, options.jobs.unwrap_or_else(cores), cancel)
         }
         Tasks::Projects(bugs) => {
             let method = args.complete(args.method.for_project(&args.provider.model)?)?;
-            let jobs = options.jobs.unwrap_or(super::cores().min(8));
+            let jobs = options.jobs.unwrap_or(cores().min(8));
             conduct(args, &method, args.projects(&bugs, options, cancel)?, jobs, cancel)
         }
     }?;
@@ -127,7 +129,7 @@ fn conduct(
     let progress = Progress::default();
     let watcher = progress.watcher(cancel);
     let (first, second) = (args.provider.choose()?.open(&watcher)?, args.second_model(&watcher)?);
-    let mut settings = settings_of(method, prompts);
+    let mut settings = method_settings(method, prompts);
     settings.append(&mut course.settings());
     settings.append(&mut first.identity("model", &watcher)?);
     settings.extend(

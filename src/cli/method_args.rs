@@ -11,8 +11,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
 use crate::problem::Rank;
-use crate::record::Settings;
-use crate::repair::{Feedback, Method, Prompts, Strategy};
+use crate::repair::{Feedback, Method, Strategy};
 
 /// The most replies in one task's tree.
 const MOST_REPLIES: usize = 100_000;
@@ -126,12 +125,4 @@ impl MethodArgs {
         }
         Ok(method)
     }
-}
-
-/// What a run file records of a method.
-pub fn settings_of(method: &Method, prompts: &Prompts) -> Settings {
-    let mut settings: Settings =
-        serde_json::from_value(serde_json::json!(method)).expect("a method is an object");
-    settings.insert("prompts".into(), prompts.digest(method.strategy).into());
-    settings
 }

@@ -103,10 +103,6 @@ fn run() -> Result<ExitCode> {
     }
 }
 
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 /// This process's command line, for a run file. A URL's credentials and query are left out.
 fn command_line() -> String {
     let secrets = regex::Regex::new(r"://(?:[^/\s]*@)?([^?\s]*)\S*").expect("the pattern is ours");

@@ -22,6 +22,11 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     result(line + "\n")
 }
 
+/// Writes a result as [`json`] does, with the keys of every object in alphabetical order.
+pub fn sorted_json(value: &impl Serialize) -> Result<()> {
+    json(&serde_json::to_value(value).or_environment(|| "cannot write JSON")?)
+}
+
 /// Writes a line to stderr. With stderr closed there is nowhere to complain, so failures are dropped.
 pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text.as_ref()));

@@ -2,9 +2,9 @@
 //! programs a pool of testers. `fix` is a run of one.
 
 mod driver;
-mod fix;
 mod footprint;
 mod ledger;
+mod paths;
 mod plant;
 mod projects;
 mod single;
@@ -12,8 +12,8 @@ mod syllabus;
 mod testers;
 
 pub use driver::{Crew, Event, Job, drive};
-pub use fix::{Fix, Fixed};
 pub use ledger::Ledger;
+pub use paths::relative_path;
 pub use plant::Sowing;
 pub use projects::{Grounds, Projects};
 pub use single::{Findings, repair_one};
@@ -22,6 +22,7 @@ pub use syllabus::{Sources, Syllabus};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::record::{Recorder, Settings};
+use crate::repair::{Method, Prompts};
 
 /// The tasks of an `eval`, of one kind.
 pub trait Course {
@@ -39,4 +40,17 @@ pub trait Course {
         cancel: &Cancel,
         observe: &mut dyn FnMut(&Event<'_>),
     ) -> Result<()>;
+}
+
+/// What a run file records of a method.
+pub fn method_settings(method: &Method, prompts: &Prompts) -> Settings {
+    let mut settings: Settings =
+        serde_json::from_value(serde_json::json!(method)).expect("a method is an object");
+    settings.insert("prompts".into(), prompts.digest(method.strategy).into());
+    settings
+}
+
+/// The number of cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }

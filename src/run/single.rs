@@ -28,6 +28,11 @@ impl Findings {
         self.attempts.iter().filter(|it| it.author != Author::Given && it.holds_program())
     }
 
+    /// The attempts that produced `program`, in the order that they came.
+    pub fn attempts_at(&self, program: &Candidate) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(move |it| it.candidate.as_ref() == Some(program))
+    }
+
     /// Edits, and rewrites that were written to their end, repeats included.
     pub fn rewrites(&self) -> usize {
         let finish = |attempt: &Attempt| attempt.written.as_ref().map(|it| it.completion.finish);

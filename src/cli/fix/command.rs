@@ -1,4 +1,5 @@
-//! The test command, where none was given: the project's own, the last one used, or the obvious one.
+//! Finds a test command when none was given. It takes the one in the project's settings, or else the
+//! last one used, or else offers the usual one for this kind of project.
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -6,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::{apply, output, settings};
 use crate::error::{Error, Result};
-use crate::project::{Store, usual_command};
+use crate::project::usual_command;
+use crate::session::last_command;
 
 /// The command, and the folder that it is to run in: `here`, or the `root` of the project.
 pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
@@ -18,12 +20,9 @@ pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
         ));
         return Ok((command, root.into()));
     }
-    let store = Store::open(&apply::home(), root)?;
-    if let Some((command, dir)) =
-        [here, root].into_iter().find_map(|dir| Some((store.last_command(dir)?, dir)))
-    {
+    if let Some((command, dir)) = last_command(&apply::home(), here, root)? {
         output::note(format!("running `{}`, as last time", line(&command)));
-        return Ok((command, dir.into()));
+        return Ok((command, dir));
     }
     let Some((usual, sign)) = usual_command(root) else {
         return Err(Error::Input(
@@ -43,7 +42,7 @@ pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
     )))
 }
 
-/// As it would be typed.
+/// Returns the command as it would be typed in a shell.
 pub fn line(command: &[OsString]) -> String {
     let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
     shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_else(|_| words.join(" "))

@@ -11,6 +11,7 @@ use crate::record::Entry;
 use crate::repair::{Attempt, Author, Path, Stage, Trial};
 use crate::report::{RepairRenderer, outcome};
 use crate::run::Event;
+use crate::session::BaselineSummary;
 
 pub struct Live<'a> {
     progress: &'a Progress,
@@ -35,16 +36,15 @@ impl<'a> Live<'a> {
         let places = places
             .map(|it| (it.name, format!(" ({}:{})", it.path.display(), it.first_line)))
             .collect();
-        let (tested, under_way, said) = Default::default();
         Self {
             progress,
             budget,
             renderer: is_verbose.then(RepairRenderer::default),
-            tested,
+            tested: 0,
             best: project.failure().clone(),
             places,
-            under_way,
-            said,
+            under_way: BTreeMap::new(),
+            said: HashSet::new(),
         }
     }
 
@@ -131,14 +131,16 @@ impl<'a> Live<'a> {
     }
 }
 
-/// What the tests do on the code as given. The user can then tell at once if it is not what they see.
-pub fn baseline(project: &Project) -> Vec<String> {
-    let (failure, mut notes) = (project.failure(), project.notes().to_vec());
-    if project.subfolder() != "" {
-        notes.insert(0, format!("the project is {}", project.root().display()));
+/// Describes what the tests do on the code as given, so that the user can tell at once if it differs
+/// from what they see themselves.
+pub fn baseline_notes(baseline: &BaselineSummary) -> Vec<String> {
+    let failure = &baseline.verdict;
+    let mut notes = baseline.notes.clone();
+    if baseline.runs_in_subfolder {
+        notes.insert(0, format!("the project is {}", baseline.root.display()));
     }
     let words = outcome(&Verdict { share: 0.0, progress: None, ..failure.clone() });
-    notes.push(match (project.tally(), failure.outcome) {
+    notes.push(match ((baseline.passing, baseline.failing), failure.outcome) {
         ((0, 0), _) => format!("baseline: {words}"),
         ((passed, failed), Outcome::WrongAnswer | Outcome::Error) if failed > 0 => {
             format!("baseline: {} failed, {passed} passed", counted(failed, "test"))
@@ -148,7 +150,7 @@ pub fn baseline(project: &Project) -> Vec<String> {
     if !failure.passed() {
         let failed = &failure.trail.failed;
         notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));
-        notes.extend(project.first_error().lines().map(|line| format!("  | {line}")));
+        notes.extend(baseline.first_error.lines().map(|line| format!("  | {line}")));
     }
     notes
 }

@@ -1,20 +1,20 @@
-//! `restitch fix`.
+//! `restitch fix`: turns the flags into a request to a [`Session`], and prints what it reports.
 
 mod command;
-mod events;
 mod live;
+mod loader;
 mod result;
-mod search;
 mod suspects;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use self::live::Live;
+use self::loader::Loader;
 use self::result::Form;
-use self::search::Setting;
 use super::method_args::MethodArgs;
 use super::model_args::text_or_file;
 use super::progress::Progress;
@@ -23,11 +23,12 @@ use super::sandbox_args::{SandboxArgs, duration, workspaces};
 use super::{apply, output};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::generation::Cost;
-use crate::problem::Rank;
-use crate::project::{Accepted, Order, Project, Store, folder, project_of};
+use crate::project::{folder, project_of};
 use crate::repair::{Method, Prompts};
-use crate::sandbox::Options;
+use crate::session::{
+    EventRecord, FixEvent, FixReport, FixRequest, ModelLoader, ModelSupply, NotFixed, Session,
+    Status,
+};
 
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]
@@ -89,97 +90,73 @@ pub struct Args {
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     repair(args, cancel).inspect_err(|error| {
         if args.events && *error != Error::Interrupted {
-            _ = events::emit("error", serde_json::json!({ "message": error.to_string() }));
+            _ = output::sorted_json(&EventRecord::Error { message: error.to_string() });
         }
     })
 }
 
 fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let options = args.sandbox.options()?;
-    let (method, prompts) = (args.method()?, Prompts::load(&args.method.prompts)?);
-    let ranker = args.method.ranker(&args.provider.model, cancel)?;
-    let (order, command) = args.order(&options, ranker.clone())?;
-    if args.suspects {
-        return suspects::print(&Project::open(order, &options, cancel)?, args.json);
-    }
-    let (root, cwd, choice) = (order.root.clone(), order.cwd.clone(), args.provider.choose()?);
-    let (start, progress) = (Instant::now(), Progress::default());
-    let store = Store::open(&apply::home(), &root)?;
-    if let Some((limit, cancel)) = args.time_limit.map(|limit| (limit, cancel.clone())) {
-        std::thread::spawn(move || {
-            std::thread::sleep(limit);
-            cancel.cancel();
-        });
-    }
-    let is_late = || args.time_limit.is_some_and(|limit| start.elapsed() >= limit);
-    let setting = Setting {
-        args,
-        method: &method,
-        prompts: &prompts,
-        ranker: ranker.map(|it| it.digest()),
-        options: &options,
-        store: &store,
-        progress: &progress,
-        cancel,
+    let sandbox = args.sandbox.options()?;
+    let method = args.method.for_project(&args.provider.model)?;
+    let session = Session {
+        prompts: Prompts::load(&args.method.prompts)?,
+        ranker: args.method.ranker(&args.provider.model, cancel)?,
+        workspaces: workspaces(&sandbox),
+        sandbox,
+        cache: Some(apply::home()),
+        command_line: super::command_line(),
     };
-    let searched = setting.open(order, &choice).and_then(|(project, loaded)| {
-        store.keep_command(&cwd, &command);
-        let is_resident = loaded.as_ref().is_some_and(|it| it.is_resident);
-        let findings = loaded.map(|loaded| setting.search(loaded, &project)).transpose()?;
-        Ok((project, findings.unwrap_or_default(), is_resident))
+    let request = args.request(method)?;
+    if args.suspects {
+        suspects::print(&session.suspects(&request, cancel)?, args.json)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let report = fix_and_print(args, &session, &request, cancel)?;
+    result::note_next_steps(&report, request.apply, &args.dir_flag());
+    match report.status {
+        Status::Fixed | Status::AlreadyPassing => Ok(ExitCode::SUCCESS),
+        Status::NotFixed(NotFixed::Interrupted) => Err(Error::Interrupted),
+        Status::NotFixed(_) => Ok(ExitCode::FAILURE),
+    }
+}
+
+/// Runs the request, and prints each event as it happens. The report is the last of them.
+fn fix_and_print(
+    args: &Args,
+    session: &Session,
+    request: &FixRequest,
+    cancel: &Cancel,
+) -> Result<FixReport> {
+    let progress = Progress::default();
+    let choose_model = || -> Result<Box<dyn ModelLoader>> {
+        let choice = args.provider.choose()?;
+        Ok(Box::new(Loader { choice, method: request.method.clone(), progress: progress.clone() }))
+    };
+    let mut live = None;
+    let report = session.fix(request, ModelSupply::OnDemand(&choose_model), cancel, &mut |event| {
+        match event {
+            FixEvent::Baseline(baseline) => {
+                live::baseline_notes(baseline).iter().for_each(|note| progress.note(note));
+            }
+            FixEvent::ModelReady(_) => {}
+            FixEvent::SearchStarted(project) => {
+                live = Some(Live::new(&progress, project, request.budget(), args.verbose));
+            }
+            FixEvent::Search(_, step) => live.iter_mut().for_each(|live| live.show(step)),
+            FixEvent::Finished(report) => {
+                progress.clear();
+                return result::print(report, request, args.form());
+            }
+        }
+        if args.events
+            && let Some(record) = event.record()
+        {
+            progress.suspend(|| output::sorted_json(&record))?;
+        }
+        Ok(())
     });
     progress.clear();
-    let (project, mut findings, is_resident) = match searched {
-        Err(Error::Interrupted) if is_late() => return result::too_late(args.form()),
-        searched => searched?,
-    };
-    findings.cost +=
-        Cost { test_seconds: project.baseline_time().as_secs_f64(), ..Cost::default() };
-    findings.cost.seconds = start.elapsed().as_secs_f64() - findings.cost.load_seconds;
-
-    let patches: Vec<_> = project.patches().into_iter().take(args.candidates.into()).collect();
-    let is_unfixed = patches.is_empty() && !project.failure().passed();
-    let is_interrupted = cancel.check().is_err() && !is_late();
-    if is_unfixed {
-        output::note(result::apology(
-            &findings,
-            method.budget.unwrap_or(Method::BUDGET),
-            is_interrupted,
-            is_late(),
-        )?);
-    } else if !patches.is_empty() && patches.len() < args.candidates.into() {
-        output::note(format!(
-            "found {} of {} candidates; a higher --budget may find more",
-            patches.len(),
-            args.candidates
-        ));
-    }
-    // Printed before it is kept or applied, so that a patch is never lost.
-    result::print(&project, &patches, &findings, is_resident, args.form())?;
-    output::cost(&findings.cost);
-    let patches: Vec<_> = patches.into_iter().map(|(_, patch)| patch).collect();
-    let lead = findings.lead(project.failure()).filter(|_| patches.is_empty());
-    let lead = lead.map(|(_, program, _)| project.patch(program));
-    store.save(&patches, lead.as_ref())?;
-    let quoted = args
-        .dir
-        .iter()
-        .flat_map(|it| shlex::try_quote(&it.to_string_lossy()).map(|it| format!(" -C {it}")));
-    let there = String::from_iter(quoted);
-    match patches.first() {
-        Some(patch) if args.apply => {
-            patch.apply(&root).map(|()| output::note(format!("applied {}", patch.id())))?;
-        }
-        _ => apply::note_commands(&patches, lead.as_ref(), &there),
-    }
-    if is_unfixed && findings.rewrites() > 0 {
-        output::note(format!("`restitch report{there}` shows what was tried, and why it failed"));
-    }
-    if is_unfixed && is_interrupted {
-        Err(Error::Interrupted)
-    } else {
-        Ok(ExitCode::from(u8::from(is_unfixed)))
-    }
+    report
 }
 
 impl Args {
@@ -191,43 +168,40 @@ impl Args {
         }
     }
 
-    /// The order, and its test command.
-    fn order(
-        &self,
-        options: &Options,
-        ranker: Option<Arc<dyn Rank>>,
-    ) -> Result<(Accepted, Vec<OsString>)> {
-        let [spec, hint] =
-            [&self.spec, &self.hint].map(|text| text_or_file(text.as_deref().unwrap_or_default()));
+    fn request(&self, method: Method) -> Result<FixRequest> {
+        let spec = text_or_file(self.spec.as_deref().unwrap_or_default());
+        let hint = text_or_file(self.hint.as_deref().unwrap_or_default());
         let here = folder(self.dir.as_deref().unwrap_or(".".as_ref()))?;
-        let (command, dir) = match &self.command[..] {
-            [] => command::find(
-                &here,
-                &if self.dir.is_some() { here.clone() } else { project_of(&here) },
-            )?,
-            given => (given.to_vec(), here.clone()),
+        let (command, dir) = if self.command.is_empty() {
+            let root = if self.dir.is_some() { here.clone() } else { project_of(&here) };
+            command::find(&here, &root)?
+        } else {
+            (self.command.clone(), here.clone())
         };
-        // A project's command runs at its root, and places are still named from here.
-        let way = here.strip_prefix(&dir).unwrap_or(&here);
-        let files = self.files.iter().map(|place| way.join(place)).collect();
-        let order = Order {
+        // A command that was found may run at the project's root, but the user named places from here.
+        let subfolder = here.strip_prefix(&dir).unwrap_or(&here);
+        Ok(FixRequest {
+            places: self.files.iter().map(|place| subfolder.join(place)).collect(),
             dir,
-            climbs: self.dir.is_none(),
-            files,
-            command: command.clone(),
-            check: self.check.clone(),
+            may_be_subfolder: self.dir.is_none(),
+            command,
             only: self.only.clone(),
+            check: self.check.clone(),
             spec: spec?,
             hint: hint?,
-            home: workspaces(options),
-            ranker,
-            ..Order::default()
-        };
-        Ok((order.accept()?, command))
+            method,
+            candidates: self.candidates.into(),
+            time_limit: self.time_limit,
+            run_file: self.run.clone(),
+            // Only a person reads the explanation, so a script should not have to wait for it.
+            explain: std::io::stderr().is_terminal(),
+            apply: self.apply,
+        })
     }
 
-    fn method(&self) -> Result<Method> {
-        let method = self.method.for_project(&self.provider.model)?;
-        Ok(Method { stop_at_pass: Some(self.candidates.into()), ..method })
+    /// Returns ` -C DIR` if that flag was given, for the commands that are suggested to the user.
+    fn dir_flag(&self) -> String {
+        let Some(dir) = &self.dir else { return String::new() };
+        shlex::try_quote(&dir.to_string_lossy()).map(|it| format!(" -C {it}")).unwrap_or_default()
     }
 }

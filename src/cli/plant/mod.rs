@@ -16,7 +16,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Generator};
 use crate::project::{Order, Planter};
-use crate::run::Sowing;
+use crate::run::{Sowing, cores};
 use crate::task::Bug;
 
 /// Plant bugs in a project whose tests pass, as tasks for `eval`; its files are never written
@@ -97,7 +97,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         planter: &planter,
         model: model.as_mut().map(|model| &mut **model as &mut dyn Generator),
         seed: args.provider.model.seed,
-        jobs: options.jobs.unwrap_or(super::cores().min(8)),
+        jobs: options.jobs.unwrap_or(cores().min(8)),
         known: file.known.iter().map(|bug| bug.diff.clone()).collect(),
     };
     let mut new = Vec::new();

@@ -15,6 +15,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::judge::{Judge, Program};
 use crate::record::{self, Run};
+use crate::run::cores;
 use crate::sandbox::{Options, Sandbox};
 use crate::task::{Answer, Sample, Task, Tasks, read_samples};
 
@@ -63,7 +64,7 @@ fn score(args: &Args, tasks: &[Task], options: &Options, cancel: &Cancel) -> Res
     let judge = Judge::new(&sandbox, options, cancel);
     judge.prepare_all(samples.iter().map(|sample| sample.task))?;
     let (jobs, mut tally) =
-        (options.jobs.unwrap_or_else(super::cores), Tally::new(samples.len(), args.json));
+        (options.jobs.unwrap_or_else(cores), Tally::new(samples.len(), args.json));
     judge.score_all(&samples, jobs, |sample, verdict| tally.add(&sample.task.id, verdict))?;
     tally.finish()
 }

@@ -1,15 +1,17 @@
-//! The library's way to repair a project.
+//! The public API for repairing a project, as an adapter on [`Session`].
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::{Crew, repair_one};
+use super::{FixRequest, ModelSupply, Session, Status};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 use crate::generation::{Cost, Generator, Sampling};
-use crate::project::{Order, Project};
-use crate::repair::{Method, Prompts, Strategy};
+use crate::repair::{Method, Prompts};
+use crate::sandbox::Options;
+
+/// How many candidates are tested at once.
+const TEST_JOBS: usize = 2;
 
 /// A project to repair, as `restitch fix` does. Its files are never written.
 ///
@@ -59,25 +61,28 @@ impl Fix {
 
     /// Searches until a patch is verified, the budget is spent, or `cancel`.
     pub fn run(&self, model: &mut dyn Generator, cancel: &Cancel) -> Result<Fixed> {
-        let Self { dir, command, files, budget, sampling } = self.clone();
-        let home = tempfile::tempdir().or_environment(|| "cannot make a temporary folder")?;
-        let order = Order { dir, files, command, home: home.path().into(), ..Order::default() };
-        let project = Arc::new(Project::open(order.accept()?, &Default::default(), cancel)?);
-        if project.failure().passed() {
-            return Ok(Fixed {
-                diff: Some(Vec::new()),
-                warnings: Vec::new(),
-                cost: Cost::default(),
-            });
-        }
-        let (method, prompts) = (
-            &Method { budget: Some(budget), sampling, ..Method::for_project(Strategy::Forks) },
-            &Prompts::load("default")?,
-        );
-        let crew = Crew { model, second_model: None, method, prompts, jobs: 2, eager: true };
-        let cost = repair_one(crew, "fix/0", project.clone(), cancel, &mut |_| Ok(()))?.cost;
-        let patch = project.patches().into_iter().next().map(|(_, patch)| patch);
-        let warnings = patch.iter().flat_map(|it| project.warnings(it)).collect();
-        Ok(Fixed { diff: patch.map(|it| it.diff()), warnings, cost })
+        let workspaces = tempfile::tempdir().or_environment(|| "cannot make a temporary folder")?;
+        let session = Session {
+            sandbox: Options { jobs: Some(TEST_JOBS), ..Options::default() },
+            prompts: Prompts::load("default")?,
+            ranker: None,
+            workspaces: workspaces.path().into(),
+            cache: None,
+            command_line: String::new(),
+        };
+        let mut request = FixRequest::new(self.dir.clone(), self.command.clone());
+        request.places = self.files.clone();
+        request.method.budget = Some(self.budget);
+        request.method.sampling = self.sampling.clone();
+
+        let report = session.fix(&request, ModelSupply::Ready(model), cancel, &mut |_| Ok(()))?;
+        let cost = report.search_cost;
+        Ok(match report.patches.into_iter().next() {
+            Some(patch) => Fixed { diff: Some(patch.diff), warnings: patch.warnings, cost },
+            None => {
+                let diff = (report.status == Status::AlreadyPassing).then(Vec::new);
+                Fixed { diff, warnings: Vec::new(), cost }
+            }
+        })
     }
 }

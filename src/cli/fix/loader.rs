@@ -1,0 +1,30 @@
+//! Loads the model that the flags chose, when a session asks for it.
+
+use crate::cancel::Cancel;
+use crate::cli::progress::Progress;
+use crate::cli::provider::{self, Choice};
+use crate::error::Result;
+use crate::repair::Method;
+use crate::session::{CheckIdentity, ModelInfo, ModelLoader, ReadyModel};
+
+pub struct Loader {
+    pub choice: Choice,
+    /// The user is told if the model cannot serve all of this method.
+    pub method: Method,
+    pub progress: Progress,
+}
+
+impl ModelLoader for Loader {
+    fn load(&self, check: Option<CheckIdentity<'_>>, cancel: &Cancel) -> Result<ReadyModel> {
+        let watcher = &self.progress.watcher(cancel);
+        let provider = self.choice.open(watcher)?;
+        if let Some(check) = check {
+            check(provider.identity("model", watcher)?)?;
+        }
+        let (name, device) = provider.names();
+        let info = ModelInfo { name, device, is_resident: provider.is_resident() };
+        let generator = provider.start(watcher)?;
+        provider::note_limits(&*generator, &self.method, watcher);
+        Ok(ReadyModel { generator, info })
+    }
+}

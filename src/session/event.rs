@@ -1,0 +1,152 @@
+//! What a session tells its caller while it works, and the JSON form of that.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::baseline::BaselineSummary;
+use super::model::ModelInfo;
+use super::report::FixReport;
+use crate::generation::{Cost, Finish};
+use crate::problem::{Outcome, Problem};
+use crate::project::Project;
+use crate::record::Entry;
+use crate::repair::{Author, Proposer, Stage, Trial};
+use crate::run::Event;
+
+/// The stages of one `fix`, in the order that they happen.
+#[derive(Clone, Copy)]
+pub enum FixEvent<'a> {
+    /// The tests have run on the code as given.
+    Baseline(&'a BaselineSummary),
+    /// The model is needed, and is ready.
+    ModelReady(&'a ModelInfo),
+    /// The run files are open, and the search is about to make its first request.
+    SearchStarted(&'a Project),
+    /// The search has taken a step.
+    Search(&'a Project, &'a Event<'a>),
+    /// The work is over. The patches have not been saved or applied yet.
+    Finished(&'a FixReport),
+}
+
+/// A line of `fix --events`. docs/events.md is the contract for these keys.
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum EventRecord<'a> {
+    Baseline {
+        root: Cow<'a, str>,
+        outcome: Outcome,
+        message: &'a str,
+        passing: usize,
+        failing: usize,
+        failed: &'a BTreeSet<String>,
+    },
+    Model(&'a ModelInfo),
+    Request {
+        path: &'a [u32],
+        stage: Stage,
+        site: &'a str,
+        max_tokens: usize,
+    },
+    Reply {
+        path: &'a [u32],
+        stage: Stage,
+        site: &'a str,
+        text: &'a str,
+        finish: Finish,
+        cost: Cost,
+    },
+    Test {
+        path: &'a [u32],
+        site: &'a str,
+        diff: Option<String>,
+        #[serde(rename = "final")]
+        is_final: bool,
+    },
+    Verdict {
+        path: &'a [u32],
+        site: &'a str,
+        proposer: Option<Proposer>,
+        diff: Option<&'a str>,
+        outcome: Outcome,
+        message: &'a str,
+        share: f64,
+        repeat: bool,
+        seconds: f64,
+    },
+    Note {
+        text: &'a str,
+    },
+    Result(&'a FixReport),
+    Error {
+        message: String,
+    },
+}
+
+impl<'a> FixEvent<'a> {
+    /// Returns the event's JSON form, or `None` for an event that is not published.
+    pub fn record(self) -> Option<EventRecord<'a>> {
+        match self {
+            Self::Baseline(baseline) => Some(EventRecord::Baseline {
+                root: baseline.root.to_string_lossy(),
+                outcome: baseline.verdict.outcome,
+                message: &baseline.verdict.message,
+                passing: baseline.passing,
+                failing: baseline.failing,
+                failed: &baseline.verdict.trail.failed,
+            }),
+            Self::ModelReady(info) => Some(EventRecord::Model(info)),
+            Self::SearchStarted(_) => None,
+            Self::Search(project, event) => search_record(project, event),
+            Self::Finished(report) => Some(EventRecord::Result(report)),
+        }
+    }
+}
+
+fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRecord<'a>> {
+    match event {
+        Event::Asked { request, stage, site } => Some(EventRecord::Request {
+            path: &request.path,
+            stage: *stage,
+            site,
+            max_tokens: request.max_tokens,
+        }),
+        Event::Replied(Entry { attempt, .. }) => {
+            let reply = &attempt.written.as_ref()?.completion;
+            Some(EventRecord::Reply {
+                path: &attempt.path,
+                stage: attempt.stage,
+                site: &attempt.site,
+                text: &reply.text,
+                finish: reply.finish,
+                cost: reply.cost,
+            })
+        }
+        Event::Testing { attempt, trial } => Some(EventRecord::Test {
+            path: &attempt.path,
+            site: &attempt.site,
+            diff: attempt.candidate.as_ref().map(|it| project.show(it)),
+            is_final: *trial == Trial::Confirm,
+        }),
+        Event::Settled { entry: Entry { attempt, program, .. }, grades: Some(grades), repeat }
+            if attempt.author != Author::Given =>
+        {
+            Some(EventRecord::Verdict {
+                path: &attempt.path,
+                site: &attempt.site,
+                proposer: attempt.proposer,
+                diff: program.as_deref(),
+                outcome: grades.visible.outcome,
+                message: &grades.visible.message,
+                share: grades.visible.share,
+                repeat: *repeat,
+                seconds: grades.seconds,
+            })
+        }
+        Event::Note { text, .. } => Some(EventRecord::Note { text }),
+        Event::Settled { .. } | Event::Flawed { .. } | Event::Ended { .. } | Event::Tick { .. } => {
+            None
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The JSON form of a report. docs/fixing.md is the contract for these keys.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use serde::{Serialize, Serializer};
+
+use super::{Evidence, FixReport, Status};
+use crate::generation::Cost;
+use crate::problem::Outcome;
+
+#[derive(Serialize)]
+struct ReportJson<'a> {
+    status: &'static str,
+    /// The first of `patches`.
+    diff: Option<Cow<'a, str>>,
+    patches: Vec<Cow<'a, str>>,
+    ids: Vec<String>,
+    explanation: Option<&'a str>,
+    lead: Option<LeadJson<'a>>,
+    tests: Option<TestsJson<'a>>,
+    also_passing: &'a [String],
+    warnings: &'a [String],
+    verified_by: Option<&'static str>,
+    resident: bool,
+    attempts: usize,
+    cost: Cost,
+}
+
+#[derive(Serialize)]
+struct LeadJson<'a> {
+    diff: &'a str,
+    explanation: &'a str,
+    outcome: Outcome,
+    message: &'a str,
+    share: f64,
+    reasons: &'a [String],
+}
+
+#[derive(Serialize)]
+struct TestsJson<'a> {
+    fixed: &'a BTreeSet<String>,
+    still_failing: &'a BTreeSet<String>,
+}
+
+impl Serialize for FixReport {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let diffs = Vec::from_iter(self.patches.iter().map(|it| String::from_utf8_lossy(&it.diff)));
+        let json = ReportJson {
+            status: match self.status {
+                Status::AlreadyPassing => "already_passing",
+                Status::Fixed => "fixed",
+                Status::NotFixed(_) => "not_fixed",
+            },
+            diff: diffs.first().cloned(),
+            patches: diffs,
+            ids: self.patches.iter().map(|it| it.patch.id()).collect(),
+            explanation: self.patches.first().and_then(|it| it.explanation.as_deref()),
+            lead: self.lead.as_ref().map(|lead| LeadJson {
+                diff: &lead.diff,
+                explanation: &lead.explanation,
+                outcome: lead.verdict.outcome,
+                message: &lead.verdict.message,
+                share: lead.verdict.share,
+                reasons: &lead.verdict.doubts,
+            }),
+            tests: self
+                .tests
+                .as_ref()
+                .map(|it| TestsJson { fixed: &it.fixed, still_failing: &it.still_failing }),
+            also_passing: &self.also_passing,
+            warnings: self.warnings().next().unwrap_or_default(),
+            verified_by: self.evidence.map(|evidence| match evidence {
+                Evidence::AllTests | Evidence::ChosenTests | Evidence::ChosenAndEarlierTests => {
+                    "tests"
+                }
+                Evidence::ExitStatus => "exit_status",
+            }),
+            resident: self.is_model_resident,
+            attempts: self.attempts,
+            cost: self.cost,
+        };
+        json.serialize(serializer)
+    }
+}

@@ -1,0 +1,231 @@
+//! The result of one `fix`.
+
+mod json;
+
+use std::path::PathBuf;
+
+use super::request::FixRequest;
+use crate::generation::Cost;
+use crate::problem::{Candidate, Problem, Progress, Verdict};
+use crate::project::{Patch, Project};
+use crate::run::Findings;
+
+/// What one `fix` found. Serialising it gives the object that `fix --json` prints.
+#[derive(Debug, Clone)]
+pub struct FixReport {
+    pub status: Status,
+    /// The verified patches, in the order that they were found.
+    pub patches: Vec<VerifiedPatch>,
+    /// The best attempt, if no patch was verified.
+    pub lead: Option<Lead>,
+    /// How each test went with the first patch, or else with the lead.
+    pub tests: Option<Progress>,
+    /// The diffs of other patches that passed the tests, and were not selected.
+    pub also_passing: Vec<String>,
+    /// What a verified patch has been shown to do. It is `None` if time ran out before the search.
+    pub evidence: Option<Evidence>,
+    /// Whether the test command goes on after a failure, so that every test is known to run.
+    pub runs_every_test: bool,
+    /// The project's root, if the paths of some patch start there and not where the tests run.
+    pub diff_root: Option<PathBuf>,
+    pub is_model_resident: bool,
+    /// How many edits and complete rewrites were proposed.
+    pub attempts: usize,
+    /// What the whole `fix` spent, the baseline included.
+    pub cost: Cost,
+    /// What the search alone spent.
+    pub search_cost: Cost,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Status {
+    AlreadyPassing,
+    Fixed,
+    NotFixed(NotFixed),
+}
+
+/// Why no patch was verified.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum NotFixed {
+    /// The caller cancelled the search.
+    Interrupted,
+    /// The time limit ended the search.
+    TimeLimit,
+    /// The time limit ran out before the model had loaded and the baseline had run.
+    TimeLimitBeforeSearch,
+    /// One repair needs about this many tokens, which is more than the budget.
+    BudgetTooSmall { needed: usize },
+    /// Not one edit could be proposed, for the reason given.
+    NothingTried(String),
+    /// The search spent its budget, or ran out of things to try.
+    Exhausted,
+}
+
+/// What it means, in this project, that a patch is verified.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Evidence {
+    /// The runner reported that every test passes.
+    AllTests,
+    /// The tests that the request chose pass, and no other test breaks.
+    ChosenTests,
+    /// The chosen tests pass, and so does each test that passed before. The command stops at a
+    /// failure, so some tests may never have run.
+    ChosenAndEarlierTests,
+    /// The command does not report single tests, and exits with 0.
+    ExitStatus,
+}
+
+#[derive(Debug, Clone)]
+pub struct VerifiedPatch {
+    pub patch: Patch,
+    /// A unified diff. It is bytes because a source file need not be UTF-8.
+    pub diff: Vec<u8>,
+    /// What the model says that the bug was.
+    pub explanation: Option<String>,
+    /// What a person should know before they accept the patch.
+    pub warnings: Vec<String>,
+}
+
+/// A patch that is not verified. It does better than the code as given, or it passes the tests in a
+/// way that cannot be trusted.
+#[derive(Debug, Clone)]
+pub struct Lead {
+    pub patch: Patch,
+    pub diff: String,
+    /// What the model said of the bug. It may be empty.
+    pub explanation: String,
+    pub verdict: Verdict,
+    pub warnings: Vec<String>,
+}
+
+impl FixReport {
+    /// The report of a `fix` that ended before it could search.
+    pub(super) fn without_search(reason: NotFixed) -> Self {
+        Self {
+            status: Status::NotFixed(reason),
+            patches: Vec::new(),
+            lead: None,
+            tests: None,
+            also_passing: Vec::new(),
+            evidence: None,
+            runs_every_test: false,
+            diff_root: None,
+            is_model_resident: false,
+            attempts: 0,
+            cost: Cost::default(),
+            search_cost: Cost::default(),
+        }
+    }
+
+    /// Reports what a search found. `stopped_by` says what cut it short, if anything did.
+    pub(super) fn new(
+        project: &Project,
+        findings: &Findings,
+        request: &FixRequest,
+        stopped_by: Option<NotFixed>,
+    ) -> Self {
+        let mut verified = project.patches();
+        verified.truncate(request.candidates);
+        let patches = Vec::from_iter(
+            verified
+                .iter()
+                .map(|(program, patch)| VerifiedPatch::new(project, findings, program, patch)),
+        );
+        let status = if project.failure().passed() {
+            Status::AlreadyPassing
+        } else if patches.is_empty() {
+            Status::NotFixed(
+                stopped_by.unwrap_or_else(|| why_not_fixed(findings, request.budget())),
+            )
+        } else {
+            Status::Fixed
+        };
+        let lead = if patches.is_empty() { Lead::find(project, findings) } else { None };
+        let verdict = match verified.first() {
+            Some((program, _)) => {
+                findings.attempts_at(program).next().and_then(|it| it.verdict.as_ref())
+            }
+            None => lead.as_ref().map(|lead| &lead.verdict),
+        };
+        let leaves_folder = patches.iter().any(|it| it.patch.within(project.subfolder()).is_none());
+        Self {
+            status,
+            tests: verdict.and_then(|it| it.progress.clone()),
+            also_passing: also_passing(project, findings, &patches),
+            patches,
+            lead,
+            evidence: Some(Evidence::of(project)),
+            runs_every_test: project.runs_every_test(),
+            diff_root: leaves_folder.then(|| project.root().into()),
+            is_model_resident: false,
+            attempts: findings.rewrites(),
+            cost: findings.cost,
+            search_cost: findings.cost,
+        }
+    }
+
+    /// The warnings of each verified patch in turn, or else those of the lead.
+    pub fn warnings(&self) -> impl Iterator<Item = &[String]> {
+        let of_patches = self.patches.iter().map(|it| &it.warnings[..]);
+        of_patches.chain(self.lead.iter().map(|lead| &lead.warnings[..]))
+    }
+}
+
+impl Evidence {
+    fn of(project: &Project) -> Self {
+        match project.is_partial() {
+            true if project.runs_every_test() => Self::ChosenTests,
+            true => Self::ChosenAndEarlierTests,
+            false if project.counts_tests() => Self::AllTests,
+            false => Self::ExitStatus,
+        }
+    }
+}
+
+impl VerifiedPatch {
+    /// `patch` is what remained of `program` once it was minimised.
+    fn new(project: &Project, findings: &Findings, program: &Candidate, patch: &Patch) -> Self {
+        let mut explanations = findings.attempts_at(program).map(|it| &it.explanation);
+        Self {
+            patch: patch.clone(),
+            diff: project.diff(patch),
+            explanation: explanations.find(|words| !words.is_empty()).cloned(),
+            warnings: project.warnings(patch),
+        }
+    }
+}
+
+impl Lead {
+    fn find(project: &Project, findings: &Findings) -> Option<Self> {
+        let (attempt, program, verdict) = findings.lead(project.failure())?;
+        let patch = project.patch(program);
+        Some(Self {
+            warnings: project.warnings(&patch),
+            patch,
+            diff: project.show(program),
+            explanation: attempt.explanation.clone(),
+            verdict: verdict.clone(),
+        })
+    }
+}
+
+/// Says why a search that ended by itself verified no patch.
+fn why_not_fixed(findings: &Findings, budget: usize) -> NotFixed {
+    match (findings.least_budget, findings.notes.first()) {
+        (Some(needed), _) if budget < needed => NotFixed::BudgetTooSmall { needed },
+        (_, Some(why)) if findings.rewrites() == 0 => NotFixed::NothingTried(why.clone()),
+        _ => NotFixed::Exhausted,
+    }
+}
+
+/// Returns the diffs of the plausible patches that differ from all the `selected` ones.
+fn also_passing(project: &Project, findings: &Findings, selected: &[VerifiedPatch]) -> Vec<String> {
+    if selected.is_empty() {
+        return Vec::new();
+    }
+    let others = findings.rivals().into_iter().map(|program| project.patch(program));
+    others
+        .filter(|other| selected.iter().all(|it| it.patch != *other))
+        .map(|other| String::from_utf8_lossy(&project.diff(&other)).into_owned())
+        .collect()
+}

@@ -1,0 +1,67 @@
+//! What a caller asks a session to repair.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::repair::{Method, Strategy};
+
+/// A project, its test command, and how to search for a patch.
+#[derive(Debug, Clone)]
+pub struct FixRequest {
+    /// The folder in which the tests run.
+    pub dir: PathBuf,
+    /// If set, the project's root is looked for above `dir` too. Otherwise `dir` is the root.
+    pub may_be_subfolder: bool,
+    /// The program that runs the tests, and its arguments.
+    pub command: Vec<OsString>,
+    /// What may be edited, relative to `dir`: files, folders, `FILE:LINE` or `FILE::NAME`. If it is
+    /// empty, any source that is not a test may be.
+    pub places: Vec<PathBuf>,
+    /// Parts of the ids of the failing tests to fix. If it is empty, all of them are to be fixed.
+    pub only: Vec<String>,
+    /// A shell command that a patch must pass too.
+    pub check: Option<String>,
+    /// What the code must do. It may be empty.
+    pub spec: String,
+    /// What the user knows of the bug. It may be empty.
+    pub hint: String,
+    /// The strategy, budget and sampling. `candidates` overrides its `stop_at_pass`.
+    pub method: Method,
+    /// The search goes on until this many different patches are verified.
+    pub candidates: usize,
+    pub time_limit: Option<Duration>,
+    /// A run file to which every attempt is added.
+    pub run_file: Option<PathBuf>,
+    /// Whether to ask the model, after the search, what bug each patch fixes.
+    pub explain: bool,
+    /// Whether to write the first verified patch into the user's files.
+    pub apply: bool,
+}
+
+impl FixRequest {
+    /// A request for one patch by the default search, which writes none of the user's files.
+    pub fn new(dir: PathBuf, command: Vec<OsString>) -> Self {
+        Self {
+            dir,
+            may_be_subfolder: false,
+            command,
+            places: Vec::new(),
+            only: Vec::new(),
+            check: None,
+            spec: String::new(),
+            hint: String::new(),
+            method: Method::for_project(Strategy::Forks),
+            candidates: 1,
+            time_limit: None,
+            run_file: None,
+            explain: false,
+            apply: false,
+        }
+    }
+
+    /// The most tokens that the search may generate.
+    pub fn budget(&self) -> usize {
+        self.method.budget.unwrap_or(Method::BUDGET)
+    }
+}

@@ -1,0 +1,210 @@
+//! The work of one `fix`: it runs the baseline while the model loads, and then runs the search.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Session;
+use super::baseline::BaselineSummary;
+use super::event::FixEvent;
+use super::model::{CheckIdentity, ChosenModel, ModelInfo, ModelLoader, ReadyModel};
+use super::recording::{Recording, replace_last_run};
+use super::request::FixRequest;
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::generation::Generator;
+use crate::project::{Accepted, Project, Store};
+use crate::record::{Occasion, Plan, Recorder, Settings};
+use crate::repair::Method;
+use crate::run::{Crew, Findings, cores, method_settings, repair_one};
+
+type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
+
+/// One call of [`Session::fix`].
+pub struct FixRun<'a> {
+    pub session: &'a Session,
+    pub request: &'a FixRequest,
+    /// The request's method, set to stop at the number of patches that the request wants.
+    pub method: Method,
+    pub store: Option<&'a Store>,
+    pub cancel: &'a Cancel,
+}
+
+/// A project after its search. The findings are empty if its tests passed already.
+pub struct Searched {
+    pub project: Arc<Project>,
+    pub findings: Findings,
+    pub is_model_resident: bool,
+}
+
+/// What the loading thread returns.
+struct Loaded {
+    model: ReadyModel,
+    /// The request's run file, which has accepted this model.
+    run_file: Option<Recorder>,
+    /// How long loading took, with any download.
+    seconds: f64,
+}
+
+impl FixRun<'_> {
+    /// Runs the baseline, and searches for a patch if it fails.
+    pub fn test_and_search(
+        &self,
+        accepted: Accepted,
+        model: ChosenModel<'_>,
+        observe: &mut Observe<'_>,
+    ) -> Result<Searched> {
+        let cwd = accepted.cwd.clone();
+        let (project, loaded) = match &model {
+            ChosenModel::Ready(_) => (self.run_baseline(accepted, observe)?, None),
+            ChosenModel::ToLoad(loader) => {
+                self.run_baseline_while_loading(accepted, &**loader, observe)?
+            }
+        };
+        if let Some(store) = self.store {
+            store.keep_command(&cwd, &self.request.command);
+        }
+        let is_model_resident = loaded.as_ref().is_some_and(|it| it.model.info.is_resident);
+        let findings = match (loaded, model) {
+            (Some(Loaded { mut model, run_file, seconds }), _) => {
+                let mut findings =
+                    self.search(&project, &mut *model.generator, &model.info, run_file, observe)?;
+                findings.cost.load_seconds = seconds;
+                findings
+            }
+            (None, ChosenModel::Ready(generator)) if !project.failure().passed() => {
+                let run_file = self.open_run_file(Settings::new())?;
+                self.search(&project, generator, &ModelInfo::default(), run_file, observe)?
+            }
+            (None, _) => Findings::default(),
+        };
+        Ok(Searched { project, findings, is_model_resident })
+    }
+
+    fn run_baseline(&self, accepted: Accepted, observe: &mut Observe<'_>) -> Result<Arc<Project>> {
+        let project = Project::open(accepted, &self.session.sandbox, self.cancel)?;
+        observe(FixEvent::Baseline(&BaselineSummary::new(&project)))?;
+        Ok(Arc::new(project))
+    }
+
+    /// If the tests pass, no model is needed. Loading is then cancelled, and its errors are ignored.
+    fn run_baseline_while_loading(
+        &self,
+        accepted: Accepted,
+        loader: &dyn ModelLoader,
+        observe: &mut Observe<'_>,
+    ) -> Result<(Arc<Project>, Option<Loaded>)> {
+        let cancel_loading = Cancel::default();
+        std::thread::scope(|scope| {
+            let loading = scope.spawn(|| self.load(loader, &cancel_loading));
+            let project = self.run_baseline(accepted, observe);
+            let is_needed = project.as_ref().is_ok_and(|project| !project.failure().passed());
+            while is_needed && self.cancel.check().is_ok() && !loading.is_finished() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            cancel_loading.cancel();
+            let loaded = loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            Ok((project?, is_needed.then_some(loaded).transpose()?))
+        })
+    }
+
+    fn load(&self, loader: &dyn ModelLoader, cancel: &Cancel) -> Result<Loaded> {
+        let start = Instant::now();
+        let mut run_file = None;
+        let check: CheckIdentity<'_> = &mut |identity| {
+            run_file = self.open_run_file(identity)?;
+            Ok(())
+        };
+        // A model's identity is a digest of its files, so it is computed only for a run file.
+        let model = loader.load(self.request.run_file.is_some().then_some(check), cancel)?;
+        Ok(Loaded { model, run_file, seconds: start.elapsed().as_secs_f64() })
+    }
+
+    /// Opens the run file that the request names, if it names one.
+    fn open_run_file(&self, model_identity: Settings) -> Result<Option<Recorder>> {
+        let Some(path) = &self.request.run_file else { return Ok(None) };
+        let mut settings = self.settings();
+        settings.extend(model_identity);
+        Recorder::open(path, &settings).map(Some)
+    }
+
+    /// What a run file records of the method, the prompts and the ranker.
+    fn settings(&self) -> Settings {
+        let mut settings = method_settings(&self.method, &self.session.prompts);
+        if let Some(ranker) = &self.session.ranker {
+            settings.insert("ranker".into(), ranker.digest().into());
+        }
+        settings
+    }
+
+    fn search(
+        &self,
+        project: &Arc<Project>,
+        model: &mut dyn Generator,
+        info: &ModelInfo,
+        run_file: Option<Recorder>,
+        observe: &mut Observe<'_>,
+    ) -> Result<Findings> {
+        observe(FixEvent::ModelReady(info))?;
+        // A run file holds each `fix` as one more task.
+        let position = match &run_file {
+            Some(recorder) => recorder.run().tasks()?.len(),
+            None => 0,
+        };
+        let id = format!("fix/{position}");
+        let statement = &project.failure().message;
+        let task = Plan { id: &id, position, statement, ..Plan::default() };
+        let occasion = Occasion {
+            model: info.name.clone(),
+            device: info.device.clone(),
+            command: self.session.command_line.clone(),
+            task_file: None,
+        };
+        let mut recorders = Vec::from_iter(run_file);
+        if let Some(store) = self.store {
+            recorders.push(replace_last_run(store, &self.settings())?);
+        }
+        let mut recording = Recording::start(&mut recorders, &task, &occasion)?;
+
+        observe(FixEvent::SearchStarted(project))?;
+        let context = Crew {
+            model: &mut *model,
+            second_model: None,
+            method: &self.method,
+            prompts: &self.session.prompts,
+            jobs: self.test_jobs(project),
+            eager: true,
+        };
+        let searched = repair_one(context, &id, project.clone(), self.cancel, &mut |event| {
+            observe(FixEvent::Search(project, event))?;
+            recording.record(project, event)
+        });
+        let closed = recording.close();
+        let mut findings = searched?;
+        closed?;
+        if self.request.explain {
+            self.explain_patches(project, &mut findings, model);
+        }
+        Ok(findings)
+    }
+
+    /// How many candidates are tested at once.
+    fn test_jobs(&self, project: &Project) -> usize {
+        // Tests in a warm interpreter are so quick that they run between the model's steps, and can
+        // use every core. Other tests run beside the model, and leave it half of them.
+        let available = if project.is_warm() { cores() } else { cores() / 2 };
+        self.session.sandbox.jobs.unwrap_or(available.clamp(1, 4))
+    }
+
+    fn explain_patches(
+        &self,
+        project: &Project,
+        findings: &mut Findings,
+        model: &mut dyn Generator,
+    ) {
+        for (program, patch) in project.patches() {
+            let diff = String::from_utf8_lossy(&patch.diff()).into_owned();
+            // An error is ignored, so that a model that fails now does not cost the user their patch.
+            _ = findings.explain(&program, &diff, model, self.request.budget(), self.cancel);
+        }
+    }
+}
