@@ -9,6 +9,7 @@ mod plant;
 mod projects;
 mod single;
 mod syllabus;
+mod task_file;
 mod testers;
 
 pub use driver::{Crew, Event, Job, drive};
@@ -18,6 +19,7 @@ pub use plant::Sowing;
 pub use projects::{Grounds, Projects};
 pub use single::{Findings, repair_one};
 pub use syllabus::{Sources, Syllabus};
+pub use task_file::TaskFile;
 
 use crate::cancel::Cancel;
 use crate::error::Result;

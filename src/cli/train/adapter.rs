@@ -18,8 +18,8 @@ use crate::error::{Error, Result};
 use crate::generation::Sampling;
 use crate::judge::Judge;
 use crate::learn::{
-    AdapterComparison, Curriculum, Policy, RewardEnvironment, Step, TrainCheckpoint, TrainConfig,
-    TrainMethod, Trainer, TrainingTask,
+    AdapterComparison, Curriculum, Policy, RewardEnvironment, Step, TaskSplit, TrainCheckpoint,
+    TrainConfig, TrainMethod, Trainer, TrainingTask,
 };
 use crate::record::Settings;
 use crate::repair::{Method, Prompts, Strategy};
@@ -27,9 +27,6 @@ use crate::report::training_curve;
 use crate::run::Grounds;
 use crate::sandbox::Sandbox;
 use crate::task::sat::Level;
-
-/// One task in this many is held out.
-const HELD_OUT: usize = 5;
 
 /// Train a LoRA for --adapter, and compare the model with and without it; the same command resumes
 #[derive(clap::Args)]
@@ -168,44 +165,8 @@ impl Args {
                 _ => Ok(Curriculum::Sat(level)),
             };
         }
-        let read = |paths: &[PathBuf]| {
-            Ok(paths.iter().map(|it| TrainingTask::read(it)).collect::<Result<Vec<_>>>()?.concat())
-        };
-        let (mut training, mut held_out): (Vec<_>, Vec<_>) =
-            (read(&self.tasks)?, read(&self.test)?);
-        if !held_out
-            .iter()
-            .chain(training.iter().filter(|_| self.method != TrainMethod::Edit))
-            .all(TrainingTask::has_tests)
-        {
-            return Err(Error::Input(
-                "a run file holds no tests, so it serves only as TASKS for --method edit".into(),
-            ));
-        }
-        if held_out.is_empty() {
-            let mut families = Vec::from_iter(
-                training.iter().filter(|it| it.has_tests()).map(TrainingTask::family),
-            );
-            families.sort_by_cached_key(of_json);
-            families.dedup();
-            families.truncate(families.len() / HELD_OUT);
-            held_out.extend(
-                training
-                    .iter()
-                    .filter(|it| it.has_tests() && families.contains(&it.family()))
-                    .cloned(),
-            );
-        }
-        training.retain(|training_task| {
-            held_out
-                .iter()
-                .all(|it| it.family() != training_task.family() && it.id() != training_task.id())
-        });
-        if training.is_empty() {
-            return Err(Error::Input(
-                "every task has a --test task's id or function, so none is left to train on".into(),
-            ));
-        }
+        let TaskSplit { training, held_out } =
+            TaskSplit::read(&self.tasks, &self.test, self.method)?;
         output::note(format!(
             "{} to train on, and {} held out",
             output::counted(training.len(), "task"),

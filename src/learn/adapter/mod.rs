@@ -14,6 +14,7 @@ mod network;
 mod pack;
 mod policy;
 mod reward;
+mod split;
 mod trainer;
 mod training_task;
 
@@ -22,6 +23,7 @@ pub use comparison::AdapterComparison;
 pub use loss::TrainMethod;
 pub use policy::Policy;
 pub use reward::RewardEnvironment;
+pub use split::TaskSplit;
 pub use trainer::{Curriculum, TrainConfig, Trainer};
 pub use training_task::TrainingTask;
 #[cfg(feature = "internals")]

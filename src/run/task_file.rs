@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use serde::de::IgnoredAny;
 
-use crate::cli::output;
+use super::paths::relative_path;
 use crate::error::{Blame, Error, Result};
 use crate::project::folder;
 use crate::task::{Bug, Tasks};
@@ -16,8 +16,9 @@ use crate::task::{Bug, Tasks};
 /// The task file, which may hold other projects' bugs too.
 pub struct TaskFile<'a> {
     path: &'a Path,
-    /// The project, from the file's folder.
+    /// The path from the file's folder to the project.
     project: PathBuf,
+    /// The project's name, with which the id of each new task starts.
     name: String,
     ids: Vec<String>,
     /// This project's bugs that were there already.
@@ -25,7 +26,9 @@ pub struct TaskFile<'a> {
 }
 
 impl<'a> TaskFile<'a> {
-    pub fn open(path: &'a Path, root: &Path) -> Result<Self> {
+    /// Reads the file, if it exists, for the project at `root`. `note` is told if a half-written last
+    /// line has to be dropped.
+    pub fn open(path: &'a Path, root: &Path, note: &dyn Fn(String)) -> Result<Self> {
         let refuse = |why: &dyn std::fmt::Display| {
             Error::Input(format!(
                 "--out must be a new file, or JSON lines that `plant` wrote: {why}"
@@ -33,7 +36,7 @@ impl<'a> TaskFile<'a> {
         };
         let home = folder(&Path::new(".").join(path).with_file_name(""))
             .or(Err(refuse(&format!("the folder of {} does not exist", path.display()))))?;
-        end_with_whole_line(path).or_environment(|| no_room(path))?;
+        end_with_whole_line(path, note).or_environment(|| no_room(path))?;
         let mut all = Vec::new();
         if path.metadata().is_ok_and(|it| it.len() > 0) {
             let Tasks::Projects(bugs) = Tasks::read(path).map_err(|error| refuse(&error))? else {
@@ -44,9 +47,7 @@ impl<'a> TaskFile<'a> {
             }
             all = bugs;
         }
-        let shared = home.iter().zip(root).take_while(|(a, b)| a == b).count();
-        let up = home.iter().skip(shared).map(|_| "..".as_ref());
-        let project = PathBuf::from_iter(up.chain(root.iter().skip(shared)));
+        let project = relative_path(&home, root);
         let project = if project.as_os_str().is_empty() { ".".into() } else { project };
         let ids = all.iter().map(|bug| bug.id.clone()).collect();
         all.retain(|bug| bug.project.canonicalize().is_ok_and(|it| it == root));
@@ -54,7 +55,7 @@ impl<'a> TaskFile<'a> {
         Ok(Self { path, project, name, ids, known: all })
     }
 
-    /// Writes it at once, so that an interruption loses nothing.
+    /// Gives the bug an id and its project, and writes it at once, so that an interruption loses nothing.
     pub fn add(&mut self, bug: Bug) -> Result<Bug> {
         let mut ids = (0..).map(|number| format!("{}/{number}", self.name));
         let id = ids.find(|id| !self.ids.contains(id)).expect("the numbers never end");
@@ -79,7 +80,7 @@ fn append(file: &mut File, line: &[u8]) -> io::Result<()> {
 
 /// Removes a last line that `plant` began and did not finish, as after a power cut. A task that
 /// lacks only its line end gets one. Any other file is left as it is.
-fn end_with_whole_line(path: &Path) -> io::Result<()> {
+fn end_with_whole_line(path: &Path, note: &dyn Fn(String)) -> io::Result<()> {
     let start = format!(r#"{{"format":{},"task_id":""#, Bug::FORMAT);
     let is_ours = |line: &[u8]| line.iter().zip(start.bytes()).all(|(a, b)| *a == b);
     let text = path.is_file().then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
@@ -93,10 +94,7 @@ fn end_with_whole_line(path: &Path) -> io::Result<()> {
     match parse(last) {
         Ok(_) => append(&mut file, b"\n"),
         Err(error) if error.is_eof() => {
-            output::note(format!(
-                "the last line of {} was cut off, so it is dropped",
-                path.display()
-            ));
+            note(format!("the last line of {} was cut off, so it is dropped", path.display()));
             file.set_len(whole.len() as u64)
         }
         Err(_) => Ok(()),

@@ -1,13 +1,10 @@
 //! `restitch plant`: makes project tasks from a project whose tests pass.
 
-mod task_file;
-
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use self::task_file::TaskFile;
 use super::output::{self, counted};
 use super::progress::Progress;
 use super::provider::ProviderArgs;
@@ -16,7 +13,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Generator};
 use crate::project::{Order, Planter};
-use crate::run::{Sowing, cores};
+use crate::run::{Sowing, TaskFile, cores};
 use crate::task::Bug;
 
 /// Plant bugs in a project whose tests pass, as tasks for `eval`; its files are never written
@@ -66,7 +63,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         ..Order::default()
     };
     let accepted = order.accept()?;
-    let mut file = TaskFile::open(&args.out, &accepted.root)?;
+    let mut file = TaskFile::open(&args.out, &accepted.root, &|text| output::note(text))?;
     let Some(wanted) = args.count.get().checked_sub(file.known.len()).filter(|&it| it > 0) else {
         output::note(format!(
             "{} has {} already",
