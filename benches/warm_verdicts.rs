@@ -10,7 +10,7 @@ use std::time::Instant;
 use restitch::internals::Problem;
 use restitch::internals::project::{Order, Project};
 use restitch::internals::repair::{Method, Prompts, Strategy};
-use restitch::internals::run::{Crew, repair_one};
+use restitch::internals::run::{RunContext, repair_one};
 use restitch::{Cancel, Engine, ModelOptions, Watcher};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -32,8 +32,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let method = Method::for_project(Strategy::Forks);
     let method = &Method { budget: Some(4 * count), stop_at_pass: Some(count), ..method };
     let prompts = &Prompts::load("default")?;
-    let crew = Crew { model, second_model: None, method, prompts, jobs: 2, eager: true };
-    let findings = repair_one(crew, "fix/0", project.clone(), &cancel, &mut |_| Ok(()))?;
+    let context = RunContext { model, second_model: None, method, prompts, jobs: 2, eager: true };
+    let findings = repair_one(context, "fix/0", project.clone(), &cancel, &mut |_| Ok(()))?;
     let mut known = HashSet::new();
     let candidates = findings.attempts.iter().skip(1).filter_map(|it| it.candidate.as_ref());
     let candidates = Vec::from_iter(candidates.filter(|it| known.insert(*it)).take(count));

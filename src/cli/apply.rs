@@ -26,7 +26,7 @@ pub struct Args {
     lead: bool,
 }
 
-/// Where each project has its folder.
+/// The folder in the user's cache that holds each project's store.
 pub fn home() -> PathBuf {
     crate::hub::cache_home().join("restitch/projects")
 }

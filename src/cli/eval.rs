@@ -9,7 +9,7 @@ use serde_json::json;
 use super::method_args::MethodArgs;
 use super::output;
 use super::progress::Progress;
-use super::provider::{self, Choice, Provider, ProviderArgs};
+use super::provider::{self, ModelChoice, Provider, ProviderArgs};
 use super::sandbox_args::{SandboxArgs, workspaces};
 use super::task_args::TaskArgs;
 use crate::cancel::Cancel;
@@ -21,7 +21,8 @@ use crate::record::{Occasion, Recorder};
 use crate::repair::{Feedback, Method, Prompts, Strategy};
 use crate::report::{self, Shard, Study};
 use crate::run::{
-    Course, Crew, Event, Grounds, Ledger, Projects, Sources, Syllabus, cores, method_settings,
+    Benchmark, Event, ProgramTasks, ProjectSetup, ProjectTasks, RunContext, RunWriter, Sources,
+    cores, method_settings,
 };
 use crate::sandbox::{Options, Sandbox};
 use crate::task::{Bug, Task, Tasks};
@@ -85,21 +86,22 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
                 output::note("--ranker is for projects, so these tasks are searched without it");
             }
             let method = args.method.method(Strategy::Tree, Method::new, &args.provider.model)?;
-            let (method, sandbox) = (args.complete(method)?, Sandbox::start(&options)?);
+            let method = args.complete(method)?;
+            let sandbox = Sandbox::start(&options)?;
             let judge = Judge::new(&sandbox, &options, cancel);
-            let syllabus = args.syllabus(&judge, &tasks, &method)?;
-            let untested = syllabus.check()?;
+            let program_tasks = args.program_tasks(&judge, &tasks, &method)?;
+            let untested = program_tasks.check()?;
             if untested > 0 {
                 output::note(format!(
                     "{untested} tasks have no visible test, so the model hears only whether a program runs"
                 ));
             }
-            conduct(args, &method, syllabus, options.jobs.unwrap_or_else(cores), cancel)
+            run_benchmark(args, &method, program_tasks, options.jobs.unwrap_or_else(cores), cancel)
         }
         Tasks::Projects(bugs) => {
             let method = args.complete(args.method.for_project(&args.provider.model)?)?;
             let jobs = options.jobs.unwrap_or(cores().min(8));
-            conduct(args, &method, args.projects(&bugs, options, cancel)?, jobs, cancel)
+            run_benchmark(args, &method, args.projects(&bugs, options, cancel)?, jobs, cancel)
         }
     }?;
     let studies = Study::load(std::slice::from_ref(&args.run))?;
@@ -117,20 +119,21 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Does those tasks of the `course` that the run file lacks.
-fn conduct(
+/// Runs the tasks of the `benchmark` that the run file has not finished.
+fn run_benchmark(
     args: &Args,
     method: &Method,
-    mut course: impl Course,
+    mut benchmark: impl Benchmark,
     jobs: usize,
     cancel: &Cancel,
 ) -> Result<()> {
     let prompts = &Prompts::load(&args.method.prompts)?;
     let progress = Progress::default();
     let watcher = progress.watcher(cancel);
-    let (first, second) = (args.provider.choose()?.open(&watcher)?, args.second_model(&watcher)?);
+    let first = args.provider.choose()?.open(&watcher)?;
+    let second = args.second_model(&watcher)?;
     let mut settings = method_settings(method, prompts);
-    settings.append(&mut course.settings());
+    settings.append(&mut benchmark.settings());
     settings.append(&mut first.identity("model", &watcher)?);
     settings.extend(
         second
@@ -143,23 +146,26 @@ fn conduct(
     );
     settings.insert("shard".into(), json!(args.shard.map(|it| it.to_string())));
 
-    let (mut recorder, all) = (Recorder::open(&args.run, &settings)?, course.len());
-    course.enrol(&mut recorder)?;
-    let mut done = all - course.len();
+    let mut recorder = Recorder::open(&args.run, &settings)?;
+    let all = benchmark.len();
+    benchmark.register(&mut recorder)?;
+    let mut done = all - benchmark.len();
     if done == all {
         output::note(format!("all {all} tasks are in {} already", args.run.display()));
         return Ok(());
     }
-    let ((model, device), task_file) = (first.names(), Some(args.tasks.display().to_string()));
+    let (model, device) = first.names();
+    let task_file = Some(args.tasks.display().to_string());
     let occasion = Occasion { model, device, command: super::command_line(), task_file };
     // The second model is the larger, and the last to load takes what memory is left.
     let mut second = second.map(|it| it.start(&watcher)).transpose()?;
     let mut engine = first.start(&watcher)?;
     provider::note_limits(&*engine, method, &watcher);
     let second_model = second.as_mut().map(|engine| &mut **engine as _);
-    let crew = Crew { model: &mut *engine, second_model, method, prompts, jobs, eager: false };
-    let ledger = Ledger::open(&mut recorder, &occasion)?;
-    let taught = course.teach(crew, ledger, cancel, &mut |event| {
+    let context =
+        RunContext { model: &mut *engine, second_model, method, prompts, jobs, eager: false };
+    let writer = RunWriter::open(&mut recorder, &occasion)?;
+    let ran = benchmark.run(context, writer, cancel, &mut |event| {
         if let Event::Flawed { cause, .. } = event {
             progress.note(format!("left out: {cause}"));
         }
@@ -168,7 +174,7 @@ fn conduct(
         progress.count("tasks", done, all);
     });
     progress.clear();
-    taught.inspect_err(|_| {
+    ran.inspect_err(|_| {
         output::note(format!("{done} of {all} tasks are done and kept; the same command resumes"))
     })
 }
@@ -177,7 +183,7 @@ impl Args {
     fn second_model(&self, watcher: &Watcher) -> Result<Option<Provider>> {
         let model = self.feedback_model.clone();
         if let Some(url) = self.feedback_server.clone() {
-            return Choice::Server { url, model }.open(watcher).map(Some);
+            return ModelChoice::Server { url, model }.open(watcher).map(Some);
         }
         let own = |name| {
             ModelSource::open(
@@ -188,12 +194,10 @@ impl Args {
         Ok(model.map(own).transpose()?.map(|source| Provider::Own(source.into())))
     }
 
-    /// Adds what only `eval` can ask of a method.
+    /// Adds to a method the options that only `eval` has.
     fn complete(&self, mut method: Method) -> Result<Method> {
-        (method.second_model, method.person) = (
-            self.feedback_model.is_some() || self.feedback_server.is_some(),
-            self.feedback_file.is_some(),
-        );
+        method.second_model = self.feedback_model.is_some() || self.feedback_server.is_some();
+        method.person = self.feedback_file.is_some();
         method.stop_at_pass = method.stop_at_pass.or(self.stop_at_pass.then_some(1));
         if method.person && method.strategy != Strategy::Tree {
             return Err(Error::Input("--feedback-file needs --strategy tree".into()));
@@ -214,7 +218,7 @@ impl Args {
         all: &'t [Bug],
         options: Options,
         cancel: &Cancel,
-    ) -> Result<Projects<'t>> {
+    ) -> Result<ProjectTasks<'t>> {
         for (flag, is_given) in [
             ("--from", self.from.is_some()),
             ("--translate-from", self.translate_from.is_some()),
@@ -230,23 +234,24 @@ impl Args {
         let ids: HashSet<_> = self.chosen.choose(all)?.into_iter().map(|bug| &bug.id).collect();
         let is_ours =
             |&at: &usize| ids.contains(&all[at].id) && self.shard.is_none_or(|it| it.holds(at));
-        let (home, shows_all) = (workspaces(&options), self.visible.is_some());
+        let home = workspaces(&options);
+        let shows_all = self.visible.is_some();
         let chosen = (0..all.len()).filter(is_ours).collect();
         let ranker = self.method.ranker(&self.provider.model, cancel)?;
-        // A host that cannot confine tests is no flaw of any task.
-        Sandbox::start(&options).map(|_| Projects {
+        // Check the sandbox first, so that a host that cannot confine tests is not blamed on a task.
+        Sandbox::start(&options).map(|_| ProjectTasks {
             all,
             chosen,
-            grounds: Grounds { options, home, shows_all, is_fault_known: false, ranker },
+            project_setup: ProjectSetup { options, home, shows_all, is_fault_known: false, ranker },
         })
     }
 
-    fn syllabus<'t>(
+    fn program_tasks<'t>(
         &self,
         judge: &'t Judge<'t>,
         tasks: &'t [Task],
         method: &Method,
-    ) -> Result<Syllabus<'t>> {
+    ) -> Result<ProgramTasks<'t>> {
         let usual =
             if method.strategy == Strategy::Edit { Visible::Examples } else { Visible::Usual };
         let setup = Setup {
@@ -265,11 +270,11 @@ impl Args {
             feedback: self.feedback_file.clone(),
             originals: self.translate_from.clone(),
         };
-        let mut syllabus = Syllabus::new(judge, tasks, &setup, &sources)?;
+        let mut program_tasks = ProgramTasks::new(judge, tasks, &setup, &sources)?;
         let chosen: HashSet<_> =
             self.chosen.choose(tasks)?.into_iter().map(|task| &task.id).collect();
-        syllabus.lessons.retain(|lesson| chosen.contains(&lesson.task.id));
-        match chosen.len() - syllabus.lessons.len() {
+        program_tasks.chosen.retain(|entry| chosen.contains(&entry.task.id));
+        match chosen.len() - program_tasks.chosen.len() {
             0 => {}
             all if all == chosen.len() => {
                 return Err(Error::Input(
@@ -280,9 +285,9 @@ impl Args {
                 "{some} tasks have no tests, or nothing to start from, and are left out"
             )),
         }
-        syllabus
-            .lessons
-            .retain(|lesson| self.shard.is_none_or(|shard| shard.holds(lesson.position)));
-        Ok(syllabus)
+        program_tasks
+            .chosen
+            .retain(|entry| self.shard.is_none_or(|shard| shard.holds(entry.position)));
+        Ok(program_tasks)
     }
 }

@@ -59,7 +59,9 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
     replies.sort_by_key(|reply| reply.ticket);
     for reply in &replies {
         if args.json {
-            let (prompt_ids, ids, text) = (&reply.prompt_ids, &reply.ids, &reply.text);
+            let prompt_ids = &reply.prompt_ids;
+            let ids = &reply.ids;
+            let text = &reply.text;
             output::json(
                 &json!({ "prompt_ids": prompt_ids, "ids": ids, "text": text, "finish": reply.finish }),
             )?;
@@ -72,7 +74,8 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
     }
     let cut = replies.iter().filter(|reply| reply.finish == Finish::Length).count();
     if cut > 0 {
-        let (limit, context) = (request.max_tokens, engine.context());
+        let limit = request.max_tokens;
+        let context = engine.context();
         output::note(format!(
             "{cut} of {} cut off at --max-tokens {limit} or the context of {context} tokens",
             tickets.len()

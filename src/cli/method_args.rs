@@ -60,8 +60,8 @@ impl MethodArgs {
     }
 
     pub fn ranker(&self, model: &ModelArgs, cancel: &Cancel) -> Result<Option<Arc<dyn Rank>>> {
-        let (options, watcher) =
-            (model.options_for(String::new()), Progress::default().watcher(cancel));
+        let options = model.options_for(String::new());
+        let watcher = Progress::default().watcher(cancel);
         let open = |path| Ok(Arc::new(Ranker::open(path, &options, &watcher)?) as _);
         self.ranker_file().map(open).transpose()
     }
@@ -74,7 +74,7 @@ impl MethodArgs {
         Ok(method)
     }
 
-    /// Refuses a flag that the strategy would ignore. `usual` gives what no flag does.
+    /// Builds the method, with defaults from `usual`. A flag that the strategy would ignore is an error.
     pub fn method(
         &self,
         strategy: Strategy,
@@ -82,7 +82,7 @@ impl MethodArgs {
         model: &ModelArgs,
     ) -> Result<Method> {
         use Strategy::*;
-        // These flags are about whole rewrites, so by themselves they ask for those.
+        // These flags apply only to whole rewrites, so without --strategy they select one that rewrites.
         let rewrites = self.repairs.is_some() || self.feedback.is_some() || self.joint;
         let strategy = self.strategy.unwrap_or(if strategy == Forks && rewrites {
             Adaptive

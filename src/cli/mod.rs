@@ -1,4 +1,5 @@
-//! The command line: arguments, settings files, wiring and progress. The only code that prints.
+//! The command line. It parses arguments and settings files, calls the modules that do the work, and
+//! prints their progress and results. No other module prints.
 
 mod apply;
 mod bench;

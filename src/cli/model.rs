@@ -61,7 +61,8 @@ enum Action {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let (progress, offline) = (Progress::default(), is_offline(args.offline));
+    let progress = Progress::default();
+    let offline = is_offline(args.offline);
     let watcher = &progress.watcher(cancel);
     let options = |model: &str, quant| ModelOptions {
         device: Device::Cpu,
@@ -140,11 +141,9 @@ fn list(as_json: bool) -> Result<()> {
         .map(|entry| (&entry.name, Some(entry)))
         .chain(others.iter().map(|name| (name, None)))
     {
-        let (path, licence, sizes) = (
-            hub::on_disk(name),
-            entry.map(|it| it.licence.as_str()),
-            [entry.map(|it| it.weight_bytes), entry.map(least_memory)],
-        );
+        let path = hub::on_disk(name);
+        let licence = entry.map(|it| it.licence.as_str());
+        let sizes = [entry.map(|it| it.weight_bytes), entry.map(least_memory)];
         if as_json {
             let path = path.map(|path| path.display().to_string());
             output::json(

@@ -13,7 +13,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Generator};
 use crate::project::{Order, Planter};
-use crate::run::{Sowing, TaskFile, cores};
+use crate::run::{Mutator, TaskFile, cores};
 use crate::task::Bug;
 
 /// Plant bugs in a project whose tests pass, as tasks for `eval`; its files are never written
@@ -53,7 +53,8 @@ enum By {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let (options, start) = (args.sandbox.options()?, Instant::now());
+    let options = args.sandbox.options()?;
+    let start = Instant::now();
     let order = Order {
         dir: args.dir.clone().unwrap_or(".".into()),
         climbs: args.dir.is_none(),
@@ -82,7 +83,8 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     ));
 
     let progress = Progress::default();
-    let (watcher, loading) = (progress.watcher(cancel), Instant::now());
+    let watcher = progress.watcher(cancel);
+    let loading = Instant::now();
     let mut model = choice.map(|it| it.open(&watcher)?.start(&watcher)).transpose()?;
     let load_seconds = loading.elapsed().as_secs_f64();
     if model.as_ref().is_some_and(|model| !model.can_read()) {
@@ -90,7 +92,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
             "--by model needs the odds of given code, which a server does not give; drop --server, or use --by swaps".into(),
         ));
     }
-    let sowing = Sowing {
+    let mutator = Mutator {
         planter: &planter,
         model: model.as_mut().map(|model| &mut **model as &mut dyn Generator),
         seed: args.provider.model.seed,
@@ -98,7 +100,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         known: file.known.iter().map(|bug| bug.diff.clone()).collect(),
     };
     let mut new = Vec::new();
-    let sown = sowing.sow(wanted, cancel, |bug| {
+    let planted = mutator.plant(wanted, cancel, |bug| {
         let bug = file.add(Bug { dir: dir.clone(), command: args.command.clone(), ..bug })?;
         progress.suspend(|| output::result(output::printable(&line(&bug))))?;
         new.push(bug);
@@ -106,7 +108,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         Ok(())
     });
     progress.clear();
-    let tested = sown.inspect_err(|_| {
+    let tested = planted.inspect_err(|_| {
         output::note(format!("{} kept; the same command goes on", counted(new.len(), "bug")));
     })?;
     output::note(summary(&new, tested));

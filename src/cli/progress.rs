@@ -12,12 +12,12 @@ use crate::hub::{Loading, Watcher};
 
 /// Shows one job at a time. Clones share the display.
 #[derive(Clone, Default)]
-pub struct Progress(Arc<Mutex<Option<Job>>>);
+pub struct Progress(Arc<Mutex<Option<CurrentBar>>>);
 
-struct Job {
+struct CurrentBar {
     name: String,
     bar: ProgressBar,
-    /// The quarters already told, where there is no bar.
+    /// How many quarters of the work have been reported as lines, when stderr is not a terminal.
     told: u64,
     last_told: Instant,
 }
@@ -56,7 +56,7 @@ impl Progress {
         self.advance(name, "{pos}/{len}, {elapsed}", done as u64, total as u64);
     }
 
-    /// Says more beside the bar.
+    /// Shows a status beside the bar.
     pub fn status(&self, text: String) {
         if let Some(job) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
             job.bar.set_message(format!("{text}; {}", job.name));
@@ -75,7 +75,7 @@ impl Progress {
             let bar = ProgressBar::new(total).with_style(style.expect("the template is ours"));
             let bar =
                 bar.with_message(output::printable(name)).with_finish(ProgressFinish::AndClear);
-            Job { name: name.to_owned(), bar, told: 0, last_told: Instant::now() }
+            CurrentBar { name: name.to_owned(), bar, told: 0, last_told: Instant::now() }
         });
         job.bar.set_position(done);
         if done >= total {
@@ -84,7 +84,8 @@ impl Progress {
         let quarters = (done.saturating_mul(4) / total.max(1)).min(4);
         let is_due = quarters > job.told || job.last_told.elapsed() > Duration::from_secs(60);
         if is_due && !std::io::stderr().is_terminal() {
-            (job.told, job.last_told) = (quarters, Instant::now());
+            job.told = quarters;
+            job.last_told = Instant::now();
             output::note(format!("{name}: {}%", done.saturating_mul(100) / total.max(1)));
         }
     }

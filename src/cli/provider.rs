@@ -1,4 +1,5 @@
-//! Who writes a command's replies: a model that it loads, a resident one, or the user's own server.
+//! Chooses and opens a command's model. That is a model loaded in this process, a resident model
+//! that `restitch serve` holds, or the user's own server.
 
 use std::time::Duration;
 
@@ -28,8 +29,8 @@ pub struct ProviderArgs {
     pub model: ModelArgs,
 }
 
-/// A choice that has been put to the user, if it had to be. Nothing has been downloaded or loaded.
-pub enum Choice {
+/// The model to use. The user has agreed to any download, but nothing is downloaded or loaded yet.
+pub enum ModelChoice {
     Model { options: ModelOptions, keep: Option<Duration> },
     Server { url: String, model: Option<String> },
 }
@@ -42,8 +43,8 @@ pub enum Provider {
 }
 
 impl ProviderArgs {
-    /// With no model named, a resident one is the best there is.
-    pub fn choose(&self) -> Result<Choice> {
+    /// If no model is named and one is resident, that one is chosen.
+    pub fn choose(&self) -> Result<ModelChoice> {
         if let Some(url) = self.server.clone().filter(|url| !url.is_empty()) {
             if self.model.options_for(String::new()).adapter.is_some() {
                 return Err(Error::Input(
@@ -51,7 +52,7 @@ impl ProviderArgs {
                         .into(),
                 ));
             }
-            return Ok(Choice::Server { url, model: self.model.named().map(Into::into) });
+            return Ok(ModelChoice::Server { url, model: self.model.named().map(Into::into) });
         }
         let resident =
             || Some(Client::connect(&SocketDir::usual()).ok()??.greeting.loaded_model.spec.path);
@@ -61,11 +62,11 @@ impl ProviderArgs {
             Some(path) => self.model.options_for(path.to_string_lossy().into()),
             None => self.model.options()?,
         };
-        Ok(Choice::Model { options, keep: self.keep })
+        Ok(ModelChoice::Model { options, keep: self.keep })
     }
 }
 
-impl Choice {
+impl ModelChoice {
     pub fn open(&self, watcher: &Watcher) -> Result<Provider> {
         match self {
             Self::Model { options, keep } => Ok(match resident(options, *keep, watcher)? {
@@ -88,7 +89,8 @@ impl Choice {
     }
 }
 
-/// The resident model, if it is the one that `options` ask for or `keep` makes it so.
+/// Connects to the resident model, if it is the one that `options` ask for. With `keep`, that model
+/// is made resident first, unless another one is in use.
 fn resident(
     options: &ModelOptions,
     keep: Option<Duration>,
@@ -123,14 +125,14 @@ fn resident(
         watcher.note(format!("the resident model, {name}, {why}, so one is loaded here; `restitch serve --stop` frees its memory"));
         return Ok(None);
     }
-    // It may have been just leaving.
+    // The server may have been shutting down when we connected.
     let Ok(()) = client.enter(keep) else { return Ok(None) };
     watcher.note(format!("{name} is resident, on {}", client.greeting.loaded_model.device));
     Ok(Some(client))
 }
 
 impl Provider {
-    /// The model, and what it runs on.
+    /// Returns the names of the model and of its device.
     pub fn names(&self) -> (String, String) {
         match self {
             Self::Own(source) => (source.name(), source.device()),
@@ -175,7 +177,7 @@ impl Provider {
     }
 }
 
-/// Says what the edit search must do without.
+/// Tells the user if the model cannot score given code, which some proposers need.
 pub fn note_limits(model: &dyn Generator, method: &crate::repair::Method, watcher: &Watcher) {
     if method.strategy == crate::repair::Strategy::Forks && !model.can_read() {
         watcher.note("a server gives no odds for given code, so swaps and forks are off; hunks, deletions and rewrites are on".into());

@@ -60,7 +60,8 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let listener = home.claim()?.ok_or_else(|| {
         Error::Environment("a model is resident already, or loading; see `restitch serve --status`, or end it with --stop".into())
     })?;
-    let (progress, options) = (Progress::default(), args.model.options()?);
+    let progress = Progress::default();
+    let options = args.model.options()?;
     let watcher = progress.watcher(cancel);
     let source = ModelSource::open(&options, &watcher)?;
     let loaded_model = LoadedModel {
@@ -94,17 +95,15 @@ fn status(home: &SocketDir, as_json: bool) -> Result<ExitCode> {
         }?;
         return Ok(ExitCode::FAILURE);
     };
-    let (it, LoadedModel { name, device, cache_tokens, .. }) =
-        (&client.greeting, &client.greeting.loaded_model);
+    let greeting = &client.greeting;
+    let LoadedModel { name, device, cache_tokens, .. } = &greeting.loaded_model;
     if as_json {
         output::json(
-            &json!({ "resident": true, "model": name, "device": device, "cache_tokens": cache_tokens, "clients": it.clients, "keep_seconds": it.keep_seconds, "pid": it.pid, "this_build": client.is_of_this_build() }),
+            &json!({ "resident": true, "model": name, "device": device, "cache_tokens": cache_tokens, "clients": greeting.clients, "keep_seconds": greeting.keep_seconds, "pid": greeting.pid, "this_build": client.is_of_this_build() }),
         )?;
     } else {
-        let (keep, clients) = (
-            humantime::format_duration(Duration::from_secs(it.keep_seconds)),
-            output::counted(it.clients, "client"),
-        );
+        let keep = humantime::format_duration(Duration::from_secs(greeting.keep_seconds));
+        let clients = output::counted(greeting.clients, "client");
         let build = if client.is_of_this_build() {
             ""
         } else {
@@ -112,7 +111,7 @@ fn status(home: &SocketDir, as_json: bool) -> Result<ExitCode> {
         };
         output::result(output::printable(&format!(
             "{name} on {device}, with a KV cache of {cache_tokens} tokens\nprocess {} has {clients}, and leaves after {keep} with none{build}\n",
-            it.pid
+            greeting.pid
         )))?;
     }
     Ok(ExitCode::SUCCESS)
@@ -125,15 +124,18 @@ pub fn dismiss(client: Client, home: &SocketDir) {
     (0..500).take_while(|_| !is_gone()).for_each(|_| std::thread::sleep(POLL));
 }
 
-/// Passes on what the server says while it loads. If the wait is cancelled, it goes on loading.
+/// Starts a server and waits until its model has loaded, passing its messages on to `watcher`. If the
+/// wait is cancelled, the server goes on loading.
 pub fn start_in_background(
     options: &ModelOptions,
     keep: Duration,
     home: &SocketDir,
     watcher: &Watcher,
 ) -> Result<Client> {
-    let (what, mut server, mut log, mut said) =
-        (|| "cannot start a resident model", None, None, String::new());
+    let what = || "cannot start a resident model";
+    let mut server = None;
+    let mut log = None;
+    let mut said = String::new();
     loop {
         let client = Client::connect(home)?;
         // Until one is started here, another command's may be loading.

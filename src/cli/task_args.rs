@@ -25,7 +25,7 @@ pub struct TaskArgs {
 }
 
 impl TaskArgs {
-    /// In the file's order.
+    /// Returns the tasks that the flags select, in the file's order.
     pub fn choose<'t, T: Listed>(&self, tasks: &'t [T]) -> Result<Vec<&'t T>> {
         let index = Index::new(tasks);
         let find = |id: &String| {

@@ -1,7 +1,8 @@
-//! The loop: admit problems while the model has room, do what their searches want, step the model.
+//! The main loop of a run. It admits problems while the model has room, submits the requests and
+//! tests that their searches ask for, and steps the model.
 //!
-//! Resuming is replay. A search wants the same replies again, in the same paths, and those that a
-//! run file holds are answered from it.
+//! A run is resumed by replaying it. A search makes the same requests again, with the same branch
+//! ids, and those that the run file holds are answered from the file.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -16,32 +17,34 @@ use crate::problem::{Candidate, Problem, Verdict};
 use crate::record::{Entry, Grades, Past};
 use crate::repair::{Attempt, Author, Method, Path, Prompts, Search, Stage, Trial, Want, choose};
 
-/// Gives a program its verdict by all tests, knowing that by the visible ones.
+/// Given a program and its verdict by the visible tests, returns its verdict by all tests.
 type Grader<'a> = Arc<dyn Fn(&Candidate, &Verdict) -> Result<Verdict> + Send + Sync + 'a>;
 
 /// One problem to search.
-pub struct Job<'a> {
+pub struct SearchJob<'a> {
     pub id: String,
     pub problem: Arc<dyn Problem + 'a>,
-    /// `None` where no test is hidden.
+    /// This is `None` if no test is hidden.
     pub grader: Option<Grader<'a>>,
+    /// The replies and verdicts that the run file holds already.
     pub past: Past,
 }
 
-/// Who does a run's work.
-pub struct Crew<'a> {
+/// The models and settings that all searches of a run share.
+pub struct RunContext<'a> {
     pub model: &'a mut dyn Generator,
+    /// The model that writes feedback, if `model` does not.
     pub second_model: Option<&'a mut dyn Generator>,
     pub method: &'a Method,
     pub prompts: &'a Prompts,
-    /// Candidates tested at once.
+    /// How many candidates are tested at once.
     pub jobs: usize,
-    /// Cancel the rest of a round once the search is satisfied. That is faster, but what is spent
-    /// then depends on how long the tests took.
+    /// Whether to cancel the rest of a round once the search has enough patches. That is faster, but
+    /// the tokens that are spent then depend on how long the tests took.
     pub eager: bool,
 }
 
-impl Crew<'_> {
+impl RunContext<'_> {
     fn generator(&mut self, second: bool) -> &mut dyn Generator {
         match &mut self.second_model {
             Some(model) if second => *model,
@@ -50,22 +53,22 @@ impl Crew<'_> {
     }
 }
 
-/// All that a run tells the outside.
+/// What a run reports to its observer.
 pub enum Event<'a> {
-    /// A reply is wanted, about the site with this name.
+    /// The model is asked for a reply about the site with this name.
     Asked { request: &'a Request, stage: Stage, site: &'a str },
     /// A program is to be tested.
     Testing { attempt: &'a Attempt, trial: Trial },
     /// A reply has ended. A program's verdict is still to come.
     Replied(Entry<'a>),
-    /// An attempt is whole. `repeat` if its program had been tested before.
+    /// An attempt is complete. `repeat` is set if its program had been tested before.
     Settled { entry: Entry<'a>, grades: Option<&'a Grades>, repeat: bool },
     /// Something could not be tried.
     Note { task: &'a str, text: &'a str },
     /// A task cannot be judged, whatever the program. Any search of it ends next.
     Flawed { task: &'a str, cause: &'a str },
-    /// A search has ended: by itself if `whole`, and otherwise by an interruption. `least_budget`
-    /// would have paid for one more reply.
+    /// A search has ended. It ran to its end if `whole` is set, and was interrupted otherwise.
+    /// `least_budget` is the smallest budget that would have allowed one more reply.
     Ended {
         task: &'a str,
         attempts: &'a [Attempt],
@@ -73,12 +76,12 @@ pub enum Event<'a> {
         least_budget: Option<usize>,
         whole: bool,
     },
-    /// The loop has gone round, and this is what the two models have spent by now.
+    /// The loop has completed an iteration. The fields are what the two models have spent so far.
     Tick { model: Cost, second_model: Cost },
 }
 
 struct Active<'a> {
-    job: Job<'a>,
+    job: SearchJob<'a>,
     search: Search<'a>,
     grades: HashMap<Candidate, Grades>,
     footprint: Footprint,
@@ -95,29 +98,35 @@ struct Tested {
 }
 
 struct Driver<'a, 'c> {
-    crew: Crew<'c>,
+    context: RunContext<'c>,
     observe: &'a mut dyn FnMut(Event<'_>) -> Result<()>,
     testers: Testers<'a, Tested>,
-    /// By order of admission.
+    /// The searches under way, keyed by the order in which they were admitted.
     active: BTreeMap<usize, Active<'a>>,
-    /// For each ticket of the model, and of the second one, whose reply it is.
+    /// The task and branch of each reply under way. The key's flag is set for the second model.
     writing: HashMap<(bool, Ticket), (usize, Path)>,
     test_seconds: f64,
 }
 
-/// Searches every job to its end, or until `cancel`, and at most so many `at_once`. Returns the
-/// seconds spent in tests.
+/// Searches every job to its end, or until `cancel` is set. At most `at_once` searches are under way
+/// at a time. Returns the seconds spent in tests.
 pub fn drive<'j>(
-    crew: Crew<'_>,
-    jobs: impl Iterator<Item = Result<Job<'j>>>,
+    context: RunContext<'_>,
+    jobs: impl Iterator<Item = Result<SearchJob<'j>>>,
     at_once: usize,
     cancel: &Cancel,
     observe: &mut dyn FnMut(Event<'_>) -> Result<()>,
 ) -> Result<f64> {
     std::thread::scope(|scope| {
-        let testers = Testers::start(scope, crew.jobs);
-        let (active, writing, test_seconds) = Default::default();
-        let mut driver = Driver { crew, observe, testers, active, writing, test_seconds };
+        let testers = Testers::start(scope, context.jobs);
+        let mut driver = Driver {
+            context,
+            observe,
+            testers,
+            active: BTreeMap::new(),
+            writing: HashMap::new(),
+            test_seconds: 0.0,
+        };
         let driven = driver.run(jobs, at_once, cancel);
         let unfinished: Vec<_> = driver.active.keys().copied().collect();
         let ended = unfinished.into_iter().try_for_each(|task| driver.end(task, false));
@@ -130,32 +139,42 @@ pub fn drive<'j>(
 impl<'a, 'c: 'a> Driver<'a, 'c> {
     fn run<'j: 'a>(
         &mut self,
-        jobs: impl Iterator<Item = Result<Job<'j>>>,
+        jobs: impl Iterator<Item = Result<SearchJob<'j>>>,
         at_once: usize,
         cancel: &Cancel,
     ) -> Result<()> {
         let mut jobs = jobs.enumerate().fuse();
         loop {
             cancel.check()?;
-            // The last bound holds when the tests are what is slow.
-            let appetite = self.crew.model.appetite();
+            // The last bound keeps searches from piling up when the tests are slower than the model.
+            let concurrency = self.context.model.appetite();
             while self.submit_while_room()?
-                && self.writing.len() < appetite
-                && self.active.len() < at_once.min(2 * appetite + self.crew.jobs)
+                && self.writing.len() < concurrency
+                && self.active.len() < at_once.min(2 * concurrency + self.context.jobs)
             {
                 let Some((task, job)) = jobs.next() else { break };
-                let job: Job<'a> = job?;
-                let search =
-                    Search::new(&job.id, job.problem.clone(), self.crew.method, self.crew.prompts);
-                let (grades, footprint, waiting) = Default::default();
-                self.active.insert(task, Active { job, search, grades, footprint, waiting });
+                let job: SearchJob<'a> = job?;
+                let search = Search::new(
+                    &job.id,
+                    job.problem.clone(),
+                    self.context.method,
+                    self.context.prompts,
+                );
+                let active = Active {
+                    job,
+                    search,
+                    grades: HashMap::new(),
+                    footprint: Footprint::default(),
+                    waiting: Vec::new(),
+                };
+                self.active.insert(task, active);
                 self.serve(task)?;
             }
             if self.active.is_empty() {
                 return Ok(());
             }
-            let patience = Duration::from_millis(if self.writing.is_empty() { 20 } else { 0 });
-            for tested in self.testers.results(patience) {
+            let timeout = Duration::from_millis(if self.writing.is_empty() { 20 } else { 0 });
+            for tested in self.testers.results(timeout) {
                 self.test_seconds += tested.seconds;
                 let Some(active) = self.active.get_mut(&tested.task) else { continue };
                 match Error::unless_input(tested.grades)? {
@@ -181,12 +200,12 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         let mut needed = 0;
         for (older, (&task, active)) in self.active.iter_mut().enumerate() {
             needed += active.footprint.tokens();
-            if older > 0 && needed > self.crew.model.cache_tokens() {
+            if older > 0 && needed > self.context.model.cache_tokens() {
                 return Ok(false);
             }
             for (second, request) in active.waiting.drain(..) {
                 let path = request.path.clone();
-                let ticket = self.crew.generator(second).submit(request)?;
+                let ticket = self.context.generator(second).submit(request)?;
                 self.writing.insert((second, ticket), (task, path));
             }
         }
@@ -195,20 +214,20 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
 
     fn tick(&mut self) -> Result<()> {
         let second_model =
-            self.crew.second_model.as_ref().map(|model| model.cost()).unwrap_or_default();
-        (self.observe)(Event::Tick { model: self.crew.model.cost(), second_model })
+            self.context.second_model.as_ref().map(|model| model.cost()).unwrap_or_default();
+        (self.observe)(Event::Tick { model: self.context.model.cost(), second_model })
     }
 
     fn step(&mut self) -> Result<()> {
         let mut moved = Vec::new();
         for second in [false, true] {
-            for reply in self.crew.generator(second).step()? {
+            for reply in self.context.generator(second).step()? {
                 let (task, path) =
                     self.writing.remove(&(second, reply.ticket)).expect("it is ours");
                 self.deliver(task, &path, second, reply)?;
                 moved.push(task);
             }
-            if self.crew.second_model.is_none() {
+            if self.context.second_model.is_none() {
                 break;
             }
         }
@@ -226,19 +245,19 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         if !second {
             active.footprint.add(&reply);
         }
-        let attempt = active.search.replied(path, reply, self.crew.model)?;
-        (self.observe)(Event::Replied(active.entry(attempt, self.crew.model)?))
+        let attempt = active.search.replied(path, reply, self.context.model)?;
+        (self.observe)(Event::Replied(active.entry(attempt, self.context.model)?))
     }
 
-    /// Does what a search wants until it has to wait, or is over.
+    /// Carries out what a search asks for, until it has to wait or is over.
     fn serve(&mut self, task: usize) -> Result<()> {
         while let Some(active) = self.active.get_mut(&task) {
-            match active.search.wants(self.crew.model)? {
+            match active.search.wants(self.context.model)? {
                 None => return self.end(task, true),
                 Some(wants) if !wants.is_empty() => {
                     wants.into_iter().try_for_each(|want| self.grant(task, want))?
                 }
-                Some(_) if self.crew.eager && active.search.is_satisfied() => {
+                Some(_) if self.context.eager && active.search.is_satisfied() => {
                     return self.end(task, true);
                 }
                 Some(_) => break,
@@ -261,7 +280,8 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
             Want::Judge(attempt, trial) => {
                 let candidate =
                     active.search.attempts()[attempt].candidate.clone().expect("it is a program");
-                let (problem, grader) = (active.job.problem.clone(), active.job.grader.clone());
+                let problem = active.job.problem.clone();
+                let grader = active.job.grader.clone();
                 if let Some(grades) = active.job.past.grades(|| problem.show(&candidate)) {
                     active.judge(attempt, trial, grades);
                     return Ok(());
@@ -291,7 +311,7 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
             }
             Want::Settled { attempt, repeat } => {
                 let grades = active.grades_of(attempt, repeat);
-                let entry = active.entry(attempt, self.crew.model)?;
+                let entry = active.entry(attempt, self.context.model)?;
                 (self.observe)(Event::Settled { entry, grades: grades.as_ref(), repeat })?;
             }
             Want::Note(text) => (self.observe)(Event::Note { task: &active.job.id, text: &text })?,
@@ -299,21 +319,22 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         Ok(())
     }
 
-    /// Cancels what a search still has under way. The search hears of that only in an eager run: in
-    /// any other it is an interruption, and a resumed run writes those replies afresh.
+    /// Ends a search, and cancels its unfinished replies. Only an eager run delivers those to the
+    /// search. Any other run drops them, so that resuming generates them again in full.
     fn end(&mut self, task: usize, whole: bool) -> Result<()> {
         let mut cut: Vec<_> = self.writing.extract_if(|_, (owner, _)| *owner == task).collect();
         cut.sort_by(|a, b| a.1.cmp(&b.1));
         for ((second, ticket), (_, path)) in cut {
             if let Some(reply) =
-                self.crew.generator(second).cancel(ticket).filter(|_| self.crew.eager)
+                self.context.generator(second).cancel(ticket).filter(|_| self.context.eager)
             {
                 self.deliver(task, &path, second, reply)?;
             }
         }
         let Active { job, search, .. } = &self.active.remove(&task).expect("it ends once");
-        let (attempts, least_budget) = (search.attempts(), search.least_budget());
-        let chosen = choose(self.crew.method, attempts);
+        let attempts = search.attempts();
+        let least_budget = search.least_budget();
+        let chosen = choose(self.context.method, attempts);
         (self.observe)(Event::Ended { task: &job.id, attempts, chosen, least_budget, whole })
     }
 }
@@ -343,24 +364,24 @@ impl Active<'_> {
         }
     }
 
-    fn entry(&self, attempt: usize, ruler: &dyn Generator) -> Result<Entry<'_>> {
+    fn entry(&self, attempt: usize, tokenizer: &dyn Generator) -> Result<Entry<'_>> {
         let attempt = &self.search.attempts()[attempt];
         let program = attempt.candidate.as_ref().map(|candidate| self.job.problem.show(candidate));
         let parent = attempt.written.as_ref().and_then(|written| written.parent.as_ref());
         let parent = parent.and_then(|path| self.search.attempt_at(path)?.written.as_ref());
-        // A feedback's words are counted for it, and not again for its repairs.
+        // An explanation is counted for the reply that wrote it, and not for the repairs that use it.
         let own_words = attempt
             .written
             .as_ref()
             .is_some_and(|it| it.completion.text.contains(&attempt.explanation));
         let words = if own_words { attempt.explanation.as_str() } else { "" };
-        // An edit that was cut from a fork is paid for by that fork.
+        // An edit that was extracted from a reply has had its tokens counted with that reply.
         let is_cut = attempt.proposer.is_some() && attempt.written.is_none();
         let code = match (attempt.stage, &attempt.written) {
             (Stage::Fork | Stage::Hunk, Some(written)) => &written.completion.text,
             _ => program.as_deref().filter(|_| !is_cut).unwrap_or(""),
         };
-        let content_tokens = ruler.count_tokens(words)? + ruler.count_tokens(code)?;
+        let content_tokens = tokenizer.count_tokens(words)? + tokenizer.count_tokens(code)?;
         Ok(Entry { task: &self.job.id, attempt, parent, program, content_tokens })
     }
 }

@@ -1,16 +1,16 @@
-//! How much of the KV cache a problem needs if its next turn is to find its history there.
+//! Estimates how much of the KV cache a problem needs to keep its history from one turn to the next.
 //!
-//! Nobody holds a conversation's KV while its program is tested. So when more problems are under
-//! way than fit, each evicts another's, and every turn reads its whole history again. The driver
-//! makes the youngest wait instead.
+//! While a conversation's program is tested, its cache entries can be evicted. If more problems are
+//! under way than fit, they evict each other, and every turn computes its whole history again. The
+//! driver uses this estimate to make the newest problems wait instead.
 
 use crate::generation::{Completion, TURN_TOKENS};
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Footprint {
-    /// Too high where problems share a prefix.
+    /// One upper bound. It is too high where problems share a prefix.
     longest_conversation: usize,
-    /// Too high once branches have been given up.
+    /// Another upper bound. It is too high once branches have been abandoned.
     tokens_added: usize,
 }
 

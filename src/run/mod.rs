@@ -1,25 +1,25 @@
-//! Drives the searches of many problems at once: their replies share the model's batch, and their
-//! programs a pool of testers. `fix` is a run of one.
+//! Runs the searches of many problems at once. Their requests share the model's batch, and their
+//! candidates share a pool of threads that run tests. A `fix` is a run with one problem.
 
 mod driver;
 mod footprint;
-mod ledger;
+mod mutants;
 mod paths;
-mod plant;
+mod programs;
 mod projects;
 mod single;
-mod syllabus;
 mod task_file;
 mod testers;
+mod writer;
 
-pub use driver::{Crew, Event, Job, drive};
-pub use ledger::Ledger;
+pub use driver::{Event, RunContext, SearchJob, drive};
+pub use mutants::Mutator;
 pub use paths::relative_path;
-pub use plant::Sowing;
-pub use projects::{Grounds, Projects};
+pub use programs::{ProgramTasks, Sources};
+pub use projects::{ProjectSetup, ProjectTasks};
 pub use single::{Findings, repair_one};
-pub use syllabus::{Sources, Syllabus};
 pub use task_file::TaskFile;
+pub use writer::RunWriter;
 
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -27,24 +27,24 @@ use crate::record::{Recorder, Settings};
 use crate::repair::{Method, Prompts};
 
 /// The tasks of an `eval`, of one kind.
-pub trait Course {
-    /// What a run file must have been started with.
+pub trait Benchmark {
+    /// The settings that a run file must have been started with, if this benchmark is to resume it.
     fn settings(&self) -> Settings;
     /// How many tasks are still to do.
     fn len(&self) -> usize;
-    /// Enters the tasks in a run, and keeps those that it has not finished.
-    fn enrol(&mut self, recorder: &mut Recorder) -> Result<()>;
-    /// Runs the tasks. Whatever ends it, all that has finished is in the run file.
-    fn teach(
+    /// Adds the tasks to a run file, and drops from this benchmark those that the file has finished.
+    fn register(&mut self, recorder: &mut Recorder) -> Result<()>;
+    /// Runs the tasks. However this ends, all finished work is in the run file.
+    fn run(
         self,
-        crew: Crew<'_>,
-        ledger: Ledger<'_>,
+        context: RunContext<'_>,
+        writer: RunWriter<'_>,
         cancel: &Cancel,
         observe: &mut dyn FnMut(&Event<'_>),
     ) -> Result<()>;
 }
 
-/// What a run file records of a method.
+/// Returns the settings that a run file records for a method and its prompts.
 pub fn method_settings(method: &Method, prompts: &Prompts) -> Settings {
     let mut settings: Settings =
         serde_json::from_value(serde_json::json!(method)).expect("a method is an object");

@@ -1,11 +1,12 @@
-//! The project tasks of an `eval`: each is opened with its bug in, and searched as `fix` would.
+//! A benchmark whose tasks are projects. Each is opened with its bug applied, and is then searched
+//! as `fix` would search it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Course, Crew, Event, Job, Ledger, drive};
+use super::{Benchmark, Event, RunContext, RunWriter, SearchJob, drive};
 use crate::cancel::Cancel;
 use crate::digest::of_json;
 use crate::error::{Error, Result};
@@ -15,25 +16,26 @@ use crate::record::{Past, Plan, Recorder, Settings};
 use crate::sandbox::Options;
 use crate::task::Bug;
 
-/// The replies that one search keeps under way, and the most projects that are open at once.
-const WAVE: usize = 12;
+/// How many replies one search keeps under way.
+const REPLIES_PER_SEARCH: usize = 12;
+/// The most projects that are open at once.
 const MOST_OPEN: usize = 8;
 
 /// How project tasks are opened.
 #[derive(Default)]
-pub struct Grounds {
+pub struct ProjectSetup {
     pub options: Options,
     /// Where workspaces are kept.
     pub home: PathBuf,
-    /// No test is hidden.
+    /// If set, the search sees a task's hidden tests too.
     pub shows_all: bool,
-    /// As for an [`Order`].
+    /// See [`Order::is_fault_known`].
     pub is_fault_known: bool,
     pub ranker: Option<Arc<dyn Rank>>,
 }
 
-impl Grounds {
-    /// Runs the tests with the bug in.
+impl ProjectSetup {
+    /// Applies the bug, and runs the tests.
     pub fn open(&self, bug: &Bug, cancel: &Cancel) -> Result<Exam> {
         let staging = Staging {
             bug: bug.diff.clone(),
@@ -61,27 +63,28 @@ impl Grounds {
     }
 }
 
-pub struct Projects<'t> {
+pub struct ProjectTasks<'t> {
     /// The whole task file.
     pub all: &'t [Bug],
-    /// The places in it of the tasks to do.
+    /// The indices in `all` of the tasks to run.
     pub chosen: Vec<usize>,
-    pub grounds: Grounds,
+    pub project_setup: ProjectSetup,
 }
 
-impl Course for Projects<'_> {
-    /// A project may lie elsewhere on each machine, so only its bug stands for it.
+impl Benchmark for ProjectTasks<'_> {
+    /// A project's path may differ between machines, so it is left out of a task's digest.
     fn settings(&self) -> Settings {
         let identity = |it: &Bug| of_json(&Bug { project: PathBuf::new(), ..it.clone() });
-        let Options { timeout, memory, max_output, .. } = self.grounds.options;
+        let Options { timeout, memory, max_output, .. } = self.project_setup.options;
         let own = [
             ("tasks".into(), of_json(&Vec::from_iter(self.all.iter().map(identity))).into()),
-            ("visible".into(), if self.grounds.shows_all { "all" } else { "usual" }.into()),
+            ("visible".into(), if self.project_setup.shows_all { "all" } else { "usual" }.into()),
             ("timeout".into(), timeout.map(|it| it.as_secs_f64()).into()),
             ("memory".into(), memory.into()),
             ("max-output".into(), max_output.into()),
         ];
-        let ranker = self.grounds.ranker.iter().map(|it| ("ranker".into(), it.digest().into()));
+        let ranker =
+            self.project_setup.ranker.iter().map(|it| ("ranker".into(), it.digest().into()));
         own.into_iter().chain(ranker).collect()
     }
 
@@ -89,9 +92,9 @@ impl Course for Projects<'_> {
         self.chosen.len()
     }
 
-    /// A task that was under way starts again. A project's failures hold addresses and times, so
-    /// its search need not ask the same a second time, and cannot be replayed.
-    fn enrol(&mut self, recorder: &mut Recorder) -> Result<()> {
+    /// A task that was under way starts again. A project's test output holds addresses and times, so
+    /// its search may make different requests the second time, and cannot be replayed.
+    fn register(&mut self, recorder: &mut Recorder) -> Result<()> {
         let known = recorder.run().tasks()?;
         self.chosen.retain(|&at| !known.iter().any(|it| it.finished && it.id == self.all[at].id));
         for &position in &self.chosen {
@@ -103,53 +106,60 @@ impl Course for Projects<'_> {
                 position,
                 statement: &command.unwrap_or_default(),
                 stub: "",
-                hides_tests: self.grounds.hides_tests(bug),
+                hides_tests: self.project_setup.hides_tests(bug),
                 bug: Some(&bug.diff),
             })?;
         }
         recorder.commit()
     }
 
-    fn teach(
+    fn run(
         self,
-        crew: Crew<'_>,
-        ledger: Ledger<'_>,
+        context: RunContext<'_>,
+        writer: RunWriter<'_>,
         cancel: &Cancel,
         observe: &mut dyn FnMut(&Event<'_>),
     ) -> Result<()> {
-        let (ledger, observe) = (RefCell::new(ledger), RefCell::new(observe));
+        let writer = RefCell::new(writer);
+        let observe = RefCell::new(observe);
         let open = RefCell::new(HashMap::new());
         let tell = |event: &Event<'_>| {
             observe.borrow_mut()(event);
-            ledger.borrow_mut().enter(event)
+            writer.borrow_mut().record(event)
         };
         let job = |bug: &Bug| {
             let task = &bug.id;
-            let project = match self.grounds.open(bug, cancel).map(|it| Project::of(it, cancel)) {
-                Ok(Ok(project)) => Arc::new(project),
-                Err(Error::Interrupted) | Ok(Err(Error::Interrupted)) => {
-                    return Err(Error::Interrupted);
-                }
-                Err(error) => {
-                    let cause = &format!("task {task}: {error}");
-                    return tell(&Event::Flawed { task, cause }).map(|()| None);
-                }
-                // The task is sound, and `fix` would have given up on it. That is a miss like any other.
-                Ok(Err(error)) => {
-                    tell(&Event::Note { task, text: &error.to_string() })?;
-                    let (attempts, chosen, least_budget) = (&[], None, None);
-                    let ended = Event::Ended { task, attempts, chosen, least_budget, whole: true };
-                    return tell(&ended).map(|()| None);
-                }
-            };
-            let hides_tests = self.grounds.hides_tests(bug);
+            let project =
+                match self.project_setup.open(bug, cancel).map(|it| Project::of(it, cancel)) {
+                    Ok(Ok(project)) => Arc::new(project),
+                    Err(Error::Interrupted) | Ok(Err(Error::Interrupted)) => {
+                        return Err(Error::Interrupted);
+                    }
+                    Err(error) => {
+                        let cause = &format!("task {task}: {error}");
+                        return tell(&Event::Flawed { task, cause }).map(|()| None);
+                    }
+                    // The task is valid, but `fix` would have given up on it, so it counts as not repaired.
+                    Ok(Err(error)) => {
+                        tell(&Event::Note { task, text: &error.to_string() })?;
+                        let ended = Event::Ended {
+                            task,
+                            attempts: &[],
+                            chosen: None,
+                            least_budget: None,
+                            whole: true,
+                        };
+                        return tell(&ended).map(|()| None);
+                    }
+                };
+            let hides_tests = self.project_setup.hides_tests(bug);
             open.borrow_mut().insert(task.clone(), (project.clone(), hides_tests));
             let problem = project.clone();
             let grade = move |program: &Candidate, visible: &Verdict| match visible.passed() {
                 true if hides_tests => project.grade(&project.patch(program), cancel),
                 _ => Ok(visible.clone()),
             };
-            Ok(Some(Job {
+            Ok(Some(SearchJob {
                 id: task.clone(),
                 problem,
                 grader: Some(Arc::new(grade)),
@@ -157,16 +167,16 @@ impl Course for Projects<'_> {
             }))
         };
         let jobs = self.chosen.iter().filter_map(|&at| job(&self.all[at]).transpose());
-        let at_once = (crew.model.appetite() / WAVE).clamp(1, MOST_OPEN);
-        let driven = drive(crew, jobs, at_once, cancel, &mut |event| {
+        let at_once = (context.model.appetite() / REPLIES_PER_SEARCH).clamp(1, MOST_OPEN);
+        let driven = drive(context, jobs, at_once, cancel, &mut |event| {
             if let Event::Ended { task, chosen, whole, .. } = event
                 && let Some((project, hides_tests)) = open.borrow_mut().remove(task)
                 && let Some(chosen) = chosen.filter(|_| whole)
                 && let Some(patch) = project.trimmed(chosen.candidate.as_ref())
             {
-                // What the visible tests could do without, a hidden one may have needed.
+                // Minimising the patch may have removed a line that only a hidden test needs.
                 let verdict = hides_tests.then(|| project.grade(&patch, cancel)).transpose()?;
-                ledger.borrow_mut().hand_in(
+                writer.borrow_mut().record_patch(
                     task,
                     chosen,
                     &project.diff(&patch),
@@ -175,6 +185,6 @@ impl Course for Projects<'_> {
             }
             tell(&event)
         });
-        driven.and(ledger.into_inner().close())
+        driven.and(writer.into_inner().close())
     }
 }

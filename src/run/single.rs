@@ -1,10 +1,10 @@
-//! A run of one problem, whose attempts are wanted back.
+//! Runs the search of a single problem, and returns its attempts to the caller.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Crew, Event, Job, drive};
+use super::{Event, RunContext, SearchJob, drive};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Finish, Generator, Prompt, Request, Turn};
@@ -12,13 +12,14 @@ use crate::problem::{Candidate, Problem, Verdict};
 use crate::repair::{Attempt, Author};
 use crate::source::extract::without_thinking;
 
+/// All that one search tried, and what that cost.
 #[derive(Debug, Default)]
 pub struct Findings {
-    /// In the order that they came.
+    /// The attempts, in the order that they were made.
     pub attempts: Vec<Attempt>,
-    /// The least budget that could have paid for one more reply.
+    /// The smallest budget that would have allowed one more reply.
     pub least_budget: Option<usize>,
-    /// What could not be tried.
+    /// A sentence for each thing that could not be tried.
     pub notes: Vec<String>,
     pub cost: Cost,
 }
@@ -33,14 +34,14 @@ impl Findings {
         self.attempts.iter().filter(move |it| it.candidate.as_ref() == Some(program))
     }
 
-    /// Edits, and rewrites that were written to their end, repeats included.
+    /// Counts the edits, and the rewrites that were not cancelled. Repeats are included.
     pub fn rewrites(&self) -> usize {
         let finish = |attempt: &Attempt| attempt.written.as_ref().map(|it| it.completion.finish);
         self.programs().filter(|attempt| finish(attempt) != Some(Finish::Cancelled)).count()
     }
 
-    /// Asks what the bug was that `program`, whose patch is `diff`, has mended, unless feedback has
-    /// said so or the budget is spent.
+    /// Asks the model what bug `program` fixes, and stores the answer in its attempt. `diff` is the
+    /// program's patch. Nothing is asked if there is an explanation already, or the budget is spent.
     pub fn explain(
         &mut self,
         program: &Candidate,
@@ -58,14 +59,16 @@ impl Findings {
             Some(written) => Prompt::After(written.transcript(), vec![Turn::User(QUESTION.into())]),
             None => Prompt::Chat(vec![Turn::User(format!("```diff\n{diff}```\n\n{QUESTION}"))]),
         });
-        (request.max_tokens, request.stops, request.sampling.temperature) =
-            (TOKENS, vec!["\n".into(), "```".into()], 0.0);
+        request.max_tokens = TOKENS;
+        request.stops = vec!["\n".into(), "```".into()];
+        request.sampling.temperature = 0.0;
         let fits = model.prompt_tokens(&request)? + TOKENS <= model.context()
             && self.cost.generated_tokens as usize + TOKENS <= budget;
         if !fits || !explanation.is_empty() {
             return Ok(());
         }
-        let (ticket, mut replies) = (model.submit(request)?, Vec::new());
+        let ticket = model.submit(request)?;
+        let mut replies = Vec::new();
         while replies.is_empty() {
             replies = if cancel.check().is_ok() {
                 model.step()?
@@ -82,8 +85,8 @@ impl Findings {
         self.programs().filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
     }
 
-    /// Of the programs that do better than the `baseline`, the one that does best, and of those the
-    /// one that changes least. With none, a program that passes the tests and is doubtful.
+    /// Returns the program that improves most on the `baseline`, and prefers the smaller change in a
+    /// tie. If none improves on it, returns a program that passes the tests but is not trusted.
     pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Candidate, &Verdict)> {
         let size = |program: &Candidate| {
             program
@@ -108,8 +111,8 @@ impl Findings {
         })
     }
 
-    /// The programs that passed the tests too, and were not preferred. No two are the same code.
-    pub fn rivals(&self) -> Vec<&Candidate> {
+    /// Returns the distinct programs that passed the tests too, but were not selected.
+    pub fn other_plausible(&self) -> Vec<&Candidate> {
         let winners = self.tested().filter(|(attempt, ..)| attempt.is_confirmed);
         let mut known: HashSet<_> = winners.map(|(_, program, _)| program).collect();
         let edits =
@@ -121,15 +124,17 @@ impl Findings {
 /// Searches until the method is satisfied, the budget is spent, or `cancel`. In each case the
 /// findings cover the work done.
 pub fn repair_one(
-    crew: Crew<'_>,
+    context: RunContext<'_>,
     id: &str,
     problem: Arc<dyn Problem + '_>,
     cancel: &Cancel,
     observe: &mut dyn FnMut(&Event<'_>) -> Result<()>,
 ) -> Result<Findings> {
-    let (start, before, mut findings) = (Instant::now(), crew.model.cost(), Findings::default());
-    let job = Job { id: id.into(), problem, grader: None, past: Default::default() };
-    let driven = drive(crew, [Ok(job)].into_iter(), 1, cancel, &mut |event| {
+    let start = Instant::now();
+    let before = context.model.cost();
+    let mut findings = Findings::default();
+    let job = SearchJob { id: id.into(), problem, grader: None, past: Default::default() };
+    let driven = drive(context, [Ok(job)].into_iter(), 1, cancel, &mut |event| {
         match &event {
             Event::Note { text, .. } => findings.notes.push((*text).into()),
             Event::Flawed { cause, .. } => return Err(Error::Input((*cause).into())),
@@ -139,7 +144,8 @@ pub fn repair_one(
                 findings.cost.test_seconds += grades.seconds
             }
             Event::Ended { attempts, least_budget, .. } => {
-                (findings.attempts, findings.least_budget) = (attempts.to_vec(), *least_budget)
+                findings.attempts = attempts.to_vec();
+                findings.least_budget = *least_budget;
             }
             Event::Tick { model, .. } => {
                 findings.cost =

@@ -9,7 +9,7 @@ use crate::cancel::Cancel;
 
 type Test<'scope, T> = Box<dyn FnOnce(&Cancel) -> T + Send + 'scope>;
 
-/// Dropping it cancels the tests under way.
+/// A pool of threads that run tests. Dropping it cancels the tests under way.
 pub struct Testers<'scope, T> {
     queue: Sender<Test<'scope, T>>,
     results: Receiver<T>,
@@ -18,10 +18,13 @@ pub struct Testers<'scope, T> {
 
 impl<'scope, T: Send + 'scope> Testers<'scope, T> {
     pub fn start(scope: &'scope Scope<'scope, '_>, jobs: usize) -> Self {
-        let ((queue, queued), (report, results)) = (unbounded::<Test<'scope, T>>(), unbounded());
+        let (queue, queued) = unbounded::<Test<'scope, T>>();
+        let (report, results) = unbounded();
         let stop = Cancel::default();
         for _ in 0..jobs {
-            let (queued, report, stop) = (queued.clone(), report.clone(), stop.clone());
+            let queued = queued.clone();
+            let report = report.clone();
+            let stop = stop.clone();
             scope.spawn(move || {
                 for test in queued.iter().take_while(|_| stop.check().is_ok()) {
                     // The run may be over, and then nobody is listening.
@@ -36,9 +39,9 @@ impl<'scope, T: Send + 'scope> Testers<'scope, T> {
         self.queue.send(Box::new(test)).expect("the testers outlive the run");
     }
 
-    /// The results that are in, having waited up to `patience` for the first.
-    pub fn results(&self, patience: Duration) -> Vec<T> {
-        self.results.recv_timeout(patience).into_iter().chain(self.results.try_iter()).collect()
+    /// Returns the results that are ready, after waiting up to `timeout` for the first.
+    pub fn results(&self, timeout: Duration) -> Vec<T> {
+        self.results.recv_timeout(timeout).into_iter().chain(self.results.try_iter()).collect()
     }
 
     /// Cancels the tests under way, and returns what became of them.

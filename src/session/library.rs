@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{FixRequest, ModelSupply, Session, Status};
+use super::{FixRequest, FixStatus, ModelSupply, Session};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 use crate::generation::{Cost, Generator, Sampling};
@@ -80,7 +80,7 @@ impl Fix {
         Ok(match report.patches.into_iter().next() {
             Some(patch) => Fixed { diff: Some(patch.diff), warnings: patch.warnings, cost },
             None => {
-                let diff = (report.status == Status::AlreadyPassing).then(Vec::new);
+                let diff = (report.status == FixStatus::AlreadyPassing).then(Vec::new);
                 Fixed { diff, warnings: Vec::new(), cost }
             }
         })

@@ -4,7 +4,7 @@
 use crate::error::Result;
 use crate::project::{Project, Store};
 use crate::record::{self, Occasion, Plan, Recorder, Settings};
-use crate::run::{Event, Ledger};
+use crate::run::{Event, RunWriter};
 
 /// Starts a new run file in the project's store, and deletes those that no `fix` is still writing.
 pub fn replace_last_run(store: &Store, settings: &Settings) -> Result<Recorder> {
@@ -13,11 +13,11 @@ pub fn replace_last_run(store: &Store, settings: &Settings) -> Result<Recorder> 
 }
 
 /// Writes each event of a search to all of its run files.
-pub struct Recording<'a> {
-    writers: Vec<Ledger<'a>>,
+pub struct RunFiles<'a> {
+    writers: Vec<RunWriter<'a>>,
 }
 
-impl<'a> Recording<'a> {
+impl<'a> RunFiles<'a> {
     /// Adds the task to each run file.
     pub fn start(
         recorders: &'a mut [Recorder],
@@ -27,7 +27,7 @@ impl<'a> Recording<'a> {
         let mut writers = Vec::new();
         for recorder in recorders {
             recorder.plan(task)?;
-            writers.push(Ledger::open(recorder, occasion)?);
+            writers.push(RunWriter::open(recorder, occasion)?);
         }
         Ok(Self { writers })
     }
@@ -37,16 +37,18 @@ impl<'a> Recording<'a> {
             && let Some(patch) = project.trimmed(chosen.candidate.as_ref())
         {
             let diff = project.diff(&patch);
-            self.writers.iter_mut().try_for_each(|it| it.hand_in(task, chosen, &diff, None))?;
+            self.writers
+                .iter_mut()
+                .try_for_each(|it| it.record_patch(task, chosen, &diff, None))?;
         }
         self.writers.iter_mut().try_for_each(|writer| match event {
             // A project's search is never resumed, so one that was cut short counts as finished.
             Event::Ended { task, chosen, whole: false, .. } => writer.abandon(task, *chosen),
-            event => writer.enter(event),
+            event => writer.record(event),
         })
     }
 
     pub fn close(self) -> Result<()> {
-        self.writers.into_iter().try_for_each(Ledger::close)
+        self.writers.into_iter().try_for_each(RunWriter::close)
     }
 }

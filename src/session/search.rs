@@ -7,7 +7,7 @@ use super::Session;
 use super::baseline::BaselineSummary;
 use super::event::FixEvent;
 use super::model::{CheckIdentity, ChosenModel, ModelInfo, ModelLoader, ReadyModel};
-use super::recording::{Recording, replace_last_run};
+use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -15,7 +15,7 @@ use crate::generation::Generator;
 use crate::project::{Accepted, Project, Store};
 use crate::record::{Occasion, Plan, Recorder, Settings};
 use crate::repair::Method;
-use crate::run::{Crew, Findings, cores, method_settings, repair_one};
+use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
 
 type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
 
@@ -163,10 +163,10 @@ impl FixRun<'_> {
         if let Some(store) = self.store {
             recorders.push(replace_last_run(store, &self.settings())?);
         }
-        let mut recording = Recording::start(&mut recorders, &task, &occasion)?;
+        let mut recording = RunFiles::start(&mut recorders, &task, &occasion)?;
 
         observe(FixEvent::SearchStarted(project))?;
-        let context = Crew {
+        let context = RunContext {
             model: &mut *model,
             second_model: None,
             method: &self.method,

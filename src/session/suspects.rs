@@ -17,12 +17,12 @@ const LEAST_LINE_WEIGHT: f64 = 0.45;
 pub struct SuspectReport {
     pub baseline: BaselineSummary,
     /// The likeliest is first. There are none if the tests pass.
-    pub suspects: Vec<Suspect>,
+    pub suspects: Vec<SuspectSite>,
 }
 
 /// A piece of code that may hold the bug. Serialising it gives a line of `fix --suspects --json`.
 #[derive(Debug, Clone, Serialize)]
-pub struct Suspect {
+pub struct SuspectSite {
     /// What to call it in a sentence, such as "the function `mean`".
     #[serde(skip)]
     pub name: String,
@@ -51,12 +51,12 @@ impl SuspectReport {
         sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         let mut seen = HashSet::new();
         sites.retain(|site| seen.insert((site.path.clone(), site.range.clone())));
-        let suspects = sites.into_iter().map(|site| Suspect::new(site, project.subfolder()));
+        let suspects = sites.into_iter().map(|site| SuspectSite::new(site, project.subfolder()));
         Self { baseline, suspects: suspects.collect() }
     }
 }
 
-impl Suspect {
+impl SuspectSite {
     fn new(site: Site, test_folder: &Path) -> Self {
         Self {
             lines: most_suspect_lines(&site),

@@ -1,5 +1,5 @@
-//! The view of a search as it goes: a line for each step that gets somewhere, above what is being read,
-//! written and tested now. `--verbose` adds every prompt, candidate and test output.
+//! Shows a search as it runs. Each step that makes progress gets a line, and a bar below says what is
+//! being read, written and tested now. `--verbose` adds every prompt, candidate and test output.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -16,16 +16,16 @@ use crate::session::BaselineSummary;
 pub struct Live<'a> {
     progress: &'a Progress,
     budget: usize,
-    /// With `--verbose`.
+    /// This is set only with `--verbose`.
     renderer: Option<RepairRenderer>,
     tested: usize,
-    /// The baseline's, or that of the candidate that has got furthest.
+    /// The verdict of the best candidate so far, or at first that of the baseline.
     best: Verdict,
     /// The file and line of each site that the baseline points at.
     places: HashMap<String, String>,
     /// What is being done, and to which site, by the path of its attempt.
     under_way: BTreeMap<Path, (&'static str, String)>,
-    /// Each is done many times, and said once.
+    /// The activities that have been announced. Each happens many times, and is announced once.
     said: HashSet<(&'static str, String)>,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Live<'a> {
                 prompt.into_iter().for_each(|text| self.progress.note(text));
             }
             Event::Replied(entry) => _ = self.under_way.remove(&entry.attempt.path),
-            // A final check that holds does not settle its attempt again.
+            // No event follows a final check that passes, so it is not added to `under_way`.
             Event::Testing { attempt, trial: Trial::Confirm } => {
                 self.progress.note(format!(
                     "checking the best edit of {} with the whole command",
@@ -103,7 +103,8 @@ impl<'a> Live<'a> {
             let line = format!("the model says: {}", explanation.replace('\n', " "));
             return self.progress.note(console::truncate_str(&line, 120, "..."));
         }
-        let (Some(verdict), Some(diff)) = (verdict, program) else { return };
+        let Some(verdict) = verdict else { return };
+        let Some(diff) = program else { return };
         if repeat || *author == Author::Given {
             return;
         }
@@ -122,7 +123,7 @@ impl<'a> Live<'a> {
         }
     }
 
-    /// Each kind of work, with the site that has the first of it.
+    /// Lists each kind of work under way, with the first site that it is being done on.
     fn doing(&self) -> String {
         let mut kinds = BTreeMap::new();
         self.under_way.values().for_each(|(verb, site)| _ = kinds.entry(verb).or_insert(site));

@@ -2,19 +2,19 @@
 
 use crate::cancel::Cancel;
 use crate::cli::progress::Progress;
-use crate::cli::provider::{self, Choice};
+use crate::cli::provider::{self, ModelChoice};
 use crate::error::Result;
 use crate::repair::Method;
 use crate::session::{CheckIdentity, ModelInfo, ModelLoader, ReadyModel};
 
-pub struct Loader {
-    pub choice: Choice,
+pub struct ProviderLoader {
+    pub choice: ModelChoice,
     /// The user is told if the model cannot serve all of this method.
     pub method: Method,
     pub progress: Progress,
 }
 
-impl ModelLoader for Loader {
+impl ModelLoader for ProviderLoader {
     fn load(&self, check: Option<CheckIdentity<'_>>, cancel: &Cancel) -> Result<ReadyModel> {
         let watcher = &self.progress.watcher(cancel);
         let provider = self.choice.open(watcher)?;

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::live::Live;
-use self::loader::Loader;
+use self::loader::ProviderLoader;
 use self::result::Form;
 use super::method_args::MethodArgs;
 use super::model_args::text_or_file;
@@ -26,8 +26,8 @@ use crate::error::{Error, Result};
 use crate::project::{folder, project_of};
 use crate::repair::{Method, Prompts};
 use crate::session::{
-    EventRecord, FixEvent, FixReport, FixRequest, ModelLoader, ModelSupply, NotFixed, Session,
-    Status,
+    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, ModelLoader, ModelSupply, NotFixed,
+    Session,
 };
 
 /// Repair code until its tests pass, and print the diff
@@ -114,9 +114,9 @@ fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let report = fix_and_print(args, &session, &request, cancel)?;
     result::note_next_steps(&report, request.apply, &args.dir_flag());
     match report.status {
-        Status::Fixed | Status::AlreadyPassing => Ok(ExitCode::SUCCESS),
-        Status::NotFixed(NotFixed::Interrupted) => Err(Error::Interrupted),
-        Status::NotFixed(_) => Ok(ExitCode::FAILURE),
+        FixStatus::Fixed | FixStatus::AlreadyPassing => Ok(ExitCode::SUCCESS),
+        FixStatus::NotFixed(NotFixed::Interrupted) => Err(Error::Interrupted),
+        FixStatus::NotFixed(_) => Ok(ExitCode::FAILURE),
     }
 }
 
@@ -130,7 +130,11 @@ fn fix_and_print(
     let progress = Progress::default();
     let choose_model = || -> Result<Box<dyn ModelLoader>> {
         let choice = args.provider.choose()?;
-        Ok(Box::new(Loader { choice, method: request.method.clone(), progress: progress.clone() }))
+        Ok(Box::new(ProviderLoader {
+            choice,
+            method: request.method.clone(),
+            progress: progress.clone(),
+        }))
     };
     let mut live = None;
     let report = session.fix(request, ModelSupply::OnDemand(&choose_model), cancel, &mut |event| {

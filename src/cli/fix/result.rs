@@ -6,7 +6,9 @@ use super::live::listed;
 use crate::cli::output::{self, counted};
 use crate::error::{Error, Result};
 use crate::report::outcome;
-use crate::session::{EventRecord, Evidence, FixReport, FixRequest, Lead, NotFixed, Status};
+use crate::session::{
+    EventRecord, FixReport, FixRequest, FixStatus, LeadPatch, NotFixed, Verification,
+};
 
 /// How the result is printed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub fn print(report: &FixReport, request: &FixRequest, form: Form) -> Result<()>
         Form::Json => output::sorted_json(report),
         Form::Event => output::sorted_json(&EventRecord::Result(report)),
     }?;
-    if report.status != Status::NotFixed(NotFixed::TimeLimitBeforeSearch) {
+    if report.status != FixStatus::NotFixed(NotFixed::TimeLimitBeforeSearch) {
         output::cost(&report.cost);
     }
     Ok(())
@@ -50,7 +52,7 @@ pub fn note_next_steps(report: &FixReport, is_applied: bool, dir_flag: &str) {
     if let Some(lead) = &report.lead {
         output::note(format!("`restitch apply --lead {}{dir_flag}` writes it", lead.patch.id()));
     }
-    if matches!(report.status, Status::NotFixed(_)) && report.attempts > 0 {
+    if matches!(report.status, FixStatus::NotFixed(_)) && report.attempts > 0 {
         output::note(format!(
             "`restitch report{dir_flag}` shows what was tried, and why it failed"
         ));
@@ -59,11 +61,11 @@ pub fn note_next_steps(report: &FixReport, is_applied: bool, dir_flag: &str) {
 
 fn note_status(report: &FixReport, request: &FixRequest) -> Result<()> {
     match &report.status {
-        Status::AlreadyPassing => output::note("the tests pass already; nothing to fix"),
-        Status::NotFixed(reason) => {
+        FixStatus::AlreadyPassing => output::note("the tests pass already; nothing to fix"),
+        FixStatus::NotFixed(reason) => {
             output::note(describe_failure(reason, report.attempts, request.budget())?)
         }
-        Status::Fixed => {
+        FixStatus::Fixed => {
             if report.patches.len() < request.candidates {
                 output::note(format!(
                     "found {} of {} candidates; a higher --budget may find more",
@@ -71,10 +73,10 @@ fn note_status(report: &FixReport, request: &FixRequest) -> Result<()> {
                     request.candidates
                 ));
             }
-            if let Some(evidence) = report.evidence {
+            if let Some(verification) = report.verification {
                 output::note(format!(
                     "fixed: {}, from a clean start too",
-                    describe_evidence(evidence)
+                    describe_verification(verification)
                 ));
             }
         }
@@ -103,14 +105,14 @@ fn describe_failure(reason: &NotFixed, attempts: usize, budget: usize) -> Result
     })
 }
 
-fn describe_evidence(evidence: Evidence) -> &'static str {
-    match evidence {
-        Evidence::AllTests => "every test passes",
-        Evidence::ChosenTests => "the chosen tests pass and no other breaks",
-        Evidence::ChosenAndEarlierTests => {
+fn describe_verification(verification: Verification) -> &'static str {
+    match verification {
+        Verification::AllTests => "every test passes",
+        Verification::ChosenTests => "the chosen tests pass and no other breaks",
+        Verification::ChosenAndEarlierTests => {
             "the chosen tests pass, and so does each that the command ran and passed before"
         }
-        Evidence::ExitStatus => "the test command exits with 0",
+        Verification::ExitStatus => "the test command exits with 0",
     }
 }
 
@@ -161,7 +163,7 @@ fn print_diffs(report: &FixReport) -> Result<()> {
     Ok(())
 }
 
-fn describe_lead(Lead { verdict, .. }: &Lead, runs_every_test: bool) -> String {
+fn describe_lead(LeadPatch { verdict, .. }: &LeadPatch, runs_every_test: bool) -> String {
     match &verdict.progress {
         _ if verdict.passed() => {
             "this passed the tests once, and there was no time to verify it".into()

@@ -63,8 +63,8 @@ fn score(args: &Args, tasks: &[Task], options: &Options, cancel: &Cancel) -> Res
     let sandbox = Sandbox::start(options)?;
     let judge = Judge::new(&sandbox, options, cancel);
     judge.prepare_all(samples.iter().map(|sample| sample.task))?;
-    let (jobs, mut tally) =
-        (options.jobs.unwrap_or_else(cores), Tally::new(samples.len(), args.json));
+    let jobs = options.jobs.unwrap_or_else(cores);
+    let mut tally = Tally::new(samples.len(), args.json);
     judge.score_all(&samples, jobs, |sample, verdict| tally.add(&sample.task.id, verdict))?;
     tally.finish()
 }
@@ -102,8 +102,8 @@ impl Args {
             Some(Sample { task, answer: answer.clone().filter(|_| task.has_tests())? })
         };
         let samples: Vec<_> = tasks.iter().filter_map(own).collect();
-        let (kind, missing) =
-            (if self.buggy { "buggy" } else { "reference" }, tasks.len() - samples.len());
+        let kind = if self.buggy { "buggy" } else { "reference" };
+        let missing = tasks.len() - samples.len();
         if samples.is_empty() {
             return Err(Error::Input(format!(
                 "--{kind}: {} has no {kind} programs with tests",

@@ -9,22 +9,26 @@ use crate::cli::output;
 use crate::cli::sandbox_args::workspaces;
 use crate::error::{Error, Result};
 use crate::record::{self, Run};
-use crate::run::Grounds;
+use crate::run::ProjectSetup;
 use crate::sandbox::{Options, Sandbox};
 use crate::task::{Bug, read_patches};
 
-/// A task, and a diff to try on it. `None` takes its bug out again.
+/// A task, and a diff to try on it. `None` stands for the diff that reverses the task's bug.
 type Entry<'t> = (&'t Bug, Option<String>);
 
 pub fn score(args: &Args, bugs: &[Bug], options: Options, cancel: &Cancel) -> Result<()> {
     let entries = entries(args, bugs)?;
-    // A host that cannot confine tests is no flaw of any task.
+    // Check the sandbox first, so that a host that cannot confine tests is not blamed on a task.
     Sandbox::start(&options)?;
-    let grounds =
-        Grounds { home: workspaces(&options), options, is_fault_known: true, ..Grounds::default() };
+    let project_setup = ProjectSetup {
+        home: workspaces(&options),
+        options,
+        is_fault_known: true,
+        ..ProjectSetup::default()
+    };
     let mut tally = Tally::new(entries.len(), args.json);
     for same in entries.chunk_by(|a, b| a.0.id == b.0.id) {
-        let exam = grounds.open(same[0].0, cancel);
+        let exam = project_setup.open(same[0].0, cancel);
         for (bug, diff) in same {
             let verdict = exam.as_ref().map_err(Error::clone).and_then(|exam| {
                 exam.score(&diff.clone().unwrap_or_else(|| exam.undoing()), cancel)
@@ -40,7 +44,8 @@ fn entries<'t>(args: &Args, bugs: &'t [Bug]) -> Result<Vec<Entry<'t>>> {
     let chosen = args.chosen.choose(bugs)?;
     let mut entries = match &args.samples {
         Some(path) if record::is_run(path) => {
-            let (run, mut entries) = (Run::open(path)?, Vec::new());
+            let run = Run::open(path)?;
+            let mut entries = Vec::new();
             for task in run.tasks()?.iter().filter(|task| task.finished) {
                 let diff =
                     Some(run.handed_in(task)?.and_then(|(_, it)| it.program).unwrap_or_default());

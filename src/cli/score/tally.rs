@@ -90,7 +90,8 @@ impl<'t> Tally<'t> {
     }
 
     fn totals(&self) -> String {
-        let (tasks, mut counts) = (self.outcomes.len(), BTreeMap::from([(Outcome::Passed, 0)]));
+        let tasks = self.outcomes.len();
+        let mut counts = BTreeMap::from([(Outcome::Passed, 0)]);
         self.outcomes.values().flatten().for_each(|it| *counts.entry(*it).or_default() += 1);
         let samples: usize = counts.values().sum();
         let counts =

@@ -24,7 +24,7 @@ use crate::learn::{
 use crate::record::Settings;
 use crate::repair::{Method, Prompts, Strategy};
 use crate::report::training_curve;
-use crate::run::Grounds;
+use crate::run::ProjectSetup;
 use crate::sandbox::Sandbox;
 use crate::task::sat::Level;
 
@@ -87,10 +87,13 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let (options, sampling) = (args.sandbox.options()?, args.model.sampling(Sampling::default())?);
-    let (curriculum, prompts, progress) =
-        (args.curriculum()?, &Prompts::load(&args.prompts)?, Progress::default());
-    let (train_config, watcher) = (args.train_config(&curriculum), &progress.watcher(cancel));
+    let options = args.sandbox.options()?;
+    let sampling = args.model.sampling(Sampling::default())?;
+    let curriculum = args.curriculum()?;
+    let prompts = &Prompts::load(&args.prompts)?;
+    let progress = Progress::default();
+    let train_config = args.train_config(&curriculum);
+    let watcher = &progress.watcher(cancel);
     let mut model = args.model.options()?;
     if let Some(adapter) = model.adapter.take() {
         watcher.note(format!(
@@ -105,10 +108,14 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let policy = Policy::open(model, train_config.max_length, watcher)?;
     let sandbox = Sandbox::start(&options)?;
     let judge = Judge::new(&sandbox, &options, cancel);
-    let grounds =
-        Grounds { home: workspaces(&options), options, is_fault_known: true, ..Grounds::default() };
+    let project_setup = ProjectSetup {
+        home: workspaces(&options),
+        options,
+        is_fault_known: true,
+        ..ProjectSetup::default()
+    };
     let method = &Method::for_project(Strategy::Forks);
-    let environment = RewardEnvironment { judge: &judge, grounds, method, prompts, cancel };
+    let environment = RewardEnvironment { judge: &judge, project_setup, method, prompts, cancel };
     let trainer = Trainer {
         policy: &policy,
         environment: &environment,
@@ -192,7 +199,7 @@ impl Args {
         }
     }
 
-    /// All that decides what a step does. How many there are may change.
+    /// The settings that a resumed run must share with its checkpoint. The number of steps may change.
     fn settings(&self, curriculum: &Curriculum, policy: &Policy, prompts: &Prompts) -> Settings {
         let tasks = match curriculum {
             Curriculum::Given { training, .. } => {
@@ -217,7 +224,7 @@ impl Args {
     }
 }
 
-/// What is worth watching: the reward where there is one, since the loss of a group is about zero.
+/// Returns the metric to plot. It is the reward if there is one, since a group's loss is about zero.
 fn watched(steps: &[Step]) -> (&'static str, Vec<f64>) {
     let rewards = Vec::from_iter(steps.iter().filter_map(|it| it.reward).map(f64::from));
     match rewards.is_empty() {

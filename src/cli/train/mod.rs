@@ -29,13 +29,13 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     }
 }
 
-/// A curve in a dozen characters, and its last value.
+/// Draws a curve in a dozen characters, followed by its last value.
 fn sparkline(name: &str, values: &[f64]) -> String {
     let means = values
         .chunks(values.len().div_ceil(12).max(1))
         .map(|it| it.iter().sum::<f64>() / it.len() as f64);
-    let (low, high) =
-        (means.clone().fold(f64::MAX, f64::min), means.clone().fold(f64::MIN, f64::max));
+    let low = means.clone().fold(f64::MAX, f64::min);
+    let high = means.clone().fold(f64::MIN, f64::max);
     let bar = |mean: f64| {
         ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.0 * (mean - low) / (high - low)) as usize]
     };

@@ -57,9 +57,12 @@ pub struct Args {
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     Ranker::check_out(&args.out)?;
-    let (progress, seed, out) = (Progress::default(), args.model.seed, args.out.display());
-    let (watcher, options) = (progress.watcher(cancel), args.model.options_for(String::new()));
-    let rival = args.surprise.then(|| args.model.options()).transpose()?;
+    let progress = Progress::default();
+    let seed = args.model.seed;
+    let out = args.out.display();
+    let watcher = progress.watcher(cancel);
+    let options = args.model.options_for(String::new());
+    let language_model = args.surprise.then(|| args.model.options()).transpose()?;
     // The ranker is used from other folders than this one.
     let located =
         |name: String| Path::new(&name).canonicalize().map_or(name, |it| it.display().to_string());
@@ -67,9 +70,11 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let model = has_model.then(|| args.model.options()).transpose()?.map(|it| located(it.model));
     let config = RankerConfig { encoder: args.encoder, fan: args.fan, model };
     let mut ranker = Ranker::new(config, seed, &options, &watcher)?;
-    let mut rival = rival.map(|options| Engine::load(&options, &watcher)).transpose()?;
+    let mut language_model =
+        language_model.map(|options| Engine::load(&options, &watcher)).transpose()?;
     // The parser cannot be interrupted, and generated code can keep it busy for minutes.
-    let (folders, test) = (args.folders.clone(), args.test.clone());
+    let folders = args.folders.clone();
+    let test = args.test.clone();
     let Corpus { training, held_out } = cancel.wait_for(move || Corpus::read(&folders, &test))?;
     output::note(format!(
         "{} to train on, and {} held out",
@@ -96,7 +101,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     if !held_out.is_empty() {
         marks.push(("ranker", Accuracy::of_ranker(&held_out, &ranker, cancel)?));
         marks.push(("chance", Accuracy::of_chance(&held_out)?));
-        if let Some(model) = &mut rival {
+        if let Some(model) = &mut language_model {
             marks.push(("surprise", Accuracy::of_surprise(&held_out, model, cancel)?));
         }
     }

@@ -14,14 +14,14 @@ use crate::judge::{Exercise, Judge, Program, Setup};
 use crate::problem::{Candidate, Outcome, Problem, Verdict};
 use crate::project::Project;
 use crate::repair::{Method, Prompts, Question};
-use crate::run::Grounds;
+use crate::run::ProjectSetup;
 use crate::task::Answer;
 
 /// The reinforcement-learning environment, which builds the prompt for a task and the function that
 /// rewards its replies.
 pub struct RewardEnvironment<'a> {
     pub judge: &'a Judge<'a>,
-    pub grounds: Grounds,
+    pub project_setup: ProjectSetup,
     pub method: &'a Method,
     pub prompts: &'a Prompts,
     pub cancel: &'a Cancel,
@@ -53,7 +53,7 @@ impl<'a> RewardEnvironment<'a> {
                 return Err(Error::Input("a run file holds no tests".into()));
             }
             TrainingTask::Project(bug) => {
-                let opened = self.grounds.open(bug, cancel).and_then(|evaluation| {
+                let opened = self.project_setup.open(bug, cancel).and_then(|evaluation| {
                     Ok((evaluation.undoing(), Project::of(evaluation, cancel)?))
                 });
                 let (undoing, project) = opened.map_err(|error| {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, Serializer};
 
-use super::{Evidence, FixReport, Status};
+use super::{FixReport, FixStatus, Verification};
 use crate::generation::Cost;
 use crate::problem::Outcome;
 
@@ -48,9 +48,9 @@ impl Serialize for FixReport {
         let diffs = Vec::from_iter(self.patches.iter().map(|it| String::from_utf8_lossy(&it.diff)));
         let json = ReportJson {
             status: match self.status {
-                Status::AlreadyPassing => "already_passing",
-                Status::Fixed => "fixed",
-                Status::NotFixed(_) => "not_fixed",
+                FixStatus::AlreadyPassing => "already_passing",
+                FixStatus::Fixed => "fixed",
+                FixStatus::NotFixed(_) => "not_fixed",
             },
             diff: diffs.first().cloned(),
             patches: diffs,
@@ -70,11 +70,11 @@ impl Serialize for FixReport {
                 .map(|it| TestsJson { fixed: &it.fixed, still_failing: &it.still_failing }),
             also_passing: &self.also_passing,
             warnings: self.warnings().next().unwrap_or_default(),
-            verified_by: self.evidence.map(|evidence| match evidence {
-                Evidence::AllTests | Evidence::ChosenTests | Evidence::ChosenAndEarlierTests => {
-                    "tests"
-                }
-                Evidence::ExitStatus => "exit_status",
+            verified_by: self.verification.map(|verification| match verification {
+                Verification::AllTests
+                | Verification::ChosenTests
+                | Verification::ChosenAndEarlierTests => "tests",
+                Verification::ExitStatus => "exit_status",
             }),
             resident: self.is_model_resident,
             attempts: self.attempts,

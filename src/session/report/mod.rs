@@ -13,17 +13,17 @@ use crate::run::Findings;
 /// What one `fix` found. Serialising it gives the object that `fix --json` prints.
 #[derive(Debug, Clone)]
 pub struct FixReport {
-    pub status: Status,
+    pub status: FixStatus,
     /// The verified patches, in the order that they were found.
     pub patches: Vec<VerifiedPatch>,
     /// The best attempt, if no patch was verified.
-    pub lead: Option<Lead>,
+    pub lead: Option<LeadPatch>,
     /// How each test went with the first patch, or else with the lead.
     pub tests: Option<Progress>,
     /// The diffs of other patches that passed the tests, and were not selected.
     pub also_passing: Vec<String>,
     /// What a verified patch has been shown to do. It is `None` if time ran out before the search.
-    pub evidence: Option<Evidence>,
+    pub verification: Option<Verification>,
     /// Whether the test command goes on after a failure, so that every test is known to run.
     pub runs_every_test: bool,
     /// The project's root, if the paths of some patch start there and not where the tests run.
@@ -38,7 +38,7 @@ pub struct FixReport {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Status {
+pub enum FixStatus {
     AlreadyPassing,
     Fixed,
     NotFixed(NotFixed),
@@ -63,7 +63,7 @@ pub enum NotFixed {
 
 /// What it means, in this project, that a patch is verified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Evidence {
+pub enum Verification {
     /// The runner reported that every test passes.
     AllTests,
     /// The tests that the request chose pass, and no other test breaks.
@@ -89,7 +89,7 @@ pub struct VerifiedPatch {
 /// A patch that is not verified. It does better than the code as given, or it passes the tests in a
 /// way that cannot be trusted.
 #[derive(Debug, Clone)]
-pub struct Lead {
+pub struct LeadPatch {
     pub patch: Patch,
     pub diff: String,
     /// What the model said of the bug. It may be empty.
@@ -102,12 +102,12 @@ impl FixReport {
     /// The report of a `fix` that ended before it could search.
     pub(super) fn without_search(reason: NotFixed) -> Self {
         Self {
-            status: Status::NotFixed(reason),
+            status: FixStatus::NotFixed(reason),
             patches: Vec::new(),
             lead: None,
             tests: None,
             also_passing: Vec::new(),
-            evidence: None,
+            verification: None,
             runs_every_test: false,
             diff_root: None,
             is_model_resident: false,
@@ -132,15 +132,15 @@ impl FixReport {
                 .map(|(program, patch)| VerifiedPatch::new(project, findings, program, patch)),
         );
         let status = if project.failure().passed() {
-            Status::AlreadyPassing
+            FixStatus::AlreadyPassing
         } else if patches.is_empty() {
-            Status::NotFixed(
+            FixStatus::NotFixed(
                 stopped_by.unwrap_or_else(|| why_not_fixed(findings, request.budget())),
             )
         } else {
-            Status::Fixed
+            FixStatus::Fixed
         };
-        let lead = if patches.is_empty() { Lead::find(project, findings) } else { None };
+        let lead = if patches.is_empty() { LeadPatch::find(project, findings) } else { None };
         let verdict = match verified.first() {
             Some((program, _)) => {
                 findings.attempts_at(program).next().and_then(|it| it.verdict.as_ref())
@@ -154,7 +154,7 @@ impl FixReport {
             also_passing: also_passing(project, findings, &patches),
             patches,
             lead,
-            evidence: Some(Evidence::of(project)),
+            verification: Some(Verification::of(project)),
             runs_every_test: project.runs_every_test(),
             diff_root: leaves_folder.then(|| project.root().into()),
             is_model_resident: false,
@@ -171,7 +171,7 @@ impl FixReport {
     }
 }
 
-impl Evidence {
+impl Verification {
     fn of(project: &Project) -> Self {
         match project.is_partial() {
             true if project.runs_every_test() => Self::ChosenTests,
@@ -195,7 +195,7 @@ impl VerifiedPatch {
     }
 }
 
-impl Lead {
+impl LeadPatch {
     fn find(project: &Project, findings: &Findings) -> Option<Self> {
         let (attempt, program, verdict) = findings.lead(project.failure())?;
         let patch = project.patch(program);
@@ -223,7 +223,7 @@ fn also_passing(project: &Project, findings: &Findings, selected: &[VerifiedPatc
     if selected.is_empty() {
         return Vec::new();
     }
-    let others = findings.rivals().into_iter().map(|program| project.patch(program));
+    let others = findings.other_plausible().into_iter().map(|program| project.patch(program));
     others
         .filter(|other| selected.iter().all(|it| it.patch != *other))
         .map(|other| String::from_utf8_lossy(&project.diff(&other)).into_owned())

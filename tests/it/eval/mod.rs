@@ -12,7 +12,8 @@ use std::path::PathBuf;
 
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{
-    Course, Crew, Judge, Ledger, Occasion, Recorder, Setup, Sources, Syllabus, read_tasks,
+    Benchmark, Judge, Occasion, ProgramTasks, Recorder, RunContext, RunWriter, Setup, Sources,
+    read_tasks,
 };
 use restitch::internals::sandbox::Sandbox;
 use restitch::{Cancel, Cost, Generator, Request};
@@ -111,15 +112,16 @@ impl Lab {
         self.more.iter().for_each(|(name, value)| settings[name] = value.clone());
         let mut recorder =
             Recorder::open(&self.path(name), &serde_json::from_value(settings).unwrap()).unwrap();
-        let mut syllabus = Syllabus::new(&judge, &tasks, &self.setup, &self.sources).unwrap();
-        syllabus.enrol(&mut recorder).unwrap();
+        let mut program_tasks =
+            ProgramTasks::new(&judge, &tasks, &self.setup, &self.sources).unwrap();
+        program_tasks.register(&mut recorder).unwrap();
         let (mut model, mut second) =
             (Scripted::with_slots(script, self.slots), Scripted::new(&|_| "Look again.".into()));
         let (prompts, second_model) = (
             &Prompts::load(&self.prompts).unwrap(),
             method.second_model.then_some(&mut second as _),
         );
-        let crew = Crew {
+        let context = RunContext {
             model: &mut model,
             second_model,
             method,
@@ -128,8 +130,8 @@ impl Lab {
             eager: false,
         };
         let occasion = Occasion { model: "scripted".into(), ..Occasion::default() };
-        let ledger = Ledger::open(&mut recorder, &occasion).unwrap();
-        syllabus.teach(crew, ledger, &cancel, &mut |_| {}).unwrap();
+        let writer = RunWriter::open(&mut recorder, &occasion).unwrap();
+        program_tasks.run(context, writer, &cancel, &mut |_| {}).unwrap();
         Made { cost: model.cost(), requests: model.requests, second_requests: second.requests }
     }
 

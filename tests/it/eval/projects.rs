@@ -7,7 +7,8 @@ use std::process::Command;
 use restitch::internals::project::{Order, Planter};
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{
-    Course, Crew, Event, Grounds, Ledger, Occasion, Projects, Recorder, Sowing, Tasks,
+    Benchmark, Event, Mutator, Occasion, ProjectSetup, ProjectTasks, Recorder, RunContext,
+    RunWriter, Tasks,
 };
 use restitch::{Cancel, Request};
 use serde_json::{Value, json};
@@ -95,27 +96,37 @@ impl Site {
     /// A model writes the body of `area`, by the task's id. Returns all that it was told.
     fn eval(&self, body: &dyn Fn(&str) -> &'static str, stop_at: Option<&str>) -> String {
         let Tasks::Projects(all) = Tasks::read(&self.path("tasks")).unwrap() else { panic!() };
-        let grounds =
-            Grounds { options: sandbox_options(), home: self.path("home"), ..Grounds::default() };
-        let mut course = Projects { all: &all, chosen: (0..all.len()).collect(), grounds };
+        let project_setup = ProjectSetup {
+            options: sandbox_options(),
+            home: self.path("home"),
+            ..ProjectSetup::default()
+        };
+        let mut benchmark =
+            ProjectTasks { all: &all, chosen: (0..all.len()).collect(), project_setup };
         let method =
             &Method { budget: Some(200), width: 1, ..Method::for_project(Strategy::Adaptive) };
-        let mut settings = course.settings();
+        let mut settings = benchmark.settings();
         settings.append(&mut serde_json::from_value(json!(method)).unwrap());
         let mut recorder = Recorder::open(&self.path("run"), &settings).unwrap();
-        course.enrol(&mut recorder).unwrap();
+        benchmark.register(&mut recorder).unwrap();
         let script = |request: &Request| format!("\n    {}\n```", body(&request.task));
         let (mut model, cancel) = (Scripted::new(&script), Cancel::default());
         let prompts = &Prompts::load("default").unwrap();
-        let crew =
-            Crew { model: &mut model, second_model: None, method, prompts, jobs: 2, eager: false };
+        let context = RunContext {
+            model: &mut model,
+            second_model: None,
+            method,
+            prompts,
+            jobs: 2,
+            eager: false,
+        };
         let occasion = Occasion { model: "scripted".into(), ..Occasion::default() };
-        let ledger = Ledger::open(&mut recorder, &occasion).unwrap();
-        let taught = course.teach(crew, ledger, &cancel, &mut |event| match event {
+        let writer = RunWriter::open(&mut recorder, &occasion).unwrap();
+        let ran = benchmark.run(context, writer, &cancel, &mut |event| match event {
             Event::Replied(entry) if Some(entry.task) == stop_at => cancel.cancel(),
             _ => {}
         });
-        assert_eq!(taught.is_ok(), stop_at.is_none());
+        assert_eq!(ran.is_ok(), stop_at.is_none());
         model.requests.iter().map(prompt).collect()
     }
 }
@@ -221,7 +232,7 @@ fn a_model_plants_what_it_would_have_written() {
     };
     let planter = Planter::open(order.accept().unwrap(), &sandbox_options(), &cancel).unwrap();
     let mut model = mock_model(&["def area(w, h):\n    return 2 * (w + h)\n```"]);
-    let sowing = Sowing {
+    let mutator = Mutator {
         planter: &planter,
         model: Some(&mut model),
         seed: 0,
@@ -233,7 +244,7 @@ fn a_model_plants_what_it_would_have_written() {
         bugs.push(bug);
         Ok(())
     };
-    sowing.sow(1, &cancel, keep).unwrap();
+    mutator.plant(1, &cancel, keep).unwrap();
     assert!(bugs[0].diff.contains("\n+    return 2 * (w + h)\n"), "{}", bugs[0].diff);
     assert_eq!(bugs[0].planting.as_ref().unwrap().changed_tokens, 5);
 }

@@ -137,8 +137,8 @@ fn of_the_edits_that_pass_the_likeliest_wins_and_the_others_are_kept() {
         let beliefs = [first, second].map(|it| fenced(&AREA.replace("w * h", it)));
         let findings = search(Strategy::Forks, &project, 2000, &[&beliefs[0], &beliefs[1]]);
         assert_eq!(changes(&project)[1], format!("+    return {first}"));
-        let mut rivals = findings.rivals().into_iter().map(|it| project.patch(it).diff());
-        assert!(rivals.any(|diff| String::from_utf8(diff).unwrap().contains(second)));
+        let mut others = findings.other_plausible().into_iter().map(|it| project.patch(it).diff());
+        assert!(others.any(|diff| String::from_utf8(diff).unwrap().contains(second)));
     }
 }
 

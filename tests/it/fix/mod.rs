@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use restitch::internals::project::{Order, Project};
 use restitch::internals::repair::{Method, Prompts, Strategy};
-use restitch::internals::run::{Crew, Event, Findings, repair_one};
+use restitch::internals::run::{Event, Findings, RunContext, repair_one};
 use restitch::internals::sandbox::{Layers, Options};
 use restitch::internals::{Candidate, Problem, Rewrite, Site, Verdict};
 use restitch::{Generator, Request};
@@ -214,8 +214,8 @@ fn repair(
 ) -> Findings {
     let (method, prompts) =
         (&Method { budget: Some(budget), ..method }, &Prompts::load("default").unwrap());
-    let crew = Crew { model, second_model: None, method, prompts, jobs: 2, eager: true };
-    repair_one(crew, "fix", project.clone(), &Default::default(), observe).unwrap()
+    let context = RunContext { model, second_model: None, method, prompts, jobs: 2, eager: true };
+    repair_one(context, "fix", project.clone(), &Default::default(), observe).unwrap()
 }
 
 /// The lines that the first verified patch removes and adds.

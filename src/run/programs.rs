@@ -1,11 +1,12 @@
-//! The tasks of an `eval` that are single programs: how each is posed, which are still to do, and the running of those.
+//! A benchmark whose tasks are single programs. This module sets up each task, finds those that a
+//! run file has not finished, and runs them.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Course, Crew, Event, Job, Ledger, drive};
+use super::{Benchmark, Event, RunContext, RunWriter, SearchJob, drive};
 use crate::cancel::Cancel;
 use crate::digest::of_json;
 use crate::error::{Error, Result};
@@ -18,7 +19,7 @@ use crate::task::{Answer, Task, read_notes, read_samples, read_tasks};
 #[derive(Debug, Default)]
 pub struct Sources {
     pub buggy: bool,
-    /// A run or a sample file.
+    /// A run file or a sample file that holds the programs to start from.
     pub programs: Option<PathBuf>,
     /// The most programs to take for a task.
     pub most_programs: Option<usize>,
@@ -26,24 +27,25 @@ pub struct Sources {
     pub originals: Option<PathBuf>,
 }
 
-pub struct Lesson<'t> {
-    /// In the task file.
+pub struct ProgramTask<'t> {
+    /// The task's index in the task file.
     pub position: usize,
     pub task: &'t Task,
     pub setup: Setup,
 }
 
-pub struct Syllabus<'t> {
+pub struct ProgramTasks<'t> {
     judge: &'t Judge<'t>,
-    pub lessons: Vec<Lesson<'t>>,
+    pub chosen: Vec<ProgramTask<'t>>,
     /// Digests of the inputs, taken before any task was left out.
     settings: Settings,
 }
 
 type Programs = HashMap<String, Vec<(Answer, Vec<String>)>>;
 
-impl<'t> Syllabus<'t> {
-    /// Every task that has tests and what `sources` should give it, posed as `usual` says.
+impl<'t> ProgramTasks<'t> {
+    /// Takes every task that has tests, and for which `sources` have what they should supply. Each
+    /// task's setup starts as a copy of `usual`.
     pub fn new(
         judge: &'t Judge<'t>,
         tasks: &'t [Task],
@@ -59,7 +61,7 @@ impl<'t> Syllabus<'t> {
         let originals: Option<HashMap<_, _>> =
             originals.map(|all| all.into_iter().map(|it| (number(&it), it)).collect());
 
-        let mut lessons = Vec::new();
+        let mut chosen = Vec::new();
         for (position, task) in tasks.iter().enumerate().filter(|(_, task)| task.has_tests()) {
             let programs = given.as_mut().map(|given| given.remove(&task.id));
             let original = originals.as_ref().map(|all| all.get(&number(task)).cloned());
@@ -69,11 +71,11 @@ impl<'t> Syllabus<'t> {
                     original: original.flatten(),
                     ..usual.clone()
                 };
-                lessons.push(Lesson { position, task, setup });
+                chosen.push(ProgramTask { position, task, setup });
             }
         }
-        let each = |part: &dyn Fn(&Lesson<'_>) -> String| {
-            of_json(&Vec::from_iter(lessons.iter().map(part))).into()
+        let each = |part: &dyn Fn(&ProgramTask<'_>) -> String| {
+            of_json(&Vec::from_iter(chosen.iter().map(part))).into()
         };
         let identity = |task: &Task| {
             of_json(&(&task.id, &task.statement, &task.stub, &task.tests, &task.hidden))
@@ -85,44 +87,44 @@ impl<'t> Syllabus<'t> {
         if given.is_some() {
             settings.insert(
                 "given-programs".into(),
-                each(&|lesson| of_json(&(&lesson.task.id, &lesson.setup.given))),
+                each(&|entry| of_json(&(&entry.task.id, &entry.setup.given))),
             );
         }
         if originals.is_some() {
             settings.insert(
                 "translate-from".into(),
-                each(&|lesson| {
-                    of_json(&lesson.setup.original.as_ref().map(|it| (identity(it), &it.reference)))
+                each(&|entry| {
+                    of_json(&entry.setup.original.as_ref().map(|it| (identity(it), &it.reference)))
                 }),
             );
         }
         settings.extend(judge.limits().map(|(name, value)| (name.into(), value.into())));
-        Ok(Self { judge, lessons, settings })
+        Ok(Self { judge, chosen, settings })
     }
 
     /// Fails now, rather than hours from now, if a task cannot be posed or judged. Returns how many
     /// have no visible test.
     pub fn check(&self) -> Result<usize> {
-        self.judge.prepare_all(self.lessons.iter().map(|lesson| lesson.task))?;
-        let untested = |lesson: &Lesson<'_>| {
-            let exercise = Exercise::new(self.judge, lesson.task, lesson.setup.clone())?;
+        self.judge.prepare_all(self.chosen.iter().map(|entry| entry.task))?;
+        let untested = |entry: &ProgramTask<'_>| {
+            let exercise = Exercise::new(self.judge, entry.task, entry.setup.clone())?;
             Ok(usize::from(exercise.brief().untested))
         };
-        self.lessons.iter().map(untested).sum()
+        self.chosen.iter().map(untested).sum()
     }
 }
 
-impl Course for Syllabus<'_> {
+impl Benchmark for ProgramTasks<'_> {
     fn settings(&self) -> Settings {
         self.settings.clone()
     }
 
     fn len(&self) -> usize {
-        self.lessons.len()
+        self.chosen.len()
     }
 
-    fn enrol(&mut self, recorder: &mut Recorder) -> Result<()> {
-        for Lesson { position, task, setup } in &self.lessons {
+    fn register(&mut self, recorder: &mut Recorder) -> Result<()> {
+        for ProgramTask { position, task, setup } in &self.chosen {
             recorder.plan(&Plan {
                 id: &task.id,
                 position: *position,
@@ -135,30 +137,32 @@ impl Course for Syllabus<'_> {
         let known = recorder.run().tasks()?.into_iter();
         let over: HashSet<_> =
             known.filter(|it| it.finished || it.flaw.is_some()).map(|it| it.id).collect();
-        self.lessons.retain(|lesson| !over.contains(&lesson.task.id));
+        self.chosen.retain(|entry| !over.contains(&entry.task.id));
         recorder.commit()
     }
 
-    fn teach(
+    fn run(
         self,
-        crew: Crew<'_>,
-        ledger: Ledger<'_>,
+        context: RunContext<'_>,
+        writer: RunWriter<'_>,
         cancel: &Cancel,
         observe: &mut dyn FnMut(&Event<'_>),
     ) -> Result<()> {
-        let (judge, ledger) = (self.judge, RefCell::new(ledger));
-        let jobs = self.lessons.into_iter().map(|Lesson { task, setup, .. }| {
+        let judge = self.judge;
+        let writer = RefCell::new(writer);
+        let jobs = self.chosen.into_iter().map(|ProgramTask { task, setup, .. }| {
             let exercise = Arc::new(Exercise::new(judge, task, setup)?);
-            let (problem, past) = (exercise.clone(), Past::of(ledger.borrow().run(), &task.id)?);
+            let problem = exercise.clone();
+            let past = Past::of(writer.borrow().run(), &task.id)?;
             let grader =
                 move |candidate: &Candidate, visible: &Verdict| exercise.grade(candidate, visible);
-            Ok(Job { id: task.id.clone(), problem, grader: Some(Arc::new(grader)), past })
+            Ok(SearchJob { id: task.id.clone(), problem, grader: Some(Arc::new(grader)), past })
         });
-        let driven = drive(crew, jobs, usize::MAX, cancel, &mut |event| {
+        let driven = drive(context, jobs, usize::MAX, cancel, &mut |event| {
             observe(&event);
-            ledger.borrow_mut().enter(&event)
+            writer.borrow_mut().record(&event)
         });
-        let closed = ledger.into_inner().close();
+        let closed = writer.into_inner().close();
         driven.and(closed)
     }
 }
@@ -199,9 +203,11 @@ impl Sources {
     }
 }
 
-/// Gives programs a person's notes. With no programs from elsewhere, they are those with notes.
+/// Attaches a person's feedback to the `given` programs. If none are given, the programs in the
+/// feedback file are used.
 fn annotate(given: Option<Programs>, path: &Path, tasks: &[Task]) -> Result<Programs> {
-    let (adopts, mut programs) = (given.is_none(), given.unwrap_or_default());
+    let adopts = given.is_none();
+    let mut programs = given.unwrap_or_default();
     for note in read_notes(path, tasks)?.into_iter().filter(|note| !note.texts.is_empty()) {
         let code = |answer: &Answer| {
             Program::assemble(note.task, answer)

@@ -1,4 +1,5 @@
-//! Makes project tasks: spoils one function after another, and keeps what the tests catch.
+//! Makes project tasks by mutation. It mutates one function after another, and keeps as bugs the
+//! mutants that the tests catch.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::thread::ScopedJoinHandle;
@@ -14,71 +15,73 @@ use crate::repair::spoil;
 use crate::source::{Edit, Grammar, Syntax, changed_tokens, origins};
 use crate::task::{Bug, Planting};
 
-/// The versions of a function that are tested before the next function has its turn.
+/// How many mutants of a function are tested before the next function has its turn.
 const TRIES: usize = 4;
-/// With this many tested and none caught, the tests do not reach the code.
-const PATIENCE: usize = 100;
+/// If this many mutants are tested and none is caught, the tests are taken not to reach the code.
+const MOST_UNCAUGHT: usize = 100;
 
-pub struct Sowing<'a> {
+pub struct Mutator<'a> {
     pub planter: &'a Planter,
-    /// With none, bugs are swaps of one token.
+    /// The model that writes mutants. Without one, each mutant replaces a single token.
     pub model: Option<&'a mut dyn Generator>,
     pub seed: u64,
-    /// Versions tested at once.
+    /// How many mutants are tested at once.
     pub jobs: usize,
     /// The diffs of bugs that were planted before.
     pub known: HashSet<String>,
 }
 
-/// A function's turn, and what came of it.
-struct Turn<'a> {
+/// The mutants of one function, and the result of its latest turn.
+struct SiteMutants<'a> {
     site: &'a Site,
-    /// Those still to try, likeliest first. `None` until they have been thought of. Each is an edit
-    /// of the site's code, since a long function has too many versions to hold whole.
-    versions: Option<VecDeque<Edit>>,
+    /// The mutants still to try, likeliest first, or `None` until they are generated. Each is an edit
+    /// of the site's code, because a long function has too many mutants to hold in full.
+    mutants: Option<VecDeque<Edit>>,
     tested: usize,
     caught: Option<(String, Patch, Catch)>,
 }
 
-impl Sowing<'_> {
+impl Mutator<'_> {
     /// Gives `keep` up to `count` bugs, which still lack an id, a project and a command. Every function
-    /// has one before any has two. Returns how many versions were tested.
-    pub fn sow(
+    /// has one before any has two. Returns how many mutants were tested.
+    pub fn plant(
         mut self,
         count: usize,
         cancel: &Cancel,
         mut keep: impl FnMut(Bug) -> Result<()>,
     ) -> Result<usize> {
-        let turn = |site| Turn { site, versions: None, tested: 0, caught: None };
+        let turn = |site| SiteMutants { site, mutants: None, tested: 0, caught: None };
         let mut turns = Vec::from_iter(self.planter.sites.iter().map(turn));
         Rng::with_seed(self.seed).shuffle(&mut turns);
-        let (mut turns, mut kept, mut tested) = (VecDeque::from(turns), 0, 0);
+        let mut turns = VecDeque::from(turns);
+        let mut kept = 0;
+        let mut tested = 0;
         while kept < count && !turns.is_empty() {
-            let mut wave =
+            let mut batch =
                 Vec::from_iter(turns.drain(..turns.len().min(self.jobs).min(count - kept)));
-            self.propose(&mut wave, cancel)?;
-            let (planter, known) = (self.planter, &self.known);
+            self.propose(&mut batch, cancel)?;
+            let planter = self.planter;
+            let known = &self.known;
             let results = std::thread::scope(|scope| {
                 let takers =
-                    wave.iter_mut().map(|it| scope.spawn(|| it.take(planter, known, cancel)));
+                    batch.iter_mut().map(|it| scope.spawn(|| it.take(planter, known, cancel)));
                 Vec::from_iter(Vec::from_iter(takers).into_iter().map(ScopedJoinHandle::join))
             });
-            for mut turn in wave {
+            for mut turn in batch {
                 tested += std::mem::take(&mut turn.tested);
                 if let Some((code, patch, catch)) = turn.caught.take() {
                     let bug = self.bug(turn.site, &code, &patch, catch);
-                    // A function within another is a site twice.
+                    // A nested function is also part of its parent's site, so a bug can come up twice.
                     if self.known.insert(bug.diff.clone()) {
                         keep(bug)?;
                         kept += 1;
                     }
                 }
-                turns.extend(
-                    turn.versions.as_ref().is_some_and(|it| !it.is_empty()).then_some(turn),
-                );
+                turns
+                    .extend(turn.mutants.as_ref().is_some_and(|it| !it.is_empty()).then_some(turn));
             }
             results.into_iter().try_for_each(|it| it.expect("no tester panics"))?;
-            if self.known.is_empty() && tested >= PATIENCE {
+            if self.known.is_empty() && tested >= MOST_UNCAUGHT {
                 return Err(Error::Environment(format!(
                     "the tests caught none of {tested} bugs; they may run an installed or built copy \
                      of the code, so put the build in the command, or name the files that they test"
@@ -88,29 +91,29 @@ impl Sowing<'_> {
         Ok(tested)
     }
 
-    fn propose(&mut self, wave: &mut [Turn<'_>], cancel: &Cancel) -> Result<()> {
-        let new = Vec::from_iter(wave.iter_mut().filter(|turn| turn.versions.is_none()));
+    fn propose(&mut self, batch: &mut [SiteMutants<'_>], cancel: &Cancel) -> Result<()> {
+        let new = Vec::from_iter(batch.iter_mut().filter(|turn| turn.mutants.is_none()));
         let sites = Vec::from_iter(new.iter().map(|turn| turn.site));
-        let whole = |(site, versions): (&&Site, Vec<String>)| {
+        let whole = |(site, mutants): (&&Site, Vec<String>)| {
             let span = 0..site.listing.code.len();
             let edit = |code: String| Edit { span: span.clone(), replacement: code.into() };
-            versions.into_iter().map(edit).collect()
+            mutants.into_iter().map(edit).collect()
         };
-        let versions: Vec<Vec<Edit>> = match &mut self.model {
+        let mutants: Vec<Vec<Edit>> = match &mut self.model {
             Some(model) => sites.iter().zip(spoil(&sites, *model, cancel)?).map(whole).collect(),
             None => sites.iter().map(|site| swaps(site, self.random(&site.listing.code))).collect(),
         };
-        new.into_iter().zip(versions).for_each(|(turn, all)| turn.versions = Some(all.into()));
+        new.into_iter().zip(mutants).for_each(|(turn, all)| turn.mutants = Some(all.into()));
         Ok(())
     }
 
-    /// A stream that does not depend on what else has been planted.
+    /// Returns a random stream that depends only on the seed and `text`, not on earlier bugs.
     fn random(&self, text: &str) -> Rng {
         let digest = crate::digest::of_json(&(self.seed, text));
         Rng::with_seed(u64::from_str_radix(&digest[..12], 16).expect("a digest is in hex"))
     }
 
-    /// Half of the tests that catch it are hidden, and at least one is not.
+    /// Makes a task of a caught mutant. Up to half of the tests that catch it become hidden tests.
     fn bug(&self, site: &Site, code: &str, patch: &Patch, catch: Catch) -> Bug {
         let Catch { failed, mut nameable } = catch;
         self.random(code).shuffle(&mut nameable);
@@ -137,11 +140,12 @@ impl Sowing<'_> {
     }
 }
 
-impl Turn<'_> {
-    /// Tests versions until one is caught. One that is `known` was this turn's bug the last time.
+impl SiteMutants<'_> {
+    /// Tests mutants until one is caught. A `known` mutant ends the turn too, because an earlier run
+    /// planted it in this turn.
     fn take(&mut self, planter: &Planter, known: &HashSet<String>, cancel: &Cancel) -> Result<()> {
         while self.tested < TRIES
-            && let Some(edit) = self.versions.as_mut().and_then(VecDeque::pop_front)
+            && let Some(edit) = self.mutants.as_mut().and_then(VecDeque::pop_front)
         {
             cancel.check()?;
             let code = Edit::apply(&[edit], self.site.listing.code.as_bytes());
@@ -164,7 +168,8 @@ fn text_of(patch: &Patch) -> String {
     String::from_utf8_lossy(&patch.diff()).into()
 }
 
-/// The kinds of slip take turns, or nearly all would be of variables, which are the most numerous.
+/// Returns a site's one-token mutants. The kinds of mutation alternate, because otherwise nearly all
+/// would replace a variable, which is the most common kind.
 fn swaps(site: &Site, mut random: Rng) -> Vec<Edit> {
     let code = &site.listing.code;
     let mut swaps = Syntax::of(Grammar::from_tag(&site.listing.tag), code).swaps(code);
@@ -173,8 +178,8 @@ fn swaps(site: &Site, mut random: Rng) -> Vec<Edit> {
     swaps.retain(|(_, edit)| site.lines.get(line(edit)).is_some_and(|&weight| weight > 0.0));
     random.shuffle(&mut swaps);
     let mut counts = BTreeMap::<_, usize>::new();
-    swaps.sort_by_cached_key(|(slip, _)| {
-        (*counts.entry(*slip).and_modify(|count| *count += 1).or_default(), random.u8(..))
+    swaps.sort_by_cached_key(|(kind, _)| {
+        (*counts.entry(*kind).and_modify(|count| *count += 1).or_default(), random.u8(..))
     });
     swaps.into_iter().map(|(_, edit)| edit).collect()
 }

@@ -9,15 +9,15 @@ use crate::problem::Verdict;
 use crate::record::{Occasion, Recorder, Run};
 use crate::repair::Attempt;
 
-pub struct Ledger<'a> {
+pub struct RunWriter<'a> {
     recorder: &'a mut Recorder,
     start: Instant,
     model: Cost,
     second_model: Cost,
 }
 
-impl<'a> Ledger<'a> {
-    /// Starts a sitting, and its clock.
+impl<'a> RunWriter<'a> {
+    /// Starts a new session in the run file, and starts timing it.
     pub fn open(recorder: &'a mut Recorder, occasion: &Occasion) -> Result<Self> {
         recorder.sit(occasion)?;
         Ok(Self {
@@ -32,7 +32,7 @@ impl<'a> Ledger<'a> {
         self.recorder.run()
     }
 
-    pub fn enter(&mut self, event: &Event<'_>) -> Result<()> {
+    pub fn record(&mut self, event: &Event<'_>) -> Result<()> {
         let recorder = &*self.recorder;
         match event {
             Event::Replied(entry) => recorder.attempt(entry),
@@ -49,14 +49,15 @@ impl<'a> Ledger<'a> {
             }
             Event::Ended { .. } | Event::Asked { .. } | Event::Testing { .. } => Ok(()),
             Event::Tick { model, second_model, .. } => {
-                (self.model, self.second_model) = (*model, *second_model);
+                self.model = *model;
+                self.second_model = *second_model;
                 self.checkpoint(false)
             }
         }
     }
 
-    /// Notes the patch that a project's `chosen` program was trimmed to, and its verdict by all tests.
-    pub fn hand_in(
+    /// Records the minimised patch of a project's `chosen` attempt, and its verdict by all tests.
+    pub fn record_patch(
         &mut self,
         task: &str,
         chosen: &Attempt,
