@@ -11,8 +11,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
 use crate::problem::Rank;
-use crate::record::Settings;
-use crate::repair::{Feedback, Method, Prompts, Strategy};
+use crate::repair::{Feedback, Method, Strategy};
 
 /// The most replies in one task's tree.
 const MOST_REPLIES: usize = 100_000;
@@ -61,8 +60,8 @@ impl MethodArgs {
     }
 
     pub fn ranker(&self, model: &ModelArgs, cancel: &Cancel) -> Result<Option<Arc<dyn Rank>>> {
-        let (options, watcher) =
-            (model.options_for(String::new()), Progress::default().watcher(cancel));
+        let options = model.options_for(String::new());
+        let watcher = Progress::default().watcher(cancel);
         let open = |path| Ok(Arc::new(Ranker::open(path, &options, &watcher)?) as _);
         self.ranker_file().map(open).transpose()
     }
@@ -75,7 +74,7 @@ impl MethodArgs {
         Ok(method)
     }
 
-    /// Refuses a flag that the strategy would ignore. `usual` gives what no flag does.
+    /// Builds the method, with defaults from `usual`. A flag that the strategy would ignore is an error.
     pub fn method(
         &self,
         strategy: Strategy,
@@ -83,7 +82,7 @@ impl MethodArgs {
         model: &ModelArgs,
     ) -> Result<Method> {
         use Strategy::*;
-        // These flags are about whole rewrites, so by themselves they ask for those.
+        // These flags apply only to whole rewrites, so without --strategy they select one that rewrites.
         let rewrites = self.repairs.is_some() || self.feedback.is_some() || self.joint;
         let strategy = self.strategy.unwrap_or(if strategy == Forks && rewrites {
             Adaptive
@@ -126,12 +125,4 @@ impl MethodArgs {
         }
         Ok(method)
     }
-}
-
-/// What a run file records of a method.
-pub fn settings_of(method: &Method, prompts: &Prompts) -> Settings {
-    let mut settings: Settings =
-        serde_json::from_value(serde_json::json!(method)).expect("a method is an object");
-    settings.insert("prompts".into(), prompts.digest(method.strategy).into());
-    settings
 }

@@ -1,4 +1,5 @@
-//! The command line: arguments, settings files, wiring and progress. The only code that prints.
+//! The command line. It parses arguments and settings files, calls the modules that do the work, and
+//! prints their progress and results. No other module prints.
 
 mod apply;
 mod bench;
@@ -101,10 +102,6 @@ fn run() -> Result<ExitCode> {
             output::result(script).map(|()| ExitCode::SUCCESS)
         }
     }
-}
-
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// This process's command line, for a run file. A URL's credentials and query are left out.

@@ -18,18 +18,15 @@ use crate::error::{Error, Result};
 use crate::generation::Sampling;
 use crate::judge::Judge;
 use crate::learn::{
-    AdapterComparison, Curriculum, Policy, RewardEnvironment, Step, TrainCheckpoint, TrainConfig,
-    TrainMethod, Trainer, TrainingTask,
+    AdapterComparison, Curriculum, Policy, RewardEnvironment, Step, TaskSplit, TrainCheckpoint,
+    TrainConfig, TrainMethod, Trainer, TrainingTask,
 };
 use crate::record::Settings;
 use crate::repair::{Method, Prompts, Strategy};
 use crate::report::training_curve;
-use crate::run::Grounds;
+use crate::run::ProjectSetup;
 use crate::sandbox::Sandbox;
 use crate::task::sat::Level;
-
-/// One task in this many is held out.
-const HELD_OUT: usize = 5;
 
 /// Train a LoRA for --adapter, and compare the model with and without it; the same command resumes
 #[derive(clap::Args)]
@@ -90,10 +87,13 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let (options, sampling) = (args.sandbox.options()?, args.model.sampling(Sampling::default())?);
-    let (curriculum, prompts, progress) =
-        (args.curriculum()?, &Prompts::load(&args.prompts)?, Progress::default());
-    let (train_config, watcher) = (args.train_config(&curriculum), &progress.watcher(cancel));
+    let options = args.sandbox.options()?;
+    let sampling = args.model.sampling(Sampling::default())?;
+    let curriculum = args.curriculum()?;
+    let prompts = &Prompts::load(&args.prompts)?;
+    let progress = Progress::default();
+    let train_config = args.train_config(&curriculum);
+    let watcher = &progress.watcher(cancel);
     let mut model = args.model.options()?;
     if let Some(adapter) = model.adapter.take() {
         watcher.note(format!(
@@ -108,10 +108,14 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let policy = Policy::open(model, train_config.max_length, watcher)?;
     let sandbox = Sandbox::start(&options)?;
     let judge = Judge::new(&sandbox, &options, cancel);
-    let grounds =
-        Grounds { home: workspaces(&options), options, is_fault_known: true, ..Grounds::default() };
+    let project_setup = ProjectSetup {
+        home: workspaces(&options),
+        options,
+        is_fault_known: true,
+        ..ProjectSetup::default()
+    };
     let method = &Method::for_project(Strategy::Forks);
-    let environment = RewardEnvironment { judge: &judge, grounds, method, prompts, cancel };
+    let environment = RewardEnvironment { judge: &judge, project_setup, method, prompts, cancel };
     let trainer = Trainer {
         policy: &policy,
         environment: &environment,
@@ -168,44 +172,8 @@ impl Args {
                 _ => Ok(Curriculum::Sat(level)),
             };
         }
-        let read = |paths: &[PathBuf]| {
-            Ok(paths.iter().map(|it| TrainingTask::read(it)).collect::<Result<Vec<_>>>()?.concat())
-        };
-        let (mut training, mut held_out): (Vec<_>, Vec<_>) =
-            (read(&self.tasks)?, read(&self.test)?);
-        if !held_out
-            .iter()
-            .chain(training.iter().filter(|_| self.method != TrainMethod::Edit))
-            .all(TrainingTask::has_tests)
-        {
-            return Err(Error::Input(
-                "a run file holds no tests, so it serves only as TASKS for --method edit".into(),
-            ));
-        }
-        if held_out.is_empty() {
-            let mut families = Vec::from_iter(
-                training.iter().filter(|it| it.has_tests()).map(TrainingTask::family),
-            );
-            families.sort_by_cached_key(of_json);
-            families.dedup();
-            families.truncate(families.len() / HELD_OUT);
-            held_out.extend(
-                training
-                    .iter()
-                    .filter(|it| it.has_tests() && families.contains(&it.family()))
-                    .cloned(),
-            );
-        }
-        training.retain(|training_task| {
-            held_out
-                .iter()
-                .all(|it| it.family() != training_task.family() && it.id() != training_task.id())
-        });
-        if training.is_empty() {
-            return Err(Error::Input(
-                "every task has a --test task's id or function, so none is left to train on".into(),
-            ));
-        }
+        let TaskSplit { training, held_out } =
+            TaskSplit::read(&self.tasks, &self.test, self.method)?;
         output::note(format!(
             "{} to train on, and {} held out",
             output::counted(training.len(), "task"),
@@ -231,7 +199,7 @@ impl Args {
         }
     }
 
-    /// All that decides what a step does. How many there are may change.
+    /// The settings that a resumed run must share with its checkpoint. The number of steps may change.
     fn settings(&self, curriculum: &Curriculum, policy: &Policy, prompts: &Prompts) -> Settings {
         let tasks = match curriculum {
             Curriculum::Given { training, .. } => {
@@ -256,7 +224,7 @@ impl Args {
     }
 }
 
-/// What is worth watching: the reward where there is one, since the loss of a group is about zero.
+/// Returns the metric to plot. It is the reward if there is one, since a group's loss is about zero.
 fn watched(steps: &[Step]) -> (&'static str, Vec<f64>) {
     let rewards = Vec::from_iter(steps.iter().filter_map(|it| it.reward).map(f64::from));
     match rewards.is_empty() {
