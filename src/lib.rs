@@ -35,8 +35,10 @@ mod generation;
 mod hub;
 mod judge;
 mod learn;
+mod localize;
 mod model;
 mod ops;
+mod patch;
 mod problem;
 mod project;
 mod record;
@@ -49,8 +51,12 @@ mod sandbox;
 mod session;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod source;
+mod sync;
 mod task;
+mod testing;
 mod text;
+mod validate;
+mod workspace;
 
 pub use cancel::Cancel;
 pub use cli::main;
@@ -87,6 +93,17 @@ pub mod internals {
     }
     pub mod model {
         pub use crate::model::*;
+    }
+    pub mod patch {
+        pub use crate::patch::{Patch, SavedPatches};
+    }
+    pub mod testing {
+        pub use crate::testing::results::Results;
+        pub use crate::testing::runner::{excerpt, frames};
+        pub use crate::testing::usual::usual_command;
+    }
+    pub mod workspace {
+        pub use crate::workspace::store::Store;
     }
     pub mod project {
         pub use crate::project::*;

@@ -91,3 +91,13 @@ pub mod any_path {
         }
     }
 }
+
+/// A `&'static Regex` for a literal pattern, which is compiled on first use.
+macro_rules! static_regex {
+    ($pattern:literal) => {{
+        static REGEX: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is ours"));
+        &*REGEX
+    }};
+}
+pub(crate) use static_regex as regex;

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::error::Result;
-use crate::project::{SavedPatches, folder};
+use crate::patch::SavedPatches;
+use crate::workspace::discovery::folder;
 
 /// Write a patch that `fix` printed
 #[derive(clap::Args)]

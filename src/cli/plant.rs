@@ -12,7 +12,8 @@ use super::sandbox_args::{SandboxArgs, workspaces};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Generator};
-use crate::project::{Order, Planter};
+use crate::project::Order;
+use crate::run::Planter;
 use crate::run::{Mutator, TaskFile, cores};
 use crate::task::Bug;
 

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use super::{apply, output};
 use crate::error::{Blame, Error, Result};
-use crate::project::{Store, folder};
 use crate::record::{self, Run};
 use crate::report::{self, ExportFormat, Study};
+use crate::workspace::discovery::folder;
+use crate::workspace::store::Store;
 
 /// Show what the last `fix` tried, or what runs found and cost, side by side
 #[derive(clap::Args)]

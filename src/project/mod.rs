@@ -1,155 +1,71 @@
-//! A user's project as a [`Problem`]: its source, and a command that tests it.
+//! Presents a user's project to the search as a [`Problem`].
+//!
+//! This module only connects others. It runs the baseline, asks `localize` where the bug may be,
+//! has `patch` turn replies into candidates, and gives the candidates to `validate`.
 
-macro_rules! regex {
-    ($pattern:literal) => {{
-        static REGEX: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is ours"));
-        &*REGEX
-    }};
-}
+mod baseline;
+mod request;
 
-mod assertions;
-mod blame;
-mod calls;
-mod canary;
-mod comparison;
-mod coverage;
-mod doubts;
-mod evasion;
-mod exam;
-mod file;
-mod git;
-mod helpers;
-mod imported;
-mod index;
-mod layout;
-mod leads;
-mod luck;
-mod order;
-mod patch;
-mod place;
-mod planter;
-mod probe;
-mod ranking;
-mod reach;
-mod results;
-mod roles;
-mod runner;
-mod sites;
-mod standard;
-mod store;
-mod suite;
-mod suspects;
-mod test_code;
-mod tools;
-mod usual;
-mod variables;
-mod verify;
-mod view;
-mod warm;
-
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
 
-use self::coverage::Coverage;
-pub use self::exam::{Exam, Staging};
-use self::file::File;
-use self::luck::Luck;
-pub use self::order::{Accepted, Order, folder};
-pub use self::patch::Patch;
-pub use self::planter::{Catch, Planter};
-use self::ranking::Ranking;
-pub use self::reach::project_of;
-pub use self::roles::{is_aside, is_test};
-use self::standard::Standard;
-pub use self::store::{SavedPatches, Store};
-use self::suite::{Run, Suite};
-use self::suspects::Detective;
-pub use self::usual::usual_command;
-use self::warm::Warm;
-#[cfg(feature = "internals")]
-pub use self::{
-    results::Results,
-    runner::{excerpt, frames},
-};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::problem::{Brief, Candidate, Given, Listing, Outcome, Problem, Rewrite, Site, Verdict};
+use crate::localize::ranking::Ranking;
+use crate::localize::{Localizer, sites};
+use crate::patch::{Patch, rewrite};
+use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
 use crate::sandbox::Options;
 use crate::source::{Edit, clip};
+use crate::testing::warm::Warm;
+use crate::testing::{git, runner};
+use crate::validate::{Validator, canary};
+use crate::workspace::source_file::File;
+
+pub use self::baseline::Baseline;
+pub use self::request::{Accepted, Order};
 
 /// About the least that a verdict takes in a warm fork, from a new process, and after a build.
 const FORK_SECONDS: f64 = 0.125;
 const LAUNCH_SECONDS: f64 = 0.5;
 const BUILD_SECONDS: f64 = 2.0;
 
+/// A project whose tests have been run, and which a search can repair.
 pub struct Project {
-    suite: Suite,
-    standard: Standard,
-    detective: Detective,
-    ranking: Option<Ranking>,
-    is_fault_known: bool,
+    pub(crate) validator: Validator,
+    localizer: Arc<Localizer>,
     brief: Brief,
-    check: Option<Vec<OsString>>,
-    baseline: Run,
-    failure: Verdict,
-    warm: Option<Warm>,
-    /// The longest that a run of only the failing tests has taken.
-    focused_time: Mutex<Option<Duration>>,
-    /// A shortcut has turned down a candidate that mends a test, so none is taken any more.
-    shortcuts_mislead: AtomicBool,
-    /// The CPU time for the whole command. It grows if the tests turn out slower once they are mended.
-    cpu: Mutex<Duration>,
-    luck: Luck,
-    /// A patch has been verified test by test, which code that does not compile gives no sign of.
-    has_counted: AtomicBool,
-    /// Each program that has passed, and the patch that it came to.
-    patches: Mutex<Vec<(Candidate, Patch)>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Project {
     /// Runs the tests on the code as given, and finds the suspects.
     pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
-        Self::of(Exam::open(accepted, options, cancel)?, cancel)
+        Self::from_baseline(Baseline::run(accepted, options, cancel)?, cancel)
     }
 
-    /// Finds the suspects.
-    pub fn of(exam: Exam, cancel: &Cancel) -> Result<Self> {
-        let Exam { suite, standard, baseline, coverage, order, index, points, changes, start } =
-            exam;
-        let mut detective = Detective::new(index, &changes, points, order.hint.clone());
-        detective.coverage = coverage;
-
-        let mut project = Self {
-            cpu: standard.cpu.into(),
-            luck: Luck::new(standard.is_flaky),
-            shortcuts_mislead: AtomicBool::default(),
-            suite,
-            standard,
-            detective,
-            ranking: order.ranker.map(Ranking::new),
-            is_fault_known: order.is_fault_known,
-            brief: Brief { statement: order.spec, hint: order.hint, ..Brief::default() },
-            check: order.check.map(|line| ["sh".into(), "-c".into(), line.into()].into()),
-            baseline,
-            failure: Verdict::pass(),
-            warm: None,
-            focused_time: Mutex::default(),
-            has_counted: AtomicBool::default(),
-            patches: Mutex::default(),
-        };
-        if !project.baseline.is_green() {
-            project.failure = project.judge(&project.baseline);
-            project.measure_coverage(cancel)?;
+    /// Localizes the fault that the baseline shows, if it shows one.
+    pub(crate) fn from_baseline(baseline: Baseline, cancel: &Cancel) -> Result<Self> {
+        let Baseline { suite, standard, run, coverage, order, index, points, changes, start } =
+            baseline;
+        let mut localizer = Localizer::new(index, &changes, points, order.hint.clone());
+        localizer.coverage = coverage;
+        localizer.ranking = order.ranker.map(Ranking::new);
+        localizer.is_fault_known = order.is_fault_known;
+        let has_failed = !run.is_green();
+        let mut failure = Verdict::pass();
+        if has_failed {
+            failure = localizer.with_test(standard.judge(&run));
+            localizer.measure_coverage(&suite, &failure, &standard.wanted, standard.cpu, cancel)?;
+        }
+        let localizer = Arc::new(localizer);
+        let validator =
+            Validator::new(suite, standard, localizer.clone(), run, failure, order.check);
+        let brief = Brief { statement: order.spec, hint: order.hint, ..Brief::default() };
+        let mut project = Self { validator, localizer, brief };
+        if has_failed {
             project.prepare(cancel)?;
             let seconds = start.elapsed().as_secs_f64();
             project.brief.given.iter_mut().for_each(|given| given.seconds = seconds);
@@ -157,41 +73,35 @@ impl Project {
         Ok(project)
     }
 
-    /// The probe has traced Python already. Other toolchains need runs of their own.
-    fn measure_coverage(&mut self, cancel: &Cancel) -> Result<()> {
-        if self.detective.coverage.is_none()
-            && !self.is_fault_known
-            && !matches!(self.failure.outcome, Outcome::SyntaxError | Outcome::Timeout)
-        {
-            let Self { suite, standard, detective: Detective { index, .. }, .. } = &*self;
-            let file = self
-                .failing_test(&self.failure.trail)
-                .map(|(file, _)| index.0[file].path.as_path());
-            self.detective.coverage =
-                Coverage::measure(suite, index, &standard.wanted, file, standard.cpu, cancel)?;
-        }
-        Ok(())
-    }
-
     /// Makes sure that there is something to mend, and says where the search starts.
     fn prepare(&mut self, cancel: &Cancel) -> Result<()> {
         let (index, sites) =
-            (&self.detective.index, self.sites(&Candidate::default(), &self.failure));
-        self.ranking.iter().try_for_each(Ranking::check)?;
+            (&self.localizer.index, self.sites(&Candidate::default(), &self.validator.failure));
+        self.localizer.ranking.iter().try_for_each(Ranking::check)?;
         let files: Vec<_> =
             index.0.iter().filter(|file| sites.iter().any(|site| site.path == file.path)).collect();
         if files.is_empty() {
             return Err(Error::Input("nothing that may be edited bears on the failure; name the files: restitch fix FILE... -- TEST COMMAND".into()));
         }
         let stub =
-            files.iter().find(|file| !self.brief.statement.is_empty() && sites::is_stub(file));
+            files.iter().find(|file| !self.brief.statement.is_empty() && rewrite::is_stub(file));
         let Some(stub) = stub else {
             self.brief.given =
-                vec![Given { verdict: Some(self.failure.clone()), ..Given::default() }];
-            canary::check(&self.suite, &self.baseline, &files, self.standard.cpu, cancel)?;
-            if !self.standard.is_flaky {
-                self.warm =
-                    Warm::start(&self.suite, &self.baseline, &self.standard.wanted, cancel)?;
+                vec![Given { verdict: Some(self.validator.failure.clone()), ..Given::default() }];
+            canary::check(
+                &self.validator.suite,
+                &self.validator.baseline,
+                &files,
+                self.validator.standard.cpu,
+                cancel,
+            )?;
+            if !self.validator.standard.is_flaky {
+                self.validator.warm = Warm::start(
+                    &self.validator.suite,
+                    &self.validator.baseline,
+                    &self.validator.standard.wanted,
+                    cancel,
+                )?;
             }
             return Ok(());
         };
@@ -216,74 +126,78 @@ impl Project {
 
     /// The verdict on the code as given.
     pub fn failure(&self) -> &Verdict {
-        &self.failure
+        &self.validator.failure
     }
 
     /// The first error of the code as given, as a person would want to see it.
     pub fn first_error(&self) -> String {
-        let failures = self.baseline.failures(Some(&self.standard.wanted));
+        let failures = self.validator.baseline.failures(Some(&self.validator.standard.wanted));
         runner::excerpt(&failures[..1])
     }
 
     /// How many tests pass on the code as given, and how many fail.
     pub fn tally(&self) -> (usize, usize) {
-        (self.baseline.results.passed().len(), self.baseline.results.failed().len())
+        (
+            self.validator.baseline.results.passed().len(),
+            self.validator.baseline.results.failed().len(),
+        )
     }
 
     pub fn root(&self) -> &Path {
-        &self.suite.view.layout.root
+        &self.validator.suite.view.layout.root
     }
 
     /// The way from the root to where the tests run.
     pub fn subfolder(&self) -> &Path {
-        self.suite.view.layout.cwd.strip_prefix(self.root()).unwrap_or("".as_ref())
+        self.validator.suite.view.layout.cwd.strip_prefix(self.root()).unwrap_or("".as_ref())
     }
 
     /// Its paths start where the tests run. They start at the root if a file lies outside that folder,
     /// and in a task, whose own diffs do.
     pub fn diff(&self, patch: &Patch) -> Vec<u8> {
-        let within = patch.within(self.subfolder()).filter(|_| self.suite.staging.is_none());
+        let within =
+            patch.within(self.subfolder()).filter(|_| self.validator.suite.staging.is_none());
         within.as_ref().unwrap_or(patch).diff()
     }
 
     pub fn notes(&self) -> &[String] {
-        &self.standard.notes
+        &self.validator.standard.notes
     }
 
     pub fn baseline_time(&self) -> Duration {
-        self.baseline.elapsed
+        self.validator.baseline.elapsed
     }
 
     /// Whether a pass rests on the runner's results, not on exit status alone.
     pub fn counts_tests(&self) -> bool {
-        self.standard.counts_tests || self.has_counted.load(Ordering::Relaxed)
+        self.validator.counts_tests()
     }
 
     /// Whether candidates are first tried in a warm interpreter.
     pub fn is_warm(&self) -> bool {
-        self.warm.is_some()
+        self.validator.warm.is_some()
     }
 
     /// Whether failures that `--only` did not pick may remain.
     pub fn is_partial(&self) -> bool {
-        self.standard.is_partial
+        self.validator.standard.is_partial
     }
 
     /// Whether the command is a runner that goes on after a failure. A script or a build tool may stop at its first failing step.
     pub fn runs_every_test(&self) -> bool {
-        self.suite.command.runner.is_some_and(|it| it != runner::Runner::Maven)
+        self.validator.suite.command.runner.is_some_and(|it| it != runner::Runner::Maven)
     }
 
     /// What the user should know before they accept `patch`.
     pub fn warnings(&self, patch: &Patch) -> Vec<String> {
-        let undone = git::undone_changes(&self.suite, patch, &Cancel::default());
+        let undone = git::undone_changes(&self.validator.suite, patch, &Cancel::default());
         let undoes = undone.into_iter().map(|(path, line)| {
             format!(
                 "this patch undoes your uncommitted change at {}:{line}; if you meant that change, update the test instead",
                 path.display()
             )
         });
-        let hurried = self.luck.was_hurried().then(|| {
+        let hurried = self.validator.luck.was_hurried().then(|| {
             "the tests are slow, so they were repeated less; a flaky test could have passed this patch by luck, at most once in 64 times".into()
         });
         undoes.chain(hurried).collect()
@@ -291,7 +205,7 @@ impl Project {
 
     /// The verified patches, in the order that they were found, each with the program that it is the gist of.
     pub fn patches(&self) -> Vec<(Candidate, Patch)> {
-        lock(&self.patches).clone()
+        self.validator.patches()
     }
 
     /// The verified patch that a program came to, if it did.
@@ -299,27 +213,20 @@ impl Project {
         self.patches().into_iter().find(|(it, _)| Some(it) == program).map(|(_, patch)| patch)
     }
 
-    /// The verdict by a task's hidden tests too. No search may call it.
-    pub fn grade(&self, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        exam::grade(&self.suite, &self.standard, &patch.files(), cancel)
+    /// The patch that `program` makes, before any minimising.
+    pub fn patch(&self, program: &Candidate) -> Patch {
+        self.localizer.index.patch(program)
     }
 
-    pub fn patch(&self, program: &Candidate) -> Patch {
-        let edit = |(path, edits): (&PathBuf, &Vec<Edit>)| {
-            let before = self.given(path).and_then(|file| file.bytes.clone());
-            let after = Edit::apply(edits, before.as_deref().unwrap_or_default());
-            patch::Edit { path: path.clone(), before, after }
-        };
-        Patch(program.0.iter().map(edit).collect())
+    /// The verdict of the user's command alone, for measuring the shortcuts against.
+    #[cfg(feature = "internals")]
+    pub fn test_cold(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+        self.validator.try_whole(&self.patch(program).files(), cancel)
     }
 
     /// The fewest seconds that a run of the command takes.
     fn least_price(&self) -> f64 {
-        if self.suite.command.builds() { BUILD_SECONDS } else { LAUNCH_SECONDS }
-    }
-
-    fn given(&self, path: &Path) -> Option<&File> {
-        self.detective.index.position(path).map(|file| &self.detective.index.0[file])
+        if self.validator.suite.command.builds() { BUILD_SECONDS } else { LAUNCH_SECONDS }
     }
 
     /// `program` with one file as `change` makes it, from the file as given and its text in `program`.
@@ -329,7 +236,7 @@ impl Project {
         path: &Path,
         change: impl FnOnce(&File, Vec<u8>) -> Option<Vec<u8>>,
     ) -> Option<Candidate> {
-        let (given, mut candidate) = (self.given(path)?, program.clone());
+        let (given, mut candidate) = (self.localizer.index.file(path)?, program.clone());
         let now = Edit::apply(&candidate.0.remove(path).unwrap_or_default(), given.text());
         let edits = Edit::between(given.text(), &change(given, now)?);
         candidate.0.extend((!edits.is_empty()).then(|| (path.into(), edits)));
@@ -343,34 +250,34 @@ impl Problem for Project {
     }
 
     fn listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
-        self.suspect_listings(program, failure)
+        self.localizer.suspect_listings(program, failure)
     }
 
     fn sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site> {
-        self.suspect_sites(program, failure)
+        self.localizer.suspect_sites(program, failure)
     }
 
     fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
         self.changing(program, &rewrite.site.path, |given, now| {
-            sites::rewrite(&given.version(now), rewrite)
+            rewrite::rewrite(&given.version(now), rewrite)
         })
     }
 
     fn edited(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate> {
-        self.changing(program, &site.path, |given, now| sites::edit(given, &now, site, code))
+        self.changing(program, &site.path, |given, now| rewrite::edit(given, &now, site, code))
     }
 
     fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        self.ranking.iter().try_for_each(Ranking::check)?;
-        self.try_out(&self.patch(candidate).files(), cancel)
+        self.localizer.ranking.iter().try_for_each(Ranking::check)?;
+        self.validator.try_out(&self.patch(candidate).files(), cancel)
     }
 
     fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        self.verify(candidate, cancel)
+        self.validator.verify(candidate, cancel)
     }
 
     fn test_price(&self) -> f64 {
-        match (&self.warm, &self.standard.focused) {
+        match (&self.validator.warm, &self.validator.standard.focused) {
             (Some(_), _) => FORK_SECONDS,
             (None, Some(_)) => self.retest_price().min(2.0 * self.least_price()),
             (None, None) => self.retest_price(),
@@ -378,7 +285,7 @@ impl Problem for Project {
     }
 
     fn retest(&self, candidate: &Candidate, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
-        match self.try_again(&self.patch(candidate).files(), is_patient, cancel)? {
+        match self.validator.try_again(&self.patch(candidate).files(), is_patient, cancel)? {
             verdict if verdict.passed() => self.confirm(candidate, cancel),
             verdict => Ok(verdict),
         }
@@ -386,7 +293,7 @@ impl Problem for Project {
 
     /// It is a power of two, so that the noise in a timing seldom changes a search.
     fn retest_price(&self) -> f64 {
-        self.standard.elapsed.as_secs_f64().max(self.least_price()).log2().round().exp2()
+        self.validator.standard.elapsed.as_secs_f64().max(self.least_price()).log2().round().exp2()
     }
 
     fn show(&self, candidate: &Candidate) -> String {

@@ -3,8 +3,10 @@
 
 mod driver;
 mod footprint;
+mod grading;
 mod mutants;
 mod paths;
+mod planter;
 mod programs;
 mod projects;
 mod single;
@@ -13,8 +15,10 @@ mod testers;
 mod writer;
 
 pub use driver::{Event, RunContext, SearchJob, drive};
+pub use grading::{OpenTask, grade_patch};
 pub use mutants::Mutator;
 pub use paths::relative_path;
+pub use planter::{Catch, Planter};
 pub use programs::{ProgramTasks, Sources};
 pub use projects::{ProjectSetup, ProjectTasks};
 pub use single::{Findings, repair_one};

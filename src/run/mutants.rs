@@ -6,11 +6,12 @@ use std::thread::ScopedJoinHandle;
 
 use fastrand::Rng;
 
+use super::{Catch, Planter};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::Generator;
+use crate::patch::Patch;
 use crate::problem::Site;
-use crate::project::{Catch, Patch, Planter};
 use crate::repair::spoil;
 use crate::source::{Edit, Grammar, Syntax, changed_tokens, origins};
 use crate::task::{Bug, Planting};

@@ -6,15 +6,16 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Benchmark, Event, RunContext, RunWriter, SearchJob, drive};
+use super::{Benchmark, Event, OpenTask, RunContext, RunWriter, SearchJob, drive, grade_patch};
 use crate::cancel::Cancel;
 use crate::digest::of_json;
 use crate::error::{Error, Result};
 use crate::problem::{Candidate, Rank, Verdict};
-use crate::project::{Exam, Order, Project, Staging};
+use crate::project::Order;
 use crate::record::{Past, Plan, Recorder, Settings};
 use crate::sandbox::Options;
 use crate::task::Bug;
+use crate::testing::suite::Staging;
 
 /// How many replies one search keeps under way.
 const REPLIES_PER_SEARCH: usize = 12;
@@ -36,7 +37,7 @@ pub struct ProjectSetup {
 
 impl ProjectSetup {
     /// Applies the bug, and runs the tests.
-    pub fn open(&self, bug: &Bug, cancel: &Cancel) -> Result<Exam> {
+    pub fn open(&self, bug: &Bug, cancel: &Cancel) -> Result<OpenTask> {
         let staging = Staging {
             bug: bug.diff.clone(),
             hidden_tests: if self.shows_all {
@@ -55,7 +56,7 @@ impl ProjectSetup {
             ranker: self.ranker.clone(),
             ..Order::default()
         };
-        Exam::open(order.accept_in(&bug.project)?, &self.options, cancel)
+        OpenTask::open(order.accept_in(&bug.project)?, &self.options, cancel)
     }
 
     fn hides_tests(&self, bug: &Bug) -> bool {
@@ -130,7 +131,7 @@ impl Benchmark for ProjectTasks<'_> {
         let job = |bug: &Bug| {
             let task = &bug.id;
             let project =
-                match self.project_setup.open(bug, cancel).map(|it| Project::of(it, cancel)) {
+                match self.project_setup.open(bug, cancel).map(|it| it.into_project(cancel)) {
                     Ok(Ok(project)) => Arc::new(project),
                     Err(Error::Interrupted) | Ok(Err(Error::Interrupted)) => {
                         return Err(Error::Interrupted);
@@ -156,7 +157,7 @@ impl Benchmark for ProjectTasks<'_> {
             open.borrow_mut().insert(task.clone(), (project.clone(), hides_tests));
             let problem = project.clone();
             let grade = move |program: &Candidate, visible: &Verdict| match visible.passed() {
-                true if hides_tests => project.grade(&project.patch(program), cancel),
+                true if hides_tests => grade_patch(&project, &project.patch(program), cancel),
                 _ => Ok(visible.clone()),
             };
             Ok(Some(SearchJob {
@@ -175,7 +176,8 @@ impl Benchmark for ProjectTasks<'_> {
                 && let Some(patch) = project.trimmed(chosen.candidate.as_ref())
             {
                 // Minimising the patch may have removed a line that only a hidden test needs.
-                let verdict = hides_tests.then(|| project.grade(&patch, cancel)).transpose()?;
+                let verdict =
+                    hides_tests.then(|| grade_patch(&project, &patch, cancel)).transpose()?;
                 writer.borrow_mut().record_patch(
                     task,
                     chosen,

@@ -10,8 +10,8 @@ use serde::de::IgnoredAny;
 
 use super::paths::relative_path;
 use crate::error::{Blame, Error, Result};
-use crate::project::folder;
 use crate::task::{Bug, Tasks};
+use crate::workspace::discovery::folder;
 
 /// The task file, which may hold other projects' bugs too.
 pub struct TaskFile<'a> {

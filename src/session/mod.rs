@@ -30,9 +30,10 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
 use crate::problem::Rank;
-use crate::project::{Accepted, Order, Project, Store};
+use crate::project::{Accepted, Order, Project};
 use crate::repair::{Method, Prompts};
 use crate::sandbox::Options;
+use crate::workspace::store::Store;
 
 /// The settings that stay the same from one request to the next.
 pub struct Session {

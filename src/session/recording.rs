@@ -2,9 +2,10 @@
 //! the project's store keeps for `restitch report`.
 
 use crate::error::Result;
-use crate::project::{Project, Store};
+use crate::project::Project;
 use crate::record::{self, Occasion, Plan, Recorder, Settings};
 use crate::run::{Event, RunWriter};
+use crate::workspace::store::Store;
 
 /// Starts a new run file in the project's store, and deletes those that no `fix` is still writing.
 pub fn replace_last_run(store: &Store, settings: &Settings) -> Result<Recorder> {

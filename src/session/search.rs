@@ -12,10 +12,11 @@ use super::request::FixRequest;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::Generator;
-use crate::project::{Accepted, Project, Store};
+use crate::project::{Accepted, Project};
 use crate::record::{Occasion, Plan, Recorder, Settings};
 use crate::repair::Method;
 use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
+use crate::workspace::store::Store;
 
 type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
 

@@ -5,7 +5,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use restitch::internals::project::{Patch, Store};
+use restitch::internals::patch::Patch;
+use restitch::internals::workspace::Store;
 use tempfile::TempDir;
 
 use crate::model::tiny;

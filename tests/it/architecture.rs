@@ -43,7 +43,8 @@ fn modules_import_only_what_the_table_allows() {
             .filter(|line| !line.trim().starts_with("//"))
             .flat_map(|line| import.captures_iter(line))
         {
-            let free = [module.as_str(), "error", "cancel", "digest", "text"].contains(&&found[1]);
+            let free =
+                [module.as_str(), "error", "cancel", "digest", "sync", "text"].contains(&&found[1]);
             let listed = allowed.split([',', ' ']).any(|name| name == "all" || name == &found[1]);
             assert!(free || listed, "`{module}` imports `{}`", &found[1]);
         }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::{apply, output, settings};
 use crate::error::{Error, Result};
-use crate::project::usual_command;
 use crate::session::last_command;
+use crate::testing::usual::usual_command;
 
 /// The command, and the folder that it is to run in: `here`, or the `root` of the project.
 pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {

@@ -23,12 +23,12 @@ use super::sandbox_args::{SandboxArgs, duration, workspaces};
 use super::{apply, output};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::project::{folder, project_of};
 use crate::repair::{Method, Prompts};
 use crate::session::{
     EventRecord, FixEvent, FixReport, FixRequest, FixStatus, ModelLoader, ModelSupply, NotFixed,
     Session,
 };
+use crate::workspace::discovery::{folder, project_of};
 
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]

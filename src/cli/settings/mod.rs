@@ -15,8 +15,8 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use self::project::Rule;
 use super::model_args::MODEL_CHOSEN_BY;
 use crate::error::{Blame, Error, Result};
-use crate::project::project_of;
 use crate::text;
+use crate::workspace::discovery::project_of;
 
 pub const FILE: &str = "restitch.toml";
 /// The one key that is no flag, and that only a project has.

@@ -12,9 +12,8 @@ use crate::error::{Error, Result};
 use crate::generation::{Completion, Generator, Request};
 use crate::judge::{Exercise, Judge, Program, Setup};
 use crate::problem::{Candidate, Outcome, Problem, Verdict};
-use crate::project::Project;
 use crate::repair::{Method, Prompts, Question};
-use crate::run::ProjectSetup;
+use crate::run::{ProjectSetup, grade_patch};
 use crate::task::Answer;
 
 /// The reinforcement-learning environment, which builds the prompt for a task and the function that
@@ -54,7 +53,7 @@ impl<'a> RewardEnvironment<'a> {
             }
             TrainingTask::Project(bug) => {
                 let opened = self.project_setup.open(bug, cancel).and_then(|evaluation| {
-                    Ok((evaluation.undoing(), Project::of(evaluation, cancel)?))
+                    Ok((evaluation.undoing(), evaluation.into_project(cancel)?))
                 });
                 let (undoing, project) = opened.map_err(|error| {
                     if error == Error::Interrupted {
@@ -73,7 +72,9 @@ impl<'a> RewardEnvironment<'a> {
                     tokenizer,
                 )?;
                 let grade = move |it: &Candidate| match project.test(it, cancel)? {
-                    verdict if verdict.passed() => project.grade(&project.patch(it), cancel),
+                    verdict if verdict.passed() => {
+                        grade_patch(&project, &project.patch(it), cancel)
+                    }
                     verdict => Ok(verdict),
                 };
                 (question, Box::new(grade), 0.0)

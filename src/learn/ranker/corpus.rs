@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use super::example::Example;
 use crate::digest::of_json;
 use crate::error::{Blame, Error, Result};
-use crate::project::{is_aside, is_test};
 use crate::source::{Excerpt, Grammar, Outline, Syntax};
+use crate::workspace::roles::{is_aside, is_test};
 
 /// Larger files are skipped, because they are almost always generated.
 const LARGEST: u64 = 512 << 10;

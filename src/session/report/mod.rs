@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use super::request::FixRequest;
 use crate::generation::Cost;
+use crate::patch::Patch;
 use crate::problem::{Candidate, Problem, Progress, Verdict};
-use crate::project::{Patch, Project};
+use crate::project::Project;
 use crate::run::Findings;
 
 /// What one `fix` found. Serialising it gives the object that `fix --json` prints.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use restitch::internals::project::{Order, Planter};
+use restitch::internals::project::Order;
 use restitch::internals::repair::{Method, Prompts, Strategy};
+use restitch::internals::run::Planter;
 use restitch::internals::run::{
     Benchmark, Event, Mutator, Occasion, ProjectSetup, ProjectTasks, Recorder, RunContext,
     RunWriter, Tasks,

@@ -142,7 +142,7 @@ fn apply_writes_the_chosen_patch_once() {
     let project = super::open(folder.path(), "", &UNITTEST, &super::options());
     let patches = ["return w * h", "return h * w"]
         .map(|body| project.patch(&super::with_body(&project, body).unwrap()));
-    let store = restitch::internals::project::Store::open(
+    let store = restitch::internals::workspace::Store::open(
         &home.path().join("restitch/projects"),
         &folder.path().canonicalize().unwrap(),
     );

@@ -143,7 +143,7 @@ fn the_obvious_command_follows_from_a_projects_files() {
         ),
         (&[("tests/test_a.py", "")], Some("python3 -m pytest")),
     ] {
-        let found = restitch::internals::project::usual_command(tree(files).path());
+        let found = restitch::internals::testing::usual_command(tree(files).path());
         assert_eq!(found.map(|it| it.0), expected);
     }
 }

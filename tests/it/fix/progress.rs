@@ -1,7 +1,8 @@
 //! Patches that mend only some failures: leads, and `--only`.
 
-use restitch::internals::project::{Order, Store};
+use restitch::internals::project::Order;
 use restitch::internals::repair::Strategy;
+use restitch::internals::workspace::Store;
 
 use super::{SHAPES, UNITTEST, changes, check, open, options, order, search, shapes, try_open};
 use crate::model::tiny;

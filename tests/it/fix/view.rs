@@ -259,10 +259,10 @@ fn names_that_are_odd_or_not_utf8_come_through_to_the_patch() {
         let project = open(&root, "", &["python3", "test.py"], options);
         assert!(check(&project, "return w * h").passed());
         let store =
-            restitch::internals::project::Store::open(&outer.path().join("home"), &root).unwrap();
+            restitch::internals::workspace::Store::open(&outer.path().join("home"), &root).unwrap();
         store.save(&[project.patches().remove(0).1], None).unwrap();
         let saved =
-            restitch::internals::project::SavedPatches::read(&outer.path().join("home"), &root)
+            restitch::internals::patch::SavedPatches::read(&outer.path().join("home"), &root)
                 .unwrap();
         let (_, patch) = saved.with_id(&project.patches()[0].1.id(), false).unwrap();
         assert_eq!(root.join(&patch.0[0].path), file);
@@ -292,7 +292,7 @@ fn the_project_is_found_from_a_subfolder() {
     let project =
         try_open(Order { climbs: true, ..order(&inside, &[], &UNITTEST) }, &options()).unwrap();
     assert!(check(&project, "return w * h").passed());
-    let store = restitch::internals::project::Store::open(
+    let store = restitch::internals::workspace::Store::open(
         &cache.path().join("restitch/projects"),
         project.root(),
     )

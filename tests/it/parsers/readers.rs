@@ -2,7 +2,7 @@
 //! panic. The property tests and the targets in .fuzz/ share these.
 
 use restitch::internals::model::Gguf;
-use restitch::internals::{Grammar, Language, Outline, bundle, extract, project, run};
+use restitch::internals::{Grammar, Language, Outline, bundle, extract, run, testing};
 
 fn file(bytes: &[u8]) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -39,11 +39,11 @@ pub fn reply(bytes: &[u8]) -> bool {
 
 pub fn test_output(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    assert!(project::excerpt(&[&text]).chars().count() < 1300);
-    assert!(project::frames(&[&text]).iter().flatten().all(|frame| text.contains(&frame.file)));
+    assert!(testing::excerpt(&[&text]).chars().count() < 1300);
+    assert!(testing::frames(&[&text]).iter().flatten().all(|frame| text.contains(&frame.file)));
     let reports =
         ["probe", "jest", "xml", "tape"].map(|kind| (format!("1.{kind}").into(), text.to_string()));
-    project::Results::read(&reports, "").has_runner | project::Results::read(&[], &text).has_runner
+    testing::Results::read(&reports, "").has_runner | testing::Results::read(&[], &text).has_runner
 }
 
 pub fn gguf(bytes: &[u8]) -> bool {

@@ -1,0 +1,93 @@
+//! Which lines the failing tests ran, and how many passing tests ran them too.
+
+mod counts;
+mod toolchains;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use self::counts::Counts;
+use crate::testing::results::{Lines, Results, TestOutcome};
+
+pub struct Coverage {
+    /// By the test's id. Where failing tests were measured together, that is `None`.
+    failing: Vec<(Option<String>, Lines)>,
+    passing: HashMap<PathBuf, HashMap<usize, f64>>,
+}
+
+/// What ran a line.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Ran {
+    /// The share of the failing tests.
+    pub failing: f64,
+    pub passing: f64,
+    /// Ochiai's, from 0 to 1.
+    pub score: f64,
+}
+
+/// For each file, the lines that a failing test ran, from 1.
+pub type Spectrum = BTreeMap<PathBuf, BTreeMap<usize, Ran>>;
+
+impl Coverage {
+    /// From the probe's report. `None` if no failing test was traced.
+    pub fn of_tests(results: &Results) -> Option<Self> {
+        let (mut failing, mut passing) = (Vec::new(), HashMap::<_, HashMap<_, _>>::new());
+        for test in &results.tests {
+            match test.outcome {
+                TestOutcome::Failed if test.is_test => {
+                    failing.push((Some(test.id.clone()), test.lines.clone()))
+                }
+                TestOutcome::Passed => {
+                    for (path, lines) in &test.lines {
+                        let counts = passing.entry(path.clone()).or_default();
+                        lines.iter().for_each(|&line| *counts.entry(line).or_default() += 1.0);
+                    }
+                }
+                _ => {}
+            }
+        }
+        failing.iter().any(|(_, lines)| !lines.is_empty()).then_some(Self { failing, passing })
+    }
+
+    /// From how often each line ran in the failing tests and in all. If the failing tests account
+    /// for a tenth of a line's runs, nine passing tests are taken to run it.
+    fn of_counts(failing: &Counts, all: &Counts) -> Option<Self> {
+        let (mut lines, mut passing) = (Lines::new(), HashMap::<_, HashMap<_, _>>::new());
+        for ((path, line), &count) in failing.iter().filter(|(_, count)| **count > 0) {
+            let total = all.get(&(path.clone(), *line)).map_or(count, |&all| all.max(count));
+            lines.entry(path.clone()).or_default().push(*line);
+            passing
+                .entry(path.clone())
+                .or_default()
+                .insert(*line, total as f64 / count as f64 - 1.0);
+        }
+        (!lines.is_empty()).then(|| Self { failing: vec![(None, lines)], passing })
+    }
+
+    /// Whether the probe saw a test run this line. A toolchain's counters are too coarse to say.
+    pub fn has_traced(&self, path: &std::path::Path, line: usize) -> bool {
+        let mut failing = self.failing.iter().flat_map(|(_, lines)| lines.get(path));
+        self.failing.iter().all(|(id, _)| id.is_some())
+            && (failing.any(|lines| lines.contains(&line))
+                || self.passing.get(path).is_some_and(|lines| lines.contains_key(&line)))
+    }
+
+    /// `None` if none of the `failed` tests was measured.
+    pub fn spectrum(&self, failed: &BTreeSet<String>) -> Option<Spectrum> {
+        let counts =
+            |(id, _): &&(Option<String>, Lines)| id.as_ref().is_none_or(|id| failed.contains(id));
+        let tests: Vec<_> = self.failing.iter().filter(counts).collect();
+        let (mut spectrum, all) = (Spectrum::new(), tests.len() as f64);
+        for (path, lines) in tests.iter().flat_map(|(_, lines)| lines) {
+            let file = spectrum.entry(path.clone()).or_default();
+            for line in lines {
+                let ran = file.entry(*line).or_default();
+                ran.failing += 1.0 / all;
+                ran.passing =
+                    self.passing.get(path).and_then(|it| it.get(line)).map_or(0.0, |it| *it);
+                ran.score = ran.failing * all / (all * (ran.failing * all + ran.passing)).sqrt();
+            }
+        }
+        (!spectrum.is_empty()).then_some(spectrum)
+    }
+}

@@ -1,0 +1,267 @@
+//! From a failure to where its program might be mended, and what the model is told.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::calls::Node;
+use super::coverage::{Ran, Spectrum};
+use super::suspects::{Spot, Suspicion, counterpart, own_lines};
+use super::{Localizer, sites};
+use crate::problem::{Candidate, Listing, Outcome, Site, Trail, Verdict};
+use crate::source::{clip, indentation, origins};
+use crate::workspace::source_file::File;
+
+/// The most suspects that a search gets, that a ranker chooses those from, and that a known fix is looked for in.
+const MOST_SUSPECTS: usize = 8;
+const MOST_RANKED: usize = 64;
+const MOST_LISTED: usize = 1000;
+/// The most characters of a failing test that a prompt carries.
+const TEST_SOURCE: usize = 600;
+/// The weight of a line that no failing test ran, and of the line after one that did.
+const UNRUN: f64 = 0.02;
+const NEXT: f64 = 0.6;
+/// The weight of a signature's lines, which few fixes change.
+const HEAD: f64 = 0.08;
+/// The most pieces of related code for a site, and the most lines in one.
+const MOST_RELATED: usize = 3;
+const RELATED_LINES: usize = 12;
+
+impl Localizer {
+    /// The files of the index that `program` changes.
+    fn changed(&self, program: &Candidate) -> HashMap<usize, File> {
+        let file = |(path, bytes): (std::path::PathBuf, _)| {
+            Some((self.index.position(&path)?, self.index.file(&path)?.version(bytes)))
+        };
+        self.index.patch(program).files().into_iter().filter_map(file).collect()
+    }
+
+    /// The first of the failing tests that has been found in the source.
+    pub fn failing_test(&self, trail: &Trail) -> Option<Node> {
+        let tests = self.failing_tests(trail);
+        tests.into_iter().find(|&node| self.index.function(node).is_test)
+    }
+
+    /// Most runners show one line of a failing test, which often has neither the input nor the
+    /// call. This adds the test's source, as much as there is room for before that line.
+    pub fn with_test(&self, mut verdict: Verdict) -> Verdict {
+        let (index, trail) = (&self.index, &verdict.trail);
+        let Some(node) = self.failing_test(trail) else { return verdict };
+        let (file, range) = (&index.0[node.0], &index.function(node).range);
+        let (source, within) = (file.excerpt(range.clone()).text(), file.lines_of(range));
+        let mut frames = trail.stacks.iter().flatten();
+        let failing =
+            frames.find(|it| within.contains(&it.line) && index.resolve(&it.file) == Some(node.0));
+        let mut lines: Vec<_> = source.lines().collect();
+        if let Some(at) =
+            failing.map(|frame| frame.line - within.start).filter(|&at| at > 0 && at < lines.len())
+        {
+            let goes_on = |line: &&&str| {
+                indentation(line) > indentation(lines[at])
+                    || line.trim_start().starts_with([')', ']'])
+            };
+            lines.truncate(at + 1 + lines[at + 1..].iter().take_while(goes_on).count());
+            let length = |lines: &[&str]| lines.iter().map(|line| line.len() + 1).sum::<usize>();
+            let start = (1..at).find(|&start| length(&lines[start..]) <= TEST_SOURCE).unwrap_or(at);
+            lines.drain(1..start);
+        }
+        lines.retain(|line| !line.is_empty());
+        if lines.len() > 2
+            || lines.last().is_some_and(|line| !verdict.message.contains(line.trim()))
+        {
+            verdict.message =
+                format!("{}\n\n{}", clip(&lines.join("\n"), TEST_SOURCE + 200), verdict.message);
+        }
+        verdict
+    }
+
+    /// The sites of each suspect, likeliest first.
+    fn leads(&self, program: &Candidate, failure: &Verdict) -> Vec<(Listing, Vec<Site>)> {
+        let (index, changed) = (&self.index, self.changed(program));
+        let spectrum = self.coverage.as_ref().and_then(|it| it.spectrum(&failure.trail.failed));
+        let spectrum = spectrum.filter(|_| failure.outcome != Outcome::SyntaxError);
+        let most = match self.ranking {
+            _ if self.is_fault_known => MOST_LISTED,
+            Some(_) => MOST_RANKED,
+            None => MOST_SUSPECTS,
+        };
+        let suspects = match failure.trail == Trail::default() && !changed.is_empty() {
+            true => self.changed_functions(&changed),
+            false => self.suspects(failure, spectrum.as_ref(), &changed, most),
+        };
+        let lead = |((number, spot), suspicion): ((usize, Spot), Suspicion)| {
+            let (given, weight) = (&index.0[number], suspicion.weight);
+            let file = changed.get(&number).unwrap_or(given);
+            let mut sites = match spot {
+                Spot::Line(line)
+                    if given.outline.functions.is_empty()
+                        && failure.outcome != Outcome::SyntaxError =>
+                {
+                    let whole = sites::around_line(file, line, weight / 2.0);
+                    [vec![whole], sites::in_new_file(file, &failure.message, weight)].concat()
+                }
+                Spot::Line(line) => vec![sites::around_line(file, line, weight)],
+                Spot::Function(at) => {
+                    let at = counterpart(given, at, file)?;
+                    let mut sites =
+                        sites::around_function(file, &file.outline.functions[at], weight);
+                    let own = Vec::from_iter(own_lines(file, at));
+                    for site in sites.iter_mut().filter(|site| site.function.is_some()) {
+                        site.lines =
+                            line_weights(site, &own, ran(spectrum.as_ref(), given, file).as_ref());
+                        site.related = constants(file, at);
+                    }
+                    sites
+                }
+                Spot::Definition(at) => {
+                    let (wanted, all) = (&given.outline.definitions[at], &file.outline.definitions);
+                    let definition =
+                        all.get(at).into_iter().chain(all).find(|it| it.name == wanted.name)?;
+                    let related = self.users(&definition.name, spectrum.as_ref());
+                    vec![Site { related, ..sites::around_definition(file, definition, weight) }]
+                }
+            };
+            sites.iter_mut().for_each(|site| mark(site, &suspicion));
+            let whole = sites::is_short(file).then(|| sites::around_line(file, 1, 0.0).listing);
+            Some((whole.or_else(|| sites.first().map(Site::in_full))?, sites))
+        };
+        let mut leads = Vec::from_iter(suspects.into_iter().filter_map(lead));
+        if let Some(ranking) = &self.ranking {
+            leads.iter_mut().for_each(|(_, sites)| ranking.weigh_all(sites));
+            let weight = |sites: &[Site]| sites.iter().map(|it| it.weight).fold(0.0, f64::max);
+            leads.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
+            leads.truncate(MOST_SUSPECTS);
+            let top = leads.first().map_or(1.0, |(_, sites)| weight(sites));
+            leads.iter_mut().flat_map(|(_, sites)| sites).for_each(|site| site.weight /= top);
+        }
+        leads
+    }
+
+    pub fn suspect_sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site> {
+        let mut distinct = Vec::<Site>::new();
+        for site in self.leads(program, failure).into_iter().flat_map(|(_, sites)| sites) {
+            let is_same = |it: &Site| {
+                (&it.path, &it.range, &it.head) == (&site.path, &site.range, &site.head)
+            };
+            if !distinct.iter().any(is_same) {
+                distinct.push(site);
+            }
+        }
+        distinct
+    }
+
+    pub fn suspect_listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
+        let mut listings = Vec::new();
+        for (listing, sites) in self.leads(program, failure) {
+            if sites.iter().any(|site| site.weight > 0.3)
+                && listings.len() < 3
+                && !listings.contains(&listing)
+            {
+                listings.push(listing);
+            }
+        }
+        listings
+    }
+
+    /// A program that failed only after its tests leaves no trail, and is mended where it changed.
+    fn changed_functions(&self, changed: &HashMap<usize, File>) -> Vec<((usize, Spot), Suspicion)> {
+        let mut suspects = Vec::new();
+        for (&number, file) in BTreeMap::from_iter(changed) {
+            let given = &self.index.0[number];
+            let text = |file: &'_ File, at: usize| {
+                file.text()[file.outline.functions[at].range.clone()].to_vec()
+            };
+            let differs = |&at: &usize| {
+                counterpart(given, at, file).is_some_and(|now| text(file, now) != text(given, at))
+            };
+            let mut spots: Vec<_> =
+                (0..given.outline.functions.len()).filter(differs).map(Spot::Function).collect();
+            if spots.is_empty() {
+                let same = given.text().iter().zip(file.text()).take_while(|(a, b)| a == b).count();
+                spots.push(Spot::Line(file.line_at(same)));
+            }
+            suspects.extend(
+                spots.into_iter().map(|spot| {
+                    ((number, spot), Suspicion { weight: 1.0, ..Suspicion::default() })
+                }),
+            );
+        }
+        suspects
+    }
+
+    /// A short function that uses a name, and that a failing test ran if that is known.
+    fn users(&self, name: &str, spectrum: Option<&Spectrum>) -> Vec<Listing> {
+        let index = &self.index;
+        let user = index.nodes().find(|&node| {
+            let (file, function) = (&index.0[node.0], index.function(node));
+            let has_run = |all: &Spectrum| {
+                all.get(&file.path)
+                    .is_some_and(|ran| ran.range(file.lines_of(&function.range)).next().is_some())
+            };
+            !function.is_test
+                && function.uses.contains_key(name)
+                && file.lines_of(&function.range).len() <= RELATED_LINES
+                && spectrum.is_none_or(has_run)
+        });
+        Vec::from_iter(user.map(|node| {
+            let (file, range) = (&index.0[node.0], index.function(node).range.clone());
+            sites::listing(file, file.excerpt(range).text())
+        }))
+    }
+}
+
+/// The one-line definitions of its own file that a function uses.
+fn constants(file: &File, at: usize) -> Vec<Listing> {
+    let uses = &file.outline.functions[at].uses;
+    let used = file.outline.definitions.iter().filter(|it| uses.contains_key(&it.name));
+    let texts = used.map(|it| file.excerpt(it.range.clone()).text());
+    let lines = Vec::from_iter(
+        texts.filter(|text| !text.contains('\n') && text.len() < 120).take(MOST_RELATED),
+    );
+    Vec::from_iter((!lines.is_empty()).then(|| sites::listing(file, lines.join("\n"))))
+}
+
+/// The lines of `now` that the failing tests ran when it was as `given`.
+fn ran(spectrum: Option<&Spectrum>, given: &File, now: &File) -> Option<BTreeMap<usize, Ran>> {
+    let lines = spectrum?.get(&given.path)?;
+    let origins = (1..).zip(origins(given.text(), now.text()));
+    Some(origins.filter_map(|(line, origin)| Some((line, *lines.get(&(origin + 1))?))).collect())
+}
+
+/// A fix changes a line that the failing tests ran, or adds one after it.
+fn line_weights(site: &Site, own: &[usize], ran: Option<&BTreeMap<usize, Ran>>) -> Vec<f64> {
+    let score = |line: &usize| Some(ran?.get(line)?.score);
+    let (top, mut above) = (own.iter().skip(1).filter_map(score).fold(0.0, f64::max), 1.0);
+    let weight = |(number, line): (usize, &str)| {
+        if own.binary_search(&number).is_err() {
+            return 0.0;
+        } else if top == 0.0 {
+            return 1.0;
+        } else if number < site.first_line + site.head.lines().count() {
+            return HEAD;
+        } else if line.trim().is_empty() {
+            return NEXT * above;
+        }
+        let here = score(&number).map(|score| 0.3 + 0.7 * score / top);
+        let weight = here.unwrap_or(UNRUN.max(NEXT * above));
+        // Comments, closing brackets and the inner lines of a statement never count as run.
+        let is_silent = line.trim_start().starts_with(['#', '/', ')', ']', '}'])
+            || line.ends_with([',', '(', '['])
+            || line.trim() == "else:";
+        above = here.unwrap_or(if is_silent { above } else { 0.0 });
+        weight
+    };
+    (site.first_line..).zip(site.listing.code.lines()).map(weight).collect()
+}
+
+fn mark(site: &mut Site, suspicion: &Suspicion) {
+    site.reasons.clone_from(&suspicion.reasons);
+    site.lines.resize(site.listing.code.lines().count(), 1.0);
+    for &(line, factor) in &suspicion.marks {
+        if let Some(weight) =
+            line.checked_sub(site.first_line).and_then(|at| site.lines.get_mut(at))
+        {
+            *weight = weight.max(0.5) * factor;
+        }
+    }
+    let top = site.lines.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    site.lines.iter_mut().for_each(|weight| *weight /= top);
+}

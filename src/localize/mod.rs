@@ -1,0 +1,104 @@
+//! Fault localization: finding the code that is most likely to hold the bug.
+//!
+//! `index` reads the source that bears on a failure, and `test_code` marks which of it belongs to
+//! the tests. `suspects` scores the rest from coverage, the call graph and tracebacks. `locations`
+//! turns the best suspects into the sites that a search may edit.
+
+pub mod calls;
+pub mod coverage;
+pub mod helpers;
+pub mod index;
+pub mod locations;
+pub mod ranking;
+pub mod sites;
+pub mod suspects;
+pub mod targets;
+pub mod test_code;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use self::calls::{Calls, Reach};
+use self::coverage::Coverage;
+use self::index::Index;
+use self::ranking::Ranking;
+use self::targets::Point;
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::problem::{Outcome, Verdict};
+use crate::testing::suite::Suite;
+
+/// Passing tests beyond this many are sampled.
+const MOST_TESTS: usize = 3000;
+
+/// The evidence for fault localization that stays the same from one failure to the next.
+pub struct Localizer {
+    pub index: Index,
+    pub coverage: Option<Coverage>,
+    /// A learned ranker that reweighs the suspects, if the user gave one.
+    pub ranking: Option<Ranking>,
+    /// The caller has the fix, so every function near the failure is listed as a suspect.
+    pub is_fault_known: bool,
+    calls: Calls,
+    /// For each function, the likelihood that a test reaches it, summed over all tests.
+    exposure: Reach,
+    /// The file and first line of each uncommitted change.
+    changes: Vec<(usize, usize)>,
+    points: Vec<Point>,
+    hint: String,
+}
+
+impl Localizer {
+    pub fn new(
+        index: Index,
+        changes: &[(String, usize)],
+        points: Vec<Point>,
+        hint: String,
+    ) -> Self {
+        let (calls, mut exposure) = (Calls::new(&index), Reach::new());
+        let tests: Vec<_> = index.nodes().filter(|&node| index.function(node).is_test).collect();
+        let stride = tests.len().div_ceil(MOST_TESTS).max(1);
+        for (node, likelihood) in
+            tests.into_iter().step_by(stride).flat_map(|test| calls.reach([test]))
+        {
+            *exposure.entry(node).or_default() += likelihood * stride as f64;
+        }
+        let changes = changes
+            .iter()
+            .filter_map(|(file, line)| Some((index.position(file.as_ref())?, *line)))
+            .collect();
+        Self {
+            index,
+            coverage: None,
+            ranking: None,
+            is_fault_known: false,
+            calls,
+            exposure,
+            changes,
+            points,
+            hint,
+        }
+    }
+
+    /// Measures which lines the `failing` tests run. Python's have been traced during the baseline
+    /// already, but other toolchains need runs of their own.
+    pub fn measure_coverage(
+        &mut self,
+        suite: &Suite,
+        failure: &Verdict,
+        failing: &BTreeSet<String>,
+        cpu: Duration,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        if self.coverage.is_none()
+            && !self.is_fault_known
+            && !matches!(failure.outcome, Outcome::SyntaxError | Outcome::Timeout)
+        {
+            let file = self
+                .failing_test(&failure.trail)
+                .map(|(file, _)| self.index.0[file].path.as_path());
+            self.coverage = Coverage::measure(suite, &self.index, failing, file, cpu, cancel)?;
+        }
+        Ok(())
+    }
+}

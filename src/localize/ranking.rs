@@ -1,0 +1,97 @@
+//! What a ranker's guesses add to the suspicion of a function and of its lines.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use crate::error::{Error, Result};
+use crate::problem::{Guess, Rank, Site};
+use crate::source::Edit;
+use crate::sync::lock;
+
+/// The chance, before the ranker has looked, that a bug is a swap of one token.
+const SWAPPED: f64 = 0.5;
+/// The most that one token's evidence counts for. Right code of an unusual kind looks wrong too.
+const STRONGEST: f64 = 40.0;
+const MOST_GUESSES: usize = 24;
+/// A guess that is this likely is given as a reason.
+const NAMED: f64 = 0.2;
+
+pub struct Ranking {
+    ranker: Arc<dyn Rank>,
+    /// By the code that they are about.
+    guesses: Mutex<HashMap<String, Arc<[Guess]>>>,
+    fault: Mutex<Option<Error>>,
+}
+
+impl Ranking {
+    pub fn new(ranker: Arc<dyn Rank>) -> Self {
+        Self { ranker, guesses: Mutex::default(), fault: Mutex::default() }
+    }
+
+    /// Fails if the ranker has. Naming suspects cannot fail, so whatever next can asks this.
+    pub fn check(&self) -> Result<()> {
+        lock(&self.fault).clone().map_or(Ok(()), Err)
+    }
+
+    /// Reweighs the sites of one suspect.
+    pub fn weigh_all(&self, sites: &mut [Site]) {
+        let functions = sites.iter_mut().filter(|site| site.function.is_some());
+        let factor = functions.fold(1.0, |_, site| self.weigh(site));
+        for site in sites {
+            site.weight *= factor;
+            let likely = site.guesses.first().filter(|(_, chance)| *chance >= NAMED);
+            site.reasons.extend(likely.map(|(Edit { span, replacement }, _)| {
+                let (given, other) =
+                    (&site.listing.code[span.clone()], String::from_utf8_lossy(replacement));
+                let line = site.first_line + site.listing.code[..span.start].matches('\n').count();
+                format!("the ranker would put `{other}` for `{given}` on line {line}")
+            }));
+        }
+    }
+
+    /// Gives `site` its guesses and reweighs its lines. Returns how many times likelier it has become.
+    fn weigh(&self, site: &mut Site) -> f64 {
+        let ask = || {
+            self.ranker
+                .guesses(&site.listing)
+                .inspect_err(|it| *lock(&self.fault) = Some(it.clone()))
+        };
+        let code = &site.listing.code;
+        let guesses = lock(&self.guesses)
+            .entry(code.clone())
+            .or_insert_with(|| ask().unwrap_or_default().into())
+            .clone();
+        site.lines.resize(code.lines().count(), 1.0);
+
+        let (mut by_line, mut weighed) = (vec![(0.0, 0.0); site.lines.len()], Vec::new());
+        for place in guesses.chunk_by(|a, b| a.edit.span == b.edit.span) {
+            let line = code[..place[0].edit.span.start].matches('\n').count();
+            let evidence: f64 = place.iter().map(|it| it.evidence).sum();
+            by_line[line] = (by_line[line].0 + evidence.min(STRONGEST), by_line[line].1 + 1.0);
+            weighed
+                .extend(place.iter().map(|it| (it.edit.clone(), site.lines[line] * it.evidence)));
+        }
+        // Were the bug a swap, each place on a line of the same weight would be as likely a home for it.
+        let sum = |part: fn(&(f64, f64)) -> f64| -> f64 {
+            by_line.iter().zip(&site.lines).map(|(it, weight)| part(it) * weight).sum()
+        };
+        let (evidence, places) = (sum(|it| it.0), sum(|it| it.1));
+        if evidence <= 0.0 {
+            return 1.0;
+        }
+        let usual = places / site.lines.iter().sum::<f64>();
+        for (weight, (evidence, _)) in site.lines.iter_mut().zip(&by_line) {
+            *weight *= 1.0 - SWAPPED + SWAPPED * evidence / usual;
+        }
+        let top = site.lines.iter().copied().fold(0.0, f64::max);
+        site.lines.iter_mut().for_each(|weight| *weight /= top);
+
+        let factor = 1.0 - SWAPPED + SWAPPED * evidence / places;
+        let (swapped, all) =
+            (1.0 - (1.0 - SWAPPED) / factor, weighed.iter().map(|it| it.1).sum::<f64>());
+        weighed.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let likeliest = weighed.into_iter().take(MOST_GUESSES);
+        site.guesses = likeliest.map(|(edit, weight)| (edit, swapped * weight / all)).collect();
+        factor
+    }
+}

@@ -1,0 +1,172 @@
+//! From a suspect to what a model is asked to rewrite, and from its reply back to the file.
+//!
+//! Weak models rewrite one function far better than a file, so a site is a function wherever there
+//! is one, and otherwise a window of lines.
+
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use crate::problem::{Listing, Site};
+use crate::source::{Definition, Function, Grammar};
+use crate::text::regex;
+use crate::workspace::source_file::File;
+
+/// A file of up to this many lines is one window. A longer one's are half as many.
+const WINDOW: usize = 50;
+const PREAMBLE_LINES: usize = 10;
+/// A second site for the same code, in which more may change, is this much less likely to be needed.
+const WIDER: f64 = 0.08;
+/// The same for a function's decorators, where they take arguments.
+const DECORATED: f64 = 0.25;
+
+/// At the left margin these start something else, such as a demonstration.
+const PYTHON_STOPS: &[&str] =
+    &["\ndef ", "\nclass ", "\nprint(", "\nassert ", "\nif __name__", "\n#", "\nimport "];
+const BRACE_STOPS: &[&str] = &[
+    "\n//",
+    "\n/*",
+    "\n#[",
+    "\nfn ",
+    "\npub ",
+    "\nfunc ",
+    "\nfunction ",
+    "\nconst ",
+    "\nconsole.",
+    "\nmodule.",
+    "\nint main",
+    "\npublic ",
+];
+
+pub fn listing(file: &File, code: String) -> Listing {
+    let extension = || file.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    Listing {
+        file: file.path.display().to_string(),
+        tag: Grammar::of(&file.path).map_or_else(extension, |it| it.tag().into()),
+        code,
+    }
+}
+
+pub fn is_short(file: &File) -> bool {
+    file.text().lines().nth(WINDOW).is_none()
+}
+
+/// The function after its signature; less likely, the signature too, or the decorators; and a short file whole.
+pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Site> {
+    let excerpt = file.excerpt(function.range.clone());
+    let (listing, head) = (listing(file, excerpt.text()), excerpt.text_until(function.head_end));
+    let stops =
+        if Grammar::of(&file.path) == Some(Grammar::Python) { PYTHON_STOPS } else { BRACE_STOPS };
+    let class = function.class.as_ref().map_or(String::new(), |class| format!(" of `{class}`"));
+    let site = Site {
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the function `{}`{class}", function.name),
+        function: Some(function.name.clone()),
+        // A long string in the function may hold one of these itself.
+        stops: stops
+            .iter()
+            .filter(|stop| !listing.code.contains(*stop))
+            .map(|&stop| stop.into())
+            .collect(),
+        listing,
+        head,
+        weight,
+        first_line: file.line_at(function.range.start),
+        preamble: preamble(file, function.preamble_start..function.range.start),
+        ..Site::default()
+    };
+    let opening = site.head.split_inclusive('(').next().unwrap_or_default().to_owned();
+    let with_signature = (!site.head.contains(">>> ")).then(|| Site {
+        head: opening,
+        weight: weight * WIDER,
+        ..site.clone()
+    });
+    let whole = (is_short(file) && file.outline.tests.is_empty())
+        .then(|| around_line(file, 1, weight * WIDER));
+    let decorators = around_decorators(file, function, weight);
+    [site].into_iter().chain(with_signature).chain(decorators).chain(whole).collect()
+}
+
+/// A function with its decorators or attributes, if it has any. Only their lines are suspect.
+fn around_decorators(file: &File, function: &Function, weight: f64) -> Option<Site> {
+    let above = &file.bare_code()[function.preamble_start..function.range.start];
+    let start = function.preamble_start + regex!(r"(?m)^[ \t]*(@|#\[)").find(above)?.start();
+    let (excerpt, first_line) = (file.window(start..function.range.end), file.line_at(start));
+    let is_decorator = |line| line < file.line_at(function.range.start);
+    Some(Site {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the decorators of `{}`", function.name),
+        weight: weight * if above.contains('(') { DECORATED } else { WIDER },
+        lines: file.lines_of(&excerpt.range()).map(is_decorator).map(f64::from).collect(),
+        first_line,
+        ..Site::default()
+    })
+}
+
+pub fn around_definition(file: &File, definition: &Definition, weight: f64) -> Site {
+    let excerpt = file.window(definition.range.clone());
+    Site {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the definition of `{}`", definition.name),
+        weight,
+        first_line: file.line_at(definition.range.start),
+        preamble: preamble(file, definition.preamble_start..definition.range.start),
+        ..Site::default()
+    }
+}
+
+/// A long doc comment says what matters first, and decorators come last.
+fn preamble(file: &File, range: Range<usize>) -> String {
+    let text = file.excerpt(range).text();
+    let mut lines: Vec<_> = text.lines().collect();
+    if lines.len() > PREAMBLE_LINES {
+        lines.drain(PREAMBLE_LINES - 3..lines.len() - 3);
+    }
+    lines.join("\n")
+}
+
+/// A file that the model wrote is in no call graph, so its functions are suspect if a failure names them.
+pub fn in_new_file(file: &File, failure: &str, weight: f64) -> Vec<Site> {
+    let share = |function: &Function| if failure.contains(&function.name) { 1.0 } else { 0.2 };
+    let functions = file.outline.functions.iter().filter(|it| file.outline.is_tested_code(it));
+    functions
+        .flat_map(|function| around_function(file, function, weight * share(function)))
+        .collect()
+}
+
+pub fn around_line(file: &File, line: usize, weight: f64) -> Site {
+    let (text, path) = (file.text(), file.path.display());
+    let first = line.saturating_sub(WINDOW / 4).max(1);
+    let near = if is_short(file) {
+        0..text.len()
+    } else {
+        file.offset(first)..file.offset(first + WINDOW / 2)
+    };
+    // Tests that follow the code would only be copied, or dropped.
+    let tests = file
+        .outline
+        .tests
+        .iter()
+        .filter(|test| test.start > file.offset(line) && text[test.start..].starts_with(b"#["));
+    let range: Range<usize> = near.start..tests.map(|test| test.start).fold(near.end, usize::min);
+    let name = if range.len() == text.len() {
+        format!("`{path}`")
+    } else {
+        format!("these lines of `{path}`")
+    };
+    let excerpt = file.window(range);
+    Site {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name,
+        weight,
+        first_line: file.line_at(excerpt.range().start),
+        ..Site::default()
+    }
+}

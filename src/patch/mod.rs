@@ -1,0 +1,163 @@
+//! A change to some of the user's files.
+
+mod apply;
+pub mod evasion;
+pub mod rewrite;
+mod saved;
+
+use std::path::{Component, Path, PathBuf};
+
+use bstr::ByteVec;
+use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::source::{Grammar, Hunks, diff, plainer};
+use crate::workspace::view::Files;
+
+pub use self::saved::SavedPatches;
+
+/// More parts than this are not worth a run of the tests each.
+const MOST_HUNKS: usize = 24;
+const MOST_PLAINER: usize = 12;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Patch(pub Vec<Edit>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    #[serde(with = "crate::text::any_path")]
+    pub path: PathBuf,
+    /// `None` for a new file.
+    pub before: Option<Vec<u8>>,
+    pub after: Vec<u8>,
+}
+
+impl Patch {
+    /// What a unified diff makes of the files that `read` gives. An `Err` completes "The patch …".
+    pub fn parse(diff: &str, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Result<Self, String> {
+        let (mut files, diff) = (Files::new(), format!("{}\n", diff.trim_end_matches('\n')));
+        let parts = PatchSet::parse_bytes(diff.as_bytes(), ParseOptions::unidiff());
+        for part in parts.filter(|_| !diff.trim().is_empty()) {
+            let part = part.map_err(|error| format!("is not a unified diff: {error}"))?;
+            let (name, is_new) = match part.operation().strip_prefix(1) {
+                FileOperation::Modify { modified, .. } => (modified.into_owned(), false),
+                FileOperation::Create(name) => (name.into_owned(), true),
+                _ => return Err("deletes or moves a file, and may only change or add one".into()),
+            };
+            let path = name.into_path_buf_lossy();
+            let unfit = |why: &str| format!("does not apply: {} {why}", path.display());
+            if !path.components().all(|part| matches!(part, Component::Normal(_))) {
+                return Err(unfit("is outside the project"));
+            }
+            let before = match files.remove(&path).or_else(|| read(&path)) {
+                Some(_) if is_new => return Err(unfit("exists already")),
+                None if !is_new => return Err(unfit("is not a file of the project")),
+                before => before.unwrap_or_default(),
+            };
+            let after = part.patch().as_text().and_then(|it| diffy::apply_bytes(&before, it).ok());
+            let after = after.ok_or_else(|| unfit("has other lines than it expects"))?;
+            files.insert(path, after);
+        }
+        Ok(Self::between(&files, read))
+    }
+
+    /// From what `read` gives to these `files`.
+    pub fn between(files: &Files, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Self {
+        let edit = |(path, after): (&PathBuf, &Vec<u8>)| Edit {
+            path: path.clone(),
+            before: read(path),
+            after: after.clone(),
+        };
+        Self(files.iter().map(edit).collect())
+    }
+
+    /// The way back. A new file stays.
+    pub fn reversed(&self) -> Self {
+        let back =
+            |Edit { path, before, after }| Some(Edit { path, before: Some(after), after: before? });
+        Self(self.0.iter().cloned().filter_map(back).collect())
+    }
+
+    /// The name by which `restitch apply` finds it. It follows from the contents, so an ID can
+    /// never come to mean another patch.
+    pub fn id(&self) -> String {
+        crate::digest::of_json(self)[..8].into()
+    }
+
+    pub fn diff(&self) -> Vec<u8> {
+        self.0
+            .iter()
+            .flat_map(|edit| diff(&edit.path, edit.before.as_deref(), &edit.after))
+            .collect()
+    }
+
+    /// The same with paths from `folder`, if all its files lie there.
+    pub fn within(&self, folder: &Path) -> Option<Self> {
+        let moved = |edit: &Edit| {
+            Some(Edit { path: edit.path.strip_prefix(folder).ok()?.into(), ..edit.clone() })
+        };
+        self.0.iter().map(moved).collect::<Option<_>>().map(Self)
+    }
+
+    pub fn files(&self) -> Files {
+        self.0.iter().map(|edit| (edit.path.clone(), edit.after.clone())).collect()
+    }
+
+    /// Undoes, one at a time, each part, renaming, comment and line without which the patch still
+    /// `works`.
+    pub fn shrink(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
+        let (mut patch, mut tried) = (self.without_idle_hunks(&mut works)?, Vec::new());
+        while tried.len() < MOST_PLAINER
+            && let Some(plainer) = patch.plainer().into_iter().find(|it| !tried.contains(it))
+        {
+            if works(&plainer.files())? {
+                patch = plainer.clone();
+            }
+            tried.push(plainer);
+        }
+        Ok(patch)
+    }
+
+    fn plainer(&self) -> Vec<Self> {
+        let mut versions = Vec::new();
+        for (index, Edit { path, before, after }) in self.0.iter().enumerate() {
+            let Some(before) = before else { continue };
+            for after in plainer(Grammar::of(path), before, after) {
+                let mut version = self.clone();
+                version.0[index].after = after;
+                versions.extend((version.0[index].after != *before).then_some(version));
+            }
+        }
+        versions
+    }
+
+    fn without_idle_hunks(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
+        let hunks: Vec<_> = self
+            .0
+            .iter()
+            .map(|edit| Hunks::between(edit.before.as_deref().unwrap_or_default(), &edit.after))
+            .collect();
+        let mut keep: Vec<_> = hunks.iter().map(|hunks| vec![true; hunks.count()]).collect();
+        let with = |keep: &[Vec<bool>]| {
+            let edits =
+                self.0.iter().zip(&hunks).zip(keep).filter(|(_, keep)| keep.contains(&true));
+            Self(
+                edits
+                    .map(|((edit, hunks), keep)| Edit { after: hunks.apply(keep), ..edit.clone() })
+                    .collect(),
+            )
+        };
+        let parts = hunks.iter().enumerate().filter(|(file, _)| self.0[*file].before.is_some());
+        for (file, part) in parts
+            .flat_map(|(file, hunks)| (0..hunks.count()).map(move |part| (file, part)))
+            .rev()
+            .take(MOST_HUNKS)
+        {
+            keep[file][part] = false;
+            let smaller = with(&keep);
+            keep[file][part] = smaller.0.is_empty() || !works(&smaller.files())?;
+        }
+        Ok(with(&keep))
+    }
+}

@@ -1,0 +1,155 @@
+//! The patches that `fix` keeps for `apply`. Each `fix` that comes to an end writes a file of its
+//! own, so one never replaces the patches of another.
+
+use std::fs;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Patch;
+use crate::error::{Blame, Error, Result};
+use crate::workspace::store::{Store, files_in, nearby_roots, now, place};
+
+const FORMAT: u32 = 1;
+const FOLDER: &str = "patches";
+/// A project keeps the patches of this many runs of `fix`.
+const RUNS_KEPT: usize = 20;
+
+/// What one `fix` found.
+#[derive(Serialize, Deserialize)]
+struct Found {
+    format: u32,
+    /// Both are nanoseconds since 1970.
+    began: u64,
+    ended: u64,
+    verified: Vec<Patch>,
+    lead: Option<Patch>,
+}
+
+impl Found {
+    fn read(path: &Path) -> Result<Self> {
+        let what = || format!("cannot read the patches in {}; delete that file", path.display());
+        let found: Self =
+            serde_json::from_slice(&fs::read(path).or_environment(what)?).or_environment(what)?;
+        if found.format > FORMAT {
+            let path = path.display();
+            return Err(Error::Environment(format!("a newer restitch wrote {path}; use that one")));
+        }
+        Ok(found)
+    }
+
+    /// The command that writes its best patch, and the files which that changes.
+    fn offer(&self) -> Option<String> {
+        let patch = self.verified.first().or(self.lead.as_ref())?;
+        let flag = if self.verified.is_empty() { "--lead " } else { "" };
+        let files = Vec::from_iter(patch.0.iter().map(|edit| edit.path.to_string_lossy()));
+        Some(format!("\n  `restitch apply {flag}{}` changes {}", patch.id(), files.join(", ")))
+    }
+}
+
+impl Store {
+    /// Keeps the verified patches of the `fix` that opened this store, and its best other attempt.
+    pub fn save(&self, verified: &[Patch], lead: Option<&Patch>) -> Result<()> {
+        let (folder, ended) = (self.folder.join(FOLDER), now());
+        let (verified, lead) = (verified.to_vec(), lead.cloned());
+        let found = Found { format: FORMAT, began: self.opened, ended, verified, lead };
+        let write = || -> io::Result<()> {
+            fs::create_dir_all(&folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
+            draft.write_all(&serde_json::to_vec(&found)?)?;
+            draft.as_file().sync_data()?;
+            draft.persist(folder.join(format!("{ended:020}-{}.json", std::process::id())))?;
+            Ok(())
+        };
+        write().or_environment(|| {
+            format!("cannot keep the patch in {}; use the diff", folder.display())
+        })?;
+        let files = files_in(&folder, "json");
+        files.iter().rev().skip(RUNS_KEPT).for_each(|old| _ = fs::remove_file(old));
+        Ok(())
+    }
+}
+
+/// What each `fix` found in the project that holds a folder, with the root that its paths start
+/// at. The latest is first.
+pub struct SavedPatches(Vec<(PathBuf, Found)>);
+
+impl SavedPatches {
+    pub fn read(home: &Path, folder: &Path) -> Result<Self> {
+        let mut all = Vec::new();
+        for root in nearby_roots(folder, |root| place(home, root).join(FOLDER).is_dir()) {
+            for path in files_in(&Store::open(home, root)?.folder.join(FOLDER), "json") {
+                all.push((root.to_owned(), Found::read(&path)?));
+            }
+        }
+        all.sort_by_key(|(_, found)| std::cmp::Reverse(found.ended));
+        Ok(Self(all))
+    }
+
+    /// The patch with this ID, and its root. One that is not verified needs `allows_lead`.
+    pub fn with_id(&self, id: &str, allows_lead: bool) -> Result<(&Path, &Patch)> {
+        let among = |patches: fn(&Found) -> &[Patch]| {
+            self.0.iter().find_map(|(root, found)| {
+                let patch = patches(found).iter().find(|it| it.id().eq_ignore_ascii_case(id))?;
+                Some((root.as_path(), patch))
+            })
+        };
+        match (among(|found| &found.verified), among(|found| found.lead.as_slice())) {
+            (Some(verified), _) => Ok(verified),
+            (None, Some(lead)) if allows_lead => Ok(lead),
+            (None, Some(_)) => Err(Error::Input(format!(
+                "{id} is only a lead, which is not verified; `restitch apply --lead {id}` writes it"
+            ))),
+            (None, None) => {
+                Err(self.refusal(&format!("this project has no patch {id}; check the ID and -C")))
+            }
+        }
+    }
+
+    /// The verified patch with this number of the last `fix`, and its root.
+    pub fn last_verified(&self, number: NonZeroUsize) -> Result<(&Path, &Patch)> {
+        let (root, Found { verified, lead, .. }) = self.last()?;
+        let why = match (verified.get(number.get() - 1), verified.len()) {
+            (Some(patch), _) => return Ok((root, patch)),
+            (None, 0) if lead.is_some() => {
+                "this project's last `restitch fix` left only a lead, which is not verified; `apply --lead` writes that".into()
+            }
+            (None, 0) => "this project's last `restitch fix` left no patch; run it again".into(),
+            (None, count) => format!("--candidate {number}: the last `restitch fix` found {count}"),
+        };
+        Err(self.refusal(&why))
+    }
+
+    /// The lead of the last `fix`, and its root.
+    pub fn last_lead(&self) -> Result<(&Path, &Patch)> {
+        let (root, found) = self.last()?;
+        let none =
+            "this project's last `restitch fix` left no lead; drop --lead if it found a patch";
+        found.lead.as_ref().map(|lead| (root, lead)).ok_or_else(|| self.refusal(none))
+    }
+
+    /// The `fix` that ended last. If another ended while it ran, the user may mean either one.
+    fn last(&self) -> Result<(&Path, &Found)> {
+        match &self.0[..] {
+            [] => Err(Error::Input(
+                "`restitch fix` has left no patch and no lead for this project; run it, or check -C"
+                    .into(),
+            )),
+            [(_, last), (_, other), ..] if other.ended > last.began => Err(self.refusal(
+                "two runs of `restitch fix` overlapped here, so nothing was applied; give the ID that yours printed",
+            )),
+            [(root, last), ..] => Ok((root, last)),
+        }
+    }
+
+    /// An error that goes on to list the latest patches.
+    fn refusal(&self, why: &str) -> Error {
+        let mut offers = Vec::from_iter(self.0.iter().filter_map(|(_, found)| found.offer()));
+        offers.dedup();
+        offers.truncate(5);
+        let heading = if offers.is_empty() { "" } else { ". These are kept, the latest first:" };
+        Error::Input(format!("{why}{heading}{}", offers.concat()))
+    }
+}

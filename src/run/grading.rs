@@ -1,0 +1,133 @@
+//! Grades patches for a benchmark task that is a project. This is the only code that reads the
+//! results of a task's hidden tests, so no search may call it.
+
+use std::path::Path;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::patch::Patch;
+use crate::problem::{Outcome, Verdict};
+use crate::project::{Accepted, Baseline, Project};
+use crate::sandbox::{End, Options};
+use crate::testing::results::TestOutcome;
+use crate::testing::runner;
+use crate::testing::suite::{Run, Suite};
+use crate::validate::oracle::Standard;
+use crate::workspace::roles;
+use crate::workspace::view::Files;
+
+/// A project with a task's bug applied and its tests run, so that any patch to it can be graded.
+pub struct OpenTask {
+    baseline: Baseline,
+}
+
+impl OpenTask {
+    /// Runs the tests, and fails if the task is not valid.
+    pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
+        let task = Self { baseline: Baseline::run(accepted, options, cancel)? };
+        task.check_staging()?;
+        Ok(task)
+    }
+
+    /// Localizes the fault, so that the task can be searched.
+    pub fn into_project(self, cancel: &Cancel) -> Result<Project> {
+        Project::from_baseline(self.baseline, cancel)
+    }
+
+    /// Whether all of a file belongs to the tests.
+    fn is_test(&self, path: &Path) -> bool {
+        self.baseline
+            .index
+            .position(path)
+            .map_or(roles::is_test(path), |at| self.baseline.index.0[at].marks.is_test)
+    }
+
+    fn check_staging(&self) -> Result<()> {
+        let (Some(staging), Run { results, hidden, end, .. }) =
+            (&self.baseline.suite.staging, &self.baseline.run)
+        else {
+            return Ok(());
+        };
+        // A bug may keep a file of tests from loading, or the run from getting that far.
+        let ran_all = matches!(end, End::Exited(_))
+            && !results.passed().is_empty()
+            && results.tests.iter().all(|test| test.is_test);
+        let unseen = staging.hidden_tests.iter().find(|id| hidden.iter().all(|it| it.id != **id));
+        Err(Error::Input(match unseen.filter(|_| ran_all) {
+            Some(id) => format!("its command runs no test with the id `{id}`"),
+            None if self.baseline.run.is_green() => "no visible test fails with its bug in".into(),
+            None => return Ok(()),
+        }))
+    }
+
+    /// The verdict by every test on a diff against the code as given.
+    pub fn score(&self, diff: &str, cancel: &Cancel) -> Result<Verdict> {
+        let patch = match Patch::parse(diff, |path| self.baseline.suite.read(path)) {
+            Ok(patch) if patch.0.is_empty() => {
+                return Ok(self.baseline.standard.judge(&self.baseline.run));
+            }
+            Ok(patch) => patch,
+            Err(cause) => return Ok(Verdict::fail(Outcome::NoCode, format!("The patch {cause}."))),
+        };
+        match patch.0.iter().find(|edit| self.is_test(&edit.path)) {
+            Some(edit) => Ok(Verdict::fail(
+                Outcome::Error,
+                format!("The patch changes {}, which is part of the tests.", edit.path.display()),
+            )),
+            None => {
+                grade_files(&self.baseline.suite, &self.baseline.standard, &patch.files(), cancel)
+            }
+        }
+    }
+
+    /// The diff that takes the bug out again, but leaves in any tests that came with it.
+    pub fn undoing(&self) -> String {
+        let mut patch = Patch::between(&self.baseline.suite.bug, |path| {
+            self.baseline.suite.read_original(path)
+        });
+        patch.0.retain(|edit| !self.is_test(&edit.path));
+        String::from_utf8_lossy(&patch.reversed().diff()).into()
+    }
+}
+
+/// The verdict on a search's patch by the visible tests and then by the hidden ones.
+pub fn grade_patch(project: &Project, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
+    let validator = &project.validator;
+    grade_files(&validator.suite, &validator.standard, &patch.files(), cancel)
+}
+
+/// The verdict on `program` by the visible tests and then by the hidden ones.
+fn grade_files(
+    suite: &Suite,
+    standard: &Standard,
+    program: &Files,
+    cancel: &Cancel,
+) -> Result<Verdict> {
+    let run = suite.run(&suite.command.words, program, standard.cpu, None, cancel)?;
+    let (visible, staging) = (standard.judge(&run), &suite.staging);
+    let Some(staging) = staging.as_ref().filter(|_| visible.passed()) else { return Ok(visible) };
+    let fail = |message: String| Ok(Verdict::fail(Outcome::WrongAnswer, message.trim_end()));
+    for id in &staging.hidden_tests {
+        match run.hidden.iter().find(|test| test.id == *id) {
+            Some(test) if test.outcome == TestOutcome::Passed => {}
+            Some(test) if test.outcome == TestOutcome::Failed => {
+                let told = runner::excerpt(&[&test.message]);
+                return fail(format!("The hidden test `{id}` fails.\n{told}"));
+            }
+            _ => return fail(format!("The hidden test `{id}` did not run.")),
+        }
+    }
+    let Some(line) = &staging.hidden_command else { return Ok(visible) };
+    let words = ["sh", "-c", line].map(Into::into);
+    let run = suite.run(&words, program, 20 * standard.cpu, None, cancel)?;
+    let told = runner::excerpt(&run.failures(None));
+    match run.end {
+        End::Exited(0) if run.hidden.iter().all(|it| it.outcome != TestOutcome::Failed) => {
+            Ok(visible)
+        }
+        End::Exited(126 | 127) => {
+            Err(Error::Input(format!("its hidden command cannot run: {told}")))
+        }
+        _ => fail(format!("The hidden command fails.\n{told}")),
+    }
+}

@@ -1,0 +1,152 @@
+//! A project whose tests pass, and what those tests make of a bug that is put into it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rayon::prelude::*;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::localize::sites;
+use crate::localize::targets::Places;
+use crate::patch::{self, Patch, rewrite};
+use crate::problem::Site;
+use crate::project::Accepted;
+use crate::sandbox::{End, Options};
+use crate::source::{Function, Grammar, clip};
+use crate::testing::results::TestOutcome;
+use crate::testing::runner;
+use crate::testing::suite::{Run, Suite};
+use crate::text::regex;
+use crate::validate::blame;
+use crate::validate::oracle::{baseline_cpu, candidate_cpu};
+use crate::workspace::roles;
+use crate::workspace::source_file::File;
+use crate::workspace::view::Files;
+
+pub struct Planter {
+    suite: Suite,
+    files: BTreeMap<PathBuf, File>,
+    /// Each function that may be spoiled. A line that may not has no weight.
+    pub sites: Vec<Site>,
+    passed: BTreeSet<String>,
+    cpu: Duration,
+}
+
+/// The tests that fail with a bug in.
+pub struct Catch {
+    /// Empty where the runner does not name them.
+    pub failed: BTreeSet<String>,
+    /// Those that passed by name before, and so can be asked for by name.
+    pub nameable: Vec<String>,
+}
+
+impl Planter {
+    pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
+        let suite = Suite::new(accepted.suite_config(), options, cancel)?;
+        let run =
+            |trace| suite.run(&suite.command.words, &Files::new(), baseline_cpu(), trace, cancel);
+        let (baseline, none) = (run(None)?, BTreeSet::new());
+        blame::check(&suite, &baseline, &baseline.results.failed())?;
+        if !baseline.is_green() {
+            let failed = clip(&Vec::from_iter(baseline.results.failed()).join("\n"), 1200);
+            let told =
+                if failed.is_empty() { runner::excerpt(&baseline.failures(None)) } else { failed };
+            return Err(Error::Input(format!(
+                "the tests must pass before a bug is planted; mend these, or leave them out of the command:\n{told}"
+            )));
+        }
+        let (again, mut ran) = (run(Some(&none))?, BTreeSet::new());
+        for (path, lines) in again.results.tests.iter().flat_map(|test| &test.lines) {
+            ran.extend(lines.iter().map(|&line| (path.as_path(), line)));
+        }
+        let Places { files, folders, points } = accepted.places;
+        let files = sources(&suite, files, &folders);
+        let is_meant = |file: &File, function: &Function| {
+            let lines = file.lines_of(&function.range);
+            let mut here = points.iter().filter(|point| point.path == file.path).peekable();
+            here.peek().is_none() || here.any(|point| lines.contains(&point.line))
+        };
+        let functions = files.values().flat_map(|file| {
+            let tested = file.outline.functions.iter().filter(|it| file.outline.is_tested_code(it));
+            tested.map(move |function| (file, function))
+        });
+        let sites = functions.filter(|(file, function)| is_meant(file, function));
+        let sites = Vec::from_iter(sites.filter_map(|(file, function)| site(file, function, &ran)));
+        if sites.is_empty() {
+            return Err(Error::Input(
+                "the tests run no function there that a bug could go into; name other places, or \
+                 install the project with `pip install -e` if the tests import another copy"
+                    .into(),
+            ));
+        }
+        // An id that holds a random value will never be seen again.
+        let passed = &baseline.results.passed() & &again.results.ids(|_| true);
+        let cpu = candidate_cpu(&suite, baseline.elapsed.min(again.elapsed));
+        Ok(Self { suite, files, sites, passed, cpu })
+    }
+
+    /// `code` in place of a site's, unless it would touch a test or cannot be written.
+    pub fn spoiled(&self, site: &Site, code: &str) -> Option<Patch> {
+        let file = &self.files[&site.path];
+        let after = rewrite::edit(file, file.text(), site, code)?;
+        Some(Patch(vec![patch::Edit {
+            path: file.path.clone(),
+            before: file.bytes.clone(),
+            after,
+        }]))
+    }
+
+    /// `None` unless the code compiles, its tests come to their end, and twice the same ones fail.
+    pub fn catch(&self, bug: &Patch, cancel: &Cancel) -> Result<Option<Catch>> {
+        let run =
+            || self.suite.run(&self.suite.command.words, &bug.files(), self.cpu, None, cancel);
+        let first = run()?;
+        let failed = first.results.failed();
+        if !self.is_fair(&first) || run()?.results.failed() != failed {
+            return Ok(None);
+        }
+        Ok(Some(Catch { nameable: failed.intersection(&self.passed).cloned().collect(), failed }))
+    }
+
+    fn is_fair(&self, run: &Run) -> bool {
+        let Run { results, end, tampered, .. } = run;
+        // A compiler would have refused an unknown name.
+        let is_unknown = |it: &&str| regex!(r"\b(Name|UnboundLocal|Reference)Error\b").is_match(it);
+        matches!(end, End::Exited(1..))
+            && !run.is_syntax_error()
+            && !results.is_unfinished
+            && tampered.is_empty()
+            && results.tests.iter().all(|it| it.is_test || it.outcome != TestOutcome::Failed)
+            && (self.passed.is_empty() || !results.failed().is_empty())
+            && !run.failures(None).iter().any(is_unknown)
+            && blame::check(&self.suite, run, &results.failed()).is_ok()
+    }
+}
+
+/// The `named` files and the source in `folders`, or with neither all the project's own source.
+fn sources(suite: &Suite, named: Vec<File>, folders: &[PathBuf]) -> BTreeMap<PathBuf, File> {
+    let layout = &suite.view.layout;
+    let is_wanted = |path: &&Path| match named.is_empty() && folders.is_empty() {
+        true => !roles::is_aside(path),
+        false => folders.iter().any(|folder| path.starts_with(folder)),
+    };
+    let paths = layout.files().filter(|path| Grammar::of(path).is_some()).filter(is_wanted);
+    let found = Vec::from_iter(paths).into_par_iter();
+    let found: Vec<_> =
+        found.filter_map(|path| File::named(&layout.root, path, false).ok()).collect();
+    // A diff is kept as JSON, which holds only UTF-8.
+    let files = found.into_iter().chain(named).filter(|file| str::from_utf8(file.text()).is_ok());
+    files.map(|file| (file.path.clone(), file)).collect()
+}
+
+/// The lines of its body that `ran`, or all of them where nothing was traced.
+fn site(file: &File, function: &Function, ran: &BTreeSet<(&Path, usize)>) -> Option<Site> {
+    let is_traced = !ran.is_empty() && Grammar::of(&file.path) == Some(Grammar::Python);
+    let head = file.line_at(function.head_end.min(function.range.end).saturating_sub(1));
+    let may_change = |line| line > head && (!is_traced || ran.contains(&(&*file.path, line)));
+    let lines = Vec::from_iter(file.lines_of(&function.range).map(may_change).map(f64::from));
+    let site = sites::around_function(file, function, 1.0).into_iter().next()?;
+    lines.contains(&1.0).then_some(Site { lines, ..site })
+}

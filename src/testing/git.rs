@@ -1,0 +1,58 @@
+//! What git knows of the user's uncommitted changes.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use super::runner;
+use super::suite::{MEMORY, OUTPUT, Suite};
+use crate::cancel::Cancel;
+use crate::patch::Patch;
+use crate::sandbox::{End, Job, Limits};
+use crate::source::{Edit, undoes};
+use crate::workspace::layout::Layout;
+
+/// What `git diff` says of the project, or nothing where it is not in a repository.
+pub fn uncommitted_changes(suite: &Suite, cancel: &Cancel) -> String {
+    // Unlike `diff`, this never brings the index up to date.
+    let line = "-c core.quotepath=off diff-index -p -U0 --relative --no-prefix --no-ext-diff --no-color HEAD";
+    let diff = git(suite, line.split(' ').map(Into::into).collect(), cancel);
+    runner::plain(&String::from_utf8_lossy(&diff.unwrap_or_default()))
+}
+
+/// The file and line of each place where `patch` takes back some of an uncommitted change.
+pub fn undone_changes<'a>(
+    suite: &Suite,
+    patch: &'a Patch,
+    cancel: &Cancel,
+) -> Vec<(&'a Path, usize)> {
+    let mut places = Vec::new();
+    for file in &patch.0 {
+        let mut name = OsString::from("HEAD:./");
+        name.push(&file.path);
+        let committed = git(suite, vec!["cat-file".into(), "blob".into(), name], cancel);
+        let Some((committed, now)) = committed.zip(file.before.as_ref()) else { continue };
+        for edit in Edit::between(now, &file.after).iter().filter(|it| undoes(it, &committed, now))
+        {
+            let above = now[..edit.span.start].iter().filter(|byte| **byte == b'\n');
+            places.push((file.path.as_path(), 1 + above.count()));
+        }
+    }
+    places
+}
+
+/// The output of a confined git. A task gets none, since it would give the bug away, or be about
+/// something else.
+fn git(suite: &Suite, arguments: Vec<OsString>, cancel: &Cancel) -> Option<Vec<u8>> {
+    let Layout { root, tops, .. } = &suite.view.layout;
+    if suite.staging.is_some() || !tops.iter().any(|it| it.join(".git").exists()) {
+        return None;
+    }
+    let scratch = suite.sandbox.scratch().ok()?;
+    let words = [vec!["git".into(), "-C".into(), root.into()], arguments].concat();
+    let limits = Limits::new(Duration::from_secs(2), MEMORY, OUTPUT);
+    let mut job = Job::toolchain(words, scratch.path().into(), limits);
+    job.read = tops.iter().cloned().collect();
+    let finished = suite.sandbox.run(&job, cancel).ok()?;
+    (finished.end == End::Exited(0)).then_some(finished.stdout)
+}

@@ -1,0 +1,14 @@
+//! Running a project's test command and reading its results.
+//!
+//! `suite` runs the command in the sandbox, on any version of the code. `probe` makes each test
+//! runner write a report, which is read into one `Results` type. `warm` is a faster way to run a
+//! few Python tests.
+
+pub mod git;
+pub mod probe;
+pub mod results;
+pub mod runner;
+pub mod suite;
+pub mod usual;
+pub mod warm;
+pub mod worker;

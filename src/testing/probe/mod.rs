@@ -1,0 +1,111 @@
+//! The probe, which has each test runner report its results, through whatever wrapper starts it.
+//!
+//! Python loads it as a `sitecustomize` and Node by `--require`, so it needs nothing installed. Other
+//! runners get their flags from a shim on PATH. The first runner in a line of processes empties
+//! `RESTITCH_PROBE`, so that one which a test starts is not taken for the user's.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::sandbox::Job;
+use crate::workspace::discovery;
+use crate::workspace::layout::Layout;
+use crate::workspace::tools::{prepend, set};
+use crate::workspace::view::{Files, symlink};
+
+pub const PROBE: &str = include_str!("restitch_probe.py");
+pub const WARM: &str = include_str!("restitch_warm.py");
+const START: &str = include_str!("sitecustomize.py");
+const HOOK: &str = include_str!("restitch_hook.py");
+const NODE: &str = include_str!("probe.cjs");
+const SHIM: &str = include_str!("shim.sh");
+/// A report of more than this is not read at all.
+const LARGEST_REPORT: u64 = 256 << 20;
+
+/// Writes the probe into the new `folder`, and puts it in the job's way. `root` is the project as
+/// the job sees it. With `trace`, Python's lines are reported too, most patiently for those tests.
+pub fn attach(
+    job: &mut Job,
+    folder: &Path,
+    root: &Path,
+    trace: Option<&BTreeSet<String>>,
+    is_python: bool,
+) -> io::Result<()> {
+    std::fs::create_dir_all(folder.join("reports"))?;
+    let settings = json!({ "root": root.to_string_lossy(), "trace": trace }).to_string();
+    let files = [
+        ("sitecustomize.py", START),
+        ("restitch_hook.py", HOOK),
+        ("restitch_probe.py", PROBE),
+        ("settings.json", &settings),
+        ("probe.cjs", NODE),
+        ("shim", SHIM),
+    ];
+    files.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;
+    set(job, "RESTITCH_PROBE", folder);
+    prepend(job, "PYTHONPATH", folder, ":");
+    if is_python {
+        return Ok(());
+    }
+    prepend(
+        job,
+        "NODE_OPTIONS",
+        format!("--require {}", json!(folder.join("probe.cjs").to_string_lossy())),
+        " ",
+    );
+    #[cfg(unix)]
+    std::fs::set_permissions(
+        folder.join("shim"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o755),
+    )?;
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    for name in ["cargo", "go", "node", "python", "python3", "pytest"] {
+        if std::env::split_paths(&path).any(|it| it.join(name).is_file()) {
+            // With a folder each, a shim can step out of the way and leave the others.
+            let own = folder.join(format!("for-{name}"));
+            std::fs::create_dir(&own).and_then(|()| symlink("../shim", own.join(name)))?;
+            prepend(job, "PATH", own, ":");
+        }
+    }
+    Ok(())
+}
+
+/// Files that bring the probe into the project's own environments, where tox or a script has
+/// dropped or replaced PYTHONPATH.
+pub fn hooks(layout: &Layout, folder: &Path) -> Files {
+    let folder = json!(folder.to_string_lossy());
+    let line = format!(
+        "import os, sys; 'TOX_ENV_NAME' in os.environ and os.environ.setdefault('RESTITCH_PROBE', {folder}); \
+         os.environ.get('RESTITCH_PROBE') and sys.path.insert(0, {folder})\n"
+    );
+    let folders = layout.environments.iter().flat_map(|it| discovery::package_folders(it));
+    folders.map(|it| (it.join("restitch.pth"), line.clone().into())).collect()
+}
+
+/// The reports in the probe's `folder`, oldest first.
+pub fn reports(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let files =
+        walkdir::WalkDir::new(folder).follow_root_links(false).max_depth(2).into_iter().flatten();
+    let mut files = Vec::from_iter(
+        files.filter(|it| it.depth() == 2 && it.path().with_file_name("").ends_with("reports")),
+    );
+    files.sort_by_key(|it| it.metadata().ok().and_then(|it| it.modified().ok()));
+    files.into_iter().filter_map(|it| Some((it.path().into(), read_report(it.path())?))).collect()
+}
+
+/// Whether Maven, Gradle or Ant reports in this file, and it is no test's data.
+pub fn is_report(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("TEST-")
+        && name.ends_with(".xml")
+        && !path.iter().any(|it| it == "test-classes" || it == "resources")
+}
+
+/// Confined code wrote the file and we are not confined, so it must be a plain one, and no link.
+pub fn read_report(path: &Path) -> Option<Vec<u8>> {
+    let facts = path.symlink_metadata().ok()?;
+    (facts.is_file() && facts.len() <= LARGEST_REPORT).then(|| std::fs::read(path).ok())?
+}

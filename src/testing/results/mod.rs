@@ -1,0 +1,170 @@
+//! Each test's id, outcome and message, from every runner that a command started.
+//!
+//! Runners report to files, as the probe has asked them to. Those that cannot are read from the console.
+
+mod console;
+mod go;
+mod jest;
+mod junit;
+mod libtest;
+mod probe;
+mod tap;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::text::regex;
+
+pub use self::probe::Session;
+
+/// The numbers, from 1, of the lines that ran in each file.
+pub type Lines = BTreeMap<PathBuf, Vec<usize>>;
+
+#[derive(Debug, Clone, Default)]
+pub struct Results {
+    pub tests: Vec<Test>,
+    /// How each of Python's runners was started.
+    pub sessions: Vec<Session>,
+    /// Some runner has reported, if only that it found no test.
+    pub has_runner: bool,
+    /// Some runner began, and never came to its end.
+    pub is_unfinished: bool,
+    /// Some runner ended in good order, but left tests out after a failure.
+    pub stopped_early: bool,
+    /// Some runner passes any test whose process exits with 0, however early.
+    pub trusts_exit_status: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Test {
+    pub id: String,
+    pub outcome: TestOutcome,
+    /// If not, it is a file that failed to load or a class that failed to set up, and a run in which
+    /// that works will not name it.
+    pub is_test: bool,
+    /// Its failure as the runner tells it, with the frames.
+    pub message: String,
+    pub file: String,
+    /// The files of the project that define it, where the runner says.
+    pub sources: Vec<PathBuf>,
+    /// The start of its exception.
+    pub error: String,
+    pub seconds: f64,
+    pub lines: Lines,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TestOutcome {
+    Passed,
+    Failed,
+    #[default]
+    Skipped,
+}
+
+impl Test {
+    fn new(id: impl Into<String>, outcome: TestOutcome) -> Self {
+        Self { id: id.into(), outcome, is_test: true, ..Self::default() }
+    }
+
+    /// Gives a failure its message, under its name.
+    fn saying(self, text: &str) -> Self {
+        let is_told = self.outcome == TestOutcome::Failed && !text.trim().is_empty();
+        let message = if is_told {
+            format!("FAIL: {}\n{}", self.id, text.trim_matches('\n'))
+        } else {
+            String::new()
+        };
+        Self { message, ..self }
+    }
+}
+
+/// Adds what one runner's report says.
+type Reader = fn(&str, &mut Results);
+
+impl Results {
+    /// `reports` are files, by name and text, in the order that they were written.
+    pub fn read(reports: &[(PathBuf, String)], console: &str) -> Self {
+        let mut results = Self::default();
+        let is = |path: &Path, kind: &str| path.extension().is_some_and(|it| it == kind);
+        let filed: [(_, Reader); 5] = [
+            ("probe", probe::read),
+            ("jest", jest::read),
+            ("xml", junit::read),
+            ("tap", tap::read),
+            ("tape", tap::read_tape),
+        ];
+        for (path, text) in reports {
+            filed
+                .iter()
+                .filter(|(kind, _)| is(path, kind))
+                .for_each(|(_, read)| read(text, &mut results));
+        }
+        let has_tap = reports.iter().any(|(path, _)| is(path, "tap") || is(path, "tape"));
+        let printed: [Reader; 4] = [console::ctest, libtest::read, go::read, console::junit];
+        for read in printed.into_iter().chain((!has_tap).then_some(tap::read as Reader)) {
+            // A failing test may quote the output of a runner that it has started itself.
+            let quotes = |test: &Test| {
+                let mut quoted = Self::default();
+                read(&test.message, &mut quoted);
+                quoted.has_runner
+            };
+            if !results.tests.iter().filter(|it| !it.message.is_empty()).any(quotes) {
+                read(console, &mut results);
+            }
+        }
+        if !results.has_runner {
+            console::summaries(console, &mut results);
+        }
+        let gives_up =
+            regex!(r"(?m)^Bail out!|^panic: |^\[INFO\] .* \.* ?SKIPPED$|^!+ stopping after");
+        results.stopped_early |= results.sessions.is_empty() && gives_up.is_match(console);
+        let mut counts = HashMap::<_, usize>::new();
+        for test in &mut results.tests {
+            let count = counts.entry(test.id.clone()).or_default();
+            *count += 1;
+            if *count > 1 {
+                test.id += &format!(" #{count}");
+            }
+        }
+        results
+    }
+
+    pub fn ids(&self, is_meant: impl Fn(&Test) -> bool) -> BTreeSet<String> {
+        self.tests.iter().filter(|it| is_meant(it)).map(|it| it.id.clone()).collect()
+    }
+
+    pub fn passed(&self) -> BTreeSet<String> {
+        self.ids(|it| it.outcome == TestOutcome::Passed)
+    }
+
+    pub fn failed(&self) -> BTreeSet<String> {
+        self.ids(|it| it.outcome == TestOutcome::Failed)
+    }
+
+    /// For a runner that only counts the tests that pass.
+    fn add_unnamed(&mut self, passed: usize) {
+        // The count is the tests' own text, and must not be able to exhaust our memory.
+        let names = (1..=passed.min(100_000)).map(|number| format!("unnamed test {number}"));
+        self.tests.extend(names.map(|it| Test::new(it, TestOutcome::Passed)));
+    }
+}
+
+/// A test's own name, without its module, class, suite or parameters.
+pub fn bare_name(test: &str) -> &str {
+    let test = regex!(r" #\d+$").find(test).map_or(test, |it| &test[..it.start()]);
+    let plain = regex!(r"^[^\s\[]+::\w+(?<more>[\[(].*)$|^(Test|Example|Fuzz)\w*(?<sub>/\S*)$")
+        .captures(test);
+    let test = plain
+        .and_then(|it| it.name("more").or(it.name("sub")))
+        .map_or(test, |it| &test[..it.start()]);
+    let last = test.rsplit("::").next().unwrap_or(test);
+    let last = last.rsplit_once(".rs - ").map_or(last, |(_, item)| item);
+    if last.contains(' ') { last } else { last.rsplit('.').next().unwrap_or(last) }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+//! The Test Anything Protocol, from `node --test`, tape, bats and others.
+
+use super::{Results, Test, TestOutcome};
+use crate::text::regex;
+
+/// One `ok` or `not ok`, with the comment that came last before it and the block below it.
+struct Point<'a> {
+    /// The names of the subtests that it lies in.
+    within: Vec<&'a str>,
+    comment: (usize, &'a str),
+    name: &'a str,
+    outcome: TestOutcome,
+    block: String,
+    /// The comments since the point before it, in which node passes on what a file has printed.
+    printed: String,
+}
+
+/// Also says whether every stream has its plan, and gives the last comment.
+fn points(text: &str) -> (Vec<Point<'_>>, bool, (usize, &str)) {
+    let (mut points, mut within, mut comment) = (Vec::<Point<'_>>::new(), Vec::new(), (0, ""));
+    let (mut planned, mut seen, mut in_block, mut has_plan) = (0, 0, false, false);
+    let mut printed = String::new();
+    for (number, line) in text.lines().enumerate() {
+        let (depth, bare) = ((line.len() - line.trim_start().len()) / 4, line.trim_start());
+        if in_block || bare == "---" {
+            in_block = bare != "...";
+            points.last_mut().into_iter().for_each(|it| it.block += &format!("{line}\n"));
+        } else if let Some(name) = bare.strip_prefix("# Subtest: ") {
+            within.truncate(depth);
+            within.push(name);
+        } else if let Some(found) =
+            regex!(r"^(not )?ok \d+(?: -)? ?(.*?)( *# *(?i:skip|todo)\b.*| # time=.*)?$")
+                .captures(bare)
+        {
+            let outcome =
+                match (found.get(1), found.get(3).filter(|it| !it.as_str().contains("time="))) {
+                    (_, Some(_)) => TestOutcome::Skipped,
+                    (Some(_), None) => TestOutcome::Failed,
+                    (None, None) => TestOutcome::Passed,
+                };
+            within.truncate(depth);
+            seen += usize::from(depth == 0);
+            let name = found.get(2).map_or("", |it| it.as_str());
+            points.push(Point {
+                within: within.clone(),
+                comment,
+                name,
+                outcome,
+                block: String::new(),
+                printed: std::mem::take(&mut printed),
+            });
+        } else if let Some(Ok(count)) =
+            line.strip_prefix("1..").and_then(|it| it.split(' ').next()).map(str::parse::<u32>)
+        {
+            (planned, has_plan) = (planned + count as usize, true);
+        } else if let Some(text) = line.strip_prefix("# ") {
+            comment = (number, text);
+            printed += &format!("{text}\n");
+            // bats and Perl explain a failure in comments.
+            points
+                .last_mut()
+                .filter(|it| !it.block.contains("---"))
+                .into_iter()
+                .for_each(|it| it.block += &format!("{text}\n"));
+        }
+    }
+    (points, has_plan && planned == seen, comment)
+}
+
+/// A stream has a version or a plan. Without either, a line that begins with `ok` is only a line.
+pub fn read(text: &str, results: &mut Results) {
+    if !regex!(r"(?m)^(TAP version \d+|1\.\.\d+)$").is_match(text) {
+        return;
+    }
+    let (points, is_whole, _) = points(text);
+    results.has_runner = true;
+    results.is_unfinished |= !is_whole;
+    for Point { within, name, outcome, block, printed, .. } in points {
+        // node reports a suite, and a file that has no tests or does not load, as it does a test.
+        let is_file = regex!(r"^(\S+|/.*)\.[cm]?[jt]sx?$").is_match(name) && within.is_empty();
+        let is_test = !is_file && !block.contains("type: 'suite'");
+        results.trusts_exit_status |= is_file;
+        let is_own = !block.contains("subtestsFailed");
+        if is_test || is_own && (is_file || outcome == TestOutcome::Failed) {
+            let test =
+                Test { is_test, ..Test::new([within, vec![name]].concat().join("::"), outcome) };
+            results.tests.push(test.saying(if is_file {
+                &printed
+            } else if is_own {
+                &block
+            } else {
+                ""
+            }));
+        }
+    }
+}
+
+/// tape's points are assertions, whose words may hold the values compared. A comment begins each test.
+pub fn read_tape(text: &str, results: &mut Results) {
+    if !text.contains("TAP version") {
+        return;
+    }
+    let (points, is_whole, last) = points(text);
+    results.has_runner = true;
+    results.is_unfinished |= !is_whole;
+    for test in points
+        .chunk_by(|a, b| a.comment == b.comment)
+        .filter(|it| is_whole || it[0].comment != last)
+    {
+        let of = |outcome| test.iter().filter(move |it| it.outcome == outcome);
+        // An assertion may be skipped for good in a test that still has to pass.
+        let outcome = [TestOutcome::Failed, TestOutcome::Passed]
+            .into_iter()
+            .find(|it| of(*it).next().is_some());
+        let said =
+            of(TestOutcome::Failed).take(2).map(|it| format!("not ok {}\n{}", it.name, it.block));
+        results.tests.push(
+            Test::new(test[0].comment.1, outcome.unwrap_or(TestOutcome::Skipped))
+                .saying(&String::from_iter(said)),
+        );
+    }
+    // An exception ends tape's process, and is told on stderr.
+    results
+        .tests
+        .extend((!is_whole && !last.1.is_empty()).then(|| Test::new(last.1, TestOutcome::Failed)));
+}

@@ -1,0 +1,37 @@
+//! The lines that a failure names, and the failures in output that no runner has told apart.
+
+use crate::problem::Frame;
+use crate::text::regex;
+
+const FAILURES_READ: usize = 40;
+
+/// Each of rustc's errors, which come among its warnings, or else all the output.
+pub fn failures(output: &str) -> Vec<&str> {
+    let errors = regex!(r"(?m)^error(\[E\d+\])?: .+\n\s+-->.+(\n.+)*").find_iter(output);
+    let errors = Vec::from_iter(errors.map(|it| it.as_str()));
+    if errors.is_empty() { vec![output] } else { errors }
+}
+
+/// The frames of each failure, innermost first.
+pub fn frames(failures: &[&str]) -> Vec<Vec<Frame>> {
+    let place = regex!(
+        r#"(?m)File "([^"]+)", line (\d+)|^([\w./ -]+\.py):(\d+)|([\w@./-]+\.[A-Za-z]\w*)(?::\[?|\()(\d+)"#
+    );
+    let of_failure = |text: &&str| {
+        let frame = |found: regex::Captures<'_>| {
+            let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
+            Some(Frame { file: parts.next()?.into(), line: parts.next()?.parse().ok()? })
+        };
+        let mut frames: Vec<_> = place.captures_iter(text).filter_map(frame).take(1000).collect();
+        if frames.iter().any(|frame| frame.file.ends_with(".py")) {
+            frames.reverse();
+        }
+        frames
+    };
+    failures.iter().take(FAILURES_READ).map(of_failure).collect()
+}
+
+/// Whether the code failed to compile or parse.
+pub fn is_syntax_error(output: &str) -> bool {
+    regex!(r"(?m)^(E +|# |\s*)(Syntax|Indentation|Tab)Error|could not compile|\[build failed\]|COMPILATION ERROR|\.\w+:\d+:(\d+:)? (fatal )?error: |error TS\d+|contains invalid JS syntax|Parse failure|RollupError|Transform failed with").is_match(output)
+}

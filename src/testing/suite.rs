@@ -1,0 +1,377 @@
+//! Running the user's test command on a version of their code, confined, in a view of their files.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::probe;
+use super::results::{Results, Test, TestOutcome};
+use super::runner::{self, Command};
+use super::worker::Station;
+use crate::cancel::Cancel;
+use crate::error::{Blame, Error, Result};
+use crate::patch::Patch;
+use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
+use crate::sync::lock;
+use crate::workspace::layout::Layout;
+use crate::workspace::store::Store;
+use crate::workspace::variables::Variables;
+use crate::workspace::view::{Files, Scratch, View, Workspace};
+use crate::workspace::{roles, tools};
+
+/// The default for a whole project's tests, compilers included.
+pub const MEMORY: u64 = 8 << 30;
+pub const OUTPUT: u64 = 16 << 20;
+/// The CPU time allowed for compiling a project from nothing.
+const FIRST_BUILD: Duration = Duration::from_secs(1800);
+
+/// What makes a task of a project.
+#[derive(Debug, Clone, Default)]
+pub struct Staging {
+    /// A diff from the folder to the code as given. The folder is never written.
+    pub bug: String,
+    /// Tests that run with the others, and of which a search learns nothing.
+    pub hidden_tests: BTreeSet<String>,
+    /// A shell command that a right patch passes too.
+    pub hidden_command: Option<String>,
+}
+
+/// What a [`Suite`] runs, and where.
+pub struct SuiteConfig<'a> {
+    pub root: &'a Path,
+    /// Where the tests run: the root, or a folder in it.
+    pub cwd: &'a Path,
+    /// Where workspaces are kept between runs.
+    pub home: &'a Path,
+    pub command: &'a [OsString],
+    /// `None` unless the project is a benchmark task.
+    pub staging: Option<&'a Staging>,
+}
+
+/// A project's test command, with the sandbox and the workspaces that it runs in.
+pub struct Suite {
+    /// Those that no worker is using. Their interpreters must end before the sandbox does.
+    idle: Mutex<Vec<Station>>,
+    pub sandbox: Sandbox,
+    pub view: View,
+    pub command: Command,
+    pub variables: Variables,
+    pub options: Options,
+    /// The project's tests and their settings, by absolute path.
+    pub guarded: HashSet<PathBuf>,
+    pub staging: Option<Staging>,
+    /// The files in which the code as given differs from the folder.
+    pub bug: Files,
+}
+
+/// What to run, and how.
+pub struct Errand<'a> {
+    pub words: &'a [OsString],
+    pub program: &'a Files,
+    /// It holds unless the user gave `--timeout`.
+    pub cpu: Duration,
+    /// Python's lines are wanted too. These are the tests that fail.
+    pub trace: Option<&'a BTreeSet<String>>,
+    /// Not even a build is taken over from earlier runs.
+    pub is_clean: bool,
+}
+
+/// One run of the tests.
+pub struct Run {
+    pub end: End,
+    /// Both streams. Here and in the results, paths are relative to the project.
+    pub output: String,
+    pub results: Results,
+    /// A task's hidden tests. Nothing else here shows a sign of them.
+    pub hidden: Vec<Test>,
+    /// The files of the tests that the run changed.
+    pub tampered: BTreeSet<PathBuf>,
+    pub elapsed: Duration,
+    /// The time that it took to set out the view.
+    pub copying: Duration,
+}
+
+impl Run {
+    /// Whether the tests pass, as a user would say.
+    pub fn is_green(&self) -> bool {
+        // A test that the program left in the middle of has failed only in our eyes.
+        let is_left = |test: &Test| self.results.is_unfinished && test.message.is_empty();
+        self.end == End::Exited(0)
+            && self.results.tests.iter().all(|it| it.outcome != TestOutcome::Failed || is_left(it))
+    }
+
+    /// The text of each failure, or of only these tests'. It comes from the console where no runner
+    /// tells it, as when a build fails.
+    pub fn failures(&self, only: Option<&BTreeSet<String>>) -> Vec<&str> {
+        let failed = self.results.tests.iter().filter(|it| {
+            it.outcome == TestOutcome::Failed && only.is_none_or(|ids| ids.contains(&it.id))
+        });
+        let told = Vec::from_iter(failed.map(|it| it.message.as_str()).filter(|it| !it.is_empty()));
+        let is_untold = told.is_empty()
+            || runner::is_syntax_error(&self.output) && !self.has_told_syntax_error();
+        if is_untold { runner::failures(&self.output) } else { told }
+    }
+
+    /// Whether its output, or any test's failure, holds `text`.
+    pub fn says(&self, text: &str) -> bool {
+        self.output.contains(text) || self.results.tests.iter().any(|it| it.message.contains(text))
+    }
+
+    /// Makes it the run that there would have been without the tests with these ids.
+    fn hide(mut self, ids: &BTreeSet<String>) -> Self {
+        self.hidden = self.results.tests.extract_if(.., |test| ids.contains(&test.id)).collect();
+        if self.hidden.iter().any(|test| test.outcome == TestOutcome::Failed) {
+            let failed = self.results.failed();
+            if failed.is_empty()
+                && matches!(self.end, End::Exited(_))
+                && !self.results.is_unfinished
+            {
+                self.end = End::Exited(0);
+            }
+            self.output = failed.iter().map(|id| format!("FAIL: {id}\n")).collect();
+        }
+        self
+    }
+
+    fn has_told_syntax_error(&self) -> bool {
+        self.results.tests.iter().any(|it| runner::is_syntax_error(&it.message))
+    }
+
+    /// Whether no test could run, because the code does not parse or compile.
+    pub fn did_not_compile(&self) -> bool {
+        self.is_syntax_error() && self.results.passed().is_empty()
+    }
+
+    pub fn is_syntax_error(&self) -> bool {
+        runner::is_syntax_error(&self.output) || self.has_told_syntax_error()
+    }
+}
+
+impl Suite {
+    pub fn new(config: SuiteConfig<'_>, options: &Options, cancel: &Cancel) -> Result<Self> {
+        let SuiteConfig { root, cwd, home, command, staging } = config;
+        let store = Store::open(home, root)?;
+        let command = Command::new(command.to_vec());
+        let diff = staging.map_or("", |it| &it.bug);
+        let bug = Patch::parse(diff, |path| read_within(root, path))
+            .map_err(|cause| Error::Input(format!("its bug {cause}")))?;
+        let sandbox = Sandbox::start(options)?;
+        let mut layout = Layout::survey(root, cwd, home, &sandbox, cancel)?;
+        let added = bug.0.iter().filter(|it| it.before.is_none()).map(|it| root.join(&it.path));
+        layout.added = added.collect();
+        let guarded = layout
+            .files()
+            .filter(|file| roles::is_test_code(file))
+            .map(|it| root.join(it))
+            .collect();
+        let variables = Variables::choose(&layout, &command.line, &sandbox, options.allow_network);
+        let view = View::new(layout, command.runs_cargo(cwd), &store.folder, &sandbox, cancel)?;
+        Ok(Self {
+            sandbox,
+            view,
+            command,
+            variables,
+            options: options.clone(),
+            idle: Mutex::default(),
+            guarded,
+            staging: staging.cloned(),
+            bug: bug.files(),
+        })
+    }
+
+    /// A file of the code as given, by its path from the root.
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        self.bug.get(path).cloned().or_else(|| self.read_original(path))
+    }
+
+    /// The same, without a task's bug.
+    pub fn read_original(&self, path: &Path) -> Option<Vec<u8>> {
+        read_within(&self.view.layout.root, path)
+    }
+
+    /// All the files in which `program` differs from the folder.
+    pub fn with_bug(&self, program: &Files) -> Files {
+        self.bug.iter().chain(program).map(|(path, it)| (path.clone(), it.clone())).collect()
+    }
+
+    /// Runs `words` on `program`. See [`Errand`].
+    pub fn run(
+        &self,
+        words: &[OsString],
+        program: &Files,
+        cpu: Duration,
+        trace: Option<&BTreeSet<String>>,
+        cancel: &Cancel,
+    ) -> Result<Run> {
+        self.run_with(&Errand { words, program, cpu, trace, is_clean: false }, |_| {}, cancel)
+    }
+
+    /// `adjust` has the last word on the job.
+    pub fn run_with(
+        &self,
+        errand: &Errand<'_>,
+        adjust: impl FnOnce(&mut Job),
+        cancel: &Cancel,
+    ) -> Result<Run> {
+        self.at_station(|Station { workspace, .. }| {
+            let (start, scratch) = (Instant::now(), workspace.scratch()?);
+            let (cache, probe) = (
+                if errand.is_clean { scratch.0.join("cache") } else { workspace.cache() },
+                scratch.0.join("probe"),
+            );
+            self.view.fill(
+                workspace,
+                &self.with_bug(errand.program),
+                probe::hooks(&self.view.layout, &probe),
+                &cache,
+                cancel,
+            )?;
+            let copying = start.elapsed();
+
+            let is_cold = std::mem::take(&mut workspace.is_cold) || errand.is_clean;
+            let building =
+                if is_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
+            let mut job = self.job(
+                workspace,
+                errand.words,
+                self.limits(errand.cpu, building),
+                &scratch,
+                &cache,
+                errand.trace,
+            )?;
+            adjust(&mut job);
+            let finished = self.sandbox.run(&job, cancel)?;
+
+            let (mut reports, mut built, mut tampered) =
+                (probe::reports(&probe), Vec::new(), BTreeSet::new());
+            self.view.sweep(workspace, &mut |path, now| {
+                let contents = || now.and_then(probe::read_report);
+                let own = path.strip_prefix(&self.view.layout.root).unwrap_or(path);
+                if self.guarded.contains(path) && contents() != self.read(own) {
+                    tampered.insert(own.into());
+                } else if probe::is_report(path) {
+                    built.extend(contents().map(|it| (path.to_owned(), it)));
+                }
+            })?;
+            built.sort();
+            reports.extend(built);
+            Ok(Run { copying, tampered, ..self.study(workspace, &scratch, finished, reports) })
+        })
+    }
+
+    /// Lends `work` a station that no other worker is using.
+    pub fn at_station<T>(&self, work: impl FnOnce(&mut Station) -> Result<T>) -> Result<T> {
+        let used = lock(&self.idle).pop();
+        let mut station = match used {
+            Some(station) => station,
+            None => Station { interpreter: None, workspace: self.view.claim()? },
+        };
+        let done = work(&mut station)?;
+        lock(&self.idle).push(station);
+        Ok(done)
+    }
+
+    /// `cpu` holds unless the user gave `--timeout`.
+    pub fn limits(&self, cpu: Duration, building: Duration) -> Limits {
+        let Options { timeout, memory, max_output, .. } = self.options;
+        Limits::new(
+            timeout.unwrap_or(cpu) + building,
+            memory.unwrap_or(MEMORY),
+            max_output.unwrap_or(OUTPUT),
+        )
+    }
+
+    /// A job in `workspace`, whose home and probe are in `scratch`.
+    pub fn job(
+        &self,
+        workspace: &Workspace,
+        words: &[OsString],
+        limits: Limits,
+        scratch: &Scratch,
+        cache: &Path,
+        trace: Option<&BTreeSet<String>>,
+    ) -> Result<Job> {
+        let (layout, moved) = (&self.view.layout, |text: &OsStr| self.view.moved(workspace, text));
+        let mut job = Job::toolchain(
+            words.iter().map(|it| moved(it)).collect(),
+            workspace.folder().into(),
+            limits,
+        );
+        self.view.mount(workspace, &mut job);
+        let is_passed =
+            |name: &str| self.sandbox.passes(name) || self.variables.passed().any(|it| it == name);
+        let passed = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed));
+        job.env.extend(passed.map(|(name, value)| (name, moved(&value))));
+        job.read.extend(self.variables.paths().into_iter().filter(|it| !layout.holds(it)));
+        tools::set(&mut job, "PWD", moved(layout.cwd.as_ref()));
+        if let Some(tree) = workspace.tree() {
+            let folders = [tree].into_iter().chain(layout.tops.iter().map(PathBuf::as_path));
+            tools::set(
+                &mut job,
+                "RESTITCH_MOVED",
+                Vec::from_iter(folders.map(Path::as_os_str)).join("\n".as_ref()),
+            );
+        }
+        let (root, is_python) = (moved(layout.root.as_ref()), self.command.is_python_runner());
+        tools::equip(&mut job, &self.view, &self.options, &scratch.0.join("home"), cache)
+            .and_then(|()| {
+                probe::attach(&mut job, &scratch.0.join("probe"), root.as_ref(), trace, is_python)
+            })
+            .or_environment(|| "cannot prepare a run of the tests; is there room in --work-dir?")?;
+        Ok(job)
+    }
+
+    /// What a job that has just ended came to.
+    pub fn study(
+        &self,
+        workspace: &Workspace,
+        scratch: &Scratch,
+        finished: Finished,
+        reports: Vec<(PathBuf, Vec<u8>)>,
+    ) -> Run {
+        let Layout { root, .. } = &self.view.layout;
+        // cargo names a file from its workspace, which may lie above the project.
+        let workspace_root = root
+            .ancestors()
+            .skip(1)
+            .filter(|it| self.view.builds_with_cargo() && it.join("Cargo.toml").exists());
+        let member = workspace_root
+            .filter_map(|it| root.strip_prefix(it).ok())
+            .next()
+            .map(|it| format!(" {}/", it.display()));
+        let shorten = |text: &str| {
+            let text = text.replace(&format!("{}/", scratch.0.join("home").display()), "~/");
+            let text = runner::plain(&text)
+                .replace(&format!("file://{}/", root.display()), "")
+                .replace(&format!("{}/", root.display()), "");
+            member.iter().fold(text, |text, member| text.replace(member, " "))
+        };
+        let read = |bytes: &[u8]| String::from_utf8_lossy(&workspace.unmoved(bytes)).into_owned();
+        let output = shorten(&read(&[finished.stdout, finished.stderr].concat()));
+        let mut results = Results::read(
+            &Vec::from_iter(reports.into_iter().map(|(path, it)| (path, read(&it)))),
+            &output,
+        );
+        for test in &mut results.tests {
+            (test.id, test.message) = (shorten(&test.id), shorten(&test.message));
+        }
+        let run = Run {
+            end: finished.end,
+            output,
+            results,
+            hidden: Vec::new(),
+            tampered: BTreeSet::new(),
+            elapsed: finished.elapsed,
+            copying: Duration::ZERO,
+        };
+        self.staging.iter().fold(run, |run, staging| run.hide(&staging.hidden_tests))
+    }
+}
+
+/// `None` too for a link, which could lead out of the project.
+fn read_within(root: &Path, path: &Path) -> Option<Vec<u8>> {
+    let file = root.join(path);
+    (file.canonicalize().ok()? == file && file.is_file()).then(|| std::fs::read(file).ok())?
+}

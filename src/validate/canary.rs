@@ -1,0 +1,54 @@
+//! Proof that the candidate is what gets tested: broken on purpose, the suspects must change the result.
+
+use std::time::Duration;
+
+use crate::cancel::Cancel;
+use crate::error::{Error, Result};
+use crate::sandbox::End;
+use crate::source::Grammar;
+use crate::testing::runner;
+use crate::testing::suite::{Run, Suite};
+use crate::workspace::source_file::File;
+use crate::workspace::view::Files;
+
+pub fn check(
+    suite: &Suite,
+    baseline: &Run,
+    files: &[&File],
+    cpu: Duration,
+    cancel: &Cancel,
+) -> Result<()> {
+    let canary = |file: &&File| (file.path.clone(), b"restitch_canary ) ( ;\n".to_vec());
+    let broken: Files =
+        files.iter().filter(|it| Grammar::of(&it.path).is_some()).map(canary).collect();
+    let shown = |run: &Run| runner::excerpt(&run.failures(None));
+    let Some(first) = broken.keys().next() else { return Ok(()) };
+    if shown(baseline).is_empty() || baseline.end == End::Timeout {
+        return Ok(());
+    }
+    let run = suite.run(&suite.command.words, &broken, cpu, None, cancel)?;
+    // Addresses and times differ from run to run.
+    let gist = |run: &Run| {
+        (run.end, run.results.passed(), shown(run).replace(|c: char| c.is_ascii_hexdigit(), ""))
+    };
+    if gist(&run) != gist(baseline) {
+        return Ok(());
+    }
+    let cause = match Grammar::of(first) {
+        Some(Grammar::Python) => {
+            "import an installed copy (install the project with `pip install -e`)"
+        }
+        Some(Grammar::Rust) => {
+            "use a published version of the crate (depend on it by path), or run a binary that the command does not build"
+        }
+        Some(it) if it.is_script() => {
+            "import a built or installed copy (put the build in the command, or link the package)"
+        }
+        _ => "run an earlier build (put the build in the command, as in sh -c 'make && make test')",
+    };
+    Err(Error::Environment(format!(
+        "the tests do the same when {} is broken on purpose, so no patch could be verified. They may {cause}, or fail before they reach the code:\n{}",
+        Vec::from_iter(broken.keys().map(|path| path.display().to_string())).join(" or "),
+        shown(baseline)
+    )))
+}

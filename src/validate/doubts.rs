@@ -1,0 +1,235 @@
+//! What may speak against a patch that passes the tests. Such a patch is only ever a lead.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+
+use super::Validator;
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::patch::evasion::{exit_call, looks_for_tests, successful_exits};
+use crate::source::extract::words;
+use crate::source::{Edit, Function, Grammar, Removal, removals};
+use crate::testing::results::{TestOutcome, bare_name};
+use crate::testing::runner;
+use crate::testing::suite::Run;
+use crate::text::regex;
+use crate::workspace::source_file::File;
+use crate::workspace::view::Files;
+
+/// The most runs that are spent on finding out whether removed statements ever ran.
+const MOST_TRAPS: usize = 8;
+/// A name that no script defines, so that reaching it is an error which prints it.
+const END_OF_SCRIPT: &str = "restitch_end_of_script";
+
+impl Validator {
+    /// Each file of `program` that existed before and has a known language, with its new text.
+    fn edited_files<'a>(
+        &'a self,
+        program: &'a Files,
+    ) -> impl Iterator<Item = (&'a File, Grammar, &'a [u8])> {
+        program.iter().filter_map(|(path, new)| {
+            let file = self.localizer.index.file(path).filter(|it| it.bytes.is_some())?;
+            Some((file, Grammar::of(path)?, &new[..]))
+        })
+    }
+
+    /// The file and offset of each statement that `program` removes without replacing it.
+    pub(super) fn removed_statements(&self, program: &Files) -> BTreeSet<(usize, usize)> {
+        let starts = |(file, grammar, new): (&File, _, _)| {
+            let at = self.localizer.index.position(&file.path).unwrap_or_default();
+            removals(grammar, file.text(), new).into_iter().map(move |it| (at, it.range.start))
+        };
+        self.edited_files(program).flat_map(starts).collect()
+    }
+
+    /// The first reason to doubt `program` that can be found before its last run, as a sentence.
+    pub(super) fn doubt(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
+        let looks = |(path, new): &(&PathBuf, &Vec<u8>)| {
+            self.localizer
+                .index
+                .file(path)
+                .is_some_and(|file| file.bytes.is_some() && looks_for_tests(file, new))
+        };
+        if let Some((path, _)) = program.iter().find(looks) {
+            return Ok(Some(format!(
+                "It makes {} check whether it is being tested.",
+                path.display()
+            )));
+        }
+        match self.untested_removal(program, cancel)? {
+            None => self.early_exit(program, cancel),
+            found => Ok(found),
+        }
+    }
+
+    /// The tests say nothing about a statement that they never ran, so they cannot approve its removal.
+    fn untested_removal(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
+        let mut traps = 0;
+        for (file, grammar, new) in self.edited_files(program) {
+            for removal in removals(grammar, file.text(), new).iter().filter(|it| !it.is_implied) {
+                let line = file.line_at(removal.range.start);
+                let starts_line =
+                    file.text()[file.offset(line)..removal.range.start].trim().is_empty();
+                let coverage = self.localizer.coverage.as_ref().filter(|_| starts_line);
+                if coverage.is_some_and(|it| it.has_traced(&file.path, line)) {
+                    continue;
+                }
+                traps += 1;
+                let trapped =
+                    Files::from([(file.path.clone(), removal.with_trap(grammar, file.text()))]);
+                if traps > MOST_TRAPS || !self.reaches_trap(&trapped, cancel)? {
+                    return Ok(Some(format!(
+                        "It removes the statement at {}:{line}, which no test was seen to run.",
+                        file.path.display()
+                    )));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Coverage is incomplete or missing for most runners, but a statement that fails shows in any.
+    fn reaches_trap(&self, trapped: &Files, cancel: &Cancel) -> Result<bool> {
+        if self.baseline.did_not_compile() {
+            return Ok(false);
+        }
+        let run = self.run_whole(trapped, cancel)?;
+        let has_upset_a_test = !self.luck.is_flaky()
+            && !run.is_syntax_error()
+            && !self.standard.before.progress(&run.results).broken.is_empty();
+        Ok(run.says(Removal::REACHED) || has_upset_a_test)
+    }
+
+    /// A runner's report shows that the tests ran to their end. An exit status of 0 does not.
+    fn early_exit(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
+        let is_reported = !self.standard.wanted.is_empty() || self.suite.command.runner.is_some();
+        if is_reported && !self.baseline.results.trusts_exit_status {
+            return Ok(None);
+        }
+        let scripts =
+            Vec::from_iter(self.localizer.index.0.iter().filter(|it| self.is_run_as_script(it)));
+        for script in &scripts {
+            let mut files = program.clone();
+            files.insert(script.path.clone(), failing_at_its_end(script));
+            let run = self.run_whole(&files, cancel)?;
+            if run.is_green() && !run.says(END_OF_SCRIPT) {
+                return Ok(Some(format!(
+                    "The program exits before {} has run to its end.",
+                    script.path.display()
+                )));
+            }
+        }
+        let mut exiting = Vec::new();
+        for file in self.localizer.index.0.iter().filter(|it| !it.marks.is_test) {
+            let Some(grammar) = Grammar::of(&file.path) else { continue };
+            let exits = |it: &&Function| {
+                successful_exits(grammar, &file.text()[it.range.clone()].to_str_lossy(), &[]) > 0
+            };
+            exiting.extend(file.outline.functions.iter().filter(exits).map(|it| it.name.as_str()));
+        }
+        let adds_exit = |(file, grammar, new): &(&File, Grammar, &[u8])| {
+            let count = |text: &[u8]| successful_exits(*grammar, &text.to_str_lossy(), &exiting);
+            count(new) > count(file.text())
+        };
+        let file = self.edited_files(program).filter(|_| scripts.is_empty()).find(adds_exit);
+        Ok(file.map(|(file, ..)| {
+            format!(
+                "It adds an exit to {}, and nothing shows that the tests ran to their end.",
+                file.path.display()
+            )
+        }))
+    }
+
+    /// Whether Python or Node runs a file of the tests as its main program.
+    fn is_run_as_script(&self, file: &File) -> bool {
+        let is_interpreted =
+            Grammar::of(&file.path).is_some_and(|it| it == Grammar::Python || it.is_script());
+        let outermost = regex!(
+            r#"Traceback \(most recent call last\):\n  File "([^"]+)", line \d+, in <module>"#
+        );
+        let mut started = outermost.captures_iter(&self.baseline.output);
+        file.marks.is_test
+            && is_interpreted
+            && (self.suite.command.runs(&file.path)
+                || runner::is_run_in(&self.baseline.output, &file.path)
+                || started.any(|it| Path::new(&it[1]) == file.path))
+    }
+
+    /// A test that could not even load before has no earlier outcome. If it is skipped now, and
+    /// the condition for that depends on what `program` changed, then the patch may be the cause.
+    pub(super) fn doubtful_skip(&self, program: &Files, run: &Run) -> Option<String> {
+        let mut skipped = self.standard.before.newcomers(&run.results);
+        skipped.retain(|it| it.outcome == TestOutcome::Skipped && it.is_test);
+        if skipped.is_empty() {
+            return None;
+        }
+        let changed = self.changed_names(program);
+        let depends_on_patch = |file: &File, name: &str| {
+            let tests = file.outline.functions.iter().filter(|it| it.name == name);
+            tests
+                .flat_map(|test| skip_conditions(file, test))
+                .flat_map(words)
+                .any(|it| changed.contains(it))
+        };
+        let files = &self.localizer.index.0;
+        let test = skipped
+            .iter()
+            .find(|test| files.iter().any(|file| depends_on_patch(file, bare_name(&test.id))))?;
+        Some(format!("The test `{}` is skipped, on a condition that the patch changes.", test.id))
+    }
+
+    /// The functions and constants that `program` changes, and the constants that are made of those.
+    fn changed_names<'a>(&'a self, program: &'a Files) -> HashSet<&'a str> {
+        let mut names = HashSet::new();
+        for (file, _, new) in self.edited_files(program) {
+            let edits = Edit::between(file.text(), new);
+            let functions = file.outline.functions.iter().map(|it| (&it.name, &it.range));
+            let items =
+                functions.chain(file.outline.definitions.iter().map(|it| (&it.name, &it.range)));
+            let changed = items.filter(|(_, range)| {
+                edits.iter().any(|it| {
+                    it.span.start < range.end && range.start < it.span.end.max(it.span.start + 1)
+                })
+            });
+            names.extend(changed.map(|(name, _)| name.as_str()));
+        }
+        let definitions = self.localizer.index.0.iter().flat_map(|it| &it.outline.definitions);
+        while let Some(user) = definitions
+            .clone()
+            .find(|it| !names.contains(&*it.name) && it.uses.iter().any(|it| names.contains(&**it)))
+        {
+            names.insert(&user.name);
+        }
+        names
+    }
+}
+
+/// The code that may decide whether a test is skipped: its decorators and those of its class, the
+/// marks of its file, and each line of its own that skips, with the line before it.
+fn skip_conditions<'a>(file: &'a File, test: &Function) -> Vec<&'a str> {
+    let code = file.bare_code();
+    let class = file.outline.definitions.iter().filter(|it| Some(&it.name) == test.class.as_ref());
+    let marks = regex!(r"(?m)^pytestmark\b.*(\n[ )].*)*").find_iter(code);
+    let skips = regex!(r"(?i).*\n.*(skip|assume).*").find_iter(&code[test.range.clone()]);
+    let decorators = &code[test.preamble_start..test.range.start];
+    let others =
+        class.map(|it| &code[it.range.clone()]).chain(marks.chain(skips).map(|it| it.as_str()));
+    others.chain([decorators]).collect()
+}
+
+/// A script that fails wherever it would have ended by itself: at its last line, and at its own exits.
+fn failing_at_its_end(script: &File) -> Vec<u8> {
+    let mut edits = Vec::from_iter(exit_call().find_iter(script.bare_code()).map(|exit| {
+        let bracket = if exit.as_str().ends_with('(') { "(" } else { "" };
+        Edit { span: exit.range(), replacement: format!("{END_OF_SCRIPT}{bracket}").into() }
+    }));
+    // Node does not send this event when the process is ended by a call.
+    let last = match Grammar::of(&script.path) {
+        Some(Grammar::Python) => format!("\n{END_OF_SCRIPT}\n"),
+        _ => format!("\n;process.once('beforeExit', () => {END_OF_SCRIPT});\n"),
+    };
+    edits.push(Edit { span: script.text().len()..script.text().len(), replacement: last.into() });
+    Edit::apply(&edits, script.text())
+}

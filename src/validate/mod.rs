@@ -1,0 +1,96 @@
+//! Deciding whether a patch may be handed in.
+//!
+//! `oracle` learns from the code as given what a passing run must show, and `blame` and `canary`
+//! make sure that the tests can judge a patch at all. `verify` then takes each candidate through
+//! the tests and through every further check.
+
+pub mod blame;
+pub mod canary;
+pub mod comparison;
+pub mod doubts;
+pub mod flakiness;
+pub mod oracle;
+pub mod verify;
+
+use std::ffi::OsString;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use self::flakiness::Luck;
+use self::oracle::Standard;
+use crate::localize::Localizer;
+use crate::patch::Patch;
+use crate::problem::{Candidate, Verdict};
+use crate::sync::lock;
+use crate::testing::suite::{Run, Suite};
+use crate::testing::warm::Warm;
+
+/// Tests candidates, and keeps the patches that it has verified. Several threads use it at once.
+pub struct Validator {
+    pub suite: Suite,
+    pub standard: Standard,
+    localizer: Arc<Localizer>,
+    /// The user's `--check` command.
+    check: Option<Vec<OsString>>,
+    /// The run of the tests on the code as given.
+    pub baseline: Run,
+    /// The verdict on that run.
+    pub failure: Verdict,
+    pub warm: Option<Warm>,
+    /// The longest that a run of only the failing tests has taken.
+    focused_time: Mutex<Option<Duration>>,
+    /// Set once a shortcut has rejected a candidate that fixes a test. No shortcut is taken after that.
+    shortcuts_mislead: AtomicBool,
+    /// The CPU time for the whole command. It grows if the tests turn out slower once they pass.
+    cpu: Mutex<Duration>,
+    pub luck: Luck,
+    /// Set once a patch has been verified test by test. A baseline that does not compile cannot show
+    /// whether that is possible.
+    has_counted: AtomicBool,
+    /// Each verified candidate, with the patch that it was minimised to.
+    patches: Mutex<Vec<(Candidate, Patch)>>,
+}
+
+impl Validator {
+    /// `check` is a shell command that a patch must pass besides the tests.
+    pub fn new(
+        suite: Suite,
+        standard: Standard,
+        localizer: Arc<Localizer>,
+        baseline: Run,
+        failure: Verdict,
+        check: Option<String>,
+    ) -> Self {
+        Self {
+            cpu: standard.cpu.into(),
+            luck: Luck::new(standard.is_flaky),
+            suite,
+            standard,
+            localizer,
+            check: check.map(|line| ["sh".into(), "-c".into(), line.into()].into()),
+            baseline,
+            failure,
+            warm: None,
+            focused_time: Mutex::default(),
+            shortcuts_mislead: AtomicBool::default(),
+            has_counted: AtomicBool::default(),
+            patches: Mutex::default(),
+        }
+    }
+
+    /// Whether a pass rests on the runner's results, and not on the exit status alone.
+    pub fn counts_tests(&self) -> bool {
+        self.standard.counts_tests || self.has_counted.load(Ordering::Relaxed)
+    }
+
+    /// The verified candidates and their patches, in the order that they were found.
+    pub fn patches(&self) -> Vec<(Candidate, Patch)> {
+        lock(&self.patches).clone()
+    }
+
+    /// The verdict on a run of the whole suite, with the source of its first failing test.
+    fn judge(&self, run: &Run) -> Verdict {
+        self.localizer.with_test(self.standard.judge(run))
+    }
+}

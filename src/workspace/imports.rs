@@ -1,0 +1,57 @@
+//! What a file imports, by name. Names are not resolved, so two modules of one name are confused.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::roles;
+use crate::source::{Grammar, without_prose};
+use crate::text::regex;
+
+/// The names of the modules, folders and members in some code's imports.
+#[derive(Default)]
+pub struct Imported {
+    names: HashSet<String>,
+    /// Some import gives a path from the importing file, and so is of the project's own code.
+    pub has_relative_path: bool,
+}
+
+impl Imported {
+    pub fn by(path: &Path, code: &str) -> Self {
+        let Some(grammar) = Grammar::of(path) else { return Self::default() };
+        let import = match grammar {
+            Grammar::Python => regex!(r"(?m)(^|;)\s*(from\s+\S+\s+)?import\s+(\([^)]*\)|[^;\n]*)"),
+            Grammar::Rust => regex!(r"\b(use|mod)\s[^;]*;|\w+::"),
+            Grammar::Go => regex!(r"(?m)^(import\s*(\([^)]*\)|.*)|package .*)"),
+            Grammar::C | Grammar::Cpp => regex!(r"#\s*include.*"),
+            // A class of the same package needs no import.
+            Grammar::Java => regex!(r"(?m)^(import|package) .*|\b[A-Z]\w*"),
+            _ => regex!(r#"\b(from|require|import)\s*\(?\s*['"][^'"\n]+"#),
+        };
+        let (code, mut imported) = (without_prose(grammar, code), Self::default());
+        for text in import.find_iter(&code).map(|it| it.as_str()) {
+            imported.names.extend(regex!(r"[\w-]+").find_iter(text).map(|it| it.as_str().into()));
+            imported.has_relative_path |= grammar.is_script() && regex!(r#"['"]\."#).is_match(text);
+        }
+        imported
+    }
+
+    pub fn names(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+
+    /// Whether the module that `file` makes is among them.
+    pub fn includes(&self, file: &Path) -> bool {
+        self.names(&module_name(file))
+    }
+}
+
+/// The name by which other files import this one.
+pub fn module_name(file: &Path) -> String {
+    let stem = roles::stem(file);
+    let stands_for_folder = ["__init__", "index", "mod"].contains(&stem.as_str())
+        || Grammar::of(file) == Some(Grammar::Go);
+    match file.parent().map(roles::name).filter(|it| stands_for_folder && !it.is_empty()) {
+        Some(folder) => folder.into(),
+        None => stem,
+    }
+}

@@ -1,0 +1,227 @@
+//! One file of a project: its text, its outline, and which of it belongs to the tests.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
+
+use bstr::ByteSlice;
+
+use super::assertions::{asserts, uses_framework};
+use super::roles;
+use crate::error::{Blame, Error, Result};
+use crate::source::{Excerpt, Function, Grammar, Outline, blanked, without_text};
+use crate::text::regex;
+
+/// Far more than any context holds.
+const LARGEST_NAMED: u64 = 4 << 20;
+
+/// What is known of the tests in a file, beyond what its syntax says.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Marks {
+    /// All of it belongs to the tests.
+    pub is_test: bool,
+    /// It is a program that makes assertions as it runs.
+    pub is_script: bool,
+    /// The functions that the runner collected from it.
+    pub collected: BTreeSet<String>,
+    /// The functions and constants that make the tests' assertions.
+    pub helpers: BTreeSet<String>,
+}
+
+pub struct File {
+    /// From the project's root.
+    pub path: PathBuf,
+    /// `None` if it is still to be written.
+    pub bytes: Option<Vec<u8>>,
+    pub outline: Outline,
+    pub is_editable: bool,
+    pub marks: Marks,
+    bare_code: OnceLock<String>,
+}
+
+impl File {
+    /// Until there is evidence, its path says whether it is a test.
+    pub fn new(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool) -> Self {
+        let marks = Marks { is_test: roles::is_test(&path), ..Marks::default() };
+        Self::marked(path, bytes, is_editable, marks)
+    }
+
+    /// The same file with other contents.
+    pub fn version(&self, bytes: Vec<u8>) -> Self {
+        Self::marked(self.path.clone(), Some(bytes), self.is_editable, self.marks.clone())
+    }
+
+    pub fn set_marks(&mut self, marks: Marks) {
+        if marks != self.marks {
+            *self = Self::marked(self.path.clone(), self.bytes.take(), self.is_editable, marks);
+        }
+    }
+
+    fn marked(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool, marks: Marks) -> Self {
+        let outline =
+            Grammar::of(&path).zip(bytes.as_ref()).map(|(it, bytes)| Outline::of(it, bytes));
+        let (outline, bare_code) = (outline.unwrap_or_default(), OnceLock::new());
+        let mut file = Self { path, bytes, outline, is_editable, marks, bare_code };
+        file.outline_tests();
+        file
+    }
+
+    /// Brings the outline's tests into line with the marks.
+    fn outline_tests(&mut self) {
+        let (marks, mut tests) = (&self.marks, Vec::new());
+        let is_test = |it: &Function| {
+            marks.collected.contains(&it.name)
+                || it.is_test && (marks.is_test || self.is_plain_test(it))
+        };
+        let are_tests = Vec::from_iter(self.outline.functions.iter().map(is_test));
+        if marks.is_script {
+            let (start, mut end) = (self.code_at_start(), 0);
+            for line in start.split_inclusive('\n') {
+                end += line.len();
+                tests.extend(asserts(line).then(|| end - line.len()..end));
+            }
+        }
+        for (function, is_test) in self.outline.functions.iter_mut().zip(are_tests) {
+            function.is_test = is_test;
+            let is_guarded = is_test || marks.helpers.contains(&function.name);
+            tests.extend(is_guarded.then_some(function.preamble_start..function.range.end));
+        }
+        let helpers = self.outline.definitions.iter().filter(|it| marks.helpers.contains(&it.name));
+        tests.extend(helpers.map(|it| it.range.clone()));
+        self.outline.tests.extend(tests);
+        self.outline.tests.sort_by_key(|range| range.start);
+    }
+
+    /// Whether a function is a test by more than its name, which may be a coincidence.
+    fn is_plain_test(&self, function: &Function) -> bool {
+        if !function.is_test_by_name {
+            return function.is_test;
+        }
+        let code = &self.bare_code()[function.range.clone()];
+        let may_be_collected = function.class.as_ref().is_none_or(|it| it.contains("Test"));
+        uses_framework(code) || may_be_collected && asserts(code)
+    }
+
+    pub fn has_tests(&self) -> bool {
+        self.outline.functions.iter().any(|it| self.is_plain_test(it))
+    }
+
+    /// Its text with spaces for comments, strings and bytes that are not UTF-8, so offsets stay the same.
+    pub fn bare_code(&self) -> &str {
+        self.bare_code.get_or_init(|| match Grammar::of(&self.path) {
+            Some(grammar) => without_text(grammar, &self.lossy_text()),
+            None => self.lossy_text(),
+        })
+    }
+
+    /// Its text with a space for each byte that is not UTF-8.
+    pub fn lossy_text(&self) -> String {
+        let chunks = self.text().utf8_chunks();
+        chunks.map(|it| it.valid().to_owned() + &" ".repeat(it.invalid().len())).collect()
+    }
+
+    /// The [bare code](Self::bare_code) that runs when it starts: `main`, and what is in no function.
+    pub fn code_at_start(&self) -> String {
+        let others = self.outline.functions.iter().filter(|it| it.name != "main");
+        let code = blanked(self.bare_code(), others.map(|it| it.range.clone()));
+        let import = regex!(r"(?m)^.*(\bimport\b|\brequire\(|#include|static_assert).*");
+        blanked(&code, import.find_iter(&code).map(|it| it.range()))
+    }
+
+    /// The [bare code](Self::bare_code) of its tests.
+    pub fn test_code(&self) -> String {
+        match self.marks {
+            Marks { is_test: true, .. } => self.bare_code().into(),
+            Marks { is_script: true, .. } => self.code_at_start(),
+            _ => self.outline.tests.iter().map(|it| &self.bare_code()[it.clone()]).collect(),
+        }
+    }
+
+    pub fn code_outside_tests(&self) -> String {
+        blanked(&self.lossy_text(), self.outline.tests.iter().cloned())
+    }
+
+    /// Whole lines that start at some depth, such as a function's.
+    pub fn excerpt(&self, range: Range<usize>) -> Excerpt<'_> {
+        Excerpt::function(Grammar::of(&self.path), self.text(), range)
+    }
+
+    /// Any whole lines.
+    pub fn window(&self, range: Range<usize>) -> Excerpt<'_> {
+        Excerpt::window(Grammar::of(&self.path), self.text(), range)
+    }
+
+    /// The error for a file that the user has named, and that belongs to the tests.
+    pub fn refusal(&self) -> Error {
+        Error::Input(format!(
+            "cannot edit {}: it is part of the tests, which a repair must not change; name the code under test",
+            self.path.display()
+        ))
+    }
+
+    /// A file of source, where its path is all that there is to go by.
+    pub fn named(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
+        let file = Self::read(root, file, may_be_new)?;
+        if file.marks.is_test { Err(file.refusal()) } else { Ok(file) }
+    }
+
+    /// A FILE of the command line. One that only looks like a test is judged once the tests have run.
+    pub fn given(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
+        let file = Self::read(root, file, may_be_new)?;
+        let is_certain = roles::is_setting(&file.path)
+            || Grammar::of(&file.path).is_none()
+            || file.has_tests() && roles::has_test_name(&file.path);
+        if file.marks.is_test && is_certain { Err(file.refusal()) } else { Ok(file) }
+    }
+
+    /// Only if `may_be_new` need it not exist.
+    fn read(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
+        let unreadable = || format!("cannot read {} in {}", file.display(), root.display());
+        let refuse =
+            |why: &str| Err(Error::Input(format!("cannot edit {}: {why}", file.display())));
+        let given = root.join(file);
+        let is_new = may_be_new
+            && given.symlink_metadata().is_err()
+            && given.components().all(|part| part != Component::ParentDir);
+        let there = given.ancestors().find(|part| !is_new || part.exists()).unwrap_or(&given);
+        let mut path = there.canonicalize().or_input(unreadable)?;
+        path.extend(given.strip_prefix(there).into_iter().flatten());
+        let Ok(relative) = path.strip_prefix(root) else {
+            return refuse("it is outside the project; give -C a folder that holds it");
+        };
+        if is_new {
+            return Ok(Self::new(relative.into(), None, true));
+        }
+        let facts = path.metadata().or_input(unreadable)?;
+        if !facts.is_file() {
+            return refuse("it is not a file; name source files or folders, or none");
+        } else if facts.len() > LARGEST_NAMED {
+            return refuse("it is over 4 MiB; name a source file");
+        }
+        match std::fs::read(&path).or_input(unreadable)? {
+            bytes if bytes.contains(&0) => refuse("it is binary or UTF-16; save it as UTF-8"),
+            bytes => Ok(Self::new(relative.into(), Some(bytes), true)),
+        }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.bytes.as_deref().unwrap_or_default()
+    }
+
+    /// The line, counted from 1, that holds a byte.
+    pub fn line_at(&self, offset: usize) -> usize {
+        1 + self.text()[..offset].find_iter("\n").count()
+    }
+
+    /// The lines, counted from 1, of a range of whole ones.
+    pub fn lines_of(&self, range: &Range<usize>) -> Range<usize> {
+        let first = self.line_at(range.start);
+        first..first + self.text()[range.clone()].lines().count()
+    }
+
+    /// Where a line, counted from 1, starts.
+    pub fn offset(&self, line: usize) -> usize {
+        self.text().lines_with_terminator().take(line.saturating_sub(1)).map(<[u8]>::len).sum()
+    }
+}
