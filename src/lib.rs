@@ -98,8 +98,8 @@ pub mod internals {
         pub use crate::patch::{Patch, SavedPatches};
     }
     pub mod testing {
-        pub use crate::testing::results::Results;
-        pub use crate::testing::runner::{excerpt, frames};
+        pub use crate::testing::output::{excerpt, frames};
+        pub use crate::testing::runners::read_results;
         pub use crate::testing::usual::usual_command;
     }
     pub mod workspace {

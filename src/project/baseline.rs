@@ -14,7 +14,7 @@ use crate::localize::{suspects, test_code};
 use crate::sandbox::Options;
 use crate::source::Grammar;
 use crate::testing::suite::{Run, Suite};
-use crate::testing::{git, runner};
+use crate::testing::{git, output};
 use crate::validate::oracle::Standard;
 use crate::workspace::roles;
 
@@ -51,14 +51,14 @@ impl Baseline {
             baseline.failures(None),
             coverage.as_ref().and_then(|it| it.spectrum(&standard.wanted)),
         );
-        let frames = runner::frames(&failures);
+        let frames = output::frames(&failures);
         let ran =
             spectrum.iter().flat_map(|it| it.keys()).filter(|it| !roles::is_third_party(&root, it));
         let framed = frames.iter().flatten().map(|frame| frame.file.as_str());
         let changed = changes.iter().map(|(file, _)| file.as_str());
         let pointed =
             BTreeSet::from_iter(framed.chain(changed).chain(ran.filter_map(|it| it.to_str())));
-        let clues = format!("{} {:?} {}", runner::excerpt(&failures), standard.wanted, order.hint);
+        let clues = format!("{} {:?} {}", output::excerpt(&failures), standard.wanted, order.hint);
         let mut index = Index::gather(&suite, files, &folders, &Vec::from_iter(pointed), &clues)?;
 
         test_code::mark(&mut index, &suite, &baseline.results, &points);

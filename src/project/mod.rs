@@ -21,7 +21,7 @@ use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, V
 use crate::sandbox::Options;
 use crate::source::{Edit, clip};
 use crate::testing::warm::Warm;
-use crate::testing::{git, runner};
+use crate::testing::{git, output};
 use crate::validate::{Validator, canary};
 use crate::workspace::source_file::File;
 
@@ -132,7 +132,7 @@ impl Project {
     /// The first error of the code as given, as a person would want to see it.
     pub fn first_error(&self) -> String {
         let failures = self.validator.baseline.failures(Some(&self.validator.standard.wanted));
-        runner::excerpt(&failures[..1])
+        output::excerpt(&failures[..1])
     }
 
     /// How many tests pass on the code as given, and how many fail.
@@ -185,7 +185,7 @@ impl Project {
 
     /// Whether the command is a runner that goes on after a failure. A script or a build tool may stop at its first failing step.
     pub fn runs_every_test(&self) -> bool {
-        self.validator.suite.command.runner.is_some_and(|it| it != runner::Runner::Maven)
+        self.validator.suite.command.runner.is_some_and(|it| it.runs_every_test)
     }
 
     /// What the user should know before they accept `patch`.

@@ -9,8 +9,8 @@ use crate::patch::Patch;
 use crate::problem::{Outcome, Verdict};
 use crate::project::{Accepted, Baseline, Project};
 use crate::sandbox::{End, Options};
+use crate::testing::output;
 use crate::testing::results::TestOutcome;
-use crate::testing::runner;
 use crate::testing::suite::{Run, Suite};
 use crate::validate::oracle::Standard;
 use crate::workspace::roles;
@@ -111,7 +111,7 @@ fn grade_files(
         match run.hidden.iter().find(|test| test.id == *id) {
             Some(test) if test.outcome == TestOutcome::Passed => {}
             Some(test) if test.outcome == TestOutcome::Failed => {
-                let told = runner::excerpt(&[&test.message]);
+                let told = output::excerpt(&[&test.message]);
                 return fail(format!("The hidden test `{id}` fails.\n{told}"));
             }
             _ => return fail(format!("The hidden test `{id}` did not run.")),
@@ -120,7 +120,7 @@ fn grade_files(
     let Some(line) = &staging.hidden_command else { return Ok(visible) };
     let words = ["sh", "-c", line].map(Into::into);
     let run = suite.run(&words, program, 20 * standard.cpu, None, cancel)?;
-    let told = runner::excerpt(&run.failures(None));
+    let told = output::excerpt(&run.failures(None));
     match run.end {
         End::Exited(0) if run.hidden.iter().all(|it| it.outcome != TestOutcome::Failed) => {
             Ok(visible)

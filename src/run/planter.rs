@@ -15,8 +15,8 @@ use crate::problem::Site;
 use crate::project::Accepted;
 use crate::sandbox::{End, Options};
 use crate::source::{Function, Grammar, clip};
+use crate::testing::output;
 use crate::testing::results::TestOutcome;
-use crate::testing::runner;
 use crate::testing::suite::{Run, Suite};
 use crate::text::regex;
 use crate::validate::blame;
@@ -52,7 +52,7 @@ impl Planter {
         if !baseline.is_green() {
             let failed = clip(&Vec::from_iter(baseline.results.failed()).join("\n"), 1200);
             let told =
-                if failed.is_empty() { runner::excerpt(&baseline.failures(None)) } else { failed };
+                if failed.is_empty() { output::excerpt(&baseline.failures(None)) } else { failed };
             return Err(Error::Input(format!(
                 "the tests must pass before a bug is planted; mend these, or leave them out of the command:\n{told}"
             )));

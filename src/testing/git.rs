@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use super::runner;
+use super::output;
 use super::suite::{MEMORY, OUTPUT, Suite};
 use crate::cancel::Cancel;
 use crate::patch::Patch;
@@ -17,7 +17,7 @@ pub fn uncommitted_changes(suite: &Suite, cancel: &Cancel) -> String {
     // Unlike `diff`, this never brings the index up to date.
     let line = "-c core.quotepath=off diff-index -p -U0 --relative --no-prefix --no-ext-diff --no-color HEAD";
     let diff = git(suite, line.split(' ').map(Into::into).collect(), cancel);
-    runner::plain(&String::from_utf8_lossy(&diff.unwrap_or_default()))
+    output::plain(&String::from_utf8_lossy(&diff.unwrap_or_default()))
 }
 
 /// The file and line of each place where `patch` takes back some of an uncommitted change.

@@ -1,13 +1,16 @@
 //! Running a project's test command and reading its results.
 //!
 //! `suite` runs the command in the sandbox, on any version of the code. `probe` makes each test
-//! runner write a report, which is read into one `Results` type. `warm` is a faster way to run a
-//! few Python tests.
+//! runner write a report, and `runners` reads the reports into one `Results` type. `warm` is a
+//! faster way to run a few Python tests.
 
+pub mod command;
 pub mod git;
+pub mod line_counts;
+pub mod output;
 pub mod probe;
 pub mod results;
-pub mod runner;
+pub mod runners;
 pub mod suite;
 pub mod usual;
 pub mod warm;

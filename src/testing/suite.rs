@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::probe;
+use super::command::Command;
 use super::results::{Results, Test, TestOutcome};
-use super::runner::{self, Command};
+use super::runners::{junit, read_results};
 use super::worker::Station;
+use super::{output, probe};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::patch::Patch;
@@ -110,8 +111,8 @@ impl Run {
         });
         let told = Vec::from_iter(failed.map(|it| it.message.as_str()).filter(|it| !it.is_empty()));
         let is_untold = told.is_empty()
-            || runner::is_syntax_error(&self.output) && !self.has_told_syntax_error();
-        if is_untold { runner::failures(&self.output) } else { told }
+            || output::is_syntax_error(&self.output) && !self.has_told_syntax_error();
+        if is_untold { output::failures(&self.output) } else { told }
     }
 
     /// Whether its output, or any test's failure, holds `text`.
@@ -136,7 +137,7 @@ impl Run {
     }
 
     fn has_told_syntax_error(&self) -> bool {
-        self.results.tests.iter().any(|it| runner::is_syntax_error(&it.message))
+        self.results.tests.iter().any(|it| output::is_syntax_error(&it.message))
     }
 
     /// Whether no test could run, because the code does not parse or compile.
@@ -145,7 +146,7 @@ impl Run {
     }
 
     pub fn is_syntax_error(&self) -> bool {
-        runner::is_syntax_error(&self.output) || self.has_told_syntax_error()
+        output::is_syntax_error(&self.output) || self.has_told_syntax_error()
     }
 }
 
@@ -251,7 +252,7 @@ impl Suite {
                 let own = path.strip_prefix(&self.view.layout.root).unwrap_or(path);
                 if self.guarded.contains(path) && contents() != self.read(own) {
                     tampered.insert(own.into());
-                } else if probe::is_report(path) {
+                } else if junit::is_report(path) {
                     built.extend(contents().map(|it| (path.to_owned(), it)));
                 }
             })?;
@@ -343,14 +344,14 @@ impl Suite {
             .map(|it| format!(" {}/", it.display()));
         let shorten = |text: &str| {
             let text = text.replace(&format!("{}/", scratch.0.join("home").display()), "~/");
-            let text = runner::plain(&text)
+            let text = output::plain(&text)
                 .replace(&format!("file://{}/", root.display()), "")
                 .replace(&format!("{}/", root.display()), "");
             member.iter().fold(text, |text, member| text.replace(member, " "))
         };
         let read = |bytes: &[u8]| String::from_utf8_lossy(&workspace.unmoved(bytes)).into_owned();
         let output = shorten(&read(&[finished.stdout, finished.stderr].concat()));
-        let mut results = Results::read(
+        let mut results = read_results(
             &Vec::from_iter(reports.into_iter().map(|(path, it)| (path, read(&it)))),
             &output,
         );

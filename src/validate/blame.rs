@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::sandbox::{Confinement, End};
 use crate::source::clip;
-use crate::testing::runner;
+use crate::testing::output;
 use crate::testing::suite::{Run, Suite};
 use crate::text::regex;
 use crate::workspace::discovery;
@@ -17,7 +17,7 @@ pub fn check(suite: &Suite, run: &Run, wanted: &BTreeSet<String>) -> Result<()> 
         return check_that_tests_ran(suite, run);
     }
     let failures = run.failures(Some(wanted));
-    let lines = Vec::from_iter(failures.iter().flat_map(|it| runner::telling_lines(it)));
+    let lines = Vec::from_iter(failures.iter().flat_map(|it| output::telling_lines(it)));
     // The last line of an error is the one nearest its cause.
     let cause = lines.iter().rev().find_map(|line| Some((remedy(suite, line, &lines)?, line)));
     let Some((remedy, line)) = cause else { return check_that_tests_ran(suite, run) };
@@ -140,7 +140,7 @@ fn check_that_tests_ran(suite: &Suite, run: &Run) -> Result<()> {
         && !results.is_unfinished
         && results.passed().is_empty()
         && results.failed().is_empty();
-    let why = match (run.end, runner::missing_module(&run.output)) {
+    let why = match (run.end, output::missing_module(&run.output)) {
         (_, Some(module)) => {
             format!("the test command needs the Python module {module}; install it")
         }

@@ -6,7 +6,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::sandbox::End;
 use crate::source::Grammar;
-use crate::testing::runner;
+use crate::testing::output;
 use crate::testing::suite::{Run, Suite};
 use crate::workspace::source_file::File;
 use crate::workspace::view::Files;
@@ -21,7 +21,7 @@ pub fn check(
     let canary = |file: &&File| (file.path.clone(), b"restitch_canary ) ( ;\n".to_vec());
     let broken: Files =
         files.iter().filter(|it| Grammar::of(&it.path).is_some()).map(canary).collect();
-    let shown = |run: &Run| runner::excerpt(&run.failures(None));
+    let shown = |run: &Run| output::excerpt(&run.failures(None));
     let Some(first) = broken.keys().next() else { return Ok(()) };
     if shown(baseline).is_empty() || baseline.end == End::Timeout {
         return Ok(());

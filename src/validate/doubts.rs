@@ -11,8 +11,8 @@ use crate::error::Result;
 use crate::patch::evasion::{exit_call, looks_for_tests, successful_exits};
 use crate::source::extract::words;
 use crate::source::{Edit, Function, Grammar, Removal, removals};
+use crate::testing::command::is_run_in;
 use crate::testing::results::{TestOutcome, bare_name};
-use crate::testing::runner;
 use crate::testing::suite::Run;
 use crate::text::regex;
 use crate::workspace::source_file::File;
@@ -153,7 +153,7 @@ impl Validator {
         file.marks.is_test
             && is_interpreted
             && (self.suite.command.runs(&file.path)
-                || runner::is_run_in(&self.baseline.output, &file.path)
+                || is_run_in(&self.baseline.output, &file.path)
                 || started.any(|it| Path::new(&it[1]) == file.path))
     }
 

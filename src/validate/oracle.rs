@@ -13,8 +13,8 @@ use crate::localize::coverage::Coverage;
 use crate::problem::{Outcome, Progress, Trail, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
+use crate::testing::output;
 use crate::testing::results::bare_name;
-use crate::testing::runner;
 use crate::testing::suite::{Run, Suite};
 use crate::workspace::view::Files;
 
@@ -158,10 +158,10 @@ impl Standard {
     pub fn judge_part(&self, run: &Run) -> Verdict {
         let failed = &run.results.failed() - &(&self.before.failed - &self.wanted);
         let failures = run.failures(Some(&failed));
-        match self.outcome(run, runner::excerpt(&failures)) {
+        match self.outcome(run, output::excerpt(&failures)) {
             verdict if verdict.passed() => verdict,
             verdict => {
-                Verdict { trail: Trail { failed, stacks: runner::frames(&failures) }, ..verdict }
+                Verdict { trail: Trail { failed, stacks: output::frames(&failures) }, ..verdict }
             }
         }
     }

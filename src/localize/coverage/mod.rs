@@ -1,12 +1,11 @@
 //! Which lines the failing tests ran, and how many passing tests ran them too.
 
-mod counts;
 mod toolchains;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use self::counts::Counts;
+use crate::testing::line_counts::Counts;
 use crate::testing::results::{Lines, Results, TestOutcome};
 
 pub struct Coverage {

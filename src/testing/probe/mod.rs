@@ -4,6 +4,8 @@
 //! runners get their flags from a shim on PATH. The first runner in a line of processes empties
 //! `RESTITCH_PROBE`, so that one which a test starts is not taken for the user's.
 
+pub mod report;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -94,14 +96,6 @@ pub fn reports(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     );
     files.sort_by_key(|it| it.metadata().ok().and_then(|it| it.modified().ok()));
     files.into_iter().filter_map(|it| Some((it.path().into(), read_report(it.path())?))).collect()
-}
-
-/// Whether Maven, Gradle or Ant reports in this file, and it is no test's data.
-pub fn is_report(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("TEST-")
-        && name.ends_with(".xml")
-        && !path.iter().any(|it| it == "test-classes" || it == "resources")
 }
 
 /// Confined code wrote the file and we are not confined, so it must be a plain one, and no link.

@@ -43,7 +43,7 @@ pub fn test_output(bytes: &[u8]) -> bool {
     assert!(testing::frames(&[&text]).iter().flatten().all(|frame| text.contains(&frame.file)));
     let reports =
         ["probe", "jest", "xml", "tape"].map(|kind| (format!("1.{kind}").into(), text.to_string()));
-    testing::Results::read(&reports, "").has_runner | testing::Results::read(&[], &text).has_runner
+    testing::read_results(&reports, "").has_runner | testing::read_results(&[], &text).has_runner
 }
 
 pub fn gguf(bytes: &[u8]) -> bool {

@@ -1,8 +1,8 @@
 //! The probe's report on pytest, unittest and mocha: a line of JSON for each [`Record`].
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Results, Test};
+use crate::testing::results::{Results, Session, Test};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,18 +17,6 @@ enum Record {
         #[serde(default)]
         stopped_early: bool,
     },
-}
-
-/// How a runner was started.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Session {
-    runner: String,
-    pub executable: String,
-    arguments: Vec<String>,
-    /// Python's search path.
-    path: Vec<String>,
-    #[serde(default)]
-    modules: Vec<String>,
 }
 
 /// Tests can write here too, so a line that is not ours is passed over.

@@ -1,23 +1,11 @@
-//! Each test's id, outcome and message, from every runner that a command started.
-//!
-//! Runners report to files, as the probe has asked them to. Those that cannot are read from the console.
+//! The results of a test run: each test's id, outcome and message, in one form for every runner.
 
-mod console;
-mod go;
-mod jest;
-mod junit;
-mod libtest;
-mod probe;
-mod tap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Path, PathBuf};
-
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::text::regex;
-
-pub use self::probe::Session;
 
 /// The numbers, from 1, of the lines that ran in each file.
 pub type Lines = BTreeMap<PathBuf, Vec<usize>>;
@@ -65,13 +53,25 @@ pub enum TestOutcome {
     Skipped,
 }
 
+/// How a runner was started.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Session {
+    runner: String,
+    pub executable: String,
+    arguments: Vec<String>,
+    /// Python's search path.
+    path: Vec<String>,
+    #[serde(default)]
+    pub(super) modules: Vec<String>,
+}
+
 impl Test {
-    fn new(id: impl Into<String>, outcome: TestOutcome) -> Self {
+    pub(super) fn new(id: impl Into<String>, outcome: TestOutcome) -> Self {
         Self { id: id.into(), outcome, is_test: true, ..Self::default() }
     }
 
     /// Gives a failure its message, under its name.
-    fn saying(self, text: &str) -> Self {
+    pub(super) fn saying(self, text: &str) -> Self {
         let is_told = self.outcome == TestOutcome::Failed && !text.trim().is_empty();
         let message = if is_told {
             format!("FAIL: {}\n{}", self.id, text.trim_matches('\n'))
@@ -82,57 +82,7 @@ impl Test {
     }
 }
 
-/// Adds what one runner's report says.
-type Reader = fn(&str, &mut Results);
-
 impl Results {
-    /// `reports` are files, by name and text, in the order that they were written.
-    pub fn read(reports: &[(PathBuf, String)], console: &str) -> Self {
-        let mut results = Self::default();
-        let is = |path: &Path, kind: &str| path.extension().is_some_and(|it| it == kind);
-        let filed: [(_, Reader); 5] = [
-            ("probe", probe::read),
-            ("jest", jest::read),
-            ("xml", junit::read),
-            ("tap", tap::read),
-            ("tape", tap::read_tape),
-        ];
-        for (path, text) in reports {
-            filed
-                .iter()
-                .filter(|(kind, _)| is(path, kind))
-                .for_each(|(_, read)| read(text, &mut results));
-        }
-        let has_tap = reports.iter().any(|(path, _)| is(path, "tap") || is(path, "tape"));
-        let printed: [Reader; 4] = [console::ctest, libtest::read, go::read, console::junit];
-        for read in printed.into_iter().chain((!has_tap).then_some(tap::read as Reader)) {
-            // A failing test may quote the output of a runner that it has started itself.
-            let quotes = |test: &Test| {
-                let mut quoted = Self::default();
-                read(&test.message, &mut quoted);
-                quoted.has_runner
-            };
-            if !results.tests.iter().filter(|it| !it.message.is_empty()).any(quotes) {
-                read(console, &mut results);
-            }
-        }
-        if !results.has_runner {
-            console::summaries(console, &mut results);
-        }
-        let gives_up =
-            regex!(r"(?m)^Bail out!|^panic: |^\[INFO\] .* \.* ?SKIPPED$|^!+ stopping after");
-        results.stopped_early |= results.sessions.is_empty() && gives_up.is_match(console);
-        let mut counts = HashMap::<_, usize>::new();
-        for test in &mut results.tests {
-            let count = counts.entry(test.id.clone()).or_default();
-            *count += 1;
-            if *count > 1 {
-                test.id += &format!(" #{count}");
-            }
-        }
-        results
-    }
-
     pub fn ids(&self, is_meant: impl Fn(&Test) -> bool) -> BTreeSet<String> {
         self.tests.iter().filter(|it| is_meant(it)).map(|it| it.id.clone()).collect()
     }
@@ -146,7 +96,7 @@ impl Results {
     }
 
     /// For a runner that only counts the tests that pass.
-    fn add_unnamed(&mut self, passed: usize) {
+    pub(super) fn add_unnamed(&mut self, passed: usize) {
         // The count is the tests' own text, and must not be able to exhaust our memory.
         let names = (1..=passed.min(100_000)).map(|number| format!("unnamed test {number}"));
         self.tests.extend(names.map(|it| Test::new(it, TestOutcome::Passed)));
@@ -165,6 +115,3 @@ pub fn bare_name(test: &str) -> &str {
     let last = last.rsplit_once(".rs - ").map_or(last, |(_, item)| item);
     if last.contains(' ') { last } else { last.rsplit('.').next().unwrap_or(last) }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,23 +1,26 @@
-//! The Test Anything Protocol, from `node --test`, tape, bats and others.
+//! The Test Anything Protocol (TAP), which `node --test`, bats and others write.
 
-use super::{Results, Test, TestOutcome};
+use super::Runner;
+use crate::testing::results::{Results, Test, TestOutcome};
 use crate::text::regex;
 
+pub const RUNNER: Runner = Runner { report: Some(("tap", read)), ..Runner::DEFAULT };
+
 /// One `ok` or `not ok`, with the comment that came last before it and the block below it.
-struct Point<'a> {
+pub struct TapPoint<'a> {
     /// The names of the subtests that it lies in.
     within: Vec<&'a str>,
-    comment: (usize, &'a str),
-    name: &'a str,
-    outcome: TestOutcome,
-    block: String,
+    pub comment: (usize, &'a str),
+    pub name: &'a str,
+    pub outcome: TestOutcome,
+    pub block: String,
     /// The comments since the point before it, in which node passes on what a file has printed.
     printed: String,
 }
 
 /// Also says whether every stream has its plan, and gives the last comment.
-fn points(text: &str) -> (Vec<Point<'_>>, bool, (usize, &str)) {
-    let (mut points, mut within, mut comment) = (Vec::<Point<'_>>::new(), Vec::new(), (0, ""));
+pub fn points(text: &str) -> (Vec<TapPoint<'_>>, bool, (usize, &str)) {
+    let (mut points, mut within, mut comment) = (Vec::<TapPoint<'_>>::new(), Vec::new(), (0, ""));
     let (mut planned, mut seen, mut in_block, mut has_plan) = (0, 0, false, false);
     let mut printed = String::new();
     for (number, line) in text.lines().enumerate() {
@@ -41,7 +44,7 @@ fn points(text: &str) -> (Vec<Point<'_>>, bool, (usize, &str)) {
             within.truncate(depth);
             seen += usize::from(depth == 0);
             let name = found.get(2).map_or("", |it| it.as_str());
-            points.push(Point {
+            points.push(TapPoint {
                 within: within.clone(),
                 comment,
                 name,
@@ -75,7 +78,7 @@ pub fn read(text: &str, results: &mut Results) {
     let (points, is_whole, _) = points(text);
     results.has_runner = true;
     results.is_unfinished |= !is_whole;
-    for Point { within, name, outcome, block, printed, .. } in points {
+    for TapPoint { within, name, outcome, block, printed, .. } in points {
         // node reports a suite, and a file that has no tests or does not load, as it does a test.
         let is_file = regex!(r"^(\S+|/.*)\.[cm]?[jt]sx?$").is_match(name) && within.is_empty();
         let is_test = !is_file && !block.contains("type: 'suite'");
@@ -93,34 +96,4 @@ pub fn read(text: &str, results: &mut Results) {
             }));
         }
     }
-}
-
-/// tape's points are assertions, whose words may hold the values compared. A comment begins each test.
-pub fn read_tape(text: &str, results: &mut Results) {
-    if !text.contains("TAP version") {
-        return;
-    }
-    let (points, is_whole, last) = points(text);
-    results.has_runner = true;
-    results.is_unfinished |= !is_whole;
-    for test in points
-        .chunk_by(|a, b| a.comment == b.comment)
-        .filter(|it| is_whole || it[0].comment != last)
-    {
-        let of = |outcome| test.iter().filter(move |it| it.outcome == outcome);
-        // An assertion may be skipped for good in a test that still has to pass.
-        let outcome = [TestOutcome::Failed, TestOutcome::Passed]
-            .into_iter()
-            .find(|it| of(*it).next().is_some());
-        let said =
-            of(TestOutcome::Failed).take(2).map(|it| format!("not ok {}\n{}", it.name, it.block));
-        results.tests.push(
-            Test::new(test[0].comment.1, outcome.unwrap_or(TestOutcome::Skipped))
-                .saying(&String::from_iter(said)),
-        );
-    }
-    // An exception ends tape's process, and is told on stderr.
-    results
-        .tests
-        .extend((!is_whole && !last.1.is_empty()).then(|| Test::new(last.1, TestOutcome::Failed)));
 }

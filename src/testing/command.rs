@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use crate::testing::results::bare_name;
+use super::results::bare_name;
+use super::runners::{CoverageTool, RUNNERS, Runner, Selection, node, tape};
 use crate::text::regex;
 
 /// With more failing tests than this, running only them saves too little.
@@ -15,18 +16,7 @@ pub struct Command {
     pub words: Vec<OsString>,
     /// The words, with only the last part of the program's path.
     pub line: String,
-    pub runner: Option<Runner>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Runner {
-    Pytest,
-    Unittest,
-    Cargo,
-    Node,
-    Jest,
-    Go,
-    Maven,
+    pub runner: Option<&'static Runner>,
 }
 
 /// Whether a word of a command, which may run in a subfolder, is a path to `file`.
@@ -56,39 +46,8 @@ impl Command {
                 .map(|word| word.to_string_lossy()),
         )
         .join(" ");
-        // With -I, -E or -S, Python does not load the probe, and is as any other command.
-        let runners = [
-            (
-                regex!(
-                    r"^((uv|poetry|pdm) run )?(pytest|py\.test|\S+( -[^\WIES])* -m pytest)( |$)"
-                ),
-                Runner::Pytest,
-            ),
-            (
-                regex!(r"^((uv|poetry|pdm) run )?\S+( -[^\WIES])* -m unittest( |$)"),
-                Runner::Unittest,
-            ),
-            (regex!(r"^cargo test( |$)"), Runner::Cargo),
-            (regex!(r"^node --test( |$)"), Runner::Node),
-            (regex!(r"^(npx )?jest( |$)"), Runner::Jest),
-            (regex!(r"^go( -C[ =]\S+)? test( |$)"), Runner::Go),
-            (regex!(r"^mvn "), Runner::Maven),
-        ];
-        let runner = runners
-            .into_iter()
-            .find(|(pattern, _)| pattern.is_match(&line))
-            .map(|(_, runner)| runner);
+        let runner = RUNNERS.iter().find(|it| (it.is_command)(&line));
         Self { words, line, runner }
-    }
-
-    /// Where Go takes more flags: after `test`, and after `-C`, which must come first.
-    pub fn go_flags_at(&self) -> usize {
-        let after = self.words.iter().position(|it| it == "test").map_or(0, |at| at + 1);
-        match self.words.get(after).map(|it| it.as_encoded_bytes()) {
-            Some(b"-C") => self.words.len().min(after + 2),
-            Some([b'-', b'C', b'=', ..]) => after + 1,
-            _ => after,
-        }
     }
 
     /// Whether it names cargo, or is a wrapper whose recipe in `folder` does.
@@ -130,7 +89,7 @@ impl Command {
 
     /// Whether it is pytest or unittest itself, and so does nothing else that a candidate needs.
     pub fn is_python_runner(&self) -> bool {
-        matches!(self.runner, Some(Runner::Pytest | Runner::Unittest))
+        self.runner.is_some_and(|it| it.is_python)
     }
 
     /// Whether its first run in a copy may take minutes to compile.
@@ -141,7 +100,7 @@ impl Command {
         })
     }
 
-    /// The words that run only the `failed` tests, where the runner has them.
+    /// The words that run only the `failed` tests, if the runner can select tests.
     pub fn focused(&self, failed: &BTreeSet<String>) -> Option<Vec<OsString>> {
         let names = Vec::from_iter(BTreeSet::from_iter(failed.iter().map(|test| bare_name(test))));
         if !(1..=MOST_FOCUSED).contains(&names.len())
@@ -149,25 +108,23 @@ impl Command {
         {
             return None;
         }
-        let any = Vec::from_iter(
-            names.iter().map(|name| regex!(r"[\\^$.|?*+()\[\]{}]").replace_all(name, r"\$0")),
-        )
-        .join("|");
-        let end = self.words.len();
-        let (at, added): (_, Vec<String>) = match self.runner? {
-            Runner::Pytest => (end, vec!["-k".into(), names.join(" or ")]),
-            Runner::Unittest => (end, names.iter().map(|name| format!("-k{name}")).collect()),
-            Runner::Cargo => {
-                let separator = self.words.iter().all(|word| word != "--").then_some("--");
-                (end, separator.into_iter().chain(names).map(Into::into).collect())
-            }
-            Runner::Node => (2, vec![format!("--test-name-pattern={any}")]),
-            Runner::Jest => (end, vec![format!("--testNamePattern={any}")]),
-            Runner::Go => (self.go_flags_at(), vec![format!("-run=^({any})$")]),
-            Runner::Maven => (end, vec![format!("-Dtest=*#{}", names.join("+"))]),
-        };
+        let select = self.runner?.select?;
+        let Selection { at, words: added } = select(&self.words, &names);
         let mut words = self.words.clone();
         words.splice(at..at, added.into_iter().map(Into::into));
         Some(words)
+    }
+
+    /// The tool that measures this command's coverage, and the words that run the `failed` tests
+    /// alone. `test_file` holds the first of those tests.
+    pub fn coverage(
+        &self,
+        failed: &BTreeSet<String>,
+        test_file: Option<&Path>,
+    ) -> Option<(CoverageTool, Vec<OsString>)> {
+        match self.runner {
+            Some(runner) => Some((runner.coverage?, self.focused(failed)?)),
+            None => Some((node::COVERAGE, tape::select_file(&self.words, test_file?)?)),
+        }
     }
 }

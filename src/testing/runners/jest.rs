@@ -1,27 +1,38 @@
-//! jest's JSON, which vitest writes too.
+//! jest. The probe has it write a report in JSON, and vitest writes the same format.
+
+use std::ffi::OsString;
 
 use serde::Deserialize;
 
-use super::{Results, Test, TestOutcome};
+use super::{Runner, Selection, any_of};
+use crate::testing::results::{Results, Test, TestOutcome};
+use crate::text::regex;
+
+pub const RUNNER: Runner = Runner {
+    is_command: |line| regex!(r"^(npx )?jest( |$)").is_match(line),
+    select: Some(select),
+    report: Some(("jest", read)),
+    ..Runner::DEFAULT
+};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
-    test_results: Vec<File>,
+struct JestReport {
+    test_results: Vec<JestFile>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct File {
+struct JestFile {
     name: String,
     status: String,
     message: Option<String>,
-    assertion_results: Vec<Case>,
+    assertion_results: Vec<JestCase>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Case {
+struct JestCase {
     ancestor_titles: Vec<String>,
     title: String,
     status: String,
@@ -29,17 +40,17 @@ struct Case {
 }
 
 /// The probe makes the file when the runner starts, and the runner fills it in when it ends.
-pub fn read(report: &str, results: &mut Results) {
-    let Ok(Report { test_results }) = serde_json::from_str(report) else {
+fn read(report: &str, results: &mut Results) {
+    let Ok(JestReport { test_results }) = serde_json::from_str(report) else {
         return results.is_unfinished = true;
     };
     results.has_runner = true;
-    for File { name, status, message, assertion_results } in test_results {
+    for JestFile { name, status, message, assertion_results } in test_results {
         if status == "failed" && assertion_results.iter().all(|it| it.status != "failed") {
             let failure = Test { is_test: false, ..Test::new(&name, TestOutcome::Failed) };
             results.tests.push(failure.saying(&message.unwrap_or_default()));
         }
-        for Case { ancestor_titles, title, status, failure_messages } in assertion_results {
+        for JestCase { ancestor_titles, title, status, failure_messages } in assertion_results {
             let outcome = match &*status {
                 "passed" => TestOutcome::Passed,
                 "failed" => TestOutcome::Failed,
@@ -51,4 +62,8 @@ pub fn read(report: &str, results: &mut Results) {
             );
         }
     }
+}
+
+fn select(words: &[OsString], names: &[&str]) -> Selection {
+    Selection { at: words.len(), words: vec![format!("--testNamePattern={}", any_of(names))] }
 }

@@ -1,12 +1,11 @@
-//! Test runners: reading their failures, and asking them for less.
+//! Reading the text that a failing run prints, whichever runner printed it: the frames of its
+//! tracebacks, and the lines that are worth showing to a model.
 
-mod command;
 mod excerpt;
 mod failures;
 
 use crate::text::regex;
 
-pub use command::{Command, Runner, is_run_in};
 pub use excerpt::{excerpt, telling_lines};
 pub use failures::{failures, frames, is_syntax_error};
 

@@ -1,10 +1,14 @@
+use super::cargo::add_lcov;
+use super::go::add_go;
+use super::node::add_v8;
 use super::*;
+use crate::testing::results::bare_name;
 
 /// Each test as `id` if it passed, `id!` if it failed and `id?` if it was skipped, then `...` if cut short.
 fn gist(kind: &str, text: &str) -> String {
     let results = match kind {
-        "" => Results::read(&[], text),
-        _ => Results::read(&[(format!("1.{kind}").into(), text.into())], ""),
+        "" => read_results(&[], text),
+        _ => read_results(&[(format!("1.{kind}").into(), text.into())], ""),
     };
     let mark = |test: &Test| format!("{}{}", test.id, ["", "!", "?"][test.outcome as usize]);
     let end = results.is_unfinished.then(|| "...".into());
@@ -51,9 +55,7 @@ fn closing_lines_are_the_last_resort() {
     let text =
         "== 1 failed, 1 passed, 1 skipped in 0.03s ==\nRan 2 tests in 0.1s\n\nOK (skipped=1)\n";
     assert_eq!(gist("", text), "unnamed test 1, unnamed failures!, unnamed test 1 #2");
-    assert!(
-        Results::read(&[("1.probe".into(), r#"{"begin":null}"#.into())], text).tests.is_empty()
-    );
+    assert!(read_results(&[("1.probe".into(), r#"{"begin":null}"#.into())], text).tests.is_empty());
 }
 
 #[test]
@@ -62,7 +64,7 @@ fn what_a_failing_test_quotes_is_not_a_runner() {
     let report = format!(
         "<testsuite><testcase classname='A' name='b'><failure>{inner}</failure></testcase></testsuite>"
     );
-    assert_eq!(Results::read(&[("1.xml".into(), report)], inner).tests.len(), 1);
+    assert_eq!(read_results(&[("1.xml".into(), report)], inner).tests.len(), 1);
 }
 
 #[test]
@@ -76,5 +78,22 @@ fn a_bare_name_has_no_module_and_no_parameters() {
         ("a.test.js::sums::adds a/b (twice)", "adds a/b (twice)"),
     ] {
         assert_eq!(bare_name(id), name);
+    }
+}
+
+#[test]
+fn each_format_gives_the_count_of_each_line() {
+    let resolve =
+        |name: &str| name.ends_with("/a").then(|| ("a".into(), "é😀\n  b\nc\n".as_bytes()));
+    let v8 = r#"{"result": [{"url": "file:///p/a", "functions": [{"ranges": [
+            {"startOffset": 0, "endOffset": 10, "count": 3}, {"startOffset": 6, "endOffset": 7, "count": 0}]}]}]}"#;
+    let go = "mode: count\nm/a:1.2,1.9 1 3\nm/a:2.1,2.9 1 0\nm/a:3.1,3.9 1 3\nm/b:1.1,1.2 1 7\n";
+    let lcov = "SF:/p/a\nDA:1,3\nDA:2,0\nDA:3,3\nend_of_record\nSF:/p/b\nDA:1,7\n";
+    for (add, report) in
+        [(add_v8 as fn(&mut Counts, &str, Resolve<'_>), v8), (add_go, go), (add_lcov, lcov)]
+    {
+        let mut counts = Counts::new();
+        add(&mut counts, report, &resolve);
+        assert_eq!(Vec::from_iter(counts.into_values()), [3, 0, 3], "{report}");
     }
 }

@@ -1,11 +1,25 @@
-//! What `cargo test` prints. Its harness has no other stable way to report.
+//! `cargo test`. Its results are read from what it prints, because its harness has no other stable
+//! way to report. `cargo.sh` runs it with LLVM's coverage counters.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
 
-use super::{Results, Test, TestOutcome};
+use super::{CoverageTool, Runner, Selection};
+use crate::testing::line_counts::{Counts, Resolve, add};
+use crate::testing::results::{Results, Test, TestOutcome};
 use crate::text::regex;
 
-pub fn read(console: &str, results: &mut Results) {
+pub const RUNNER: Runner = Runner {
+    is_command: |line| regex!(r"^cargo test( |$)").is_match(line),
+    usual_command: |root| root.join("Cargo.toml").exists().then_some(("cargo test", "Cargo.toml")),
+    select: Some(select),
+    read_console: Some(read),
+    coverage: Some(CoverageTool { variable: "RESTITCH_COVERAGE", instrument, read: add_lcov }),
+    ..Runner::DEFAULT
+};
+
+fn read(console: &str, results: &mut Results) {
     let binaries = Vec::from_iter(regex!(r"(?m)^running \d+ tests?$").split(console).skip(1));
     // A binary with a harness of its own has run tests that we know nothing of.
     let started = regex!(r"(?m)^ +(Running|Doc-tests) ").find_iter(console).count();
@@ -52,4 +66,30 @@ pub fn read(console: &str, results: &mut Results) {
 fn order(name: &str) -> (&str, usize, &str) {
     let (id, line) = name.rsplit_once(" (line ").unwrap_or((name, ""));
     (id, line.trim_end_matches(')').parse().unwrap_or(0), name)
+}
+
+fn select(words: &[OsString], names: &[&str]) -> Selection {
+    let separator = words.iter().all(|word| word != "--").then_some("--");
+    let added = separator.into_iter().chain(names.iter().copied());
+    Selection { at: words.len(), words: added.map(Into::into).collect() }
+}
+
+fn instrument(words: &mut Vec<OsString>, _: &Path) {
+    words.splice(..0, ["sh", "-c", include_str!("cargo.sh"), "sh"].map(Into::into));
+}
+
+/// `SF:file` starts a file, and `DA:line,count` gives one of its lines.
+pub fn add_lcov(counts: &mut Counts, report: &str, resolve: Resolve<'_>) {
+    let mut file = None;
+    for line in report.lines() {
+        let numbers = || {
+            let (number, count) = line.strip_prefix("DA:")?.split_once(',')?;
+            Some((number.parse().ok()?, count.parse().ok()?))
+        };
+        if let Some(name) = line.strip_prefix("SF:") {
+            file = resolve(name).map(|(path, _)| path);
+        } else if let Some((path, (number, count))) = file.as_ref().zip(numbers()) {
+            add(counts, path, number, count);
+        }
+    }
 }

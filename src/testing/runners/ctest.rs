@@ -1,0 +1,22 @@
+//! CMake's ctest, whose results are read from what it prints.
+
+use super::Runner;
+use crate::testing::results::{Results, Test, TestOutcome};
+use crate::text::regex;
+
+pub const RUNNER: Runner = Runner { read_console: Some(read), ..Runner::DEFAULT };
+
+fn read(console: &str, results: &mut Results) {
+    for line in regex!(r"(?m)^ *\d+/\d+ Test +#\d+: (.+?) \.* *(?:\*\*\*)?(Passed|Skipped|Not Run \(Disabled|[A-Z]).* sec$").captures_iter(console) {
+        let (_, [name, word]) = line.extract();
+        let outcome = match word {
+            "Passed" => TestOutcome::Passed,
+            _ if word.len() > 1 => TestOutcome::Skipped,
+            _ => TestOutcome::Failed,
+        };
+        let next = regex!(r"(?m)^ +Start +\d+: |^ *\d+/\d+ Test |^\d+% tests passed");
+        let said = next.split(&console[line.get_match().end()..]).next().unwrap_or_default();
+        (results.has_runner, results.trusts_exit_status) = (true, true);
+        results.tests.push(Test::new(name, outcome).saying(said));
+    }
+}

@@ -1,0 +1,19 @@
+//! Maven. It writes XML reports, which `junit` reads.
+
+use std::ffi::OsString;
+
+use super::{Runner, Selection};
+
+pub const RUNNER: Runner = Runner {
+    is_command: |line| line.starts_with("mvn "),
+    usual_command: |root| {
+        root.join("pom.xml").exists().then_some(("mvn --offline test", "pom.xml"))
+    },
+    select: Some(select),
+    runs_every_test: false,
+    ..Runner::DEFAULT
+};
+
+fn select(words: &[OsString], names: &[&str]) -> Selection {
+    Selection { at: words.len(), words: vec![format!("-Dtest=*#{}", names.join("+"))] }
+}
