@@ -1,9 +1,10 @@
 //! The code keeps to the table of modules in docs/architecture.md.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
+use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 /// Each module, and the text of its "May import" cell.
 fn table() -> HashMap<&'static str, &'static str> {
@@ -13,29 +14,105 @@ fn table() -> HashMap<&'static str, &'static str> {
     rows.map(|row| (row.split('`').next().unwrap(), row.rsplit('|').nth(1).unwrap())).collect()
 }
 
+/// The path of a module or an item, from the crate's root.
+type ItemPath = Vec<String>;
+
 /// Each source file's module and code, less its unit tests.
-fn sources() -> Vec<(String, String)> {
+fn sources() -> HashMap<ItemPath, String> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let files = ignore::Walk::new(&src)
         .flatten()
         .filter(|entry| entry.path().extension().is_some_and(|e| e == "rs"));
     let read = |entry: ignore::DirEntry| {
-        let top = Path::new(entry.path().strip_prefix(&src).unwrap().iter().next().unwrap())
-            .file_stem()
-            .unwrap();
+        let file = entry.path().strip_prefix(&src).unwrap().with_extension("");
+        let names = file.iter().map(|name| name.to_str().unwrap().to_owned());
+        let module: ItemPath = names.filter(|name| name != "mod").collect();
         let code = std::fs::read_to_string(entry.path()).unwrap();
-        (
-            top.to_str().unwrap().to_owned(),
-            code.split("#[cfg(test)]\nmod ").next().unwrap().to_owned(),
-        )
+        (module, code.split("#[cfg(test)]\nmod ").next().unwrap().to_owned())
     };
-    files.map(read).filter(|(module, _)| module != "lib" && module != "main").collect()
+    files.map(read).filter(|(module, _)| module[0] != "lib" && module[0] != "main").collect()
+}
+
+/// Every path that the `code` of `module` names. One that does not start with `crate` or `super` is
+/// taken to start in `module`.
+fn paths_named(module: &ItemPath, code: &str) -> Vec<ItemPath> {
+    static GROUP: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"((?:\w+::)+)\{([^{}]*)\}").unwrap());
+    static PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\w+(?:::\w+)+").unwrap());
+    let lines = code.lines().filter(|line| !line.trim().starts_with("//"));
+    let mut code = Vec::from_iter(lines).join("\n");
+    // Turn `a::{b, c}` into `a::b,a::c`, from the innermost group outwards.
+    let expand = |group: &Captures<'_>| {
+        let members = group[2].split(',').map(str::trim).filter(|it| !it.is_empty());
+        Vec::from_iter(members.map(|member| format!("{}{member}", &group[1]))).join(",")
+    };
+    while GROUP.is_match(&code) {
+        code = GROUP.replace_all(&code, expand).into_owned();
+    }
+    let resolve = |written: &str| {
+        let mut path = module.clone();
+        for name in written.split("::") {
+            match name {
+                "crate" => path.clear(),
+                "super" => _ = path.pop(),
+                "self" => {}
+                _ => path.push(name.to_owned()),
+            }
+        }
+        path
+    };
+    PATH.find_iter(&code).map(|it| resolve(it.as_str())).collect()
+}
+
+/// A module counts together with all the modules inside it, and an item that is reached through a
+/// parent counts as its own module's.
+#[test]
+fn no_two_siblings_import_each_other() {
+    // The rule is not enforced inside these modules.
+    const EXEMPT: [&str; 4] = ["ops", "repair", "sandbox", "source"];
+    let sources = sources();
+    let mut imports = Vec::new();
+    for (module, code) in &sources {
+        imports.extend(paths_named(module, code).into_iter().map(|path| (module, path)));
+    }
+    let mut reexports = HashMap::new();
+    for (module, path) in &imports {
+        let depth = module.len();
+        if path.len() > depth + 1
+            && path.starts_with(module)
+            && sources.contains_key(&path[..=depth])
+        {
+            reexports.insert([&module[..], &path[path.len() - 1..]].concat(), &path[depth]);
+        }
+    }
+    let mut edges = BTreeSet::new();
+    for (module, path) in &imports {
+        let Some(depth) = module.iter().zip(path).position(|(a, b)| a != b) else { continue };
+        let sibling = if sources.contains_key(&path[..=depth]) {
+            Some(&path[depth])
+        } else {
+            reexports.get(&path[..=depth]).copied()
+        };
+        if let Some(sibling) = sibling {
+            edges.insert((&module[..depth], &module[depth], sibling));
+        }
+    }
+    for &(parent, from, to) in &edges {
+        let is_exempt = parent.first().is_some_and(|it| EXEMPT.contains(&it.as_str()));
+        let is_mutual = from != to && edges.contains(&(parent, to, from));
+        assert!(
+            is_exempt || !is_mutual,
+            "`{from}` and `{to}` import each other, in `{}`",
+            parent.join("::")
+        );
+    }
 }
 
 #[test]
 fn modules_import_only_what_the_table_allows() {
     let (table, import) = (table(), Regex::new(r"crate::(\w+)").unwrap());
-    for (module, code) in sources() {
+    for (path, code) in sources() {
+        let module = &path[0];
         let allowed =
             table.get(module.as_str()).unwrap_or_else(|| panic!("`{module}` is not in the table"));
         for found in code
@@ -67,7 +144,8 @@ fn only_the_sandbox_spawns_and_only_the_command_line_prints() {
         Regex::new(r"process::(\{[^}]*)?Command").unwrap(),
         Regex::new(r"(?m)^[^/\x22]*\be?print(ln)?!").unwrap(),
     );
-    for (module, code) in sources() {
+    for (path, code) in sources() {
+        let module = &path[0];
         assert!(module == "sandbox" || !spawns.is_match(&code), "`{module}` spawns");
         assert!(module == "cli" || !prints.is_match(&code), "`{module}` prints");
     }
