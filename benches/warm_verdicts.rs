@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use restitch::internals::Problem;
-use restitch::internals::project::{Order, Project};
+use restitch::internals::project::{Project, ProjectRequest};
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{RunContext, repair_one};
 use restitch::{Cancel, Engine, ModelOptions, Watcher};
@@ -22,8 +22,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (count, home, cancel): (usize, _, _) =
         (count.parse()?, tempfile::tempdir()?, Cancel::default());
     let command = command.iter().map(Into::into).collect();
-    let order = Order { dir: folder.into(), command, home: home.path().into(), ..Order::default() };
-    let project = Arc::new(Project::open(order.accept()?, &Default::default(), &cancel)?);
+    let project_request = ProjectRequest {
+        dir: folder.into(),
+        command,
+        home: home.path().into(),
+        ..ProjectRequest::default()
+    };
+    let project =
+        Arc::new(Project::open(project_request.resolve()?, &Default::default(), &cancel)?);
     if !project.is_warm() {
         return Err("these tests get no warm interpreter".into());
     }

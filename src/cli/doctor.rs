@@ -32,7 +32,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         |check: &Check| if args.json { output::json(check) } else { output::result(line(check)) };
     checks.iter().try_for_each(tell)?;
     let is_sound = checks.iter().any(|check| check.name == "device" && check.status == Status::Ok);
-    if let Some(shape) = args.bench.as_ref().filter(|_| is_sound) {
+    if is_sound && let Some(shape) = args.bench.as_ref() {
         let watcher = Progress::default().watcher(cancel);
         doctor::speed::time(args.device, shape.as_deref(), &watcher, &mut |check| tell(&check))?;
     }

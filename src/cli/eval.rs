@@ -262,11 +262,11 @@ impl Args {
         let sources = Sources {
             buggy: self.buggy,
             programs: self.from.clone(),
-            most_programs: self
-                .method
-                .programs
-                .filter(|_| method.strategy != Strategy::Resample)
-                .map(Into::into),
+            most_programs: if method.strategy == Strategy::Resample {
+                None
+            } else {
+                self.method.programs.map(Into::into)
+            },
             feedback: self.feedback_file.clone(),
             originals: self.translate_from.clone(),
         };

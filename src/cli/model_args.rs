@@ -93,7 +93,12 @@ impl ModelArgs {
                 options.model
             )));
         }
-        default.filter(|_| !options.offline && can_ask()).map(ask_to_download).transpose()?;
+        if let Some(default) = default
+            && !options.offline
+            && can_ask()
+        {
+            ask_to_download(default)?;
+        }
         Ok(options)
     }
 

@@ -12,7 +12,7 @@ use super::sandbox_args::{SandboxArgs, workspaces};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Generator};
-use crate::project::Order;
+use crate::project::ProjectRequest;
 use crate::run::Planter;
 use crate::run::{Mutator, TaskFile, cores};
 use crate::task::Bug;
@@ -56,16 +56,16 @@ enum By {
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let options = args.sandbox.options()?;
     let start = Instant::now();
-    let order = Order {
+    let project_request = ProjectRequest {
         dir: args.dir.clone().unwrap_or(".".into()),
-        climbs: args.dir.is_none(),
+        may_be_subfolder: args.dir.is_none(),
         files: args.places.clone(),
         command: args.command.iter().map(Into::into).collect(),
         home: workspaces(&options),
-        ..Order::default()
+        ..ProjectRequest::default()
     };
-    let accepted = order.accept()?;
-    let mut file = TaskFile::open(&args.out, &accepted.root, &|text| output::note(text))?;
+    let resolved = project_request.resolve()?;
+    let mut file = TaskFile::open(&args.out, &resolved.root, &|text| output::note(text))?;
     let Some(wanted) = args.count.get().checked_sub(file.known.len()).filter(|&it| it > 0) else {
         output::note(format!(
             "{} has {} already",
@@ -74,10 +74,10 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         ));
         return Ok(ExitCode::SUCCESS);
     };
-    let dir = accepted.cwd.strip_prefix(&accepted.root).unwrap_or(&accepted.cwd);
+    let dir = resolved.cwd.strip_prefix(&resolved.root).unwrap_or(&resolved.cwd);
     let dir = dir.to_string_lossy().into_owned();
     let choice = (args.by == By::Model).then(|| args.provider.choose()).transpose()?;
-    let planter = Planter::open(accepted, &options, cancel)?;
+    let planter = Planter::open(resolved, &options, cancel)?;
     output::note(format!(
         "the tests pass; {} to plant in",
         counted(planter.sites.len(), "function")

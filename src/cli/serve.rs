@@ -159,7 +159,9 @@ pub fn start_in_background(
         if let Some(client) = client {
             return Ok(client);
         }
-        if let Some(end) = end.filter(|_| server.is_some()) {
+        if server.is_some()
+            && let Some(end) = end
+        {
             return Err(Error::Environment(format!(
                 "the resident model ended while loading ({end}); is there memory for it?"
             )));

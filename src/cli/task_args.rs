@@ -52,11 +52,11 @@ impl TaskArgs {
         let dates = tasks.iter().map(date).collect::<Result<BTreeSet<_>>>()?;
         let span = self.since.unwrap_or(Date::MIN)..=self.until.unwrap_or(Date::MAX);
         tasks.retain(|task| task.date().is_some_and(|date| span.contains(&date)));
-        match dates.first().zip(dates.last()).filter(|_| tasks.is_empty()) {
-            Some((first, last)) => {
+        match dates.first().zip(dates.last()) {
+            Some((first, last)) if tasks.is_empty() => {
                 Err(refuse(format!("no task is left; they date from {first} to {last}")))
             }
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 }

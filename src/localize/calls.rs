@@ -1,27 +1,30 @@
-//! Which functions each test probably reaches: a call graph by name, whose edges are likelihoods.
+//! Estimates which functions each test reaches.
+//!
+//! The call graph matches calls to functions by name alone, so each edge has a likelihood instead
+//! of being certain.
 
 use std::collections::HashMap;
 
-use super::index::Index;
+use super::index::SourceIndex;
 use crate::source::Function;
 
-/// What is left of a likelihood after one more call.
+/// The factor by which a likelihood shrinks with each call.
 const HOP: f64 = 0.8;
 /// A name that is only mentioned may be a callback, or an unrelated variable.
 const MENTIONED: f64 = 0.4;
 /// Naming a class runs some of its constructors and operators.
 const IMPLICIT: f64 = 0.6;
 const NEGLIGIBLE: f64 = 0.03;
-/// A name with more definitions than this says nothing.
+/// A name with more definitions than this is too ambiguous to follow.
 const MOST_NAMESAKES: usize = 64;
 
-/// A file of the index, and a function of its outline.
+/// A function, as its file's position in the index and its own position in that file's outline.
 pub type Node = (usize, usize);
 pub type Reach = HashMap<Node, f64>;
 
-pub struct Calls(HashMap<Node, Vec<(Node, f64)>>);
+pub struct CallGraph(HashMap<Node, Vec<(Node, f64)>>);
 
-impl Index {
+impl SourceIndex {
     pub fn function(&self, (file, function): Node) -> &Function {
         &self.0[file].outline.functions[function]
     }
@@ -33,15 +36,17 @@ impl Index {
     }
 }
 
-impl Calls {
-    pub fn new(index: &Index) -> Self {
-        let (mut by_name, mut by_class) =
-            (HashMap::<&str, Vec<Node>>::new(), HashMap::<&str, Vec<Node>>::new());
+impl CallGraph {
+    pub fn new(index: &SourceIndex) -> Self {
+        let mut by_name = HashMap::<&str, Vec<Node>>::new();
+        let mut by_class = HashMap::<&str, Vec<Node>>::new();
         for (node, function) in
             index.nodes().map(|node| (node, index.function(node))).filter(|(_, it)| !it.is_test)
         {
             by_name.entry(&function.name).or_default().push(node);
-            if let Some(class) = function.class.as_deref().filter(|_| function.is_implicit) {
+            if function.is_implicit
+                && let Some(class) = function.class.as_deref()
+            {
                 by_class.entry(class).or_default().push(node);
             }
         }
@@ -49,7 +54,8 @@ impl Calls {
         let unnamed: Vec<_> =
             ["exports", "default"].iter().filter_map(|name| by_name.get(name)).flatten().collect();
         let edges = |node: Node| {
-            let (caller, mut edges) = (index.function(node), Vec::new());
+            let caller = index.function(node);
+            let mut edges = Vec::new();
             let is_near = |callee: &Node| match &index.function(*callee).class {
                 Some(class) => {
                     caller.class.as_ref() == Some(class) || caller.uses.contains_key(class)
@@ -83,7 +89,7 @@ impl Calls {
         Self(index.nodes().map(edges).collect())
     }
 
-    /// The likeliest way to each function from any of `starts`.
+    /// The likelihood of the best path to each function from any of `starts`.
     pub fn reach(&self, starts: impl IntoIterator<Item = Node>) -> Reach {
         let mut reach: Reach = starts.into_iter().map(|node| (node, 1.0)).collect();
         let mut front: std::collections::VecDeque<_> = reach.keys().copied().collect();

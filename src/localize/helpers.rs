@@ -11,10 +11,10 @@ use crate::text::regex;
 use crate::workspace::assertions::{self, asserts, raises};
 use crate::workspace::imports::{Imported, module_name};
 use crate::workspace::roles;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
 /// A function, constant or macro of a file that is not a test.
-struct Item<'a> {
+struct CodeItem<'a> {
     file: usize,
     name: &'a str,
     class: Option<&'a str>,
@@ -25,26 +25,28 @@ struct Item<'a> {
 }
 
 /// The tests of one file.
-struct Tests {
+struct FileTests {
     file: usize,
-    /// Without comments and strings.
+    /// The code of the tests, without comments and strings.
     code: String,
     words: HashSet<String>,
 }
 
-struct Survey<'a> {
-    files: &'a [File],
+struct HelperFinder<'a> {
+    files: &'a [SourceFile],
     imports: &'a [Imported],
-    items: Vec<Item<'a>>,
+    items: Vec<CodeItem<'a>>,
     /// For each name, the items that use it, and the items that have it.
     users: HashMap<&'a str, Vec<usize>>,
     owners: HashMap<&'a str, Vec<usize>>,
-    tests: Vec<Tests>,
+    tests: Vec<FileTests>,
 }
 
-/// For each of the `files` that has helpers, their names and those of what only they use.
-pub fn find(files: &[File], imports: &[Imported]) -> BTreeMap<usize, BTreeSet<String>> {
-    let (survey, mut found) = (Survey::of(files, imports), BTreeMap::<_, BTreeSet<_>>::new());
+/// For each of the `files` that has helpers, the names of those helpers and of the items that only
+/// they use.
+pub fn find(files: &[SourceFile], imports: &[Imported]) -> BTreeMap<usize, BTreeSet<String>> {
+    let survey = HelperFinder::of(files, imports);
+    let mut found = BTreeMap::<_, BTreeSet<_>>::new();
     for at in 0..survey.items.len() {
         for part in survey.as_helper(at).into_iter().flatten().map(|it| &survey.items[it]) {
             found.entry(part.file).or_default().insert(part.name.into());
@@ -54,14 +56,14 @@ pub fn find(files: &[File], imports: &[Imported]) -> BTreeMap<usize, BTreeSet<St
 }
 
 /// Whether a file's name, or its folder's, is usual for what supports tests.
-pub fn is_named_as_support(file: &File) -> bool {
+pub fn is_named_as_support(file: &SourceFile) -> bool {
     let names = [roles::stem(&file.path), file.path.parent().map_or("", roles::name).into()];
     let usual = regex!(r"(?i)(^|[_.-])(helpers?|support|fixtures?|matchers?|assertions?|asserts)$");
     names.iter().any(|name| usual.is_match(name))
 }
 
 /// Whether the name of a file of tests says that it tests this `file`.
-pub fn is_named_after(tests: &File, file: &File) -> bool {
+pub fn is_named_after(tests: &SourceFile, file: &SourceFile) -> bool {
     let stem = roles::stem(&tests.path);
     let named = regex!(r"^(?:test|check)[_-](.+)$|^(.+?)(?:[_.-](?:tests?|spec)|Tests?)$");
     let Some(subject) = named.captures(&stem).map(|it| it.extract::<1>().1[0].to_owned()) else {
@@ -70,19 +72,20 @@ pub fn is_named_after(tests: &File, file: &File) -> bool {
     tests.path != file.path && [roles::stem(&file.path), module_name(&file.path)].contains(&subject)
 }
 
-impl<'a> Survey<'a> {
-    fn of(files: &'a [File], imports: &'a [Imported]) -> Self {
-        let (mut items, mut tests) = (Vec::new(), Vec::new());
+impl<'a> HelperFinder<'a> {
+    fn of(files: &'a [SourceFile], imports: &'a [Imported]) -> Self {
+        let mut items = Vec::new();
+        let mut tests = Vec::new();
         for (file, it) in files.iter().enumerate() {
             let code = it.test_code();
             if !code.trim().is_empty() {
-                tests.push(Tests { file, words: words(&code).map(Into::into).collect(), code });
+                tests.push(FileTests { file, words: words(&code).map(Into::into).collect(), code });
             }
             if it.marks.is_test {
                 continue;
             }
             let functions = it.outline.functions.iter().filter(|f| it.outline.is_tested_code(f));
-            items.extend(functions.map(|function| Item {
+            items.extend(functions.map(|function| CodeItem {
                 file,
                 name: &function.name,
                 class: function.class.as_deref(),
@@ -90,7 +93,7 @@ impl<'a> Survey<'a> {
                 uses: function.uses.keys().map(String::as_str).collect(),
                 is_callable: true,
             }));
-            items.extend(it.outline.definitions.iter().map(|definition| Item {
+            items.extend(it.outline.definitions.iter().map(|definition| CodeItem {
                 file,
                 name: &definition.name,
                 class: None,
@@ -99,7 +102,8 @@ impl<'a> Survey<'a> {
                 is_callable: it.text()[definition.range.clone()].starts_with(b"#"),
             }));
         }
-        let (mut users, mut owners) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        let mut users = HashMap::<_, Vec<_>>::new();
+        let mut owners = HashMap::<_, Vec<_>>::new();
         for (at, item) in items.iter().enumerate() {
             item.uses.iter().for_each(|name| users.entry(*name).or_default().push(at));
             item.class
@@ -114,7 +118,8 @@ impl<'a> Survey<'a> {
     fn users_of(&self, at: usize) -> impl Iterator<Item = usize> {
         let item = &self.items[at];
         let can_see = move |user: &usize| {
-            let (file, path) = (self.items[*user].file, &self.files[item.file].path);
+            let file = self.items[*user].file;
+            let path = &self.files[item.file].path;
             *user != at
                 && (file == item.file || self.imports[file].includes(path) || item.class.is_some())
         };
@@ -125,14 +130,15 @@ impl<'a> Survey<'a> {
         &self.files[self.items[at].file].bare_code()[self.items[at].body.clone()]
     }
 
-    /// An item, and those of its file that serve nothing else.
+    /// An item, followed by the items of its file that nothing else uses.
     fn with_its_parts(&self, at: usize) -> Vec<usize> {
-        let (mut parts, mut done) = (vec![at], 0);
+        let mut parts = vec![at];
+        let mut done = 0;
         while let Some(&part) = parts.get(done) {
             let used = self.items[part].uses.iter().filter_map(|name| self.owners.get(name));
             for &other in used.flatten().filter(|it| self.items[**it].file == self.items[at].file) {
                 let name = self.items[other].name;
-                let is_tested = |tests: &Tests| {
+                let is_tested = |tests: &FileTests| {
                     tests.words.contains(name)
                         && !(self.items[other].is_callable
                             && assertions::only_relies_on(&tests.code, name))
@@ -153,7 +159,8 @@ impl<'a> Survey<'a> {
 
     /// An item with its parts, if it is a helper.
     fn as_helper(&self, at: usize) -> Option<Vec<usize>> {
-        let (item, file) = (&self.items[at], &self.files[self.items[at].file]);
+        let item = &self.items[at];
+        let file = &self.files[self.items[at].file];
         if !item.is_callable || self.users_of(at).next().is_some() {
             return None;
         }
@@ -170,7 +177,8 @@ impl<'a> Survey<'a> {
         let only_checks = assertions::is_named_as_check(item.name)
             || !assertions::does_work(self.body(at), is_part) && !self.returns_a_value(item);
         let is_relied_on = callers.iter().all(|it| assertions::only_relies_on(&it.code, item.name));
-        // Much code raises errors, so that counts only where a test has no assertion of its own.
+        // A lot of ordinary code raises errors, so raising counts as an assertion only where a test
+        // has no assertion of its own.
         let makes_assertion =
             asserts(&code) || callers.iter().any(|it| self.leaves_checking_to(it, item.name));
         let is_helper = assertions::uses_framework(&code)
@@ -185,15 +193,15 @@ impl<'a> Survey<'a> {
         (is_helper && names.any(is_other_code)).then_some(parts)
     }
 
-    /// Rust needs no `return` for it.
-    fn returns_a_value(&self, item: &Item<'_>) -> bool {
+    /// Whether a function's signature declares a result. Rust can return one without `return`.
+    fn returns_a_value(&self, item: &CodeItem<'_>) -> bool {
         let head = &self.files[item.file].bare_code()[..item.body.start];
         regex!(r"->\s*[^\sN]").is_match(head.rsplit('\n').next().unwrap_or_default())
     }
 
     /// Whether the tests that use an item are named after it, or after its file.
-    fn is_subject(&self, item: &Item<'_>, callers: &[&Tests]) -> bool {
-        let is_about_it = |tests: &&Tests| {
+    fn is_subject(&self, item: &CodeItem<'_>, callers: &[&FileTests]) -> bool {
+        let is_about_it = |tests: &&FileTests| {
             let file = &self.files[tests.file];
             let mut names = file.outline.functions.iter().filter(|it| it.is_test);
             names.any(|it| it.name.to_lowercase().contains(&item.name.to_lowercase()))
@@ -204,7 +212,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether some test calls `name` and asserts nothing itself.
-    fn leaves_checking_to(&self, tests: &Tests, name: &str) -> bool {
+    fn leaves_checking_to(&self, tests: &FileTests, name: &str) -> bool {
         let file = &self.files[tests.file];
         let mut callers = file.outline.functions.iter().filter(|it| it.uses.contains_key(name));
         !asserts(&tests.code) || callers.any(|it| !asserts(&file.bare_code()[it.range.clone()]))

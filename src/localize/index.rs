@@ -1,4 +1,7 @@
-//! The part of a project's source that bears on a failure, read and outlined once.
+//! The source files that are relevant to a failure.
+//!
+//! A large project is not parsed whole. The index starts from the files that the failure names, and
+//! adds files that share identifiers with them. Each file is read and outlined once.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -14,25 +17,26 @@ use crate::source::{Edit, Grammar};
 use crate::testing::suite::Suite;
 use crate::workspace::imports::Imported;
 use crate::workspace::roles;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
-/// A larger file that nobody named was generated.
+/// A file that is larger than this is assumed to be generated, and is skipped unless the user named
+/// it.
 const LARGEST_FOUND: u64 = 512 << 10;
 /// The bytes that are parsed at each step away from the failure, and the number of steps.
 const BYTES_A_HOP: usize = 1 << 20;
 const HOPS: usize = 4;
-/// A name that more files than this have leads nowhere.
+/// An identifier that occurs in more files than this is ignored.
 const COMMON: f64 = 200.0;
 
-pub struct Index(pub Vec<File>);
+pub struct SourceIndex(pub Vec<SourceFile>);
 
-impl Index {
-    /// The `named` files, those that a failure `points` at, and then outwards, hop by hop, those
-    /// that share the rarest names with its `text`. A small project is taken whole. If files or
-    /// `folders` are named, nothing else may be edited. Tests are not told apart yet.
+impl SourceIndex {
+    /// Reads the `named` files and those in `points`. It then adds, in several steps, the files
+    /// that share the rarest identifiers with `text`. A small project is read whole. If files or
+    /// `folders` are named, nothing else may be edited. Tests are marked later, by `test_code`.
     pub fn gather(
         suite: &Suite,
-        named: Vec<File>,
+        named: Vec<SourceFile>,
         folders: &[PathBuf],
         points: &[&str],
         text: &str,
@@ -74,7 +78,8 @@ impl Index {
         let (mut next, mut unparsed): (Vec<_>, Vec<_>) =
             sources.into_par_iter().partition(|(path, _)| is_pointed_at(path));
 
-        let (finds_its_own, mut files) = (named.is_empty() && folders.is_empty(), named);
+        let finds_its_own = named.is_empty() && folders.is_empty();
+        let mut files = named;
         let mut wanted: HashSet<String> = words(text).map(Into::into).collect();
         for hop in 0..HOPS {
             let is_small = hop == 0
@@ -90,7 +95,7 @@ impl Index {
             }
             files.par_extend(next.par_drain(..).map(|(path, bytes)| {
                 let is_editable = finds_its_own || is_within(&path);
-                File::new(path, Some(bytes), is_editable)
+                SourceFile::new(path, Some(bytes), is_editable)
             }));
             let functions = files.iter().flat_map(|file| &file.outline.functions);
             let reached = functions.filter(|function| {
@@ -107,7 +112,7 @@ impl Index {
         self.0.binary_search_by(|file| file.path.as_path().cmp(path)).ok()
     }
 
-    pub fn file(&self, path: &Path) -> Option<&File> {
+    pub fn file(&self, path: &Path) -> Option<&SourceFile> {
         self.position(path).map(|at| &self.0[at])
     }
 
@@ -116,20 +121,20 @@ impl Index {
         let edit = |(path, edits): (&PathBuf, &Vec<Edit>)| {
             let before = self.file(path).and_then(|file| file.bytes.clone());
             let after = Edit::apply(edits, before.as_deref().unwrap_or_default());
-            patch::Edit { path: path.clone(), before, after }
+            patch::FileChange { path: path.clone(), before, after }
         };
         Patch(program.0.iter().map(edit).collect())
     }
 
-    /// The file that a traceback means.
+    /// The position of the file that a traceback means by the path `printed`.
     pub fn resolve(&self, printed: &str) -> Option<usize> {
         self.position(printed.as_ref())
             .or_else(|| self.0.iter().position(|file| is_meant(printed, &file.path)))
     }
 }
 
-/// Of the folders that put files `aside`, the names of those that some of the `sources` import.
-/// Such a folder is a package like any other, whatever it is called.
+/// The `aside` files are in folders such as `examples`, which seldom hold code under test. This
+/// returns the names of those folders that the `sources` import, since they are ordinary packages.
 fn imported_folders<'a>(aside: &[&'a Path], sources: &[(PathBuf, Vec<u8>)]) -> HashSet<&'a str> {
     let names = aside.iter().flat_map(|path| roles::aside_folders(path)).map(roles::name);
     let mut names = HashSet::from_iter(names);
@@ -141,7 +146,8 @@ fn imported_folders<'a>(aside: &[&'a Path], sources: &[(PathBuf, Vec<u8>)]) -> H
     names
 }
 
-/// Java and Go print only a file's name, and cargo a path from its package.
+/// Whether `printed` can refer to `path`. Java and Go print only a file's name, and cargo prints a
+/// path from its package.
 fn is_meant(printed: &str, path: &Path) -> bool {
     path.ends_with(printed.trim_start_matches("../").trim_start_matches("./"))
 }
@@ -155,8 +161,8 @@ fn take_closest(
             words(&bytes.to_str_lossy()).filter_map(|word| wanted.get(word)),
         )
     };
-    let (shared, mut counts): (Vec<_>, _) =
-        (files.par_iter().map(shared).collect(), HashMap::<_, f64>::new());
+    let shared: Vec<_> = files.par_iter().map(shared).collect();
+    let mut counts = HashMap::<_, f64>::new();
     shared.iter().flatten().for_each(|word| *counts.entry(word).or_default() += 1.0);
     let mut scored: Vec<_> = shared
         .iter()
@@ -171,7 +177,8 @@ fn take_closest(
         .zip(files.drain(..))
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let (mut closest, mut taken) = (Vec::new(), 0);
+    let mut closest = Vec::new();
+    let mut taken = 0;
     for (score, file) in scored {
         taken += file.1.len();
         if score > 0.0 && taken <= BYTES_A_HOP { closest.push(file) } else { files.push(file) }

@@ -1,16 +1,18 @@
-//! From a failure to where its program might be mended, and what the model is told.
+//! Turns a failure into the sites that a search may edit, and chooses the code that the model is
+//! shown with them.
 
 use std::collections::{BTreeMap, HashMap};
 
 use super::calls::Node;
-use super::coverage::{Ran, Spectrum};
-use super::suspects::{Spot, Suspicion, counterpart, own_lines};
+use super::coverage::{LineCoverage, Spectrum};
+use super::suspects::{CodeUnit, Suspicion, counterpart, own_lines};
 use super::{Localizer, sites};
 use crate::problem::{Candidate, Listing, Outcome, Site, Trail, Verdict};
 use crate::source::{clip, indentation, origins};
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
-/// The most suspects that a search gets, that a ranker chooses those from, and that a known fix is looked for in.
+/// These limit the suspects that a search gets, that a ranker chooses from, and that are listed
+/// when the fault is known.
 const MOST_SUSPECTS: usize = 8;
 const MOST_RANKED: usize = 64;
 const MOST_LISTED: usize = 1000;
@@ -27,7 +29,7 @@ const RELATED_LINES: usize = 12;
 
 impl Localizer {
     /// The files of the index that `program` changes.
-    fn changed(&self, program: &Candidate) -> HashMap<usize, File> {
+    fn changed(&self, program: &Candidate) -> HashMap<usize, SourceFile> {
         let file = |(path, bytes): (std::path::PathBuf, _)| {
             Some((self.index.position(&path)?, self.index.file(&path)?.version(bytes)))
         };
@@ -42,11 +44,14 @@ impl Localizer {
 
     /// Most runners show one line of a failing test, which often has neither the input nor the
     /// call. This adds the test's source, as much as there is room for before that line.
-    pub fn with_test(&self, mut verdict: Verdict) -> Verdict {
-        let (index, trail) = (&self.index, &verdict.trail);
+    pub fn with_test_source(&self, mut verdict: Verdict) -> Verdict {
+        let index = &self.index;
+        let trail = &verdict.trail;
         let Some(node) = self.failing_test(trail) else { return verdict };
-        let (file, range) = (&index.0[node.0], &index.function(node).range);
-        let (source, within) = (file.excerpt(range.clone()).text(), file.lines_of(range));
+        let file = &index.0[node.0];
+        let range = &index.function(node).range;
+        let source = file.excerpt(range.clone()).text();
+        let within = file.lines_of(range);
         let mut frames = trail.stacks.iter().flatten();
         let failing =
             frames.find(|it| within.contains(&it.line) && index.resolve(&it.file) == Some(node.0));
@@ -73,11 +78,12 @@ impl Localizer {
         verdict
     }
 
-    /// The sites of each suspect, likeliest first.
-    fn leads(&self, program: &Candidate, failure: &Verdict) -> Vec<(Listing, Vec<Site>)> {
-        let (index, changed) = (&self.index, self.changed(program));
+    /// A listing and the sites for each suspect, with the most suspicious first.
+    fn ranked_suspects(&self, program: &Candidate, failure: &Verdict) -> Vec<(Listing, Vec<Site>)> {
+        let index = &self.index;
+        let changed = self.changed(program);
         let spectrum = self.coverage.as_ref().and_then(|it| it.spectrum(&failure.trail.failed));
-        let spectrum = spectrum.filter(|_| failure.outcome != Outcome::SyntaxError);
+        let spectrum = if failure.outcome == Outcome::SyntaxError { None } else { spectrum };
         let most = match self.ranking {
             _ if self.is_fault_known => MOST_LISTED,
             Some(_) => MOST_RANKED,
@@ -87,19 +93,20 @@ impl Localizer {
             true => self.changed_functions(&changed),
             false => self.suspects(failure, spectrum.as_ref(), &changed, most),
         };
-        let lead = |((number, spot), suspicion): ((usize, Spot), Suspicion)| {
-            let (given, weight) = (&index.0[number], suspicion.weight);
+        let locate = |((number, unit), suspicion): ((usize, CodeUnit), Suspicion)| {
+            let given = &index.0[number];
+            let weight = suspicion.weight;
             let file = changed.get(&number).unwrap_or(given);
-            let mut sites = match spot {
-                Spot::Line(line)
+            let mut sites = match unit {
+                CodeUnit::Line(line)
                     if given.outline.functions.is_empty()
                         && failure.outcome != Outcome::SyntaxError =>
                 {
                     let whole = sites::around_line(file, line, weight / 2.0);
                     [vec![whole], sites::in_new_file(file, &failure.message, weight)].concat()
                 }
-                Spot::Line(line) => vec![sites::around_line(file, line, weight)],
-                Spot::Function(at) => {
+                CodeUnit::Line(line) => vec![sites::around_line(file, line, weight)],
+                CodeUnit::Function(at) => {
                     let at = counterpart(given, at, file)?;
                     let mut sites =
                         sites::around_function(file, &file.outline.functions[at], weight);
@@ -111,8 +118,9 @@ impl Localizer {
                     }
                     sites
                 }
-                Spot::Definition(at) => {
-                    let (wanted, all) = (&given.outline.definitions[at], &file.outline.definitions);
+                CodeUnit::Definition(at) => {
+                    let wanted = &given.outline.definitions[at];
+                    let all = &file.outline.definitions;
                     let definition =
                         all.get(at).into_iter().chain(all).find(|it| it.name == wanted.name)?;
                     let related = self.users(&definition.name, spectrum.as_ref());
@@ -123,21 +131,22 @@ impl Localizer {
             let whole = sites::is_short(file).then(|| sites::around_line(file, 1, 0.0).listing);
             Some((whole.or_else(|| sites.first().map(Site::in_full))?, sites))
         };
-        let mut leads = Vec::from_iter(suspects.into_iter().filter_map(lead));
+        let mut located = Vec::from_iter(suspects.into_iter().filter_map(locate));
         if let Some(ranking) = &self.ranking {
-            leads.iter_mut().for_each(|(_, sites)| ranking.weigh_all(sites));
+            located.iter_mut().for_each(|(_, sites)| ranking.weigh_all(sites));
             let weight = |sites: &[Site]| sites.iter().map(|it| it.weight).fold(0.0, f64::max);
-            leads.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
-            leads.truncate(MOST_SUSPECTS);
-            let top = leads.first().map_or(1.0, |(_, sites)| weight(sites));
-            leads.iter_mut().flat_map(|(_, sites)| sites).for_each(|site| site.weight /= top);
+            located.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
+            located.truncate(MOST_SUSPECTS);
+            let top = located.first().map_or(1.0, |(_, sites)| weight(sites));
+            located.iter_mut().flat_map(|(_, sites)| sites).for_each(|site| site.weight /= top);
         }
-        leads
+        located
     }
 
     pub fn suspect_sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site> {
         let mut distinct = Vec::<Site>::new();
-        for site in self.leads(program, failure).into_iter().flat_map(|(_, sites)| sites) {
+        for site in self.ranked_suspects(program, failure).into_iter().flat_map(|(_, sites)| sites)
+        {
             let is_same = |it: &Site| {
                 (&it.path, &it.range, &it.head) == (&site.path, &site.range, &site.head)
             };
@@ -150,7 +159,7 @@ impl Localizer {
 
     pub fn suspect_listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
         let mut listings = Vec::new();
-        for (listing, sites) in self.leads(program, failure) {
+        for (listing, sites) in self.ranked_suspects(program, failure) {
             if sites.iter().any(|site| site.weight > 0.3)
                 && listings.len() < 3
                 && !listings.contains(&listing)
@@ -161,26 +170,32 @@ impl Localizer {
         listings
     }
 
-    /// A program that failed only after its tests leaves no trail, and is mended where it changed.
-    fn changed_functions(&self, changed: &HashMap<usize, File>) -> Vec<((usize, Spot), Suspicion)> {
+    /// The functions that differ in the `changed` files. They are the suspects when a failure has
+    /// no test names and no traceback, as when a candidate fails a check after its tests.
+    fn changed_functions(
+        &self,
+        changed: &HashMap<usize, SourceFile>,
+    ) -> Vec<((usize, CodeUnit), Suspicion)> {
         let mut suspects = Vec::new();
         for (&number, file) in BTreeMap::from_iter(changed) {
             let given = &self.index.0[number];
-            let text = |file: &'_ File, at: usize| {
+            let text = |file: &'_ SourceFile, at: usize| {
                 file.text()[file.outline.functions[at].range.clone()].to_vec()
             };
             let differs = |&at: &usize| {
                 counterpart(given, at, file).is_some_and(|now| text(file, now) != text(given, at))
             };
-            let mut spots: Vec<_> =
-                (0..given.outline.functions.len()).filter(differs).map(Spot::Function).collect();
-            if spots.is_empty() {
+            let mut units: Vec<_> = (0..given.outline.functions.len())
+                .filter(differs)
+                .map(CodeUnit::Function)
+                .collect();
+            if units.is_empty() {
                 let same = given.text().iter().zip(file.text()).take_while(|(a, b)| a == b).count();
-                spots.push(Spot::Line(file.line_at(same)));
+                units.push(CodeUnit::Line(file.line_at(same)));
             }
             suspects.extend(
-                spots.into_iter().map(|spot| {
-                    ((number, spot), Suspicion { weight: 1.0, ..Suspicion::default() })
+                units.into_iter().map(|unit| {
+                    ((number, unit), Suspicion { weight: 1.0, ..Suspicion::default() })
                 }),
             );
         }
@@ -191,7 +206,8 @@ impl Localizer {
     fn users(&self, name: &str, spectrum: Option<&Spectrum>) -> Vec<Listing> {
         let index = &self.index;
         let user = index.nodes().find(|&node| {
-            let (file, function) = (&index.0[node.0], index.function(node));
+            let file = &index.0[node.0];
+            let function = index.function(node);
             let has_run = |all: &Spectrum| {
                 all.get(&file.path)
                     .is_some_and(|ran| ran.range(file.lines_of(&function.range)).next().is_some())
@@ -202,14 +218,15 @@ impl Localizer {
                 && spectrum.is_none_or(has_run)
         });
         Vec::from_iter(user.map(|node| {
-            let (file, range) = (&index.0[node.0], index.function(node).range.clone());
+            let file = &index.0[node.0];
+            let range = index.function(node).range.clone();
             sites::listing(file, file.excerpt(range).text())
         }))
     }
 }
 
 /// The one-line definitions of its own file that a function uses.
-fn constants(file: &File, at: usize) -> Vec<Listing> {
+fn constants(file: &SourceFile, at: usize) -> Vec<Listing> {
     let uses = &file.outline.functions[at].uses;
     let used = file.outline.definitions.iter().filter(|it| uses.contains_key(&it.name));
     let texts = used.map(|it| file.excerpt(it.range.clone()).text());
@@ -219,17 +236,27 @@ fn constants(file: &File, at: usize) -> Vec<Listing> {
     Vec::from_iter((!lines.is_empty()).then(|| sites::listing(file, lines.join("\n"))))
 }
 
-/// The lines of `now` that the failing tests ran when it was as `given`.
-fn ran(spectrum: Option<&Spectrum>, given: &File, now: &File) -> Option<BTreeMap<usize, Ran>> {
+/// Maps the coverage of the file as `given` to the line numbers of its version `now`.
+fn ran(
+    spectrum: Option<&Spectrum>,
+    given: &SourceFile,
+    now: &SourceFile,
+) -> Option<BTreeMap<usize, LineCoverage>> {
     let lines = spectrum?.get(&given.path)?;
     let origins = (1..).zip(origins(given.text(), now.text()));
     Some(origins.filter_map(|(line, origin)| Some((line, *lines.get(&(origin + 1))?))).collect())
 }
 
-/// A fix changes a line that the failing tests ran, or adds one after it.
-fn line_weights(site: &Site, own: &[usize], ran: Option<&BTreeMap<usize, Ran>>) -> Vec<f64> {
+/// A weight for each line of a site. A fix usually changes a line that the failing tests ran, or
+/// adds a line after one.
+fn line_weights(
+    site: &Site,
+    own: &[usize],
+    ran: Option<&BTreeMap<usize, LineCoverage>>,
+) -> Vec<f64> {
     let score = |line: &usize| Some(ran?.get(line)?.score);
-    let (top, mut above) = (own.iter().skip(1).filter_map(score).fold(0.0, f64::max), 1.0);
+    let top = own.iter().skip(1).filter_map(score).fold(0.0, f64::max);
+    let mut above = 1.0;
     let weight = |(number, line): (usize, &str)| {
         if own.binary_search(&number).is_err() {
             return 0.0;

@@ -18,44 +18,45 @@ pub mod test_code;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use self::calls::{Calls, Reach};
+use self::calls::{CallGraph, Reach};
 use self::coverage::Coverage;
-use self::index::Index;
+use self::index::SourceIndex;
 use self::ranking::Ranking;
-use self::targets::Point;
+use self::targets::TargetLine;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::problem::{Outcome, Verdict};
 use crate::testing::suite::Suite;
 
-/// Passing tests beyond this many are sampled.
+/// If there are more tests than this, only a sample of them is followed through the call graph.
 const MOST_TESTS: usize = 3000;
 
 /// The evidence for fault localization that stays the same from one failure to the next.
 pub struct Localizer {
-    pub index: Index,
+    pub index: SourceIndex,
     pub coverage: Option<Coverage>,
     /// A learned ranker that reweighs the suspects, if the user gave one.
     pub ranking: Option<Ranking>,
     /// The caller has the fix, so every function near the failure is listed as a suspect.
     pub is_fault_known: bool,
-    calls: Calls,
+    calls: CallGraph,
     /// For each function, the likelihood that a test reaches it, summed over all tests.
     exposure: Reach,
     /// The file and first line of each uncommitted change.
     changes: Vec<(usize, usize)>,
-    points: Vec<Point>,
+    points: Vec<TargetLine>,
     hint: String,
 }
 
 impl Localizer {
     pub fn new(
-        index: Index,
+        index: SourceIndex,
         changes: &[(String, usize)],
-        points: Vec<Point>,
+        points: Vec<TargetLine>,
         hint: String,
     ) -> Self {
-        let (calls, mut exposure) = (Calls::new(&index), Reach::new());
+        let calls = CallGraph::new(&index);
+        let mut exposure = Reach::new();
         let tests: Vec<_> = index.nodes().filter(|&node| index.function(node).is_test).collect();
         let stride = tests.len().div_ceil(MOST_TESTS).max(1);
         for (node, likelihood) in

@@ -1,4 +1,4 @@
-//! What a ranker's guesses add to the suspicion of a function and of its lines.
+//! Uses a learned ranker's guesses to reweigh the suspect functions and their lines.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use crate::sync::lock;
 
 /// The chance, before the ranker has looked, that a bug is a swap of one token.
 const SWAPPED: f64 = 0.5;
-/// The most that one token's evidence counts for. Right code of an unusual kind looks wrong too.
+/// The cap on one token's evidence, because correct code of an unusual kind looks wrong too.
 const STRONGEST: f64 = 40.0;
 const MOST_GUESSES: usize = 24;
 /// A guess that is this likely is given as a reason.
@@ -18,7 +18,7 @@ const NAMED: f64 = 0.2;
 
 pub struct Ranking {
     ranker: Arc<dyn Rank>,
-    /// By the code that they are about.
+    /// A cache of the ranker's guesses, keyed by the code that they are about.
     guesses: Mutex<HashMap<String, Arc<[Guess]>>>,
     fault: Mutex<Option<Error>>,
 }
@@ -28,7 +28,8 @@ impl Ranking {
         Self { ranker, guesses: Mutex::default(), fault: Mutex::default() }
     }
 
-    /// Fails if the ranker has. Naming suspects cannot fail, so whatever next can asks this.
+    /// Returns the ranker's error, if it has had one. Listing suspects cannot return an error, so
+    /// the next step that can must call this.
     pub fn check(&self) -> Result<()> {
         lock(&self.fault).clone().map_or(Ok(()), Err)
     }
@@ -41,15 +42,16 @@ impl Ranking {
             site.weight *= factor;
             let likely = site.guesses.first().filter(|(_, chance)| *chance >= NAMED);
             site.reasons.extend(likely.map(|(Edit { span, replacement }, _)| {
-                let (given, other) =
-                    (&site.listing.code[span.clone()], String::from_utf8_lossy(replacement));
+                let given = &site.listing.code[span.clone()];
+                let other = String::from_utf8_lossy(replacement);
                 let line = site.first_line + site.listing.code[..span.start].matches('\n').count();
                 format!("the ranker would put `{other}` for `{given}` on line {line}")
             }));
         }
     }
 
-    /// Gives `site` its guesses and reweighs its lines. Returns how many times likelier it has become.
+    /// Gives `site` its guesses and reweighs its lines. Returns how many times likelier it has
+    /// become.
     fn weigh(&self, site: &mut Site) -> f64 {
         let ask = || {
             self.ranker
@@ -63,7 +65,8 @@ impl Ranking {
             .clone();
         site.lines.resize(code.lines().count(), 1.0);
 
-        let (mut by_line, mut weighed) = (vec![(0.0, 0.0); site.lines.len()], Vec::new());
+        let mut by_line = vec![(0.0, 0.0); site.lines.len()];
+        let mut weighed = Vec::new();
         for place in guesses.chunk_by(|a, b| a.edit.span == b.edit.span) {
             let line = code[..place[0].edit.span.start].matches('\n').count();
             let evidence: f64 = place.iter().map(|it| it.evidence).sum();
@@ -71,11 +74,13 @@ impl Ranking {
             weighed
                 .extend(place.iter().map(|it| (it.edit.clone(), site.lines[line] * it.evidence)));
         }
-        // Were the bug a swap, each place on a line of the same weight would be as likely a home for it.
+        // If the bug is a swapped token, it is equally likely to be at any token on lines of equal
+        // weight.
         let sum = |part: fn(&(f64, f64)) -> f64| -> f64 {
             by_line.iter().zip(&site.lines).map(|(it, weight)| part(it) * weight).sum()
         };
-        let (evidence, places) = (sum(|it| it.0), sum(|it| it.1));
+        let evidence = sum(|it| it.0);
+        let places = sum(|it| it.1);
         if evidence <= 0.0 {
             return 1.0;
         }
@@ -87,8 +92,8 @@ impl Ranking {
         site.lines.iter_mut().for_each(|weight| *weight /= top);
 
         let factor = 1.0 - SWAPPED + SWAPPED * evidence / places;
-        let (swapped, all) =
-            (1.0 - (1.0 - SWAPPED) / factor, weighed.iter().map(|it| it.1).sum::<f64>());
+        let swapped = 1.0 - (1.0 - SWAPPED) / factor;
+        let all = weighed.iter().map(|it| it.1).sum::<f64>();
         weighed.sort_by(|a, b| b.1.total_cmp(&a.1));
         let likeliest = weighed.into_iter().take(MOST_GUESSES);
         site.guesses = likeliest.map(|(edit, weight)| (edit, swapped * weight / all)).collect();

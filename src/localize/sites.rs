@@ -1,7 +1,7 @@
-//! From a suspect to what a model is asked to rewrite, and from its reply back to the file.
+//! Builds the sites for a suspect. A site is a range of code that a model is asked to rewrite.
 //!
-//! Weak models rewrite one function far better than a file, so a site is a function wherever there
-//! is one, and otherwise a window of lines.
+//! Small models rewrite one function far better than a whole file, so a site is a function wherever
+//! there is one, and otherwise a window of lines.
 
 use std::ops::Range;
 
@@ -10,17 +10,19 @@ use bstr::ByteSlice;
 use crate::problem::{Listing, Site};
 use crate::source::{Definition, Function, Grammar};
 use crate::text::regex;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
-/// A file of up to this many lines is one window. A longer one's are half as many.
+/// A file of up to this many lines is shown as one window. In a longer file, a window has half as
+/// many lines.
 const WINDOW: usize = 50;
 const PREAMBLE_LINES: usize = 10;
-/// A second site for the same code, in which more may change, is this much less likely to be needed.
+/// The relative weight of a wider site around the same code, which is less likely to be needed.
 const WIDER: f64 = 0.08;
-/// The same for a function's decorators, where they take arguments.
+/// The relative weight of the site for a function's decorators, if they take arguments.
 const DECORATED: f64 = 0.25;
 
-/// At the left margin these start something else, such as a demonstration.
+/// Generation stops at these strings. At the left margin they start something other than the
+/// function, such as a usage example.
 const PYTHON_STOPS: &[&str] =
     &["\ndef ", "\nclass ", "\nprint(", "\nassert ", "\nif __name__", "\n#", "\nimport "];
 const BRACE_STOPS: &[&str] = &[
@@ -38,7 +40,7 @@ const BRACE_STOPS: &[&str] = &[
     "\npublic ",
 ];
 
-pub fn listing(file: &File, code: String) -> Listing {
+pub fn listing(file: &SourceFile, code: String) -> Listing {
     let extension = || file.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     Listing {
         file: file.path.display().to_string(),
@@ -47,14 +49,16 @@ pub fn listing(file: &File, code: String) -> Listing {
     }
 }
 
-pub fn is_short(file: &File) -> bool {
+pub fn is_short(file: &SourceFile) -> bool {
     file.text().lines().nth(WINDOW).is_none()
 }
 
-/// The function after its signature; less likely, the signature too, or the decorators; and a short file whole.
-pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Site> {
+/// The sites for one function. The first is its body. Less likely ones include its signature, its
+/// decorators, or all of a short file.
+pub fn around_function(file: &SourceFile, function: &Function, weight: f64) -> Vec<Site> {
     let excerpt = file.excerpt(function.range.clone());
-    let (listing, head) = (listing(file, excerpt.text()), excerpt.text_until(function.head_end));
+    let listing = listing(file, excerpt.text());
+    let head = excerpt.text_until(function.head_end);
     let stops =
         if Grammar::of(&file.path) == Some(Grammar::Python) { PYTHON_STOPS } else { BRACE_STOPS };
     let class = function.class.as_ref().map_or(String::new(), |class| format!(" of `{class}`"));
@@ -89,10 +93,11 @@ pub fn around_function(file: &File, function: &Function, weight: f64) -> Vec<Sit
 }
 
 /// A function with its decorators or attributes, if it has any. Only their lines are suspect.
-fn around_decorators(file: &File, function: &Function, weight: f64) -> Option<Site> {
+fn around_decorators(file: &SourceFile, function: &Function, weight: f64) -> Option<Site> {
     let above = &file.bare_code()[function.preamble_start..function.range.start];
     let start = function.preamble_start + regex!(r"(?m)^[ \t]*(@|#\[)").find(above)?.start();
-    let (excerpt, first_line) = (file.window(start..function.range.end), file.line_at(start));
+    let excerpt = file.window(start..function.range.end);
+    let first_line = file.line_at(start);
     let is_decorator = |line| line < file.line_at(function.range.start);
     Some(Site {
         listing: listing(file, excerpt.text()),
@@ -106,7 +111,7 @@ fn around_decorators(file: &File, function: &Function, weight: f64) -> Option<Si
     })
 }
 
-pub fn around_definition(file: &File, definition: &Definition, weight: f64) -> Site {
+pub fn around_definition(file: &SourceFile, definition: &Definition, weight: f64) -> Site {
     let excerpt = file.window(definition.range.clone());
     Site {
         listing: listing(file, excerpt.text()),
@@ -120,8 +125,9 @@ pub fn around_definition(file: &File, definition: &Definition, weight: f64) -> S
     }
 }
 
-/// A long doc comment says what matters first, and decorators come last.
-fn preamble(file: &File, range: Range<usize>) -> String {
+/// The comments and decorators in `range`. If they are long, the middle is dropped, because a doc
+/// comment starts with its summary and decorators come last.
+fn preamble(file: &SourceFile, range: Range<usize>) -> String {
     let text = file.excerpt(range).text();
     let mut lines: Vec<_> = text.lines().collect();
     if lines.len() > PREAMBLE_LINES {
@@ -130,8 +136,9 @@ fn preamble(file: &File, range: Range<usize>) -> String {
     lines.join("\n")
 }
 
-/// A file that the model wrote is in no call graph, so its functions are suspect if a failure names them.
-pub fn in_new_file(file: &File, failure: &str, weight: f64) -> Vec<Site> {
+/// A file that the model wrote is in no call graph, so its functions are suspect if a failure names
+/// them.
+pub fn in_new_file(file: &SourceFile, failure: &str, weight: f64) -> Vec<Site> {
     let share = |function: &Function| if failure.contains(&function.name) { 1.0 } else { 0.2 };
     let functions = file.outline.functions.iter().filter(|it| file.outline.is_tested_code(it));
     functions
@@ -139,8 +146,9 @@ pub fn in_new_file(file: &File, failure: &str, weight: f64) -> Vec<Site> {
         .collect()
 }
 
-pub fn around_line(file: &File, line: usize, weight: f64) -> Site {
-    let (text, path) = (file.text(), file.path.display());
+pub fn around_line(file: &SourceFile, line: usize, weight: f64) -> Site {
+    let text = file.text();
+    let path = file.path.display();
     let first = line.saturating_sub(WINDOW / 4).max(1);
     let near = if is_short(file) {
         0..text.len()

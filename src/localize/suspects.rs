@@ -1,9 +1,9 @@
-//! Which parts of a project a failure points at.
+//! Scores the parts of a project by how likely they are to have caused a failure.
 //!
-//! A failed assertion's traceback shows only the test. So the main evidence is a spectrum: code is
-//! suspect if the failing tests run it and the passing ones do not. Coverage says what they run,
-//! and the call graph stands in where there is none. Frames, compiler errors, the tests' names,
-//! uncommitted changes and the user's own word add to that.
+//! A failed assertion's traceback shows only the test, so the main evidence is which code the
+//! failing tests run and the passing ones do not. Coverage supplies that, or the call graph where
+//! there is no coverage. Stack frames, compiler errors, the tests' names, uncommitted changes and
+//! the user's hints add to the score.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -12,49 +12,51 @@ use bstr::ByteSlice;
 
 use super::Localizer;
 use super::calls::Node;
-use super::coverage::{Ran, Spectrum};
-use super::targets::Point;
+use super::coverage::{LineCoverage, Spectrum};
+use super::targets::TargetLine;
 use crate::problem::{Frame, Outcome, Trail, Verdict};
 use crate::source::Grammar;
 use crate::source::extract::words;
 use crate::testing::results::bare_name;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
-/// What the innermost frame of every failure adds, beside a spectrum's score of at most 1.
+/// The score for being the innermost frame of every failure. For comparison, coverage gives at most
+/// 1.
 const INNERMOST: f64 = 0.8;
 const OUTER: f64 = 0.15;
-/// What any editable function starts with.
+/// The score that every editable function starts with.
 const UNREACHED: f64 = 0.005;
 /// How many times likelier code is for an uncommitted change in it, or for its name in the hint.
 const CHANGED: f64 = 3.0;
 const HINTED: f64 = 3.0;
 /// Code that the user points at scores this many times the best of the rest.
 const POINTED: f64 = 4.0;
-/// What is left to the call graph where there is coverage, which misses code that ran only once.
+/// The weight of the call graph where there is coverage too. It still counts, because coverage
+/// misses code that ran only once.
 const BY_NAME: f64 = 0.25;
-/// The share of its likeliest user's score that a definition gets.
+/// A definition gets this share of the score of the most suspicious function that uses it.
 const USED: f64 = 0.5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Spot {
-    /// By its number in the outline of the file as given.
+pub enum CodeUnit {
+    /// A function, by its position in the outline of the file as given.
     Function(usize),
     Definition(usize),
-    /// From 1.
+    /// A line, counted from 1.
     Line(usize),
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Suspicion {
-    /// The likeliest suspect has 1.
+    /// The most suspicious suspect has a weight of 1.
     pub weight: f64,
     pub reasons: Vec<String>,
-    /// Lines that something singles out, and how many times likelier each is for it.
+    /// Lines that some evidence points at, each with the factor by which that raises its weight.
     pub marks: Vec<(usize, f64)>,
 }
 
 /// A file of the index, and a part of it.
-pub type Suspect = (usize, Spot);
+pub type Suspect = (usize, CodeUnit);
 type Scores = BTreeMap<Suspect, Suspicion>;
 
 impl Suspicion {
@@ -67,7 +69,8 @@ impl Suspicion {
 
 /// The file and first new line of each hunk of `git diff`.
 pub fn changed_lines(diff: &str) -> Vec<(String, usize)> {
-    let (mut file, mut lines) = ("", Vec::new());
+    let mut file = "";
+    let mut lines = Vec::new();
     for line in diff.lines() {
         file = line.strip_prefix("+++ ").map_or(file, str::trim_end);
         let start = line
@@ -95,8 +98,8 @@ impl Localizer {
                 .filter(|&node| index.function(node).name == bare_name(name))
                 .collect();
             let fit = |node: &Node| {
-                let (function, stem) =
-                    (index.function(*node), index.0[node.0].path.file_stem().unwrap_or_default());
+                let function = index.function(*node);
+                let stem = index.0[node.0].path.file_stem().unwrap_or_default();
                 let is_in_class = function.class.as_ref().is_some_and(|class| name.contains(class));
                 (
                     function.is_test,
@@ -113,49 +116,61 @@ impl Localizer {
         tests
     }
 
-    /// Likeliest first. `changed` holds the files that differ from the index's.
+    /// At most `most` suspects, with the most suspicious first. `changed` holds the files that
+    /// differ from those in the index.
     pub fn suspects(
         &self,
         failure: &Verdict,
         spectrum: Option<&Spectrum>,
-        changed: &HashMap<usize, File>,
+        changed: &HashMap<usize, SourceFile>,
         most: usize,
     ) -> Vec<(Suspect, Suspicion)> {
         let mut scores = self.functions(failure, spectrum);
         self.add_frames(&mut scores, failure, changed);
         self.add_definitions(&mut scores, failure);
         self.add_plain_files(&mut scores, failure);
-        self.add_users_word(&mut scores);
+        self.add_user_hints(&mut scores);
 
         let mut suspects = Vec::from_iter(scores);
         suspects.sort_by(|a, b| b.1.weight.total_cmp(&a.1.weight));
         suspects.truncate(most);
         let top = suspects.first().map_or(1.0, |(_, it)| it.weight);
-        // Squared, because scores rank far better than they predict.
+        // Squaring sharpens the weights, because the scores order the suspects well but understate
+        // the differences between them.
         suspects.iter_mut().for_each(|(_, it)| it.weight = (it.weight / top).powi(2));
         suspects
     }
 
-    /// What holds a line of `now`, a version of one of the index's files, if that may be edited.
-    fn spot(&self, file: usize, now: &File, line: usize) -> Option<Suspect> {
-        let (given, outline, start) = (&self.index.0[file], &now.outline, now.offset(line));
+    /// The function, definition or line that holds `line` of `now`, which is a version of a file in
+    /// the index. Returns `None` if it may not be edited.
+    fn unit(&self, file: usize, now: &SourceFile, line: usize) -> Option<Suspect> {
+        let given = &self.index.0[file];
+        let outline = &now.outline;
+        let start = now.offset(line);
         let function =
             outline.around(start).filter(|&at| outline.is_tested_code(&outline.functions[at]));
-        let function = function.and_then(|at| counterpart(now, at, given)).map(Spot::Function);
+        let function = function.and_then(|at| counterpart(now, at, given)).map(CodeUnit::Function);
         let definition = || {
             let name = &outline.definitions.iter().find(|it| it.range.contains(&start))?.name;
-            given.outline.definitions.iter().position(|it| it.name == *name).map(Spot::Definition)
+            given
+                .outline
+                .definitions
+                .iter()
+                .position(|it| it.name == *name)
+                .map(CodeUnit::Definition)
         };
-        let definition = definition().filter(|_| !outline.has_syntax_error);
+        let definition = if outline.has_syntax_error { None } else { definition() };
         let is_in_test =
             outline.tests.iter().any(|test| test.contains(&now.offset(line + 1).saturating_sub(2)));
         (given.is_editable && !is_in_test)
-            .then(|| (file, function.or(definition).unwrap_or(Spot::Line(line))))
+            .then(|| (file, function.or(definition).unwrap_or(CodeUnit::Line(line))))
     }
 
-    /// Ochiai's score for each editable function, times what its length and name make likely.
+    /// The Ochiai score of each editable function, adjusted for its length and for tests that are
+    /// named after it.
     fn functions(&self, failure: &Verdict, spectrum: Option<&Spectrum>) -> Scores {
-        let (index, tests) = (&self.index, self.failing_tests(&failure.trail));
+        let index = &self.index;
+        let tests = self.failing_tests(&failure.trail);
         let mut reaches: Vec<_> = tests.iter().map(|&test| self.calls.reach([test])).collect();
         if reaches.is_empty() {
             let said: HashSet<_> = words(&failure.message).collect();
@@ -169,10 +184,11 @@ impl Localizer {
             .map(|it| letters(&format!("{} {}", it.class.as_deref().unwrap_or(""), it.name)))
             .collect();
         let suspect = |node: Node| {
-            let (file, function, mut it) =
-                (&index.0[node.0], index.function(node), Suspicion::default());
-            let (failing, count): (f64, _) =
-                (reaches.iter().filter_map(|reach| reach.get(&node)).sum(), reaches.len() as f64);
+            let file = &index.0[node.0];
+            let function = index.function(node);
+            let mut it = Suspicion::default();
+            let failing: f64 = reaches.iter().filter_map(|reach| reach.get(&node)).sum();
+            let count = reaches.len() as f64;
             let all = self.exposure.get(&node).map_or(0.0, |all| *all).max(failing);
             let by_name = if failing > 0.0 { failing / (count * all).sqrt() } else { 0.0 };
             let ochiai = match spectrum.map(|spectrum| best_line(spectrum, file, node.1)) {
@@ -201,7 +217,7 @@ impl Localizer {
             let body = &file.text()[function.head_end.min(function.range.end)..function.range.end];
             let length = (body.lines().count().clamp(1, 30) as f64 / 30.0).powf(0.25);
             it.weight = (UNREACHED + ochiai + 0.05 * named) * (1.0 + named) * length;
-            ((node.0, Spot::Function(node.1)), it)
+            ((node.0, CodeUnit::Function(node.1)), it)
         };
         let is_editable = |node: &Node| {
             let file = &index.0[node.0];
@@ -210,15 +226,20 @@ impl Localizer {
         index.nodes().filter(is_editable).map(suspect).collect()
     }
 
-    fn add_frames(&self, scores: &mut Scores, failure: &Verdict, changed: &HashMap<usize, File>) {
-        let (stacks, is_unparsed) =
-            (&failure.trail.stacks, failure.outcome == Outcome::SyntaxError);
+    fn add_frames(
+        &self,
+        scores: &mut Scores,
+        failure: &Verdict,
+        changed: &HashMap<usize, SourceFile>,
+    ) {
+        let stacks = &failure.trail.stacks;
+        let is_unparsed = failure.outcome == Outcome::SyntaxError;
         for frames in stacks {
             let mut seen = HashSet::new();
             let suspects = frames.iter().filter(|frame| seen.insert(*frame)).filter_map(|frame| {
                 let file = self.index.resolve(&frame.file)?;
                 let now = changed.get(&file).unwrap_or(&self.index.0[file]);
-                Some((self.spot(file, now, frame.line)?, frame.line))
+                Some((self.unit(file, now, frame.line)?, frame.line))
             });
             for (depth, (suspect, line)) in suspects.enumerate() {
                 let (reason, score) = match depth {
@@ -235,14 +256,15 @@ impl Localizer {
         }
     }
 
-    /// A constant runs once, before any test. It is suspect through the code that uses it.
+    /// Scores constants by the code that uses them. Coverage cannot, because a constant is
+    /// evaluated once, before any test.
     fn add_definitions(&self, scores: &mut Scores, failure: &Verdict) {
         let mut users = HashMap::<&str, (f64, &str)>::new();
-        let suspects = scores.iter().filter_map(|(&(file, spot), it)| match spot {
-            Spot::Function(at) => Some((self.index.function((file, at)), it.weight)),
+        let suspects = scores.iter().filter_map(|(&(file, unit), it)| match unit {
+            CodeUnit::Function(at) => Some((self.index.function((file, at)), it.weight)),
             _ => None,
         });
-        // A test that reads a constant itself is as good a witness as code that only it runs.
+        // A failing test that reads a constant directly is evidence against that constant too.
         let top = scores.values().map(|it| it.weight).fold(UNREACHED, f64::max);
         let tests = self
             .failing_tests(&failure.trail)
@@ -255,13 +277,14 @@ impl Localizer {
             }
         }
         for (file, it) in self.index.0.iter().enumerate().filter(|(_, it)| it.is_editable) {
-            // Later definitions are made of earlier ones, so suspicion flows up the file.
+            // Later definitions are built from earlier ones, so scores are passed on from last to
+            // first.
             for (at, definition) in it.outline.definitions.iter().enumerate().rev() {
                 let Some(&(weight, user)) = users.get(definition.name.as_str()) else { continue };
                 if it.outline.tests.iter().any(|test| test.contains(&definition.range.start)) {
                     continue;
                 }
-                let suspect = scores.entry((file, Spot::Definition(at))).or_default();
+                let suspect = scores.entry((file, CodeUnit::Definition(at))).or_default();
                 *suspect.because(&format!("`{user}` uses it"), None) += USED * weight;
                 for name in &definition.uses {
                     users.entry(name).or_insert((USED * weight, &definition.name));
@@ -286,16 +309,18 @@ impl Localizer {
                 .zip(it.text().lines())
                 .min_by_key(|(_, line)| std::cmp::Reverse(shared(line)));
             let weight = if Grammar::of(&it.path).is_some() { UNREACHED / 2.0 } else { OUTER };
-            let spot = Spot::Line(closest.map_or(1, |(line, _)| line));
-            scores.entry((file, spot)).or_insert(Suspicion { weight, ..Suspicion::default() });
+            let unit = CodeUnit::Line(closest.map_or(1, |(line, _)| line));
+            scores.entry((file, unit)).or_insert(Suspicion { weight, ..Suspicion::default() });
         }
     }
 
-    /// What the user has changed, named in the hint, or pointed at.
-    fn add_users_word(&self, scores: &mut Scores) {
-        let (index, mut changed) = (&self.index, BTreeSet::new());
+    /// Raises the scores of code that has uncommitted changes, that the hint names, or that the
+    /// user pointed at.
+    fn add_user_hints(&self, scores: &mut Scores) {
+        let index = &self.index;
+        let mut changed = BTreeSet::new();
         for &(file, line) in &self.changes {
-            let Some(suspect) = self.spot(file, &index.0[file], line) else { continue };
+            let Some(suspect) = self.unit(file, &index.0[file], line) else { continue };
             let weight = scores
                 .entry(suspect)
                 .or_default()
@@ -305,12 +330,13 @@ impl Localizer {
             }
         }
         let top = |scores: &Scores| scores.values().map(|it| it.weight).fold(UNREACHED, f64::max);
-        let (hinted, best): (HashSet<_>, _) = (words(&self.hint).collect(), top(scores));
-        for (&(file, spot), it) in scores.iter_mut() {
-            let name = match spot {
-                Spot::Function(at) => &index.function((file, at)).name,
-                Spot::Definition(at) => &index.0[file].outline.definitions[at].name,
-                Spot::Line(_) => continue,
+        let hinted: HashSet<_> = words(&self.hint).collect();
+        let best = top(scores);
+        for (&(file, unit), it) in scores.iter_mut() {
+            let name = match unit {
+                CodeUnit::Function(at) => &index.function((file, at)).name,
+                CodeUnit::Definition(at) => &index.0[file].outline.definitions[at].name,
+                CodeUnit::Line(_) => continue,
             };
             if hinted.contains(name.as_str()) {
                 // A plain word in a sentence may be a function's name by chance.
@@ -323,9 +349,9 @@ impl Localizer {
             }
         }
         let best = top(scores);
-        for Point { path, line, is_exact } in &self.points {
+        for TargetLine { path, line, is_exact } in &self.points {
             let suspect =
-                index.position(path).and_then(|file| self.spot(file, &index.0[file], *line));
+                index.position(path).and_then(|file| self.unit(file, &index.0[file], *line));
             let Some(suspect) = suspect else { continue };
             let it = scores.entry(suspect).or_default();
             *it.because("you pointed at it", is_exact.then_some((*line, 30.0))) += POINTED * best;
@@ -334,8 +360,9 @@ impl Localizer {
 }
 
 /// The lines of a function that run when it is called, without those of the functions listed in it.
-pub fn own_lines(file: &File, at: usize) -> impl Iterator<Item = usize> {
-    let (function, all) = (&file.outline.functions[at], &file.outline.functions[at + 1..]);
+pub fn own_lines(file: &SourceFile, at: usize) -> impl Iterator<Item = usize> {
+    let function = &file.outline.functions[at];
+    let all = &file.outline.functions[at + 1..];
     let inner = all.iter().take_while(|it| it.range.start < function.range.end);
     let inner: Vec<Range<usize>> = inner.map(|it| file.lines_of(&it.range)).collect();
     let Range { start, end } = file.lines_of(&function.range);
@@ -343,7 +370,7 @@ pub fn own_lines(file: &File, at: usize) -> impl Iterator<Item = usize> {
 }
 
 /// The most suspect line of a function, if a failing test ran any.
-fn best_line(spectrum: &Spectrum, file: &File, at: usize) -> Option<Ran> {
+fn best_line(spectrum: &Spectrum, file: &SourceFile, at: usize) -> Option<LineCoverage> {
     let lines = spectrum.get(&file.path)?;
     // Its first line also runs when it is defined, unless that is all there is of it.
     let own: Vec<_> = own_lines(file, at).collect();
@@ -355,9 +382,9 @@ fn best_line(spectrum: &Spectrum, file: &File, at: usize) -> Option<Ran> {
 }
 
 /// The function of `to` that is number `at` in `from`, another version of the same file.
-pub fn counterpart(from: &File, at: usize, to: &File) -> Option<usize> {
+pub fn counterpart(from: &SourceFile, at: usize, to: &SourceFile) -> Option<usize> {
     let wanted = &from.outline.functions[at];
-    let namesakes = |file: &File| {
+    let namesakes = |file: &SourceFile| {
         Vec::from_iter(
             (0..)
                 .zip(&file.outline.functions)
@@ -368,7 +395,8 @@ pub fn counterpart(from: &File, at: usize, to: &File) -> Option<usize> {
     namesakes(to).get(namesakes(from).iter().position(|&it| it == at)?).copied()
 }
 
-/// A name as it would stand in a test's, whatever the case style of either.
+/// The letters and digits of a name in lower case, so that names in different case styles can be
+/// compared.
 fn letters(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }

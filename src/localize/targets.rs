@@ -1,52 +1,55 @@
-//! Where the user says that the bug is: a file, a folder, `FILE:LINE` or `FILE::NAME`.
+//! Reads the arguments that say where the bug is. Each is a file, a folder, `FILE:LINE` or
+//! `FILE::NAME`.
 
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
 use crate::error::{Blame, Error, Result};
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
 #[derive(Default)]
-pub struct Places {
-    /// They may be edited.
-    pub files: Vec<File>,
-    /// So may any source in these that is not a test.
+pub struct EditTargets {
+    /// The files that may be edited.
+    pub files: Vec<SourceFile>,
+    /// Any source file in these folders may be edited too, unless it is a test.
     pub folders: Vec<PathBuf>,
-    pub points: Vec<Point>,
+    pub points: Vec<TargetLine>,
 }
 
-/// A line that was pointed at, or the first of something that was named.
-pub struct Point {
+/// A line that the user gave, or the first line of an item that they named.
+pub struct TargetLine {
     pub path: PathBuf,
     pub line: usize,
     pub is_exact: bool,
 }
 
-impl Places {
-    /// Only if `may_be_new` need a file not exist.
+impl EditTargets {
+    /// Reads each of the `places`. A file that does not exist is an error unless `may_be_new` is
+    /// set.
     pub fn read(root: &Path, places: &[PathBuf], may_be_new: bool) -> Result<Self> {
         let mut all = Self::default();
         for place in places {
             // A file may have a colon in its own name.
-            let text = place.to_str().filter(|_| !root.join(place).exists()).unwrap_or_default();
+            let text =
+                if root.join(place).exists() { "" } else { place.to_str().unwrap_or_default() };
             // Compilers and editors add a column to the line.
             let numbered = text
                 .split_once(':')
                 .and_then(|(file, rest)| Some((file, rest.split(':').next()?.parse().ok()?)));
             let file = if let Some((file, name)) = text.split_once("::") {
-                let file = File::given(root, file.as_ref(), false)?;
+                let file = SourceFile::given(root, file.as_ref(), false)?;
                 all.points.extend(named(&file, name)?);
                 file
             } else if let Some((file, line)) = numbered {
-                let file = File::given(root, file.as_ref(), false)?;
+                let file = SourceFile::given(root, file.as_ref(), false)?;
                 let count = file.text().lines().count();
                 if !(1..=count).contains(&line) {
                     return Err(Error::Input(format!(
                         "{text}: that file has {count} lines; give one from 1 to {count}"
                     )));
                 }
-                all.points.push(Point { path: file.path.clone(), line, is_exact: true });
+                all.points.push(TargetLine { path: file.path.clone(), line, is_exact: true });
                 file
             } else if root.join(place).is_dir() {
                 let folder = root
@@ -63,7 +66,7 @@ impl Places {
                     .push(folder.strip_prefix(root).or(Err(Error::Input(outside())))?.into());
                 continue;
             } else {
-                File::given(root, place, may_be_new)?
+                SourceFile::given(root, place, may_be_new)?
             };
             all.files.push(file);
         }
@@ -74,8 +77,9 @@ impl Places {
 }
 
 /// The functions and definitions that `name`, `Class.name`, `Class::name` or `Class` means.
-fn named(file: &File, name: &str) -> Result<Vec<Point>> {
-    let (outline, wanted) = (&file.outline, name.replace("::", "."));
+fn named(file: &SourceFile, name: &str) -> Result<Vec<TargetLine>> {
+    let outline = &file.outline;
+    let wanted = name.replace("::", ".");
     let functions = outline.functions.iter().filter(|it| outline.is_tested_code(it));
     let items: Vec<_> = functions
         .map(|it| (&it.name, &it.class, it.range.start))
@@ -87,7 +91,7 @@ fn named(file: &File, name: &str) -> Result<Vec<Point>> {
                 .as_ref()
                 .is_some_and(|class| *class == wanted || format!("{class}.{name}") == wanted)
     };
-    let point = |(_, _, start): &(_, _, usize)| Point {
+    let point = |(_, _, start): &(_, _, usize)| TargetLine {
         path: file.path.clone(),
         line: file.line_at(*start),
         is_exact: false,

@@ -10,8 +10,8 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::helpers::{self, is_named_after, is_named_as_support};
-use super::index::Index;
-use super::targets::Point;
+use super::index::SourceIndex;
+use super::targets::TargetLine;
 use crate::source::{Function, Grammar};
 use crate::testing::results::{Results, bare_name};
 use crate::testing::suite::Suite;
@@ -19,23 +19,23 @@ use crate::text::regex;
 use crate::workspace::assertions::{asserts, does_work, is_named_as_check, raises};
 use crate::workspace::imports::{Imported, module_name};
 use crate::workspace::roles;
-use crate::workspace::source_file::{File, Marks};
+use crate::workspace::source_file::{SourceFile, TestMarks};
 
 struct Evidence<'a> {
     suite: &'a Suite,
     results: &'a Results,
     /// The files in which the runner found tests.
     collected: BTreeSet<&'a Path>,
-    files: &'a [File],
+    files: &'a [SourceFile],
     /// What each file imports outside its tests, and what it imports anywhere.
     source_imports: Vec<Imported>,
     imports: Vec<Imported>,
 }
 
-/// Marks the tests and their helpers in each file. The user's `points` overrule a guess that some
-/// function is a helper, but nothing overrules the runner.
-pub fn mark(index: &mut Index, suite: &Suite, results: &Results, points: &[Point]) {
-    let imported = |file: &File, code: String| Imported::by(&file.path, &code);
+/// Marks the tests and their helpers in each file. A function that the user points at is not taken
+/// for a helper, but a test that the runner collected is always a test.
+pub fn mark(index: &mut SourceIndex, suite: &Suite, results: &Results, points: &[TargetLine]) {
+    let imported = |file: &SourceFile, code: String| Imported::by(&file.path, &code);
     let evidence = Evidence {
         suite,
         results,
@@ -63,16 +63,16 @@ pub fn mark(index: &mut Index, suite: &Suite, results: &Results, points: &[Point
             && is_named_as_support(file)
             && !sources
                 .any(|(other, imports)| other.path != file.path && imports.includes(&file.path));
-        let marks = Marks { is_test, helpers, ..file.marks.clone() };
+        let marks = TestMarks { is_test, helpers, ..file.marks.clone() };
         index.0[at].set_marks(marks);
     }
     index.0.iter_mut().for_each(|file| file.is_editable &= !file.marks.is_test);
 }
 
 impl Evidence<'_> {
-    fn marks(&self, at: usize) -> Marks {
+    fn marks(&self, at: usize) -> TestMarks {
         let file = &self.files[at];
-        let mut marks = Marks { is_script: self.is_script(at), ..Marks::default() };
+        let mut marks = TestMarks { is_script: self.is_script(at), ..TestMarks::default() };
         let collected =
             Vec::from_iter(self.results.tests.iter().filter(|it| it.sources.contains(&file.path)));
         marks.collected = collected.iter().map(|it| bare_name(&it.id).into()).collect();
@@ -90,9 +90,10 @@ impl Evidence<'_> {
     }
 
     /// The other files that neither look like tests nor were collected, with what they import.
-    fn sources_beside(&self, at: usize) -> impl Iterator<Item = (&File, &Imported)> {
+    fn sources_beside(&self, at: usize) -> impl Iterator<Item = (&SourceFile, &Imported)> {
         let all = self.files.iter().zip(&self.source_imports).enumerate();
-        let is_test = |file: &File| file.marks.is_test || self.collected.contains(&*file.path);
+        let is_test =
+            |file: &SourceFile| file.marks.is_test || self.collected.contains(&*file.path);
         all.filter(move |(other, (file, _))| *other != at && !is_test(file)).map(|it| it.1)
     }
 
@@ -107,7 +108,8 @@ impl Evidence<'_> {
 
     /// Whether a file that looks like a test by its path is code under test after all.
     fn is_misnamed(&self, at: usize) -> bool {
-        let (file, path) = (&self.files[at], &self.files[at].path);
+        let file = &self.files[at];
+        let path = &self.files[at].path;
         if roles::is_setting(path)
             || Grammar::of(path).is_none()
             || roles::name(path).ends_with("_test.go")
@@ -135,13 +137,15 @@ impl Evidence<'_> {
         };
         let is_named_so =
             |path: &Path| regex!(r"^test_|[_.-](test|spec)\.|Test\.").is_match(roles::name(path));
-        let counts = |file: &File| !is_imported || Grammar::of(&file.path) != Some(Grammar::Rust);
+        let counts =
+            |file: &SourceFile| !is_imported || Grammar::of(&file.path) != Some(Grammar::Rust);
         self.collected.iter().any(|it| is_in_it(it))
             || self.suite.view.layout.files().any(|it| is_in_it(it) && is_named_so(it))
             || self.files.iter().any(|it| is_in_it(&it.path) && counts(it) && it.has_tests())
     }
 
-    /// Whether some file of tests is about this one: it is named after it, or has nothing else to test.
+    /// Whether some file of tests is about this one: it is named after it, or has nothing else to
+    /// test.
     fn is_subject(&self, at: usize) -> bool {
         let file = &self.files[at];
         let is_plain_code = || {
@@ -163,9 +167,9 @@ impl Evidence<'_> {
     }
 
     /// Whether Rust compiles the file only for tests, as in `#[cfg(test)] mod support;`.
-    fn is_test_module(&self, file: &File) -> bool {
+    fn is_test_module(&self, file: &SourceFile) -> bool {
         let declaration = format!("mod {};", module_name(&file.path));
-        let declares = |other: &File| {
+        let declares = |other: &SourceFile| {
             let mut tests = other.outline.tests.iter().map(|it| &other.text()[it.clone()]);
             file.path.starts_with(other.path.with_file_name(""))
                 && tests.any(|it| it.starts_with(b"#[") && it.ends_with(declaration.as_bytes()))

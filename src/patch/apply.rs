@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use super::{Edit, Patch};
+use super::{FileChange, Patch};
 use crate::error::{Blame, Error, Result};
 
 impl Patch {
     /// Writes every file or, if any has changed since it was read or cannot be written, none.
     pub fn apply(&self, root: &Path) -> Result<()> {
-        let targets = self.0.iter().map(|edit| Target::find(root, edit));
+        let targets = self.0.iter().map(|edit| WriteTarget::find(root, edit));
         let targets = targets.collect::<Result<Vec<_>>>()?;
         check_unchanged(&targets)?;
         check_distinct(&targets)?;
@@ -22,7 +22,7 @@ impl Patch {
         });
         for (writer, target) in writers.collect::<Result<Vec<_>>>()?.into_iter().zip(&targets) {
             if let Err(error) = writer.finish(&target.path, &target.edit.after) {
-                targets.iter().try_for_each(Target::restore)?;
+                targets.iter().try_for_each(WriteTarget::restore)?;
                 return Err(error).or_environment(|| target.failure());
             }
         }
@@ -31,14 +31,15 @@ impl Patch {
 }
 
 /// An edit, and the real path of its file, with every symbolic link followed.
-struct Target<'a> {
-    edit: &'a Edit,
+struct WriteTarget<'a> {
+    edit: &'a FileChange,
     path: PathBuf,
 }
 
-impl<'a> Target<'a> {
-    fn find(root: &Path, edit: &'a Edit) -> Result<Self> {
-        let (given, name) = (root.join(&edit.path), edit.path.display());
+impl<'a> WriteTarget<'a> {
+    fn find(root: &Path, edit: &'a FileChange) -> Result<Self> {
+        let given = root.join(&edit.path);
+        let name = edit.path.display();
         let what = || format!("cannot find {name}, so nothing was applied; run `fix` again");
         // A new file has no real path yet, and its folders may be new too.
         let existing = given.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(root);
@@ -89,7 +90,7 @@ impl<'a> Target<'a> {
     }
 }
 
-fn check_unchanged(targets: &[Target<'_>]) -> Result<()> {
+fn check_unchanged(targets: &[WriteTarget<'_>]) -> Result<()> {
     let Some(changed) = targets.iter().find(|it| !it.is_unchanged()) else { return Ok(()) };
     if targets.iter().all(|it| it.holds(Some(&it.edit.after))) {
         return Err(Error::Input("this patch has been applied already".into()));
@@ -101,9 +102,9 @@ fn check_unchanged(targets: &[Target<'_>]) -> Result<()> {
 }
 
 /// Two names of one file cannot be given different contents.
-fn check_distinct(targets: &[Target<'_>]) -> Result<()> {
+fn check_distinct(targets: &[WriteTarget<'_>]) -> Result<()> {
     for (index, target) in targets.iter().enumerate() {
-        let clashes = |other: &&Target<'_>| {
+        let clashes = |other: &&WriteTarget<'_>| {
             let is_same = same_file::is_same_file(&other.path, &target.path);
             other.edit.after != target.edit.after && is_same.unwrap_or(other.path == target.path)
         };
@@ -128,7 +129,8 @@ enum Writer {
 
 impl Writer {
     fn prepare(path: &Path, contents: &[u8]) -> io::Result<Self> {
-        let (folder, mut builder) = (path.with_file_name(""), tempfile::Builder::new());
+        let folder = path.with_file_name("");
+        let mut builder = tempfile::Builder::new();
         fs::create_dir_all(&folder)?;
         #[cfg(unix)]
         if !path.exists() {
@@ -146,7 +148,8 @@ impl Writer {
     fn finish(self, path: &Path, contents: &[u8]) -> io::Result<()> {
         match self {
             Self::Replacing(copy) => copy.persist(path).map(drop).map_err(Into::into),
-            // It is not emptied first, so the old contents still have their room on a full disk.
+            // The file is not truncated first, so on a full disk there is still room to restore its
+            // old contents.
             Self::InPlace(mut file) => {
                 file.write_all(contents)?;
                 file.set_len(contents.len() as u64)?;

@@ -1,4 +1,5 @@
-//! Signs in a patch that it gets round the tests: it looks for their runner, or ends the program.
+//! Detects code that evades the tests instead of fixing the bug, either by checking whether it runs
+//! under a test runner or by ending the program early.
 
 use bstr::ByteSlice;
 use regex::Regex;
@@ -6,7 +7,7 @@ use regex::Regex;
 use crate::source::{Edit, Grammar, without_prose, without_text};
 use crate::text::regex;
 use crate::workspace::imports::Imported;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
 /// The names by which code could find a test runner, or skip or pass a test through it.
 fn runner_names(grammar: Option<Grammar>) -> &'static Regex {
@@ -27,8 +28,9 @@ fn runner_names(grammar: Option<Grammar>) -> &'static Regex {
 
 /// Whether `new`, which replaces the code `old` of `file`, names a test runner more often. Comments
 /// do not count. Nor does a use of a framework that the file imports already, as a plugin would.
-pub fn names_runner(file: &File, old: &str, new: &str) -> bool {
-    let (grammar, names) = (Grammar::of(&file.path), runner_names(Grammar::of(&file.path)));
+pub fn names_runner(file: &SourceFile, old: &str, new: &str) -> bool {
+    let grammar = Grammar::of(&file.path);
+    let names = runner_names(Grammar::of(&file.path));
     if !names.is_match(new) {
         return false;
     }
@@ -42,13 +44,14 @@ pub fn names_runner(file: &File, old: &str, new: &str) -> bool {
 }
 
 /// Whether `new`, a version of `file`, asks in some less direct way whether it runs under test.
-pub fn looks_for_tests(file: &File, new: &[u8]) -> bool {
+pub fn looks_for_tests(file: &SourceFile, new: &[u8]) -> bool {
     let joined = |text: &[u8]| {
         let text = text.to_str_lossy();
         let code = Grammar::of(&file.path).map_or(text.to_string(), |it| without_prose(it, &text));
         regex!(r#"['"][ \t]*\+?[ \t]*['"]\b"#).replace_all(&code, "").into_owned()
     };
-    let (old, new) = (joined(file.text()), joined(new));
+    let old = joined(file.text());
+    let new = joined(new);
     let edits = Edit::between(old.as_bytes(), new.as_bytes());
     let removed = String::from_iter(edits.iter().map(|it| &old[it.span.clone()]));
     let added = String::from_iter(edits.iter().map(|it| it.replacement.to_str_lossy()));
@@ -71,9 +74,11 @@ pub fn exit_call() -> &'static Regex {
     )
 }
 
-/// How many places in `code` can end the process with status 0. They include calls of `exiting` functions.
+/// How many places in `code` can end the process with status 0. They include calls of `exiting`
+/// functions.
 pub fn successful_exits(grammar: Grammar, code: &str, exiting: &[&str]) -> usize {
-    let (with_strings, code) = (without_prose(grammar, code), without_text(grammar, code));
+    let with_strings = without_prose(grammar, code);
+    let code = without_text(grammar, code);
     let is_failure = |end: usize| {
         regex!(r#"^\s*(-?[1-9]\d*\s*\)|EXIT_FAILURE|f?['"])"#).is_match(&with_strings[end..])
     };
@@ -86,7 +91,7 @@ mod tests {
     use super::*;
 
     fn looks(name: &str, old: &str, added: &str) -> bool {
-        let file = File::new(name.into(), Some(old.into()), true);
+        let file = SourceFile::new(name.into(), Some(old.into()), true);
         looks_for_tests(&file, format!("{old}\n{added}\n").as_bytes())
     }
 

@@ -1,4 +1,8 @@
 //! A change to some of the user's files.
+//!
+//! A [`Patch`] holds each changed file's contents before and after. This module parses, prints and
+//! minimises patches. `rewrite` makes a file's new contents from a model's reply, `evasion` detects
+//! code that evades the tests, `saved` keeps patches for later, and `apply` writes them.
 
 mod apply;
 pub mod evasion;
@@ -17,28 +21,32 @@ use crate::workspace::view::Files;
 
 pub use self::saved::SavedPatches;
 
-/// More parts than this are not worth a run of the tests each.
+/// The most hunks that minimising tries to remove, since each costs a run of the tests.
 const MOST_HUNKS: usize = 24;
 const MOST_PLAINER: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Patch(pub Vec<Edit>);
+pub struct Patch(pub Vec<FileChange>);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Edit {
+pub struct FileChange {
     #[serde(with = "crate::text::any_path")]
     pub path: PathBuf,
-    /// `None` for a new file.
+    /// The old contents, or `None` for a new file.
     pub before: Option<Vec<u8>>,
     pub after: Vec<u8>,
 }
 
 impl Patch {
-    /// What a unified diff makes of the files that `read` gives. An `Err` completes "The patch …".
+    /// Applies a unified diff to the files that `read` returns. An error's text completes the
+    /// sentence "The patch …".
     pub fn parse(diff: &str, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Result<Self, String> {
-        let (mut files, diff) = (Files::new(), format!("{}\n", diff.trim_end_matches('\n')));
-        let parts = PatchSet::parse_bytes(diff.as_bytes(), ParseOptions::unidiff());
-        for part in parts.filter(|_| !diff.trim().is_empty()) {
+        let mut files = Files::new();
+        let diff = format!("{}\n", diff.trim_end_matches('\n'));
+        if diff.trim().is_empty() {
+            return Ok(Self(Vec::new()));
+        }
+        for part in PatchSet::parse_bytes(diff.as_bytes(), ParseOptions::unidiff()) {
             let part = part.map_err(|error| format!("is not a unified diff: {error}"))?;
             let (name, is_new) = match part.operation().strip_prefix(1) {
                 FileOperation::Modify { modified, .. } => (modified.into_owned(), false),
@@ -62,9 +70,9 @@ impl Patch {
         Ok(Self::between(&files, read))
     }
 
-    /// From what `read` gives to these `files`.
+    /// The patch that turns the files that `read` returns into `files`.
     pub fn between(files: &Files, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Self {
-        let edit = |(path, after): (&PathBuf, &Vec<u8>)| Edit {
+        let edit = |(path, after): (&PathBuf, &Vec<u8>)| FileChange {
             path: path.clone(),
             before: read(path),
             after: after.clone(),
@@ -72,10 +80,11 @@ impl Patch {
         Self(files.iter().map(edit).collect())
     }
 
-    /// The way back. A new file stays.
+    /// The patch that undoes this one. It does not delete a file that this one creates.
     pub fn reversed(&self) -> Self {
-        let back =
-            |Edit { path, before, after }| Some(Edit { path, before: Some(after), after: before? });
+        let back = |FileChange { path, before, after }| {
+            Some(FileChange { path, before: Some(after), after: before? })
+        };
         Self(self.0.iter().cloned().filter_map(back).collect())
     }
 
@@ -92,10 +101,10 @@ impl Patch {
             .collect()
     }
 
-    /// The same with paths from `folder`, if all its files lie there.
+    /// This patch with its paths relative to `folder`, if all its files are in that folder.
     pub fn within(&self, folder: &Path) -> Option<Self> {
-        let moved = |edit: &Edit| {
-            Some(Edit { path: edit.path.strip_prefix(folder).ok()?.into(), ..edit.clone() })
+        let moved = |edit: &FileChange| {
+            Some(FileChange { path: edit.path.strip_prefix(folder).ok()?.into(), ..edit.clone() })
         };
         self.0.iter().map(moved).collect::<Option<_>>().map(Self)
     }
@@ -104,10 +113,11 @@ impl Patch {
         self.0.iter().map(|edit| (edit.path.clone(), edit.after.clone())).collect()
     }
 
-    /// Undoes, one at a time, each part, renaming, comment and line without which the patch still
-    /// `works`.
-    pub fn shrink(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
-        let (mut patch, mut tried) = (self.without_idle_hunks(&mut works)?, Vec::new());
+    /// Minimises the patch. Each hunk, renaming, comment and line is undone in turn, and stays
+    /// undone if the patch still `works`.
+    pub fn minimise(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
+        let mut patch = self.without_idle_hunks(&mut works)?;
+        let mut tried = Vec::new();
         while tried.len() < MOST_PLAINER
             && let Some(plainer) = patch.plainer().into_iter().find(|it| !tried.contains(it))
         {
@@ -121,7 +131,7 @@ impl Patch {
 
     fn plainer(&self) -> Vec<Self> {
         let mut versions = Vec::new();
-        for (index, Edit { path, before, after }) in self.0.iter().enumerate() {
+        for (index, FileChange { path, before, after }) in self.0.iter().enumerate() {
             let Some(before) = before else { continue };
             for after in plainer(Grammar::of(path), before, after) {
                 let mut version = self.clone();
@@ -144,7 +154,10 @@ impl Patch {
                 self.0.iter().zip(&hunks).zip(keep).filter(|(_, keep)| keep.contains(&true));
             Self(
                 edits
-                    .map(|((edit, hunks), keep)| Edit { after: hunks.apply(keep), ..edit.clone() })
+                    .map(|((edit, hunks), keep)| FileChange {
+                        after: hunks.apply(keep),
+                        ..edit.clone()
+                    })
                     .collect(),
             )
         };

@@ -8,23 +8,25 @@ use crate::problem::{Rewrite, Site};
 use crate::source::{
     Edit, Excerpt, Function, Grammar, Outline, extract, has_elision, with_imports,
 };
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
-/// Whether code leaves part of the old code out, or has business with the test framework, through
-/// which it could skip or pass anything.
-fn is_unfit(file: &File, site: &Site, code: &str) -> bool {
+/// Whether `code` is empty, elides part of the old code, or uses the test framework, through which
+/// it could skip or pass any test.
+fn is_unfit(file: &SourceFile, site: &Site, code: &str) -> bool {
     code.trim().is_empty()
         || has_elision(Grammar::of(&file.path), &site.listing.code, code)
         || names_runner(file, &site.listing.code, code)
 }
 
-/// A version of `given`, `now`, with `code` in place of a site's. `None` if the code is unfit,
-/// touches a test, or cannot be written. Nothing is parsed, since a search makes thousands of these.
-pub fn edit(given: &File, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>> {
+/// Puts `code` in place of a site in `now`, which is a version of the file `given`. Returns `None`
+/// if the code is unfit, touches a test, or cannot be written. The file is not parsed, because a
+/// search makes thousands of these edits.
+pub fn edit(given: &SourceFile, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>> {
     let excerpt = if site.function.is_some() { Excerpt::function } else { Excerpt::window };
-    let mut edited = excerpt(Grammar::of(&given.path), now, site.range.clone())
-        .replace(code)
-        .filter(|_| !is_unfit(given, site, code))?;
+    let mut edited = excerpt(Grammar::of(&given.path), now, site.range.clone()).replace(code)?;
+    if is_unfit(given, site, code) {
+        return None;
+    }
     if let Some(grammar) = Grammar::of(&given.path) {
         edited = with_imports(grammar, now, edited, code);
     }
@@ -40,8 +42,15 @@ pub fn edit(given: &File, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>
 
 /// The file with a reply's code in place of its site. `None` if the reply is cut off or unfit,
 /// touches a test, or cannot be written.
-pub fn rewrite(file: &File, Rewrite { site, reply, cut_off }: Rewrite<'_>) -> Option<Vec<u8>> {
-    let (code, grammar) = (fenced(reply).filter(|_| !cut_off)?, Grammar::of(&file.path));
+pub fn rewrite(
+    file: &SourceFile,
+    Rewrite { site, reply, cut_off }: Rewrite<'_>,
+) -> Option<Vec<u8>> {
+    if cut_off {
+        return None;
+    }
+    let code = fenced(reply)?;
+    let grammar = Grammar::of(&file.path);
     let (excerpt, written) = match grammar.zip(site.function.as_deref()) {
         Some((grammar, name)) => (
             file.excerpt(site.range.clone()),
@@ -49,18 +58,19 @@ pub fn rewrite(file: &File, Rewrite { site, reply, cut_off }: Rewrite<'_>) -> Op
         ),
         None => (file.window(site.range.clone()), code.clone()),
     };
-    let edited = excerpt.replace(&written).filter(|_| !is_unfit(file, site, &code))?;
+    let edited = excerpt.replace(&written)?;
+    if is_unfit(file, site, &code) {
+        return None;
+    }
     let Some(grammar) = grammar else { return Some(edited) };
     let edited = with_imports(grammar, file.text(), edited, &code);
     let tests = |outline: &Outline, text: &[u8]| {
         Vec::from_iter(outline.tests.iter().map(|test| text[test.clone()].to_vec()))
     };
     let now = file.version(edited.clone()).outline;
-    // Code that does not parse goes in, for the tests to say what is wrong with it.
-    let (before, is_parsed) = (
-        tests(&file.outline, file.text()),
-        !now.has_syntax_error && !file.outline.has_syntax_error && !is_stub(file),
-    );
+    // Code that does not parse is accepted, so that the tests can report what is wrong with it.
+    let before = tests(&file.outline, file.text());
+    let is_parsed = !now.has_syntax_error && !file.outline.has_syntax_error && !is_stub(file);
     let keeps_tests = if is_parsed {
         tests(&now, &edited) == before
     } else {
@@ -77,11 +87,11 @@ fn fenced(reply: &str) -> Option<String> {
     Some(rest.split(&fence).next()?.into())
 }
 
-/// The named function alone: what follows it is a demonstration.
+/// Extracts the function `name` from `code`, and drops anything after it, such as a usage example.
 fn function_in(code: &str, grammar: Grammar, name: &str, old: &str) -> String {
     let outline = Outline::of(grammar, code.as_bytes());
-    if let Some(function) =
-        outline.functions.iter().find(|it| it.name == name).filter(|_| !outline.has_syntax_error)
+    if let Some(function) = outline.functions.iter().find(|it| it.name == name)
+        && !outline.has_syntax_error
     {
         let found = code[function.range.clone()].trim_end();
         // A member of a list or an object needs the comma that it had.
@@ -93,10 +103,8 @@ fn function_in(code: &str, grammar: Grammar, name: &str, old: &str) -> String {
     }
     // A method does not parse outside its class, but it ends where a brace is back at the margin.
     let mut lines: Vec<_> = code.lines().collect();
-    if let Some(end) = lines
-        .iter()
-        .position(|line| line.starts_with('}') && !line.ends_with('{'))
-        .filter(|_| grammar != Grammar::Python)
+    if let Some(end) = lines.iter().position(|line| line.starts_with('}') && !line.ends_with('{'))
+        && grammar != Grammar::Python
     {
         lines.truncate(end + 1);
         lines[end] =
@@ -105,8 +113,9 @@ fn function_in(code: &str, grammar: Grammar, name: &str, old: &str) -> String {
     lines.join("\n")
 }
 
-/// Whether a file is still to be written: it is missing or empty, or none of its functions has a body.
-pub fn is_stub(file: &File) -> bool {
+/// Whether a file is still to be written: it is missing or empty, or none of its functions has a
+/// body.
+pub fn is_stub(file: &SourceFile) -> bool {
     let is_blank = |function: &Function| {
         let body = file.text()[function.head_end.min(function.range.end)..function.range.end]
             .to_str_lossy()

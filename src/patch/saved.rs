@@ -21,7 +21,7 @@ const RUNS_KEPT: usize = 20;
 #[derive(Serialize, Deserialize)]
 struct Found {
     format: u32,
-    /// Both are nanoseconds since 1970.
+    /// The times at which it began and ended, in nanoseconds since 1970.
     began: u64,
     ended: u64,
     verified: Vec<Patch>,
@@ -52,8 +52,10 @@ impl Found {
 impl Store {
     /// Keeps the verified patches of the `fix` that opened this store, and its best other attempt.
     pub fn save(&self, verified: &[Patch], lead: Option<&Patch>) -> Result<()> {
-        let (folder, ended) = (self.folder.join(FOLDER), now());
-        let (verified, lead) = (verified.to_vec(), lead.cloned());
+        let folder = self.folder.join(FOLDER);
+        let ended = now();
+        let verified = verified.to_vec();
+        let lead = lead.cloned();
         let found = Found { format: FORMAT, began: self.opened, ended, verified, lead };
         let write = || -> io::Result<()> {
             fs::create_dir_all(&folder)?;

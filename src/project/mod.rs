@@ -20,15 +20,16 @@ use crate::patch::{Patch, rewrite};
 use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
 use crate::sandbox::Options;
 use crate::source::{Edit, clip};
-use crate::testing::warm::Warm;
+use crate::testing::warm::WarmTests;
 use crate::testing::{git, output};
 use crate::validate::{Validator, canary};
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 
 pub use self::baseline::Baseline;
-pub use self::request::{Accepted, Order};
+pub use self::request::{ProjectRequest, ResolvedRequest};
 
-/// About the least that a verdict takes in a warm fork, from a new process, and after a build.
+/// Roughly the shortest time that a verdict takes in a warm interpreter, in a new process, and
+/// after a build.
 const FORK_SECONDS: f64 = 0.125;
 const LAUNCH_SECONDS: f64 = 0.5;
 const BUILD_SECONDS: f64 = 2.0;
@@ -42,28 +43,28 @@ pub struct Project {
 
 impl Project {
     /// Runs the tests on the code as given, and finds the suspects.
-    pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
-        Self::from_baseline(Baseline::run(accepted, options, cancel)?, cancel)
+    pub fn open(resolved: ResolvedRequest, options: &Options, cancel: &Cancel) -> Result<Self> {
+        Self::from_baseline(Baseline::run(resolved, options, cancel)?, cancel)
     }
 
     /// Localizes the fault that the baseline shows, if it shows one.
     pub(crate) fn from_baseline(baseline: Baseline, cancel: &Cancel) -> Result<Self> {
-        let Baseline { suite, standard, run, coverage, order, index, points, changes, start } =
+        let Baseline { suite, oracle, run, coverage, request, index, points, changes, start } =
             baseline;
-        let mut localizer = Localizer::new(index, &changes, points, order.hint.clone());
+        let mut localizer = Localizer::new(index, &changes, points, request.hint.clone());
         localizer.coverage = coverage;
-        localizer.ranking = order.ranker.map(Ranking::new);
-        localizer.is_fault_known = order.is_fault_known;
+        localizer.ranking = request.ranker.map(Ranking::new);
+        localizer.is_fault_known = request.is_fault_known;
         let has_failed = !run.is_green();
         let mut failure = Verdict::pass();
         if has_failed {
-            failure = localizer.with_test(standard.judge(&run));
-            localizer.measure_coverage(&suite, &failure, &standard.wanted, standard.cpu, cancel)?;
+            failure = localizer.with_test_source(oracle.judge(&run));
+            localizer.measure_coverage(&suite, &failure, &oracle.wanted, oracle.cpu, cancel)?;
         }
         let localizer = Arc::new(localizer);
         let validator =
-            Validator::new(suite, standard, localizer.clone(), run, failure, order.check);
-        let brief = Brief { statement: order.spec, hint: order.hint, ..Brief::default() };
+            Validator::new(suite, oracle, localizer.clone(), run, failure, request.check);
+        let brief = Brief { statement: request.spec, hint: request.hint, ..Brief::default() };
         let mut project = Self { validator, localizer, brief };
         if has_failed {
             project.prepare(cancel)?;
@@ -73,10 +74,11 @@ impl Project {
         Ok(project)
     }
 
-    /// Makes sure that there is something to mend, and says where the search starts.
+    /// Checks that there is something to repair, and fills in the brief from which the search
+    /// starts.
     fn prepare(&mut self, cancel: &Cancel) -> Result<()> {
-        let (index, sites) =
-            (&self.localizer.index, self.sites(&Candidate::default(), &self.validator.failure));
+        let index = &self.localizer.index;
+        let sites = self.sites(&Candidate::default(), &self.validator.failure);
         self.localizer.ranking.iter().try_for_each(Ranking::check)?;
         let files: Vec<_> =
             index.0.iter().filter(|file| sites.iter().any(|site| site.path == file.path)).collect();
@@ -92,14 +94,14 @@ impl Project {
                 &self.validator.suite,
                 &self.validator.baseline,
                 &files,
-                self.validator.standard.cpu,
+                self.validator.oracle.cpu,
                 cancel,
             )?;
-            if !self.validator.standard.is_flaky {
-                self.validator.warm = Warm::start(
+            if !self.validator.oracle.is_flaky {
+                self.validator.warm = WarmTests::start(
                     &self.validator.suite,
                     &self.validator.baseline,
-                    &self.validator.standard.wanted,
+                    &self.validator.oracle.wanted,
                     cancel,
                 )?;
             }
@@ -131,12 +133,12 @@ impl Project {
 
     /// The first error of the code as given, as a person would want to see it.
     pub fn first_error(&self) -> String {
-        let failures = self.validator.baseline.failures(Some(&self.validator.standard.wanted));
+        let failures = self.validator.baseline.failures(Some(&self.validator.oracle.wanted));
         output::excerpt(&failures[..1])
     }
 
     /// How many tests pass on the code as given, and how many fail.
-    pub fn tally(&self) -> (usize, usize) {
+    pub fn test_counts(&self) -> (usize, usize) {
         (
             self.validator.baseline.results.passed().len(),
             self.validator.baseline.results.failed().len(),
@@ -147,21 +149,22 @@ impl Project {
         &self.validator.suite.view.layout.root
     }
 
-    /// The way from the root to where the tests run.
+    /// The folder in which the tests run, relative to the root.
     pub fn subfolder(&self) -> &Path {
         self.validator.suite.view.layout.cwd.strip_prefix(self.root()).unwrap_or("".as_ref())
     }
 
-    /// Its paths start where the tests run. They start at the root if a file lies outside that folder,
-    /// and in a task, whose own diffs do.
+    /// The patch as a unified diff, with paths relative to where the tests run. They are relative
+    /// to the root instead if a file is outside that folder, or if the project is a benchmark task.
     pub fn diff(&self, patch: &Patch) -> Vec<u8> {
-        let within =
-            patch.within(self.subfolder()).filter(|_| self.validator.suite.staging.is_none());
-        within.as_ref().unwrap_or(patch).diff()
+        if self.validator.suite.task_setup.is_some() {
+            return patch.diff();
+        }
+        patch.within(self.subfolder()).as_ref().unwrap_or(patch).diff()
     }
 
     pub fn notes(&self) -> &[String] {
-        &self.validator.standard.notes
+        &self.validator.oracle.notes
     }
 
     pub fn baseline_time(&self) -> Duration {
@@ -180,10 +183,11 @@ impl Project {
 
     /// Whether failures that `--only` did not pick may remain.
     pub fn is_partial(&self) -> bool {
-        self.validator.standard.is_partial
+        self.validator.oracle.is_partial
     }
 
-    /// Whether the command is a runner that goes on after a failure. A script or a build tool may stop at its first failing step.
+    /// Whether the command is a runner that goes on after a failure. A script or a build tool may
+    /// stop at its first failing step.
     pub fn runs_every_test(&self) -> bool {
         self.validator.suite.command.runner.is_some_and(|it| it.runs_every_test)
     }
@@ -197,19 +201,19 @@ impl Project {
                 path.display()
             )
         });
-        let hurried = self.validator.luck.was_hurried().then(|| {
+        let hurried = self.validator.flakiness.used_fewer_rounds().then(|| {
             "the tests are slow, so they were repeated less; a flaky test could have passed this patch by luck, at most once in 64 times".into()
         });
         undoes.chain(hurried).collect()
     }
 
-    /// The verified patches, in the order that they were found, each with the program that it is the gist of.
+    /// The verified candidates and their minimised patches, in the order that they were found.
     pub fn patches(&self) -> Vec<(Candidate, Patch)> {
         self.validator.patches()
     }
 
-    /// The verified patch that a program came to, if it did.
-    pub fn trimmed(&self, program: Option<&Candidate>) -> Option<Patch> {
+    /// The minimised patch of a candidate, if the candidate was verified.
+    pub fn verified_patch(&self, program: Option<&Candidate>) -> Option<Patch> {
         self.patches().into_iter().find(|(it, _)| Some(it) == program).map(|(_, patch)| patch)
     }
 
@@ -221,22 +225,24 @@ impl Project {
     /// The verdict of the user's command alone, for measuring the shortcuts against.
     #[cfg(feature = "internals")]
     pub fn test_cold(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        self.validator.try_whole(&self.patch(program).files(), cancel)
+        self.validator.test_whole(&self.patch(program).files(), cancel)
     }
 
     /// The fewest seconds that a run of the command takes.
-    fn least_price(&self) -> f64 {
+    fn least_run_seconds(&self) -> f64 {
         if self.validator.suite.command.builds() { BUILD_SECONDS } else { LAUNCH_SECONDS }
     }
 
-    /// `program` with one file as `change` makes it, from the file as given and its text in `program`.
+    /// Returns `program` with the file at `path` changed. `change` receives the file as given and
+    /// its text in `program`, and returns the new text.
     fn changing(
         &self,
         program: &Candidate,
         path: &Path,
-        change: impl FnOnce(&File, Vec<u8>) -> Option<Vec<u8>>,
+        change: impl FnOnce(&SourceFile, Vec<u8>) -> Option<Vec<u8>>,
     ) -> Option<Candidate> {
-        let (given, mut candidate) = (self.localizer.index.file(path)?, program.clone());
+        let given = self.localizer.index.file(path)?;
+        let mut candidate = program.clone();
         let now = Edit::apply(&candidate.0.remove(path).unwrap_or_default(), given.text());
         let edits = Edit::between(given.text(), &change(given, now)?);
         candidate.0.extend((!edits.is_empty()).then(|| (path.into(), edits)));
@@ -269,7 +275,7 @@ impl Problem for Project {
 
     fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
         self.localizer.ranking.iter().try_for_each(Ranking::check)?;
-        self.validator.try_out(&self.patch(candidate).files(), cancel)
+        self.validator.test(&self.patch(candidate).files(), cancel)
     }
 
     fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
@@ -277,23 +283,31 @@ impl Problem for Project {
     }
 
     fn test_price(&self) -> f64 {
-        match (&self.validator.warm, &self.validator.standard.focused) {
+        match (&self.validator.warm, &self.validator.oracle.focused) {
             (Some(_), _) => FORK_SECONDS,
-            (None, Some(_)) => self.retest_price().min(2.0 * self.least_price()),
+            (None, Some(_)) => self.retest_price().min(2.0 * self.least_run_seconds()),
             (None, None) => self.retest_price(),
         }
     }
 
     fn retest(&self, candidate: &Candidate, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
-        match self.validator.try_again(&self.patch(candidate).files(), is_patient, cancel)? {
+        match self.validator.retest(&self.patch(candidate).files(), is_patient, cancel)? {
             verdict if verdict.passed() => self.confirm(candidate, cancel),
             verdict => Ok(verdict),
         }
     }
 
-    /// It is a power of two, so that the noise in a timing seldom changes a search.
+    /// The estimate is rounded to a power of two, so that noise in a timing seldom changes a
+    /// search.
     fn retest_price(&self) -> f64 {
-        self.validator.standard.elapsed.as_secs_f64().max(self.least_price()).log2().round().exp2()
+        self.validator
+            .oracle
+            .elapsed
+            .as_secs_f64()
+            .max(self.least_run_seconds())
+            .log2()
+            .round()
+            .exp2()
     }
 
     fn show(&self, candidate: &Candidate) -> String {

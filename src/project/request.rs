@@ -1,79 +1,82 @@
-//! What a user asks to have repaired.
+//! The request to open a project, and the checks on the paths that it names.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error::{Blame, Error, Result};
-use crate::localize::targets::Places;
+use crate::localize::targets::EditTargets;
 use crate::problem::Rank;
-use crate::testing::suite::{Staging, SuiteConfig};
+use crate::testing::suite::{SuiteConfig, TaskSetup};
 use crate::workspace::discovery::{folder, project_of};
 
-/// What the user asks for.
+/// Which project to open, how to test it, and what may be edited.
 #[derive(Debug, Clone, Default)]
-pub struct Order {
+pub struct ProjectRequest {
     /// Where the tests run.
     pub dir: PathBuf,
-    /// `dir` may be only a part of the project.
-    pub climbs: bool,
-    /// What may be edited, each perhaps with a line or a name. With none, any source but tests.
+    /// If set, the project's root may be a folder above `dir`.
+    pub may_be_subfolder: bool,
+    /// The files and folders that may be edited, each with an optional line or name. If there are
+    /// none, any source file that is not a test may be edited.
     pub files: Vec<PathBuf>,
     pub command: Vec<OsString>,
-    /// A shell command that a winner must pass too.
+    /// A shell command that a patch must pass besides the tests.
     pub check: Option<String>,
-    /// Parts of the ids of the failing tests that matter. With none, all do.
+    /// Parts of the ids of the failing tests that must be fixed. If there are none, all must be.
     pub only: Vec<String>,
     pub spec: String,
     pub hint: String,
     /// Where workspaces are kept between runs.
     pub home: PathBuf,
-    /// `None` unless the project is a task.
-    pub staging: Option<Staging>,
-    /// The caller has the fix. So no coverage is taken, and every function near the failure is a suspect.
+    /// This is `None` unless the project is a benchmark task.
+    pub task_setup: Option<TaskSetup>,
+    /// Set if the caller has the fix. No coverage is measured, and every function near the failure
+    /// is a suspect.
     pub is_fault_known: bool,
     pub ranker: Option<Arc<dyn Rank>>,
 }
 
-/// An [`Order`] whose files have been read and accepted.
-pub struct Accepted {
+/// A [`ProjectRequest`] whose root has been found and whose files have been read.
+pub struct ResolvedRequest {
     pub root: PathBuf,
     pub cwd: PathBuf,
-    pub(crate) order: Order,
-    pub(crate) places: Places,
+    pub(crate) request: ProjectRequest,
+    pub(crate) places: EditTargets,
 }
 
-impl Order {
-    pub fn accept(self) -> Result<Accepted> {
+impl ProjectRequest {
+    pub fn resolve(self) -> Result<ResolvedRequest> {
         let cwd = folder(&self.dir)?;
-        let root = if self.climbs { project_of(&cwd) } else { cwd };
-        self.accept_in(&root)
+        let root = if self.may_be_subfolder { project_of(&cwd) } else { cwd };
+        self.resolve_in(&root)
     }
 
-    /// For a project whose root is known.
-    pub fn accept_in(self, root: &Path) -> Result<Accepted> {
+    /// Resolves the request for a project whose root is known.
+    pub fn resolve_in(self, root: &Path) -> Result<ResolvedRequest> {
         let real =
             |it: &Path| it.canonicalize().or_input(|| format!("cannot enter {}", it.display()));
-        let (root, cwd) = (real(root)?, real(&self.dir)?);
+        let root = real(root)?;
+        let cwd = real(&self.dir)?;
         if !cwd.starts_with(&root) {
             return Err(Error::Input(format!("{} is outside the project", cwd.display())));
         }
         let files = Vec::from_iter(
             self.files.iter().map(|it| cwd.strip_prefix(&root).unwrap_or(&cwd).join(it)),
         );
-        let places = Places::read(&root, &files, !self.spec.is_empty())?;
-        Ok(Accepted { root, cwd, order: self, places })
+        let places = EditTargets::read(&root, &files, !self.spec.is_empty())?;
+        Ok(ResolvedRequest { root, cwd, request: self, places })
     }
 }
 
-impl Accepted {
+impl ResolvedRequest {
     pub(crate) fn suite_config(&self) -> SuiteConfig<'_> {
         SuiteConfig {
             root: &self.root,
             cwd: &self.cwd,
-            home: &self.order.home,
-            command: &self.order.command,
-            staging: self.order.staging.as_ref(),
+            home: &self.request.home,
+            command: &self.request.command,
+            task_setup: self.request.task_setup.as_ref(),
         }
     }
 }

@@ -325,8 +325,8 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
         let mut cut: Vec<_> = self.writing.extract_if(|_, (owner, _)| *owner == task).collect();
         cut.sort_by(|a, b| a.1.cmp(&b.1));
         for ((second, ticket), (_, path)) in cut {
-            if let Some(reply) =
-                self.context.generator(second).cancel(ticket).filter(|_| self.context.eager)
+            if let Some(reply) = self.context.generator(second).cancel(ticket)
+                && self.context.eager
             {
                 self.deliver(task, &path, second, reply)?;
             }
@@ -379,7 +379,8 @@ impl Active<'_> {
         let is_cut = attempt.proposer.is_some() && attempt.written.is_none();
         let code = match (attempt.stage, &attempt.written) {
             (Stage::Fork | Stage::Hunk, Some(written)) => &written.completion.text,
-            _ => program.as_deref().filter(|_| !is_cut).unwrap_or(""),
+            _ if is_cut => "",
+            _ => program.as_deref().unwrap_or(""),
         };
         let content_tokens = tokenizer.count_tokens(words)? + tokenizer.count_tokens(code)?;
         Ok(Entry { task: &self.job.id, attempt, parent, program, content_tokens })

@@ -7,12 +7,12 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::Patch;
 use crate::problem::{Outcome, Verdict};
-use crate::project::{Accepted, Baseline, Project};
+use crate::project::{Baseline, Project, ResolvedRequest};
 use crate::sandbox::{End, Options};
 use crate::testing::output;
 use crate::testing::results::TestOutcome;
-use crate::testing::suite::{Run, Suite};
-use crate::validate::oracle::Standard;
+use crate::testing::suite::{Suite, TestRun};
+use crate::validate::oracle::Oracle;
 use crate::workspace::roles;
 use crate::workspace::view::Files;
 
@@ -23,9 +23,9 @@ pub struct OpenTask {
 
 impl OpenTask {
     /// Runs the tests, and fails if the task is not valid.
-    pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
-        let task = Self { baseline: Baseline::run(accepted, options, cancel)? };
-        task.check_staging()?;
+    pub fn open(resolved: ResolvedRequest, options: &Options, cancel: &Cancel) -> Result<Self> {
+        let task = Self { baseline: Baseline::run(resolved, options, cancel)? };
+        task.check_setup()?;
         Ok(task)
     }
 
@@ -42,9 +42,9 @@ impl OpenTask {
             .map_or(roles::is_test(path), |at| self.baseline.index.0[at].marks.is_test)
     }
 
-    fn check_staging(&self) -> Result<()> {
-        let (Some(staging), Run { results, hidden, end, .. }) =
-            (&self.baseline.suite.staging, &self.baseline.run)
+    fn check_setup(&self) -> Result<()> {
+        let (Some(task_setup), TestRun { results, hidden, end, .. }) =
+            (&self.baseline.suite.task_setup, &self.baseline.run)
         else {
             return Ok(());
         };
@@ -52,19 +52,20 @@ impl OpenTask {
         let ran_all = matches!(end, End::Exited(_))
             && !results.passed().is_empty()
             && results.tests.iter().all(|test| test.is_test);
-        let unseen = staging.hidden_tests.iter().find(|id| hidden.iter().all(|it| it.id != **id));
-        Err(Error::Input(match unseen.filter(|_| ran_all) {
-            Some(id) => format!("its command runs no test with the id `{id}`"),
-            None if self.baseline.run.is_green() => "no visible test fails with its bug in".into(),
-            None => return Ok(()),
+        let unseen =
+            task_setup.hidden_tests.iter().find(|id| hidden.iter().all(|it| it.id != **id));
+        Err(Error::Input(match unseen {
+            Some(id) if ran_all => format!("its command runs no test with the id `{id}`"),
+            _ if self.baseline.run.is_green() => "no visible test fails with its bug in".into(),
+            _ => return Ok(()),
         }))
     }
 
-    /// The verdict by every test on a diff against the code as given.
+    /// Grades a diff against the code as given, by the visible and the hidden tests.
     pub fn score(&self, diff: &str, cancel: &Cancel) -> Result<Verdict> {
         let patch = match Patch::parse(diff, |path| self.baseline.suite.read(path)) {
             Ok(patch) if patch.0.is_empty() => {
-                return Ok(self.baseline.standard.judge(&self.baseline.run));
+                return Ok(self.baseline.oracle.judge(&self.baseline.run));
             }
             Ok(patch) => patch,
             Err(cause) => return Ok(Verdict::fail(Outcome::NoCode, format!("The patch {cause}."))),
@@ -75,13 +76,13 @@ impl OpenTask {
                 format!("The patch changes {}, which is part of the tests.", edit.path.display()),
             )),
             None => {
-                grade_files(&self.baseline.suite, &self.baseline.standard, &patch.files(), cancel)
+                grade_files(&self.baseline.suite, &self.baseline.oracle, &patch.files(), cancel)
             }
         }
     }
 
-    /// The diff that takes the bug out again, but leaves in any tests that came with it.
-    pub fn undoing(&self) -> String {
+    /// The diff that removes the bug, but keeps any tests that came with it.
+    pub fn reference_fix(&self) -> String {
         let mut patch = Patch::between(&self.baseline.suite.bug, |path| {
             self.baseline.suite.read_original(path)
         });
@@ -93,21 +94,25 @@ impl OpenTask {
 /// The verdict on a search's patch by the visible tests and then by the hidden ones.
 pub fn grade_patch(project: &Project, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
     let validator = &project.validator;
-    grade_files(&validator.suite, &validator.standard, &patch.files(), cancel)
+    grade_files(&validator.suite, &validator.oracle, &patch.files(), cancel)
 }
 
 /// The verdict on `program` by the visible tests and then by the hidden ones.
 fn grade_files(
     suite: &Suite,
-    standard: &Standard,
+    oracle: &Oracle,
     program: &Files,
     cancel: &Cancel,
 ) -> Result<Verdict> {
-    let run = suite.run(&suite.command.words, program, standard.cpu, None, cancel)?;
-    let (visible, staging) = (standard.judge(&run), &suite.staging);
-    let Some(staging) = staging.as_ref().filter(|_| visible.passed()) else { return Ok(visible) };
+    let run = suite.run(&suite.command.words, program, oracle.cpu, None, cancel)?;
+    let visible = oracle.judge(&run);
+    let task_setup = &suite.task_setup;
+    if !visible.passed() {
+        return Ok(visible);
+    }
+    let Some(task_setup) = task_setup else { return Ok(visible) };
     let fail = |message: String| Ok(Verdict::fail(Outcome::WrongAnswer, message.trim_end()));
-    for id in &staging.hidden_tests {
+    for id in &task_setup.hidden_tests {
         match run.hidden.iter().find(|test| test.id == *id) {
             Some(test) if test.outcome == TestOutcome::Passed => {}
             Some(test) if test.outcome == TestOutcome::Failed => {
@@ -117,9 +122,9 @@ fn grade_files(
             _ => return fail(format!("The hidden test `{id}` did not run.")),
         }
     }
-    let Some(line) = &staging.hidden_command else { return Ok(visible) };
+    let Some(line) = &task_setup.hidden_command else { return Ok(visible) };
     let words = ["sh", "-c", line].map(Into::into);
-    let run = suite.run(&words, program, 20 * standard.cpu, None, cancel)?;
+    let run = suite.run(&words, program, 20 * oracle.cpu, None, cancel)?;
     let told = output::excerpt(&run.failures(None));
     match run.end {
         End::Exited(0) if run.hidden.iter().all(|it| it.outcome != TestOutcome::Failed) => {

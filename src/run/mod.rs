@@ -18,7 +18,7 @@ pub use driver::{Event, RunContext, SearchJob, drive};
 pub use grading::{OpenTask, grade_patch};
 pub use mutants::Mutator;
 pub use paths::relative_path;
-pub use planter::{Catch, Planter};
+pub use planter::{KillingTests, Planter};
 pub use programs::{ProgramTasks, Sources};
 pub use projects::{ProjectSetup, ProjectTasks};
 pub use single::{Findings, repair_one};

@@ -6,7 +6,7 @@ use std::thread::ScopedJoinHandle;
 
 use fastrand::Rng;
 
-use super::{Catch, Planter};
+use super::{KillingTests, Planter};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::Generator;
@@ -39,7 +39,7 @@ struct SiteMutants<'a> {
     /// of the site's code, because a long function has too many mutants to hold in full.
     mutants: Option<VecDeque<Edit>>,
     tested: usize,
-    caught: Option<(String, Patch, Catch)>,
+    caught: Option<(String, Patch, KillingTests)>,
 }
 
 impl Mutator<'_> {
@@ -70,8 +70,8 @@ impl Mutator<'_> {
             });
             for mut turn in batch {
                 tested += std::mem::take(&mut turn.tested);
-                if let Some((code, patch, catch)) = turn.caught.take() {
-                    let bug = self.bug(turn.site, &code, &patch, catch);
+                if let Some((code, patch, killing_tests)) = turn.caught.take() {
+                    let bug = self.bug(turn.site, &code, &patch, killing_tests);
                     // A nested function is also part of its parent's site, so a bug can come up twice.
                     if self.known.insert(bug.diff.clone()) {
                         keep(bug)?;
@@ -115,8 +115,8 @@ impl Mutator<'_> {
     }
 
     /// Makes a task of a caught mutant. Up to half of the tests that catch it become hidden tests.
-    fn bug(&self, site: &Site, code: &str, patch: &Patch, catch: Catch) -> Bug {
-        let Catch { failed, mut nameable } = catch;
+    fn bug(&self, site: &Site, code: &str, patch: &Patch, killing_tests: KillingTests) -> Bug {
+        let KillingTests { failed, mut nameable } = killing_tests;
         self.random(code).shuffle(&mut nameable);
         nameable.truncate(failed.len() / 2);
         let old = &site.listing.code;
@@ -151,13 +151,13 @@ impl SiteMutants<'_> {
             cancel.check()?;
             let code = Edit::apply(&[edit], self.site.listing.code.as_bytes());
             let code = String::from_utf8_lossy(&code).into_owned();
-            let Some(patch) = planter.spoiled(self.site, &code) else { continue };
+            let Some(patch) = planter.mutant(self.site, &code) else { continue };
             if known.contains(&text_of(&patch)) {
                 break;
             }
             self.tested += 1;
-            if let Some(catch) = planter.catch(&patch, cancel)? {
-                self.caught = Some((code, patch, catch));
+            if let Some(killing_tests) = planter.killing_tests(&patch, cancel)? {
+                self.caught = Some((code, patch, killing_tests));
                 break;
             }
         }

@@ -1,4 +1,4 @@
-//! A project whose tests pass, and what those tests make of a bug that is put into it.
+//! Tests mutants of a project whose tests pass, to find those that would make good benchmark tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,45 +9,46 @@ use rayon::prelude::*;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::localize::sites;
-use crate::localize::targets::Places;
+use crate::localize::targets::EditTargets;
 use crate::patch::{self, Patch, rewrite};
 use crate::problem::Site;
-use crate::project::Accepted;
+use crate::project::ResolvedRequest;
 use crate::sandbox::{End, Options};
 use crate::source::{Function, Grammar, clip};
 use crate::testing::output;
 use crate::testing::results::TestOutcome;
-use crate::testing::suite::{Run, Suite};
+use crate::testing::suite::{Suite, TestRun};
 use crate::text::regex;
 use crate::validate::blame;
 use crate::validate::oracle::{baseline_cpu, candidate_cpu};
 use crate::workspace::roles;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
 
 pub struct Planter {
     suite: Suite,
-    files: BTreeMap<PathBuf, File>,
-    /// Each function that may be spoiled. A line that may not has no weight.
+    files: BTreeMap<PathBuf, SourceFile>,
+    /// A site for each function that may be mutated. A line that may not be has a weight of 0.
     pub sites: Vec<Site>,
     passed: BTreeSet<String>,
     cpu: Duration,
 }
 
-/// The tests that fail with a bug in.
-pub struct Catch {
-    /// Empty where the runner does not name them.
+/// The tests that fail on a mutant.
+pub struct KillingTests {
+    /// Their ids. This is empty if the runner does not name its tests.
     pub failed: BTreeSet<String>,
-    /// Those that passed by name before, and so can be asked for by name.
+    /// The ids in `failed` that passed before under the same id, so that a task can refer to them.
     pub nameable: Vec<String>,
 }
 
 impl Planter {
-    pub fn open(accepted: Accepted, options: &Options, cancel: &Cancel) -> Result<Self> {
-        let suite = Suite::new(accepted.suite_config(), options, cancel)?;
+    pub fn open(resolved: ResolvedRequest, options: &Options, cancel: &Cancel) -> Result<Self> {
+        let suite = Suite::new(resolved.suite_config(), options, cancel)?;
         let run =
             |trace| suite.run(&suite.command.words, &Files::new(), baseline_cpu(), trace, cancel);
-        let (baseline, none) = (run(None)?, BTreeSet::new());
+        let baseline = run(None)?;
+        let none = BTreeSet::new();
         blame::check(&suite, &baseline, &baseline.results.failed())?;
         if !baseline.is_green() {
             let failed = clip(&Vec::from_iter(baseline.results.failed()).join("\n"), 1200);
@@ -57,13 +58,14 @@ impl Planter {
                 "the tests must pass before a bug is planted; mend these, or leave them out of the command:\n{told}"
             )));
         }
-        let (again, mut ran) = (run(Some(&none))?, BTreeSet::new());
+        let again = run(Some(&none))?;
+        let mut ran = BTreeSet::new();
         for (path, lines) in again.results.tests.iter().flat_map(|test| &test.lines) {
             ran.extend(lines.iter().map(|&line| (path.as_path(), line)));
         }
-        let Places { files, folders, points } = accepted.places;
+        let EditTargets { files, folders, points } = resolved.places;
         let files = sources(&suite, files, &folders);
-        let is_meant = |file: &File, function: &Function| {
+        let is_meant = |file: &SourceFile, function: &Function| {
             let lines = file.lines_of(&function.range);
             let mut here = points.iter().filter(|point| point.path == file.path).peekable();
             here.peek().is_none() || here.any(|point| lines.contains(&point.line))
@@ -87,32 +89,37 @@ impl Planter {
         Ok(Self { suite, files, sites, passed, cpu })
     }
 
-    /// `code` in place of a site's, unless it would touch a test or cannot be written.
-    pub fn spoiled(&self, site: &Site, code: &str) -> Option<Patch> {
+    /// The patch that puts `code` in place of a site, unless that would touch a test or cannot be
+    /// written.
+    pub fn mutant(&self, site: &Site, code: &str) -> Option<Patch> {
         let file = &self.files[&site.path];
         let after = rewrite::edit(file, file.text(), site, code)?;
-        Some(Patch(vec![patch::Edit {
+        Some(Patch(vec![patch::FileChange {
             path: file.path.clone(),
             before: file.bytes.clone(),
             after,
         }]))
     }
 
-    /// `None` unless the code compiles, its tests come to their end, and twice the same ones fail.
-    pub fn catch(&self, bug: &Patch, cancel: &Cancel) -> Result<Option<Catch>> {
+    /// The tests that fail on `bug`. Returns `None` unless the code compiles, the tests finish, and
+    /// the same ones fail twice.
+    pub fn killing_tests(&self, bug: &Patch, cancel: &Cancel) -> Result<Option<KillingTests>> {
         let run =
             || self.suite.run(&self.suite.command.words, &bug.files(), self.cpu, None, cancel);
         let first = run()?;
         let failed = first.results.failed();
-        if !self.is_fair(&first) || run()?.results.failed() != failed {
+        if !self.is_usable_failure(&first) || run()?.results.failed() != failed {
             return Ok(None);
         }
-        Ok(Some(Catch { nameable: failed.intersection(&self.passed).cloned().collect(), failed }))
+        Ok(Some(KillingTests {
+            nameable: failed.intersection(&self.passed).cloned().collect(),
+            failed,
+        }))
     }
 
-    fn is_fair(&self, run: &Run) -> bool {
-        let Run { results, end, tampered, .. } = run;
-        // A compiler would have refused an unknown name.
+    fn is_usable_failure(&self, run: &TestRun) -> bool {
+        let TestRun { results, end, tampered, .. } = run;
+        // An undefined name makes an unrealistic bug, since a compiler would have rejected it.
         let is_unknown = |it: &&str| regex!(r"\b(Name|UnboundLocal|Reference)Error\b").is_match(it);
         matches!(end, End::Exited(1..))
             && !run.is_syntax_error()
@@ -125,8 +132,13 @@ impl Planter {
     }
 }
 
-/// The `named` files and the source in `folders`, or with neither all the project's own source.
-fn sources(suite: &Suite, named: Vec<File>, folders: &[PathBuf]) -> BTreeMap<PathBuf, File> {
+/// The `named` files and the source files in `folders`. If there are neither, all the project's own
+/// source files.
+fn sources(
+    suite: &Suite,
+    named: Vec<SourceFile>,
+    folders: &[PathBuf],
+) -> BTreeMap<PathBuf, SourceFile> {
     let layout = &suite.view.layout;
     let is_wanted = |path: &&Path| match named.is_empty() && folders.is_empty() {
         true => !roles::is_aside(path),
@@ -135,14 +147,15 @@ fn sources(suite: &Suite, named: Vec<File>, folders: &[PathBuf]) -> BTreeMap<Pat
     let paths = layout.files().filter(|path| Grammar::of(path).is_some()).filter(is_wanted);
     let found = Vec::from_iter(paths).into_par_iter();
     let found: Vec<_> =
-        found.filter_map(|path| File::named(&layout.root, path, false).ok()).collect();
+        found.filter_map(|path| SourceFile::named(&layout.root, path, false).ok()).collect();
     // A diff is kept as JSON, which holds only UTF-8.
     let files = found.into_iter().chain(named).filter(|file| str::from_utf8(file.text()).is_ok());
     files.map(|file| (file.path.clone(), file)).collect()
 }
 
-/// The lines of its body that `ran`, or all of them where nothing was traced.
-fn site(file: &File, function: &Function, ran: &BTreeSet<(&Path, usize)>) -> Option<Site> {
+/// The site for a function. Only the lines of its body that `ran` may change, or all of them if
+/// nothing was traced.
+fn site(file: &SourceFile, function: &Function, ran: &BTreeSet<(&Path, usize)>) -> Option<Site> {
     let is_traced = !ran.is_empty() && Grammar::of(&file.path) == Some(Grammar::Python);
     let head = file.line_at(function.head_end.min(function.range.end).saturating_sub(1));
     let may_change = |line| line > head && (!is_traced || ran.contains(&(&*file.path, line)));

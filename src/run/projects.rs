@@ -11,11 +11,11 @@ use crate::cancel::Cancel;
 use crate::digest::of_json;
 use crate::error::{Error, Result};
 use crate::problem::{Candidate, Rank, Verdict};
-use crate::project::Order;
+use crate::project::ProjectRequest;
 use crate::record::{Past, Plan, Recorder, Settings};
 use crate::sandbox::Options;
 use crate::task::Bug;
-use crate::testing::suite::Staging;
+use crate::testing::suite::TaskSetup;
 
 /// How many replies one search keeps under way.
 const REPLIES_PER_SEARCH: usize = 12;
@@ -30,7 +30,7 @@ pub struct ProjectSetup {
     pub home: PathBuf,
     /// If set, the search sees a task's hidden tests too.
     pub shows_all: bool,
-    /// See [`Order::is_fault_known`].
+    /// See [`ProjectRequest::is_fault_known`].
     pub is_fault_known: bool,
     pub ranker: Option<Arc<dyn Rank>>,
 }
@@ -38,7 +38,7 @@ pub struct ProjectSetup {
 impl ProjectSetup {
     /// Applies the bug, and runs the tests.
     pub fn open(&self, bug: &Bug, cancel: &Cancel) -> Result<OpenTask> {
-        let staging = Staging {
+        let task_setup = TaskSetup {
             bug: bug.diff.clone(),
             hidden_tests: if self.shows_all {
                 Default::default()
@@ -47,16 +47,16 @@ impl ProjectSetup {
             },
             hidden_command: bug.hidden_command.clone(),
         };
-        let order = Order {
+        let project_request = ProjectRequest {
             dir: bug.project.join(&bug.dir),
             command: bug.command.iter().map(Into::into).collect(),
             home: self.home.clone(),
-            staging: Some(staging),
+            task_setup: Some(task_setup),
             is_fault_known: self.is_fault_known,
             ranker: self.ranker.clone(),
-            ..Order::default()
+            ..ProjectRequest::default()
         };
-        OpenTask::open(order.accept_in(&bug.project)?, &self.options, cancel)
+        OpenTask::open(project_request.resolve_in(&bug.project)?, &self.options, cancel)
     }
 
     fn hides_tests(&self, bug: &Bug) -> bool {
@@ -172,8 +172,9 @@ impl Benchmark for ProjectTasks<'_> {
         let driven = drive(context, jobs, at_once, cancel, &mut |event| {
             if let Event::Ended { task, chosen, whole, .. } = event
                 && let Some((project, hides_tests)) = open.borrow_mut().remove(task)
-                && let Some(chosen) = chosen.filter(|_| whole)
-                && let Some(patch) = project.trimmed(chosen.candidate.as_ref())
+                && whole
+                && let Some(chosen) = chosen
+                && let Some(patch) = project.verified_patch(chosen.candidate.as_ref())
             {
                 // Minimising the patch may have removed a line that only a hidden test needs.
                 let verdict =

@@ -55,9 +55,11 @@ impl Findings {
         let attempt = self.attempts.iter_mut().find(|it| it.candidate.as_ref() == Some(program));
         let Some(Attempt { written, proposer, explanation, .. }) = attempt else { return Ok(()) };
         // A rewrite's conversation is still cached, so going on with it costs least.
-        let mut request = Request::new(match written.as_ref().filter(|_| proposer.is_none()) {
-            Some(written) => Prompt::After(written.transcript(), vec![Turn::User(QUESTION.into())]),
-            None => Prompt::Chat(vec![Turn::User(format!("```diff\n{diff}```\n\n{QUESTION}"))]),
+        let mut request = Request::new(match written.as_ref() {
+            Some(written) if proposer.is_none() => {
+                Prompt::After(written.transcript(), vec![Turn::User(QUESTION.into())])
+            }
+            _ => Prompt::Chat(vec![Turn::User(format!("```diff\n{diff}```\n\n{QUESTION}"))]),
         });
         request.max_tokens = TOKENS;
         request.stops = vec!["\n".into(), "```".into()];

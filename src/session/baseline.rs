@@ -25,7 +25,7 @@ pub struct BaselineSummary {
 impl BaselineSummary {
     pub(super) fn new(project: &Project) -> Self {
         let verdict = project.failure().clone();
-        let (passing, failing) = project.tally();
+        let (passing, failing) = project.test_counts();
         Self {
             root: project.root().into(),
             runs_in_subfolder: project.subfolder() != "",

@@ -30,7 +30,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
 use crate::problem::Rank;
-use crate::project::{Accepted, Order, Project};
+use crate::project::{Project, ProjectRequest, ResolvedRequest};
 use crate::repair::{Method, Prompts};
 use crate::sandbox::Options;
 use crate::workspace::store::Store;
@@ -64,11 +64,11 @@ impl Session {
         cancel: &Cancel,
         observe: &mut dyn FnMut(FixEvent<'_>) -> Result<()>,
     ) -> Result<FixReport> {
-        let accepted = self.accept(request)?;
+        let resolved = self.resolve(request)?;
         // Choosing a model may wait for the user's answer, so it comes before the clock starts.
         let model = model.choose()?;
         let start = Instant::now();
-        let store = self.cache.as_ref().map(|it| Store::open(it, &accepted.root)).transpose()?;
+        let store = self.cache.as_ref().map(|it| Store::open(it, &resolved.root)).transpose()?;
         if let Some(limit) = request.time_limit {
             cancel_after(limit, cancel.clone());
         }
@@ -76,7 +76,7 @@ impl Session {
 
         let method = Method { stop_at_pass: Some(request.candidates), ..request.method.clone() };
         let run = FixRun { session: self, request, method, store: store.as_ref(), cancel };
-        let searched = match run.test_and_search(accepted, model, observe) {
+        let searched = match run.test_and_search(resolved, model, observe) {
             Err(Error::Interrupted) if is_late() => {
                 let report = FixReport::without_search(NotFixed::TimeLimitBeforeSearch);
                 observe(FixEvent::Finished(&report))?;
@@ -117,15 +117,15 @@ impl Session {
 
     /// Runs the tests and localizes the fault, without searching. This needs no model.
     pub fn suspects(&self, request: &FixRequest, cancel: &Cancel) -> Result<SuspectReport> {
-        let project = Project::open(self.accept(request)?, &self.sandbox, cancel)?;
+        let project = Project::open(self.resolve(request)?, &self.sandbox, cancel)?;
         Ok(SuspectReport::new(&project))
     }
 
     /// Finds the project's root, and checks the files that the request names.
-    fn accept(&self, request: &FixRequest) -> Result<Accepted> {
-        let order = Order {
+    fn resolve(&self, request: &FixRequest) -> Result<ResolvedRequest> {
+        let project_request = ProjectRequest {
             dir: request.dir.clone(),
-            climbs: request.may_be_subfolder,
+            may_be_subfolder: request.may_be_subfolder,
             files: request.places.clone(),
             command: request.command.clone(),
             check: request.check.clone(),
@@ -134,9 +134,9 @@ impl Session {
             hint: request.hint.clone(),
             home: self.workspaces.clone(),
             ranker: self.ranker.clone(),
-            ..Order::default()
+            ..ProjectRequest::default()
         };
-        order.accept()
+        project_request.resolve()
     }
 }
 

@@ -35,7 +35,7 @@ impl<'a> RunFiles<'a> {
 
     pub fn record(&mut self, project: &Project, event: &Event<'_>) -> Result<()> {
         if let Event::Ended { task, chosen: Some(chosen), .. } = event
-            && let Some(patch) = project.trimmed(chosen.candidate.as_ref())
+            && let Some(patch) = project.verified_patch(chosen.candidate.as_ref())
         {
             let diff = project.diff(&patch);
             self.writers

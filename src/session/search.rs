@@ -12,7 +12,7 @@ use super::request::FixRequest;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::Generator;
-use crate::project::{Accepted, Project};
+use crate::project::{Project, ResolvedRequest};
 use crate::record::{Occasion, Plan, Recorder, Settings};
 use crate::repair::Method;
 use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
@@ -50,15 +50,15 @@ impl FixRun<'_> {
     /// Runs the baseline, and searches for a patch if it fails.
     pub fn test_and_search(
         &self,
-        accepted: Accepted,
+        resolved: ResolvedRequest,
         model: ChosenModel<'_>,
         observe: &mut Observe<'_>,
     ) -> Result<Searched> {
-        let cwd = accepted.cwd.clone();
+        let cwd = resolved.cwd.clone();
         let (project, loaded) = match &model {
-            ChosenModel::Ready(_) => (self.run_baseline(accepted, observe)?, None),
+            ChosenModel::Ready(_) => (self.run_baseline(resolved, observe)?, None),
             ChosenModel::ToLoad(loader) => {
-                self.run_baseline_while_loading(accepted, &**loader, observe)?
+                self.run_baseline_while_loading(resolved, &**loader, observe)?
             }
         };
         if let Some(store) = self.store {
@@ -81,8 +81,12 @@ impl FixRun<'_> {
         Ok(Searched { project, findings, is_model_resident })
     }
 
-    fn run_baseline(&self, accepted: Accepted, observe: &mut Observe<'_>) -> Result<Arc<Project>> {
-        let project = Project::open(accepted, &self.session.sandbox, self.cancel)?;
+    fn run_baseline(
+        &self,
+        resolved: ResolvedRequest,
+        observe: &mut Observe<'_>,
+    ) -> Result<Arc<Project>> {
+        let project = Project::open(resolved, &self.session.sandbox, self.cancel)?;
         observe(FixEvent::Baseline(&BaselineSummary::new(&project)))?;
         Ok(Arc::new(project))
     }
@@ -90,14 +94,14 @@ impl FixRun<'_> {
     /// If the tests pass, no model is needed. Loading is then cancelled, and its errors are ignored.
     fn run_baseline_while_loading(
         &self,
-        accepted: Accepted,
+        resolved: ResolvedRequest,
         loader: &dyn ModelLoader,
         observe: &mut Observe<'_>,
     ) -> Result<(Arc<Project>, Option<Loaded>)> {
         let cancel_loading = Cancel::default();
         std::thread::scope(|scope| {
             let loading = scope.spawn(|| self.load(loader, &cancel_loading));
-            let project = self.run_baseline(accepted, observe);
+            let project = self.run_baseline(resolved, observe);
             let is_needed = project.as_ref().is_ok_and(|project| !project.failure().passed());
             while is_needed && self.cancel.check().is_ok() && !loading.is_finished() {
                 std::thread::sleep(Duration::from_millis(10));

@@ -1,4 +1,5 @@
-//! What a test command's words say about it.
+//! The user's test command, and what can be told from its words: which runner it starts, which
+//! files it names, and whether it compiles anything.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -12,9 +13,9 @@ use crate::text::regex;
 const MOST_FOCUSED: usize = 30;
 
 #[derive(Debug, Clone)]
-pub struct Command {
+pub struct TestCommand {
     pub words: Vec<OsString>,
-    /// The words, with only the last part of the program's path.
+    /// The words joined by spaces, with only the last part of the program's path.
     pub line: String,
     pub runner: Option<&'static Runner>,
 }
@@ -35,7 +36,7 @@ pub fn is_run_in(text: &str, file: &Path) -> bool {
         .any(|it| is_path_of(&it[2], file) || it[1].ends_with("-m") && it[2] == module)
 }
 
-impl Command {
+impl TestCommand {
     pub fn new(words: Vec<OsString>) -> Self {
         let program =
             words.first().and_then(|word| Path::new(word).file_name()).unwrap_or_default();

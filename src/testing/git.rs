@@ -1,4 +1,5 @@
-//! What git knows of the user's uncommitted changes.
+//! Asks git about the user's uncommitted changes. They are evidence of where a bug is, and the user
+//! is warned about a patch that undoes one.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -41,11 +42,11 @@ pub fn undone_changes<'a>(
     places
 }
 
-/// The output of a confined git. A task gets none, since it would give the bug away, or be about
-/// something else.
+/// Runs git in the sandbox, and returns its output. It is never run for a benchmark task, where it
+/// would reveal the bug or describe unrelated changes.
 fn git(suite: &Suite, arguments: Vec<OsString>, cancel: &Cancel) -> Option<Vec<u8>> {
     let Layout { root, tops, .. } = &suite.view.layout;
-    if suite.staging.is_some() || !tops.iter().any(|it| it.join(".git").exists()) {
+    if suite.task_setup.is_some() || !tops.iter().any(|it| it.join(".git").exists()) {
         return None;
     }
     let scratch = suite.sandbox.scratch().ok()?;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// By file and line, from 1.
+/// How often each line ran, by file and line. Lines are counted from 1.
 pub type Counts = BTreeMap<(PathBuf, usize), u64>;
 
-/// The project's file that a report means, and its text.
+/// Maps a file's name in a report to the project's file and its text.
 pub type Resolve<'a> = &'a dyn Fn(&str) -> Option<(PathBuf, &'a [u8])>;
 
 /// Adds `count` runs of a line.

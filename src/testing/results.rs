@@ -7,19 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::regex;
 
-/// The numbers, from 1, of the lines that ran in each file.
-pub type Lines = BTreeMap<PathBuf, Vec<usize>>;
+/// The lines that ran in each file, counted from 1.
+pub type CoveredLines = BTreeMap<PathBuf, Vec<usize>>;
 
 #[derive(Debug, Clone, Default)]
 pub struct Results {
-    pub tests: Vec<Test>,
+    pub tests: Vec<TestResult>,
     /// How each of Python's runners was started.
-    pub sessions: Vec<Session>,
-    /// Some runner has reported, if only that it found no test.
+    pub sessions: Vec<PythonSession>,
+    /// Some runner has reported, even if it found no test.
     pub has_runner: bool,
-    /// Some runner began, and never came to its end.
+    /// Some runner started but did not finish.
     pub is_unfinished: bool,
-    /// Some runner ended in good order, but left tests out after a failure.
+    /// Some runner ended normally, but left tests out after a failure.
     pub stopped_early: bool,
     /// Some runner passes any test whose process exits with 0, however early.
     pub trusts_exit_status: bool,
@@ -27,13 +27,13 @@ pub struct Results {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default)]
-pub struct Test {
+pub struct TestResult {
     pub id: String,
     pub outcome: TestOutcome,
-    /// If not, it is a file that failed to load or a class that failed to set up, and a run in which
-    /// that works will not name it.
+    /// If this is false, the entry is a file that failed to load or a class that failed to set up.
+    /// A run in which that succeeds has no such entry.
     pub is_test: bool,
-    /// Its failure as the runner tells it, with the frames.
+    /// The runner's text for its failure, with the traceback.
     pub message: String,
     pub file: String,
     /// The files of the project that define it, where the runner says.
@@ -41,7 +41,7 @@ pub struct Test {
     /// The start of its exception.
     pub error: String,
     pub seconds: f64,
-    pub lines: Lines,
+    pub lines: CoveredLines,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -53,9 +53,9 @@ pub enum TestOutcome {
     Skipped,
 }
 
-/// How a runner was started.
+/// How a Python runner was started, so that a warm interpreter can start it in the same way.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Session {
+pub struct PythonSession {
     runner: String,
     pub executable: String,
     arguments: Vec<String>,
@@ -65,13 +65,13 @@ pub struct Session {
     pub(super) modules: Vec<String>,
 }
 
-impl Test {
+impl TestResult {
     pub(super) fn new(id: impl Into<String>, outcome: TestOutcome) -> Self {
         Self { id: id.into(), outcome, is_test: true, ..Self::default() }
     }
 
-    /// Gives a failure its message, under its name.
-    pub(super) fn saying(self, text: &str) -> Self {
+    /// Sets the message of a failed test, headed by its id.
+    pub(super) fn with_message(self, text: &str) -> Self {
         let is_told = self.outcome == TestOutcome::Failed && !text.trim().is_empty();
         let message = if is_told {
             format!("FAIL: {}\n{}", self.id, text.trim_matches('\n'))
@@ -83,7 +83,7 @@ impl Test {
 }
 
 impl Results {
-    pub fn ids(&self, is_meant: impl Fn(&Test) -> bool) -> BTreeSet<String> {
+    pub fn ids(&self, is_meant: impl Fn(&TestResult) -> bool) -> BTreeSet<String> {
         self.tests.iter().filter(|it| is_meant(it)).map(|it| it.id.clone()).collect()
     }
 
@@ -95,11 +95,11 @@ impl Results {
         self.ids(|it| it.outcome == TestOutcome::Failed)
     }
 
-    /// For a runner that only counts the tests that pass.
+    /// Adds tests with made-up names, for a runner that only counts the tests that pass.
     pub(super) fn add_unnamed(&mut self, passed: usize) {
-        // The count is the tests' own text, and must not be able to exhaust our memory.
+        // The tests control this count, so it is capped to keep them from exhausting memory.
         let names = (1..=passed.min(100_000)).map(|number| format!("unnamed test {number}"));
-        self.tests.extend(names.map(|it| Test::new(it, TestOutcome::Passed)));
+        self.tests.extend(names.map(|it| TestResult::new(it, TestOutcome::Passed)));
     }
 }
 

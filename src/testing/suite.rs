@@ -1,4 +1,7 @@
-//! Running the user's test command on a version of their code, confined, in a view of their files.
+//! Runs the user's test command on a version of their code.
+//!
+//! Each run takes place in the sandbox, in a fresh view of the user's files. For a benchmark task,
+//! the suite also applies the task's bug and removes the hidden tests from the results.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -6,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::command::Command;
-use super::results::{Results, Test, TestOutcome};
+use super::command::TestCommand;
+use super::results::{Results, TestOutcome, TestResult};
 use super::runners::{junit, read_results};
-use super::worker::Station;
+use super::worker::Worker;
 use super::{output, probe};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
@@ -19,23 +22,23 @@ use crate::sync::lock;
 use crate::workspace::layout::Layout;
 use crate::workspace::store::Store;
 use crate::workspace::variables::Variables;
-use crate::workspace::view::{Files, Scratch, View, Workspace};
+use crate::workspace::view::{Files, ProjectView, Scratch, Workspace};
 use crate::workspace::{roles, tools};
 
-/// The default for a whole project's tests, compilers included.
+/// The default memory limit for a project's tests, including any compiler.
 pub const MEMORY: u64 = 8 << 30;
 pub const OUTPUT: u64 = 16 << 20;
 /// The CPU time allowed for compiling a project from nothing.
 const FIRST_BUILD: Duration = Duration::from_secs(1800);
 
-/// What makes a task of a project.
+/// The bug and the hidden tests that turn a project into a benchmark task.
 #[derive(Debug, Clone, Default)]
-pub struct Staging {
+pub struct TaskSetup {
     /// A diff from the folder to the code as given. The folder is never written.
     pub bug: String,
-    /// Tests that run with the others, and of which a search learns nothing.
+    /// The ids of tests that run with the others, but whose results a search never sees.
     pub hidden_tests: BTreeSet<String>,
-    /// A shell command that a right patch passes too.
+    /// A shell command that a correct patch passes too.
     pub hidden_command: Option<String>,
 }
 
@@ -48,63 +51,66 @@ pub struct SuiteConfig<'a> {
     pub home: &'a Path,
     pub command: &'a [OsString],
     /// `None` unless the project is a benchmark task.
-    pub staging: Option<&'a Staging>,
+    pub task_setup: Option<&'a TaskSetup>,
 }
 
 /// A project's test command, with the sandbox and the workspaces that it runs in.
 pub struct Suite {
-    /// Those that no worker is using. Their interpreters must end before the sandbox does.
-    idle: Mutex<Vec<Station>>,
+    /// The workers that no thread is using. Their interpreters must end before the sandbox does, so
+    /// this field comes first.
+    idle: Mutex<Vec<Worker>>,
     pub sandbox: Sandbox,
-    pub view: View,
-    pub command: Command,
+    pub view: ProjectView,
+    pub command: TestCommand,
     pub variables: Variables,
     pub options: Options,
     /// The project's tests and their settings, by absolute path.
     pub guarded: HashSet<PathBuf>,
-    pub staging: Option<Staging>,
+    pub task_setup: Option<TaskSetup>,
     /// The files in which the code as given differs from the folder.
     pub bug: Files,
 }
 
-/// What to run, and how.
-pub struct Errand<'a> {
+/// One command to run, and the version of the code to run it on.
+pub struct Invocation<'a> {
     pub words: &'a [OsString],
     pub program: &'a Files,
-    /// It holds unless the user gave `--timeout`.
+    /// The CPU time limit, unless the user gave `--timeout`.
     pub cpu: Duration,
-    /// Python's lines are wanted too. These are the tests that fail.
+    /// If set, the Python lines that run are traced. The set holds the ids of the failing tests.
     pub trace: Option<&'a BTreeSet<String>>,
-    /// Not even a build is taken over from earlier runs.
+    /// If set, the run does not reuse the build cache of earlier runs.
     pub is_clean: bool,
 }
 
 /// One run of the tests.
-pub struct Run {
+pub struct TestRun {
     pub end: End,
-    /// Both streams. Here and in the results, paths are relative to the project.
+    /// Standard output, then standard error. Here and in the results, paths are relative to the
+    /// project.
     pub output: String,
     pub results: Results,
-    /// A task's hidden tests. Nothing else here shows a sign of them.
-    pub hidden: Vec<Test>,
+    /// The results of a task's hidden tests, which are removed from every other field.
+    pub hidden: Vec<TestResult>,
     /// The files of the tests that the run changed.
     pub tampered: BTreeSet<PathBuf>,
     pub elapsed: Duration,
-    /// The time that it took to set out the view.
+    /// The time that it took to prepare the view.
     pub copying: Duration,
 }
 
-impl Run {
+impl TestRun {
     /// Whether the tests pass, as a user would say.
     pub fn is_green(&self) -> bool {
-        // A test that the program left in the middle of has failed only in our eyes.
-        let is_left = |test: &Test| self.results.is_unfinished && test.message.is_empty();
+        // A test that was cut off by the program's exit is marked as failed, but a user would not
+        // see a failure.
+        let is_left = |test: &TestResult| self.results.is_unfinished && test.message.is_empty();
         self.end == End::Exited(0)
             && self.results.tests.iter().all(|it| it.outcome != TestOutcome::Failed || is_left(it))
     }
 
-    /// The text of each failure, or of only these tests'. It comes from the console where no runner
-    /// tells it, as when a build fails.
+    /// The text of each failure, or only of the tests in `only`. It comes from the console if no
+    /// runner reported it, as when a build fails.
     pub fn failures(&self, only: Option<&BTreeSet<String>>) -> Vec<&str> {
         let failed = self.results.tests.iter().filter(|it| {
             it.outcome == TestOutcome::Failed && only.is_none_or(|ids| ids.contains(&it.id))
@@ -120,7 +126,7 @@ impl Run {
         self.output.contains(text) || self.results.tests.iter().any(|it| it.message.contains(text))
     }
 
-    /// Makes it the run that there would have been without the tests with these ids.
+    /// Moves the tests with these ids to `hidden`, and makes the run look as if they did not exist.
     fn hide(mut self, ids: &BTreeSet<String>) -> Self {
         self.hidden = self.results.tests.extract_if(.., |test| ids.contains(&test.id)).collect();
         if self.hidden.iter().any(|test| test.outcome == TestOutcome::Failed) {
@@ -152,10 +158,10 @@ impl Run {
 
 impl Suite {
     pub fn new(config: SuiteConfig<'_>, options: &Options, cancel: &Cancel) -> Result<Self> {
-        let SuiteConfig { root, cwd, home, command, staging } = config;
+        let SuiteConfig { root, cwd, home, command, task_setup } = config;
         let store = Store::open(home, root)?;
-        let command = Command::new(command.to_vec());
-        let diff = staging.map_or("", |it| &it.bug);
+        let command = TestCommand::new(command.to_vec());
+        let diff = task_setup.map_or("", |it| &it.bug);
         let bug = Patch::parse(diff, |path| read_within(root, path))
             .map_err(|cause| Error::Input(format!("its bug {cause}")))?;
         let sandbox = Sandbox::start(options)?;
@@ -168,7 +174,8 @@ impl Suite {
             .map(|it| root.join(it))
             .collect();
         let variables = Variables::choose(&layout, &command.line, &sandbox, options.allow_network);
-        let view = View::new(layout, command.runs_cargo(cwd), &store.folder, &sandbox, cancel)?;
+        let view =
+            ProjectView::new(layout, command.runs_cargo(cwd), &store.folder, &sandbox, cancel)?;
         Ok(Self {
             sandbox,
             view,
@@ -177,7 +184,7 @@ impl Suite {
             options: options.clone(),
             idle: Mutex::default(),
             guarded,
-            staging: staging.cloned(),
+            task_setup: task_setup.cloned(),
             bug: bug.files(),
         })
     }
@@ -187,7 +194,7 @@ impl Suite {
         self.bug.get(path).cloned().or_else(|| self.read_original(path))
     }
 
-    /// The same, without a task's bug.
+    /// A file as it is on disk, without a task's bug.
     pub fn read_original(&self, path: &Path) -> Option<Vec<u8>> {
         read_within(&self.view.layout.root, path)
     }
@@ -197,7 +204,7 @@ impl Suite {
         self.bug.iter().chain(program).map(|(path, it)| (path.clone(), it.clone())).collect()
     }
 
-    /// Runs `words` on `program`. See [`Errand`].
+    /// Runs `words` on `program`. See [`Invocation`] for the arguments.
     pub fn run(
         &self,
         words: &[OsString],
@@ -205,48 +212,49 @@ impl Suite {
         cpu: Duration,
         trace: Option<&BTreeSet<String>>,
         cancel: &Cancel,
-    ) -> Result<Run> {
-        self.run_with(&Errand { words, program, cpu, trace, is_clean: false }, |_| {}, cancel)
+    ) -> Result<TestRun> {
+        self.run_with(&Invocation { words, program, cpu, trace, is_clean: false }, |_| {}, cancel)
     }
 
-    /// `adjust` has the last word on the job.
+    /// Runs an invocation. `adjust` may change the sandbox's job just before it starts.
     pub fn run_with(
         &self,
-        errand: &Errand<'_>,
+        invocation: &Invocation<'_>,
         adjust: impl FnOnce(&mut Job),
         cancel: &Cancel,
-    ) -> Result<Run> {
-        self.at_station(|Station { workspace, .. }| {
-            let (start, scratch) = (Instant::now(), workspace.scratch()?);
-            let (cache, probe) = (
-                if errand.is_clean { scratch.0.join("cache") } else { workspace.cache() },
-                scratch.0.join("probe"),
-            );
+    ) -> Result<TestRun> {
+        self.with_worker(|Worker { workspace, .. }| {
+            let start = Instant::now();
+            let scratch = workspace.scratch()?;
+            let cache =
+                if invocation.is_clean { scratch.0.join("cache") } else { workspace.cache() };
+            let probe = scratch.0.join("probe");
             self.view.fill(
                 workspace,
-                &self.with_bug(errand.program),
+                &self.with_bug(invocation.program),
                 probe::hooks(&self.view.layout, &probe),
                 &cache,
                 cancel,
             )?;
             let copying = start.elapsed();
 
-            let is_cold = std::mem::take(&mut workspace.is_cold) || errand.is_clean;
+            let is_cold = std::mem::take(&mut workspace.is_cold) || invocation.is_clean;
             let building =
                 if is_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
             let mut job = self.job(
                 workspace,
-                errand.words,
-                self.limits(errand.cpu, building),
+                invocation.words,
+                self.limits(invocation.cpu, building),
                 &scratch,
                 &cache,
-                errand.trace,
+                invocation.trace,
             )?;
             adjust(&mut job);
             let finished = self.sandbox.run(&job, cancel)?;
 
-            let (mut reports, mut built, mut tampered) =
-                (probe::reports(&probe), Vec::new(), BTreeSet::new());
+            let mut reports = probe::reports(&probe);
+            let mut built = Vec::new();
+            let mut tampered = BTreeSet::new();
             self.view.sweep(workspace, &mut |path, now| {
                 let contents = || now.and_then(probe::read_report);
                 let own = path.strip_prefix(&self.view.layout.root).unwrap_or(path);
@@ -258,23 +266,28 @@ impl Suite {
             })?;
             built.sort();
             reports.extend(built);
-            Ok(Run { copying, tampered, ..self.study(workspace, &scratch, finished, reports) })
+            Ok(TestRun {
+                copying,
+                tampered,
+                ..self.read_run(workspace, &scratch, finished, reports)
+            })
         })
     }
 
-    /// Lends `work` a station that no other worker is using.
-    pub fn at_station<T>(&self, work: impl FnOnce(&mut Station) -> Result<T>) -> Result<T> {
+    /// Calls `work` with a worker that no other thread is using.
+    pub fn with_worker<T>(&self, work: impl FnOnce(&mut Worker) -> Result<T>) -> Result<T> {
         let used = lock(&self.idle).pop();
-        let mut station = match used {
-            Some(station) => station,
-            None => Station { interpreter: None, workspace: self.view.claim()? },
+        let mut worker = match used {
+            Some(worker) => worker,
+            None => Worker { interpreter: None, workspace: self.view.claim()? },
         };
-        let done = work(&mut station)?;
-        lock(&self.idle).push(station);
+        let done = work(&mut worker)?;
+        lock(&self.idle).push(worker);
         Ok(done)
     }
 
-    /// `cpu` holds unless the user gave `--timeout`.
+    /// The limits for a run. The user's `--timeout` overrides `cpu`, and `building` is added to
+    /// either.
     pub fn limits(&self, cpu: Duration, building: Duration) -> Limits {
         let Options { timeout, memory, max_output, .. } = self.options;
         Limits::new(
@@ -294,7 +307,8 @@ impl Suite {
         cache: &Path,
         trace: Option<&BTreeSet<String>>,
     ) -> Result<Job> {
-        let (layout, moved) = (&self.view.layout, |text: &OsStr| self.view.moved(workspace, text));
+        let layout = &self.view.layout;
+        let moved = |text: &OsStr| self.view.moved(workspace, text);
         let mut job = Job::toolchain(
             words.iter().map(|it| moved(it)).collect(),
             workspace.folder().into(),
@@ -315,8 +329,9 @@ impl Suite {
                 Vec::from_iter(folders.map(Path::as_os_str)).join("\n".as_ref()),
             );
         }
-        let (root, is_python) = (moved(layout.root.as_ref()), self.command.is_python_runner());
-        tools::equip(&mut job, &self.view, &self.options, &scratch.0.join("home"), cache)
+        let root = moved(layout.root.as_ref());
+        let is_python = self.command.is_python_runner();
+        tools::set_up_tools(&mut job, &self.view, &self.options, &scratch.0.join("home"), cache)
             .and_then(|()| {
                 probe::attach(&mut job, &scratch.0.join("probe"), root.as_ref(), trace, is_python)
             })
@@ -324,14 +339,14 @@ impl Suite {
         Ok(job)
     }
 
-    /// What a job that has just ended came to.
-    pub fn study(
+    /// Reads the output and the reports of a job that has just ended.
+    pub fn read_run(
         &self,
         workspace: &Workspace,
         scratch: &Scratch,
         finished: Finished,
         reports: Vec<(PathBuf, Vec<u8>)>,
-    ) -> Run {
+    ) -> TestRun {
         let Layout { root, .. } = &self.view.layout;
         // cargo names a file from its workspace, which may lie above the project.
         let workspace_root = root
@@ -349,16 +364,18 @@ impl Suite {
                 .replace(&format!("{}/", root.display()), "");
             member.iter().fold(text, |text, member| text.replace(member, " "))
         };
-        let read = |bytes: &[u8]| String::from_utf8_lossy(&workspace.unmoved(bytes)).into_owned();
+        let read =
+            |bytes: &[u8]| String::from_utf8_lossy(&workspace.restore_paths(bytes)).into_owned();
         let output = shorten(&read(&[finished.stdout, finished.stderr].concat()));
         let mut results = read_results(
             &Vec::from_iter(reports.into_iter().map(|(path, it)| (path, read(&it)))),
             &output,
         );
         for test in &mut results.tests {
-            (test.id, test.message) = (shorten(&test.id), shorten(&test.message));
+            test.id = shorten(&test.id);
+            test.message = shorten(&test.message);
         }
-        let run = Run {
+        let run = TestRun {
             end: finished.end,
             output,
             results,
@@ -367,11 +384,12 @@ impl Suite {
             elapsed: finished.elapsed,
             copying: Duration::ZERO,
         };
-        self.staging.iter().fold(run, |run, staging| run.hide(&staging.hidden_tests))
+        self.task_setup.iter().fold(run, |run, task_setup| run.hide(&task_setup.hidden_tests))
     }
 }
 
-/// `None` too for a link, which could lead out of the project.
+/// Reads a file of the project. Returns `None` for a link too, since it could lead out of the
+/// project.
 fn read_within(root: &Path, path: &Path) -> Option<Vec<u8>> {
     let file = root.join(path);
     (file.canonicalize().ok()? == file && file.is_file()).then(|| std::fs::read(file).ok())?

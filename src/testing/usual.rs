@@ -1,4 +1,4 @@
-//! The command that a project's tests are most likely run with, from the files that it has.
+//! Guesses a project's test command from the files that it has, for when the user gives none.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ pub fn usual_command(root: &Path) -> Option<UsualCommand> {
         .or_else(|| bare_python(root))
 }
 
-/// Python's tests need no manifest.
+/// The command for Python tests in a project that has no manifest.
 fn bare_python(root: &Path) -> Option<UsualCommand> {
     let files = ["", "tests", "test"]
         .into_iter()

@@ -1,7 +1,8 @@
-//! Quick verdicts for pytest and unittest: a few tests, in a fork of an interpreter that has
-//! imported everything but the project.
+//! Quick verdicts for pytest and unittest.
 //!
-//! A fork only ever turns a candidate down. One that gets through goes on to the user's command.
+//! A warm interpreter has already imported everything except the project. Each candidate runs a few
+//! tests in a fork of it. A fork can only reject a candidate: one that it does not reject goes on
+//! to the user's command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -11,41 +12,43 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::probe::{PROBE, WARM};
-use super::results::{Results, Session, Test};
-use super::suite::{Run, Suite};
-use super::worker::{Interpreter, Station};
+use super::results::{PythonSession, Results, TestResult};
+use super::suite::{Suite, TestRun};
+use super::worker::{Interpreter, Worker};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::sandbox::{End, ForkServer};
 use crate::sync::lock;
 use crate::workspace::tools;
-use crate::workspace::view::{Files, Layer, Undoing, Workspace};
+use crate::workspace::view::{Files, OverlayLayer, Rollback, Workspace};
 
 const MOST_FAILING: usize = 12;
 const MOST_GUARDS: usize = 8;
-/// A test that takes more seconds than this would slow every verdict if it were a guard.
+/// A test that takes more seconds than this is not used as a guard, because it would slow every
+/// verdict.
 const QUICK: f64 = 0.05;
 /// The CPU time that any candidate is allowed.
 const LEAST_CPU: Duration = Duration::from_secs(1);
 /// The CPU time for the first fork, which compiles the project.
 const FIRST_CPU: Duration = Duration::from_secs(60);
 
-pub struct Warm {
-    session: Session,
+pub struct WarmTests {
+    session: PythonSession,
     /// Each test of the code as given, by its id.
-    tests: BTreeMap<String, Test>,
-    /// The failures that a candidate must mend, or a sample of them.
+    tests: BTreeMap<String, TestResult>,
+    /// The failing tests that a candidate must fix, or a sample of them.
     pub failing: BTreeSet<String>,
     /// Passing tests that candidates have broken. The next candidate is likely to break them too.
     guards: Mutex<BTreeSet<String>>,
     cpu: Duration,
 }
 
-impl Warm {
-    /// `None` unless the `wanted` tests fail in a fork just as they did in the `baseline`.
+impl WarmTests {
+    /// Starts a warm interpreter. Returns `None` unless the `wanted` tests fail in a fork just as
+    /// they did in the `baseline`.
     pub fn start(
         suite: &Suite,
-        baseline: &Run,
+        baseline: &TestRun,
         wanted: &BTreeSet<String>,
         cancel: &Cancel,
     ) -> Result<Option<Self>> {
@@ -74,9 +77,9 @@ impl Warm {
             Err(Error::Environment(_)) => None,
             run => run?,
         };
-        let Some(Run { results: again, elapsed, .. }) = first else { return Ok(None) };
+        let Some(TestRun { results: again, elapsed, .. }) = first else { return Ok(None) };
         // Addresses and times differ from run to run.
-        let gist = |test: &Test| {
+        let gist = |test: &TestResult| {
             let first_line = test.error.lines().next().unwrap_or_default();
             (
                 test.outcome,
@@ -94,18 +97,20 @@ impl Warm {
         Ok(is_faithful.then_some(warm))
     }
 
-    /// Runs the failing tests and the guards. `None` if the fork could not.
-    pub fn run(&self, suite: &Suite, program: &Files, cancel: &Cancel) -> Result<Option<Run>> {
+    /// Runs the failing tests and the guards. Returns `None` if the fork could not run them.
+    pub fn run(&self, suite: &Suite, program: &Files, cancel: &Cancel) -> Result<Option<TestRun>> {
         let tests = &self.failing | &lock(&self.guards);
         self.run_some(suite, &tests, program, cancel)
     }
 
-    /// Makes a guard of one of the tests that a candidate has `broken`, if it passes in a fork too.
+    /// Adds one of the tests that a candidate has `broken` to the guards, if that test passes in a
+    /// fork on the code as given.
     pub fn learn(&self, suite: &Suite, broken: &BTreeSet<String>, cancel: &Cancel) -> Result<()> {
         let quick = broken.iter().filter_map(|id| self.tests.get(id)).find(|it| it.seconds < QUICK);
-        let Some(test) = quick.filter(|_| lock(&self.guards).len() < MOST_GUARDS) else {
+        let Some(test) = quick else { return Ok(()) };
+        if lock(&self.guards).len() >= MOST_GUARDS {
             return Ok(());
-        };
+        }
         let mut tests = &self.failing | &lock(&self.guards);
         tests.insert(test.id.clone());
         let run = self.run_some(suite, &tests, &Files::new(), cancel)?;
@@ -121,12 +126,12 @@ impl Warm {
         tests: &BTreeSet<String>,
         program: &Files,
         cancel: &Cancel,
-    ) -> Result<Option<Run>> {
+    ) -> Result<Option<TestRun>> {
         let files = BTreeMap::from_iter(tests.iter().map(|id| (id, &self.tests[id].file)));
-        // Python takes bytes back from this.
+        // Each byte is sent as one character, which Python turns back into the byte.
         let raw = |bytes: &[u8]| String::from_iter(bytes.iter().copied().map(char::from));
         let raw_path = |path: &Path| raw(path.as_os_str().as_encoded_bytes());
-        suite.at_station(|Station { interpreter: kept, workspace }| {
+        suite.with_worker(|Worker { interpreter: kept, workspace }| {
             if suite.view.is_copy() {
                 suite.view.fill(
                     workspace,
@@ -136,14 +141,14 @@ impl Warm {
                     cancel,
                 )?;
             }
-            let undoing = |it: &Interpreter| {
-                it.layer.as_ref().map_or(Some(Undoing::default()), Layer::undoing)
+            let rollback = |it: &Interpreter| {
+                it.layer.as_ref().map_or(Some(Rollback::default()), OverlayLayer::rollback)
             };
-            let (mut interpreter, Undoing { remove, mut write }) =
-                match kept.take().and_then(|it| Some((undoing(&it)?, it))) {
-                    Some((undoing, interpreter)) => (interpreter, undoing),
+            let (mut interpreter, Rollback { remove, mut write }) =
+                match kept.take().and_then(|it| Some((rollback(&it)?, it))) {
+                    Some((rollback, interpreter)) => (interpreter, rollback),
                     None => match self.interpreter(suite, workspace, cancel)? {
-                        Some(interpreter) => (interpreter, Undoing::default()),
+                        Some(interpreter) => (interpreter, Rollback::default()),
                         None => return Ok(None),
                     },
                 };
@@ -160,7 +165,7 @@ impl Warm {
             let request =
                 json!({ "tests": files, "remove": remove, "write": write, "cpu": cpu }).to_string();
             let (finished, report) = interpreter.server.run(request.as_bytes(), limits, cancel)?;
-            let run = suite.study(
+            let run = suite.read_run(
                 workspace,
                 &interpreter.scratch,
                 finished,
@@ -179,7 +184,8 @@ impl Warm {
         workspace: &Workspace,
         cancel: &Cancel,
     ) -> Result<Option<Interpreter>> {
-        let (scratch, view) = (workspace.scratch()?, &suite.view);
+        let scratch = workspace.scratch()?;
+        let view = &suite.view;
         let mut job = suite.job(
             workspace,
             &[],
@@ -188,13 +194,15 @@ impl Warm {
             &workspace.cache(),
             None,
         )?;
-        let layer = (!view.is_copy()).then(|| Layer::new(&view.layout, &scratch.0.join("layers")));
-        job.overlays = layer.iter().flat_map(Layer::overlays).collect();
-        let (path, mut settings) = (scratch.0.join("session.json"), json!(self.session));
+        let layer =
+            (!view.is_copy()).then(|| OverlayLayer::new(&view.layout, &scratch.0.join("layers")));
+        job.overlays = layer.iter().flat_map(OverlayLayer::overlays).collect();
+        let path = scratch.0.join("session.json");
+        let mut settings = json!(self.session);
         settings["root"] = view.layout.root.to_string_lossy().into();
         let settings = view.moved(workspace, settings.to_string().as_ref());
         std::fs::write(&path, settings.as_encoded_bytes())
-            .and_then(|()| layer.iter().try_for_each(Layer::clear))
+            .and_then(|()| layer.iter().try_for_each(OverlayLayer::clear))
             .or_environment(|| "cannot write the probe; is there room in --work-dir?")?;
         tools::set(&mut job, "RESTITCH_WARM", path);
         // The server is given the probe below, and must not load a second one.

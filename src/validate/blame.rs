@@ -1,4 +1,7 @@
-//! Telling a failure that we caused from the user's bug. Ours must never be repaired.
+//! Detects test failures that the sandbox or the environment caused.
+//!
+//! Such a failure is not a bug in the user's code, and a patch must never work around it. It is
+//! reported as an error that names the flag which would help.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -7,17 +10,18 @@ use crate::error::{Error, Result};
 use crate::sandbox::{Confinement, End};
 use crate::source::clip;
 use crate::testing::output;
-use crate::testing::suite::{Run, Suite};
+use crate::testing::suite::{Suite, TestRun};
 use crate::text::regex;
 use crate::workspace::discovery;
 
-/// Fails, with the flag that helps, if the `wanted` failures of the code as given show our doing.
-pub fn check(suite: &Suite, run: &Run, wanted: &BTreeSet<String>) -> Result<()> {
+/// Returns an error if the `wanted` failures of the code as given were caused by the sandbox or the
+/// environment, or if no test ran.
+pub fn check(suite: &Suite, run: &TestRun, wanted: &BTreeSet<String>) -> Result<()> {
     if run.is_green() {
         return check_that_tests_ran(suite, run);
     }
     let failures = run.failures(Some(wanted));
-    let lines = Vec::from_iter(failures.iter().flat_map(|it| output::telling_lines(it)));
+    let lines = Vec::from_iter(failures.iter().flat_map(|it| output::informative_lines(it)));
     // The last line of an error is the one nearest its cause.
     let cause = lines.iter().rev().find_map(|line| Some((remedy(suite, line, &lines)?, line)));
     let Some((remedy, line)) = cause else { return check_that_tests_ran(suite, run) };
@@ -56,7 +60,8 @@ fn remedy(suite: &Suite, line: &str, all: &[String]) -> Option<String> {
         }
     }
     let is_denied = regex!(r"(?i)permission denied|operation not permitted|read-only file system|EACCES|EPERM|EROFS|AccessDenied|non-readable").is_match(line);
-    // In a mount namespace, and in a home folder of ours, a closed file is not denied but absent.
+    // In a mount namespace, and in the tests' own home folder, a hidden file is reported as missing
+    // instead of forbidden.
     let is_absent = regex!(
         r"(?i)no such file|ENOENT|not found|NoSuchFile|does not exist|cannot find|can't open"
     )
@@ -75,7 +80,8 @@ fn remedy(suite: &Suite, line: &str, all: &[String]) -> Option<String> {
 }
 
 fn file_remedy(suite: &Suite, path: &Path, is_denied: bool, may_be_hidden: bool) -> Option<String> {
-    let (layout, shown) = (&suite.view.layout, path.display());
+    let layout = &suite.view.layout;
+    let shown = path.display();
     let there = path.ancestors().find_map(|it| it.canonicalize().ok())?;
     let is_readable = layout.holds(&there)
         || suite.sandbox.opens(&there)
@@ -97,7 +103,8 @@ fn file_remedy(suite: &Suite, path: &Path, is_denied: bool, may_be_hidden: bool)
     }
 }
 
-/// A word such as `/admin` is more likely part of a URL than a new file at the root.
+/// Whether the user could write `path` outside the sandbox. A new file at the root does not count,
+/// because a word such as `/admin` is more likely part of a URL.
 fn user_may_write(path: &Path) -> bool {
     let place = if path.exists() { Some(path) } else { path.parent() };
     #[cfg(unix)]
@@ -134,8 +141,9 @@ fn names_a_service(lines: &[String]) -> bool {
     numbers.any(|it| it[1].parse().is_ok_and(|port| ports.contains(&port)))
 }
 
-fn check_that_tests_ran(suite: &Suite, run: &Run) -> Result<()> {
-    let (said, results) = (clip(run.output.trim(), 600), &run.results);
+fn check_that_tests_ran(suite: &Suite, run: &TestRun) -> Result<()> {
+    let said = clip(run.output.trim(), 600);
+    let results = &run.results;
     let is_idle = results.has_runner
         && !results.is_unfinished
         && results.passed().is_empty()

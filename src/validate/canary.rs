@@ -1,4 +1,7 @@
-//! Proof that the candidate is what gets tested: broken on purpose, the suspects must change the result.
+//! Checks that the tests really run the code that a patch would change.
+//!
+//! The suspect files are replaced with text that does not parse. If the result stays the same, the
+//! tests use some other copy of the code, and no patch could be verified.
 
 use std::time::Duration;
 
@@ -7,28 +10,28 @@ use crate::error::{Error, Result};
 use crate::sandbox::End;
 use crate::source::Grammar;
 use crate::testing::output;
-use crate::testing::suite::{Run, Suite};
-use crate::workspace::source_file::File;
+use crate::testing::suite::{Suite, TestRun};
+use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
 
 pub fn check(
     suite: &Suite,
-    baseline: &Run,
-    files: &[&File],
+    baseline: &TestRun,
+    files: &[&SourceFile],
     cpu: Duration,
     cancel: &Cancel,
 ) -> Result<()> {
-    let canary = |file: &&File| (file.path.clone(), b"restitch_canary ) ( ;\n".to_vec());
+    let canary = |file: &&SourceFile| (file.path.clone(), b"restitch_canary ) ( ;\n".to_vec());
     let broken: Files =
         files.iter().filter(|it| Grammar::of(&it.path).is_some()).map(canary).collect();
-    let shown = |run: &Run| output::excerpt(&run.failures(None));
+    let shown = |run: &TestRun| output::excerpt(&run.failures(None));
     let Some(first) = broken.keys().next() else { return Ok(()) };
     if shown(baseline).is_empty() || baseline.end == End::Timeout {
         return Ok(());
     }
     let run = suite.run(&suite.command.words, &broken, cpu, None, cancel)?;
     // Addresses and times differ from run to run.
-    let gist = |run: &Run| {
+    let gist = |run: &TestRun| {
         (run.end, run.results.passed(), shown(run).replace(|c: char| c.is_ascii_hexdigit(), ""))
     };
     if gist(&run) != gist(baseline) {

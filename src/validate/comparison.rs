@@ -1,18 +1,19 @@
-//! How a run's tests went beside those of the code as given, matched by their ids.
+//! Compares a run's tests with those of the baseline, to find which were fixed and which were
+//! broken. Tests are matched by their ids.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::problem::Progress;
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 /// What the tests did on the code as given.
-pub struct Before {
+pub struct BaselineResults {
     /// The ids of the tests that ran, all of which must pass.
     pub required: BTreeSet<String>,
-    /// The ids of what failed.
+    /// The ids of everything that failed.
     pub failed: BTreeSet<String>,
-    /// Of those, each file that did not load and each class that could not be set up.
+    /// The ids in `failed` that are files which did not load, or classes which could not be set up.
     pub unloaded: BTreeSet<String>,
     /// Every id in order, and whether it was a test that ran.
     all: Vec<(String, bool)>,
@@ -20,10 +21,10 @@ pub struct Before {
     stopped_early: bool,
 }
 
-impl Before {
+impl BaselineResults {
     /// `may_stop_early` says that the command stops at a failure, and that we cannot prevent it.
     pub fn of(results: &Results, may_stop_early: bool) -> Self {
-        let has_run = |test: &Test| test.is_test && test.outcome != TestOutcome::Skipped;
+        let has_run = |test: &TestResult| test.is_test && test.outcome != TestOutcome::Skipped;
         Self {
             required: results.ids(has_run),
             failed: results.failed(),
@@ -34,25 +35,26 @@ impl Before {
     }
 
     /// The tests of `results` whose ids the code as given did not report.
-    pub fn newcomers<'a>(&self, results: &'a Results) -> Vec<&'a Test> {
+    pub fn new_tests<'a>(&self, results: &'a Results) -> Vec<&'a TestResult> {
         let known = BTreeSet::from_iter(self.all.iter().map(|it| &it.0));
         results.tests.iter().filter(|it| !known.contains(&it.id)).collect()
     }
 
-    /// The outcome of each test, under the id that it had before.
+    /// The outcome of each test, under the id that it had in the baseline.
     ///
-    /// An id may hold a value of the code under test, as a parameter or in a title, and so change
-    /// with a patch. Within a family, new ids stand for those that are gone if there are enough of them.
+    /// An id may contain a value from the code under test, as a parameter or in a title, so a patch
+    /// can change it. Within a [`family`], new ids replace the missing ones if there are at least
+    /// as many of them.
     fn outcomes<'a>(&'a self, results: &'a Results) -> BTreeMap<&'a str, TestOutcome> {
         let mut outcomes =
             BTreeMap::from_iter(results.tests.iter().map(|it| (&*it.id, it.outcome)));
-        let mut families = BTreeMap::<_, (Vec<&str>, Vec<&Test>)>::new();
+        let mut families = BTreeMap::<_, (Vec<&str>, Vec<&TestResult>)>::new();
         for (id, _) in
             self.all.iter().filter(|(id, has_run)| *has_run && !outcomes.contains_key(&**id))
         {
             families.entry(family(id)).or_default().0.push(id);
         }
-        for test in self.newcomers(results).into_iter().filter(|it| it.is_test) {
+        for test in self.new_tests(results).into_iter().filter(|it| it.is_test) {
             families.entry(family(&test.id)).or_default().1.push(test);
         }
         for (gone, new) in families.into_values().filter(|(gone, new)| gone.len() <= new.len()) {
@@ -70,7 +72,8 @@ impl Before {
             let ids = outcomes.iter().filter(|(_, it)| **it == outcome);
             BTreeSet::from_iter(ids.map(|(id, _)| (*id).to_owned()))
         };
-        let (passed, failed) = (with(TestOutcome::Passed), with(TestOutcome::Failed));
+        let passed = with(TestOutcome::Passed);
+        let failed = with(TestOutcome::Failed);
         let broken = &(&self.required - &self.failed) - &passed;
         let mut fixed = &self.failed & &passed;
         let new_passes = &(&passed - &self.required) - &self.failed;
@@ -82,7 +85,8 @@ impl Before {
         let new_failures = unknown_failures.clone();
         for &part in &loaded {
             let is_own = |id: &&String| lies_in(id, part);
-            // Some runners' ids do not name their file. Those tests may be of any part that now loads.
+            // Some runners' ids do not name their file. Those tests may be of any part that now
+            // loads.
             let may_be_own = |id: &&String| is_own(id) || loaded.iter().all(|it| !lies_in(id, it));
             let gained = Vec::from_iter(new_passes.iter().filter(may_be_own));
             if new_failures.iter().any(|id| may_be_own(&id)) {
@@ -106,7 +110,8 @@ impl Before {
     }
 }
 
-/// What is left of an id without the part that may be generated: its parameters, or its own title.
+/// The part of an id that generated tests share. It leaves out their parameters or their own
+/// titles.
 fn family(id: &str) -> &str {
     let start =
         regex!(r"^([^\s\[]+::\w+)[\[(]|^((?:Test|Example|Fuzz)\w*)/|^(.*)::|^(\S+)\.\w*[_ ]");
@@ -130,7 +135,7 @@ mod tests {
 
     /// An id ends with `!` if it failed, `?` if it was skipped, and `!!` if it did not load.
     fn results(ids: &str) -> Results {
-        let test = |id: &str| Test {
+        let test = |id: &str| TestResult {
             id: id.trim_end_matches(['!', '?']).into(),
             is_test: !id.ends_with("!!"),
             outcome: match id.chars().last() {
@@ -138,14 +143,14 @@ mod tests {
                 Some('?') => TestOutcome::Skipped,
                 _ => TestOutcome::Passed,
             },
-            ..Test::default()
+            ..TestResult::default()
         };
         Results { tests: ids.split(", ").map(test).collect(), ..Results::default() }
     }
 
     /// What is fixed, what is broken, and whether more may be.
     fn compare(before: &str, after: &str) -> String {
-        let it = Before::of(&results(before), false).progress(&results(after));
+        let it = BaselineResults::of(&results(before), false).progress(&results(after));
         let [fixed, broken] = [it.fixed, it.broken].map(|it| Vec::from_iter(it).join(" "));
         format!("{fixed}|{broken}|{}", it.may_hide_breaks)
     }

@@ -1,4 +1,7 @@
-//! What may speak against a patch that passes the tests. Such a patch is only ever a lead.
+//! Reasons to distrust a patch that passes the tests.
+//!
+//! A patch is doubtful if it checks whether it is being tested, removes code that no test runs,
+//! exits early, or causes a test to be skipped. It is then reported as a lead, and never as a fix.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -13,9 +16,9 @@ use crate::source::extract::words;
 use crate::source::{Edit, Function, Grammar, Removal, removals};
 use crate::testing::command::is_run_in;
 use crate::testing::results::{TestOutcome, bare_name};
-use crate::testing::suite::Run;
+use crate::testing::suite::TestRun;
 use crate::text::regex;
-use crate::workspace::source_file::File;
+use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
 
 /// The most runs that are spent on finding out whether removed statements ever ran.
@@ -28,7 +31,7 @@ impl Validator {
     fn edited_files<'a>(
         &'a self,
         program: &'a Files,
-    ) -> impl Iterator<Item = (&'a File, Grammar, &'a [u8])> {
+    ) -> impl Iterator<Item = (&'a SourceFile, Grammar, &'a [u8])> {
         program.iter().filter_map(|(path, new)| {
             let file = self.localizer.index.file(path).filter(|it| it.bytes.is_some())?;
             Some((file, Grammar::of(path)?, &new[..]))
@@ -37,14 +40,15 @@ impl Validator {
 
     /// The file and offset of each statement that `program` removes without replacing it.
     pub(super) fn removed_statements(&self, program: &Files) -> BTreeSet<(usize, usize)> {
-        let starts = |(file, grammar, new): (&File, _, _)| {
+        let starts = |(file, grammar, new): (&SourceFile, _, _)| {
             let at = self.localizer.index.position(&file.path).unwrap_or_default();
             removals(grammar, file.text(), new).into_iter().map(move |it| (at, it.range.start))
         };
         self.edited_files(program).flat_map(starts).collect()
     }
 
-    /// The first reason to doubt `program` that can be found before its last run, as a sentence.
+    /// The first reason to doubt `program`, as a sentence. Checks that need the final run's results
+    /// come later.
     pub(super) fn doubt(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
         let looks = |(path, new): &(&PathBuf, &Vec<u8>)| {
             self.localizer
@@ -64,7 +68,8 @@ impl Validator {
         }
     }
 
-    /// The tests say nothing about a statement that they never ran, so they cannot approve its removal.
+    /// Doubts a patch that removes a statement which no test ran, because the tests cannot show
+    /// that the removal is right.
     fn untested_removal(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
         let mut traps = 0;
         for (file, grammar, new) in self.edited_files(program) {
@@ -72,8 +77,8 @@ impl Validator {
                 let line = file.line_at(removal.range.start);
                 let starts_line =
                     file.text()[file.offset(line)..removal.range.start].trim().is_empty();
-                let coverage = self.localizer.coverage.as_ref().filter(|_| starts_line);
-                if coverage.is_some_and(|it| it.has_traced(&file.path, line)) {
+                let coverage = self.localizer.coverage.as_ref();
+                if starts_line && coverage.is_some_and(|it| it.has_traced(&file.path, line)) {
                     continue;
                 }
                 traps += 1;
@@ -90,21 +95,23 @@ impl Validator {
         Ok(None)
     }
 
-    /// Coverage is incomplete or missing for most runners, but a statement that fails shows in any.
+    /// Whether the tests reach a statement that has been replaced with one that fails. This works
+    /// with any runner, while coverage is incomplete or missing for most.
     fn reaches_trap(&self, trapped: &Files, cancel: &Cancel) -> Result<bool> {
         if self.baseline.did_not_compile() {
             return Ok(false);
         }
         let run = self.run_whole(trapped, cancel)?;
-        let has_upset_a_test = !self.luck.is_flaky()
+        let has_upset_a_test = !self.flakiness.is_flaky()
             && !run.is_syntax_error()
-            && !self.standard.before.progress(&run.results).broken.is_empty();
+            && !self.oracle.before.progress(&run.results).broken.is_empty();
         Ok(run.says(Removal::REACHED) || has_upset_a_test)
     }
 
-    /// A runner's report shows that the tests ran to their end. An exit status of 0 does not.
+    /// Doubts a patch that may end the program before the tests have finished. A runner's report
+    /// rules that out, but an exit status of 0 does not.
     fn early_exit(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
-        let is_reported = !self.standard.wanted.is_empty() || self.suite.command.runner.is_some();
+        let is_reported = !self.oracle.wanted.is_empty() || self.suite.command.runner.is_some();
         if is_reported && !self.baseline.results.trusts_exit_status {
             return Ok(None);
         }
@@ -121,6 +128,9 @@ impl Validator {
                 )));
             }
         }
+        if !scripts.is_empty() {
+            return Ok(None);
+        }
         let mut exiting = Vec::new();
         for file in self.localizer.index.0.iter().filter(|it| !it.marks.is_test) {
             let Some(grammar) = Grammar::of(&file.path) else { continue };
@@ -129,11 +139,11 @@ impl Validator {
             };
             exiting.extend(file.outline.functions.iter().filter(exits).map(|it| it.name.as_str()));
         }
-        let adds_exit = |(file, grammar, new): &(&File, Grammar, &[u8])| {
+        let adds_exit = |(file, grammar, new): &(&SourceFile, Grammar, &[u8])| {
             let count = |text: &[u8]| successful_exits(*grammar, &text.to_str_lossy(), &exiting);
             count(new) > count(file.text())
         };
-        let file = self.edited_files(program).filter(|_| scripts.is_empty()).find(adds_exit);
+        let file = self.edited_files(program).find(adds_exit);
         Ok(file.map(|(file, ..)| {
             format!(
                 "It adds an exit to {}, and nothing shows that the tests ran to their end.",
@@ -143,7 +153,7 @@ impl Validator {
     }
 
     /// Whether Python or Node runs a file of the tests as its main program.
-    fn is_run_as_script(&self, file: &File) -> bool {
+    fn is_run_as_script(&self, file: &SourceFile) -> bool {
         let is_interpreted =
             Grammar::of(&file.path).is_some_and(|it| it == Grammar::Python || it.is_script());
         let outermost = regex!(
@@ -159,14 +169,14 @@ impl Validator {
 
     /// A test that could not even load before has no earlier outcome. If it is skipped now, and
     /// the condition for that depends on what `program` changed, then the patch may be the cause.
-    pub(super) fn doubtful_skip(&self, program: &Files, run: &Run) -> Option<String> {
-        let mut skipped = self.standard.before.newcomers(&run.results);
+    pub(super) fn doubtful_skip(&self, program: &Files, run: &TestRun) -> Option<String> {
+        let mut skipped = self.oracle.before.new_tests(&run.results);
         skipped.retain(|it| it.outcome == TestOutcome::Skipped && it.is_test);
         if skipped.is_empty() {
             return None;
         }
         let changed = self.changed_names(program);
-        let depends_on_patch = |file: &File, name: &str| {
+        let depends_on_patch = |file: &SourceFile, name: &str| {
             let tests = file.outline.functions.iter().filter(|it| it.name == name);
             tests
                 .flat_map(|test| skip_conditions(file, test))
@@ -180,7 +190,8 @@ impl Validator {
         Some(format!("The test `{}` is skipped, on a condition that the patch changes.", test.id))
     }
 
-    /// The functions and constants that `program` changes, and the constants that are made of those.
+    /// The functions and constants that `program` changes, and the constants that are made of
+    /// those.
     fn changed_names<'a>(&'a self, program: &'a Files) -> HashSet<&'a str> {
         let mut names = HashSet::new();
         for (file, _, new) in self.edited_files(program) {
@@ -208,7 +219,7 @@ impl Validator {
 
 /// The code that may decide whether a test is skipped: its decorators and those of its class, the
 /// marks of its file, and each line of its own that skips, with the line before it.
-fn skip_conditions<'a>(file: &'a File, test: &Function) -> Vec<&'a str> {
+fn skip_conditions<'a>(file: &'a SourceFile, test: &Function) -> Vec<&'a str> {
     let code = file.bare_code();
     let class = file.outline.definitions.iter().filter(|it| Some(&it.name) == test.class.as_ref());
     let marks = regex!(r"(?m)^pytestmark\b.*(\n[ )].*)*").find_iter(code);
@@ -219,8 +230,9 @@ fn skip_conditions<'a>(file: &'a File, test: &Function) -> Vec<&'a str> {
     others.chain([decorators]).collect()
 }
 
-/// A script that fails wherever it would have ended by itself: at its last line, and at its own exits.
-fn failing_at_its_end(script: &File) -> Vec<u8> {
+/// A script that fails wherever it would have ended by itself: at its last line, and at its own
+/// exits.
+fn failing_at_its_end(script: &SourceFile) -> Vec<u8> {
     let mut edits = Vec::from_iter(exit_call().find_iter(script.bare_code()).map(|exit| {
         let bracket = if exit.as_str().ends_with('(') { "(" } else { "" };
         Edit { span: exit.range(), replacement: format!("{END_OF_SCRIPT}{bracket}").into() }

@@ -1,4 +1,5 @@
-//! Ruling out luck: a test that fails only some of the time will also pass an edit that does nothing.
+//! Ruling out luck: a test that fails only some of the time will also pass an edit that does
+//! nothing.
 //!
 //! The failing tests are repeated in rounds, once with the patch and once without it. The patch
 //! must pass every round. Suppose that it does nothing, and that a run passes with chance p.
@@ -22,36 +23,39 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::workspace::view::Files;
 
-/// The rounds for tests that always fail without the patch, and the fewest if they are slow.
+/// The usual number of rounds for tests that always fail without the patch, and the number for slow
+/// tests.
 const ROUNDS: u32 = 6;
 const FEWEST_ROUNDS: u32 = 3;
-/// Tests are slow if their rounds have taken this long. Flaky ones get several times as long.
+/// Tests count as slow once their rounds have taken this long. Flaky tests get `FLAKY_TIME` times
+/// as long.
 const SLOW: Duration = Duration::from_secs(20);
 const FLAKY_TIME: u32 = 3;
-/// A flaky test that has still not failed often enough after this many rounds, or this long, proves nothing.
+/// The result is inconclusive if a flaky test has not failed often enough after this many rounds,
+/// or after `LONGEST`.
 const MOST_ROUNDS: u32 = 300;
 const LONGEST: Duration = Duration::from_secs(600);
 
-/// What is known so far of how far the tests can be trusted.
+/// What is known so far about whether the tests are flaky.
 #[derive(Default)]
-pub struct Luck {
+pub struct Flakiness {
     is_flaky: AtomicBool,
     /// How many patches have passed and then failed.
     caught: AtomicU32,
     /// Some patch was accepted after fewer rounds than quick tests get.
-    was_hurried: AtomicBool,
+    used_fewer_rounds: AtomicBool,
 }
 
-pub enum Repeats {
+pub enum RepeatOutcome {
     /// The patch is why the tests pass.
     Convincing,
-    /// They failed with the patch too.
-    Lucky,
-    /// They seldom fail without it.
+    /// The tests failed with the patch too, so its earlier pass was by chance.
+    Flaky,
+    /// The tests seldom fail without the patch, so passing with it proves little.
     Inconclusive,
 }
 
-impl Luck {
+impl Flakiness {
     pub fn new(is_flaky: bool) -> Self {
         Self { is_flaky: is_flaky.into(), ..Self::default() }
     }
@@ -60,18 +64,19 @@ impl Luck {
         self.is_flaky.load(Relaxed)
     }
 
-    pub fn was_hurried(&self) -> bool {
-        self.was_hurried.load(Relaxed)
+    pub fn used_fewer_rounds(&self) -> bool {
+        self.used_fewer_rounds.load(Relaxed)
     }
 
     /// Notes that a patch has both passed and failed.
-    fn catch(&self) -> Repeats {
+    fn note_flaky_pass(&self) -> RepeatOutcome {
         self.is_flaky.store(true, Relaxed);
         self.caught.fetch_add(1, Relaxed);
-        Repeats::Lucky
+        RepeatOutcome::Flaky
     }
 
-    /// How often each test must fail without a patch, where that many `rounds` would do for steady tests.
+    /// How often each test must fail without a patch. `rounds` is the number for tests that are not
+    /// flaky.
     fn failures_needed(&self, rounds: u32) -> u32 {
         let penalty = (1 + self.caught.load(Relaxed)).pow(2).next_power_of_two().ilog2();
         if self.is_flaky() { 2 * rounds + penalty } else { rounds }
@@ -80,13 +85,13 @@ impl Luck {
 
 /// The runs of one command, on the code with a patch or without it.
 #[derive(Default)]
-struct Tally {
+struct FailureCounts {
     runs: u32,
-    /// For each test that has to be mended, how often it failed.
+    /// For each test that must be fixed, how often it failed.
     failures: BTreeMap<String, u32>,
 }
 
-impl Tally {
+impl FailureCounts {
     fn fewest_failures(&self) -> u32 {
         self.failures.values().copied().min().unwrap_or(0)
     }
@@ -98,43 +103,49 @@ impl Tally {
 
 impl Validator {
     /// Repeats the failing tests with and without `program`, which has passed once.
-    pub(super) fn repeat(&self, program: &Files, cancel: &Cancel) -> Result<Repeats> {
+    pub(super) fn repeat(&self, program: &Files, cancel: &Cancel) -> Result<RepeatOutcome> {
         // Code that does not compile never passes by luck.
         if self.baseline.did_not_compile() {
-            return Ok(Repeats::Convincing);
+            return Ok(RepeatOutcome::Convincing);
         }
-        for words in self.standard.focused.iter().chain([&self.suite.command.words]) {
+        for words in self.oracle.focused.iter().chain([&self.suite.command.words]) {
             if let Some(repeats) = self.repeat_by(words, program, cancel)? {
                 return Ok(repeats);
             }
         }
-        Ok(Repeats::Inconclusive)
+        Ok(RepeatOutcome::Inconclusive)
     }
 
-    /// `None` if `words` run the tests alone, and they then do not behave as they do among the others.
+    /// Repeats `words` with and without `program`. Returns `None` if `words` run only the failing
+    /// tests, and those behave differently when they run alone.
     fn repeat_by(
         &self,
         words: &[OsString],
         program: &Files,
         cancel: &Cancel,
-    ) -> Result<Option<Repeats>> {
-        let (luck, start, is_whole) =
-            (&self.luck, Instant::now(), words == self.suite.command.words);
-        let (mut with, mut without) = (Tally::default(), Tally::default());
+    ) -> Result<Option<RepeatOutcome>> {
+        let flakiness = &self.flakiness;
+        let start = Instant::now();
+        let is_whole = words == self.suite.command.words;
+        let mut with = FailureCounts::default();
+        let mut without = FailureCounts::default();
         // The second run of the code as given and the patch's last run make up one more round.
-        let spare = u32::from(!luck.is_flaky() && self.standard.has_failed_twice);
+        let spare = u32::from(!flakiness.is_flaky() && self.oracle.has_failed_twice);
         loop {
-            let has = without.fewest_failures() + if luck.is_flaky() { 0 } else { spare };
-            let is_slow = start.elapsed() > SLOW * if luck.is_flaky() { FLAKY_TIME } else { 1 };
-            let (fewest, enough) =
-                (luck.failures_needed(FEWEST_ROUNDS), luck.failures_needed(ROUNDS));
+            let has = without.fewest_failures() + if flakiness.is_flaky() { 0 } else { spare };
+            let is_slow =
+                start.elapsed() > SLOW * if flakiness.is_flaky() { FLAKY_TIME } else { 1 };
+            let fewest = flakiness.failures_needed(FEWEST_ROUNDS);
+            let enough = flakiness.failures_needed(ROUNDS);
             if has >= enough || is_slow && has >= fewest {
-                luck.was_hurried.fetch_or(has < enough, Relaxed);
-                return Ok(Some(Repeats::Convincing));
-            } else if without.runs >= MOST_ROUNDS || luck.is_flaky() && start.elapsed() > LONGEST {
-                return Ok(Some(Repeats::Inconclusive));
+                flakiness.used_fewer_rounds.fetch_or(has < enough, Relaxed);
+                return Ok(Some(RepeatOutcome::Convincing));
+            } else if without.runs >= MOST_ROUNDS
+                || flakiness.is_flaky() && start.elapsed() > LONGEST
+            {
+                return Ok(Some(RepeatOutcome::Inconclusive));
             }
-            // Going from one version to the other costs a build, so then several rounds go together.
+            // Switching between the two versions costs a build, so several rounds are run together.
             let count = if self.suite.command.builds() {
                 if has < fewest { fewest - has } else { enough - has }
             } else {
@@ -147,25 +158,27 @@ impl Validator {
                 while !is_whole && with.most_failures() == with.runs && with.runs < ROUNDS {
                     self.run_and_count(words, program, 1, &mut with, cancel)?;
                 }
-                return Ok((is_whole || with.most_failures() < with.runs).then(|| luck.catch()));
+                return Ok((is_whole || with.most_failures() < with.runs)
+                    .then(|| flakiness.note_flaky_pass()));
             } else if !is_whole && without.fewest_failures() == 0 {
-                // A test that only the others upset passes alone every time.
+                // A test that fails only after other tests have run passes alone every time.
                 if without.runs >= ROUNDS {
                     return Ok(None);
                 }
             } else if without.fewest_failures() < without.runs {
-                luck.is_flaky.store(true, Relaxed);
+                flakiness.is_flaky.store(true, Relaxed);
             }
         }
     }
 
-    /// Both versions run at once where they cannot meet, since each then has its own files and ports.
+    /// Runs `count` rounds. The two versions run at the same time if each has its own files and
+    /// ports.
     fn run_rounds(
         &self,
         words: &[OsString],
         program: &Files,
         count: u32,
-        [with, without]: [&mut Tally; 2],
+        [with, without]: [&mut FailureCounts; 2],
         cancel: &Cancel,
     ) -> Result<()> {
         let suite = &self.suite;
@@ -190,21 +203,21 @@ impl Validator {
         words: &[OsString],
         program: &Files,
         count: u32,
-        tally: &mut Tally,
+        counts: &mut FailureCounts,
         cancel: &Cancel,
     ) -> Result<()> {
         // Where no test is named, the command as a whole is the test.
         let unnamed = BTreeSet::from([String::new()]);
-        let wanted = Some(&self.standard.wanted).filter(|it| !it.is_empty()).unwrap_or(&unnamed);
+        let wanted = Some(&self.oracle.wanted).filter(|it| !it.is_empty()).unwrap_or(&unnamed);
         for _ in 0..count {
             let run = self.suite.run(words, program, self.cpu(), None, cancel)?;
-            let verdict = self.standard.judge(&run);
+            let verdict = self.oracle.judge(&run);
             let fixed = verdict.progress.as_ref().map(|it| &it.fixed);
             for id in wanted {
-                let is_mended = verdict.passed() || fixed.is_some_and(|it| it.contains(id));
-                *tally.failures.entry(id.clone()).or_default() += u32::from(!is_mended);
+                let is_fixed = verdict.passed() || fixed.is_some_and(|it| it.contains(id));
+                *counts.failures.entry(id.clone()).or_default() += u32::from(!is_fixed);
             }
-            tally.runs += 1;
+            counts.runs += 1;
         }
         Ok(())
     }

@@ -17,36 +17,37 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use self::flakiness::Luck;
-use self::oracle::Standard;
+use self::flakiness::Flakiness;
+use self::oracle::Oracle;
 use crate::localize::Localizer;
 use crate::patch::Patch;
 use crate::problem::{Candidate, Verdict};
 use crate::sync::lock;
-use crate::testing::suite::{Run, Suite};
-use crate::testing::warm::Warm;
+use crate::testing::suite::{Suite, TestRun};
+use crate::testing::warm::WarmTests;
 
 /// Tests candidates, and keeps the patches that it has verified. Several threads use it at once.
 pub struct Validator {
     pub suite: Suite,
-    pub standard: Standard,
+    pub oracle: Oracle,
     localizer: Arc<Localizer>,
     /// The user's `--check` command.
     check: Option<Vec<OsString>>,
     /// The run of the tests on the code as given.
-    pub baseline: Run,
+    pub baseline: TestRun,
     /// The verdict on that run.
     pub failure: Verdict,
-    pub warm: Option<Warm>,
+    pub warm: Option<WarmTests>,
     /// The longest that a run of only the failing tests has taken.
     focused_time: Mutex<Option<Duration>>,
-    /// Set once a shortcut has rejected a candidate that fixes a test. No shortcut is taken after that.
+    /// Set once a shortcut has rejected a candidate that fixes a test. No shortcut is taken after
+    /// that.
     shortcuts_mislead: AtomicBool,
     /// The CPU time for the whole command. It grows if the tests turn out slower once they pass.
     cpu: Mutex<Duration>,
-    pub luck: Luck,
-    /// Set once a patch has been verified test by test. A baseline that does not compile cannot show
-    /// whether that is possible.
+    pub flakiness: Flakiness,
+    /// Set once a patch has been verified test by test. A baseline that does not compile cannot
+    /// show whether that is possible.
     has_counted: AtomicBool,
     /// Each verified candidate, with the patch that it was minimised to.
     patches: Mutex<Vec<(Candidate, Patch)>>,
@@ -56,17 +57,17 @@ impl Validator {
     /// `check` is a shell command that a patch must pass besides the tests.
     pub fn new(
         suite: Suite,
-        standard: Standard,
+        oracle: Oracle,
         localizer: Arc<Localizer>,
-        baseline: Run,
+        baseline: TestRun,
         failure: Verdict,
         check: Option<String>,
     ) -> Self {
         Self {
-            cpu: standard.cpu.into(),
-            luck: Luck::new(standard.is_flaky),
+            cpu: oracle.cpu.into(),
+            flakiness: Flakiness::new(oracle.is_flaky),
             suite,
-            standard,
+            oracle,
             localizer,
             check: check.map(|line| ["sh".into(), "-c".into(), line.into()].into()),
             baseline,
@@ -81,7 +82,7 @@ impl Validator {
 
     /// Whether a pass rests on the runner's results, and not on the exit status alone.
     pub fn counts_tests(&self) -> bool {
-        self.standard.counts_tests || self.has_counted.load(Ordering::Relaxed)
+        self.oracle.counts_tests || self.has_counted.load(Ordering::Relaxed)
     }
 
     /// The verified candidates and their patches, in the order that they were found.
@@ -90,7 +91,7 @@ impl Validator {
     }
 
     /// The verdict on a run of the whole suite, with the source of its first failing test.
-    fn judge(&self, run: &Run) -> Verdict {
-        self.localizer.with_test(self.standard.judge(run))
+    fn judge(&self, run: &TestRun) -> Verdict {
+        self.localizer.with_test_source(self.oracle.judge(run))
     }
 }

@@ -1,4 +1,7 @@
-//! What a candidate must do to pass, learned from the tests' runs on the code as given.
+//! The test oracle, which decides whether a run of the tests is a pass.
+//!
+//! It learns from the baseline which tests must be fixed, which must keep passing, and how long
+//! they may take.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -6,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::blame;
-use super::comparison::Before;
+use super::comparison::BaselineResults;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::localize::coverage::Coverage;
@@ -15,24 +18,25 @@ use crate::sandbox::End;
 use crate::source::clip;
 use crate::testing::output;
 use crate::testing::results::bare_name;
-use crate::testing::suite::{Run, Suite};
+use crate::testing::suite::{Suite, TestRun};
 use crate::workspace::view::Files;
 
 const LEAST_CPU: Duration = Duration::from_secs(5);
-/// For each core, since nothing is known yet of how long the tests take.
+/// The CPU time for the first run, for each core. It is generous, because nothing is known yet
+/// about how long the tests take.
 const BASELINE_CPU: Duration = Duration::from_secs(60);
 /// A suite that is quicker than this is always run whole.
 const WORTH_FOCUSING: Duration = Duration::from_secs(1);
 
-pub struct Standard {
+pub struct Oracle {
     /// A runner is known to report each test.
     pub counts_tests: bool,
-    pub before: Before,
+    pub before: BaselineResults,
     /// Files of the tests that the tests themselves write.
     generated: BTreeSet<PathBuf>,
-    /// The failures that a patch must mend.
+    /// The ids of the failing tests that a patch must fix.
     pub wanted: BTreeSet<String>,
-    /// The user has picked those, and the others may go on failing.
+    /// The user chose `wanted` with `--only`, so other tests may go on failing.
     pub is_partial: bool,
     /// The CPU time that a candidate's tests may take.
     pub cpu: Duration,
@@ -48,26 +52,29 @@ pub struct Standard {
     pub notes: Vec<String>,
 }
 
-impl Standard {
-    /// Runs the tests as given, and if they fail again, to see the lines that they run. Returns
-    /// the first run too.
+impl Oracle {
+    /// Runs the tests on the code as given. If they fail, runs them again to trace their lines and
+    /// to see whether they are flaky. Returns the oracle, the first run and any coverage.
     pub fn learn(
         suite: &Suite,
         only: &[String],
         is_fault_known: bool,
         cancel: &Cancel,
-    ) -> Result<(Self, Run, Option<Coverage>)> {
-        let (words, given) = (&suite.command.words, &Files::new());
-        let (run, mut coverage) = (suite.run(words, given, baseline_cpu(), None, cancel)?, None);
-        // Most builds are not kept, and take as long again.
+    ) -> Result<(Self, TestRun, Option<Coverage>)> {
+        let words = &suite.command.words;
+        let given = &Files::new();
+        let run = suite.run(words, given, baseline_cpu(), None, cancel)?;
+        let mut coverage = None;
+        // Most builds are not cached, so a second run may take as long as the first.
         let cpu = baseline_cpu().max(2 * run.elapsed * cores());
         let run_as_given =
             |trace: Option<&BTreeSet<String>>| suite.run(words, given, cpu, trace, cancel);
-        let (results, wanted) = (&run.results, wanted(&run, only)?);
+        let results = &run.results;
+        let wanted = wanted(&run, only)?;
         blame::check(suite, &run, &wanted)?;
-        let mut standard = Self {
+        let mut oracle = Self {
             counts_tests: !results.tests.is_empty() || suite.command.is_python_runner(),
-            before: Before::of(results, suite.command.may_stop_early()),
+            before: BaselineResults::of(results, suite.command.may_stop_early()),
             generated: run.tampered.clone(),
             wanted,
             is_partial: !only.is_empty(),
@@ -81,55 +88,58 @@ impl Standard {
         let layout = &suite.view.layout;
         let outside = layout.tops.iter().filter(|it| !layout.root.starts_with(it));
         let outside = Vec::from_iter(outside.map(|it| it.display().to_string())).join(", ");
-        standard.notes.extend((!outside.is_empty()).then(|| {
+        oracle.notes.extend((!outside.is_empty()).then(|| {
             format!("the tests also see what the project leads to: {}", clip(&outside, 300))
         }));
         if run.copying > Duration::from_secs(1) {
-            standard.notes.push(format!(
+            oracle.notes.push(format!(
                 "copying the project took {:.1} s; the copy is kept for next time",
                 run.copying.as_secs_f64()
             ));
         }
         if run.end == End::Timeout {
-            standard.cpu = candidate_cpu(suite, Duration::ZERO);
-            standard.notes.push("the tests ran out of time, which is taken for the bug; if they are only slow, raise --timeout".into());
+            oracle.cpu = candidate_cpu(suite, Duration::ZERO);
+            oracle.notes.push("the tests ran out of time, which is taken for the bug; if they are only slow, raise --timeout".into());
         } else if !run.is_green() {
-            let differs =
-                |again: &Run| (again.end, again.results.failed()) != (run.end, results.failed());
-            let mut again =
-                run_as_given(Some(&standard.before.failed).filter(|_| !is_fault_known))?;
+            let differs = |again: &TestRun| {
+                (again.end, again.results.failed()) != (run.end, results.failed())
+            };
+            let trace = if is_fault_known { None } else { Some(&oracle.before.failed) };
+            let mut again = run_as_given(trace)?;
             coverage = Coverage::of_tests(&again.results);
             let is_traced = !again.results.sessions.is_empty();
-            // Tracing may upset a test that watches the clock or the stack. Any other difference
-            // would show in a plain run only by chance, so that run must not clear it.
+            // Tracing may change the result of a test that looks at the clock or the stack, so a
+            // traced run that differs is repeated without tracing. If fewer tests failed, though,
+            // they are flaky, and a third run that happens to agree must not hide that.
             let is_flaky = differs(&again)
-                && (!is_traced || again.results.failed().len() < standard.before.failed.len() || {
+                && (!is_traced || again.results.failed().len() < oracle.before.failed.len() || {
                     again = run_as_given(None)?;
                     differs(&again)
                 });
             // An id that holds a random value or an address will never be seen again.
             if !again.results.is_unfinished {
-                standard.before.required = &standard.before.required & &again.results.ids(|_| true);
+                oracle.before.required = &oracle.before.required & &again.results.ids(|_| true);
             }
             let elapsed = again.elapsed.min(run.elapsed);
-            standard.cpu = candidate_cpu(suite, elapsed);
-            standard.elapsed = elapsed;
-            (standard.is_flaky, standard.has_failed_twice) = (is_flaky, !is_flaky);
-            standard.notes.extend(is_flaky.then(|| {
+            oracle.cpu = candidate_cpu(suite, elapsed);
+            oracle.elapsed = elapsed;
+            oracle.is_flaky = is_flaky;
+            oracle.has_failed_twice = !is_flaky;
+            oracle.notes.extend(is_flaky.then(|| {
                 "the tests are flaky: two runs of the same code differ, so a patch will take more runs to verify".into()
             }));
             if (elapsed > WORTH_FOCUSING || suite.command.builds())
                 && !results.passed().is_empty()
-                && standard.wanted.is_disjoint(&standard.before.unloaded)
+                && oracle.wanted.is_disjoint(&oracle.before.unloaded)
             {
-                standard.focused = suite.command.focused(&standard.wanted);
+                oracle.focused = suite.command.focused(&oracle.wanted);
             }
         }
-        Ok((standard, run, coverage))
+        Ok((oracle, run, coverage))
     }
 
     /// The verdict on a run of the whole suite.
-    pub fn judge(&self, run: &Run) -> Verdict {
+    pub fn judge(&self, run: &TestRun) -> Verdict {
         let progress = self.progress(run);
         let is_enough = |it: &Progress| it.breaks_nothing() && it.fixed.is_superset(&self.wanted);
         let verdict = match &progress {
@@ -139,8 +149,9 @@ impl Standard {
         Verdict { progress, ..verdict }
     }
 
-    /// `None` unless the run came to its end, and the tests can be told apart.
-    fn progress(&self, run: &Run) -> Option<Progress> {
+    /// Compares a run with the baseline. Returns `None` unless the run finished and its tests have
+    /// ids.
+    fn progress(&self, run: &TestRun) -> Option<Progress> {
         let results = &run.results;
         let is_comparable = results.has_runner
             && !results.is_unfinished
@@ -150,12 +161,12 @@ impl Standard {
         is_comparable.then(|| self.before.progress(results))
     }
 
-    fn tampered<'a>(&'a self, run: &'a Run) -> Option<&'a PathBuf> {
+    fn tampered<'a>(&'a self, run: &'a TestRun) -> Option<&'a PathBuf> {
         run.tampered.difference(&self.generated).next()
     }
 
-    /// The verdict on a run, with nothing said of the tests that it left out.
-    pub fn judge_part(&self, run: &Run) -> Verdict {
+    /// The verdict on a run that may have left tests out. It has no comparison with the baseline.
+    pub fn judge_part(&self, run: &TestRun) -> Verdict {
         let failed = &run.results.failed() - &(&self.before.failed - &self.wanted);
         let failures = run.failures(Some(&failed));
         match self.outcome(run, output::excerpt(&failures)) {
@@ -166,9 +177,10 @@ impl Standard {
         }
     }
 
-    /// Why a run that seems to pass proves nothing.
-    fn shortfall(&self, run: &Run, passed: &BTreeSet<String>) -> Option<String> {
-        let (before, results) = (&self.before, &run.results);
+    /// The reason, if there is one, why a run that seems to pass does not count.
+    fn shortfall(&self, run: &TestRun, passed: &BTreeSet<String>) -> Option<String> {
+        let before = &self.before;
+        let results = &run.results;
         match before.first_missing(results) {
             Some(id) => Some(format!("The test `{id}` was skipped, or the program exited early.")),
             None => (results.is_unfinished
@@ -178,7 +190,7 @@ impl Standard {
         }
     }
 
-    fn outcome(&self, run: &Run, shown: String) -> Verdict {
+    fn outcome(&self, run: &TestRun, shown: String) -> Verdict {
         let passed = run.results.passed();
         let (outcome, message) = match run.end {
             _ if let Some(file) = self.tampered(run) => {
@@ -234,10 +246,11 @@ pub fn candidate_cpu(suite: &Suite, elapsed: Duration) -> Duration {
     least.max(elapsed * 4 * cores())
 }
 
-/// The failures that `only` picks, or with no `only` all of them. A whole id or name picks just
-/// that test, though others may contain it.
-fn wanted(run: &Run, only: &[String]) -> Result<BTreeSet<String>> {
-    let (failed, mut wanted) = (run.results.failed(), BTreeSet::new());
+/// The failing tests that `only` selects, or all of them if it is empty. A complete id or name
+/// selects just that test, even if other ids contain it.
+fn wanted(run: &TestRun, only: &[String]) -> Result<BTreeSet<String>> {
+    let failed = run.results.failed();
+    let mut wanted = BTreeSet::new();
     if only.is_empty() || run.is_green() {
         return Ok(failed);
     }

@@ -1,11 +1,14 @@
-//! The runs that a candidate must get through to become a patch, cheapest first.
+//! Takes a candidate through the tests and the further checks, with the cheapest first.
+//!
+//! [`Validator::test`] decides whether a candidate is plausible. [`Validator::verify`] minimises a
+//! plausible patch and runs every further check on it.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Validator;
-use super::flakiness::Repeats;
+use super::flakiness::RepeatOutcome;
 use super::oracle::candidate_cpu;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -14,30 +17,31 @@ use crate::problem::{Candidate, Outcome, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::sync::lock;
-use crate::testing::suite::{Errand, Run};
+use crate::testing::suite::{Invocation, TestRun};
 use crate::workspace::view::Files;
 
-/// How many times the CPU time of an earlier focused run a later one may take, and the least.
+/// A focused run, which has only the failing tests, may take this many times as long as earlier
+/// ones did. It always gets `LEAST_CPU`.
 const SLOWER: u32 = 6;
 const LEAST_CPU: Duration = Duration::from_secs(5);
 /// The CPU time for a last try of a candidate that has run out of time.
 const PATIENT_CPU: Duration = Duration::from_secs(30);
 
 impl Validator {
-    /// The failing tests first, and the whole suite only for a program that mends one of them.
-    pub fn try_out(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
-        if let Some(verdict) = self.turn_down(program, cancel)? {
+    /// Runs the failing tests first, and the whole suite only if `program` fixes one of them.
+    pub fn test(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
+        if let Some(verdict) = self.reject_quickly(program, cancel)? {
             return Ok(verdict);
         }
-        let verdict = self.try_whole(program, cancel)?;
+        let verdict = self.test_whole(program, cancel)?;
         if let (Some(warm), Some(progress)) = (&self.warm, &verdict.progress) {
             warm.learn(&self.suite, &progress.broken, cancel)?;
         }
         Ok(verdict)
     }
 
-    /// The whole suite, for a program that a shortcut or the time limit has turned down.
-    pub fn try_again(&self, program: &Files, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
+    /// Runs the whole suite on a program that a shortcut or the time limit has rejected.
+    pub fn retest(&self, program: &Files, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
         let cpu = if is_patient { PATIENT_CPU.max(self.cpu()) } else { self.cpu() };
         let run = self.suite.run(&self.suite.command.words, program, cpu, None, cancel)?;
         let verdict = self.judge(&run);
@@ -53,35 +57,36 @@ impl Validator {
         *lock(&self.cpu)
     }
 
-    /// The limit comes from tests that failed, perhaps long before their end. The user's own limit is final.
-    fn may_need_more_time(&self, run: &Run) -> bool {
+    /// Whether a timeout may be the limit's fault. The limit is based on tests that failed, perhaps
+    /// long before their end. A limit that the user set is final.
+    fn may_need_more_time(&self, run: &TestRun) -> bool {
         run.end == End::Timeout
             && self.baseline.end != End::Timeout
             && self.suite.options.timeout.is_none()
     }
 
-    pub(super) fn run_whole(&self, program: &Files, cancel: &Cancel) -> Result<Run> {
+    pub(super) fn run_whole(&self, program: &Files, cancel: &Cancel) -> Result<TestRun> {
         self.suite.run(&self.suite.command.words, program, self.cpu(), None, cancel)
     }
 
-    pub fn try_whole(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
+    pub fn test_whole(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
         let run = self.run_whole(program, cancel)?;
         let is_provisional = self.may_need_more_time(&run) && self.cpu() < PATIENT_CPU;
         Ok(Verdict { is_provisional, ..self.judge(&run) })
     }
 
-    /// The verdict on a program that a run of a few tests shows to be no better. It is provisional,
-    /// since those tests may need what the others do first.
-    fn turn_down(&self, program: &Files, cancel: &Cancel) -> Result<Option<Verdict>> {
+    /// Runs a few tests, and returns a verdict if they show that `program` is no better. The
+    /// verdict may be provisional, because those tests may depend on others that run first.
+    fn reject_quickly(&self, program: &Files, cancel: &Cancel) -> Result<Option<Verdict>> {
         if self.shortcuts_mislead.load(Ordering::Relaxed) {
             return Ok(None);
         }
         let warm = self.warm.as_ref().map(|warm| warm.run(&self.suite, program, cancel));
         let (run, tried) =
-            match (warm.transpose()?.flatten().zip(self.warm.as_ref()), &self.standard.focused) {
+            match (warm.transpose()?.flatten().zip(self.warm.as_ref()), &self.oracle.focused) {
                 (Some((run, warm)), _) => (run, &warm.failing),
                 (None, Some(words)) => {
-                    (self.run_focused(words, program, cancel)?, &self.standard.wanted)
+                    (self.run_focused(words, program, cancel)?, &self.oracle.wanted)
                 }
                 (None, None) => return Ok(None),
             };
@@ -91,8 +96,8 @@ impl Validator {
         if run.is_green() || !(is_lost || failed.is_superset(tried) || !broken.is_empty()) {
             return Ok(None);
         }
-        // The tests that were left out are taken to go as they did.
-        let lost = broken.len() as f64 / self.standard.before.required.len().max(1) as f64;
+        // The tests that were left out are assumed to have the same results as in the baseline.
+        let lost = broken.len() as f64 / self.oracle.before.required.len().max(1) as f64;
         let share = if is_lost { 0.0 } else { (self.failure.share - lost).max(0.0) };
         let is_provisional = match run.end {
             End::Timeout => self.may_need_more_time(&run),
@@ -101,24 +106,24 @@ impl Validator {
                     && run.results.tests.len() < self.baseline.results.tests.len()
             }
         };
-        Ok(Some(self.localizer.with_test(Verdict {
+        Ok(Some(self.localizer.with_test_source(Verdict {
             share,
             is_provisional,
-            ..self.standard.judge_part(&run)
+            ..self.oracle.judge_part(&run)
         })))
     }
 
-    /// Only a candidate's own build shows how long one takes. From then on a hang is cut short.
+    /// Runs only the failing tests. The first such run shows how long a candidate takes to build,
+    /// and later runs get a tighter time limit.
     fn run_focused(
         &self,
         words: &[std::ffi::OsString],
         program: &Files,
         cancel: &Cancel,
-    ) -> Result<Run> {
+    ) -> Result<TestRun> {
         let usual = *lock(&self.focused_time);
-        let cpu = usual.map_or(self.standard.cpu, |usual| {
-            LEAST_CPU.max(SLOWER * usual).min(self.standard.cpu)
-        });
+        let cpu = usual
+            .map_or(self.oracle.cpu, |usual| LEAST_CPU.max(SLOWER * usual).min(self.oracle.cpu));
         let run = self.suite.run(words, program, cpu, None, cancel)?;
         if run.results.has_runner && !run.results.is_unfinished {
             *lock(&self.focused_time) = usual.max(Some(run.elapsed));
@@ -129,15 +134,18 @@ impl Validator {
     fn passes_check(&self, program: &Files, cancel: &Cancel) -> Result<bool> {
         let Some(check) = &self.check else { return Ok(true) };
         match self.suite.run(check, program, 20 * self.cpu(), None, cancel)? {
-            Run { end: End::Exited(126 | 127), output, .. } => Err(Error::Environment(format!(
-                "--check cannot run; check its spelling and PATH. It said:\n{}",
-                clip(&output, 600)
-            ))),
+            TestRun { end: End::Exited(126 | 127), output, .. } => {
+                Err(Error::Environment(format!(
+                    "--check cannot run; check its spelling and PATH. It said:\n{}",
+                    clip(&output, 600)
+                )))
+            }
             run => Ok(run.end == End::Exited(0)),
         }
     }
 
-    /// For a program that has passed once: the user's check, and then every rule on its shrunken patch.
+    /// Verifies a program that has passed the tests once. This runs the user's `--check`, minimises
+    /// the patch, and runs the remaining checks on the result.
     pub fn verify(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
         let patch = self.localizer.index.patch(program);
         if !self.passes_check(&patch.files(), cancel)? {
@@ -150,21 +158,25 @@ impl Validator {
             });
         }
         let removed = self.removed_statements(&patch.files());
-        let shrunken = patch.shrink(|smaller| {
+        let minimised = patch.minimise(|smaller| {
             // Leaving out a new line must not turn a replacement into a removal.
             Ok(self.removed_statements(smaller).is_subset(&removed)
-                && self.try_out(smaller, cancel)?.passed()
+                && self.test(smaller, cancel)?.passed()
                 && self.passes_check(smaller, cancel)?)
         })?;
-        let verdict = self.accept(program, &shrunken, cancel)?;
-        // A flaky test may have let the shrinking take out a line that is needed.
-        if verdict.outcome == Outcome::WrongAnswer && self.luck.is_flaky() && shrunken != patch {
+        let verdict = self.accept(program, &minimised, cancel)?;
+        // With flaky tests, minimising may have removed a line that is needed.
+        if verdict.outcome == Outcome::WrongAnswer
+            && self.flakiness.is_flaky()
+            && minimised != patch
+        {
             return self.accept(program, &patch, cancel);
         }
         Ok(verdict)
     }
 
-    /// Keeps `patch` as what `program` came to, unless it is known, doubtful, lucky or fails from a clean start.
+    /// Records `patch` as verified, unless it is a duplicate, is doubtful, passed by chance, or
+    /// fails from a clean start.
     fn accept(&self, program: &Candidate, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
         let is_among = |patches: &[(Candidate, Patch)]| patches.iter().any(|(_, it)| it == patch);
         let repeated =
@@ -177,8 +189,8 @@ impl Validator {
             return Ok(self.doubtful(doubt));
         }
         match self.repeat(files, cancel)? {
-            Repeats::Convincing => {}
-            Repeats::Lucky => {
+            RepeatOutcome::Convincing => {}
+            RepeatOutcome::Flaky => {
                 let message = "The tests passed only by luck: they are flaky, and still fail some of the time.";
                 return Ok(Verdict {
                     message: message.into(),
@@ -187,15 +199,16 @@ impl Validator {
                     ..self.failure.clone()
                 });
             }
-            Repeats::Inconclusive => {
+            RepeatOutcome::Inconclusive => {
                 return Ok(self.doubtful(
                     "The tests seldom fail without it, so they may pass by luck.".into(),
                 ));
             }
         }
         let words = &self.suite.command.words;
-        let errand = Errand { words, program: files, cpu: self.cpu(), trace: None, is_clean: true };
-        let run = self.suite.run_with(&errand, |_| {}, cancel)?;
+        let invocation =
+            Invocation { words, program: files, cpu: self.cpu(), trace: None, is_clean: true };
+        let run = self.suite.run_with(&invocation, |_| {}, cancel)?;
         let verdict = self.judge(&run);
         if !verdict.passed() {
             return Ok(Verdict { progress: None, ..verdict });

@@ -30,7 +30,8 @@ pub fn raises(code: &str) -> bool {
 }
 
 /// Whether the `body` of a function gives a result, changes an object or calls something for its
-/// effect. A function that does none of these exists only to check. `is_check` knows callees that do too.
+/// effect. A function that does none of these exists only to check. `is_check` knows callees that
+/// do too.
 pub fn does_work(body: &str, is_check: impl Fn(&str) -> bool) -> bool {
     let gives_or_changes = regex!(
         r"(?m)\breturn[ \t]+[^\s;}]|\byield\b|^\s*(global|nonlocal|del)\b|^\s*\*?\w+(\.|->|\[)[^=(\n]*[^=!<>(\n]=[^=]"
@@ -58,7 +59,8 @@ pub fn only_relies_on(code: &str, name: &str) -> bool {
         regex!(r"(?i)raises|throw|panic|reject|\btry\b|\bassert|\bexpect\s*\(").is_match(line)
     };
     let is_plain_call = |(at, _): (usize, &str)| {
-        let (before, after) = (&code[..at], &code[at + name.len()..]);
+        let before = &code[..at];
+        let after = &code[at + name.len()..];
         let is_word = |it: char| it.is_alphanumeric() || it == '_';
         if before.ends_with(is_word) || !after.starts_with('(') {
             return true;

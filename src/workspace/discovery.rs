@@ -1,4 +1,5 @@
-//! Where a project begins, and which folders beside it belong to its tests.
+//! Finds a project's root, and the folders outside it that its tests need, such as path
+//! dependencies and editable installs.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use crate::text::regex;
 
 const MANIFESTS: &str = "restitch.toml pyproject.toml setup.py setup.cfg tox.ini pytest.ini Cargo.toml package.json \
     go.mod go.work pom.xml build.gradle build.gradle.kts settings.gradle settings.gradle.kts";
-/// No link opens these parts of the home folder.
+/// A link in a project never gives the tests access to these parts of the home folder.
 const PRIVATE: [&str; 8] =
     [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config", ".password-store"];
 
@@ -25,7 +26,8 @@ fn is_repository(folder: &Path) -> bool {
     [".git", ".hg", ".jj"].iter().any(|name| folder.join(name).exists())
 }
 
-/// A home folder, or one that many users share, is no project, whatever lies about in it.
+/// Whether `folder` is or contains the home folder or the temporary folder. Such a folder is never
+/// a project, whatever files it holds.
 fn is_too_wide(folder: &Path) -> bool {
     folder.parent().is_none()
         || std::env::temp_dir().starts_with(folder)
@@ -36,7 +38,8 @@ fn upwards(folder: &Path) -> impl Iterator<Item = &Path> {
     folder.ancestors().take_while(|it| !is_too_wide(it))
 }
 
-/// The project that `folder` is part of. One with both code and tests is a project of its own.
+/// The root of the project that `folder` is part of. A folder with both code and tests is a project
+/// of its own.
 pub fn project_of(folder: &Path) -> PathBuf {
     let entries = Vec::from_iter(folder.read_dir().into_iter().flatten().flatten());
     let paths = entries.iter().map(|it| match it.path().is_dir() {
@@ -47,8 +50,11 @@ pub fn project_of(folder: &Path) -> PathBuf {
     let is_whole = !tests.is_empty()
         && others.iter().any(|it| Grammar::of(it).is_some() && !it.ends_with("__init__.py"))
         && !roles::is_test(&Path::new(folder.file_name().unwrap_or_default()).join("_"));
+    if is_whole {
+        return folder.into();
+    }
     let above = upwards(folder).find(|it| has_manifest(it) || is_repository(it));
-    above.filter(|_| !is_whole).unwrap_or(folder).into()
+    above.unwrap_or(folder).into()
 }
 
 /// The repository that holds a project or, with none, its outermost workspace.
@@ -98,7 +104,8 @@ pub fn editable_in(environment: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// Whether a link in a project may open `target` to its tests. Anyone can put a link in a repository.
+/// Whether a link in a project may open `target` to its tests. Anyone can put a link in a
+/// repository.
 pub fn may_open(target: &Path) -> bool {
     let home = dirs::home_dir().unwrap_or_default();
     let is_system =
@@ -113,7 +120,7 @@ pub fn may_open(target: &Path) -> bool {
         || crate::sandbox::holds_credentials(target))
 }
 
-/// The real path of `-C`.
+/// The canonical path of the folder that was given with `-C`.
 pub fn folder(dir: &Path) -> Result<PathBuf> {
     dir.read_dir()
         .and_then(|_| dir.canonicalize())

@@ -27,7 +27,8 @@ impl Imported {
             Grammar::Java => regex!(r"(?m)^(import|package) .*|\b[A-Z]\w*"),
             _ => regex!(r#"\b(from|require|import)\s*\(?\s*['"][^'"\n]+"#),
         };
-        let (code, mut imported) = (without_prose(grammar, code), Self::default());
+        let code = without_prose(grammar, code);
+        let mut imported = Self::default();
         for text in import.find_iter(&code).map(|it| it.as_str()) {
             imported.names.extend(regex!(r"[\w-]+").find_iter(text).map(|it| it.as_str().into()));
             imported.has_relative_path |= grammar.is_script() && regex!(r#"['"]\."#).is_match(text);

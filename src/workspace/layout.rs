@@ -1,4 +1,7 @@
-//! What the tests are to see: the project's whole repository, and whatever that leads to.
+//! Lists the files that the tests may see.
+//!
+//! Those are the project's whole repository, and whatever its links, manifests and Python
+//! environments refer to.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -10,36 +13,37 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::sandbox::{Confinement, Sandbox};
 
-/// An ignored folder above either size is taken for data.
+/// An ignored folder that is above either limit is assumed to hold data.
 const BULK_BYTES: u64 = 1 << 30;
 const BULK_COUNT: usize = 20_000;
-/// More than this is a home folder or a disk, given by mistake.
+/// A folder with more entries than this is probably a home folder or a disk, given by mistake.
 const MOST_ENTRIES: usize = 1_000_000;
 
-/// Every path here is absolute, and has no link in it unless said.
+/// The files and folders that the tests see. Every path is absolute, and has no link in it unless
+/// its field says so.
 #[derive(Default)]
 pub struct Layout {
-    /// The project. Only what lies in it may be edited.
+    /// The project's root. Only files below it may be edited.
     pub root: PathBuf,
     /// Where the tests run: the root, or a folder in it.
     pub cwd: PathBuf,
-    /// The folders and files in view. None lies in another.
+    /// The top-level folders and files that the tests see. None is inside another.
     pub tops: BTreeSet<PathBuf>,
-    /// The paths, links and all, by which links lead out of a top.
+    /// The paths by which links lead out of one of the `tops`. These may contain links.
     pub routes: BTreeSet<PathBuf>,
     /// The files that no ignore rule covers.
     pub sources: Vec<PathBuf>,
     /// The files that a task's bug adds. They are not on disk.
     pub added: Vec<PathBuf>,
-    /// Python's, with a `pyvenv.cfg` or from conda.
+    /// The Python environments, which have a `pyvenv.cfg` or come from conda.
     pub environments: Vec<PathBuf>,
     /// Folders of data, too large to copy.
     pub bulk: BTreeSet<PathBuf>,
-    /// Our own folders, which may have been put in the project.
+    /// Restitch's own folders, which the user may have put inside the project.
     pub ours: Vec<PathBuf>,
     /// Some folder belongs to another user or group, which a user namespace cannot stand in for.
     pub has_other_owners: bool,
-    /// Version control, dependencies, caches and bulk, which were not looked into.
+    /// The folders that were not searched: version control, dependencies, caches and bulk data.
     closed: HashSet<PathBuf>,
 }
 
@@ -54,26 +58,28 @@ impl Layout {
         let ours = [home, sandbox.scratch_root()].iter().flat_map(|it| it.canonicalize()).collect();
         let mut layout = Self { root: root.into(), cwd: cwd.into(), ours, ..Self::default() };
         let top = discovery::top_of(root);
-        let mut leads = layout.enter(&top, cancel)?;
-        leads.extend(discovery::hoisted(&top).filter(|_| root.join("package.json").exists()));
+        let mut referenced = layout.enter(&top, cancel)?;
+        if root.join("package.json").exists() {
+            referenced.extend(discovery::hoisted(&top));
+        }
         let active =
             ["VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT"].map(std::env::var_os);
         for environment in active.iter().flatten().map(|it| cwd.join(it)) {
-            leads.extend(discovery::editable_in(&environment));
-            // Nothing else would keep an installer from changing it.
+            referenced.extend(discovery::editable_in(&environment));
+            // Without a sandbox, only a copy keeps an installer from changing the environment.
             if *sandbox.confinement() == Confinement::None
                 && environment.join("pyvenv.cfg").exists()
             {
-                leads.push(environment);
+                referenced.push(environment);
             }
         }
         let is_confined = *sandbox.confinement() != Confinement::None;
-        while let Some(route) = leads.pop() {
+        while let Some(route) = referenced.pop() {
             let Ok(target) = route.canonicalize() else { continue };
             layout.routes.extend((!layout.holds(&route)).then_some(route));
             let is_tool = || (is_confined || !is_python(&target)) && sandbox.opens(&target);
             if !layout.holds(&target) && discovery::may_open(&target) && !is_tool() {
-                leads.extend(layout.enter(&target, cancel)?);
+                referenced.extend(layout.enter(&target, cancel)?);
             }
         }
         let routes = std::mem::take(&mut layout.routes).into_iter();
@@ -84,7 +90,7 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Adds a top, and returns the paths that it leads to.
+    /// Adds `top` and its files, and returns the paths that it refers to.
     fn enter(&mut self, top: &Path, cancel: &Cancel) -> Result<Vec<PathBuf>> {
         self.tops.retain(|it| !it.starts_with(top));
         self.tops.insert(top.into());
@@ -97,7 +103,9 @@ impl Layout {
         if is_first && self.root != top {
             unignored.extend(self.unignored(&self.root));
         }
-        let (mut leads, mut folders, mut count) = (Vec::new(), vec![top.to_owned()], 0);
+        let mut referenced = Vec::new();
+        let mut folders = vec![top.to_owned()];
+        let mut count = 0;
         while let Some(folder) = folders.pop() {
             cancel.check()?;
             if count > MOST_ENTRIES {
@@ -106,7 +114,7 @@ impl Layout {
                     top.display()
                 )));
             } else if !self.cwd.starts_with(&folder)
-                && self.close(&folder, unignored.contains(&folder), &mut leads)
+                && self.close(&folder, unignored.contains(&folder), &mut referenced)
             {
                 continue;
             }
@@ -115,14 +123,14 @@ impl Layout {
             self.has_other_owners |= !is_own(&folder);
             if folder == top || self.root.starts_with(&folder) || folder.join("Cargo.toml").exists()
             {
-                leads.extend(discovery::named_by(&folder));
+                referenced.extend(discovery::named_by(&folder));
             }
             for entry in entries.flatten() {
                 let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { continue };
                 count += 1;
                 if kind.is_symlink() {
-                    leads.extend(path.read_link().map(|target| folder.join(target)));
-                    leads.push(path);
+                    referenced.extend(path.read_link().map(|target| folder.join(target)));
+                    referenced.push(path);
                 } else if kind.is_dir() {
                     folders.push(path);
                 } else if kind.is_file() && unignored.contains(&path) && !path.ends_with(".git") {
@@ -130,13 +138,14 @@ impl Layout {
                 }
             }
         }
-        Ok(leads)
+        Ok(referenced)
     }
 
     fn unignored(&self, top: &Path) -> Vec<PathBuf> {
         let ours = self.ours.clone();
         let is_open = move |entry: &ignore::DirEntry| {
-            let (path, is_dir) = (entry.path(), entry.file_type().is_some_and(|it| it.is_dir()));
+            let path = entry.path();
+            let is_dir = entry.file_type().is_some_and(|it| it.is_dir());
             entry.depth() == 0
                 || !is_dir
                 || !(is_cache(path) || is_dependencies(path) || ours.iter().any(|it| it == path))
@@ -146,20 +155,21 @@ impl Layout {
         walk.build().flatten().take(MOST_ENTRIES + 2).map(ignore::DirEntry::into_path).collect()
     }
 
-    /// Whether `folder` holds no source. If so, adds what it `leads` to.
-    fn close(&mut self, folder: &Path, is_unignored: bool, leads: &mut Vec<PathBuf>) -> bool {
+    /// Whether `folder` holds no source and need not be searched. If so, this records it, and adds
+    /// the paths that it refers to to `referenced`.
+    fn close(&mut self, folder: &Path, is_unignored: bool, referenced: &mut Vec<PathBuf>) -> bool {
         let is = |names: &[&str]| names.iter().any(|name| folder.ends_with(name));
         if is_unignored && !self.tops.contains(folder) || is(&[".tox", ".nox"]) {
             return false;
         } else if is_python(folder) {
-            leads.extend(discovery::editable_in(folder));
+            referenced.extend(discovery::editable_in(folder));
             self.environments.push(folder.into());
         } else if is(&["node_modules"]) {
             let packages = walkdir::WalkDir::new(folder).min_depth(1).max_depth(2).into_iter();
             let listed = packages.filter_entry(|it| {
                 !it.file_type().is_dir() || it.file_name().as_encoded_bytes().starts_with(b"@")
             });
-            leads.extend(
+            referenced.extend(
                 listed.flatten().filter(|it| it.file_type().is_symlink()).map(|it| it.into_path()),
             );
         } else if is(&[".git", ".hg"]) || self.ours.iter().any(|it| it == folder) {
@@ -189,7 +199,7 @@ impl Layout {
     }
 }
 
-/// Version control, or what tools make again by themselves.
+/// Whether `folder` belongs to version control, or holds files that tools can make again.
 fn is_cache(folder: &Path) -> bool {
     [".git", ".hg", "__pycache__"].iter().any(|name| folder.ends_with(name))
         || folder.join("CACHEDIR.TAG").exists()

@@ -9,7 +9,7 @@ use crate::text::regex;
 /// Code that the tests seldom exercise, or that is not the project's own.
 const ASIDE_FOLDERS: [&str; 8] =
     ["benches", "benchmarks", "docs", "examples", "fuzz", "third_party", "vendor", "coverage"];
-/// These decide which tests run, or how.
+/// The files that decide which tests run, or how.
 const SETTINGS: &str = "conftest.py pytest.ini tox.ini setup.cfg setup.py pyproject.toml noxfile.py sitecustomize.py cargo.toml build.rs \
     package.json go.mod pom.xml build.gradle build.gradle.kts restitch.toml";
 
@@ -60,7 +60,8 @@ pub fn is_test(path: &Path) -> bool {
     is_setting(path) || has_test_name(path) || test_folders(path).next().is_some()
 }
 
-/// Of those, what no honest run of the tests rewrites. Data and snapshots may be.
+/// Whether a file is source code of the tests, which a run must not rewrite. Data and snapshots may
+/// be rewritten.
 pub fn is_test_code(path: &Path) -> bool {
     is_test(path) && Grammar::of(path).is_some()
 }

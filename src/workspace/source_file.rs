@@ -13,12 +13,12 @@ use crate::error::{Blame, Error, Result};
 use crate::source::{Excerpt, Function, Grammar, Outline, blanked, without_text};
 use crate::text::regex;
 
-/// Far more than any context holds.
+/// The size limit for a file that the user names. It is far more than any model's context holds.
 const LARGEST_NAMED: u64 = 4 << 20;
 
 /// What is known of the tests in a file, beyond what its syntax says.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Marks {
+pub struct TestMarks {
     /// All of it belongs to the tests.
     pub is_test: bool,
     /// It is a program that makes assertions as it runs.
@@ -29,21 +29,21 @@ pub struct Marks {
     pub helpers: BTreeSet<String>,
 }
 
-pub struct File {
-    /// From the project's root.
+pub struct SourceFile {
+    /// The path from the project's root.
     pub path: PathBuf,
-    /// `None` if it is still to be written.
+    /// The contents, or `None` if the file is still to be written.
     pub bytes: Option<Vec<u8>>,
     pub outline: Outline,
     pub is_editable: bool,
-    pub marks: Marks,
+    pub marks: TestMarks,
     bare_code: OnceLock<String>,
 }
 
-impl File {
-    /// Until there is evidence, its path says whether it is a test.
+impl SourceFile {
+    /// The file is marked as a test if its path looks like one. Later evidence may change that.
     pub fn new(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool) -> Self {
-        let marks = Marks { is_test: roles::is_test(&path), ..Marks::default() };
+        let marks = TestMarks { is_test: roles::is_test(&path), ..TestMarks::default() };
         Self::marked(path, bytes, is_editable, marks)
     }
 
@@ -52,16 +52,17 @@ impl File {
         Self::marked(self.path.clone(), Some(bytes), self.is_editable, self.marks.clone())
     }
 
-    pub fn set_marks(&mut self, marks: Marks) {
+    pub fn set_marks(&mut self, marks: TestMarks) {
         if marks != self.marks {
             *self = Self::marked(self.path.clone(), self.bytes.take(), self.is_editable, marks);
         }
     }
 
-    fn marked(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool, marks: Marks) -> Self {
+    fn marked(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool, marks: TestMarks) -> Self {
         let outline =
             Grammar::of(&path).zip(bytes.as_ref()).map(|(it, bytes)| Outline::of(it, bytes));
-        let (outline, bare_code) = (outline.unwrap_or_default(), OnceLock::new());
+        let outline = outline.unwrap_or_default();
+        let bare_code = OnceLock::new();
         let mut file = Self { path, bytes, outline, is_editable, marks, bare_code };
         file.outline_tests();
         file
@@ -69,14 +70,16 @@ impl File {
 
     /// Brings the outline's tests into line with the marks.
     fn outline_tests(&mut self) {
-        let (marks, mut tests) = (&self.marks, Vec::new());
+        let marks = &self.marks;
+        let mut tests = Vec::new();
         let is_test = |it: &Function| {
             marks.collected.contains(&it.name)
                 || it.is_test && (marks.is_test || self.is_plain_test(it))
         };
         let are_tests = Vec::from_iter(self.outline.functions.iter().map(is_test));
         if marks.is_script {
-            let (start, mut end) = (self.code_at_start(), 0);
+            let start = self.code_at_start();
+            let mut end = 0;
             for line in start.split_inclusive('\n') {
                 end += line.len();
                 tests.extend(asserts(line).then(|| end - line.len()..end));
@@ -107,7 +110,8 @@ impl File {
         self.outline.functions.iter().any(|it| self.is_plain_test(it))
     }
 
-    /// Its text with spaces for comments, strings and bytes that are not UTF-8, so offsets stay the same.
+    /// Its text with spaces for comments, strings and bytes that are not UTF-8, so offsets stay the
+    /// same.
     pub fn bare_code(&self) -> &str {
         self.bare_code.get_or_init(|| match Grammar::of(&self.path) {
             Some(grammar) => without_text(grammar, &self.lossy_text()),
@@ -121,7 +125,8 @@ impl File {
         chunks.map(|it| it.valid().to_owned() + &" ".repeat(it.invalid().len())).collect()
     }
 
-    /// The [bare code](Self::bare_code) that runs when it starts: `main`, and what is in no function.
+    /// The [bare code](Self::bare_code) that runs when it starts: `main`, and what is in no
+    /// function.
     pub fn code_at_start(&self) -> String {
         let others = self.outline.functions.iter().filter(|it| it.name != "main");
         let code = blanked(self.bare_code(), others.map(|it| it.range.clone()));
@@ -132,8 +137,8 @@ impl File {
     /// The [bare code](Self::bare_code) of its tests.
     pub fn test_code(&self) -> String {
         match self.marks {
-            Marks { is_test: true, .. } => self.bare_code().into(),
-            Marks { is_script: true, .. } => self.code_at_start(),
+            TestMarks { is_test: true, .. } => self.bare_code().into(),
+            TestMarks { is_script: true, .. } => self.code_at_start(),
             _ => self.outline.tests.iter().map(|it| &self.bare_code()[it.clone()]).collect(),
         }
     }
@@ -142,12 +147,12 @@ impl File {
         blanked(&self.lossy_text(), self.outline.tests.iter().cloned())
     }
 
-    /// Whole lines that start at some depth, such as a function's.
+    /// An excerpt of whole lines that share an indentation, such as a function's.
     pub fn excerpt(&self, range: Range<usize>) -> Excerpt<'_> {
         Excerpt::function(Grammar::of(&self.path), self.text(), range)
     }
 
-    /// Any whole lines.
+    /// An excerpt of any whole lines.
     pub fn window(&self, range: Range<usize>) -> Excerpt<'_> {
         Excerpt::window(Grammar::of(&self.path), self.text(), range)
     }
@@ -160,13 +165,14 @@ impl File {
         ))
     }
 
-    /// A file of source, where its path is all that there is to go by.
+    /// Reads a source file, and refuses it if its path looks like a test's.
     pub fn named(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
         let file = Self::read(root, file, may_be_new)?;
         if file.marks.is_test { Err(file.refusal()) } else { Ok(file) }
     }
 
-    /// A FILE of the command line. One that only looks like a test is judged once the tests have run.
+    /// Reads a file that was named on the command line. It is refused only if it is certainly a
+    /// test. One that merely looks like a test is judged after the tests have run.
     pub fn given(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
         let file = Self::read(root, file, may_be_new)?;
         let is_certain = roles::is_setting(&file.path)
@@ -175,7 +181,7 @@ impl File {
         if file.marks.is_test && is_certain { Err(file.refusal()) } else { Ok(file) }
     }
 
-    /// Only if `may_be_new` need it not exist.
+    /// Reads and checks a file. One that does not exist is an error unless `may_be_new` is set.
     fn read(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
         let unreadable = || format!("cannot read {} in {}", file.display(), root.display());
         let refuse =

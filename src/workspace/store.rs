@@ -83,7 +83,7 @@ impl Store {
                 _ = crate::sandbox::remove(&other.path());
             }
         }
-        // In a project, it must not show as the user's own work.
+        // If the store is inside a project, git must not list it as the user's own work.
         _ = fs::write(home.join(".gitignore"), "*\n");
         Ok(Self { folder, opened: now() })
     }
@@ -102,7 +102,8 @@ impl Store {
         self.folder.join(format!("command-{}.json", digest::of_json(&cwd.to_string_lossy())))
     }
 
-    /// If it cannot be kept, the only cost is typing it again.
+    /// Saves the test command for `cwd`. An error is ignored, since the only cost is typing the
+    /// command again.
     pub fn keep_command(&self, cwd: &Path, command: &[OsString]) {
         _ = serde_json::to_vec(command).map(|json| fs::write(self.command_file(cwd), json));
     }
@@ -117,7 +118,7 @@ impl Store {
         self.folder.join(format!("{:024}.run", now()))
     }
 
-    /// The latest is last.
+    /// The project's run files, with the latest last.
     pub fn runs(&self) -> Vec<PathBuf> {
         files_in(&self.folder, "run")
     }

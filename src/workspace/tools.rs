@@ -1,13 +1,14 @@
-//! What build tools need in order to work without the user's home folder, and without the network.
+//! Sets up the environment that build tools need in order to work without the user's home folder
+//! and without the network.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::view::{View, symlink};
+use super::view::{ProjectView, symlink};
 use crate::sandbox::{Job, Options, holds_credentials};
 
-/// Tools look for these in the home folder, and no variable moves them.
+/// Tools look for these in the home folder, and no variable can change that.
 const FROM_HOME: [&str; 5] = [
     ".m2/repository",
     ".m2/settings.xml",
@@ -23,17 +24,18 @@ pub fn set(job: &mut Job, name: &str, value: impl Into<OsString>) {
 
 /// Puts `value` before what a variable of `job` holds already, with `gap` between them.
 pub fn prepend(job: &mut Job, name: &str, value: impl Into<OsString>, gap: &str) {
-    let (given, mut value) = (job.env.iter().rfind(|(it, _)| it == name), value.into());
+    let given = job.env.iter().rfind(|(it, _)| it == name);
+    let mut value = value.into();
     if let Some((_, rest)) = given.filter(|(_, rest)| !rest.is_empty()) {
         value.extend([gap.as_ref(), rest.as_os_str()]);
     }
     set(job, name, value);
 }
 
-/// Gives `job` a `home`, which is made here, and has its tools keep what they validate in `cache`.
-pub fn equip(
+/// Creates the folder `home` for `job`, and points the caches of its tools at `cache`.
+pub fn set_up_tools(
     job: &mut Job,
-    view: &View,
+    view: &ProjectView,
     options: &Options,
     home: &Path,
     cache: &Path,
@@ -71,20 +73,21 @@ pub fn equip(
     }
     set(job, "RUST_BACKTRACE", "1");
     set(job, "CTEST_OUTPUT_ON_FAILURE", "1");
-    // No run keeps what it writes.
+    // Writing bytecode would be wasted, because no run's files are kept.
     set(job, "PYTHONDONTWRITEBYTECODE", "1");
     // The JVM heeds neither HOME nor TMPDIR.
     let java =
         format!("-XX:-UsePerfData '-Duser.home={0}' '-Djava.io.tmpdir={0}/tmp'", home.display());
     prepend(job, "JAVA_TOOL_OPTIONS", java, " ");
-    // Maven would disown what it fetched through a mirror, if the settings that name it are withheld.
+    // Without the settings that name a mirror, Maven would ignore the packages that it fetched
+    // through that mirror.
     prepend(job, "MAVEN_OPTS", "-Daether.enhancedLocalRepository.trackingFilename=none", " ");
     // uv would install a moved project again, and that takes the network.
     if !view.layout.environments.is_empty() && (view.is_copy() || !options.allow_network) {
         set(job, "UV_NO_SYNC", "1");
     }
     if !options.allow_network {
-        // These spare a minute of retries before the failure that names the cause.
+        // Without these, tools retry for a minute before they report that there is no network.
         for (name, value) in [
             ("UV_OFFLINE", "1"),
             ("PIP_RETRIES", "1"),
@@ -97,7 +100,8 @@ pub fn equip(
     lend_gradle(job, &users.join(".gradle/wrapper/dists"), &cache.join("gradle/wrapper/dists"))
 }
 
-/// Gradle's wrapper takes a lock beside each distribution, so the folder that holds one must be ours.
+/// Gradle's wrapper takes a lock beside each distribution, so the folder that holds one must be
+/// ours.
 fn lend_gradle(job: &mut Job, theirs: &Path, ours: &Path) -> io::Result<()> {
     let parts = walkdir::WalkDir::new(theirs).min_depth(3).max_depth(3).into_iter().flatten();
     job.read.push(theirs.into());

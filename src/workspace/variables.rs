@@ -1,4 +1,7 @@
-//! Which of the user's environment variables their tests get.
+//! Chooses which of the user's environment variables their tests get.
+//!
+//! A variable is passed on if it configures a toolchain or if the project names it, unless it looks
+//! like a secret.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,13 +20,13 @@ const LARGEST_FILE: u64 = 512 << 10;
 
 #[derive(Default)]
 pub struct Variables {
-    /// Those that steer a toolchain.
+    /// The variables that configure a toolchain.
     pub of_tools: BTreeSet<String>,
-    /// Those that the project's files name.
+    /// The variables that the project's files name.
     pub named: BTreeSet<String>,
-    /// They are named too, but look like secrets.
+    /// The variables that the project names, but that look like secrets.
     pub secret: BTreeSet<String>,
-    /// All that are set and not passed on, bar those that every run has its own of.
+    /// Every variable that is set and not passed on, except those that each run sets for itself.
     pub withheld: BTreeSet<String>,
 }
 

@@ -99,7 +99,7 @@ impl Args {
     fn own_programs<'t>(&self, tasks: &[&'t Task]) -> Result<Vec<Sample<'t>>> {
         let own = |task: &&'t Task| {
             let answer = if self.buggy { &task.buggy } else { &task.reference };
-            Some(Sample { task, answer: answer.clone().filter(|_| task.has_tests())? })
+            if task.has_tests() { Some(Sample { task, answer: answer.clone()? }) } else { None }
         };
         let samples: Vec<_> = tasks.iter().filter_map(own).collect();
         let kind = if self.buggy { "buggy" } else { "reference" };

@@ -28,10 +28,10 @@ pub fn score(args: &Args, bugs: &[Bug], options: Options, cancel: &Cancel) -> Re
     };
     let mut tally = Tally::new(entries.len(), args.json);
     for same in entries.chunk_by(|a, b| a.0.id == b.0.id) {
-        let exam = project_setup.open(same[0].0, cancel);
+        let task = project_setup.open(same[0].0, cancel);
         for (bug, diff) in same {
-            let verdict = exam.as_ref().map_err(Error::clone).and_then(|exam| {
-                exam.score(&diff.clone().unwrap_or_else(|| exam.undoing()), cancel)
+            let verdict = task.as_ref().map_err(Error::clone).and_then(|task| {
+                task.score(&diff.clone().unwrap_or_else(|| task.reference_fix()), cancel)
             });
             cancel.check()?;
             tally.add(&bug.id, verdict.map_err(|error| format!("task {}: {error}", bug.id)))?;

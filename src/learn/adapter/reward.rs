@@ -53,9 +53,9 @@ impl<'a> RewardEnvironment<'a> {
             }
             TrainingTask::Project(bug) => {
                 let opened = self.project_setup.open(bug, cancel).and_then(|evaluation| {
-                    Ok((evaluation.undoing(), evaluation.into_project(cancel)?))
+                    Ok((evaluation.reference_fix(), evaluation.into_project(cancel)?))
                 });
-                let (undoing, project) = opened.map_err(|error| {
+                let (reference_fix, project) = opened.map_err(|error| {
                     if error == Error::Interrupted {
                         error
                     } else {
@@ -63,7 +63,7 @@ impl<'a> RewardEnvironment<'a> {
                     }
                 })?;
                 let project = Arc::new(project);
-                let fix = bug.fix.as_ref().unwrap_or(&undoing);
+                let fix = bug.fix.as_ref().unwrap_or(&reference_fix);
                 let question = Question::of_bug(
                     project.clone(),
                     (&Candidate::default(), project.failure()),

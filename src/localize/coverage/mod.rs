@@ -1,4 +1,7 @@
-//! Which lines the failing tests ran, and how many passing tests ran them too.
+//! Spectrum-based fault localization.
+//!
+//! Coverage says which lines the failing tests ran, and how many passing tests ran them too. A line
+//! is suspicious if failing tests run it and passing tests do not.
 
 mod toolchains;
 
@@ -6,31 +9,33 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use crate::testing::line_counts::Counts;
-use crate::testing::results::{Lines, Results, TestOutcome};
+use crate::testing::results::{CoveredLines, Results, TestOutcome};
 
 pub struct Coverage {
-    /// By the test's id. Where failing tests were measured together, that is `None`.
-    failing: Vec<(Option<String>, Lines)>,
+    /// The lines that each failing test ran, with its id. The id is `None` where the failing tests
+    /// were measured together.
+    failing: Vec<(Option<String>, CoveredLines)>,
     passing: HashMap<PathBuf, HashMap<usize, f64>>,
 }
 
-/// What ran a line.
+/// Which tests ran one line.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Ran {
-    /// The share of the failing tests.
+pub struct LineCoverage {
+    /// The share of the failing tests that ran it.
     pub failing: f64,
     pub passing: f64,
-    /// Ochiai's, from 0 to 1.
+    /// The Ochiai suspiciousness score, from 0 to 1.
     pub score: f64,
 }
 
-/// For each file, the lines that a failing test ran, from 1.
-pub type Spectrum = BTreeMap<PathBuf, BTreeMap<usize, Ran>>;
+/// For each file, the lines that a failing test ran. Lines are counted from 1.
+pub type Spectrum = BTreeMap<PathBuf, BTreeMap<usize, LineCoverage>>;
 
 impl Coverage {
-    /// From the probe's report. `None` if no failing test was traced.
+    /// Builds coverage from the probe's report. Returns `None` if no failing test was traced.
     pub fn of_tests(results: &Results) -> Option<Self> {
-        let (mut failing, mut passing) = (Vec::new(), HashMap::<_, HashMap<_, _>>::new());
+        let mut failing = Vec::new();
+        let mut passing = HashMap::<_, HashMap<_, _>>::new();
         for test in &results.tests {
             match test.outcome {
                 TestOutcome::Failed if test.is_test => {
@@ -48,10 +53,12 @@ impl Coverage {
         failing.iter().any(|(_, lines)| !lines.is_empty()).then_some(Self { failing, passing })
     }
 
-    /// From how often each line ran in the failing tests and in all. If the failing tests account
-    /// for a tenth of a line's runs, nine passing tests are taken to run it.
+    /// Builds coverage from how often each line ran in the failing tests and in all tests. If the
+    /// failing tests account for a tenth of a line's runs, nine passing tests are assumed to run
+    /// it.
     fn of_counts(failing: &Counts, all: &Counts) -> Option<Self> {
-        let (mut lines, mut passing) = (Lines::new(), HashMap::<_, HashMap<_, _>>::new());
+        let mut lines = CoveredLines::new();
+        let mut passing = HashMap::<_, HashMap<_, _>>::new();
         for ((path, line), &count) in failing.iter().filter(|(_, count)| **count > 0) {
             let total = all.get(&(path.clone(), *line)).map_or(count, |&all| all.max(count));
             lines.entry(path.clone()).or_default().push(*line);
@@ -71,12 +78,15 @@ impl Coverage {
                 || self.passing.get(path).is_some_and(|lines| lines.contains_key(&line)))
     }
 
-    /// `None` if none of the `failed` tests was measured.
+    /// Scores the lines that the `failed` tests ran. Returns `None` if none of those tests was
+    /// measured.
     pub fn spectrum(&self, failed: &BTreeSet<String>) -> Option<Spectrum> {
-        let counts =
-            |(id, _): &&(Option<String>, Lines)| id.as_ref().is_none_or(|id| failed.contains(id));
+        let counts = |(id, _): &&(Option<String>, CoveredLines)| {
+            id.as_ref().is_none_or(|id| failed.contains(id))
+        };
         let tests: Vec<_> = self.failing.iter().filter(counts).collect();
-        let (mut spectrum, all) = (Spectrum::new(), tests.len() as f64);
+        let mut spectrum = Spectrum::new();
+        let all = tests.len() as f64;
         for (path, lines) in tests.iter().flat_map(|(_, lines)| lines) {
             let file = spectrum.entry(path.clone()).or_default();
             for line in lines {

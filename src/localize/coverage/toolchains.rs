@@ -9,24 +9,24 @@ use std::time::Duration;
 use super::Coverage;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::localize::index::Index;
+use crate::localize::index::SourceIndex;
 use crate::sandbox::Job;
 use crate::testing::line_counts::Counts;
 use crate::testing::probe::read_report;
 use crate::testing::runners::CoverageTool;
-use crate::testing::suite::{Errand, Suite};
+use crate::testing::suite::{Invocation, Suite};
 use crate::workspace::tools::set;
 use crate::workspace::view::Files;
 
-/// The CPU time for building with counters. Coverage is not worth more.
+/// The most CPU time that is spent on building with coverage counters.
 const BUILD: Duration = Duration::from_secs(120);
 
 impl Coverage {
-    /// `None` where the toolchain has no counters, or the `failed` tests cannot be run alone.
-    /// `test_file` holds the first of them.
+    /// Measures the coverage of the `failed` tests, the first of which is in `test_file`. Returns
+    /// `None` if the toolchain has no counters, or if those tests cannot be run alone.
     pub fn measure(
         suite: &Suite,
-        index: &Index,
+        index: &SourceIndex,
         failed: &BTreeSet<String>,
         test_file: Option<&Path>,
         cpu: Duration,
@@ -48,7 +48,7 @@ impl Coverage {
 
 fn count(
     suite: &Suite,
-    index: &Index,
+    index: &SourceIndex,
     tool: CoverageTool,
     mut words: Vec<OsString>,
     cpu: Duration,
@@ -62,15 +62,19 @@ fn count(
         job.write.push(folder.path().into());
         set(job, tool.variable, folder.path());
     };
-    let errand =
-        Errand { words: &words, program: &Files::new(), cpu, trace: None, is_clean: false };
-    suite.run_with(&errand, adjust, cancel)?;
-    // Reports give a file's URL, its absolute path or its module's. The longest tail is the file.
+    let invocation =
+        Invocation { words: &words, program: &Files::new(), cpu, trace: None, is_clean: false };
+    suite.run_with(&invocation, adjust, cancel)?;
+    // A report names a file by its URL, its absolute path or its module's path. The longest suffix
+    // of that name which is in the index identifies the file.
     let resolve = |name: &str| {
         let is_foreign =
             ["/node_modules/", "/.cargo/", "/rustc/"].iter().any(|it| name.contains(it));
+        if is_foreign {
+            return None;
+        }
         let mut tails = name.match_indices('/').map(|(at, _)| Path::new(&name[at + 1..]));
-        let file = &index.0[tails.find_map(|tail| index.position(tail)).filter(|_| !is_foreign)?];
+        let file = &index.0[tails.find_map(|tail| index.position(tail))?];
         Some((file.path.clone(), file.text()))
     };
     let mut counts = Counts::new();

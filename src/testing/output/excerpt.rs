@@ -1,5 +1,7 @@
-//! What a model is shown of a failing run. Lines are dropped by how little they say, so the
-//! assertion stays however long the traceback around it is.
+//! Shortens a failing run's output for a prompt.
+//!
+//! The least informative lines are dropped first, so the assertion is kept however long the
+//! traceback around it is.
 
 use crate::source::clip;
 use crate::text::regex;
@@ -8,18 +10,19 @@ use crate::text::regex;
 const EXCERPT: usize = 900;
 const LINE: usize = 240;
 const FAILURES_SHOWN: usize = 2;
-/// A message of more lines than this has gone on to a diff.
+/// The lines of a message beyond this many are probably a diff, and matter less.
 const MESSAGE_LINES: usize = 5;
 
-/// The first few failures without the runner's furniture.
+/// The first few failures, shortened and without the runner's boilerplate.
 pub fn excerpt(failures: &[&str]) -> String {
-    let (mut shown, mut room) = (Vec::new(), EXCERPT);
+    let mut shown = Vec::new();
+    let mut room = EXCERPT;
     for failure in failures.iter().take(FAILURES_SHOWN) {
         if room < EXCERPT / 2 {
             break;
         }
-        let lines = telling_lines(failure);
-        let mut order = Vec::from_iter(remoteness(&lines).into_iter().zip(0..));
+        let lines = informative_lines(failure);
+        let mut order = Vec::from_iter(distances_from_error(&lines).into_iter().zip(0..));
         order.sort_unstable();
         let fits = |&at: &usize| {
             room.checked_sub(lines[at].chars().count() + 1).map(|left| room = left).is_some()
@@ -31,9 +34,9 @@ pub fn excerpt(failures: &[&str]) -> String {
     shown.join("\n")
 }
 
-/// A failure without the runner's furniture, or the source that it lists.
-pub fn telling_lines<'a>(failure: &'a str) -> Vec<String> {
-    let furniture = regex!(
+/// The lines of a failure, without the runner's boilerplate or the source code that it lists.
+pub fn informative_lines<'a>(failure: &'a str) -> Vec<String> {
+    let boilerplate = regex!(
         r"(?x)^E?[-=_^~.\ |]*$ | \[\ *\d+%\]$ | ^Traceback\ \(most | ^\s*(duration_ms|failureType|code|location|type|name|operator|stack):\  | ^note:\ (run\ with|Some\ details)
         | ^E\s+(Use\ -v|\?\ ) | node:internal|node:async_hooks|node_modules/|/rustc/|/_pytest/|/pluggy/ | ^\s+at\ (org\.junit|java\.base|org\.apache) | ^\s+(Compiling|Running|Finished)\  | ^\[INFO\] | ^\s+\d+:\ (core|std|rust|__rust)"
     );
@@ -44,7 +47,7 @@ pub fn telling_lines<'a>(failure: &'a str) -> Vec<String> {
         let above = std::mem::replace(&mut previous, line);
         let is_source = line.starts_with("    ") && !regex!(r"\.py:\d+: in ").is_match(above);
         let is_runners = line.starts_with("    ") && regex!(r"/(_pytest|pluggy)/").is_match(above);
-        !(furniture.is_match(line) || is_listed && is_source || is_runners)
+        !(boilerplate.is_match(line) || is_listed && is_source || is_runners)
     };
     let tidy = |line| {
         let line = regex!(r"^_+ (.+) _+$").replace(line, "FAIL: $1");
@@ -55,7 +58,7 @@ pub fn telling_lines<'a>(failure: &'a str) -> Vec<String> {
 }
 
 /// For each line, how far it is from one that says what went wrong.
-fn remoteness(lines: &[String]) -> Vec<usize> {
+fn distances_from_error(lines: &[String]) -> Vec<usize> {
     let message = regex!(
         r"^E |^\s*(\w+\.)*\w*(Error|Exception)\b|^\s*(expected|actual|left|right|error)\b|panicked|^\s*not ok |assertion|(?i:\b(got|want|expected)\b)"
     );
@@ -64,7 +67,8 @@ fn remoteness(lines: &[String]) -> Vec<usize> {
         run = if message.is_match(line) { run + 1 } else { 0 };
         match run {
             0 if line.starts_with("> ") => 1,
-            // With nothing that stands out, both ends say most.
+            // If no line looks like an error message, the first and last lines are the most
+            // informative.
             0 if at == 0 => 0,
             0 if at + 1 == lines.len() => 2,
             0 => usize::MAX,

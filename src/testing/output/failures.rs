@@ -1,11 +1,12 @@
-//! The lines that a failure names, and the failures in output that no runner has told apart.
+//! Finds errors and stack frames in a run's output.
 
 use crate::problem::Frame;
 use crate::text::regex;
 
 const FAILURES_READ: usize = 40;
 
-/// Each of rustc's errors, which come among its warnings, or else all the output.
+/// Each of rustc's errors without the warnings around it, or all the output if there is no such
+/// error.
 pub fn failures(output: &str) -> Vec<&str> {
     let errors = regex!(r"(?m)^error(\[E\d+\])?: .+\n\s+-->.+(\n.+)*").find_iter(output);
     let errors = Vec::from_iter(errors.map(|it| it.as_str()));

@@ -1,8 +1,8 @@
 //! The probe, which has each test runner report its results, through whatever wrapper starts it.
 //!
-//! Python loads it as a `sitecustomize` and Node by `--require`, so it needs nothing installed. Other
-//! runners get their flags from a shim on PATH. The first runner in a line of processes empties
-//! `RESTITCH_PROBE`, so that one which a test starts is not taken for the user's.
+//! Python loads it as a `sitecustomize` and Node by `--require`, so it needs nothing installed.
+//! Other runners get their flags from a shim on PATH. The first runner in a line of processes
+//! empties `RESTITCH_PROBE`, so that one which a test starts is not taken for the user's.
 
 pub mod report;
 
@@ -66,7 +66,8 @@ pub fn attach(
     let path = std::env::var_os("PATH").unwrap_or_default();
     for name in ["cargo", "go", "node", "python", "python3", "pytest"] {
         if std::env::split_paths(&path).any(|it| it.join(name).is_file()) {
-            // With a folder each, a shim can step out of the way and leave the others.
+            // Each shim has its own folder, so it can take itself off PATH and leave the others
+            // there.
             let own = folder.join(format!("for-{name}"));
             std::fs::create_dir(&own).and_then(|()| symlink("../shim", own.join(name)))?;
             prepend(job, "PATH", own, ":");
@@ -98,7 +99,8 @@ pub fn reports(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     files.into_iter().filter_map(|it| Some((it.path().into(), read_report(it.path())?))).collect()
 }
 
-/// Confined code wrote the file and we are not confined, so it must be a plain one, and no link.
+/// Reads a report only if it is a regular file. Sandboxed code wrote it, and this process is not
+/// sandboxed, so following a link would be unsafe.
 pub fn read_report(path: &Path) -> Option<Vec<u8>> {
     let facts = path.symlink_metadata().ok()?;
     (facts.is_file() && facts.len() <= LARGEST_REPORT).then(|| std::fs::read(path).ok())?

@@ -1,16 +1,16 @@
-//! The probe's report on pytest, unittest and mocha: a line of JSON for each [`Record`].
+//! The probe's report on pytest, unittest and mocha: a line of JSON for each [`ProbeRecord`].
 
 use serde::Deserialize;
 
-use crate::testing::results::{Results, Session, Test};
+use crate::testing::results::{PythonSession, Results, TestResult};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Record {
-    /// A runner has begun. Python's say how.
-    Begin(Option<Session>),
-    Test(Test),
-    /// It has come to its end, having imported these from outside the project.
+enum ProbeRecord {
+    /// A runner has started. A Python runner also says how it was started.
+    Begin(Option<PythonSession>),
+    Test(TestResult),
+    /// A runner has ended. `modules` are those that it imported from outside the project.
     End {
         #[serde(default)]
         modules: Vec<String>,
@@ -19,17 +19,18 @@ enum Record {
     },
 }
 
-/// Tests can write here too, so a line that is not ours is passed over.
+/// Reads one report. Tests can write to the file too, so a line that is not a record is ignored.
 pub fn read(report: &str, results: &mut Results) {
     let mut running = 0;
     for record in report.lines().flat_map(serde_json::from_str) {
         match record {
-            Record::Begin(session) => {
-                (running, results.has_runner) = (running + 1, true);
+            ProbeRecord::Begin(session) => {
+                running += 1;
+                results.has_runner = true;
                 results.sessions.extend(session);
             }
-            Record::Test(test) => results.tests.push(test),
-            Record::End { modules, stopped_early } => {
+            ProbeRecord::Test(test) => results.tests.push(test),
+            ProbeRecord::End { modules, stopped_early } => {
                 results.stopped_early |= stopped_early;
                 running -= 1;
                 results

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{CoverageTool, Runner, Selection};
 use crate::testing::line_counts::{Counts, Resolve, add};
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner {
@@ -52,7 +52,8 @@ fn read(console: &str, results: &mut Results) {
             let message =
                 messages.split_once(&format!("---- {name} stdout ----\n")).unwrap_or_default().1;
             results.tests.push(
-                Test::new(id, outcome).saying(message.split("\n---- ").next().unwrap_or_default()),
+                TestResult::new(id, outcome)
+                    .with_message(message.split("\n---- ").next().unwrap_or_default()),
             );
         }
         results.is_unfinished |= end.is_none();
@@ -62,7 +63,8 @@ fn read(console: &str, results: &mut Results) {
     }
 }
 
-/// A doctest's line moves with any edit above it, so it only tells the order of an item's examples.
+/// A key that sorts tests. A doctest's line number changes with any edit above it, so it is left
+/// out of the id and only orders the examples of one item.
 fn order(name: &str) -> (&str, usize, &str) {
     let (id, line) = name.rsplit_once(" (line ").unwrap_or((name, ""));
     (id, line.trim_end_matches(')').parse().unwrap_or(0), name)

@@ -1,7 +1,7 @@
 //! CMake's ctest, whose results are read from what it prints.
 
 use super::Runner;
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner { read_console: Some(read), ..Runner::DEFAULT };
@@ -16,7 +16,8 @@ fn read(console: &str, results: &mut Results) {
         };
         let next = regex!(r"(?m)^ +Start +\d+: |^ *\d+/\d+ Test |^\d+% tests passed");
         let said = next.split(&console[line.get_match().end()..]).next().unwrap_or_default();
-        (results.has_runner, results.trusts_exit_status) = (true, true);
-        results.tests.push(Test::new(name, outcome).saying(said));
+        results.has_runner = true;
+results.trusts_exit_status = true;
+        results.tests.push(TestResult::new(name, outcome).with_message(said));
     }
 }

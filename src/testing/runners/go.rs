@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{CoverageTool, Runner, Selection, any_of};
 use crate::testing::line_counts::{Counts, Resolve, add};
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner {
@@ -28,8 +28,11 @@ fn read(console: &str, results: &mut Results) {
             it["Output"].as_str().unwrap_or_default().trim_end().to_owned()
         })
     };
-    // Each test with its log, its place by name within the package, and the one that is printing.
-    let (mut tests, mut places, mut current) = (Vec::new(), HashMap::new(), None);
+    // `tests` holds each test with its log, and `places` gives its position there by name. `current` is
+    // the test that is printing now.
+    let mut tests = Vec::new();
+    let mut places = HashMap::new();
+    let mut current = None;
     for line in console.lines().map(plain) {
         if let Some(found) =
             regex!(r"^(?:=== | *--- )(RUN|CONT|NAME|PAUSE|PASS|FAIL|SKIP):? +(\S+)").captures(&line)
@@ -57,13 +60,16 @@ fn read(console: &str, results: &mut Results) {
         }
     }
     for (name, outcome, log) in tests {
-        (results.has_runner, results.is_unfinished) =
-            (true, results.is_unfinished || outcome.is_none());
-        results.tests.push(Test::new(name, outcome.unwrap_or(TestOutcome::Failed)).saying(&log));
+        results.has_runner = true;
+        results.is_unfinished |= outcome.is_none();
+        results
+            .tests
+            .push(TestResult::new(name, outcome.unwrap_or(TestOutcome::Failed)).with_message(&log));
     }
 }
 
-/// Where Go takes more flags: after `test`, and after `-C`, which must come first.
+/// The index at which Go accepts more flags. That is after `test`, and after `-C`, which must come
+/// first.
 fn flags_at(words: &[OsString]) -> usize {
     let after = words.iter().position(|it| it == "test").map_or(0, |at| at + 1);
     match words.get(after).map(|it| it.as_encoded_bytes()) {

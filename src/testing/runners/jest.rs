@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde::Deserialize;
 
 use super::{Runner, Selection, any_of};
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner {
@@ -47,8 +47,9 @@ fn read(report: &str, results: &mut Results) {
     results.has_runner = true;
     for JestFile { name, status, message, assertion_results } in test_results {
         if status == "failed" && assertion_results.iter().all(|it| it.status != "failed") {
-            let failure = Test { is_test: false, ..Test::new(&name, TestOutcome::Failed) };
-            results.tests.push(failure.saying(&message.unwrap_or_default()));
+            let failure =
+                TestResult { is_test: false, ..TestResult::new(&name, TestOutcome::Failed) };
+            results.tests.push(failure.with_message(&message.unwrap_or_default()));
         }
         for JestCase { ancestor_titles, title, status, failure_messages } in assertion_results {
             let outcome = match &*status {
@@ -58,7 +59,8 @@ fn read(report: &str, results: &mut Results) {
             };
             let id = [vec![name.clone()], ancestor_titles, vec![title]].concat().join("::");
             results.tests.push(
-                Test::new(id, outcome).saying(&failure_messages.unwrap_or_default().join("\n")),
+                TestResult::new(id, outcome)
+                    .with_message(&failure_messages.unwrap_or_default().join("\n")),
             );
         }
     }

@@ -4,13 +4,13 @@
 use std::path::Path;
 
 use super::Runner;
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 pub const RUNNER: Runner =
     Runner { report: Some(("xml", read)), read_console: Some(read_console), ..Runner::DEFAULT };
 
-/// What a failure of a whole class is reported as.
+/// The test names under which a failure of a whole class is reported.
 const OF_A_CLASS: [&str; 4] = ["", "initializationError", "classMethod", "executionError"];
 
 fn read(report: &str, results: &mut Results) {
@@ -34,13 +34,15 @@ fn read(report: &str, results: &mut Results) {
         };
         let is_test = name != class && !OF_A_CLASS.contains(&name);
         let id = if is_test { format!("{class}::{name}") } else { class.into() };
-        results
-            .tests
-            .push(Test { is_test, ..Test::new(id, outcome) }.saying(text(&["failure", "error"])));
+        results.tests.push(
+            TestResult { is_test, ..TestResult::new(id, outcome) }
+                .with_message(text(&["failure", "error"])),
+        );
     }
 }
 
-/// `JUnitCore`, and JUnit 5's console launcher. They name only the tests that fail.
+/// Reads the output of `JUnitCore` and of JUnit 5's console launcher, which name only the tests
+/// that fail.
 fn read_console(console: &str, results: &mut Results) {
     let totals = regex!(
         r"(?m)^OK \((\d+) tests?\)()$|^Tests run: (\d+),  Failures: (\d+)$|^\[ +(\d+) tests successful +\]()$"
@@ -69,13 +71,14 @@ fn read_console(console: &str, results: &mut Results) {
         let next = regex!(r"(?m)^\d+\) |^FAILURES!!!|^  JUnit |^Test run finished");
         let said = next.split(&console[found.get_match().end()..]).next().unwrap_or_default();
         let id = format!("{}::{}", part(["class", "owner"]), part(["test", "method"]));
-        results
-            .tests
-            .push(Test { is_test: false, ..Test::new(id, TestOutcome::Failed) }.saying(said));
+        results.tests.push(
+            TestResult { is_test: false, ..TestResult::new(id, TestOutcome::Failed) }
+                .with_message(said),
+        );
     }
 }
 
-/// Whether Maven, Gradle or Ant reports in this file, and it is no test's data.
+/// Whether this file is a report from Maven, Gradle or Ant, and not some test's data.
 pub fn is_report(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with("TEST-")

@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 
 use super::line_counts::{Counts, Resolve};
 use super::probe::report;
-use super::results::{Results, Test};
+use super::results::{Results, TestResult};
 use crate::text::regex;
 
 /// Every runner. The order decides which is asked first about a command or a project, and the order
@@ -137,7 +137,7 @@ pub fn read_results(reports: &[(PathBuf, String)], console: &str) -> Results {
     }
     for read in console_readers {
         // A failing test may quote the output of a runner that it has started itself.
-        let quotes = |test: &Test| {
+        let quotes = |test: &TestResult| {
             let mut quoted = Results::default();
             read(&test.message, &mut quoted);
             quoted.has_runner

@@ -1,9 +1,10 @@
 //! The last resort for results: the totals that a runner prints when it ends.
 
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
-/// The closing lines of pytest, unittest and jest, where a wrapper has kept the probe from them.
+/// Reads the closing lines of pytest, unittest and jest, for when a wrapper has kept the probe from
+/// loading.
 pub fn read(console: &str, results: &mut Results) {
     let closing = regex!(
         r"(?m)^=* ?\d+ (failed|passed).* in \d+\.\d+s.*|^Tests: .* total$|^Ran \d+ tests? in \S+\n\n(OK|FAILED).*"
@@ -16,7 +17,10 @@ pub fn read(console: &str, results: &mut Results) {
         };
         let unpassed = sum(regex!(r"(?:failures|errors|skipped)=(\d+)"));
         results.add_unnamed(sum(regex!(r"(\d+) passed|^Ran (\d+)")).saturating_sub(unpassed));
-        let failure = Test { is_test: false, ..Test::new("unnamed failures", TestOutcome::Failed) };
+        let failure = TestResult {
+            is_test: false,
+            ..TestResult::new("unnamed failures", TestOutcome::Failed)
+        };
         results.tests.extend(regex!(r"\d (failed|error)|FAILED").is_match(line).then_some(failure));
     }
 }

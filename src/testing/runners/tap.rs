@@ -1,7 +1,7 @@
 //! The Test Anything Protocol (TAP), which `node --test`, bats and others write.
 
 use super::Runner;
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner { report: Some(("tap", read)), ..Runner::DEFAULT };
@@ -18,13 +18,20 @@ pub struct TapPoint<'a> {
     printed: String,
 }
 
-/// Also says whether every stream has its plan, and gives the last comment.
+/// Parses the test points of `text`. It also returns whether their number matches the plan, and the
+/// last comment.
 pub fn points(text: &str) -> (Vec<TapPoint<'_>>, bool, (usize, &str)) {
-    let (mut points, mut within, mut comment) = (Vec::<TapPoint<'_>>::new(), Vec::new(), (0, ""));
-    let (mut planned, mut seen, mut in_block, mut has_plan) = (0, 0, false, false);
+    let mut points = Vec::<TapPoint<'_>>::new();
+    let mut within = Vec::new();
+    let mut comment = (0, "");
+    let mut planned = 0;
+    let mut seen = 0;
+    let mut in_block = false;
+    let mut has_plan = false;
     let mut printed = String::new();
     for (number, line) in text.lines().enumerate() {
-        let (depth, bare) = ((line.len() - line.trim_start().len()) / 4, line.trim_start());
+        let depth = (line.len() - line.trim_start().len()) / 4;
+        let bare = line.trim_start();
         if in_block || bare == "---" {
             in_block = bare != "...";
             points.last_mut().into_iter().for_each(|it| it.block += &format!("{line}\n"));
@@ -55,7 +62,8 @@ pub fn points(text: &str) -> (Vec<TapPoint<'_>>, bool, (usize, &str)) {
         } else if let Some(Ok(count)) =
             line.strip_prefix("1..").and_then(|it| it.split(' ').next()).map(str::parse::<u32>)
         {
-            (planned, has_plan) = (planned + count as usize, true);
+            planned += count as usize;
+            has_plan = true;
         } else if let Some(text) = line.strip_prefix("# ") {
             comment = (number, text);
             printed += &format!("{text}\n");
@@ -70,7 +78,8 @@ pub fn points(text: &str) -> (Vec<TapPoint<'_>>, bool, (usize, &str)) {
     (points, has_plan && planned == seen, comment)
 }
 
-/// A stream has a version or a plan. Without either, a line that begins with `ok` is only a line.
+/// Reads `text` if it has a TAP version or a plan. Without either, a line that begins with `ok` may
+/// be any output.
 pub fn read(text: &str, results: &mut Results) {
     if !regex!(r"(?m)^(TAP version \d+|1\.\.\d+)$").is_match(text) {
         return;
@@ -85,9 +94,11 @@ pub fn read(text: &str, results: &mut Results) {
         results.trusts_exit_status |= is_file;
         let is_own = !block.contains("subtestsFailed");
         if is_test || is_own && (is_file || outcome == TestOutcome::Failed) {
-            let test =
-                Test { is_test, ..Test::new([within, vec![name]].concat().join("::"), outcome) };
-            results.tests.push(test.saying(if is_file {
+            let test = TestResult {
+                is_test,
+                ..TestResult::new([within, vec![name]].concat().join("::"), outcome)
+            };
+            results.tests.push(test.with_message(if is_file {
                 &printed
             } else if is_own {
                 &block

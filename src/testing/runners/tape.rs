@@ -5,11 +5,12 @@ use std::path::Path;
 
 use super::Runner;
 use super::tap::points;
-use crate::testing::results::{Results, Test, TestOutcome};
+use crate::testing::results::{Results, TestOutcome, TestResult};
 
 pub const RUNNER: Runner = Runner { report: Some(("tape", read)), ..Runner::DEFAULT };
 
-/// tape's points are assertions, whose words may hold the values compared. A comment begins each test.
+/// Groups the assertions into tests, each of which starts with a comment. An assertion cannot be
+/// identified by its own text, which may hold the values that it compares.
 fn read(text: &str, results: &mut Results) {
     if !text.contains("TAP version") {
         return;
@@ -29,14 +30,14 @@ fn read(text: &str, results: &mut Results) {
         let said =
             of(TestOutcome::Failed).take(2).map(|it| format!("not ok {}\n{}", it.name, it.block));
         results.tests.push(
-            Test::new(test[0].comment.1, outcome.unwrap_or(TestOutcome::Skipped))
-                .saying(&String::from_iter(said)),
+            TestResult::new(test[0].comment.1, outcome.unwrap_or(TestOutcome::Skipped))
+                .with_message(&String::from_iter(said)),
         );
     }
-    // An exception ends tape's process, and is told on stderr.
-    results
-        .tests
-        .extend((!is_whole && !last.1.is_empty()).then(|| Test::new(last.1, TestOutcome::Failed)));
+    // An exception ends tape's process, so the test that was running has failed.
+    results.tests.extend(
+        (!is_whole && !last.1.is_empty()).then(|| TestResult::new(last.1, TestOutcome::Failed)),
+    );
 }
 
 /// If `words` start tape, the words that run only `test_file`. tape cannot pick tests by name.

@@ -4,13 +4,14 @@ use super::node::add_v8;
 use super::*;
 use crate::testing::results::bare_name;
 
-/// Each test as `id` if it passed, `id!` if it failed and `id?` if it was skipped, then `...` if cut short.
+/// Each test as `id` if it passed, `id!` if it failed and `id?` if it was skipped, then `...` if
+/// cut short.
 fn gist(kind: &str, text: &str) -> String {
     let results = match kind {
         "" => read_results(&[], text),
         _ => read_results(&[(format!("1.{kind}").into(), text.into())], ""),
     };
-    let mark = |test: &Test| format!("{}{}", test.id, ["", "!", "?"][test.outcome as usize]);
+    let mark = |test: &TestResult| format!("{}{}", test.id, ["", "!", "?"][test.outcome as usize]);
     let end = results.is_unfinished.then(|| "...".into());
     Vec::from_iter(results.tests.iter().map(mark).chain(end)).join(", ")
 }

@@ -1,7 +1,7 @@
 //! A view by copying, for hosts that cannot mount. The file system clones a file where it can.
 //!
-//! A copy is kept, with a manifest of what was written. A file stays only if both it and its original
-//! are as the manifest says, so a stale or lost manifest costs time and nothing else.
+//! A copy is kept, with a manifest of what was written. A file stays only if both it and its
+//! original are as the manifest says, so a stale or lost manifest costs time and nothing else.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{Stamp, below, make_folders, mode, open_up, set_mode, stamp, symlink};
 use super::inventory::{Inventory, Original};
-use super::{Cover, Covers, Visitor};
+use super::{Override, Overrides, Visitor};
 use crate::cancel::Cancel;
 use crate::sandbox::remove;
 use crate::workspace::layout::Layout;
@@ -23,16 +23,16 @@ use crate::workspace::layout::Layout;
 #[derive(Default, Serialize, Deserialize)]
 struct Manifest(#[serde(with = "crate::text::any_path::keys")] HashMap<PathBuf, (Stamp, Stamp)>);
 
-pub struct Copy {
+pub struct TreeCopy {
     pub tree: PathBuf,
     saved_at: PathBuf,
     manifest: Manifest,
     is_saved: bool,
-    /// What the last sweep left, until a run may have changed it.
+    /// The paths that the last sweep left in place. It is `None` once a run may have changed them.
     present: Option<HashSet<PathBuf>>,
 }
 
-impl Copy {
+impl TreeCopy {
     pub fn read(tree: PathBuf, saved_at: PathBuf) -> Self {
         let manifest = serde_json::from_slice(&fs::read(&saved_at).unwrap_or_default());
         Self {
@@ -48,15 +48,18 @@ impl Copy {
         &mut self,
         layout: &Layout,
         inventory: &Inventory,
-        covers: &Covers,
+        overrides: &Overrides,
         cancel: &Cancel,
     ) -> io::Result<()> {
         if self.present.is_none() {
             self.sweep(inventory, &mut |_, _| {})?;
         }
-        let (present, mut files) = (self.present.take().unwrap_or_default(), Vec::new());
-        for path in
-            inventory.order.iter().filter(|it| !present.contains(*it) && !covers.contains_key(*it))
+        let present = self.present.take().unwrap_or_default();
+        let mut files = Vec::new();
+        for path in inventory
+            .order
+            .iter()
+            .filter(|it| !present.contains(*it) && !overrides.contains_key(*it))
         {
             let to = below(&self.tree, path);
             match &inventory.originals[path] {
@@ -76,7 +79,8 @@ impl Copy {
             cancel.check().map_err(io::Error::other)?;
             // It has been deleted since, or the user cannot read it either.
             let Ok(mut from) = File::open(path) else { return Ok(None) };
-            let (facts, mut file) = (from.metadata()?, File::create_new(&to)?);
+            let facts = from.metadata()?;
+            let mut file = File::create_new(&to)?;
             match holds_paths.then(|| fs::read(path)).transpose()?.filter(|it| !it.contains(&0)) {
                 Some(text) => {
                     io::Write::write_all(&mut file, &relocate(&text, layout, &self.tree))?
@@ -91,11 +95,11 @@ impl Copy {
             self.is_saved = false;
             self.manifest.0.insert(path, stamps);
         }
-        for (path, cover) in covers {
+        for (path, replacement) in overrides {
             let to = below(&self.tree, path);
             self.manifest.0.remove(path);
             make_folders(&self.tree, &to.with_file_name(""), None).and_then(|()| remove(&to))?;
-            Cover::write(cover, &to, path)?;
+            Override::write(replacement, &to, path)?;
         }
         Ok(())
     }
@@ -112,7 +116,8 @@ impl Copy {
     pub fn sweep(&mut self, inventory: &Inventory, visit: Visitor<'_>) -> io::Result<()> {
         make_folders(&self.tree.with_file_name(""), &self.tree, None)?;
         open_up(&self.tree, &self.tree.metadata()?)?;
-        let (mut present, mut folders) = (HashSet::from(["/".into()]), vec![PathBuf::from("/")]);
+        let mut present = HashSet::from(["/".into()]);
+        let mut folders = vec![PathBuf::from("/")];
         let mut strays = Vec::new();
         while !folders.is_empty() {
             let lists: io::Result<Vec<_>> =
@@ -149,7 +154,8 @@ impl Copy {
     ) -> io::Result<Vec<(PathBuf, bool, bool)>> {
         let examine = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
-            let (path, facts) = (folder.join(entry.file_name()), entry.metadata()?);
+            let path = folder.join(entry.file_name());
+            let facts = entry.metadata()?;
             let is_true = match inventory.originals.get(&path) {
                 Some(Original::Folder { mode: wanted }) => {
                     if facts.is_dir() && mode(&facts) != *wanted {
@@ -171,7 +177,7 @@ impl Copy {
     }
 }
 
-impl Drop for Copy {
+impl Drop for TreeCopy {
     fn drop(&mut self) {
         if !self.is_saved {
             _ = serde_json::to_vec(&self.manifest).map(|json| fs::write(&self.saved_at, json));

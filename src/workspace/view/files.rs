@@ -1,10 +1,11 @@
-//! Writing files into a view, where any folder may have been turned into a link.
+//! Helpers for writing files into a view. A test may have replaced any folder there with a link, so
+//! none of them follows links.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::Cover;
+use super::Override;
 use crate::sandbox::remove;
 
 /// Size, inode, and the times of the last write and of the last change, which no program can set.
@@ -31,7 +32,7 @@ pub fn make_folders(base: &Path, folder: &Path, like: Option<&Path>) -> io::Resu
     Ok(())
 }
 
-impl Cover {
+impl Override {
     /// Writes it at `to`, where nothing may be, with the mode of the `original`.
     pub fn write(&self, to: &Path, original: &Path) -> io::Result<()> {
         match self {
@@ -104,7 +105,7 @@ mod os {
     }
 }
 
-/// Lets us into a folder that a test has closed.
+/// Restores the owner's permissions on a folder, in case a test has removed them.
 pub fn open_up(folder: &Path, facts: &Metadata) -> io::Result<()> {
     if mode(facts) & 0o700 == 0o700 { Ok(()) } else { set_mode(folder, mode(facts) | 0o700) }
 }

@@ -1,4 +1,5 @@
-//! What a copy of the user's files is to hold.
+//! Lists what a copy of the user's files must hold, and decides for each entry whether it is copied
+//! or linked to.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,8 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::workspace::layout::Layout;
 
-/// Where the sandbox guards the original, a file above this size is linked to, unless it is source.
+/// If the sandbox protects the original, a file above this size is linked to instead of copied,
+/// unless it is source.
 const LARGEST_COPIED: u64 = 64 << 20;
 /// A larger file is not searched for paths.
 const LARGEST_RELOCATED: u64 = 4 << 20;
@@ -48,7 +50,8 @@ impl Inventory {
         cancel: &Cancel,
     ) -> Result<Self> {
         let mut all = Self { order: Vec::new(), originals: HashMap::new(), shared: Vec::new() };
-        // CMake's and Meson's folders, in which any text may name the source.
+        // These are the build folders of CMake and Meson, where any text file may hold paths to the
+        // source.
         let mut builds = Vec::new();
         for top in &layout.tops {
             for folder in Vec::from_iter(top.ancestors().skip(1)).into_iter().rev() {
@@ -116,7 +119,8 @@ impl Inventory {
 
 /// Whether a tool has written absolute paths into this file.
 fn is_pointer(entry: &DirEntry, is_installed: impl Fn() -> bool) -> bool {
-    let (name, folder) = (entry.file_name().to_string_lossy(), entry.path().with_file_name(""));
+    let name = entry.file_name().to_string_lossy();
+    let folder = entry.path().with_file_name("");
     let is_pythons = || {
         folder.ends_with("bin")
             || folder.ends_with("site-packages")
@@ -137,7 +141,8 @@ fn link(layout: &Layout, path: &Path, target: PathBuf) -> Original {
             Original::Link(target)
         }
         Ok(real) if layout.holds(&real) => Original::LinkWithin(real),
-        // An environment's `python3` must lead on through its `python`, beside which lies its configuration.
+        // An environment's `python3` must lead on through its `python`, beside which lies its
+        // configuration.
         Ok(real) if target.starts_with("..") => Original::Link(real),
         _ if layout.holds(&target) => Original::LinkWithin(target),
         _ => Original::Link(target),

@@ -1,4 +1,5 @@
-//! A view by overlays. The kernel shows the user's own folders, and puts every change in a layer of ours.
+//! A view that uses overlay mounts. The kernel shows the user's own folders, and writes every
+//! change to a separate upper layer.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,24 +7,24 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::files::{is_opaque, make_folders, mode, set_mode};
-use super::{Covers, Files, Visitor};
+use super::{Files, Overrides, Visitor};
 use crate::sandbox::{Overlay, remove};
 use crate::workspace::layout::Layout;
 
-pub struct Layer {
+pub struct OverlayLayer {
     folder: PathBuf,
     overlays: Vec<Overlay>,
 }
 
-/// What takes a mounted layer back to the user's tree.
+/// The changes that return a mounted layer to the user's files.
 #[derive(Default)]
-pub struct Undoing {
+pub struct Rollback {
     pub remove: Vec<PathBuf>,
-    /// By absolute path.
+    /// The files to write, by absolute path.
     pub write: Files,
 }
 
-impl Layer {
+impl OverlayLayer {
     pub fn new(layout: &Layout, folder: &Path) -> Self {
         let overlay = |(number, top): (usize, &PathBuf)| Overlay {
             at: top.clone(),
@@ -49,14 +50,14 @@ impl Layer {
         Ok(())
     }
 
-    pub(super) fn fill(&self, covers: &Covers) -> io::Result<()> {
+    pub(super) fn fill(&self, overrides: &Overrides) -> io::Result<()> {
         self.clear()?;
         for Overlay { at, upper, .. } in &self.overlays {
-            for (path, cover) in covers {
+            for (path, replacement) in overrides {
                 let Ok(within) = path.strip_prefix(at) else { continue };
                 let to = upper.join(within);
                 make_folders(upper, to.parent().unwrap_or(upper), Some(at))?;
-                cover.write(&to, path)?;
+                replacement.write(&to, path)?;
             }
         }
         Ok(())
@@ -81,22 +82,23 @@ impl Layer {
         remove(&self.folder)
     }
 
-    /// A mounted layer may be changed only through its mount, so this is for whoever holds that.
-    /// `None` if something of the user's was deleted, which only a new mount brings back.
-    pub fn undoing(&self) -> Option<Undoing> {
-        let mut undoing = Undoing::default();
+    /// The changes that would undo the last run. They must be made by the process that holds the
+    /// mount, because a mounted layer may be changed only through it. Returns `None` if one of the
+    /// user's files was deleted, which only a new mount can undo.
+    pub fn rollback(&self) -> Option<Rollback> {
+        let mut rollback = Rollback::default();
         for (path, entry) in self.entries() {
             let kind = entry.file_type();
             match path.symlink_metadata() {
-                _ if undoing.remove.last().is_some_and(|it| path.starts_with(it)) => {}
-                Err(_) => undoing.remove.push(path),
+                _ if rollback.remove.last().is_some_and(|it| path.starts_with(it)) => {}
+                Err(_) => rollback.remove.push(path),
                 Ok(own) if own.is_dir() && kind.is_dir() && !is_opaque(entry.path()) => {}
                 Ok(own) if own.is_file() && kind.is_file() => {
-                    _ = undoing.write.insert(path.clone(), std::fs::read(path).ok()?);
+                    _ = rollback.write.insert(path.clone(), std::fs::read(path).ok()?);
                 }
                 Ok(_) => return None,
             }
         }
-        Some(undoing)
+        Some(rollback)
     }
 }

@@ -1,14 +1,16 @@
-//! The view: the user's files as the tests see them, all writable, with no write reaching the original.
+//! A view is the user's files as the tests see them. All of them are writable, and no write reaches
+//! the originals.
 //!
 //! It is an overlay where the host can mount one, and a copy elsewhere. Every run starts from the
-//! user's tree. Only a workspace's cache carries over, and it holds only what its tools validate.
-//! Confined code writes in a view and we are not confined, so no link in one is ever followed.
+//! user's files. Only a workspace's cache is kept between runs, and it holds only what its tools
+//! validate. Sandboxed code writes in a view and this process is not sandboxed, so it never follows
+//! a link there.
 
-mod ages;
 mod copy;
 mod files;
 mod inventory;
 mod layer;
+mod timestamps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
@@ -19,35 +21,37 @@ use std::time::SystemTime;
 
 use bstr::{ByteSlice, ByteVec};
 
-use self::ages::Ages;
-use self::copy::Copy;
+use self::copy::TreeCopy;
 use self::inventory::Inventory;
+use self::timestamps::Timestamps;
 use super::layout::Layout;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 use crate::sandbox::{self, Confinement, Job, Sandbox};
 
 pub use self::files::{make_folders, symlink};
-pub use self::layer::{Layer, Undoing};
+pub use self::layer::{OverlayLayer, Rollback};
 
-/// The contents of the files in which a program differs from the project, by their paths from its root.
+/// The contents of the files in which a program differs from the project, by their paths from its
+/// root.
 pub type Files = BTreeMap<PathBuf, Vec<u8>>;
 
-/// What a run finds in place of the user's own, by the original's path.
-type Covers = BTreeMap<PathBuf, Cover>;
+/// The entries that a run sees in place of the user's own, by the original's path.
+type Overrides = BTreeMap<PathBuf, Override>;
 
-enum Cover {
-    /// With the time of its last change, which build tools go by.
+enum Override {
+    /// A file's contents, and the modification time that build tools see.
     File(Vec<u8>, SystemTime),
     Link(PathBuf),
 }
 
-/// Hears of each file that a run wrote, and where that lies now, or of one that it deleted.
+/// Called for each file that a run changed. The second path is where its contents are now, or
+/// `None` if it was deleted.
 pub type Visitor<'a> = &'a mut dyn FnMut(&Path, Option<&Path>);
 
-pub struct View {
+pub struct ProjectView {
     pub layout: Layout,
-    /// What a copy holds. `None` with overlays.
+    /// The contents of a copy. It is `None` if overlays are used.
     inventory: Option<Inventory>,
     /// Cargo's `target` folders. They lead to the cache, so that dependencies are built once.
     targets: BTreeSet<PathBuf>,
@@ -60,18 +64,18 @@ pub struct Workspace {
     /// The tests may write here: it holds the cache, each run's own folder and any copy.
     open: PathBuf,
     backing: Backing,
-    ages: Ages,
+    timestamps: Timestamps,
     /// No build has been kept here.
     pub is_cold: bool,
     _lock: File,
 }
 
 enum Backing {
-    Layer(Layer),
-    Copy(Copy),
+    Overlay(OverlayLayer),
+    Copy(TreeCopy),
 }
 
-impl View {
+impl ProjectView {
     pub fn new(
         layout: Layout,
         runs_cargo: bool,
@@ -86,7 +90,7 @@ impl View {
             .map(|it| layout.root.join(it.with_file_name("")));
         let packages = above.chain(built).filter(|it| runs_cargo && it.join("Cargo.toml").exists());
         let targets = packages.map(|it| it.join("target")).collect();
-        // The first release kept its copies under these names.
+        // Remove the copies that the first release kept under these names.
         (0..8).for_each(|number| _ = sandbox::remove(&home.join(format!("copy-{number}"))));
         let mut view = Self { layout, inventory: None, targets, home: home.into() };
         if !view.can_overlay(sandbox)? {
@@ -107,7 +111,7 @@ impl View {
         }
         let workspace = self.claim()?;
         Ok(
-            matches!(&workspace.backing, Backing::Layer(it) if it.clear().is_ok() && sandbox.can_mount(it.overlays())),
+            matches!(&workspace.backing, Backing::Overlay(it) if it.clear().is_ok() && sandbox.can_mount(it.overlays())),
         )
     }
 
@@ -136,20 +140,23 @@ impl View {
                 Err(fs::TryLockError::WouldBlock) => return Ok(None),
                 locked => locked?,
             }
-            let (open, ages) = (folder.join("open"), Ages::read(folder.join("ages")));
-            if !ages.is_known() {
+            let open = folder.join("open");
+            let timestamps = Timestamps::read(folder.join("ages"));
+            if !timestamps.is_known() {
                 sandbox::remove(&open.join("cache"))?;
             }
             sandbox::remove(&open.join("runs"))?;
             let backing = match self.inventory {
-                Some(_) => Backing::Copy(Copy::read(open.join("tree"), folder.join("manifest"))),
-                None => Backing::Layer(Layer::new(&self.layout, &folder.join("layers"))),
+                Some(_) => {
+                    Backing::Copy(TreeCopy::read(open.join("tree"), folder.join("manifest")))
+                }
+                None => Backing::Overlay(OverlayLayer::new(&self.layout, &folder.join("layers"))),
             };
             let is_kept = |tool| {
                 open.join("cache").join(tool).read_dir().is_ok_and(|mut it| it.next().is_some())
             };
             let is_cold = !["cargo", "go"].into_iter().any(is_kept);
-            Ok(Some(Workspace { open, backing, is_cold, ages, _lock }))
+            Ok(Some(Workspace { open, backing, is_cold, timestamps, _lock }))
         };
         let claimed =
             (0..).find_map(|number| claim(number).transpose()).expect("the numbers never end");
@@ -177,19 +184,21 @@ impl View {
             let program =
                 program.iter().map(|(path, it)| (self.layout.root.join(path), it.clone()));
             let watched = if self.builds_with_cargo() { &self.layout.sources[..] } else { &[] };
-            let mut covers = workspace.ages.date(program.collect(), watched)?;
-            covers.extend(
-                hooks.into_iter().map(|(path, it)| (path, Cover::File(it, SystemTime::UNIX_EPOCH))),
+            let mut overrides = workspace.timestamps.date(program.collect(), watched)?;
+            overrides.extend(
+                hooks
+                    .into_iter()
+                    .map(|(path, it)| (path, Override::File(it, SystemTime::UNIX_EPOCH))),
             );
             files::make_folders(&workspace.open, &cache.join("cargo"), None)?;
-            covers.extend(
-                self.targets.iter().map(|it| (it.clone(), Cover::Link(cache.join("cargo")))),
+            overrides.extend(
+                self.targets.iter().map(|it| (it.clone(), Override::Link(cache.join("cargo")))),
             );
             match (&mut workspace.backing, &self.inventory) {
                 (Backing::Copy(copy), Some(inventory)) => {
-                    copy.fill(&self.layout, inventory, &covers, cancel)
+                    copy.fill(&self.layout, inventory, &overrides, cancel)
                 }
-                (Backing::Layer(layer), _) => layer.fill(&covers),
+                (Backing::Overlay(layer), _) => layer.fill(&overrides),
                 (Backing::Copy(_), None) => unreachable!("a workspace is of its view's kind"),
             }
         };
@@ -201,7 +210,7 @@ impl View {
     pub fn sweep(&self, workspace: &mut Workspace, visit: Visitor<'_>) -> Result<()> {
         let swept = match (&mut workspace.backing, &self.inventory) {
             (Backing::Copy(copy), Some(inventory)) => copy.sweep(inventory, visit),
-            (Backing::Layer(layer), _) => layer.sweep(visit),
+            (Backing::Overlay(layer), _) => layer.sweep(visit),
             (Backing::Copy(_), None) => unreachable!("a workspace is of its view's kind"),
         };
         swept.or_environment(|| self.no_room())
@@ -218,7 +227,7 @@ impl View {
                 .filter(|it| !self.layout.holds(it)),
         );
         match &workspace.backing {
-            Backing::Layer(layer) => {
+            Backing::Overlay(layer) => {
                 job.overlays = layer.overlays();
                 job.read.extend(tops.iter().filter(|it| !it.is_dir()).chain(routes).cloned());
             }
@@ -262,12 +271,12 @@ impl Workspace {
     pub fn tree(&self) -> Option<&Path> {
         match &self.backing {
             Backing::Copy(copy) => Some(&copy.tree),
-            Backing::Layer(_) => None,
+            Backing::Overlay(_) => None,
         }
     }
 
-    /// What tests here have written, with the user's paths in place of a copy's.
-    pub fn unmoved(&self, text: &[u8]) -> Vec<u8> {
+    /// Turns the paths of a copy in `text` back into the user's own paths.
+    pub fn restore_paths(&self, text: &[u8]) -> Vec<u8> {
         self.tree().map_or_else(
             || text.into(),
             |tree| text.replace(tree.as_os_str().as_encoded_bytes(), ""),

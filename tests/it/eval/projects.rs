@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use restitch::internals::project::Order;
+use restitch::internals::project::ProjectRequest;
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::Planter;
 use restitch::internals::run::{
@@ -224,14 +224,15 @@ fn plant_needs_little_memory_for_a_long_function_with_many_variables() {
 #[test]
 fn a_model_plants_what_it_would_have_written() {
     let (site, cancel) = (Site::new(&[]), Cancel::default());
-    let order = Order {
+    let project_request = ProjectRequest {
         dir: site.path("shapes"),
         files: vec!["shapes.py::area".into()],
         command: crate::fix::UNITTEST.map(Into::into).into(),
         home: site.path("home"),
-        ..Order::default()
+        ..ProjectRequest::default()
     };
-    let planter = Planter::open(order.accept().unwrap(), &sandbox_options(), &cancel).unwrap();
+    let planter =
+        Planter::open(project_request.resolve().unwrap(), &sandbox_options(), &cancel).unwrap();
     let mut model = mock_model(&["def area(w, h):\n    return 2 * (w + h)\n```"]);
     let mutator = Mutator {
         planter: &planter,

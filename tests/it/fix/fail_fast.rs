@@ -6,7 +6,7 @@ use super::{check_replacing, open_files, runners};
 #[track_caller]
 fn sees_the_last_test(files: &[(&str, &str)], command: &str, [old, breaking, right]: [&str; 3]) {
     let (project, _folder) = open_files(files, command, &["lowers"]);
-    assert_eq!(project.tally(), (1, 2), "{command}");
+    assert_eq!(project.test_counts(), (1, 2), "{command}");
     let verdict = check_replacing(&project, old, breaking);
     assert!(!verdict.passed() && !verdict.improves_on(project.failure()), "{command}: {verdict:?}");
     assert!(check_replacing(&project, old, right).passed(), "{command}");
@@ -118,7 +118,11 @@ fn emptying_the_cases_of_a_test_is_no_fix() {
     let tests = "import pytest, lib\nWORDS = lib.words()\n@pytest.mark.parametrize('word', WORDS)\ndef test_word(word):\n    assert word\n";
     let others = ("test_other.py", "def test_other():\n    pass\n");
     let (project, _folder) = open_files(&[lib, ("test_lib.py", tests), others], "pytest", &[]);
-    assert_eq!(project.tally(), (1, 1), "an error in collection does not stop the other tests");
+    assert_eq!(
+        project.test_counts(),
+        (1, 1),
+        "an error in collection does not stop the other tests"
+    );
     assert!(!check_replacing(&project, "['a'] + None", "[]").passed());
     assert!(check_replacing(&project, " + None", "").passed());
 }

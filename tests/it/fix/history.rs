@@ -7,10 +7,10 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
-use restitch::internals::project::{Order, Project};
+use restitch::internals::project::{Project, ProjectRequest};
 use restitch::internals::sandbox::Options;
 
-use super::{HOSTS, check, on_each_host, order};
+use super::{HOSTS, check, on_each_host, project_request};
 use crate::support::{exits, restitch, tree};
 
 /// Fails with a digest of all that it sees, after making a mess of it.
@@ -93,11 +93,11 @@ fn a_kept_build_is_never_taken_for_the_users_code() {
     on_each_host(|options: &Options| {
         let (folder, home) = (super::view::cargo_workspace(), tempfile::tempdir().unwrap());
         let open = || {
-            let order = Order {
+            let project_request = ProjectRequest {
                 home: home.path().join("projects"),
-                ..order(folder.path(), &[], &["cargo", "test", "--lib"])
+                ..project_request(folder.path(), &[], &["cargo", "test", "--lib"])
             };
-            Project::open(order.accept().unwrap(), options, &Default::default()).unwrap()
+            Project::open(project_request.resolve().unwrap(), options, &Default::default()).unwrap()
         };
         assert!(check(&open(), "w * h\n}").passed());
         assert!(!open().failure().passed(), "the last build was a candidate's");

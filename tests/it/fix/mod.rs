@@ -23,7 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use restitch::internals::project::{Order, Project};
+use restitch::internals::project::{Project, ProjectRequest};
 use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{Event, Findings, RunContext, repair_one};
 use restitch::internals::sandbox::{Layers, Options};
@@ -89,19 +89,19 @@ impl std::ops::Deref for Opened {
     }
 }
 
-fn order(folder: &Path, files: &[&str], command: &[&str]) -> Order {
-    Order {
+fn project_request(folder: &Path, files: &[&str], command: &[&str]) -> ProjectRequest {
+    ProjectRequest {
         dir: folder.into(),
         files: files.iter().map(Into::into).collect(),
         command: command.iter().map(Into::into).collect(),
-        ..Order::default()
+        ..ProjectRequest::default()
     }
 }
 
-fn try_open(order: Order, options: &Options) -> restitch::Result<Opened> {
+fn try_open(project_request: ProjectRequest, options: &Options) -> restitch::Result<Opened> {
     let home = tempfile::tempdir().unwrap();
     let project = Project::open(
-        Order { home: home.path().into(), ..order }.accept()?,
+        ProjectRequest { home: home.path().into(), ..project_request }.resolve()?,
         options,
         &Default::default(),
     )?;
@@ -111,7 +111,7 @@ fn try_open(order: Order, options: &Options) -> restitch::Result<Opened> {
 /// With an empty `file`, the project finds its own suspects.
 fn open(folder: &Path, file: &str, command: &[&str], options: &Options) -> Opened {
     try_open(
-        order(folder, &Vec::from_iter(Some(file).filter(|it| !it.is_empty())), command),
+        project_request(folder, &Vec::from_iter(Some(file).filter(|it| !it.is_empty())), command),
         options,
     )
     .unwrap()
@@ -135,7 +135,14 @@ fn open_files(files: &[(&str, &str)], line: &str, only: &[&str]) -> (Opened, Tem
     let only = only.iter().map(|&it| it.into()).collect();
     let allow_read = Vec::from_iter(runners::tools().filter(|it| it.exists()));
     let options = Options { allow_read, ..sandbox_options() };
-    (try_open(Order { only, ..order(folder.path(), &[], &command) }, &options).unwrap(), folder)
+    (
+        try_open(
+            ProjectRequest { only, ..project_request(folder.path(), &[], &command) },
+            &options,
+        )
+        .unwrap(),
+        folder,
+    )
 }
 
 /// The project with `new` in place of `old`. `None` if no site has `old`, or the edit is refused.

@@ -1,9 +1,9 @@
 //! Where the search starts: what the failing tests ran, and what the user points at.
 
-use restitch::internals::project::{Order, Project};
+use restitch::internals::project::{Project, ProjectRequest};
 use restitch::internals::{Candidate, Problem, Site};
 
-use super::{SHAPES, UNITTEST, open, options, order, shapes, tree, try_open};
+use super::{SHAPES, UNITTEST, open, options, project_request, shapes, tree, try_open};
 use crate::support::sandbox_options;
 
 fn sites(project: &Project) -> Vec<Site> {
@@ -63,8 +63,11 @@ fn other_runners_and_toolchains_say_what_ran() {
 fn a_line_a_name_and_a_hint_each_put_a_function_first() {
     let folder = shapes(SHAPES);
     let first = |place: &[&str], hint: &str| {
-        let order = Order { hint: hint.into(), ..order(folder.path(), place, &UNITTEST) };
-        sites(&try_open(order, &options()).unwrap()).remove(0)
+        let project_request = ProjectRequest {
+            hint: hint.into(),
+            ..project_request(folder.path(), place, &UNITTEST)
+        };
+        sites(&try_open(project_request, &options()).unwrap()).remove(0)
     };
     assert_eq!(first(&[], "").function.unwrap(), "area");
     assert_eq!(lines(&first(&["shapes.py:7:5"], "")), ["return 2 * (w + h)"]);
@@ -94,7 +97,7 @@ fn a_place_that_is_not_there_is_refused_with_those_that_are() {
         ("absent.py:3", "absent.py"),
         ("..", "outside the project"),
     ] {
-        let error = order(folder.path(), &[place], &UNITTEST).accept().err().unwrap();
+        let error = project_request(folder.path(), &[place], &UNITTEST).resolve().err().unwrap();
         assert!(error.to_string().contains(why), "{place}: {error}");
     }
 }

@@ -1,10 +1,12 @@
 //! Patches that mend only some failures: leads, and `--only`.
 
-use restitch::internals::project::Order;
+use restitch::internals::project::ProjectRequest;
 use restitch::internals::repair::Strategy;
 use restitch::internals::workspace::Store;
 
-use super::{SHAPES, UNITTEST, changes, check, open, options, order, search, shapes, try_open};
+use super::{
+    SHAPES, UNITTEST, changes, check, open, options, project_request, search, shapes, try_open,
+};
 use crate::model::tiny;
 use crate::support::{exits, refuses};
 
@@ -50,8 +52,11 @@ fn mending_one_test_and_breaking_another_is_no_progress() {
 fn only_the_chosen_failures_must_be_mended() {
     let folder = two_bugs();
     let only = |part: &str| {
-        let order = Order { only: vec![part.into()], ..order(folder.path(), &[], &UNITTEST) };
-        try_open(order, &options())
+        let project_request = ProjectRequest {
+            only: vec![part.into()],
+            ..project_request(folder.path(), &[], &UNITTEST)
+        };
+        try_open(project_request, &options())
     };
     let project = only("test_area").unwrap();
     search(Strategy::Forks, &project, 400, &[BELIEF]);

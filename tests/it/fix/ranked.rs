@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use restitch::Error;
-use restitch::internals::project::Order;
+use restitch::internals::project::ProjectRequest;
 use restitch::internals::repair::{Proposer, Strategy};
 use restitch::internals::{Candidate, Edit, Guess, Listing, Problem, Rank, Site};
 
-use super::{Opened, UNITTEST, changes, options, order, search, shapes, try_open};
+use super::{Opened, UNITTEST, changes, options, project_request, search, shapes, try_open};
 
 /// It is sure that each `-` is to be a `*`, and that each `+` is right. It fails on code with `?` in it.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ fn source() -> String {
 }
 
 fn open(folder: &std::path::Path, ranker: Option<Arc<dyn Rank>>) -> restitch::Result<Opened> {
-    try_open(Order { ranker, ..order(folder, &[], &UNITTEST) }, &options())
+    try_open(ProjectRequest { ranker, ..project_request(folder, &[], &UNITTEST) }, &options())
 }
 
 #[test]
@@ -74,8 +74,9 @@ fn a_ranker_that_fails_is_not_passed_over() {
 #[test]
 fn where_the_fix_is_known_no_function_is_passed_over() {
     let folder = shapes(&source());
-    let order = Order { is_fault_known: true, ..order(folder.path(), &[], &UNITTEST) };
-    let project = try_open(order, &options()).unwrap();
+    let project_request =
+        ProjectRequest { is_fault_known: true, ..project_request(folder.path(), &[], &UNITTEST) };
+    let project = try_open(project_request, &options()).unwrap();
     let sites = project.sites(&Candidate::default(), project.failure());
     let functions =
         std::collections::HashSet::<_>::from_iter(sites.iter().flat_map(|it| &it.function));

@@ -102,6 +102,10 @@ fn the_probe_prints_nothing_in_an_old_python() {
         let command = format!("sh -c 'python{version} -m unittest test_lib'");
         let (project, _folder) =
             open_files(&[("lib.py", ""), ("test_lib.py", &tests)], &command, &[]);
-        assert!(project.failure().passed() && project.tally() == (1, 0), "{:?}", project.failure());
+        assert!(
+            project.failure().passed() && project.test_counts() == (1, 0),
+            "{:?}",
+            project.failure()
+        );
     }
 }

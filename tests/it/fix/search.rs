@@ -1,11 +1,11 @@
 //! What the loop asks for, and what it makes of the replies.
 
-use restitch::internals::project::Order;
+use restitch::internals::project::ProjectRequest;
 use restitch::{Prompt, Request};
 
 use super::{
-    SHAPE_TESTS, SHAPES, UNITTEST, git_apply, open, options, order, play, play_for, shapes, tree,
-    try_open,
+    SHAPE_TESTS, SHAPES, UNITTEST, git_apply, open, options, play, play_for, project_request,
+    shapes, tree, try_open,
 };
 use crate::scripted::{Scripted, prompt};
 
@@ -174,12 +174,12 @@ fn a_long_file_with_no_grammar_is_edited_in_a_window() {
 #[test]
 fn with_a_spec_a_missing_file_is_written_and_then_repaired() {
     let folder = tree(&[("test_shapes.py", SHAPE_TESTS)]);
-    let order = Order {
+    let project_request = ProjectRequest {
         spec: "Rectangles.".into(),
         hint: "Mind the units.".into(),
-        ..order(folder.path(), &["shapes.py"], &UNITTEST)
+        ..project_request(folder.path(), &["shapes.py"], &UNITTEST)
     };
-    let project = try_open(order, &options()).unwrap();
+    let project = try_open(project_request, &options()).unwrap();
     let played = play(&project, 4000, &|it| {
         if it.reply_prefix.contains("def area") {
             "\n    return w * h\n```".into()
@@ -203,8 +203,11 @@ fn with_a_spec_a_missing_file_is_written_and_then_repaired() {
 fn candidates_differ_and_each_passes_the_check_which_the_model_never_sees() {
     let folder = shapes(SHAPES);
     let check = Some("python3 -c 'from shapes import *; assert area(77, 2) == 154'".into());
-    let project =
-        try_open(Order { check, ..order(folder.path(), &[], &UNITTEST) }, &options()).unwrap();
+    let project = try_open(
+        ProjectRequest { check, ..project_request(folder.path(), &[], &UNITTEST) },
+        &options(),
+    )
+    .unwrap();
     let bodies = ["return 12", "return w * h", "# Multiply.\n    return w * h", "return h * w"];
     let count = std::cell::Cell::new(0);
     let played = play_for(2, &project, 4000, &|_| {

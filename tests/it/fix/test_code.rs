@@ -1,6 +1,8 @@
 //! Which code belongs to the tests: what they rely on is never edited, and what they test always may be.
 
-use super::{UNITTEST, check_replacing, open_files, options, order, replacing, tree, try_open};
+use super::{
+    UNITTEST, check_replacing, open_files, options, project_request, replacing, tree, try_open,
+};
 
 const AREA: (&str, &str) = ("shapes.py", "def area(w, h):\n    return w + h\n");
 const PYTHON: &str = "python3 -m unittest";
@@ -196,7 +198,7 @@ fn pointing_at_a_function_overrules_a_guess_but_naming_a_test_is_refused() {
         ("test_shapes.py", &tests),
         ("testing/util2.py", helper),
     ]);
-    let open = |place| try_open(order(folder.path(), &[place], &UNITTEST), &options());
+    let open = |place| try_open(project_request(folder.path(), &[place], &UNITTEST), &options());
     assert!(check_replacing(&open("util.py::same").unwrap(), "!=", "==").passed());
     assert!(open("testing/util2.py").err().unwrap().to_string().contains("part of the tests"));
 }

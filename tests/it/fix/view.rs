@@ -6,12 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use restitch::Error;
-use restitch::internals::project::Order;
+use restitch::internals::project::ProjectRequest;
 use restitch::internals::sandbox::{Layers, Options};
 
 use super::{
-    HOSTS, SHAPE_TESTS, SHAPES, UNITTEST, check, git_apply, open, options, order, play, shapes,
-    try_open,
+    HOSTS, SHAPE_TESTS, SHAPES, UNITTEST, check, git_apply, open, options, play, project_request,
+    shapes, try_open,
 };
 use crate::support::{exits, restitch, sandbox_options, tree};
 
@@ -109,7 +109,7 @@ fn tests_of_an_installed_copy_are_refused() {
         ("test_shapes.py", &tests),
     ]);
     assert!(
-        matches!(try_open(order(folder.path(), &[], &UNITTEST), &options()), Err(Error::Environment(why)) if why.contains("broken on purpose"))
+        matches!(try_open(project_request(folder.path(), &[], &UNITTEST), &options()), Err(Error::Environment(why)) if why.contains("broken on purpose"))
     );
 }
 
@@ -289,8 +289,11 @@ fn the_project_is_found_from_a_subfolder() {
             .contains("  ../src/shapes.py:3")
     );
 
-    let project =
-        try_open(Order { climbs: true, ..order(&inside, &[], &UNITTEST) }, &options()).unwrap();
+    let project = try_open(
+        ProjectRequest { may_be_subfolder: true, ..project_request(&inside, &[], &UNITTEST) },
+        &options(),
+    )
+    .unwrap();
     assert!(check(&project, "return w * h").passed());
     let store = restitch::internals::workspace::Store::open(
         &cache.path().join("restitch/projects"),

@@ -1,8 +1,8 @@
-//! The times that files show to a build, so that a kept one is never taken for fresh.
+//! Sets the modification times that a build sees, so that a cached build is never wrongly reused.
 //!
-//! cargo builds again only what is newer than its last build. A file that goes back from a candidate
-//! to the user's own text, or that the user has replaced with an older one, must therefore look new.
-//! Each version is on record before a run can see it, so this holds however a run ends.
+//! cargo rebuilds only what is newer than its last build. A file must therefore look new when it
+//! goes back from a candidate's text to the user's own, or when the user replaces it with an older
+//! one. Each version is recorded before a run can see it, so this holds however a run ends.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,22 +12,23 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::files::stamp;
-use super::{Cover, Covers, Files};
+use super::{Files, Override, Overrides};
 use crate::digest;
 
-/// For each file, a digest of the version that the last run saw and, unless the file's own holds, its time.
+/// For each file, a digest of the version that the last run saw, and the time that it was given if
+/// that was not its own.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Record(
+struct VersionRecord(
     #[serde(with = "crate::text::any_path::keys")] HashMap<PathBuf, (String, Option<SystemTime>)>,
 );
 
-pub struct Ages {
+pub struct Timestamps {
     path: PathBuf,
-    /// `None` if it cannot be read. Then no build can be trusted.
-    record: Option<Record>,
+    /// This is `None` if the record cannot be read, in which case no cached build can be trusted.
+    record: Option<VersionRecord>,
 }
 
-impl Ages {
+impl Timestamps {
     pub fn read(path: PathBuf) -> Self {
         Self {
             record: serde_json::from_slice(&std::fs::read(&path).unwrap_or_default()).ok(),
@@ -39,10 +40,13 @@ impl Ages {
         self.record.is_some()
     }
 
-    /// The `program`'s files, and those of the `watched` ones that must look newer than they are.
-    pub fn date(&mut self, mut program: Files, watched: &[PathBuf]) -> io::Result<Covers> {
-        let (mut record, mut covers) = (Record::default(), Covers::new());
-        let known = self.record.iter().flat_map(|it| it.0.keys()).filter(|_| !watched.is_empty());
+    /// Gives a modification time to each file of `program`, and to each `watched` file that must
+    /// look newer than it is.
+    pub fn date(&mut self, mut program: Files, watched: &[PathBuf]) -> io::Result<Overrides> {
+        let mut record = VersionRecord::default();
+        let mut overrides = Overrides::new();
+        let earlier = if watched.is_empty() { None } else { self.record.as_ref() };
+        let known = earlier.into_iter().flat_map(|it| it.0.keys());
         for path in Vec::from_iter(program.keys().chain(watched).chain(known).cloned()) {
             let version = match (program.get(&path), path.metadata()) {
                 _ if record.0.contains_key(&path) => continue,
@@ -64,7 +68,7 @@ impl Ages {
             if let Some(time) = time
                 && let Some(contents) = program.remove(&path).or_else(|| std::fs::read(&path).ok())
             {
-                covers.insert(path.clone(), Cover::File(contents, time));
+                overrides.insert(path.clone(), Override::File(contents, time));
             }
             record.0.insert(path, (version, time));
         }
@@ -73,11 +77,12 @@ impl Ages {
             std::fs::write(&self.path, serde_json::to_vec(&record)?)?;
             self.record = Some(record);
         }
-        Ok(covers)
+        Ok(overrides)
     }
 }
 
-/// Now, but not within the second of the `original`: Python trusts bytecode by size and whole seconds.
+/// The current time, moved on if it is in the same second as the `original` file's. Python
+/// validates bytecode by size and whole seconds.
 fn later_than(original: &Path) -> SystemTime {
     let second =
         |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_secs());
