@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::model_args::ModelArgs;
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use crate::bench::{self, RowsBench, Workload};
 use crate::cancel::Cancel;
 use crate::engine::Techniques;
@@ -62,7 +62,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     match &args.replay {
         Some(path) => replay(&args, path, &progress, cancel)?,
         None => rows(&args, &progress, cancel)?,
@@ -73,7 +73,7 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
 fn load(
     args: &Args,
     options: &ModelOptions,
-    progress: &Progress,
+    progress: &ProgressDisplay,
     cancel: &Cancel,
 ) -> Result<Box<dyn Model>> {
     let watcher = &progress.watcher(cancel);
@@ -84,7 +84,7 @@ fn load(
     }
 }
 
-fn replay(args: &Args, path: &Path, progress: &Progress, cancel: &Cancel) -> Result<()> {
+fn replay(args: &Args, path: &Path, progress: &ProgressDisplay, cancel: &Cancel) -> Result<()> {
     let mut workload = Workload::read(path)?;
     workload.0.truncate(args.limit.map_or(usize::MAX, Into::into));
     let tasks = workload.0.len();
@@ -111,7 +111,7 @@ fn replay(args: &Args, path: &Path, progress: &Progress, cancel: &Cancel) -> Res
     ))
 }
 
-fn rows(args: &Args, progress: &Progress, cancel: &Cancel) -> Result<()> {
+fn rows(args: &Args, progress: &ProgressDisplay, cancel: &Cancel) -> Result<()> {
     let options = args.model.options()?;
     let ceilings = measure_ceilings(&options)?;
     let model = load(args, &options, progress, cancel)?;

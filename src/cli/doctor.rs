@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use super::sandbox_args::SandboxArgs;
 use crate::cancel::Cancel;
 use crate::doctor::{self, Check, Status};
@@ -33,7 +33,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     checks.iter().try_for_each(tell)?;
     let is_sound = checks.iter().any(|check| check.name == "device" && check.status == Status::Ok);
     if is_sound && let Some(shape) = args.bench.as_ref() {
-        let watcher = Progress::default().watcher(cancel);
+        let watcher = ProgressDisplay::default().watcher(cancel);
         doctor::speed::time(args.device, shape.as_deref(), &watcher, &mut |check| tell(&check))?;
     }
     let failed = checks.iter().any(|check| check.status == Status::Fail);

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::method_args::MethodArgs;
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use super::provider::{self, ModelChoice, Provider, ProviderArgs};
 use super::sandbox_args::{SandboxArgs, workspaces};
 use super::task_args::TaskArgs;
@@ -128,7 +128,7 @@ fn run_benchmark(
     cancel: &Cancel,
 ) -> Result<()> {
     let prompts = &Prompts::load(&args.method.prompts)?;
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let watcher = progress.watcher(cancel);
     let first = args.provider.choose()?.open(&watcher)?;
     let second = args.second_model(&watcher)?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::model_args::text_or_file;
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use super::provider::ProviderArgs;
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -42,7 +42,7 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
         ..Request::new(prompt)
     };
     request.max_tokens = args.provider.model.max_tokens.map_or(request.max_tokens, Into::into);
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let watcher = &progress.watcher(cancel);
     let mut engine = args.provider.choose()?.open(watcher)?.start(watcher)?;
 

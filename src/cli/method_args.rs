@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::value_parser;
 
 use super::model_args::ModelArgs;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
@@ -61,7 +61,7 @@ impl MethodArgs {
 
     pub fn ranker(&self, model: &ModelArgs, cancel: &Cancel) -> Result<Option<Arc<dyn Rank>>> {
         let options = model.options_for(String::new());
-        let watcher = Progress::default().watcher(cancel);
+        let watcher = ProgressDisplay::default().watcher(cancel);
         let open = |path| Ok(Arc::new(Ranker::open(path, &options, &watcher)?) as _);
         self.ranker_file().map(open).transpose()
     }

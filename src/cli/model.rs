@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::model_args::is_offline;
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use crate::bundle;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -61,7 +61,7 @@ enum Action {
 }
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let offline = is_offline(args.offline);
     let watcher = &progress.watcher(cancel);
     let options = |model: &str, quant| ModelOptions {

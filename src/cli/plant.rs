@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use super::output::{self, counted};
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use super::provider::ProviderArgs;
 use super::sandbox_args::{SandboxArgs, workspaces};
 use crate::cancel::Cancel;
@@ -83,7 +83,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
         counted(planter.sites.len(), "function")
     ));
 
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let watcher = progress.watcher(cancel);
     let loading = Instant::now();
     let mut model = choice.map(|it| it.open(&watcher)?.start(&watcher)).transpose()?;

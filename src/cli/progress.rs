@@ -12,7 +12,7 @@ use crate::hub::{Loading, Watcher};
 
 /// Shows one job at a time. Clones share the display.
 #[derive(Clone, Default)]
-pub struct Progress(Arc<Mutex<Option<CurrentBar>>>);
+pub struct ProgressDisplay(Arc<Mutex<Option<CurrentBar>>>);
 
 struct CurrentBar {
     name: String,
@@ -22,7 +22,7 @@ struct CurrentBar {
     last_told: Instant,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn watcher(&self, cancel: &Cancel) -> Watcher {
         let progress = self.clone();
         let report = move |event| match event {

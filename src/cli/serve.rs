@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::model_args::ModelArgs;
 use super::output;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use super::sandbox_args::duration;
 use crate::cancel::Cancel;
 use crate::engine::Engine;
@@ -60,7 +60,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let listener = home.claim()?.ok_or_else(|| {
         Error::Environment("a model is resident already, or loading; see `restitch serve --status`, or end it with --stop".into())
     })?;
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let options = args.model.options()?;
     let watcher = progress.watcher(cancel);
     let source = ModelSource::open(&options, &watcher)?;

@@ -23,7 +23,8 @@ pub use self::saved::SavedPatches;
 
 /// The most hunks that minimising tries to remove, since each costs a run of the tests.
 const MOST_HUNKS: usize = 24;
-const MOST_PLAINER: usize = 12;
+/// The most simpler versions that it tries after that.
+const MOST_SIMPLIFICATIONS: usize = 12;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Patch(pub Vec<FileChange>);
@@ -118,18 +119,19 @@ impl Patch {
     pub fn minimise(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
         let mut patch = self.without_idle_hunks(&mut works)?;
         let mut tried = Vec::new();
-        while tried.len() < MOST_PLAINER
-            && let Some(plainer) = patch.plainer().into_iter().find(|it| !tried.contains(it))
+        while tried.len() < MOST_SIMPLIFICATIONS
+            && let Some(simpler) =
+                patch.simpler_versions().into_iter().find(|it| !tried.contains(it))
         {
-            if works(&plainer.files())? {
-                patch = plainer.clone();
+            if works(&simpler.files())? {
+                patch = simpler.clone();
             }
-            tried.push(plainer);
+            tried.push(simpler);
         }
         Ok(patch)
     }
 
-    fn plainer(&self) -> Vec<Self> {
+    fn simpler_versions(&self) -> Vec<Self> {
         let mut versions = Vec::new();
         for (index, FileChange { path, before, after }) in self.0.iter().enumerate() {
             let Some(before) = before else { continue };

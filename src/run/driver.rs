@@ -97,7 +97,7 @@ struct Tested {
     grades: Result<Grades>,
 }
 
-struct Driver<'a, 'c> {
+struct SearchDriver<'a, 'c> {
     context: RunContext<'c>,
     observe: &'a mut dyn FnMut(Event<'_>) -> Result<()>,
     testers: Testers<'a, Tested>,
@@ -119,7 +119,7 @@ pub fn drive<'j>(
 ) -> Result<f64> {
     std::thread::scope(|scope| {
         let testers = Testers::start(scope, context.jobs);
-        let mut driver = Driver {
+        let mut driver = SearchDriver {
             context,
             observe,
             testers,
@@ -136,7 +136,7 @@ pub fn drive<'j>(
     })
 }
 
-impl<'a, 'c: 'a> Driver<'a, 'c> {
+impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
     fn run<'j: 'a>(
         &mut self,
         jobs: impl Iterator<Item = Result<SearchJob<'j>>>,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::cli::output::counted;
-use crate::cli::progress::Progress;
+use crate::cli::progress::ProgressDisplay;
 use crate::problem::{Candidate, Outcome, Problem, Verdict};
 use crate::project::Project;
 use crate::record::Entry;
@@ -14,7 +14,7 @@ use crate::run::Event;
 use crate::session::BaselineSummary;
 
 pub struct Live<'a> {
-    progress: &'a Progress,
+    progress: &'a ProgressDisplay,
     budget: usize,
     /// This is set only with `--verbose`.
     renderer: Option<RepairRenderer>,
@@ -30,7 +30,12 @@ pub struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    pub fn new(progress: &'a Progress, project: &Project, budget: usize, is_verbose: bool) -> Self {
+    pub fn new(
+        progress: &'a ProgressDisplay,
+        project: &Project,
+        budget: usize,
+        is_verbose: bool,
+    ) -> Self {
         let sites = project.sites(&Candidate::default(), project.failure()).into_iter().rev();
         let places = sites.filter(|it| !it.name.contains(&*it.path.to_string_lossy()));
         let places = places

@@ -1,7 +1,7 @@
 //! Loads the model that the flags chose, when a session asks for it.
 
 use crate::cancel::Cancel;
-use crate::cli::progress::Progress;
+use crate::cli::progress::ProgressDisplay;
 use crate::cli::provider::{self, ModelChoice};
 use crate::error::Result;
 use crate::repair::Method;
@@ -11,7 +11,7 @@ pub struct ProviderLoader {
     pub choice: ModelChoice,
     /// The user is told if the model cannot serve all of this method.
     pub method: Method,
-    pub progress: Progress,
+    pub progress: ProgressDisplay,
 }
 
 impl ModelLoader for ProviderLoader {

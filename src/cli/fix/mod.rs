@@ -17,7 +17,7 @@ use self::loader::ProviderLoader;
 use self::result::Form;
 use super::method_args::MethodArgs;
 use super::model_args::text_or_file;
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use super::provider::ProviderArgs;
 use super::sandbox_args::{SandboxArgs, duration, workspaces};
 use super::{apply, output};
@@ -127,7 +127,7 @@ fn fix_and_print(
     request: &FixRequest,
     cancel: &Cancel,
 ) -> Result<FixReport> {
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let choose_model = || -> Result<Box<dyn ModelLoader>> {
         let choice = args.provider.choose()?;
         Ok(Box::new(ProviderLoader {

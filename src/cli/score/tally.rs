@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::cli::output;
-use crate::cli::progress::Progress;
+use crate::cli::progress::ProgressDisplay;
 use crate::error::{Error, Result};
 use crate::problem::{Outcome, Verdict};
 use crate::report::pass_at_k;
@@ -26,7 +26,7 @@ struct Line<'a> {
 #[derive(Default)]
 pub struct Tally<'t> {
     is_json: bool,
-    progress: Progress,
+    progress: ProgressDisplay,
     expected: usize,
     done: usize,
     outcomes: BTreeMap<&'t str, Vec<Outcome>>,

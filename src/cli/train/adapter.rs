@@ -11,7 +11,7 @@ use super::sparkline;
 use crate::cancel::Cancel;
 use crate::cli::model_args::ModelArgs;
 use crate::cli::output;
-use crate::cli::progress::Progress;
+use crate::cli::progress::ProgressDisplay;
 use crate::cli::sandbox_args::{SandboxArgs, duration, workspaces};
 use crate::digest::of_json;
 use crate::error::{Error, Result};
@@ -91,7 +91,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let sampling = args.model.sampling(Sampling::default())?;
     let curriculum = args.curriculum()?;
     let prompts = &Prompts::load(&args.prompts)?;
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let train_config = args.train_config(&curriculum);
     let watcher = &progress.watcher(cancel);
     let mut model = args.model.options()?;

@@ -11,7 +11,7 @@ use super::sparkline;
 use crate::cancel::Cancel;
 use crate::cli::model_args::ModelArgs;
 use crate::cli::output::{self, counted};
-use crate::cli::progress::Progress;
+use crate::cli::progress::ProgressDisplay;
 use crate::cli::sandbox_args::duration;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -57,7 +57,7 @@ pub struct Args {
 
 pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     Ranker::check_out(&args.out)?;
-    let progress = Progress::default();
+    let progress = ProgressDisplay::default();
     let seed = args.model.seed;
     let out = args.out.display();
     let watcher = progress.watcher(cancel);
