@@ -6,7 +6,7 @@ use std::num::NonZeroUsize;
 use jiff::civil::Date;
 
 use crate::error::{Error, Result};
-use crate::task::{Index, Listed};
+use crate::task::{Listed, TaskIndex};
 
 #[derive(clap::Args)]
 pub struct TaskArgs {
@@ -27,7 +27,7 @@ pub struct TaskArgs {
 impl TaskArgs {
     /// Returns the tasks that the flags select, in the file's order.
     pub fn choose<'t, T: Listed>(&self, tasks: &'t [T]) -> Result<Vec<&'t T>> {
-        let index = Index::new(tasks);
+        let index = TaskIndex::new(tasks);
         let find = |id: &String| {
             index
                 .find(id.trim())

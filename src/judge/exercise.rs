@@ -10,7 +10,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
 use crate::source::{Edit, Language};
-use crate::task::{Answer, Task, Tests};
+use crate::task::{Answer, Task, TaskTests};
 
 /// Stop strings for Python. At the left margin, each starts example or test code that follows the
 /// answer. `def` is not one of them, because a helper function may follow the answer.
@@ -80,7 +80,7 @@ pub struct Exercise<'a> {
     task: Task,
     brief: Brief,
     /// `None` if no test is visible.
-    visible: Option<Tests>,
+    visible: Option<TaskTests>,
     first: Option<usize>,
     values: bool,
 }
@@ -109,7 +109,7 @@ impl<'a> Exercise<'a> {
         }
         let statement = match &task.tests {
             _ if original.is_some() => String::new(),
-            Tests::Query { database, .. } => {
+            TaskTests::Query { database, .. } => {
                 format!(
                     "{}\nWrite one SQLite query that answers: {}",
                     sql::schema(database)?,
@@ -123,7 +123,7 @@ impl<'a> Exercise<'a> {
         }
         // Without a stub, the model can learn the function's name and arguments only from a test.
         let examples = match (&task.examples, &visible) {
-            (Some(Tests::Script(code)), Some(_)) if task.stub.is_empty() => code.clone(),
+            (Some(TaskTests::Script(code)), Some(_)) if task.stub.is_empty() => code.clone(),
             _ => String::new(),
         };
         let brief = Brief {
@@ -156,16 +156,16 @@ impl<'a> Exercise<'a> {
 fn visible_tests(
     task: &Task,
     visible: Visible,
-) -> Result<(Option<Tests>, Option<usize>), &'static str> {
-    let some = |tests: Tests| Some(tests).filter(|tests| !tests.is_empty());
+) -> Result<(Option<TaskTests>, Option<usize>), &'static str> {
+    let some = |tests: TaskTests| Some(tests).filter(|tests| !tests.is_empty());
     Ok(match (visible, &task.tests) {
-        (Visible::First(0), _) | (Visible::Usual, Tests::Query { .. }) => (None, None),
+        (Visible::First(0), _) | (Visible::Usual, TaskTests::Query { .. }) => (None, None),
         (Visible::Examples, _) => (task.examples.clone(), None),
-        (Visible::Usual | Visible::All, tests) | (_, tests @ Tests::Query { .. }) => {
+        (Visible::Usual | Visible::All, tests) | (_, tests @ TaskTests::Query { .. }) => {
             (some(tests.clone()), None)
         }
-        (Visible::First(count), Tests::Streams(cases)) => {
-            (some(Tests::Streams(cases.iter().take(count).cloned().collect())), None)
+        (Visible::First(count), TaskTests::Streams(cases)) => {
+            (some(TaskTests::Streams(cases.iter().take(count).cloned().collect())), None)
         }
         (Visible::First(count), tests) if task.language == Language::Python => {
             (some(tests.clone()), Some(count))
@@ -256,8 +256,10 @@ impl Problem for Exercise<'_> {
         let program = &Program { code: self.show(candidate), after_stub: false };
         let Some(tests) = &self.visible else {
             return match &task.tests {
-                Tests::Query { database, .. } => sql::try_out(judge, database, &program.code),
-                Tests::Streams(_) => judge.check(task, program, &Tests::Streams(vec![]), None),
+                TaskTests::Query { database, .. } => sql::try_out(judge, database, &program.code),
+                TaskTests::Streams(_) => {
+                    judge.check(task, program, &TaskTests::Streams(vec![]), None)
+                }
                 _ => judge.check(task, program, &no_tests(task.language), None),
             };
         };

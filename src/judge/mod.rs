@@ -32,7 +32,7 @@ use crate::error::{Error, Result};
 use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{Limits, Options, Python, Sandbox};
 use crate::source::Language;
-use crate::task::{Answer, Task, Tests, unpack};
+use crate::task::{Answer, Task, TaskTests, unpack};
 
 /// Judges programs, from many threads at once. Toolchains are found when first needed.
 pub struct Judge<'a> {
@@ -107,7 +107,7 @@ impl<'a> Judge<'a> {
         &self,
         task: &Task,
         program: &Program,
-        tests: &Tests,
+        tests: &TaskTests,
         first: Option<usize>,
     ) -> Result<Verdict> {
         self.prepare(task)?;
@@ -118,17 +118,17 @@ impl<'a> Judge<'a> {
         &self,
         task: &Task,
         program: &Program,
-        tests: &Tests,
+        tests: &TaskTests,
         first: Option<usize>,
     ) -> Result<Verdict> {
         match (task.language, tests) {
-            (_, Tests::Formula(formula)) => Ok(sat::check(formula, &program.code)),
-            (_, Tests::Flawed(cause)) => Err(flaw(task, cause)),
-            (_, Tests::Packed { text, are_calls }) => {
+            (_, TaskTests::Formula(formula)) => Ok(sat::check(formula, &program.code)),
+            (_, TaskTests::Flawed(cause)) => Err(flaw(task, cause)),
+            (_, TaskTests::Packed { text, are_calls }) => {
                 let tests = unpack(text, *are_calls).map_err(|cause| flaw(task, cause))?;
                 self.run(task, program, &tests, first)
             }
-            (_, Tests::Query { database, gold }) => {
+            (_, TaskTests::Query { database, gold }) => {
                 sql::check(self, task, database, gold, &program.code)
             }
             (Language::Python, _) => python::check(self, task, program, tests, first),
@@ -143,8 +143,8 @@ fn flaw(task: &Task, cause: impl std::fmt::Display) -> Error {
 }
 
 /// Trivial tests, which pass for any program that compiles and loads.
-fn no_tests(language: Language) -> Tests {
-    Tests::Script(match language {
+fn no_tests(language: Language) -> TaskTests {
+    TaskTests::Script(match language {
         Language::Cpp => "int main() {}".into(),
         Language::Java => "class Main { public static void main(String[] arguments) {} }".into(),
         Language::Python => "assert True".into(),

@@ -8,8 +8,8 @@ use super::{Judge, Program, no_tests};
 use crate::error::{Error, Result};
 use crate::problem::Outcome;
 use crate::source::Language;
-use crate::source::extract::{Kind, items, words};
-use crate::task::{Task, Tests};
+use crate::source::extract::{ItemKind, items, words};
+use crate::task::{Task, TaskTests};
 
 pub struct Need {
     pub name: &'static str,
@@ -58,7 +58,7 @@ pub fn require_modules<'t>(judge: &Judge<'_>, tasks: impl Iterator<Item = &'t Ta
     let stubs = tasks.into_values().filter(|stub| stub.contains("import "));
     let imports = stubs.flat_map(|stub| items(stub, Language::Python));
     let mut modules =
-        Vec::from_iter(imports.filter(|it| it.kind == Kind::Import).filter_map(|it| {
+        Vec::from_iter(imports.filter(|it| it.kind == ItemKind::Import).filter_map(|it| {
             let line = it.text.lines().find(|line| line.starts_with(['f', 'i']))?;
             words(line).nth(1).map(String::from)
         }));
@@ -73,7 +73,7 @@ pub fn require_modules<'t>(judge: &Judge<'_>, tasks: impl Iterator<Item = &'t Ta
          if missing: raise LookupError(missing)\nassert not missing",
         serde_json::json!(modules)
     );
-    let task = Task::new("modules".into(), Language::Python, Tests::Script(test));
+    let task = Task::new("modules".into(), Language::Python, TaskTests::Script(test));
     let program = Program { code: String::new(), after_stub: false };
     match judge.run(&task, &program, &task.tests, None)?.message.split_once("LookupError: ") {
         None => Ok(()),
@@ -86,10 +86,9 @@ pub fn require_modules<'t>(judge: &Judge<'_>, tasks: impl Iterator<Item = &'t Ta
 
 impl Need {
     pub(super) fn applies_to(&self, task: &Task) -> bool {
-        let in_tests =
-            |tests: &Tests| matches!(tests, Tests::Script(code) if code.contains(self.sign));
+        let in_tests = |tests: &TaskTests| matches!(tests, TaskTests::Script(code) if code.contains(self.sign));
         self.language == task.language
-            && !matches!(task.tests, Tests::Formula(_))
+            && !matches!(task.tests, TaskTests::Formula(_))
             && (task.stub.contains(self.sign)
                 || in_tests(&task.tests)
                 || task.hidden.iter().any(in_tests))

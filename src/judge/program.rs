@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::source::extract::{Item, Kind, defines, depth, is_body, items};
+use crate::source::extract::{ItemKind, TopLevelItem, defines, depth, is_body, items};
 use crate::source::{Language, extract};
 use crate::task::{Answer, Task};
 
@@ -107,7 +107,7 @@ fn indented(task: &Task, body: &str) -> String {
         .map(|line| format!("{margin}{deeper}{line}\n"));
     let helpers = items[end..]
         .iter()
-        .filter(|item| item.kind == Kind::Definition && item.whole)
+        .filter(|item| item.kind == ItemKind::Definition && item.whole)
         .map(|item| item.text.clone());
     let start = if task.stub.ends_with('\n') { "" } else { "\n" };
     [start.to_owned()].into_iter().chain(inside).chain(helpers).collect()
@@ -118,7 +118,7 @@ fn with_stub(task: &Task, code: &str) -> String {
     let language = task.language;
     let (given, own) = (items(&task.stub, language), items(code, language));
     let (imports, helpers): (Vec<_>, Vec<_>) =
-        missing(&given, &own).partition(|item| item.kind == Kind::Import);
+        missing(&given, &own).partition(|item| item.kind == ItemKind::Import);
     let (imports, helpers) = (text(imports), text(helpers));
     match language {
         // The stub's imports are brought in through a glob, which the reply's own imports may
@@ -134,8 +134,11 @@ fn with_stub(task: &Task, code: &str) -> String {
 }
 
 /// The complete items of `given` that `own` neither repeats nor redefines.
-fn missing<'a>(given: &'a [Item], own: &[Item]) -> impl Iterator<Item = &'a Item> {
-    let replaced = |item: &Item| {
+fn missing<'a>(
+    given: &'a [TopLevelItem],
+    own: &[TopLevelItem],
+) -> impl Iterator<Item = &'a TopLevelItem> {
+    let replaced = |item: &TopLevelItem| {
         own.iter().any(|own| {
             own.text.trim() == item.text.trim() || item.names.iter().any(|name| own.binds(name))
         })
@@ -143,26 +146,27 @@ fn missing<'a>(given: &'a [Item], own: &[Item]) -> impl Iterator<Item = &'a Item
     given.iter().filter(move |item| item.whole && !replaced(item))
 }
 
-fn text<'a>(items: impl IntoIterator<Item = &'a Item>) -> String {
+fn text<'a>(items: impl IntoIterator<Item = &'a TopLevelItem>) -> String {
     items.into_iter().map(|item| &*item.text).collect()
 }
 
 /// Java's helpers are methods of the stub's class, which a reply may or may not repeat.
-fn in_class(given: &[Item], own: &[Item]) -> String {
+fn in_class(given: &[TopLevelItem], own: &[TopLevelItem]) -> String {
     let (imports, own): (Vec<_>, Vec<_>) =
-        own.iter().cloned().partition(|item| item.kind == Kind::Import);
+        own.iter().cloned().partition(|item| item.kind == ItemKind::Import);
     let class =
         given.last().and_then(|class| Some((class.names.first()?, class.members(Language::Java))));
     let Some((name, methods)) = class else { return text(imports.iter().chain(&own)) };
     let body = if own.iter().any(|item| item.binds(name)) {
-        let with_helpers = |item: &Item| match item.text.rfind('}').filter(|_| item.binds(name)) {
-            Some(end) => format!(
-                "{}{}}}\n",
-                &item.text[..end],
-                text(missing(&methods, &item.members(Language::Java)))
-            ),
-            None => item.text.clone(),
-        };
+        let with_helpers =
+            |item: &TopLevelItem| match item.text.rfind('}').filter(|_| item.binds(name)) {
+                Some(end) => format!(
+                    "{}{}}}\n",
+                    &item.text[..end],
+                    text(missing(&methods, &item.members(Language::Java)))
+                ),
+                None => item.text.clone(),
+            };
         own.iter().map(with_helpers).collect()
     } else {
         format!("class {name} {{\n{}{}}}\n", text(&own), text(missing(&methods, &own)))
@@ -174,13 +178,13 @@ fn in_class(given: &[Item], own: &[Item]) -> String {
 /// and `stub`, only those that the code uses are kept.
 pub fn with_go_imports(code: &str, stub: &str) -> String {
     let (own, given) = (items(code, Language::Go), items(stub, Language::Go));
-    let rest = text(own.iter().filter(|item| item.kind != Kind::Import));
+    let rest = text(own.iter().filter(|item| item.kind != ItemKind::Import));
     let bare: String =
         crate::source::extract::code_chars(&rest, Language::Go).map(|(_, c)| c).collect();
     let lines = own
         .iter()
         .chain(&given)
-        .filter(|item| item.kind == Kind::Import)
+        .filter(|item| item.kind == ItemKind::Import)
         .flat_map(|item| item.text.lines());
     let specs = lines.map(|line| {
         line.split("//")

@@ -21,7 +21,7 @@ use crate::source::extract::words;
 use crate::task::Task;
 
 /// The rows of a result. Each value is normalised text, so that 1 and 1.0, for example, are equal.
-type Table = Vec<Vec<String>>;
+type ResultRows = Vec<Vec<String>>;
 
 /// How many more rows than the gold query's are read, so that a failure can show the actual result.
 const EXTRA_ROWS: usize = 20;
@@ -58,7 +58,7 @@ pub fn try_out(judge: &Judge<'_>, database: &Path, query: &str) -> Result<Verdic
     const MOST_ROWS: usize = 10_000;
     let mut connection =
         open(database).or_input(|| format!("cannot read {}", database.display()))?;
-    let ran = |mut rows: Table| {
+    let ran = |mut rows: ResultRows| {
         let message =
             clip(&show(&rows, if rows.len() == MOST_ROWS { " or more" } else { "" }), 300);
         if !sorts(query) {
@@ -87,7 +87,7 @@ fn attempt(
     connection: &mut Connection,
     query: &str,
     most_rows: usize,
-) -> Result<Result<Table, Verdict>> {
+) -> Result<Result<ResultRows, Verdict>> {
     let (started, cpu) = (cpu_time(), judge.limits.cpu);
     let rows = select(judge, connection, query, most_rows);
     judge.cancel.check()?;
@@ -133,7 +133,7 @@ fn select(
     connection: &mut Connection,
     query: &str,
     most_rows: usize,
-) -> rusqlite::Result<Table> {
+) -> rusqlite::Result<ResultRows> {
     let (cancel, limits) = (judge.cancel.clone(), judge.limits);
     let (deadline, before) = (cpu_time() + limits.cpu, heap());
     let stop = move || {
@@ -175,16 +175,25 @@ fn sorts(query: &str) -> bool {
     words(&outermost).zip(words(&outermost).skip(1)).any(|pair| pair == ("order", "by"))
 }
 
-fn same_rows(expected: &Table, actual: &Table, in_order: bool) -> bool {
-    let width = |table: &Table| table.first().map_or(0, Vec::len);
+fn same_rows(expected: &ResultRows, actual: &ResultRows, in_order: bool) -> bool {
+    let width = |table: &ResultRows| table.first().map_or(0, Vec::len);
     let shapes_agree = expected.len() == actual.len() && width(expected) == width(actual);
     shapes_agree && pair_columns(expected, actual, in_order, &mut Vec::new())
 }
 
 /// Searches by backtracking for an order of `actual`'s columns that makes it equal `expected`.
 /// `chosen` holds the columns of `actual` matched so far to the leading columns of `expected`.
-fn pair_columns(expected: &Table, actual: &Table, in_order: bool, chosen: &mut Vec<usize>) -> bool {
-    fn project<'a>(table: &'a Table, columns: &[usize], in_order: bool) -> Vec<Vec<&'a String>> {
+fn pair_columns(
+    expected: &ResultRows,
+    actual: &ResultRows,
+    in_order: bool,
+    chosen: &mut Vec<usize>,
+) -> bool {
+    fn project<'a>(
+        table: &'a ResultRows,
+        columns: &[usize],
+        in_order: bool,
+    ) -> Vec<Vec<&'a String>> {
         let mut rows: Vec<Vec<_>> =
             table.iter().map(|row| columns.iter().map(|at| &row[*at]).collect()).collect();
         if !in_order {
@@ -211,7 +220,7 @@ fn pair_columns(expected: &Table, actual: &Table, in_order: bool, chosen: &mut V
         })
 }
 
-fn show(table: &Table, more: &str) -> String {
+fn show(table: &ResultRows, more: &str) -> String {
     let rows: String = table.iter().map(|row| format!(" ({})", row.join(", "))).collect();
     format!("{}{more} row(s){rows}", table.len())
 }

@@ -5,7 +5,7 @@ use super::failure::Failure;
 use crate::error::Result;
 use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{End, Finished, Limits};
-use crate::task::Case;
+use crate::task::StreamCase;
 
 const TOLERANCE: f64 = 1e-6;
 
@@ -15,7 +15,7 @@ pub type Crash = Option<(Outcome, Failure)>;
 /// Runs every case, and reports the first that fails. It stops early after a failure that is slow
 /// to repeat, such as a timeout, or that every case would share, such as a syntax error.
 pub fn check(
-    cases: &[Case],
+    cases: &[StreamCase],
     limits: Limits,
     run: impl Fn(&str) -> Result<(Finished, Crash)>,
 ) -> Result<Verdict> {

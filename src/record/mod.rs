@@ -14,12 +14,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-pub use past::Past;
-pub use read::{Row, Run, RunSession, Task, Text};
+pub use past::RecordedHistory;
+pub use read::{RecordedTask, Row, Run, RunSession, Text};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use write::{Occasion, Plan, Recorder};
+pub use write::{Occasion, PlannedTask, Recorder};
 
 use crate::error::{Error, Result};
 use crate::problem::Verdict;
@@ -37,7 +37,7 @@ const FORMATS: [&str; 3] =
 pub type Settings = BTreeMap<String, serde_json::Value>;
 
 /// An attempt, with the other data that is needed to store it.
-pub struct Entry<'a> {
+pub struct AttemptRecord<'a> {
     pub task: &'a str,
     pub attempt: &'a Attempt,
     /// The reply that it continues.

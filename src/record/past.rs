@@ -6,16 +6,16 @@ use std::collections::HashMap;
 use super::{Grades, Row, Run, Text};
 use crate::error::Result;
 use crate::generation::{Completion, Request, Ticket, Transcript, Turn};
-use crate::repair::Path;
+use crate::repair::BranchId;
 
 #[derive(Default)]
-pub struct Past {
-    replies: HashMap<Path, (Row, Text)>,
+pub struct RecordedHistory {
+    replies: HashMap<BranchId, (Row, Text)>,
     /// The recorded verdicts, keyed by the program's text.
     grades: HashMap<String, Grades>,
 }
 
-impl Past {
+impl RecordedHistory {
     pub fn of(run: &Run, task: &str) -> Result<Self> {
         let mut past = Self::default();
         for (row, text) in run.attempts(task)? {

@@ -11,7 +11,7 @@ use super::{FORMATS, Grades, Settings, connect, fault, parsed};
 use crate::error::{Error, Result};
 use crate::generation::{Choice, Cost, Finish, Turn};
 use crate::problem::Verdict;
-use crate::repair::{self, Author, Method, Proposer, Stage};
+use crate::repair::{self, Author, Method, ProposerKind, Stage};
 
 pub struct Run {
     pub path: PathBuf,
@@ -35,13 +35,13 @@ pub struct RunSession {
 }
 
 #[derive(Debug, Clone)]
-pub struct Task {
+pub struct RecordedTask {
     pub id: String,
     pub position: i64,
     pub statement: String,
     pub stub: String,
     pub finished: bool,
-    pub chosen: Option<repair::Path>,
+    pub chosen: Option<repair::BranchId>,
     pub note: Option<String>,
     pub hides_tests: bool,
     /// For a project task, the diff that introduced the bug, which may be empty. The programs of
@@ -54,10 +54,10 @@ pub struct Task {
 /// The metadata, costs and results of an attempt, without its text.
 #[derive(Debug, Clone)]
 pub struct Row {
-    pub path: repair::Path,
+    pub path: repair::BranchId,
     pub stage: Stage,
     pub author: Author,
-    pub parent: Option<repair::Path>,
+    pub parent: Option<repair::BranchId>,
     /// `None` unless a model wrote it.
     pub finish: Option<Finish>,
     /// The cost of generating it, plus the time that its tests took.
@@ -84,7 +84,7 @@ pub struct Text {
     pub(super) unencoded: String,
     pub(super) stop: Option<String>,
     pub reading: Vec<Choice>,
-    pub proposer: Option<Proposer>,
+    pub proposer: Option<ProposerKind>,
     pub grades: Option<Grades>,
 }
 
@@ -112,7 +112,7 @@ fn figures(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
         test_seconds: row.get::<_, Option<f64>>(11)?.unwrap_or_default(),
         ..Cost::default()
     };
-    let path: repair::Path = parsed(row, 0)?;
+    let path: repair::BranchId = parsed(row, 0)?;
     if path.is_empty() {
         return Err(rusqlite::Error::InvalidColumnName("path".into()));
     }
@@ -204,7 +204,7 @@ impl Run {
     }
 
     /// In the task file's order.
-    pub fn tasks(&self) -> Result<Vec<Task>> {
+    pub fn tasks(&self) -> Result<Vec<RecordedTask>> {
         let sql = "SELECT id, position, statement, stub, finished, chosen, note, hides_tests, bug, cause \
                    FROM tasks LEFT JOIN terms t ON t.task = id LEFT JOIN omissions o ON o.task = id \
                    ORDER BY position";
@@ -212,7 +212,7 @@ impl Run {
             let (id, position, statement, stub, finished): (String, _, _, _, _) =
                 (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
             let is_fix = id.starts_with("fix/") && !self.settings.contains_key("tasks");
-            Ok(Task {
+            Ok(RecordedTask {
                 id,
                 position,
                 statement,
@@ -302,7 +302,7 @@ impl Run {
     }
 
     /// The attempt that the repair method chose as its final answer.
-    pub fn handed_in(&self, task: &Task) -> Result<Option<(Row, Text)>> {
+    pub fn handed_in(&self, task: &RecordedTask) -> Result<Option<(Row, Text)>> {
         let Some(path) = &task.chosen else { return Ok(None) };
         Ok(self.attempts(&task.id)?.into_iter().find(|(row, _)| row.path == *path))
     }

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use rusqlite::{Connection, Params, params};
 
 use super::lock::Lock;
-use super::{APPLICATION, Entry, FORMATS, Grades, Run, Settings, VERSION, connect, fault, to_text};
+use super::{
+    APPLICATION, AttemptRecord, FORMATS, Grades, Run, Settings, VERSION, connect, fault, to_text,
+};
 use crate::error::{Blame, Error, Result};
 use crate::generation::Cost;
 use crate::problem::Verdict;
@@ -20,7 +22,7 @@ const CLOCK_EVERY: Duration = Duration::from_secs(5);
 
 /// A task that a run is to cover.
 #[derive(Default)]
-pub struct Plan<'a> {
+pub struct PlannedTask<'a> {
     pub id: &'a str,
     pub position: usize,
     pub statement: &'a str,
@@ -41,7 +43,7 @@ pub struct Occasion {
 
 pub struct Recorder {
     run: Run,
-    sitting: Option<i64>,
+    session_id: Option<i64>,
     committed: Instant,
     _lock: Lock,
 }
@@ -73,7 +75,7 @@ impl Recorder {
         if (1..VERSION).contains(&version) {
             migrate(&run.connection, version, &Settings::new()).map_err(|it| fault(path, it))?;
         }
-        Ok(Self { run, sitting: None, committed: Instant::now(), _lock })
+        Ok(Self { run, session_id: None, committed: Instant::now(), _lock })
     }
 
     pub fn run(&self) -> &Run {
@@ -95,8 +97,8 @@ impl Recorder {
             .map_err(|error| fault(path, error))
     }
 
-    pub fn plan(&self, task: &Plan<'_>) -> Result<()> {
-        let Plan { id, position, statement, stub, hides_tests, bug } = *task;
+    pub fn plan(&self, task: &PlannedTask<'_>) -> Result<()> {
+        let PlannedTask { id, position, statement, stub, hides_tests, bug } = *task;
         self.execute("INSERT OR IGNORE INTO terms VALUES (?, ?, ?)", (id, hides_tests, bug))?;
         self.execute(
             "INSERT OR IGNORE INTO tasks (id, position, statement, stub) VALUES (?, ?, ?, ?)",
@@ -119,14 +121,17 @@ impl Recorder {
             "INSERT INTO sittings (started, version, model, device) VALUES (?, ?, ?, ?)",
             (&now, env!("CARGO_PKG_VERSION"), model, device),
         )?;
-        self.sitting = Some(self.run.connection.last_insert_rowid());
-        self.execute("INSERT INTO commands VALUES (?, ?, ?)", (self.sitting, command, task_file))?;
+        self.session_id = Some(self.run.connection.last_insert_rowid());
+        self.execute(
+            "INSERT INTO commands VALUES (?, ?, ?)",
+            (self.session_id, command, task_file),
+        )?;
         self.commit()
     }
 
     /// Adds an attempt, unless an earlier session has already recorded it.
-    pub fn attempt(&self, entry: &Entry<'_>) -> Result<()> {
-        let Entry { task, attempt, parent, program, content_tokens } = entry;
+    pub fn attempt(&self, entry: &AttemptRecord<'_>) -> Result<()> {
+        let AttemptRecord { task, attempt, parent, program, content_tokens } = entry;
         let (path, written) = (to_text(&attempt.path), attempt.written.as_ref());
         let reply = written.map(|written| &written.completion);
         let cost = reply.map(|reply| reply.cost).unwrap_or_default();
@@ -204,7 +209,7 @@ impl Recorder {
 
     /// Records an attempt's verdicts. Existing ones are replaced only if the result of the visible
     /// tests has changed, as when a pass fails its confirmation.
-    pub fn verdict(&self, entry: &Entry<'_>, grades: &Grades) -> Result<()> {
+    pub fn verdict(&self, entry: &AttemptRecord<'_>, grades: &Grades) -> Result<()> {
         let Grades { visible, all, seconds } = grades;
         let hidden = (all != visible).then(|| to_text(all));
         self.execute(
@@ -262,7 +267,7 @@ impl Recorder {
         }
         self.execute(
             "UPDATE sittings SET cost = ?, second_cost = ? WHERE id = ?",
-            (to_text(cost), to_text(second), self.sitting),
+            (to_text(cost), to_text(second), self.session_id),
         )?;
         self.commit()
     }

@@ -7,7 +7,7 @@ use crate::problem::{Candidate, Verdict};
 
 /// An attempt's place in its tree. `[2, 0, 1]` might be the second repair after the first feedback
 /// on the third program. Paths sort depth first.
-pub type Path = Vec<u32>;
+pub type BranchId = Vec<u32>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,7 +30,7 @@ pub enum Stage {
 /// Where an edit search got a repair from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Proposer {
+pub enum ProposerKind {
     /// One token that a reading found likely, with the rest left as it was.
     Swap,
     /// A line left out.
@@ -54,10 +54,10 @@ pub enum Author {
 
 #[derive(Debug, Clone)]
 pub struct Attempt {
-    pub path: Path,
+    pub path: BranchId,
     pub stage: Stage,
     pub author: Author,
-    pub proposer: Option<Proposer>,
+    pub proposer: Option<ProposerKind>,
     /// The name of the site that it is about.
     pub site: String,
     /// `None` unless it is a model's reply. An edit that was cut from a reply is not.
@@ -74,7 +74,7 @@ pub struct Attempt {
 #[derive(Debug, Clone)]
 pub struct Written {
     /// The attempt whose conversation it continues.
-    pub parent: Option<Path>,
+    pub parent: Option<BranchId>,
     pub completion: Completion,
     /// What is added to the reply before the conversation goes on: the fence that it stopped at.
     pub closing: String,
@@ -90,7 +90,7 @@ impl Written {
 }
 
 impl Attempt {
-    pub(super) fn new(path: Path, stage: Stage, author: Author) -> Self {
+    pub(super) fn new(path: BranchId, stage: Stage, author: Author) -> Self {
         let (proposer, site, written, explanation, candidate, verdict) = Default::default();
         Self {
             path,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Attempt, Author, Path, Stage};
+use super::{Attempt, Author, BranchId, Stage};
 use crate::generation::Request;
 use crate::problem::{Candidate, Outcome, Verdict};
 
@@ -12,7 +12,7 @@ pub enum Want {
     /// Answer with [`Search::replied`](super::Search::replied).
     Write { author: Author, request: Box<Request>, stage: Stage, site: String },
     /// Answer with [`Search::judged`](super::Search::judged). Equal programs share one verdict.
-    Judge(usize, Trial),
+    Judge(usize, TestMode),
     /// An attempt is whole: its text is in, and its verdict if it holds a program. It settles once
     /// more if its pass is not confirmed, or if it is retested.
     Settled { attempt: usize, repeat: bool },
@@ -22,7 +22,7 @@ pub enum Want {
 
 /// Which of a problem's methods gives a verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trial {
+pub enum TestMode {
     Test,
     Confirm,
     /// One and then the other.
@@ -42,16 +42,16 @@ pub struct Journal {
     pub spent: usize,
     /// The replies and verdicts that are still to come.
     pub awaited: usize,
-    places: HashMap<Path, usize>,
+    indices: HashMap<BranchId, usize>,
     /// How many attempts have been given a place right below each path.
-    children: HashMap<Path, u32>,
+    children: HashMap<BranchId, u32>,
     /// For each distinct program, its verdict or else the attempts that wait for it.
     verdicts: HashMap<Candidate, Result<Verdict, Vec<usize>>>,
 }
 
 impl Journal {
     pub fn at(&self, path: &[u32]) -> Option<&Attempt> {
-        self.places.get(path).map(|&index| &self.attempts[index])
+        self.indices.get(path).map(|&index| &self.attempts[index])
     }
 
     /// The attempts on the way down to `path`, its own too, nearest first.
@@ -67,7 +67,7 @@ impl Journal {
     }
 
     /// The next free path below `parent`.
-    pub fn below(&mut self, parent: &[u32]) -> Path {
+    pub fn below(&mut self, parent: &[u32]) -> BranchId {
         let next = self.children.entry(parent.into()).or_default();
         [parent, &[std::mem::replace(next, *next + 1)]].concat()
     }
@@ -81,7 +81,7 @@ impl Journal {
         self.verdicts.get(candidate)?.as_ref().ok()
     }
 
-    pub fn know(&mut self, candidate: Candidate, verdict: Verdict) {
+    pub fn set_verdict(&mut self, candidate: Candidate, verdict: Verdict) {
         self.verdicts.insert(candidate, Ok(verdict));
     }
 
@@ -96,13 +96,13 @@ impl Journal {
     }
 
     /// For an attempt that has a verdict already.
-    pub fn judge_again(&mut self, attempt: usize, trial: Trial) {
+    pub fn judge_again(&mut self, attempt: usize, mode: TestMode) {
         self.awaited += 1;
-        self.wants.push(Want::Judge(attempt, trial));
+        self.wants.push(Want::Judge(attempt, mode));
     }
 
     /// Returns its index. A program that is new goes to its `trial`.
-    pub fn add(&mut self, mut attempt: Attempt, trial: Trial) -> usize {
+    pub fn add(&mut self, mut attempt: Attempt, mode: TestMode) -> usize {
         let index = self.attempts.len();
         let settled = |repeat| Want::Settled { attempt: index, repeat };
         match attempt.candidate.as_ref().map(|it| (it, self.verdicts.get_mut(it))) {
@@ -114,7 +114,7 @@ impl Journal {
             Some((candidate, None)) => {
                 self.verdicts.insert(candidate.clone(), Err(vec![index]));
                 self.awaited += 1;
-                self.wants.push(Want::Judge(index, trial));
+                self.wants.push(Want::Judge(index, mode));
             }
             None => {
                 let no_code =
@@ -123,15 +123,15 @@ impl Journal {
                 self.wants.push(settled(false));
             }
         }
-        self.places.insert(attempt.path.clone(), index);
+        self.indices.insert(attempt.path.clone(), index);
         self.attempts.push(attempt);
         index
     }
 
-    pub fn judged(&mut self, attempt: usize, trial: Trial, verdict: Verdict) {
+    pub fn judged(&mut self, attempt: usize, mode: TestMode, verdict: Verdict) {
         self.awaited -= 1;
-        self.attempts[attempt].is_confirmed = verdict.passed() && trial != Trial::Test;
-        if trial == Trial::Confirm && verdict.passed() {
+        self.attempts[attempt].is_confirmed = verdict.passed() && mode != TestMode::Test;
+        if mode == TestMode::Confirm && verdict.passed() {
             return;
         }
         let candidate = self.attempts[attempt].candidate.as_ref();

@@ -41,7 +41,7 @@ pub struct Prompts {
 
 /// What a template can refer to.
 #[derive(Serialize)]
-pub struct Scene<'a> {
+pub struct TemplateVariables<'a> {
     #[serde(flatten)]
     pub brief: &'a Brief,
     pub strategy: Strategy,
@@ -64,7 +64,7 @@ pub struct Scene<'a> {
     pub explained: bool,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> TemplateVariables<'a> {
     /// For the start of a conversation about a site, with nothing else known.
     pub fn opening(brief: &'a Brief, method: &Method, site: &'a Site) -> Self {
         Self {
@@ -88,7 +88,7 @@ impl<'a> Scene<'a> {
 
 /// What a template wrote.
 #[derive(Debug, Default)]
-pub struct Script {
+pub struct RenderedPrompt {
     pub restarts: bool,
     pub turns: Vec<Turn>,
     pub reply_prefix: String,
@@ -140,7 +140,11 @@ impl Prompts {
         &self.digests[usize::from(strategy != Strategy::Forks)]
     }
 
-    pub(super) fn write(&self, stage: Stage, scene: &Scene<'_>) -> Result<Script> {
+    pub(super) fn write(
+        &self,
+        stage: Stage,
+        variables: &TemplateVariables<'_>,
+    ) -> Result<RenderedPrompt> {
         let name = match stage {
             Stage::Program => "program.jinja",
             Stage::Feedback => "feedback.jinja",
@@ -149,41 +153,41 @@ impl Prompts {
             Stage::Reading | Stage::Fork => "reading.jinja",
             Stage::Hunk => "hunk.jinja",
         };
-        let text = self.templates.get_template(name).and_then(|it| it.render(Serde(scene)));
+        let text = self.templates.get_template(name).and_then(|it| it.render(Serde(variables)));
         let text = text.or_input(|| format!("--prompts: {name} fails"))?;
         let mut parts = text.split(&self.secret);
         let mut stray = parts.next().unwrap_or_default().trim().to_owned();
-        let mut script = Script::default();
+        let mut rendered = RenderedPrompt::default();
         for (call, text) in parts.filter_map(|part| part.split_once(':')) {
             let tidy = text.trim().to_owned();
             match call {
-                "system" => script.turns.push(Turn::System(tidy)),
-                "user" => script.turns.push(Turn::User(tidy)),
-                "assistant" => script.turns.push(Turn::Assistant(tidy)),
+                "system" => rendered.turns.push(Turn::System(tidy)),
+                "user" => rendered.turns.push(Turn::User(tidy)),
+                "assistant" => rendered.turns.push(Turn::Assistant(tidy)),
                 "code" => {
-                    let fence = fence(&scene.listing.code);
-                    script.reply_prefix = format!("{fence}{}\n{text}", scene.listing.tag);
-                    script.fence = Some(fence);
+                    let fence = fence(&variables.listing.code);
+                    rendered.reply_prefix = format!("{fence}{}\n{text}", variables.listing.tag);
+                    rendered.fence = Some(fence);
                 }
                 _ => {
-                    script.restarts |= call == "restart";
+                    rendered.restarts |= call == "restart";
                     stray += &tidy;
                 }
             }
         }
         if let Some(Turn::Assistant(start)) =
-            script.turns.pop_if(|turn| matches!(turn, Turn::Assistant(_)))
+            rendered.turns.pop_if(|turn| matches!(turn, Turn::Assistant(_)))
         {
-            let gap = if start.is_empty() || script.fence.is_none() { "" } else { "\n\n" };
-            script.reply_prefix.insert_str(0, &(start + gap));
+            let gap = if start.is_empty() || rendered.fence.is_none() { "" } else { "\n\n" };
+            rendered.reply_prefix.insert_str(0, &(start + gap));
         }
-        if !stray.is_empty() || !matches!(script.turns.last(), Some(Turn::User(_))) {
+        if !stray.is_empty() || !matches!(rendered.turns.last(), Some(Turn::User(_))) {
             return Err(Error::Input(format!(
                 "--prompts: all of {name}'s text must follow a call such as {{{{ user() }}}}, and it \
                  must write a user turn before the reply"
             )));
         }
-        Ok(script)
+        Ok(rendered)
     }
 }
 

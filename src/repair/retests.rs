@@ -7,15 +7,15 @@
 
 use std::collections::HashSet;
 
-use super::journal::{Journal, Trial};
-use super::{Attempt, Proposer};
+use super::journal::{Journal, TestMode};
+use super::{Attempt, ProposerKind};
 use crate::problem::{Candidate, Outcome};
 
 /// The first look comes when one part in this many of the budget is spent.
-const FIRST_LOOK: usize = 4;
+const FIRST_RETEST_DIVISOR: usize = 4;
 
 /// How much one look may test.
-struct Allowance {
+struct RetestLimits {
     seconds: f64,
     /// The fewest and the most candidates, whatever they cost.
     counts: (usize, usize),
@@ -23,45 +23,45 @@ struct Allowance {
     timeouts: usize,
 }
 
-const FIRST: Allowance = Allowance { seconds: 2.0, counts: (1, 4), timeouts: 1 };
-const LAST: Allowance = Allowance { seconds: 16.0, counts: (2, 32), timeouts: 2 };
+const FIRST: RetestLimits = RetestLimits { seconds: 2.0, counts: (1, 4), timeouts: 1 };
+const LAST: RetestLimits = RetestLimits { seconds: 16.0, counts: (2, 32), timeouts: 2 };
 
 pub struct Retests {
     /// The seconds that one takes.
-    price: f64,
-    had_first_look: bool,
-    had_last_look: bool,
+    cost: f64,
+    first_started: bool,
+    last_started: bool,
 }
 
 impl Retests {
-    pub fn new(price: f64) -> Self {
-        Self { price, had_first_look: false, had_last_look: false }
+    pub fn new(cost: f64) -> Self {
+        Self { cost, first_started: false, last_started: false }
     }
 
     /// Starts the first look if it is due. Returns whether anything is being tested.
     pub fn start_first(&mut self, journal: &mut Journal, budget: Option<usize>) -> bool {
-        budget.is_some_and(|all| journal.spent >= all / FIRST_LOOK)
+        budget.is_some_and(|all| journal.spent >= all / FIRST_RETEST_DIVISOR)
             && journal.attempts.iter().all(|it| !it.passed())
-            && !std::mem::replace(&mut self.had_first_look, true)
+            && !std::mem::replace(&mut self.first_started, true)
             && self.start(journal, &FIRST, false)
     }
 
     /// The same for the last look, which gives slow tests more time.
     pub fn start_last(&mut self, journal: &mut Journal) -> bool {
-        self.had_first_look = true;
-        !std::mem::replace(&mut self.had_last_look, true) && self.start(journal, &LAST, true)
+        self.first_started = true;
+        !std::mem::replace(&mut self.last_started, true) && self.start(journal, &LAST, true)
     }
 
-    fn start(&self, journal: &mut Journal, allowance: &Allowance, is_patient: bool) -> bool {
-        let (fewest, most) = allowance.counts;
-        let count = ((allowance.seconds / self.price) as usize).clamp(fewest, most);
+    fn start(&self, journal: &mut Journal, limits: &RetestLimits, is_patient: bool) -> bool {
+        let (fewest, most) = limits.counts;
+        let count = ((limits.seconds / self.cost) as usize).clamp(fewest, most);
         let timed_out = |attempt: &Attempt| {
             attempt.verdict.as_ref().is_some_and(|it| it.outcome == Outcome::Timeout)
         };
         let (timeouts, others): (Vec<_>, Vec<_>) =
             likeliest_first(journal).into_iter().partition(|&it| timed_out(&journal.attempts[it]));
-        for &attempt in others.iter().take(count).chain(timeouts.iter().take(allowance.timeouts)) {
-            journal.judge_again(attempt, Trial::Retest { is_patient });
+        for &attempt in others.iter().take(count).chain(timeouts.iter().take(limits.timeouts)) {
+            journal.judge_again(attempt, TestMode::Retest { is_patient });
         }
         journal.awaited > 0
     }
@@ -78,9 +78,9 @@ fn likeliest_first(journal: &Journal) -> Vec<usize> {
     };
     let mut open = Vec::from_iter(journal.attempts.iter().enumerate().filter(is_open));
     let rank = |attempt: &Attempt| match attempt.proposer {
-        None | Some(Proposer::Rewrite | Proposer::Hunk) => 0,
-        Some(Proposer::Fork | Proposer::Swap | Proposer::Ranker) => 1,
-        Some(Proposer::Deletion) => 2,
+        None | Some(ProposerKind::Rewrite | ProposerKind::Hunk) => 0,
+        Some(ProposerKind::Fork | ProposerKind::Swap | ProposerKind::Ranker) => 1,
+        Some(ProposerKind::Deletion) => 2,
     };
     open.sort_by_key(|(_, attempt)| (rank(attempt), &attempt.path));
     let (mut programs, mut messages) = (HashSet::<&Candidate>::new(), HashSet::new());

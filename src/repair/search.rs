@@ -7,43 +7,14 @@
 use std::sync::Arc;
 
 use super::edits::Scheduler;
-use super::journal::{Journal, Trial, Want};
+use super::journal::{Journal, TestMode, Want};
+use super::planner::{Planner, SearchContext};
 use super::retests::Retests;
 use super::rounds::Rounds;
 use super::{Attempt, Author, Method, Prompts, Stage, Strategy};
 use crate::error::Result;
 use crate::generation::{Completion, Generator};
 use crate::problem::{Problem, Verdict};
-
-/// What a planner works on, and by what rules.
-#[derive(Clone)]
-pub(super) struct Case<'a> {
-    pub task: String,
-    pub problem: Arc<dyn Problem + 'a>,
-    pub method: &'a Method,
-    pub prompts: &'a Prompts,
-}
-
-/// Decides what is written and tested. A `ruler` only counts tokens.
-pub(super) trait Planner {
-    /// Starts the next wave, which may generate `budget` tokens. Returns whether there was one.
-    fn plan(&mut self, journal: &mut Journal, budget: usize, ruler: &dyn Generator)
-    -> Result<bool>;
-    /// Adds a reply to the journal, and whatever follows from it at once. Returns the reply's index.
-    fn replied(
-        &mut self,
-        journal: &mut Journal,
-        path: &[u32],
-        reply: Completion,
-        ruler: &dyn Generator,
-    ) -> Result<usize>;
-    /// Whether a confirmed pass is one that the search may stop at.
-    fn is_final(&self, _: &Attempt) -> bool {
-        true
-    }
-    /// The least budget that could have paid for one more reply.
-    fn least_budget(&self) -> Option<usize>;
-}
 
 pub struct Search<'a> {
     method: &'a Method,
@@ -63,17 +34,19 @@ impl<'a> Search<'a> {
         let mut journal = Journal::default();
         for given in &problem.brief().given {
             if let Some(verdict) = &given.verdict {
-                journal.know(given.candidate.clone(), verdict.clone());
+                journal.set_verdict(given.candidate.clone(), verdict.clone());
             }
             let attempt = Attempt::new(journal.below(&[]), Stage::Program, Author::Given);
-            journal
-                .add(Attempt { candidate: Some(given.candidate.clone()), ..attempt }, Trial::Check);
+            journal.add(
+                Attempt { candidate: Some(given.candidate.clone()), ..attempt },
+                TestMode::Check,
+            );
         }
         let retests = Retests::new(problem.retest_price());
-        let case = Case { task: task.into(), problem, method, prompts };
+        let context = SearchContext { task: task.into(), problem, method, prompts };
         let planner: Box<dyn Planner> = match method.strategy {
-            Strategy::Forks => Box::new(Scheduler::new(case)),
-            _ => Box::new(Rounds::new(case)),
+            Strategy::Forks => Box::new(Scheduler::new(context)),
+            _ => Box::new(Rounds::new(context)),
         };
         Self { method, planner, journal, retests, passes: 0 }
     }
@@ -99,13 +72,13 @@ impl<'a> Search<'a> {
 
     /// Starts a wave if none is under way, and hands over what is wanted. `None` when the search
     /// is over. `ruler` only counts tokens.
-    pub fn wants(&mut self, ruler: &dyn Generator) -> Result<Option<Vec<Want>>> {
+    pub fn wants(&mut self, tokenizer: &dyn Generator) -> Result<Option<Vec<Want>>> {
         while self.journal.wants.is_empty() && self.journal.awaited == 0 {
             let left =
                 self.method.budget.map_or(usize::MAX, |all| all.saturating_sub(self.journal.spent));
             let goes_on = !self.is_satisfied()
                 && (self.retests.start_first(&mut self.journal, self.method.budget)
-                    || self.planner.plan(&mut self.journal, left, ruler)?
+                    || self.planner.plan(&mut self.journal, left, tokenizer)?
                     || self.passes == 0 && self.retests.start_last(&mut self.journal));
             if !goes_on && self.journal.wants.is_empty() {
                 return Ok(None);
@@ -119,19 +92,19 @@ impl<'a> Search<'a> {
         &mut self,
         path: &[u32],
         reply: Completion,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<usize> {
         let tokens = reply.cost.generated_tokens as usize;
         self.journal.awaited -= 1;
-        let index = self.planner.replied(&mut self.journal, path, reply, ruler)?;
+        let index = self.planner.replied(&mut self.journal, path, reply, tokenizer)?;
         if self.journal.attempts[index].author == Author::Model {
             self.journal.spent += tokens;
         }
         Ok(index)
     }
 
-    pub fn judged(&mut self, attempt: usize, trial: Trial, verdict: Verdict) {
-        self.journal.judged(attempt, trial, verdict);
+    pub fn judged(&mut self, attempt: usize, mode: TestMode, verdict: Verdict) {
+        self.journal.judged(attempt, mode, verdict);
         let attempt = &self.journal.attempts[attempt];
         self.passes += usize::from(attempt.is_confirmed && self.planner.is_final(attempt));
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::study::Study;
 use crate::error::{Blame, Error, Result};
 use crate::problem::Outcome;
-use crate::record::{Row, Run, Task, Text, to_text};
+use crate::record::{RecordedTask, Row, Run, Text, to_text};
 use crate::repair::{Author, Stage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -38,7 +38,7 @@ pub fn export(
 ) -> Result<()> {
     // An unfinished project task starts from scratch when the run is resumed, so none of its
     // attempts is final.
-    let is_final = |task: &&Task| {
+    let is_final = |task: &&RecordedTask| {
         task.finished
             || format == ExportFormat::Attempts
                 && (task.bug.is_none() || task.id.starts_with("fix/"))
@@ -60,7 +60,7 @@ pub fn export(
     Ok(())
 }
 
-fn patch(task: &Task, attempts: Attempts<'_>) -> Result<Value> {
+fn patch(task: &RecordedTask, attempts: Attempts<'_>) -> Result<Value> {
     if task.bug.is_none() {
         return Err(Error::Input(
             "--format patches is for projects; for single programs, use human-eval --chosen".into(),
@@ -76,7 +76,7 @@ fn first_programs(attempts: Attempts<'_>) -> impl Iterator<Item = &(Row, Text)> 
     attempts.iter().filter(|(row, _)| row.stage == Stage::Program)
 }
 
-fn samples(task: &Task, attempts: Attempts<'_>, chosen: bool) -> Vec<Value> {
+fn samples(task: &RecordedTask, attempts: Attempts<'_>, chosen: bool) -> Vec<Value> {
     let sample = |program: Option<&str>| {
         let program = program.unwrap_or_default();
         // The harness appends a completion to the stub. A whole program works there too, because in
@@ -94,7 +94,7 @@ fn samples(task: &Task, attempts: Attempts<'_>, chosen: bool) -> Vec<Value> {
 
 /// Exports a task's tree for the Self-Repair scripts. Tokens are counted as that paper counts them,
 /// over the extracted code and explanation, and a repair's count includes its feedback.
-fn self_repair(task: &Task, attempts: Attempts<'_>) -> Value {
+fn self_repair(task: &RecordedTask, attempts: Attempts<'_>) -> Value {
     let completion = |family: Attempts<'_>| {
         let ((row, text), below) = family.split_first()?;
         let repair = |(repair, text): &(Row, Text)| {
@@ -118,7 +118,7 @@ fn self_repair(task: &Task, attempts: Attempts<'_>) -> Value {
 }
 
 /// Returns a line for each distinct prompt, with the replies that were generated from it.
-fn branches(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
+fn branches(task: &RecordedTask, attempts: Attempts<'_>) -> Vec<Value> {
     let mut prompts: Vec<(&[u32], Vec<&[u32]>)> = Vec::new();
     let written = attempts.iter().filter(|(row, text)| {
         row.author == Author::Model && row.stage != Stage::Fork && !text.ids.is_empty()
@@ -138,7 +138,7 @@ fn branches(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
 }
 
 /// Returns a line for each scored text, with the forks that branched off it.
-fn forks(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
+fn forks(task: &RecordedTask, attempts: Attempts<'_>) -> Vec<Value> {
     let line = |(reading, text): &(Row, Text)| {
         let fork = |(row, text): &(Row, Text)| {
             let (token, before) = text.prompt_ids.split_last()?;
@@ -154,7 +154,7 @@ fn forks(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
 
 /// Exports one attempt. Returns `None` if no model proposed it, or if its program has not been
 /// judged yet.
-fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
+fn attempt(task: &RecordedTask, row: &Row, text: &Text) -> Option<Value> {
     let finish = row.finish;
     if finish.is_none() && text.proposer.is_none() || row.holds_program() && text.grades.is_none() {
         return None;
@@ -190,7 +190,7 @@ fn attempt(task: &Task, row: &Row, text: &Text) -> Option<Value> {
 
 /// Exports each distinct failing program once. It comes with the message of the visible tests only,
 /// so a person sees what a model would see.
-fn failures(task: &Task, attempts: Attempts<'_>) -> Vec<Value> {
+fn failures(task: &RecordedTask, attempts: Attempts<'_>) -> Vec<Value> {
     let mut known = std::collections::HashSet::new();
     let failure = |(_, text): &(Row, Text)| {
         let program = text.program.clone()?;

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::generation::{Cost, Turn};
 use crate::problem::{Outcome, Verdict};
 use crate::record::Run;
-use crate::repair::{Author, Proposer};
+use crate::repair::{Author, ProposerKind};
 
 /// Numbers the prompts and candidates of a repair, and shows each turn of a conversation only once.
 #[derive(Default)]
@@ -33,18 +33,18 @@ impl RepairRenderer {
     /// tests did.
     pub fn candidate(
         &mut self,
-        proposer: Option<Proposer>,
+        proposer: Option<ProposerKind>,
         diff: &str,
         verdict: Option<&Verdict>,
     ) -> String {
         self.candidates += 1;
         let kind = match proposer {
-            Some(Proposer::Swap) => "one token swapped",
-            Some(Proposer::Deletion) => "a line left out",
-            Some(Proposer::Ranker) => "one token swapped, as the ranker guessed",
-            Some(Proposer::Fork) => "lines written from a likelier token",
-            Some(Proposer::Hunk) => "a line replaced",
-            Some(Proposer::Rewrite) | None => "written whole",
+            Some(ProposerKind::Swap) => "one token swapped",
+            Some(ProposerKind::Deletion) => "a line left out",
+            Some(ProposerKind::Ranker) => "one token swapped, as the ranker guessed",
+            Some(ProposerKind::Fork) => "lines written from a likelier token",
+            Some(ProposerKind::Hunk) => "a line replaced",
+            Some(ProposerKind::Rewrite) | None => "written whole",
         };
         let number = self.candidates;
         let words = verdict.map_or("not tested".into(), outcome);

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::error::{Error, Result};
 use crate::generation::Cost;
-use crate::record::{Row, Run, RunSession, Task};
+use crate::record::{RecordedTask, Row, Run, RunSession};
 use crate::repair::{Author, Method, Stage};
 
 /// A part of a task file, made of every `count`th task. Shard 0 is accepted as another name for the
@@ -72,7 +72,7 @@ pub struct Omission {
 pub struct TaskTrial {
     /// Which of the study's runs holds it.
     pub run: usize,
-    pub task: Task,
+    pub task: RecordedTask,
     /// The task's attempts, ordered by their paths in its tree.
     pub rows: Vec<Row>,
 }

@@ -14,8 +14,10 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Completion, Cost, Generator, Request, Ticket};
 use crate::problem::{Candidate, Problem, Verdict};
-use crate::record::{Entry, Grades, Past};
-use crate::repair::{Attempt, Author, Method, Path, Prompts, Search, Stage, Trial, Want, choose};
+use crate::record::{AttemptRecord, Grades, RecordedHistory};
+use crate::repair::{
+    Attempt, Author, BranchId, Method, Prompts, Search, Stage, TestMode, Want, choose,
+};
 
 /// Given a program and its verdict by the visible tests, returns its verdict by all tests.
 type Grader<'a> = Arc<dyn Fn(&Candidate, &Verdict) -> Result<Verdict> + Send + Sync + 'a>;
@@ -27,7 +29,7 @@ pub struct SearchJob<'a> {
     /// This is `None` if no test is hidden.
     pub grader: Option<Grader<'a>>,
     /// The replies and verdicts that the run file holds already.
-    pub past: Past,
+    pub past: RecordedHistory,
 }
 
 /// The models and settings that all searches of a run share.
@@ -58,11 +60,11 @@ pub enum Event<'a> {
     /// The model is asked for a reply about the site with this name.
     Asked { request: &'a Request, stage: Stage, site: &'a str },
     /// A program is to be tested.
-    Testing { attempt: &'a Attempt, trial: Trial },
+    Testing { attempt: &'a Attempt, trial: TestMode },
     /// A reply has ended. A program's verdict is still to come.
-    Replied(Entry<'a>),
+    Replied(AttemptRecord<'a>),
     /// An attempt is complete. `repeat` is set if its program had been tested before.
-    Settled { entry: Entry<'a>, grades: Option<&'a Grades>, repeat: bool },
+    Settled { entry: AttemptRecord<'a>, grades: Option<&'a Grades>, repeat: bool },
     /// Something could not be tried.
     Note { task: &'a str, text: &'a str },
     /// A task cannot be judged, whatever the program. Any search of it ends next.
@@ -92,7 +94,7 @@ struct Active<'a> {
 struct Tested {
     task: usize,
     attempt: usize,
-    trial: Trial,
+    trial: TestMode,
     seconds: f64,
     grades: Result<Grades>,
 }
@@ -104,7 +106,7 @@ struct Driver<'a, 'c> {
     /// The searches under way, keyed by the order in which they were admitted.
     active: BTreeMap<usize, Active<'a>>,
     /// The task and branch of each reply under way. The key's flag is set for the second model.
-    writing: HashMap<(bool, Ticket), (usize, Path)>,
+    writing: HashMap<(bool, Ticket), (usize, BranchId)>,
     test_seconds: f64,
 }
 
@@ -293,16 +295,16 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
                 self.testers.test(move |cancel| {
                     let start = Instant::now();
                     let visible = match trial {
-                        Trial::Test => problem.test(&candidate, cancel),
-                        Trial::Confirm => problem.confirm(&candidate, cancel),
-                        Trial::Check => problem.check(&candidate, cancel),
-                        Trial::Retest { is_patient } => {
+                        TestMode::Test => problem.test(&candidate, cancel),
+                        TestMode::Confirm => problem.confirm(&candidate, cancel),
+                        TestMode::Check => problem.check(&candidate, cancel),
+                        TestMode::Retest { is_patient } => {
                             problem.retest(&candidate, is_patient, cancel)
                         }
                     };
                     let grades = visible.and_then(|visible| {
                         let all = grader
-                            .filter(|_| trial != Trial::Confirm)
+                            .filter(|_| trial != TestMode::Confirm)
                             .map_or(Ok(visible.clone()), |grade| grade(&candidate, &visible))?;
                         Ok(Grades { visible, all, seconds: start.elapsed().as_secs_f64() })
                     });
@@ -340,9 +342,9 @@ impl<'a, 'c: 'a> Driver<'a, 'c> {
 }
 
 impl Active<'_> {
-    fn judge(&mut self, attempt: usize, trial: Trial, grades: Grades) {
+    fn judge(&mut self, attempt: usize, trial: TestMode, grades: Grades) {
         self.search.judged(attempt, trial, grades.visible.clone());
-        let is_news = trial != Trial::Confirm || !grades.visible.passed();
+        let is_news = trial != TestMode::Confirm || !grades.visible.passed();
         let candidate = self.search.attempts()[attempt].candidate.clone().filter(|_| is_news);
         self.grades.extend(candidate.map(|candidate| (candidate, grades)));
     }
@@ -364,7 +366,7 @@ impl Active<'_> {
         }
     }
 
-    fn entry(&self, attempt: usize, tokenizer: &dyn Generator) -> Result<Entry<'_>> {
+    fn entry(&self, attempt: usize, tokenizer: &dyn Generator) -> Result<AttemptRecord<'_>> {
         let attempt = &self.search.attempts()[attempt];
         let program = attempt.candidate.as_ref().map(|candidate| self.job.problem.show(candidate));
         let parent = attempt.written.as_ref().and_then(|written| written.parent.as_ref());
@@ -382,6 +384,6 @@ impl Active<'_> {
             _ => program.as_deref().filter(|_| !is_cut).unwrap_or(""),
         };
         let content_tokens = tokenizer.count_tokens(words)? + tokenizer.count_tokens(code)?;
-        Ok(Entry { task: &self.job.id, attempt, parent, program, content_tokens })
+        Ok(AttemptRecord { task: &self.job.id, attempt, parent, program, content_tokens })
     }
 }

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::generation::Generator;
 use crate::problem::Site;
 use crate::project::{Catch, Patch, Planter};
-use crate::repair::spoil;
+use crate::repair::mutate;
 use crate::source::{Edit, Grammar, Syntax, changed_tokens, origins};
 use crate::task::{Bug, Planting};
 
@@ -100,7 +100,7 @@ impl Mutator<'_> {
             mutants.into_iter().map(edit).collect()
         };
         let mutants: Vec<Vec<Edit>> = match &mut self.model {
-            Some(model) => sites.iter().zip(spoil(&sites, *model, cancel)?).map(whole).collect(),
+            Some(model) => sites.iter().zip(mutate(&sites, *model, cancel)?).map(whole).collect(),
             None => sites.iter().map(|site| swaps(site, self.random(&site.listing.code))).collect(),
         };
         new.into_iter().zip(mutants).for_each(|(turn, all)| turn.mutants = Some(all.into()));

@@ -12,7 +12,7 @@ use crate::digest::of_json;
 use crate::error::{Error, Result};
 use crate::judge::{Exercise, Judge, Program, Setup};
 use crate::problem::{Candidate, Problem, Verdict};
-use crate::record::{self, Past, Plan, Recorder, Run, Settings};
+use crate::record::{self, PlannedTask, RecordedHistory, Recorder, Run, Settings};
 use crate::task::{Answer, Task, read_notes, read_samples, read_tasks};
 
 /// Where a run's starting points come from, if not from the model.
@@ -125,7 +125,7 @@ impl Benchmark for ProgramTasks<'_> {
 
     fn register(&mut self, recorder: &mut Recorder) -> Result<()> {
         for ProgramTask { position, task, setup } in &self.chosen {
-            recorder.plan(&Plan {
+            recorder.plan(&PlannedTask {
                 id: &task.id,
                 position: *position,
                 statement: &task.statement,
@@ -153,7 +153,7 @@ impl Benchmark for ProgramTasks<'_> {
         let jobs = self.chosen.into_iter().map(|ProgramTask { task, setup, .. }| {
             let exercise = Arc::new(Exercise::new(judge, task, setup)?);
             let problem = exercise.clone();
-            let past = Past::of(writer.borrow().run(), &task.id)?;
+            let past = RecordedHistory::of(writer.borrow().run(), &task.id)?;
             let grader =
                 move |candidate: &Candidate, visible: &Verdict| exercise.grade(candidate, visible);
             Ok(SearchJob { id: task.id.clone(), problem, grader: Some(Arc::new(grader)), past })

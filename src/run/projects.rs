@@ -12,7 +12,7 @@ use crate::digest::of_json;
 use crate::error::{Error, Result};
 use crate::problem::{Candidate, Rank, Verdict};
 use crate::project::{Exam, Order, Project, Staging};
-use crate::record::{Past, Plan, Recorder, Settings};
+use crate::record::{PlannedTask, RecordedHistory, Recorder, Settings};
 use crate::sandbox::Options;
 use crate::task::Bug;
 
@@ -101,7 +101,7 @@ impl Benchmark for ProjectTasks<'_> {
             let bug = &self.all[position];
             let command = shlex::try_join(bug.command.iter().map(String::as_str));
             recorder.forget(&bug.id)?;
-            recorder.plan(&Plan {
+            recorder.plan(&PlannedTask {
                 id: &bug.id,
                 position,
                 statement: &command.unwrap_or_default(),
@@ -163,7 +163,7 @@ impl Benchmark for ProjectTasks<'_> {
                 id: task.clone(),
                 problem,
                 grader: Some(Arc::new(grade)),
-                past: Past::default(),
+                past: RecordedHistory::default(),
             }))
         };
         let jobs = self.chosen.iter().filter_map(|&at| job(&self.all[at]).transpose());

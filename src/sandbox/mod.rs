@@ -34,7 +34,7 @@ pub use scratch::remove;
 
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
-use plan::{Plan, Planner};
+use plan::{JobPlan, JobPlanner};
 
 /// The argument that turns this binary into a supervisor.
 const SUPERVISE: &str = "__supervise";
@@ -100,7 +100,7 @@ impl Layers {
 /// A running supervisor, with the confinement layers that were found to work on this host.
 pub struct Sandbox {
     supervisor: os::Supervisor,
-    planner: Planner,
+    planner: JobPlanner,
     /// Holds every scratch folder.
     root: scratch::Root,
 }
@@ -114,7 +114,7 @@ impl Sandbox {
             return Err(Error::Environment(format!("this program cannot supervise: {remedy}")));
         }
         let (planner, root) =
-            (Planner::new(options)?, scratch::Root::make(options.work_dir.as_deref())?);
+            (JobPlanner::new(options)?, scratch::Root::make(options.work_dir.as_deref())?);
         let supervisor = os::Supervisor::spawn(options.supervisor.as_deref(), &root.path)?;
         let mut sandbox = Self { supervisor, planner, root };
         match &options.confinement {
@@ -211,7 +211,7 @@ impl Sandbox {
     /// Runs `job` to its end. Many threads may call this at once.
     pub fn run(&self, job: &Job, cancel: &Cancel) -> Result<Finished> {
         let private = (job.profile == Profile::Toolchain).then(|| self.scratch()).transpose()?;
-        let plan: Plan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
+        let plan: JobPlan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
         self.supervisor.run(&plan, &job.stdin, None, cancel)
     }
 }

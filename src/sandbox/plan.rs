@@ -1,4 +1,4 @@
-//! The sandbox's policy. It turns a job, the user's options and the host's layers into a [`Plan`],
+//! The sandbox's policy. It turns a job, the user's options and the host's layers into a [`JobPlan`],
 //! which lists everything that the program may access. The keeper only enforces that plan.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,7 +17,7 @@ const TOOLCHAIN_VARIABLES: &str = "PATH USER LOGNAME TZ LANG LC_ALL LD_LIBRARY_P
     RUSTUP_TOOLCHAIN RUSTFLAGS GOFLAGS GOMODCACHE CLASSPATH";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct JobPlan {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     #[serde(with = "crate::text::any_path")]
@@ -38,7 +38,7 @@ pub struct Plan {
     pub serves: bool,
 }
 
-impl Plan {
+impl JobPlan {
     /// The folders that the program may write, where it sees them.
     pub fn writable(&self) -> impl Iterator<Item = &PathBuf> {
         self.write.iter().map(|it| &it.at).chain(self.overlays.iter().map(|it| &it.at))
@@ -60,7 +60,7 @@ pub struct Writable {
     pub at: PathBuf,
 }
 
-pub struct Planner {
+pub struct JobPlanner {
     pub layers: Layers,
     options: Options,
     /// The paths that every job may read.
@@ -68,7 +68,7 @@ pub struct Planner {
     toolchains: OnceLock<BTreeSet<PathBuf>>,
 }
 
-impl Planner {
+impl JobPlanner {
     pub fn new(options: &Options) -> Result<Self> {
         let mut common = paths::system();
         for path in &options.allow_read {
@@ -86,7 +86,7 @@ impl Planner {
 
     /// Makes the plan for `job`. `private` is an empty folder to use as HOME and TMPDIR. If it is
     /// `None`, the job's own folder is used.
-    pub fn plan(&self, job: &Job, private: Option<&Path>) -> Result<Plan> {
+    pub fn plan(&self, job: &Job, private: Option<&Path>) -> Result<JobPlan> {
         let place = |source: &Path, at: Option<&Path>| -> Result<Writable> {
             let what = || format!("cannot run tests in {}", source.display());
             let source = source.canonicalize().or_environment(what)?;
@@ -103,7 +103,7 @@ impl Planner {
             layers.landlock = 0;
         }
         let more = job.write.iter().map(|folder| place(folder, None));
-        Ok(Plan {
+        Ok(JobPlan {
             argv: self.argv(job, &dir.at),
             env: self.env(job, &home),
             cwd: job.cwd.clone().unwrap_or_else(|| dir.at.clone()),

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::{Confinement, Finished, Job, Limits, Plan, Sandbox, os, paths};
+use super::{Confinement, Finished, Job, JobPlan, Limits, Sandbox, os, paths};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 
@@ -23,7 +23,7 @@ const ASK_FOR_PLACES: &str = "import json, site, sys; print(json.dumps({'executa
 
 /// Where the interpreter on PATH is installed. It is queried once, because a pyenv shim is slow.
 #[derive(Deserialize)]
-struct Places {
+struct PythonPaths {
     executable: PathBuf,
     prefixes: Vec<PathBuf>,
     user_base: PathBuf,
@@ -32,7 +32,7 @@ struct Places {
 /// Runs one Python entry point many times, each in a fresh confined process.
 pub struct Python<'a> {
     sandbox: &'a Sandbox,
-    places: Places,
+    places: PythonPaths,
     modules: &'a [(&'a str, &'a str)],
     limits: Limits,
     /// The servers that are not in use, each with its scratch folder, which must outlive it.
@@ -89,8 +89,8 @@ impl<'a> Python<'a> {
         Ok((os::Server::start(&self.sandbox.supervisor, &self.plan(&dir, true)?, cancel)?, dir))
     }
 
-    fn plan(&self, dir: &TempDir, serves: bool) -> Result<Plan> {
-        let Places { executable, prefixes, user_base } = &self.places;
+    fn plan(&self, dir: &TempDir, serves: bool) -> Result<JobPlan> {
+        let PythonPaths { executable, prefixes, user_base } = &self.places;
         let argv = argv(executable, if serves { "serve" } else { "once" }, self.modules);
         let mut job = Job::strict(argv, dir.path().into(), self.limits);
         job.stack = Some(self.limits.deep_stack());
@@ -108,7 +108,7 @@ impl<'a> Python<'a> {
         job.env.extend(
             std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path)),
         );
-        Ok(Plan { serves, ..self.sandbox.planner.plan(&job, None)? })
+        Ok(JobPlan { serves, ..self.sandbox.planner.plan(&job, None)? })
     }
 }
 
@@ -133,7 +133,7 @@ impl ForkServer {
         }
         let job = Job { argv: argv(executable, "serve-project", modules), ..job };
         let home = sandbox.scratch()?;
-        let plan = Plan { serves: true, ..sandbox.planner.plan(&job, Some(home.path()))? };
+        let plan = JobPlan { serves: true, ..sandbox.planner.plan(&job, Some(home.path()))? };
         Ok(Some(Self {
             server: os::Server::start(&sandbox.supervisor, &plan, cancel)?,
             _home: home,

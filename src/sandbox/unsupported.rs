@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use super::{Finished, Limits, Plan};
+use super::{Finished, JobPlan, Limits};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 
@@ -23,7 +23,7 @@ impl Supervisor {
         unsupported()
     }
 
-    pub fn run(&self, _: &Plan, _: &[u8], _: Option<&File>, _: &Cancel) -> Result<Finished> {
+    pub fn run(&self, _: &JobPlan, _: &[u8], _: Option<&File>, _: &Cancel) -> Result<Finished> {
         match *self {}
     }
 }
@@ -31,7 +31,7 @@ impl Supervisor {
 pub enum Server {}
 
 impl Server {
-    pub fn start(_: &Supervisor, _: &Plan, _: &Cancel) -> Result<Self> {
+    pub fn start(_: &Supervisor, _: &JobPlan, _: &Cancel) -> Result<Self> {
         unsupported()
     }
 

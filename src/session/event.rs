@@ -11,8 +11,8 @@ use super::report::FixReport;
 use crate::generation::{Cost, Finish};
 use crate::problem::{Outcome, Problem};
 use crate::project::Project;
-use crate::record::Entry;
-use crate::repair::{Author, Proposer, Stage, Trial};
+use crate::record::AttemptRecord;
+use crate::repair::{Author, ProposerKind, Stage, TestMode};
 use crate::run::Event;
 
 /// The stages of one `fix`, in the order that they happen.
@@ -67,7 +67,7 @@ pub enum EventRecord<'a> {
     Verdict {
         path: &'a [u32],
         site: &'a str,
-        proposer: Option<Proposer>,
+        proposer: Option<ProposerKind>,
         diff: Option<&'a str>,
         outcome: Outcome,
         message: &'a str,
@@ -112,7 +112,7 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
             site,
             max_tokens: request.max_tokens,
         }),
-        Event::Replied(Entry { attempt, .. }) => {
+        Event::Replied(AttemptRecord { attempt, .. }) => {
             let reply = &attempt.written.as_ref()?.completion;
             Some(EventRecord::Reply {
                 path: &attempt.path,
@@ -127,23 +127,23 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
             path: &attempt.path,
             site: &attempt.site,
             diff: attempt.candidate.as_ref().map(|it| project.show(it)),
-            is_final: *trial == Trial::Confirm,
+            is_final: *trial == TestMode::Confirm,
         }),
-        Event::Settled { entry: Entry { attempt, program, .. }, grades: Some(grades), repeat }
-            if attempt.author != Author::Given =>
-        {
-            Some(EventRecord::Verdict {
-                path: &attempt.path,
-                site: &attempt.site,
-                proposer: attempt.proposer,
-                diff: program.as_deref(),
-                outcome: grades.visible.outcome,
-                message: &grades.visible.message,
-                share: grades.visible.share,
-                repeat: *repeat,
-                seconds: grades.seconds,
-            })
-        }
+        Event::Settled {
+            entry: AttemptRecord { attempt, program, .. },
+            grades: Some(grades),
+            repeat,
+        } if attempt.author != Author::Given => Some(EventRecord::Verdict {
+            path: &attempt.path,
+            site: &attempt.site,
+            proposer: attempt.proposer,
+            diff: program.as_deref(),
+            outcome: grades.visible.outcome,
+            message: &grades.visible.message,
+            share: grades.visible.share,
+            repeat: *repeat,
+            seconds: grades.seconds,
+        }),
         Event::Note { text, .. } => Some(EventRecord::Note { text }),
         Event::Settled { .. } | Event::Flawed { .. } | Event::Ended { .. } | Event::Tick { .. } => {
             None

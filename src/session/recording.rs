@@ -3,7 +3,7 @@
 
 use crate::error::Result;
 use crate::project::{Project, Store};
-use crate::record::{self, Occasion, Plan, Recorder, Settings};
+use crate::record::{self, Occasion, PlannedTask, Recorder, Settings};
 use crate::run::{Event, RunWriter};
 
 /// Starts a new run file in the project's store, and deletes those that no `fix` is still writing.
@@ -21,7 +21,7 @@ impl<'a> RunFiles<'a> {
     /// Adds the task to each run file.
     pub fn start(
         recorders: &'a mut [Recorder],
-        task: &Plan<'_>,
+        task: &PlannedTask<'_>,
         occasion: &Occasion,
     ) -> Result<Self> {
         let mut writers = Vec::new();

@@ -13,7 +13,7 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::Generator;
 use crate::project::{Accepted, Project, Store};
-use crate::record::{Occasion, Plan, Recorder, Settings};
+use crate::record::{Occasion, PlannedTask, Recorder, Settings};
 use crate::repair::Method;
 use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
 
@@ -152,7 +152,7 @@ impl FixRun<'_> {
         };
         let id = format!("fix/{position}");
         let statement = &project.failure().message;
-        let task = Plan { id: &id, position, statement, ..Plan::default() };
+        let task = PlannedTask { id: &id, position, statement, ..PlannedTask::default() };
         let occasion = Occasion {
             model: info.name.clone(),
             device: info.device.clone(),

@@ -8,7 +8,7 @@ use super::indentation;
 
 /// A run of changed lines, and the nearest unchanged ones. None is blank.
 #[derive(Default)]
-struct Change<'a> {
+struct ChangedLines<'a> {
     before: Option<&'a str>,
     removed: Vec<&'a str>,
     added: Vec<&'a str>,
@@ -26,11 +26,11 @@ pub fn carry(diff: &str, lines: &[&str]) -> Option<Vec<String>> {
     (!changes.is_empty()).then_some(lines)
 }
 
-fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
+fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<ChangedLines<'a>>> {
     let mut changes = Vec::new();
     for file in files {
         for hunk in file.patch().as_text()?.hunks() {
-            let mut open = Change::default();
+            let mut open = ChangedLines::default();
             for line in hunk.lines() {
                 match *line {
                     Line::Context(text) | Line::Delete(text) | Line::Insert(text)
@@ -38,8 +38,8 @@ fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
                     Line::Delete(text) => open.removed.push(text.trim_end()),
                     Line::Insert(text) => open.added.push(text.trim_end()),
                     Line::Context(text) => {
-                        let next = Change { before: Some(text), ..Change::default() };
-                        changes.push(Change {
+                        let next = ChangedLines { before: Some(text), ..ChangedLines::default() };
+                        changes.push(ChangedLines {
                             after: Some(text),
                             ..std::mem::replace(&mut open, next)
                         });
@@ -53,7 +53,7 @@ fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
     Some(changes)
 }
 
-impl Change<'_> {
+impl ChangedLines<'_> {
     fn make(&self, lines: &mut Vec<String>) -> Option<()> {
         let count = self.removed.len();
         // If a line of the diff matches the line at `at`, returns how far that line was dedented.

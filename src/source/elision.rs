@@ -28,12 +28,12 @@ static PLACEHOLDER: LazyLock<Regex> =
 
 /// A line that is not blank, as its code and its comment. Either may be empty.
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct Line {
+struct CodeAndComment {
     code: String,
     comment: String,
 }
 
-fn lines(grammar: Option<Grammar>, text: &str) -> Vec<Line> {
+fn lines(grammar: Option<Grammar>, text: &str) -> Vec<CodeAndComment> {
     let bare = grammar.map_or(text.into(), |grammar| without_prose(grammar, text));
     let line = |(whole, code): (&str, &str)| {
         let is_comment = match grammar {
@@ -44,7 +44,7 @@ fn lines(grammar: Option<Grammar>, text: &str) -> Vec<Line> {
         };
         let code = if is_comment { "" } else { code.trim_end() };
         let comment = whole.get(code.len()..).unwrap_or_default();
-        Line { code: code.trim().into(), comment: comment.trim().into() }
+        CodeAndComment { code: code.trim().into(), comment: comment.trim().into() }
     };
     let all = text.lines().zip(bare.lines()).map(line);
     all.filter(|it| !it.code.is_empty() || !it.comment.is_empty()).collect()
@@ -54,11 +54,13 @@ fn lines(grammar: Option<Grammar>, text: &str) -> Vec<Line> {
 pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
     let (old, new) = (lines(grammar, old), lines(grammar, new));
     let known: HashSet<_> = old.iter().map(|it| &it.comment).collect();
-    let is_new_comment = |line: &Line| !line.comment.is_empty() && !known.contains(&line.comment);
+    let is_new_comment =
+        |line: &CodeAndComment| !line.comment.is_empty() && !known.contains(&line.comment);
     if new.iter().any(|it| is_new_comment(it) && ADMITS.is_match(&it.comment)) {
         return true;
     }
-    let is_suspect = |line: &Line| is_new_comment(line) && !EXPLAINS.is_match(&line.comment);
+    let is_suspect =
+        |line: &CodeAndComment| is_new_comment(line) && !EXPLAINS.is_match(&line.comment);
     let operations = capture_diff_slices(Algorithm::Myers, &old, &new);
     let changes = operations.iter().map(DiffOp::as_tag_tuple).filter(|it| it.0 == DiffTag::Replace);
     changes.into_iter().any(|(_, from, to)| {
@@ -70,7 +72,7 @@ pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
 }
 
 /// Whether the comment on `added[at]` is at a position where some of the `removed` lines were lost.
-fn stands_for_code(at: usize, added: &[Line], removed: &[&str]) -> bool {
+fn stands_for_code(at: usize, added: &[CodeAndComment], removed: &[&str]) -> bool {
     let written = code_of(added);
     let has_loss = |lines: &[&str]| lines.iter().any(|line| !is_among(line, &written));
     if ["...", "…"].iter().any(|dots| added[at].comment.contains(dots)) {
@@ -94,7 +96,7 @@ fn is_code(line: &str) -> bool {
     line.contains(char::is_alphanumeric) && line != "pass"
 }
 
-fn code_of(lines: &[Line]) -> Vec<&str> {
+fn code_of(lines: &[CodeAndComment]) -> Vec<&str> {
     lines.iter().map(|it| it.code.as_str()).filter(|it| is_code(it)).collect()
 }
 

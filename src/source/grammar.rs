@@ -79,7 +79,7 @@ impl Grammar {
 /// The role of a node in a syntax tree. The grammars' names for these nodes do not conflict, so one
 /// table serves all the languages.
 #[derive(PartialEq)]
-pub(super) enum Part {
+pub(super) enum NodeRole {
     Function,
     /// A function that takes its name from what it is assigned to.
     Closure,
@@ -90,7 +90,7 @@ pub(super) enum Part {
     Other,
 }
 
-pub(super) fn part(kind: &str) -> Part {
+pub(super) fn part(kind: &str) -> NodeRole {
     match kind {
         "function_definition"
         | "function_item"
@@ -98,8 +98,8 @@ pub(super) fn part(kind: &str) -> Part {
         | "generator_function_declaration"
         | "method_definition"
         | "method_declaration"
-        | "constructor_declaration" => Part::Function,
-        "arrow_function" | "function_expression" | "generator_function" => Part::Closure,
+        | "constructor_declaration" => NodeRole::Function,
+        "arrow_function" | "function_expression" | "generator_function" => NodeRole::Closure,
         "class_definition"
         | "class_declaration"
         | "abstract_class_declaration"
@@ -109,7 +109,7 @@ pub(super) fn part(kind: &str) -> Part {
         | "enum_declaration"
         | "record_declaration"
         | "impl_item"
-        | "trait_item" => Part::Class,
+        | "trait_item" => NodeRole::Class,
         "import_statement"
         | "import_from_statement"
         | "future_import_statement"
@@ -117,7 +117,7 @@ pub(super) fn part(kind: &str) -> Part {
         | "import_declaration"
         | "preproc_include"
         | "package_clause"
-        | "package_declaration" => Part::Import,
+        | "package_declaration" => NodeRole::Import,
         "assignment"
         | "assignment_expression"
         | "variable_declarator"
@@ -130,7 +130,7 @@ pub(super) fn part(kind: &str) -> Part {
         | "init_declarator"
         | "preproc_def"
         | "preproc_function_def"
-        | "enumerator" => Part::Definition,
-        _ => Part::Other,
+        | "enumerator" => NodeRole::Definition,
+        _ => NodeRole::Other,
     }
 }

@@ -3,6 +3,7 @@
 //! and diffs. It parses with tree-sitter, and uses simpler scanners where the code may be a
 //! fragment.
 
+mod ast;
 mod carry;
 mod clip;
 mod diff;
@@ -15,14 +16,15 @@ mod imports;
 mod language;
 mod outline;
 mod passage;
-mod plainer;
 mod removals;
+mod simplify;
 mod splice;
 mod strings;
 mod swaps;
 mod syntax;
-mod twigs;
+mod traversal;
 
+pub use ast::AstNode;
 pub use carry::carry;
 pub use clip::clip;
 pub use diff::diff;
@@ -35,10 +37,9 @@ pub use imports::with_imports;
 pub use language::Language;
 pub use outline::{Definition, Function, Outline};
 pub use passage::{Passage, indentation};
-pub use plainer::plainer;
 pub use removals::{Removal, removals};
+pub use simplify::simplify;
 pub use splice::Excerpt;
 pub use strings::{blanked, code_lines, without_prose, without_text};
 pub use swaps::Slip;
 pub use syntax::Syntax;
-pub use twigs::Twig;

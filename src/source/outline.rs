@@ -6,7 +6,7 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use tree_sitter::Node;
 
-use super::grammar::{Grammar, Part, part};
+use super::grammar::{Grammar, NodeRole, part};
 
 /// A function of more lines than this also has its nested named functions listed.
 const LONG: usize = 40;
@@ -62,13 +62,13 @@ pub struct Definition {
 
 /// What surrounds a node.
 #[derive(Clone, Default)]
-struct Scope {
+struct EnclosingScope {
     class: Option<String>,
     implements_trait: bool,
     is_in_function: bool,
 }
 
-struct Reader<'a> {
+struct OutlineReader<'a> {
     grammar: Grammar,
     source: &'a [u8],
 }
@@ -76,13 +76,13 @@ struct Reader<'a> {
 impl Outline {
     pub fn of(grammar: Grammar, source: &[u8]) -> Self {
         let Some(tree) = grammar.parse(source) else { return Self::default() };
-        let (reader, root) = (Reader { grammar, source }, tree.root_node());
+        let (reader, root) = (OutlineReader { grammar, source }, tree.root_node());
         let mut outline = Self {
             has_syntax_error: root.has_error(),
             imports_end: reader.imports_end(root),
             ..Self::default()
         };
-        let mut unvisited = vec![(root, Scope::default())];
+        let mut unvisited = vec![(root, EnclosingScope::default())];
         while let Some((node, mut scope)) = unvisited.pop() {
             outline.tests.extend(reader.test_text(node));
             if let Some(function) = reader.function(node, &scope) {
@@ -97,11 +97,11 @@ impl Outline {
                 outline.definitions.push(definition);
                 // What is assigned within it is part of it, but it may hold functions.
                 scope.is_in_function = true;
-            } else if part(node.kind()) == Part::Class {
+            } else if part(node.kind()) == NodeRole::Class {
                 outline.definitions.extend(reader.class_decorators(node));
                 let name =
                     ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
-                scope = Scope {
+                scope = EnclosingScope {
                     class: name.and_then(|name| reader.first_name(name)),
                     implements_trait: node.child_by_field_name("trait").is_some(),
                     ..scope
@@ -129,7 +129,7 @@ impl Outline {
     }
 }
 
-impl Reader<'_> {
+impl OutlineReader<'_> {
     fn text(&self, node: Node<'_>) -> String {
         self.source[node.byte_range()].to_str_lossy().into_owned()
     }
@@ -138,13 +138,15 @@ impl Reader<'_> {
         leaves(node).find(is_name).map(|leaf| self.text(leaf))
     }
 
-    fn function(&self, node: Node<'_>, scope: &Scope) -> Option<Function> {
+    fn function(&self, node: Node<'_>, scope: &EnclosingScope) -> Option<Function> {
         let (title, mut class, mut whole) =
             (self.title(node, &["it", "test", "specify"]), scope.class.clone(), node);
         let (name, head_end) = match (part(node.kind()), &title) {
             (_, Some(title)) => (title.clone(), node.start_byte()),
-            (Part::Function, _) => (self.declared_name(node, &mut class)?, self.head_end(node)?),
-            (Part::Closure, _) => {
+            (NodeRole::Function, _) => {
+                (self.declared_name(node, &mut class)?, self.head_end(node)?)
+            }
+            (NodeRole::Closure, _) => {
                 whole = node.parent()?;
                 (self.assigned_name(node, whole)?, self.head_end(node)?)
             }
@@ -177,14 +179,14 @@ impl Reader<'_> {
         })
     }
 
-    fn definition(&self, node: Node<'_>, scope: &Scope) -> Option<Definition> {
-        if scope.is_in_function || part(node.kind()) != Part::Definition {
+    fn definition(&self, node: Node<'_>, scope: &EnclosingScope) -> Option<Definition> {
+        if scope.is_in_function || part(node.kind()) != NodeRole::Definition {
             return None;
         }
         let field = |names: &[&str]| names.iter().find_map(|name| node.child_by_field_name(name));
         let (target, value) =
             (field(&["left", "name", "declarator", "property"])?, field(&["right", "value"])?);
-        if part(value.kind()) != Part::Other && part(value.kind()) != Part::Definition
+        if part(value.kind()) != NodeRole::Other && part(value.kind()) != NodeRole::Definition
             || self.text(value).starts_with("require(")
         {
             return None;
@@ -379,7 +381,8 @@ impl Reader<'_> {
                     .iter()
                     .any(|it| self.source[node.start_byte()..].starts_with_str(it))
         };
-        let is_opening = |node: &Node<'_>| part(node.kind()) == Part::Import || is_preface(node);
+        let is_opening =
+            |node: &Node<'_>| part(node.kind()) == NodeRole::Import || is_preface(node);
         let top: Vec<_> = root.named_children(&mut root.walk()).collect();
         let opening = top.iter().take_while(|node| {
             is_opening(node)

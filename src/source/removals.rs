@@ -8,9 +8,9 @@ use tree_sitter::Node;
 
 use super::edit::shared;
 use super::extract::words;
-use super::grammar::{Part, part};
+use super::grammar::{NodeRole, part};
 use super::outline::is_docstring;
-use super::syntax::nodes;
+use super::traversal::nodes;
 use super::{Edit, Function, Grammar, Outline};
 
 /// The kinds of node whose children are statements.
@@ -251,8 +251,8 @@ fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
 /// Whether a node that stands among statements only declares something, or does nothing.
 fn is_inert(grammar: Grammar, node: Node<'_>) -> bool {
     match part(node.kind()) {
-        Part::Function | Part::Class => true,
-        Part::Import => grammar != Grammar::Python,
+        NodeRole::Function | NodeRole::Class => true,
+        NodeRole::Import => grammar != Grammar::Python,
         _ => INERT.contains(&node.kind()) || is_docstring(&node),
     }
 }

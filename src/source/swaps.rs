@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use tree_sitter::{Node, Tree};
 
 use super::Edit;
-use super::syntax::nodes;
+use super::traversal::nodes;
 
 /// Groups of tokens in which each may be replaced with any other.
 const FAMILIES: [&[&str]; 12] = [

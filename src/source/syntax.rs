@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Tree};
 
+use super::ast::{AstNode, flatten};
 use super::outline::is_docstring;
 use super::strings::strings;
 use super::swaps::{Slip, swaps};
-use super::twigs::{Twig, twigs};
+use super::traversal::{is_comment, nodes};
 use super::{Edit, Grammar};
 
 /// The prefixes and suffixes that a piece of code may need around it in order to parse. For
@@ -78,15 +79,15 @@ impl Syntax {
     }
 
     /// The flattened syntax tree of a function's code, and its single-token mutations.
-    pub fn dissect(&self, code: &str) -> (Vec<Twig>, Vec<(Slip, Edit)>) {
+    pub fn dissect(&self, code: &str) -> (Vec<AstNode>, Vec<(Slip, Edit)>) {
         let Some((tree, text)) = self.parse(code) else { return Default::default() };
         let offset = self.frame.unwrap_or_default().0.len();
         let within = |(slip, Edit { span, replacement }): (Slip, Edit)| {
             let span = span.start.checked_sub(offset)?..span.end - offset;
             (span.end <= code.len()).then_some((slip, Edit { span, replacement }))
         };
-        let twigs = twigs(&tree, offset..offset + code.len(), |it| self.is_prose(it));
-        (twigs, swaps(&tree, &text).into_iter().filter_map(within).collect())
+        let ast = flatten(&tree, offset..offset + code.len(), |it| self.is_prose(it));
+        (ast, swaps(&tree, &text).into_iter().filter_map(within).collect())
     }
 
     fn is_prose(&self, node: &Node<'_>) -> bool {
@@ -111,10 +112,6 @@ impl Syntax {
         let within = |at: usize| at.saturating_sub(offset).min(code.len());
         prose.map(|(_, node)| within(node.start_byte())..within(node.end_byte())).collect()
     }
-}
-
-fn is_comment(node: &Node<'_>) -> bool {
-    node.kind().ends_with("comment")
 }
 
 /// Which quotes stand around a Python string makes no difference to it.
@@ -183,23 +180,6 @@ fn is_badly_indented(node: Node<'_>) -> bool {
     statements.array_windows().any(|[before, statement]| {
         let start = statement.start_position();
         start.row > before.end_position().row && start.column != first.start_position().column
-    })
-}
-
-/// Every node with its depth, in order, but nothing inside a comment.
-pub(super) fn nodes(tree: &Tree) -> impl Iterator<Item = (u32, Node<'_>)> {
-    let (mut cursor, mut depth, mut is_over) = (tree.walk(), 0_u32, false);
-    std::iter::from_fn(move || {
-        let visited = (!is_over).then(|| (depth, cursor.node()))?;
-        if !is_comment(&visited.1) && cursor.goto_first_child() {
-            depth += 1;
-            return Some(visited);
-        }
-        while !is_over && !cursor.goto_next_sibling() {
-            is_over = !cursor.goto_parent();
-            depth = depth.saturating_sub(1);
-        }
-        Some(visited)
     })
 }
 

@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::file;
-use super::row::{Row, cause};
-use super::{Answer, Case, Dialect, Task, Tests, fault};
+use super::row::{InputRow, cause};
+use super::{Answer, Dialect, StreamCase, Task, TaskTests, fault};
 use crate::error::{Blame, Result};
 use crate::source::Language;
 
-pub fn record(row: &Row<'_>) -> Result<Task> {
+pub fn record(row: &InputRow<'_>) -> Result<Task> {
     let embedded = |key| Ok(row.optional::<&RawValue>(key)?.map(as_text).unwrap_or_default());
     let id = row.id(&["problem_id", "task_id", "id"])?;
     let task = task(id, &embedded("input_output")?, &embedded("solutions")?);
@@ -64,14 +64,14 @@ pub fn posed(task: Task, question: &str, starter: &str) -> Task {
     };
     let question = question.replace("\r\n", "\n");
     let examples = match &task.tests {
-        Tests::Streams(cases) => {
-            let quoted = |case: &&Case| {
+        TaskTests::Streams(cases) => {
+            let quoted = |case: &&StreamCase| {
                 [&case.input, &case.output].iter().all(|it| question.contains(it.trim()))
             };
             let count = cases.iter().take_while(quoted).count().max(1);
-            Tests::Streams(cases.iter().take(count).cloned().collect())
+            TaskTests::Streams(cases.iter().take(count).cloned().collect())
         }
-        Tests::Calls(cases) => Tests::Calls(cases.iter().take(1).cloned().collect()),
+        TaskTests::Calls(cases) => TaskTests::Calls(cases.iter().take(1).cloned().collect()),
         other => other.clone(),
     };
     let statement = format!("{}\n\n{form}", question.trim()).trim().into();
@@ -80,14 +80,14 @@ pub fn posed(task: Task, question: &str, starter: &str) -> Task {
 
 /// `tests` and `solutions` are JSON, or empty.
 fn task(id: String, tests: &str, solutions: &str) -> Task {
-    let (entry, tests) = cases(tests).unwrap_or_else(|cause| (None, Tests::Flawed(cause)));
+    let (entry, tests) = cases(tests).unwrap_or_else(|cause| (None, TaskTests::Flawed(cause)));
     let solutions: Vec<String> = serde_json::from_str(solutions).unwrap_or_default();
     let reference = solutions.into_iter().next().map(Answer::Solution);
     Task { entry, reference, dialect: Dialect::Apps, ..Task::new(id, Language::Python, tests) }
 }
 
 /// The function that the tests call, if any, and the tests.
-fn cases(json: &str) -> Result<(Option<String>, Tests), String> {
+fn cases(json: &str) -> Result<(Option<String>, TaskTests), String> {
     #[derive(Deserialize)]
     struct Columns<'a> {
         #[serde(borrow)]
@@ -103,11 +103,15 @@ fn cases(json: &str) -> Result<(Option<String>, Tests), String> {
         return Err(format!("it has {} inputs but {} outputs", inputs.len(), outputs.len()));
     }
     let cases = |read: fn(&RawValue) -> String| {
-        inputs.iter().zip(&outputs).map(|(i, o)| Case { input: read(i), output: read(o) }).collect()
+        inputs
+            .iter()
+            .zip(&outputs)
+            .map(|(i, o)| StreamCase { input: read(i), output: read(o) })
+            .collect()
     };
     let tests = match fn_name {
-        Some(_) => Tests::Calls(cases(|value| value.get().into())),
-        None => Tests::Streams(cases(as_lines)),
+        Some(_) => TaskTests::Calls(cases(|value| value.get().into())),
+        None => TaskTests::Streams(cases(as_lines)),
     };
     Ok((fn_name, tests))
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Listed;
-use super::row::Row;
+use super::row::InputRow;
 use crate::error::Result;
 
 /// A line of a task file. docs/projects.md describes its fields.
@@ -54,11 +54,11 @@ impl Bug {
     /// The format that this release writes.
     pub const FORMAT: u32 = 1;
 
-    pub(super) fn is_in(row: &Row<'_>) -> bool {
+    pub(super) fn is_in(row: &InputRow<'_>) -> bool {
         row.has("project") && (row.has("command") || row.has("bug"))
     }
 
-    pub(super) fn read(row: &Row<'_>) -> Result<Self> {
+    pub(super) fn read(row: &InputRow<'_>) -> Result<Self> {
         let format = row.optional("format")?.unwrap_or(1);
         if format > Self::FORMAT {
             return Err(row.fault(format!("this task has format {format}; use a newer restitch")));

@@ -11,15 +11,15 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::apps::{as_text, posed};
-use super::row::Row;
-use super::{Case, Dialect, Task, Tests};
+use super::row::InputRow;
+use super::{Dialect, StreamCase, Task, TaskTests};
 use crate::error::Result;
 use crate::source::Language;
 
 /// The most that one task's tests may unpack to.
 const MOST_BYTES: u64 = 1 << 30;
 
-pub fn record(row: &Row<'_>) -> Result<Task> {
+pub fn record(row: &InputRow<'_>) -> Result<Task> {
     #[derive(Default, Deserialize)]
     struct Metadata {
         func_name: Option<String>,
@@ -28,10 +28,11 @@ pub fn record(row: &Row<'_>) -> Result<Task> {
     let entry = serde_json::from_str::<Metadata>(&embedded("metadata")?).unwrap_or_default();
     let (entry, private) = (entry.func_name, embedded("private_test_cases")?);
     let are_calls = entry.is_some();
-    let tests = listed(&embedded("public_test_cases")?, are_calls).unwrap_or_else(Tests::Flawed);
+    let tests =
+        listed(&embedded("public_test_cases")?, are_calls).unwrap_or_else(TaskTests::Flawed);
     let hidden = match private.trim() {
         "" | "[]" => None,
-        _ => Some(Tests::Packed { text: private, are_calls }),
+        _ => Some(TaskTests::Packed { text: private, are_calls }),
     };
     let date = embedded("contest_date")?.get(..10).and_then(|day| day.parse().ok());
     let examples = Some(tests.clone()).filter(|tests| !tests.is_empty());
@@ -40,8 +41,8 @@ pub fn record(row: &Row<'_>) -> Result<Task> {
     Ok(Task { examples, hidden, date, dialect: Dialect::LiveCodeBench, ..task })
 }
 
-/// Decodes the tests in a [`Tests::Packed`], or returns the reason why they cannot be read.
-pub fn unpack(text: &str, are_calls: bool) -> Result<Tests, String> {
+/// Decodes the tests in a [`TaskTests::Packed`], or returns the reason why they cannot be read.
+pub fn unpack(text: &str, are_calls: bool) -> Result<TaskTests, String> {
     if text.trim_start().starts_with('[') {
         return listed(text, are_calls);
     }
@@ -75,16 +76,16 @@ fn sole_string(pickle: &[u8]) -> Option<&str> {
 }
 
 /// Parses a JSON list of test cases. For a function call, each line of the input is one argument.
-fn listed(json: &str, are_calls: bool) -> Result<Tests, String> {
+fn listed(json: &str, are_calls: bool) -> Result<TaskTests, String> {
     let json = if json.trim().is_empty() { "[]" } else { json };
-    let cases: Vec<Case> = serde_json::from_str(json)
+    let cases: Vec<StreamCase> = serde_json::from_str(json)
         .map_err(|error| format!("its tests are not a list of inputs and outputs: {error}"))?;
-    let call = |Case { input, output }| Case {
+    let call = |StreamCase { input, output }| StreamCase {
         input: format!("[{}]", Vec::from_iter(input.trim().lines()).join(",")),
         output: format!("[{output}]"),
     };
     Ok(match are_calls {
-        true => Tests::Calls(cases.into_iter().map(call).collect()),
-        false => Tests::Streams(cases),
+        true => TaskTests::Calls(cases.into_iter().map(call).collect()),
+        false => TaskTests::Streams(cases),
     })
 }

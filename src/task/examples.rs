@@ -4,12 +4,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Tests;
+use super::TaskTests;
 use crate::source::extract::words;
 use crate::source::{Grammar, Outline};
 
 /// Doctests, and lines such as `f(1) => 2`, whose arguments and result are plain values.
-pub fn in_docstring(stub: &str, entry: &str) -> Option<Tests> {
+pub fn in_docstring(stub: &str, entry: &str) -> Option<TaskTests> {
     static EXAMPLE: LazyLock<Regex> = LazyLock::new(|| {
         let gives = r"[ \t]*(?:#[ \t]*)?(?:=+>|==?|->|➞|(?:should )?returns?)[ \t]*|[ \t]*\n[ \t]*";
         let example = format!(r"(?m)(?-u:(\w+))[ \t]*\((.*?)\)(?:{gives})([^\s>].*?)[ \t.]*$");
@@ -22,7 +22,7 @@ pub fn in_docstring(stub: &str, entry: &str) -> Option<Tests> {
             let parses = || !Outline::of(Grammar::Python, test.as_bytes()).has_syntax_error;
             (is_plain(&found[2]) && is_plain(value) && parses()).then_some(test)
         });
-    Some(Tests::Script(asserts.collect())).filter(|tests| !tests.is_empty())
+    Some(TaskTests::Script(asserts.collect())).filter(|tests| !tests.is_empty())
 }
 
 fn is_plain(code: &str) -> bool {
@@ -42,7 +42,7 @@ mod tests {
         let stub = "def f(a, b):\n    \"\"\"f(a, b) returns the sum\n    >>> f(1, (2, 3))\n    'x y'\n    \
                     f([], 2) ➞ [1.5]  # why\n    f(0, 0) == true\n    >>> f(3, 4)\n\n    \"\"\"\n";
         let asserts = "assert f(1, (2, 3)) == 'x y'\nassert f([], 2) == [1.5] \n";
-        assert_eq!(in_docstring(stub, "f"), Some(Tests::Script(asserts.into())));
+        assert_eq!(in_docstring(stub, "f"), Some(TaskTests::Script(asserts.into())));
         assert_eq!(in_docstring("def g():\n    'Nothing.'\n", "g"), None);
     }
 }

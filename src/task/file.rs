@@ -11,7 +11,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::value::RawValue;
 
 use super::fault;
-use super::row::{Place, Row, cause};
+use super::row::{InputRow, Place, cause};
 use crate::error::{Blame, Error, Result, contained};
 
 /// The most text in one file, unpacked. The largest published set, APPS, has 1.3 GB.
@@ -19,7 +19,7 @@ const MOST_BYTES: usize = 3 << 29;
 const MOST_RECORDS: usize = 2_000_000;
 
 /// Gives `visit` each record of the file. A file with none is an error.
-pub fn read(path: &Path, mut visit: impl FnMut(&Row<'_>) -> Result<()>) -> Result<()> {
+pub fn read(path: &Path, mut visit: impl FnMut(&InputRow<'_>) -> Result<()>) -> Result<()> {
     let (mut count, mut bytes) = (0, 0);
     let mut record = |place, json: &str| {
         (count, bytes) = (count + 1, bytes + json.len());
@@ -30,7 +30,7 @@ pub fn read(path: &Path, mut visit: impl FnMut(&Row<'_>) -> Result<()>) -> Resul
             ));
         }
         check_size(path, bytes as u64)?;
-        visit(&Row::parse(path, place, count - 1, json)?)
+        visit(&InputRow::parse(path, place, count - 1, json)?)
     };
     let mut file = open(path)?;
     if file.fill_buf().is_ok_and(|head| head.starts_with(b"PAR1")) {
@@ -102,10 +102,10 @@ fn newlines(bytes: &[u8]) -> usize {
     bytes.iter().filter(|byte| **byte == b'\n').count()
 }
 
-type Record<'a> = &'a mut dyn FnMut(Place, &str) -> Result<()>;
+type RecordVisitor<'a> = &'a mut dyn FnMut(Place, &str) -> Result<()>;
 
 /// Any sequence of objects and of arrays of objects, however it is laid out.
-fn json_records(path: &Path, text: &str, record: Record<'_>) -> Result<()> {
+fn json_records(path: &Path, text: &str, record: RecordVisitor<'_>) -> Result<()> {
     let (mut counted, mut line) = (0, 1);
     let mut place_of = |part: &str| {
         let offset = part.as_ptr().addr() - text.as_ptr().addr();
@@ -147,7 +147,7 @@ fn items(value: &str) -> impl Iterator<Item = &str> {
     }))
 }
 
-fn parquet_records(path: &Path, file: File, record: Record<'_>) -> Result<()> {
+fn parquet_records(path: &Path, file: File, record: RecordVisitor<'_>) -> Result<()> {
     let what = || {
         format!(
             "{}: the Parquet data is cut off, damaged or of a kind that we cannot read",
@@ -162,7 +162,7 @@ fn parquet_records(path: &Path, file: File, record: Record<'_>) -> Result<()> {
         || contained(|| rows.next().map(|row| row.map(|it| it.to_json_value())).transpose());
     for number in 1.. {
         let Some(row) = next().or_input(what)? else { break };
-        record(Place::Row(number), &row.to_string())?;
+        record(Place::InputRow(number), &row.to_string())?;
     }
     Ok(())
 }

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::row::Row;
-use super::{Answer, Case, Task, Tests, apps, contests, examples};
+use super::row::InputRow;
+use super::{Answer, StreamCase, Task, TaskTests, apps, contests, examples};
 use crate::error::Result;
 use crate::source::Language;
-use crate::source::extract::{Kind, defines, items, words};
+use crate::source::extract::{ItemKind, defines, items, words};
 
-type Format = fn(&Row<'_>) -> Result<Task>;
+type RowParser = fn(&InputRow<'_>) -> Result<Task>;
 
 /// Each format with the field that identifies it. The first match wins, so a format that extends
 /// another with more fields must come before it.
-const FORMATS: [(&str, Format); 9] = [
+const FORMATS: [(&str, RowParser); 9] = [
     ("visible_tests", own),
     ("hidden_tests", own),
     ("plus_input", evalplus),
@@ -27,7 +27,7 @@ const FORMATS: [(&str, Format); 9] = [
     ("test", humaneval),
 ];
 
-pub fn task(row: &Row<'_>) -> Result<Task> {
+pub fn task(row: &InputRow<'_>) -> Result<Task> {
     let Some((_, format)) = FORMATS.iter().find(|(field, _)| row.has(field)) else {
         return Err(row.fault(format!(
             "not a task in any known format (HumanEval, EvalPlus, HumanEvalPack, MBPP, MultiPL-E, \
@@ -39,7 +39,7 @@ pub fn task(row: &Row<'_>) -> Result<Task> {
     format(row)
 }
 
-fn language(row: &Row<'_>, name: &str) -> Result<Language> {
+fn language(row: &InputRow<'_>, name: &str) -> Result<Language> {
     Language::from_name(name).ok_or_else(|| {
         row.fault(format!(
             "we cannot judge {name}, only Python, C++, JavaScript, Rust, Go, Java and SQL"
@@ -48,7 +48,7 @@ fn language(row: &Row<'_>, name: &str) -> Result<Language> {
 }
 
 /// HumanEval and all that is shaped like it: BigCodeBench, and HumanEvalPack's six languages.
-fn humaneval(row: &Row<'_>) -> Result<Task> {
+fn humaneval(row: &InputRow<'_>) -> Result<Task> {
     let id = row.id(&["task_id"])?;
     let language = match row.optional::<String>("language")? {
         Some(name) => language(row, &name)?,
@@ -95,7 +95,7 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
         _ => Answer::Completion(code),
     });
     let buggy = row.optional("buggy_solution")?.map(Answer::Completion);
-    let examples = Some(Tests::Script(shown)).filter(|tests| !tests.is_empty());
+    let examples = Some(TaskTests::Script(shown)).filter(|tests| !tests.is_empty());
     let documented =
         || examples::in_docstring(&stub, entry.as_ref().filter(|_| language == Language::Python)?);
     let examples = examples.or_else(documented);
@@ -106,19 +106,19 @@ fn humaneval(row: &Row<'_>) -> Result<Task> {
         examples,
         reference,
         buggy,
-        ..Task::new(id, language, Tests::Script(tests))
+        ..Task::new(id, language, TaskTests::Script(tests))
     })
 }
 
 /// The name of the last function in a stub, which is the one to be completed.
 fn last_function(stub: &str, language: Language) -> Option<String> {
-    let last = items(stub, language).into_iter().rfind(|item| item.kind == Kind::Definition)?;
+    let last = items(stub, language).into_iter().rfind(|item| item.kind == ItemKind::Definition)?;
     let member = (language == Language::Java).then(|| last.members(language).pop()).flatten();
     member.unwrap_or(last).names.pop()
 }
 
 /// EvalPlus's native form, which has inputs but no outputs.
-fn evalplus(row: &Row<'_>) -> Result<Task> {
+fn evalplus(row: &InputRow<'_>) -> Result<Task> {
     let (id, stub) = (row.id(&["task_id"])?, row.get::<String>("prompt")?);
     if id.to_lowercase().starts_with("mbpp") {
         return Err(row.fault(
@@ -128,7 +128,7 @@ fn evalplus(row: &Row<'_>) -> Result<Task> {
     }
     let solution: String = row.get("canonical_solution")?;
     let json = |key| row.get::<&RawValue>(key).map(|inputs| inputs.get().to_owned());
-    let tests = Tests::Oracle {
+    let tests = TaskTests::Oracle {
         inputs: vec![json("base_input")?, json("plus_input")?],
         reference: format!("{stub}{solution}"),
         tolerance: row.optional("atol")?.unwrap_or_default(),
@@ -147,14 +147,14 @@ fn evalplus(row: &Row<'_>) -> Result<Task> {
 
 /// MBPP: the full set, the sanitized set, or EvalPlus's version with a `test` field. None of them
 /// names the entry point, so it is inferred from the assertions and the reference solution.
-fn mbpp(row: &Row<'_>) -> Result<Task> {
+fn mbpp(row: &InputRow<'_>) -> Result<Task> {
     let (asserts, code): (Vec<String>, _) = (row.get("test_list")?, row.text("code")?);
     let imports = row.optional::<Vec<String>>("test_imports")?.unwrap_or_default().join("\n");
     let checks = row.optional("test")?.unwrap_or(asserts.join("\n"));
     let setup = [imports, row.text("test_setup_code")?].join("\n");
     let tests = format!("{setup}\n{checks}");
     let examples =
-        asserts.first().map(|first| Tests::Script(format!("{setup}\n{first}").trim().into()));
+        asserts.first().map(|first| TaskTests::Script(format!("{setup}\n{first}").trim().into()));
     let defined: Vec<_> =
         code.lines().filter_map(|line| words(line.strip_prefix("def ")?).next()).collect();
     let entry = asserts
@@ -168,13 +168,13 @@ fn mbpp(row: &Row<'_>) -> Result<Task> {
         entry,
         examples,
         reference,
-        ..Task::new(row.id(&["task_id"])?, Language::Python, Tests::Script(tests))
+        ..Task::new(row.id(&["task_id"])?, Language::Python, TaskTests::Script(tests))
     })
 }
 
 /// MultiPL-E's tests continue the stub's source file, and may start by closing its function. They
 /// are rewritten here to be independent of the stub.
-fn multipl_e(row: &Row<'_>) -> Result<Task> {
+fn multipl_e(row: &InputRow<'_>) -> Result<Task> {
     let name: String = row.get("language")?;
     let language = language(row, name.rsplit('.').next().unwrap_or_default())?;
     let (stub, tests): (String, String) =
@@ -188,12 +188,12 @@ fn multipl_e(row: &Row<'_>) -> Result<Task> {
     Ok(Task {
         stub,
         entry,
-        ..Task::new(row.id(&["name", "task_id"])?, language, Tests::Script(tests))
+        ..Task::new(row.id(&["name", "task_id"])?, language, TaskTests::Script(tests))
     })
 }
 
 /// Spider's questions have no ids, so they are numbered from 0.
-fn spider(row: &Row<'_>) -> Result<Task> {
+fn spider(row: &InputRow<'_>) -> Result<Task> {
     let (name, gold): (String, String) = (row.get("db_id")?, row.get("query")?);
     let file = Path::new(&name).join(format!("{name}.sqlite"));
     let database = database(
@@ -206,26 +206,27 @@ fn spider(row: &Row<'_>) -> Result<Task> {
     Ok(Task {
         statement,
         reference,
-        ..Task::new(id, Language::Sql, Tests::Query { database, gold })
+        ..Task::new(id, Language::Sql, TaskTests::Query { database, gold })
     })
 }
 
 /// The first of `places` that exists. They are relative to the task file's folder.
-fn database(row: &Row<'_>, places: &[PathBuf]) -> Result<PathBuf> {
+fn database(row: &InputRow<'_>, places: &[PathBuf]) -> Result<PathBuf> {
     let beside = |place: &PathBuf| row.path.with_file_name(place);
     let missing = || row.fault(format!("its database is not at {}", beside(&places[0]).display()));
     places.iter().map(beside).find(|path| path.is_file()).ok_or_else(missing)
 }
 
 /// Our own format; see docs/scoring.md.
-fn own(row: &Row<'_>) -> Result<Task> {
+fn own(row: &InputRow<'_>) -> Result<Task> {
     let language = language(row, &row.optional("language")?.unwrap_or("python".to_owned()))?;
     let (stub, named) = (row.text("starter")?, row.optional("entry_point")?);
     let entry = named.or_else(|| last_function(&stub, language));
     let mut suites = Vec::new();
     for key in ["visible_tests", "hidden_tests"] {
         let tests = own_tests(row, key, language)?;
-        if matches!(tests, Tests::Calls(_)) && (language != Language::Python || entry.is_none()) {
+        if matches!(tests, TaskTests::Calls(_)) && (language != Language::Python || entry.is_none())
+        {
             return Err(
                 row.fault(format!("`{key}`: `args` tests need Python and an `entry_point`"))
             );
@@ -243,7 +244,7 @@ fn own(row: &Row<'_>) -> Result<Task> {
     Ok(Task { statement, stub, entry, examples, hidden, reference, buggy, ..task })
 }
 
-fn own_tests(row: &Row<'_>, key: &str, language: Language) -> Result<Tests> {
+fn own_tests(row: &InputRow<'_>, key: &str, language: Language) -> Result<TaskTests> {
     #[derive(Deserialize)]
     struct Stream<'a> {
         #[serde(borrow)]
@@ -251,7 +252,8 @@ fn own_tests(row: &Row<'_>, key: &str, language: Language) -> Result<Tests> {
         output: &'a RawValue,
     }
     #[derive(Deserialize)]
-    struct Call<'a> {
+    #[serde(expecting = "struct Call")]
+    struct CallExample<'a> {
         #[serde(borrow)]
         args: &'a RawValue,
         returns: &'a RawValue,
@@ -259,25 +261,28 @@ fn own_tests(row: &Row<'_>, key: &str, language: Language) -> Result<Tests> {
     let lines = || row.get::<Vec<String>>(key).map(|lines| lines.join("\n"));
     if let Ok(code) = row.text(key).or_else(|_| lines()) {
         if language != Language::Sql {
-            return Ok(Tests::Script(code));
+            return Ok(TaskTests::Script(code));
         }
-        return Ok(Tests::Query { database: database(row, &[row.get("database")?])?, gold: code });
+        return Ok(TaskTests::Query {
+            database: database(row, &[row.get("database")?])?,
+            gold: code,
+        });
     }
     if let Some(cases) = row.get::<Vec<Stream<'_>>>(key).ok().filter(|_| language != Language::Sql)
     {
-        let case = |case: Stream<'_>| Case {
+        let case = |case: Stream<'_>| StreamCase {
             input: apps::as_lines(case.input),
             output: apps::as_lines(case.output),
         };
-        return Ok(Tests::Streams(cases.into_iter().map(case).collect()));
+        return Ok(TaskTests::Streams(cases.into_iter().map(case).collect()));
     }
-    let calls = row.get::<Vec<Call<'_>>>(key).map_err(|_| {
+    let calls = row.get::<Vec<CallExample<'_>>>(key).map_err(|_| {
         row.fault(format!("`{key}` must be code, a list of statements, a list of {{input, output}} or a list of {{args, returns}}"))
     })?;
     // Wrapped as APPS wraps it, so that a list of one item is not taken for that item.
-    let case = |call: Call<'_>| Case {
+    let case = |call: CallExample<'_>| StreamCase {
         input: call.args.get().into(),
         output: format!("[{}]", call.returns),
     };
-    Ok(Tests::Calls(calls.into_iter().map(case).collect()))
+    Ok(TaskTests::Calls(calls.into_iter().map(case).collect()))
 }

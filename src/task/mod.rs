@@ -39,11 +39,11 @@ pub struct Task {
     /// The function that the tests call.
     pub entry: Option<String>,
     /// The tests whose failures a model may be shown.
-    pub tests: Tests,
+    pub tests: TaskTests,
     /// The few tests that the statement or the stub shows.
-    pub examples: Option<Tests>,
+    pub examples: Option<TaskTests>,
     /// Tests that a program must pass too, and that no model is shown.
-    pub hidden: Option<Tests>,
+    pub hidden: Option<TaskTests>,
     pub reference: Option<Answer>,
     pub buggy: Option<Answer>,
     /// The date of the contest in which the problem first appeared.
@@ -66,13 +66,13 @@ pub enum Dialect {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", content = "data", rename_all = "snake_case")]
-pub enum Tests {
+pub enum TaskTests {
     /// Code in the task's language, which fails by an assertion.
     Script(String),
     /// Text for stdin, and what must be printed.
-    Streams(Vec<Case>),
+    Streams(Vec<StreamCase>),
     /// The entry point's arguments and its result, each as JSON text.
-    Calls(Vec<Case>),
+    Calls(Vec<StreamCase>),
     /// Differential tests. `inputs` holds JSON arrays of argument lists, and the `reference`
     /// program computes the expected results.
     Oracle { inputs: Vec<String>, reference: String, tolerance: f64 },
@@ -91,14 +91,14 @@ pub enum Tests {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Case {
+pub struct StreamCase {
     pub input: String,
     pub output: String,
 }
 
 impl Task {
     /// A task with no stub, entry point, hidden tests or solutions.
-    pub fn new(id: String, language: Language, tests: Tests) -> Self {
+    pub fn new(id: String, language: Language, tests: TaskTests) -> Self {
         Self {
             id,
             language,
@@ -121,7 +121,7 @@ impl Task {
     }
 }
 
-impl Tests {
+impl TaskTests {
     /// Whether there is nothing to run, so that any program would pass. Some APPS problems have no
     /// tests.
     pub fn is_empty(&self) -> bool {
@@ -153,12 +153,12 @@ impl Listed for Task {
 }
 
 /// Finds tasks by id.
-pub struct Index<'a, T> {
+pub struct TaskIndex<'a, T> {
     by_id: HashMap<&'a str, &'a T>,
     example: &'a str,
 }
 
-impl<'a, T: Listed> Index<'a, T> {
+impl<'a, T: Listed> TaskIndex<'a, T> {
     pub fn new(tasks: &'a [T]) -> Self {
         let aliases = tasks.iter().map(|task| (number(task.id()), task));
         let by_id = aliases.chain(tasks.iter().map(|task| (task.id(), task))).collect();
@@ -225,7 +225,7 @@ impl Tasks {
 fn add<T: Listed + PartialEq>(
     tasks: &mut Vec<T>,
     task: T,
-    row: &row::Row<'_>,
+    row: &row::InputRow<'_>,
     seen: &mut HashMap<String, (usize, row::Place)>,
 ) -> Result<()> {
     match seen.get(task.id()) {

@@ -18,20 +18,20 @@ const MOST_FIELDS: usize = 10_000;
 #[derive(Clone, Copy)]
 pub enum Place {
     Line(usize),
-    Row(usize),
+    InputRow(usize),
 }
 
 impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Line(line) => write!(f, "line {line}"),
-            Self::Row(row) => write!(f, "row {row}"),
+            Self::InputRow(row) => write!(f, "row {row}"),
         }
     }
 }
 
 /// One record, with its position in the file so that every error message can give it.
-pub struct Row<'a> {
+pub struct InputRow<'a> {
     pub path: &'a Path,
     pub place: Place,
     /// How many records precede it.
@@ -39,7 +39,7 @@ pub struct Row<'a> {
     fields: HashMap<String, &'a RawValue>,
 }
 
-impl<'a> Row<'a> {
+impl<'a> InputRow<'a> {
     pub fn parse(path: &'a Path, place: Place, index: usize, json: &'a str) -> Result<Self> {
         let mut row = Self { path, place, index, fields: HashMap::new() };
         if let Some(excess) = excess(json) {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::row::Row;
-use super::{Bug, Index, Listed, Task, file};
+use super::row::InputRow;
+use super::{Bug, Listed, Task, TaskIndex, file};
 use crate::error::Result;
 
 /// A program, in one of the three forms that samples come in.
@@ -73,9 +73,9 @@ pub fn read_notes<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Note<'a>>> {
 fn read<'a, L: Listed, T>(
     path: &Path,
     tasks: &'a [L],
-    make: impl Fn(&Row<'_>, &'a L) -> Result<T>,
+    make: impl Fn(&InputRow<'_>, &'a L) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let index = Index::new(tasks);
+    let index = TaskIndex::new(tasks);
     let mut records = Vec::new();
     file::read(path, |row| {
         let id = row.id(&["task_id", "problem_id", "question_id", "instance_id"])?;
@@ -87,7 +87,7 @@ fn read<'a, L: Listed, T>(
 
 /// The program in a record. If there are several, `solution` is preferred, then `completion`, and
 /// then `reply`.
-fn answer(row: &Row<'_>) -> Result<Option<Answer>> {
+fn answer(row: &InputRow<'_>) -> Result<Option<Answer>> {
     let text = |key| {
         let text: Option<String> = row.optional(key)?;
         row.check_written(&format!("`{key}`"), text.as_deref().unwrap_or_default()).map(|()| text)

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Task, Tests};
+use super::{Answer, Task, TaskTests};
 use crate::source::Language;
 
 /// What a reply starts with. A digit for each variable follows.
@@ -77,7 +77,11 @@ impl Level {
             statement,
             stub: OPENING.into(),
             reference: Some(Answer::Completion(format!("{}\"", digits(&planted)))),
-            ..Task::new(format!("sat/{self}/{number}"), Language::Python, Tests::Formula(formula))
+            ..Task::new(
+                format!("sat/{self}/{number}"),
+                Language::Python,
+                TaskTests::Formula(formula),
+            )
         }
     }
 }

@@ -7,8 +7,8 @@ use crate::cli::output::counted;
 use crate::cli::progress::Progress;
 use crate::problem::{Candidate, Outcome, Problem, Verdict};
 use crate::project::Project;
-use crate::record::Entry;
-use crate::repair::{Attempt, Author, Path, Stage, Trial};
+use crate::record::AttemptRecord;
+use crate::repair::{Attempt, Author, BranchId, Stage, TestMode};
 use crate::report::{RepairRenderer, outcome};
 use crate::run::Event;
 use crate::session::BaselineSummary;
@@ -24,7 +24,7 @@ pub struct Live<'a> {
     /// The file and line of each site that the baseline points at.
     places: HashMap<String, String>,
     /// What is being done, and to which site, by the path of its attempt.
-    under_way: BTreeMap<Path, (&'static str, String)>,
+    under_way: BTreeMap<BranchId, (&'static str, String)>,
     /// The activities that have been announced. Each happens many times, and is announced once.
     said: HashSet<(&'static str, String)>,
 }
@@ -76,13 +76,13 @@ impl<'a> Live<'a> {
             }
             Event::Replied(entry) => _ = self.under_way.remove(&entry.attempt.path),
             // No event follows a final check that passes, so it is not added to `under_way`.
-            Event::Testing { attempt, trial: Trial::Confirm } => {
+            Event::Testing { attempt, trial: TestMode::Confirm } => {
                 self.progress.note(format!(
                     "checking the best edit of {} with the whole command",
                     attempt.site
                 ));
             }
-            Event::Testing { trial: Trial::Retest { .. }, .. } => {
+            Event::Testing { trial: TestMode::Retest { .. }, .. } => {
                 if self.said.insert(("retesting", String::new())) {
                     self.progress
                         .note("trying the likeliest rejected edits again, with the whole command");
@@ -96,7 +96,11 @@ impl<'a> Live<'a> {
         }
     }
 
-    fn settled(&mut self, Entry { attempt, program, .. }: &Entry<'_>, repeat: bool) {
+    fn settled(
+        &mut self,
+        AttemptRecord { attempt, program, .. }: &AttemptRecord<'_>,
+        repeat: bool,
+    ) {
         let Attempt { path, stage, site, explanation, verdict, author, .. } = attempt;
         self.under_way.remove(path);
         if *stage == Stage::Feedback {

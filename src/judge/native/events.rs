@@ -5,28 +5,28 @@
 
 use regex::Regex;
 
-use super::{Order, Progress};
+use super::{BuildRequest, TestProgress};
 use crate::problem::Outcome;
 use crate::sandbox::Finished;
 use crate::source::extract::code_chars;
 
 /// The tests, with `opening(line)` before each call of the entry point and `closing` after it.
 pub fn watch_calls(
-    order: &Order<'_, '_>,
+    request: &BuildRequest<'_, '_>,
     tests: &str,
     opening: impl Fn(usize) -> String,
     closing: &str,
 ) -> String {
     let returns = |entry: &&String| {
-        !format!("{}{}", order.task.stub, order.code).contains(&format!("void {entry}"))
+        !format!("{}{}", request.task.stub, request.code).contains(&format!("void {entry}"))
     };
-    let Some(entry) = order.task.entry.as_ref().filter(returns) else { return tests.into() };
+    let Some(entry) = request.task.entry.as_ref().filter(returns) else { return tests.into() };
     let pattern = format!(
         r"\b(?:new \w+\(\)\.|(?:\w+(?:\.|::|->))+)?(?:{}|candidate)\s*\(",
         regex::escape(entry)
     );
     let Ok(calls) = Regex::new(&pattern) else { return tests.into() };
-    let code: Vec<_> = code_chars(tests, order.task.language).collect();
+    let code: Vec<_> = code_chars(tests, request.task.language).collect();
     let mut insertions = Vec::new();
     for call in calls.find_iter(tests).filter(|call| !tests[..call.start()].ends_with('.')) {
         let Ok(bracket) = code.binary_search(&(call.end() - 1, '(')) else { continue };
@@ -48,11 +48,11 @@ pub fn watch_calls(
     watched
 }
 
-pub fn read(order: &Order<'_, '_>, finished: &Finished) -> Progress {
+pub fn read(request: &BuildRequest<'_, '_>, finished: &Finished) -> TestProgress {
     let stdout = String::from_utf8_lossy(&finished.stdout);
     let mut calls: Vec<(Option<usize>, Option<&str>)> = Vec::new();
-    let mut progress = Progress::default();
-    for event in stdout.lines().filter_map(|line| line.strip_prefix(order.nonce)) {
+    let mut progress = TestProgress::default();
+    for event in stdout.lines().filter_map(|line| line.strip_prefix(request.nonce)) {
         let (name, value) = event.split_once(' ').unwrap_or((event, ""));
         let (line, actual) = calls.last().copied().unwrap_or_default();
         let (outcome, (line, actual)) = match (name, value.parse::<usize>().ok()) {
@@ -77,7 +77,7 @@ pub fn read(order: &Order<'_, '_>, finished: &Finished) -> Progress {
             _ => continue,
         };
         progress.failure.actual = actual.map(String::from);
-        return Progress { line, outcome: Some(outcome), ..progress };
+        return TestProgress { line, outcome: Some(outcome), ..progress };
     }
     progress
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Order, Recipe, command, events};
+use super::{BuildRequest, Recipe, command, events};
 use crate::error::Result;
 
 /// These make a short-lived JVM start sooner, and keep its threads few on a large machine.
@@ -19,25 +19,32 @@ static PUBLIC_CLASS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?m)^public\s+(?:final\s+)?class\s+(\w+)").expect("a valid pattern")
 });
 
-pub fn recipe(order: &Order<'_, '_>) -> Result<Recipe> {
-    let judge = order.judge;
+pub fn recipe(request: &BuildRequest<'_, '_>) -> Result<Recipe> {
+    let judge = request.judge;
     let find =
         || judge.sandbox.ask(&["sh", "-c", r#"readlink -e "$(command -v java)""#], &judge.cancel);
     let java = judge.native.java.get_or_init(find).clone()?;
-    let unnamed = if order.tests.is_some() { "Solution" } else { "Main" };
+    let unnamed = if request.tests.is_some() { "Solution" } else { "Main" };
     let class =
-        PUBLIC_CLASS.captures(order.code).map_or(unnamed, |found| found.extract::<1>().1[0]);
-    let mut files = vec![(format!("{class}.java"), order.code.to_owned())];
-    if let Some(tests) = order.tests {
+        PUBLIC_CLASS.captures(request.code).map_or(unnamed, |found| found.extract::<1>().1[0]);
+    let mut files = vec![(format!("{class}.java"), request.code.to_owned())];
+    if let Some(tests) = request.tests {
         let imports: String =
-            order.task.stub.lines().filter(|line| line.starts_with("import ")).collect();
-        let tests =
-            events::watch_calls(order, tests, |line| format!("Watch.got(Watch.at({line}), "), ")");
+            request.task.stub.lines().filter(|line| line.starts_with("import ")).collect();
+        let tests = events::watch_calls(
+            request,
+            tests,
+            |line| format!("Watch.got(Watch.at({line}), "),
+            ")",
+        );
         let tests = tests
             .replace("correct.contains(false)", "Watch.anyFailed(correct)")
             .replace("public class Main", "class Main");
         files.push(("Tests.java".into(), imports + &tests));
-        files.push(("Watch.java".into(), include_str!("Watch.java").replace("NONCE", order.nonce)));
+        files.push((
+            "Watch.java".into(),
+            include_str!("Watch.java").replace("NONCE", request.nonce),
+        ));
     }
     let libraries = std::env::var("CLASSPATH").unwrap_or_default();
     let class_path = ["-cp".to_owned(), format!(".:{libraries}")];
@@ -50,9 +57,9 @@ pub fn recipe(order: &Order<'_, '_>) -> Result<Recipe> {
     let mut run = vec![java, "-ea".into(), format!("-Xmx{}k", judge.limits.memory / 1024 / 4 * 3)];
     // The JVM takes no more than 1 GiB of stack.
     let stack = judge.limits.deep_stack().min(1 << 30) / 1024 / 2;
-    run.extend(order.tests.is_none().then(|| format!("-Xss{stack}k")));
+    run.extend(request.tests.is_none().then(|| format!("-Xss{stack}k")));
     run.extend(QUICK.map(String::from).into_iter().chain(class_path));
-    run.push(if order.tests.is_some() { "Watch" } else { class }.into());
+    run.push(if request.tests.is_some() { "Watch" } else { class }.into());
     let read = libraries.split(':').map(|entry| entry.trim_end_matches('*').into());
     let read = read.filter(|path: &std::path::PathBuf| path.is_absolute()).collect();
     Ok(Recipe { files, compile, read, run, ..Recipe::default() })

@@ -4,23 +4,23 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Order, Recipe, events};
+use super::{BuildRequest, Recipe, events};
 use crate::error::Result;
 
-pub fn recipe(order: &Order<'_, '_>) -> Result<Recipe> {
-    let judge = order.judge;
+pub fn recipe(request: &BuildRequest<'_, '_>) -> Result<Recipe> {
+    let judge = request.judge;
     let find = || judge.sandbox.ask(&["node", "-p", "process.execPath"], &judge.cancel);
     let node = judge.native.node.get_or_init(find).clone()?;
-    let mut files = vec![("program.js".to_owned(), as_script(order.code))];
-    if let Some(tests) = order.tests {
+    let mut files = vec![("program.js".to_owned(), as_script(request.code))];
+    if let Some(tests) = request.tests {
         let opening = |line| format!("restitch.got(restitch.at({line}), ");
-        files.push(("tests.js".into(), events::watch_calls(order, tests, opening, ")")));
-        files.push(("watch.js".into(), include_str!("watch.js").replace("NONCE", order.nonce)));
+        files.push(("tests.js".into(), events::watch_calls(request, tests, opening, ")")));
+        files.push(("watch.js".into(), include_str!("watch.js").replace("NONCE", request.nonce)));
     }
     // The garbage collector scans the whole stack. With a deeper stack, endless recursion would
     // time out before it overflowed.
     let deep = format!("--stack-size={}", judge.limits.deep_stack() / 1024 / 8);
-    let run = match order.tests {
+    let run = match request.tests {
         Some(_) => vec![node, "watch.js".into()],
         None => vec![node, deep, "program.js".into()],
     };

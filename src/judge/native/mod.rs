@@ -22,7 +22,7 @@ use crate::error::{Blame, Error, Result};
 use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{End, Finished, Job, Limits};
 use crate::source::{Grammar, Language, Outline, clip};
-use crate::task::{Task, Tests};
+use crate::task::{Task, TaskTests};
 
 /// The CPU limit for compiling, which is separate from the program's limit. It is generous because
 /// the first Go build also compiles the standard library.
@@ -38,7 +38,7 @@ pub struct Toolchains {
 
 /// The program and tests that a language's module must build.
 #[derive(Clone, Copy)]
-struct Order<'a, 's> {
+struct BuildRequest<'a, 's> {
     judge: &'a Judge<'s>,
     task: &'a Task,
     code: &'a str,
@@ -63,7 +63,7 @@ struct Recipe {
 
 /// What a run's output says of its tests.
 #[derive(Default)]
-struct Progress {
+struct TestProgress {
     /// The line of the test that failed, or else of the last that began.
     line: Option<usize>,
     /// Set if the output reports a failure. It is `None` if the program just ended early.
@@ -71,18 +71,23 @@ struct Progress {
     failure: Failure,
 }
 
-pub fn check(judge: &Judge<'_>, task: &Task, program: &Program, tests: &Tests) -> Result<Verdict> {
-    let script = if let Tests::Script(script) = tests { Some(&**script) } else { None };
-    let order = Order { judge, task, code: &program.code, tests: script, nonce: &nonce() };
-    let verdict = build_and_run(order, tests)?;
-    if order.blames_tests(&verdict) {
+pub fn check(
+    judge: &Judge<'_>,
+    task: &Task,
+    program: &Program,
+    tests: &TaskTests,
+) -> Result<Verdict> {
+    let script = if let TaskTests::Script(script) = tests { Some(&**script) } else { None };
+    let request = BuildRequest { judge, task, code: &program.code, tests: script, nonce: &nonce() };
+    let verdict = build_and_run(request, tests)?;
+    if request.blames_tests(&verdict) {
         return Err(flaw(task, format!("its tests do not parse: {}", clip(&verdict.message, 300))));
     }
-    let shown = verdict.message.lines().filter(|line| !line.contains(order.nonce));
+    let shown = verdict.message.lines().filter(|line| !line.contains(request.nonce));
     Ok(Verdict { message: Vec::from_iter(shown).join("\n").trim_end().into(), ..verdict })
 }
 
-impl Order<'_, '_> {
+impl BuildRequest<'_, '_> {
     /// Whether a syntax error is in the task's tests and not in the program. The tests cannot be
     /// compiled alone, and our parser may not know all of the language. So the tests are blamed
     /// only if the compiler and the parser both point to them.
@@ -99,15 +104,16 @@ impl Order<'_, '_> {
     }
 }
 
-fn build_and_run(order: Order<'_, '_>, tests: &Tests) -> Result<Verdict> {
-    let Order { judge, task, tests: script, nonce, .. } = order;
-    let (recipe, read): (_, fn(&Order<'_, '_>, &Finished) -> Progress) = match task.language {
-        Language::Cpp => (cpp::recipe(&order), events::read),
-        Language::Go => (go::recipe(&order)?, go::read),
-        Language::Java => (java::recipe(&order)?, events::read),
-        Language::JavaScript => (javascript::recipe(&order)?, events::read),
-        _ => (rust::recipe(&order), rust::read),
-    };
+fn build_and_run(request: BuildRequest<'_, '_>, tests: &TaskTests) -> Result<Verdict> {
+    let BuildRequest { judge, task, tests: script, nonce, .. } = request;
+    let (recipe, read): (_, fn(&BuildRequest<'_, '_>, &Finished) -> TestProgress) =
+        match task.language {
+            Language::Cpp => (cpp::recipe(&request), events::read),
+            Language::Go => (go::recipe(&request)?, go::read),
+            Language::Java => (java::recipe(&request)?, events::read),
+            Language::JavaScript => (javascript::recipe(&request)?, events::read),
+            _ => (rust::recipe(&request), rust::read),
+        };
     let dir = judge.sandbox.scratch()?;
     if let Some(rejected) = build(judge, &recipe, dir.path())? {
         return Ok(rejected);
@@ -118,13 +124,13 @@ fn build_and_run(order: Order<'_, '_>, tests: &Tests) -> Result<Verdict> {
         job.stack = script.is_none().then(|| judge.limits.deep_stack());
         judge.sandbox.run(&job, &judge.cancel)
     };
-    if let Tests::Streams(cases) = tests {
+    if let TaskTests::Streams(cases) = tests {
         return streams::check(cases, judge.limits, |input| Ok((run(input)?, None)));
     }
     let finished = run("")?;
     let ran_to_the_end =
         String::from_utf8_lossy(&finished.stdout).contains(&format!("{nonce}done"));
-    let Progress { line, outcome, mut failure } = read(&order, &finished);
+    let TestProgress { line, outcome, mut failure } = read(&request, &finished);
     let lines: Vec<_> = script.unwrap_or_default().lines().collect();
     let is_test = |line: &&&str| {
         line.contains("assert")

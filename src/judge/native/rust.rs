@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use super::{Order, Progress, Recipe, command, number_after};
+use super::{BuildRequest, Recipe, TestProgress, command, number_after};
 use crate::judge::failure::Failure;
 use crate::problem::Outcome;
 use crate::sandbox::Finished;
@@ -13,14 +13,15 @@ use crate::source::extract::words;
 /// The crates that HumanEvalPack's tasks import.
 const CRATES: [&str; 3] = ["rand", "regex", "md5"];
 
-pub fn recipe(order: &Order<'_, '_>) -> Recipe {
+pub fn recipe(request: &BuildRequest<'_, '_>) -> Recipe {
     let mut compile =
         command("rustc --edition 2021 --cap-lints allow -C strip=symbols -o program program.rs");
     let mut run = command("./program");
-    let mut source = order.code.to_owned();
+    let mut source = request.code.to_owned();
     let mut files = Vec::new();
-    if let Some(tests) = order.tests {
-        source += &format!("\ninclude!(\"tests.rs\");\n#[test] fn zz_{}done() {{}}\n", order.nonce);
+    if let Some(tests) = request.tests {
+        source +=
+            &format!("\ninclude!(\"tests.rs\");\n#[test] fn zz_{}done() {{}}\n", request.nonce);
         files.push(("tests.rs".into(), tests.replace("fn main()", "#[test] fn tests_main()")));
         compile.push("--test".into());
         run.extend(command("--test-threads=1 --nocapture"));
@@ -31,7 +32,9 @@ pub fn recipe(order: &Order<'_, '_>) -> Recipe {
         let files: Vec<_> =
             built.read_dir().into_iter().flatten().flatten().map(|file| file.file_name()).collect();
         for name in CRATES.iter().filter(|name| {
-            words(&source).chain(words(order.tests.unwrap_or_default())).any(|word| word == **name)
+            words(&source)
+                .chain(words(request.tests.unwrap_or_default()))
+                .any(|word| word == **name)
         }) {
             let is_it =
                 |file: &&str| file.starts_with(&format!("lib{name}-")) && file.ends_with(".rlib");
@@ -52,26 +55,26 @@ fn built_crates() -> Option<PathBuf> {
     project.join("target/debug/deps").canonicalize().ok()
 }
 
-pub fn read(order: &Order<'_, '_>, finished: &Finished) -> Progress {
+pub fn read(request: &BuildRequest<'_, '_>, finished: &Finished) -> TestProgress {
     let stderr = String::from_utf8_lossy(&finished.stderr);
     let panic = stderr
         .split_once("panicked at ")
         .filter(|_| String::from_utf8_lossy(&finished.stdout).contains("FAILED"));
-    let Some((_, panic)) = panic else { return Progress::default() };
+    let Some((_, panic)) = panic else { return TestProgress::default() };
     let (place, message) = panic.split_once('\n').unwrap_or((panic, ""));
     let message = message.split("\nnote: ").next().unwrap_or_default();
     let Some(line) = number_after(place, "tests.rs:") else {
         let quoted = number_after(place, "program.rs:")
-            .and_then(|line| order.code.lines().nth(line.checked_sub(1)?));
+            .and_then(|line| request.code.lines().nth(line.checked_sub(1)?));
         let failure = Failure::error(format!(
             "{message}\n  at {place} {}",
             quoted.unwrap_or_default().trim()
         ));
-        return Progress { line: None, outcome: Some(Outcome::Error), failure };
+        return TestProgress { line: None, outcome: Some(Outcome::Error), failure };
     };
     let value =
         |label| message.lines().find_map(|line| Some(line.trim().strip_prefix(label)?.to_owned()));
     let failure =
         Failure { actual: value("left: "), expected: value("right: "), ..Failure::default() };
-    Progress { line: Some(line), outcome: Some(Outcome::WrongAnswer), failure }
+    TestProgress { line: Some(line), outcome: Some(Outcome::WrongAnswer), failure }
 }

@@ -9,7 +9,7 @@ use super::{Judge, Program, flaw, nonce, streams};
 use crate::error::{Blame, Error, Result};
 use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{End, Finished, Python};
-use crate::task::{Dialect, Task, Tests};
+use crate::task::{Dialect, Task, TaskTests};
 
 const HARNESS: [(&str, &str); 6] = [
     ("restitch_values", include_str!("restitch_values.py")),
@@ -21,7 +21,7 @@ const HARNESS: [(&str, &str); 6] = [
 ];
 
 #[derive(Serialize)]
-struct Request<'a> {
+struct HarnessRequest<'a> {
     nonce: &'a str,
     code: &'a str,
     stub: &'a str,
@@ -29,14 +29,14 @@ struct Request<'a> {
     entry: Option<&'a str>,
     dialect: Dialect,
     /// None for a program that runs as `__main__`.
-    tests: Option<&'a Tests>,
+    tests: Option<&'a TaskTests>,
     seconds: f64,
     #[serde(flatten)]
-    scope: Scope,
+    scope: HarnessScope,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-struct Scope {
+struct HarnessScope {
     /// How many tests to run, if not all.
     first: Option<usize>,
     /// The index of a test to trace line by line. The harness then reports values, not a verdict.
@@ -46,7 +46,7 @@ struct Scope {
 /// The last report that the harness wrote during a run.
 #[derive(Default, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
-enum Report {
+enum HarnessReport {
     Passed {
         tests: String,
     },
@@ -79,14 +79,14 @@ pub fn check(
     judge: &Judge<'_>,
     task: &Task,
     program: &Program,
-    tests: &Tests,
+    tests: &TaskTests,
     first: Option<usize>,
 ) -> Result<Verdict> {
     let limits = judge.limits;
-    if let Tests::Streams(cases) = tests {
+    if let TaskTests::Streams(cases) = tests {
         return streams::check(cases, limits, |input| {
-            match run(judge, task, program, None, input, Scope::default())? {
-                (finished, Report::Failed { outcome, failure, .. }) => {
+            match run(judge, task, program, None, input, HarnessScope::default())? {
+                (finished, HarnessReport::Failed { outcome, failure, .. }) => {
                     Ok((finished, Some((outcome, failure))))
                 }
                 (finished, _) => Ok((finished, None)),
@@ -94,22 +94,22 @@ pub fn check(
         });
     }
     let (finished, report) =
-        run(judge, task, program, Some(tests), "", Scope { first, traced: None })?;
+        run(judge, task, program, Some(tests), "", HarnessScope { first, traced: None })?;
     match report {
-        Report::Passed { tests } if finished.end == End::Exited(0) => {
+        HarnessReport::Passed { tests } if finished.end == End::Exited(0) => {
             Ok(Verdict { tests, ..Verdict::pass() })
         }
-        Report::Failed { outcome, failure, share, tests } => {
+        HarnessReport::Failed { outcome, failure, share, tests } => {
             Ok(Verdict { tests, ..failure.verdict(outcome, share) })
         }
-        Report::Running { failure, share, tests } => {
+        HarnessReport::Running { failure, share, tests } => {
             Ok(Verdict { tests: tests + "F", ..failure.cut_short(&finished, limits, share) })
         }
-        Report::Passed { .. } | Report::Traced { .. } | Report::Silent => {
+        HarnessReport::Passed { .. } | HarnessReport::Traced { .. } | HarnessReport::Silent => {
             Ok(Failure::default().cut_short(&finished, limits, 0.0))
         }
-        Report::BadTask { cause } => Err(flaw(task, cause)),
-        Report::MissingModule { name } => Err(Error::Environment(format!(
+        HarnessReport::BadTask { cause } => Err(flaw(task, cause)),
+        HarnessReport::MissingModule { name } => Err(Error::Environment(format!(
             "task {} needs the Python module {name}; install it for the python3 on PATH",
             task.id
         ))),
@@ -122,18 +122,24 @@ pub fn trace(
     judge: &Judge<'_>,
     task: &Task,
     program: &Program,
-    tests: &Tests,
+    tests: &TaskTests,
     verdict: &Verdict,
 ) -> Result<Option<String>> {
     let Some(failed) = verdict.tests.find('F') else { return Ok(None) };
     let (tests, stdin) = match tests {
-        Tests::Streams(cases) => (None, cases.get(failed).map_or("", |case| &case.input)),
+        TaskTests::Streams(cases) => (None, cases.get(failed).map_or("", |case| &case.input)),
         tests => (Some(tests), ""),
     };
     Ok(
-        match run(judge, task, program, tests, stdin, Scope { first: None, traced: Some(failed) })?
-        {
-            (_, Report::Traced { values }) if !values.is_empty() => Some(values),
+        match run(
+            judge,
+            task,
+            program,
+            tests,
+            stdin,
+            HarnessScope { first: None, traced: Some(failed) },
+        )? {
+            (_, HarnessReport::Traced { values }) if !values.is_empty() => Some(values),
             _ => None,
         },
     )
@@ -143,14 +149,14 @@ fn run(
     judge: &Judge<'_>,
     task: &Task,
     program: &Program,
-    tests: Option<&Tests>,
+    tests: Option<&TaskTests>,
     stdin: &str,
-    scope: Scope,
-) -> Result<(Finished, Report)> {
+    scope: HarnessScope,
+) -> Result<(Finished, HarnessReport)> {
     let find = || Python::find(judge.sandbox, &HARNESS, judge.limits, &judge.cancel);
     let python = judge.python.get_or_init(find).as_ref().map_err(Error::clone)?;
     let nonce = &nonce();
-    let request = Request {
+    let request = HarnessRequest {
         nonce,
         code: &program.code,
         stub: &task.stub,

@@ -8,7 +8,7 @@ use crate::generation::{Prompt, Request};
 use crate::record::{self, Run};
 use crate::repair::Stage;
 use crate::source::{carry, diff};
-use crate::task::{Bug, Task, Tasks, Tests};
+use crate::task::{Bug, Task, TaskTests, Tasks};
 
 #[derive(Clone)]
 pub enum TrainingTask {
@@ -80,7 +80,7 @@ impl TrainingTask {
 }
 
 pub(super) fn is_formula(task: &Task) -> bool {
-    matches!(task.tests, Tests::Formula(_))
+    matches!(task.tests, TaskTests::Formula(_))
 }
 
 /// Returns the unified diff from one program to another.

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::source::{Edit, Slip, Syntax, Twig};
+use crate::source::{AstNode, Edit, Slip, Syntax};
 
 /// The number of rows in the embedding table. Words are hashed to rows, so no vocabulary has to be
 /// stored.
@@ -16,7 +16,7 @@ const NAMES: usize = 32;
 
 pub struct Example {
     pub code: String,
-    pub ast: Vec<Twig>,
+    pub ast: Vec<AstNode>,
     /// The indices of the tokens within `ast`.
     pub tokens: Vec<usize>,
     pub places: Vec<SwapPlace>,

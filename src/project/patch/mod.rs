@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::view::Files;
 use crate::error::Result;
-use crate::source::{Grammar, Hunks, diff, plainer};
+use crate::source::{Grammar, Hunks, diff, simplify};
 
 /// More parts than this are not worth a run of the tests each.
 const MOST_HUNKS: usize = 24;
@@ -118,7 +118,7 @@ impl Patch {
         let mut versions = Vec::new();
         for (index, Edit { path, before, after }) in self.0.iter().enumerate() {
             let Some(before) = before else { continue };
-            for after in plainer(Grammar::of(path), before, after) {
+            for after in simplify(Grammar::of(path), before, after) {
                 let mut version = self.clone();
                 version.0[index].after = after;
                 versions.extend((version.0[index].after != *before).then_some(version));

@@ -5,87 +5,94 @@
 
 use std::rc::Rc;
 
-use super::fork::{self, Fork, USUAL_TOKENS};
-use super::proposer::{Offer, Order, Proposal, Propose};
-use super::reading::{Reading, Turning};
-use super::subject::Subject;
+use super::alternatives::{Alternative, alternatives};
+use super::fork::{self, ForkPoint, USUAL_TOKENS};
+use super::proposer::{Estimate, Proposal, Proposer, ProposerRequest};
+use super::reading::Reading;
 use super::swaps::{deletions, swaps};
+use super::window::Window;
 use crate::generation::{Completion, Request};
-use crate::repair::{Path, Stage};
+use crate::repair::{BranchId, Stage};
 
 /// The chance that a reading of the faulty passage leads to a pass, by its swaps and first forks.
-const PROMISE: f64 = 0.5;
+const PRIOR: f64 = 0.5;
 
-pub struct Forks {
-    subject: Rc<Subject>,
-    is_ordered: bool,
+pub struct ForkProposer {
+    window: Rc<Window>,
+    reading_requested: bool,
     /// Likeliest first.
-    forks: Vec<Fork>,
+    forks: Vec<ForkPoint>,
     taken: usize,
 }
 
-impl Forks {
-    pub fn new(subject: Rc<Subject>) -> Self {
-        Self { subject, is_ordered: false, forks: Vec::new(), taken: 0 }
+impl ForkProposer {
+    pub fn new(window: Rc<Window>) -> Self {
+        Self { window, reading_requested: false, forks: Vec::new(), taken: 0 }
     }
 
-    fn read(&mut self, path: &Path, reply: &Completion) -> Option<Vec<Proposal>> {
-        let subject = &self.subject;
-        let is_faithful = |it: &Reading| it.text.lines().count() == subject.lines.len() + 1;
+    fn read(&mut self, path: &BranchId, reply: &Completion) -> Option<Vec<Proposal>> {
+        let window = &self.window;
+        let is_faithful = |it: &Reading| it.text.lines().count() == window.lines.len() + 1;
         let reading = Reading::new(path, reply).filter(is_faithful)?;
-        let reading = subject.reading.get_or_init(|| reading);
-        let turnings = reading.turnings(subject);
+        let reading = window.reading.get_or_init(|| reading);
+        let alternatives = alternatives(reading, window);
         // The start of the word that comes anyway only spells that word another way.
-        let is_new = |Turning { at, token, .. }: &&Turning| {
+        let is_new = |Alternative { at, token, .. }: &&Alternative| {
             !(reading.text[reading.start(*at)..].starts_with(&token.text)
                 && token.text.ends_with(char::is_alphabetic))
         };
-        let fork = |&Turning { at, ref token, line, promise, .. }: &Turning| Fork {
-            subject: subject.clone(),
+        let fork = |&Alternative { at, ref token, line, prior, .. }: &Alternative| ForkPoint {
+            window: window.clone(),
             at,
             line,
             token: token.id,
-            promise,
+            prior,
         };
-        self.forks = turnings.iter().filter(is_new).map(fork).collect();
-        Some(swaps(subject, reading, &turnings).into_iter().chain(deletions(subject)).collect())
+        self.forks = alternatives.iter().filter(is_new).map(fork).collect();
+        Some(swaps(window, reading, &alternatives).into_iter().chain(deletions(window)).collect())
     }
 }
 
-impl Propose for Forks {
+impl Proposer for ForkProposer {
     fn site(&self) -> &str {
-        &self.subject.site.name
+        &self.window.site.name
     }
 
-    fn offer(&self) -> Option<Offer> {
-        if self.is_ordered {
-            return Some(fork::offer(self.forks.get(self.taken)?.promise));
+    fn estimate(&self) -> Option<Estimate> {
+        if self.reading_requested {
+            return Some(fork::estimate(self.forks.get(self.taken)?.prior));
         }
-        let price = self.subject.reading_price(self.subject.tokens) + 8.0 * USUAL_TOKENS;
-        Some(Offer { price, goes_alone: true, ..fork::offer(PROMISE * self.subject.weight) })
+        let cost = self.window.reading_cost(self.window.tokens) + 8.0 * USUAL_TOKENS;
+        Some(Estimate { cost, is_exclusive: true, ..fork::estimate(PRIOR * self.window.weight) })
     }
 
     fn thinks(&self) -> bool {
-        !self.is_ordered
+        !self.reading_requested
     }
 
-    fn order(&mut self) -> Vec<Order> {
-        let (subject, key) = (&self.subject, self.taken);
-        let Some(reading) = subject.reading.get() else {
-            self.is_ordered = true;
-            subject.is_cached.set(true);
-            let read = Some(subject.passage.lines().join("\n") + &subject.fence);
-            let (request, below) = (Request { read, ..subject.request() }, subject.parent.clone());
-            return vec![Order { request, stage: Stage::Reading, below, continues: false, key }];
+    fn requests(&mut self) -> Vec<ProposerRequest> {
+        let (window, key) = (&self.window, self.taken);
+        let Some(reading) = window.reading.get() else {
+            self.reading_requested = true;
+            window.is_cached.set(true);
+            let read = Some(window.passage.lines().join("\n") + &window.fence);
+            let (request, below) = (Request { read, ..window.request() }, window.parent.clone());
+            return vec![ProposerRequest {
+                request,
+                stage: Stage::Reading,
+                below,
+                continues: false,
+                key,
+            }];
         };
         self.taken += 1;
         let (request, below) = (self.forks[key].request(), reading.path.clone());
-        vec![Order { request, stage: Stage::Fork, below, continues: true, key }]
+        vec![ProposerRequest { request, stage: Stage::Fork, below, continues: true, key }]
     }
 
-    fn proposals(&mut self, key: usize, path: &Path, reply: &Completion) -> Vec<Proposal> {
+    fn proposals(&mut self, key: usize, path: &BranchId, reply: &Completion) -> Vec<Proposal> {
         match self.forks.get(key) {
-            Some(fork) => fork.cuts(reply),
+            Some(fork) => fork.edits(reply),
             None => self.read(path, reply).unwrap_or_default(),
         }
     }

@@ -8,25 +8,25 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::proposer::{Offer, Order, Proposal, Propose};
-use super::subject::Subject;
+use super::proposer::{Estimate, Proposal, Proposer, ProposerRequest};
+use super::window::Window;
 use crate::generation::{Completion, Finish, Request, Sampling};
-use crate::repair::{Path, Proposer, Stage};
+use crate::repair::{BranchId, ProposerKind, Stage};
 
 /// The least weight of a line that is read.
-const SUSPECT: f64 = 0.05;
+const MIN_LINE_WEIGHT: f64 = 0.05;
 /// The chance that the first few hunks for the faulty passage lead to a pass, and that the first
 /// for the faulty line does.
-const READING: f64 = 0.15;
-const PROMISE: f64 = 0.3;
+const READING_PRIOR: f64 = 0.15;
+const PRIOR: f64 = 0.3;
 /// The model is surer of its choice of line than it should be, so its odds are flattened.
-const TRUST: f64 = 0.4;
+const LOGPROB_SCALE: f64 = 0.4;
 /// The tokens of a hunk beyond those of its line: the usual number, and the most.
 const USUAL_TOKENS: usize = 14;
-const MOST_TOKENS: usize = 56;
+const MAX_TOKENS: usize = 56;
 
 /// The passage's lines that have one text.
-struct Line {
+struct SuspectLine {
     text: String,
     places: Vec<usize>,
     /// What the tests make of it, and once it has been read, the model too.
@@ -35,25 +35,24 @@ struct Line {
     taken: usize,
 }
 
-pub struct Hunks {
-    subject: Rc<Subject>,
+pub struct HunkProposer {
+    window: Rc<Window>,
     sampling: Sampling,
-    lines: Vec<Line>,
+    lines: Vec<SuspectLine>,
     is_read: bool,
     /// For each hunk that was ordered, its line and its promise. Their keys follow the readings'.
-    orders: Vec<(usize, f64)>,
+    requested: Vec<(usize, f64)>,
     /// By key. Drawing one of these again would waste its tokens.
     replies: BTreeMap<usize, String>,
 }
 
-impl Hunks {
+impl HunkProposer {
     /// Unless the generator `can_read`, lines are taken in the order that the tests suggest.
-    pub fn new(subject: Rc<Subject>, sampling: Sampling, can_read: bool) -> Self {
-        let mut lines = Vec::<Line>::new();
-        for (at, (text, &weight)) in subject.passage.lines().iter().zip(&subject.lines).enumerate()
-        {
+    pub fn new(window: Rc<Window>, sampling: Sampling, can_read: bool) -> Self {
+        let mut lines = Vec::<SuspectLine>::new();
+        for (at, (text, &weight)) in window.passage.lines().iter().zip(&window.lines).enumerate() {
             let text = text.trim();
-            if weight < SUSPECT || !text.contains(char::is_alphanumeric) {
+            if weight < MIN_LINE_WEIGHT || !text.contains(char::is_alphanumeric) {
                 continue;
             }
             match lines.iter_mut().find(|it| it.text == text) {
@@ -61,7 +60,7 @@ impl Hunks {
                     line.places.push(at);
                     line.weight = line.weight.max(weight);
                 }
-                None => lines.push(Line {
+                None => lines.push(SuspectLine {
                     text: text.into(),
                     places: vec![at],
                     weight,
@@ -71,11 +70,11 @@ impl Hunks {
             }
         }
         Self {
-            subject,
+            window,
             sampling,
             lines,
             is_read: !can_read,
-            orders: Vec::new(),
+            requested: Vec::new(),
             replies: BTreeMap::new(),
         }
     }
@@ -83,113 +82,114 @@ impl Hunks {
     /// The line whose next hunk has the most promise, and that promise.
     fn best(&self) -> Option<(usize, f64)> {
         let all: f64 = self.lines.iter().map(|line| line.weight).sum();
-        let promise = |line: &Line| {
-            PROMISE * self.subject.weight * line.weight / all / (line.taken + 1) as f64
+        let prior = |line: &SuspectLine| {
+            PRIOR * self.window.weight * line.weight / all / (line.taken + 1) as f64
         };
-        self.lines.iter().map(promise).enumerate().rev().max_by(|a, b| a.1.total_cmp(&b.1))
+        self.lines.iter().map(prior).enumerate().rev().max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     /// A hunk in place of the lines from `at` that it may be meant for, likeliest first. It is
     /// written from the left margin, and often goes on to copy old lines.
-    fn cuts(&self, at: usize, hunk: &[&str], promise: f64) -> Vec<Proposal> {
-        let old = self.subject.passage.lines();
+    fn edits(&self, at: usize, hunk: &[&str], prior: f64) -> Vec<Proposal> {
+        let old = self.window.passage.lines();
         // A hunk may start with lines above its own, to show where it goes.
         let above = (at.saturating_sub(3)..at).find(|&it| old[it].trim() == hunk[0].trim());
         let from = above.unwrap_or(at);
-        let new = self.subject.passage.indented(from, hunk);
+        let new = self.window.passage.indented(from, hunk);
         let new = Vec::from_iter(new.iter().map(String::as_str));
 
-        let block = self.subject.passage.block(at).end;
+        let block = self.window.passage.block(at).end;
         let last = new[new.len() - 1].trim();
         let rejoined = (at + 1..old.len()).find(|&it| old[it].trim() == last).map(|it| it + 1);
-        let mut cuts: Vec<(f64, Range<usize>, &[&str])> = vec![
+        let mut edits: Vec<(f64, Range<usize>, &[&str])> = vec![
             (if rejoined.is_some() { 0.3 } else { 1.0 }, from..at + 1, &new),
             (0.4, from..block, &new),
             (0.2, from..old.len().min((from + new.len()).max(at + 1)), &new),
             (0.2, from..at + 1, &new[..(at - from + 1).min(new.len())]),
             (0.1, from..from, &new),
         ];
-        cuts.extend(rejoined.map(|end| (1.0, from..end, &new[..])));
-        cuts.sort_by(|a, b| b.0.total_cmp(&a.0));
+        edits.extend(rejoined.map(|end| (1.0, from..end, &new[..])));
+        edits.sort_by(|a, b| b.0.total_cmp(&a.0));
         let proposal = |(share, replaced, lines): (f64, Range<usize>, &[&str])| {
-            Proposal::of_lines(&self.subject, (Proposer::Hunk, share * promise), replaced, lines)
+            Proposal::of_lines(&self.window, (ProposerKind::Hunk, share * prior), replaced, lines)
         };
-        cuts.into_iter().map(proposal).collect()
+        edits.into_iter().map(proposal).collect()
     }
 }
 
-impl Propose for Hunks {
+impl Proposer for HunkProposer {
     fn site(&self) -> &str {
-        &self.subject.site.name
+        &self.window.site.name
     }
 
-    fn offer(&self) -> Option<Offer> {
-        let (index, promise) = self.best()?;
-        let (tokens, subject) = (self.lines[index].tokens, &self.subject);
-        let hunk = Offer {
-            promise,
-            price: (tokens + USUAL_TOKENS) as f64,
-            least: tokens + 2 * USUAL_TOKENS,
-            most: tokens + MOST_TOKENS,
-            goes_alone: false,
+    fn estimate(&self) -> Option<Estimate> {
+        let (index, prior) = self.best()?;
+        let (tokens, window) = (self.lines[index].tokens, &self.window);
+        let hunk = Estimate {
+            prior,
+            cost: (tokens + USUAL_TOKENS) as f64,
+            min_tokens: tokens + 2 * USUAL_TOKENS,
+            max_tokens: tokens + MAX_TOKENS,
+            is_exclusive: false,
         };
         // The reading is worth the first few hunks.
-        let price = subject.reading_price(subject.tokens / 2) + 8.0 * USUAL_TOKENS as f64;
-        let promise = READING * subject.weight;
-        Some(if self.is_read { hunk } else { Offer { promise, price, goes_alone: true, ..hunk } })
+        let cost = window.reading_cost(window.tokens / 2) + 8.0 * USUAL_TOKENS as f64;
+        let prior = READING_PRIOR * window.weight;
+        Some(if self.is_read { hunk } else { Estimate { prior, cost, is_exclusive: true, ..hunk } })
     }
 
-    fn order(&mut self) -> Vec<Order> {
-        let order = |request, stage, key| Order {
+    fn requests(&mut self) -> Vec<ProposerRequest> {
+        let wrap = |request, stage, key| ProposerRequest {
             request,
             stage,
-            below: self.subject.parent.clone(),
+            below: self.window.parent.clone(),
             continues: false,
             key,
         };
         if !std::mem::replace(&mut self.is_read, true) {
-            self.subject.is_cached.set(true);
-            let read = |(key, line): (usize, &Line)| {
-                order(self.subject.line_request(&line.text), Stage::Reading, key)
+            self.window.is_cached.set(true);
+            let read = |(key, line): (usize, &SuspectLine)| {
+                wrap(self.window.line_request(&line.text), Stage::Reading, key)
             };
             return self.lines.iter().enumerate().map(read).collect();
         }
-        let (index, promise) = self.best().expect("it has made an offer");
-        let (key, line) = (self.lines.len() + self.orders.len(), &self.lines[index]);
-        let request = self.subject.hunk_request(&line.text);
-        let is_same_line = |(key, _): &(&usize, _)| self.orders[*key - self.lines.len()].0 == index;
+        let (index, prior) = self.best().expect("it has made an offer");
+        let (key, line) = (self.lines.len() + self.requested.len(), &self.lines[index]);
+        let request = self.window.hunk_request(&line.text);
+        let is_same_line =
+            |(key, _): &(&usize, _)| self.requested[*key - self.lines.len()].0 == index;
         let earlier = self.replies.iter().filter(is_same_line).map(|(_, text)| text.clone());
         // The first is the model's best guess, and later ones roam.
         let temperature = self.sampling.temperature * if line.taken == 0 { 0.4 } else { 1.0 };
         let request = Request {
-            stops: vec![self.subject.fence.clone()],
+            stops: vec![self.window.fence.clone()],
             avoid: Some(earlier.chain([request.reply_prefix.clone() + &line.text]).collect()),
             sampling: Sampling { temperature, ..self.sampling.clone() },
             ..request
         };
-        let order = order(request, Stage::Hunk, key);
+        let wrap = wrap(request, Stage::Hunk, key);
         self.lines[index].taken += 1;
-        self.orders.push((index, promise));
-        vec![order]
+        self.requested.push((index, prior));
+        vec![wrap]
     }
 
-    fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {
+    fn proposals(&mut self, key: usize, _: &BranchId, reply: &Completion) -> Vec<Proposal> {
         if let Some(line) = self.lines.get_mut(key) {
             let logprob: f32 = reply.reading.iter().map(|it| it.given.logprob).sum();
-            line.weight *= (TRUST * f64::from(logprob.max(-30.0))).exp();
+            line.weight *= (LOGPROB_SCALE * f64::from(logprob.max(-30.0))).exp();
             line.tokens = reply.reading.len();
             return Vec::new();
         }
         self.replies.insert(key, reply.text.clone());
-        let (index, promise) = self.orders[key - self.lines.len()];
+        let (index, prior) = self.requested[key - self.lines.len()];
         let (line, prefix) =
-            (&self.lines[index], self.subject.hunk_request(&self.lines[index].text).reply_prefix);
+            (&self.lines[index], self.window.hunk_request(&self.lines[index].text).reply_prefix);
         let text = reply.text.strip_prefix(&prefix).unwrap_or_default();
-        let cuts = |&at: &usize| {
-            let mut hunk = self.subject.passage.lines_of(at, text);
+        let edits = |&at: &usize| {
+            let mut hunk = self.window.passage.lines_of(at, text);
             hunk.truncate(hunk.len().saturating_sub(usize::from(reply.finish == Finish::Length)));
-            if hunk.is_empty() { Vec::new() } else { self.cuts(at, &hunk, promise) }
+            if hunk.is_empty() { Vec::new() } else { self.edits(at, &hunk, prior) }
         };
-        line.places.iter().take(3).flat_map(cuts).collect()
+        line.places.iter().take(3).flat_map(edits).collect()
     }
 }

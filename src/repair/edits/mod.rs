@@ -2,36 +2,37 @@
 //! changes. The scheduler buys whatever gives the most promise for a second: a reply, or the test
 //! of a change that is waiting.
 
-mod contest;
+mod alternatives;
 mod fork;
 mod forks;
 mod hunks;
+mod mutate;
 mod programs;
 mod proposer;
 mod question;
 mod queue;
 mod reading;
+mod reranking;
 mod rewrites;
-mod spoil;
-mod subject;
 mod swaps;
+mod window;
 
 use std::collections::{HashMap, HashSet};
 
-use self::contest::Entrant;
-use self::forks::Forks;
-use self::hunks::Hunks;
-use self::programs::Programs;
-use self::proposer::{Change, Offer, Order, Proposal, Propose};
+use self::forks::ForkProposer;
+use self::hunks::HunkProposer;
+pub use self::mutate::mutate;
+use self::programs::ProgramProposer;
+use self::proposer::{Estimate, Proposal, ProposedChange, Proposer, ProposerRequest};
 pub use self::question::Question;
-use self::queue::Queue;
-use self::rewrites::Rewrites;
-pub use self::spoil::spoil;
-use self::subject::Subject;
-use super::journal::{Journal, Trial, Want};
+use self::queue::ProposalQueue;
+use self::reranking::PlausiblePatch;
+use self::rewrites::RewriteProposer;
+use self::window::Window;
+use super::journal::{Journal, TestMode, Want};
+use super::planner::{Planner, SearchContext};
 use super::prompts::too_long;
-use super::search::{Case, Planner};
-use super::{Attempt, Author, Path, Stage, Written};
+use super::{Attempt, Author, BranchId, Stage, Written};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Request};
 use crate::problem::{Candidate, Verdict};
@@ -39,40 +40,40 @@ use crate::problem::{Candidate, Verdict};
 /// The seconds that a token is taken to cost. It is fixed, so that a search is the same on any machine.
 const TOKEN_SECONDS: f64 = 0.02;
 /// The seconds of tests in one wave, and in all once the tokens are spent.
-const WAVE_SECONDS: f64 = 4.0;
+const BATCH_SECONDS: f64 = 4.0;
 const LAST_SECONDS: f64 = 8.0;
 /// The tokens of the first wave of replies, and of the widest.
-const FIRST_WAVE: f64 = 140.0;
-const WIDEST_WAVE: f64 = 440.0;
+const FIRST_BATCH_TOKENS: f64 = 140.0;
+const MAX_BATCH_TOKENS: f64 = 440.0;
 /// How much likelier the rest of a fix is to be on top of a program that has mended a named test,
 /// or that has only got further, than on the program before it.
-const MENDED: f64 = 3.0;
-const FURTHER: f64 = 0.4;
-const MOST_ENTRANTS: usize = 8;
-const LEAST_THOUGHT: usize = 64;
+const FIXED_TEST_FACTOR: f64 = 3.0;
+const PROGRESS_FACTOR: f64 = 0.4;
+const MAX_RERANKED: usize = 8;
+const MIN_THINKING_TOKENS: usize = 64;
 
 /// Whom a reply is for.
 enum Recipient {
     Proposer { index: usize, key: usize },
-    Entrant(usize),
+    PlausiblePatch(usize),
 }
 
 pub struct Scheduler<'a> {
-    case: Case<'a>,
+    context: SearchContext<'a>,
     /// One that cannot be served is taken away.
-    proposers: Vec<Option<Box<dyn Propose + 'a>>>,
-    queue: Queue,
-    writing: HashMap<Path, (Recipient, Attempt, Option<Path>)>,
+    proposers: Vec<Option<Box<dyn Proposer + 'a>>>,
+    queue: ProposalQueue,
+    writing: HashMap<BranchId, (Recipient, Attempt, Option<BranchId>)>,
     /// What was proposed for each attempt whose verdict has yet to be looked at.
     testing: HashMap<usize, Proposal>,
     looked_at: usize,
     /// The verdict that a program must improve on to be mended further, and that program's weight.
     best: Option<(Verdict, f64)>,
-    entrants: Vec<Entrant>,
-    entered: HashSet<Candidate>,
+    plausible: Vec<PlausiblePatch>,
+    seen_plausible: HashSet<Candidate>,
     /// Whether what was likelier than the entrants has had its wave.
-    is_contested: bool,
-    wave_tokens: f64,
+    rivals_requested: bool,
+    batch_tokens: f64,
     last_seconds: f64,
 }
 
@@ -81,32 +82,32 @@ impl Planner for Scheduler<'_> {
         &mut self,
         journal: &mut Journal,
         budget: usize,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<bool> {
         if let Some(site) =
-            self.case.problem.brief().blank.clone().filter(|_| self.proposers.is_empty())
+            self.context.problem.brief().blank.clone().filter(|_| self.proposers.is_empty())
         {
-            self.proposers.push(Some(Box::new(Programs::new(self.case.clone(), site)?)));
+            self.proposers.push(Some(Box::new(ProgramProposer::new(self.context.clone(), site)?)));
         }
-        self.look_at_verdicts(journal, ruler)?;
-        self.queue.settle();
-        if let Some(floor) = self.entrants.iter().map(|it| it.promise).reduce(f64::max) {
-            let is_open = !std::mem::replace(&mut self.is_contested, true);
-            let is_writing = is_open && self.write(journal, budget, floor, ruler)?;
+        self.look_at_verdicts(journal, tokenizer)?;
+        self.queue.end_batch();
+        if let Some(floor) = self.plausible.iter().map(|it| it.prior).reduce(f64::max) {
+            let is_open = !std::mem::replace(&mut self.rivals_requested, true);
+            let is_writing = is_open && self.write(journal, budget, floor, tokenizer)?;
             if !is_writing && !self.test(journal, floor) {
-                self.decide(journal, ruler)?;
+                self.select_patch(journal, tokenizer)?;
             }
             return Ok(true);
         }
-        self.is_contested = false;
-        let price = self.case.problem.test_price();
-        Ok(match self.best_offer(budget, 0.0) {
-            Some((_, offer)) => {
-                self.test(journal, self.rate(offer) * price)
-                    || self.write(journal, budget, 0.0, ruler)?
+        self.rivals_requested = false;
+        let cost = self.context.problem.test_price();
+        Ok(match self.best_estimate(budget, 0.0) {
+            Some((_, estimate)) => {
+                self.test(journal, self.rate(estimate) * cost)
+                    || self.write(journal, budget, 0.0, tokenizer)?
             }
             None => {
-                self.last_seconds -= WAVE_SECONDS;
+                self.last_seconds -= BATCH_SECONDS;
                 self.last_seconds >= 0.0 && self.test(journal, 0.0)
             }
         })
@@ -124,7 +125,7 @@ impl Planner for Scheduler<'_> {
         let mut proposals = Vec::new();
         match recipient {
             _ if reply.finish == Finish::Cancelled => {}
-            Recipient::Entrant(index) => self.entrants[index].read(&reply),
+            Recipient::PlausiblePatch(index) => self.plausible[index].read(&reply),
             Recipient::Proposer { index, key } => {
                 proposals.extend(
                     self.proposers[index]
@@ -134,22 +135,22 @@ impl Planner for Scheduler<'_> {
             }
         }
         attempt.written = Some(Written { parent, completion: reply, closing: String::new() });
-        let (problem, source) = (self.case.problem.clone(), attempt.path.clone());
+        let (problem, source) = (self.context.problem.clone(), attempt.path.clone());
         if attempt.holds_program() {
-            let sifted =
-                proposals.pop().and_then(|it| Some((self.queue.sift(&it, &*problem)?, it)));
-            return Ok(match sifted {
+            let admitted =
+                proposals.pop().and_then(|it| Some((self.queue.admit(&it, &*problem)?, it)));
+            return Ok(match admitted {
                 Some((candidate, proposal)) => self.add(journal, attempt, proposal, candidate),
-                None => journal.add(attempt, Trial::Test),
+                None => journal.add(attempt, TestMode::Test),
             });
         }
         // Where tests are cheap, a reply's best cut is tested while the others decode.
         let mut is_urgent = attempt.stage != Stage::Reading && problem.test_price() < 1.0;
-        let index = journal.add(attempt, Trial::Test);
+        let index = journal.add(attempt, TestMode::Test);
         for proposal in proposals {
             if !is_urgent {
                 self.queue.push(proposal, &source);
-            } else if let Some(candidate) = self.queue.sift(&proposal, &*problem) {
+            } else if let Some(candidate) = self.queue.admit(&proposal, &*problem) {
                 self.add_edit(journal, &source, proposal, candidate);
                 is_urgent = false;
             }
@@ -158,73 +159,89 @@ impl Planner for Scheduler<'_> {
     }
 
     fn least_budget(&self) -> Option<usize> {
-        self.proposers.iter().flatten().filter_map(|it| it.offer()).map(|offer| offer.least).min()
+        self.proposers
+            .iter()
+            .flatten()
+            .filter_map(|it| it.estimate())
+            .map(|estimate| estimate.min_tokens)
+            .min()
     }
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(case: Case<'a>) -> Self {
-        let (proposers, queue, writing, testing, looked_at, best, entrants, entered, is_contested) =
-            Default::default();
-        Self {
-            case,
+    pub fn new(context: SearchContext<'a>) -> Self {
+        let (
             proposers,
             queue,
             writing,
             testing,
             looked_at,
             best,
-            entrants,
-            entered,
-            is_contested,
-            wave_tokens: FIRST_WAVE,
+            plausible,
+            seen_plausible,
+            rivals_requested,
+        ) = Default::default();
+        Self {
+            context,
+            proposers,
+            queue,
+            writing,
+            testing,
+            looked_at,
+            best,
+            plausible,
+            seen_plausible,
+            rivals_requested,
+            batch_tokens: FIRST_BATCH_TOKENS,
             last_seconds: LAST_SECONDS,
         }
     }
 
     /// Enters the programs that have passed, and opens the one that has made most progress.
-    fn look_at_verdicts(&mut self, journal: &Journal, ruler: &dyn Generator) -> Result<()> {
+    fn look_at_verdicts(&mut self, journal: &Journal, tokenizer: &dyn Generator) -> Result<()> {
         let mut new = Vec::from_iter(self.looked_at..journal.attempts.len());
         new.sort_by_key(|&index| &journal.attempts[index].path);
         self.looked_at = journal.attempts.len();
-        let mut leader: Option<(&Attempt, &Verdict, f64)> = None;
+        let mut most_improved: Option<(&Attempt, &Verdict, f64)> = None;
         for index in new {
             let (attempt, proposal) = (&journal.attempts[index], self.testing.remove(&index));
             let (Some(candidate), Some(verdict)) = (&attempt.candidate, &attempt.verdict) else {
                 continue;
             };
             match proposal {
-                Some(Proposal { change, promise, .. }) if verdict.passed() => {
-                    let edit = if let Change::Lines(edit) = change { Some(edit) } else { None };
-                    let entrant = Entrant { attempt: index, promise, edit, odds: None };
-                    self.entrants.extend(self.entered.insert(candidate.clone()).then_some(entrant));
+                Some(Proposal { change, prior, .. }) if verdict.passed() => {
+                    let edit =
+                        if let ProposedChange::Lines(edit) = change { Some(edit) } else { None };
+                    let patch = PlausiblePatch { attempt: index, prior, edit, logprob: None };
+                    self.plausible
+                        .extend(self.seen_plausible.insert(candidate.clone()).then_some(patch));
                 }
-                Some(Proposal { promise, .. })
+                Some(Proposal { prior, .. })
                     if self.best.as_ref().is_none_or(|(best, _)| verdict.improves_on(best)) =>
                 {
-                    let leads = |(_, other, likelier): (_, &Verdict, f64)| {
+                    let is_better = |(_, other, likelier): (_, &Verdict, f64)| {
                         verdict.improves_on(other)
-                            || !other.improves_on(verdict) && promise > likelier
+                            || !other.improves_on(verdict) && prior > likelier
                     };
-                    leader = if leader.is_none_or(leads) {
-                        Some((attempt, verdict, promise))
+                    most_improved = if most_improved.is_none_or(is_better) {
+                        Some((attempt, verdict, prior))
                     } else {
-                        leader
+                        most_improved
                     };
                 }
                 None if attempt.author == Author::Given && !verdict.passed() => {
-                    self.open(attempt, verdict, 1.0, ruler)?
+                    self.open(attempt, verdict, 1.0, tokenizer)?
                 }
                 _ => {}
             }
         }
-        let Some((attempt, verdict, _)) = leader else { return Ok(()) };
-        let factor = if verdict.progress.is_some() { MENDED } else { FURTHER };
+        let Some((attempt, verdict, _)) = most_improved else { return Ok(()) };
+        let factor = if verdict.progress.is_some() { FIXED_TEST_FACTOR } else { PROGRESS_FACTOR };
         self.open(
             attempt,
             verdict,
             self.best.as_ref().map_or(1.0, |(_, weight)| factor * weight),
-            ruler,
+            tokenizer,
         )
     }
 
@@ -234,30 +251,31 @@ impl<'a> Scheduler<'a> {
         attempt: &Attempt,
         verdict: &Verdict,
         weight: f64,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<()> {
         let program = attempt.candidate.as_ref().expect("only programs have verdicts");
-        let (mut sites, mut known) = (self.case.problem.sites(program, verdict), HashSet::new());
+        let (mut sites, mut known) = (self.context.problem.sites(program, verdict), HashSet::new());
         sites.retain(|site| known.insert((site.path.clone(), site.range.clone())));
         let all: f64 = sites.iter().map(|site| site.weight).sum();
         for site in &sites {
-            for subject in Subject::all(
-                &self.case,
+            for window in Window::all(
+                &self.context,
                 (&attempt.path, program, verdict),
                 site,
                 weight * site.weight / all,
-                ruler,
+                tokenizer,
             )? {
-                swaps::guesses(&subject).for_each(|it| self.queue.push(it, &attempt.path));
-                if ruler.can_read() {
-                    self.proposers.push(Some(Box::new(Forks::new(subject.clone()))));
+                swaps::guesses(&window).for_each(|it| self.queue.push(it, &attempt.path));
+                if tokenizer.can_read() {
+                    self.proposers.push(Some(Box::new(ForkProposer::new(window.clone()))));
                 } else {
-                    swaps::deletions(&subject).for_each(|it| self.queue.push(it, &attempt.path));
+                    swaps::deletions(&window).for_each(|it| self.queue.push(it, &attempt.path));
                 }
-                let sampling = self.case.method.sampling.clone();
-                let hunks = Hunks::new(subject.clone(), sampling.clone(), ruler.can_read());
+                let sampling = self.context.method.sampling.clone();
+                let hunks =
+                    HunkProposer::new(window.clone(), sampling.clone(), tokenizer.can_read());
                 self.proposers.push(Some(Box::new(hunks)));
-                self.proposers.push(Some(Box::new(Rewrites::new(subject, sampling))));
+                self.proposers.push(Some(Box::new(RewriteProposer::new(window, sampling))));
             }
         }
         self.best = Some((verdict.clone(), weight));
@@ -265,30 +283,33 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Promise for a second, counting the tests that the reply will lead to.
-    fn rate(&self, offer: Offer) -> f64 {
-        let tests = if offer.goes_alone { 8.0 } else { 1.0 };
-        offer.promise / (offer.price * TOKEN_SECONDS + tests * self.case.problem.test_price())
+    fn rate(&self, estimate: Estimate) -> f64 {
+        let tests = if estimate.is_exclusive { 8.0 } else { 1.0 };
+        estimate.prior / (estimate.cost * TOKEN_SECONDS + tests * self.context.problem.test_price())
     }
 
     /// The tokens of the thought before a proposer's offer. Half of what is left stays for the edits
     /// that it leads to, and a thought too short to say anything is not begun.
-    fn thinking(&self, proposer: usize, offer: Offer, budget: usize) -> usize {
+    fn thinking(&self, proposer: usize, estimate: Estimate, budget: usize) -> usize {
         let thinks = self.proposers[proposer].as_ref().is_some_and(|it| it.thinks());
-        let Some(wanted) = self.case.method.think.filter(|_| thinks) else { return 0 };
-        let room = budget.saturating_sub(offer.least) / 2;
-        if room < wanted.min(LEAST_THOUGHT) { 0 } else { wanted.min(room) }
+        let Some(wanted) = self.context.method.think.filter(|_| thinks) else { return 0 };
+        let room = budget.saturating_sub(estimate.min_tokens) / 2;
+        if room < wanted.min(MIN_THINKING_TOKENS) { 0 } else { wanted.min(room) }
     }
 
     /// Once something has passed, only a reply that is like it in price and likelier is wanted.
-    fn best_offer(&self, budget: usize, floor: f64) -> Option<(usize, Offer)> {
-        let offers = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
-            let offer = proposer.as_ref()?.offer()?;
-            let price = offer.price + self.thinking(index, offer, budget) as f64;
-            Some((index, Offer { price, ..offer }))
+    fn best_estimate(&self, budget: usize, floor: f64) -> Option<(usize, Estimate)> {
+        let estimates = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
+            let estimate = proposer.as_ref()?.estimate()?;
+            let cost = estimate.cost + self.thinking(index, estimate, budget) as f64;
+            Some((index, Estimate { cost, ..estimate }))
         });
-        let is_rival = |offer: &Offer| offer.promise > floor && offer.price < FIRST_WAVE / 4.0;
-        let open =
-            offers.filter(|(_, offer)| offer.least <= budget && (floor == 0.0 || is_rival(offer)));
+        let is_rival = |estimate: &Estimate| {
+            estimate.prior > floor && estimate.cost < FIRST_BATCH_TOKENS / 4.0
+        };
+        let open = estimates.filter(|(_, estimate)| {
+            estimate.min_tokens <= budget && (floor == 0.0 || is_rival(estimate))
+        });
         open.rev().max_by(|a, b| self.rate(a.1).total_cmp(&self.rate(b.1)))
     }
 
@@ -299,35 +320,35 @@ impl<'a> Scheduler<'a> {
         journal: &mut Journal,
         mut budget: usize,
         floor: f64,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        let mut room = if floor > 0.0 { FIRST_WAVE } else { self.wave_tokens };
+        let mut room = if floor > 0.0 { FIRST_BATCH_TOKENS } else { self.batch_tokens };
         let mut is_started = false;
         while room > 0.0
-            && let Some((index, offer)) =
-                self.best_offer(budget, floor).filter(|(_, it)| !(is_started && it.goes_alone))
+            && let Some((index, estimate)) =
+                self.best_estimate(budget, floor).filter(|(_, it)| !(is_started && it.is_exclusive))
         {
-            let thinking = self.thinking(index, offer, budget);
+            let thinking = self.thinking(index, estimate, budget);
             let proposer = self.proposers[index].as_mut().expect("it has made an offer");
-            let (mut orders, site) = (proposer.order(), proposer.site().to_owned());
-            let most = offer
-                .most
+            let (mut requests, site) = (proposer.requests(), proposer.site().to_owned());
+            let max_tokens = estimate
+                .max_tokens
                 .min(budget - thinking)
-                .min(self.case.method.max_tokens.unwrap_or(usize::MAX));
+                .min(self.context.method.max_tokens.unwrap_or(usize::MAX));
             let mut needed = 0;
-            for Order { request, .. } in &mut orders {
-                (request.max_tokens, request.thinking) = (most, thinking);
-                request.sampling.seed = self.case.method.sampling.seed;
-                needed = needed.max(ruler.prompt_tokens(request)? + offer.least);
+            for ProposerRequest { request, .. } in &mut requests {
+                (request.max_tokens, request.thinking) = (max_tokens, thinking);
+                request.sampling.seed = self.context.method.sampling.seed;
+                needed = needed.max(tokenizer.prompt_tokens(request)? + estimate.min_tokens);
             }
             is_started = true;
-            if needed > ruler.context() {
-                journal.wants.push(Want::Note(too_long(&site, needed, ruler.context())));
+            if needed > tokenizer.context() {
+                journal.wants.push(Want::Note(too_long(&site, needed, tokenizer.context())));
                 self.proposers[index] = None;
                 continue;
             }
-            (budget, room) = (budget - most - thinking, room - offer.price);
-            for Order { request, stage, below, continues, key } in orders {
+            (budget, room) = (budget - max_tokens - thinking, room - estimate.cost);
+            for ProposerRequest { request, stage, below, continues, key } in requests {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
                 let (recipient, parent) =
                     (Recipient::Proposer { index, key }, continues.then_some(below));
@@ -339,11 +360,11 @@ impl<'a> Scheduler<'a> {
                     parent,
                 );
             }
-            if offer.goes_alone {
+            if estimate.is_exclusive {
                 return Ok(true);
             }
         }
-        self.wave_tokens = WIDEST_WAVE.min(1.5 * self.wave_tokens);
+        self.batch_tokens = MAX_BATCH_TOKENS.min(1.5 * self.batch_tokens);
         Ok(is_started)
     }
 
@@ -353,9 +374,9 @@ impl<'a> Scheduler<'a> {
         request: Request,
         recipient: Recipient,
         attempt: Attempt,
-        parent: Option<Path>,
+        parent: Option<BranchId>,
     ) {
-        let (task, path) = (self.case.task.clone(), attempt.path.clone());
+        let (task, path) = (self.context.task.clone(), attempt.path.clone());
         journal.write(
             Author::Model,
             Request { task, path, ..request },
@@ -368,8 +389,8 @@ impl<'a> Scheduler<'a> {
     /// Starts a wave of tests, of waiting changes whose promise is above `floor`. Returns whether
     /// there was any.
     fn test(&mut self, journal: &mut Journal, floor: f64) -> bool {
-        let (problem, before) = (self.case.problem.clone(), journal.attempts.len());
-        let count = ((WAVE_SECONDS / problem.test_price()) as usize).clamp(2, 32);
+        let (problem, before) = (self.context.problem.clone(), journal.attempts.len());
+        let count = ((BATCH_SECONDS / problem.test_price()) as usize).clamp(2, 32);
         while journal.attempts.len() < before + count
             && let Some((queued, candidate)) = self.queue.pop(floor, &*problem)
         {
@@ -384,13 +405,15 @@ impl<'a> Scheduler<'a> {
     fn add_edit(
         &mut self,
         journal: &mut Journal,
-        source: &Path,
+        source: &BranchId,
         proposal: Proposal,
         candidate: Candidate,
     ) {
         let site = match &proposal.change {
-            Change::Lines(edit) => edit.subject.site.name.clone(),
-            Change::Program(_) => journal.at(source).map(|it| it.site.clone()).unwrap_or_default(),
+            ProposedChange::Lines(edit) => edit.window.site.name.clone(),
+            ProposedChange::Program(_) => {
+                journal.at(source).map(|it| it.site.clone()).unwrap_or_default()
+            }
         };
         let attempt =
             Attempt { site, ..Attempt::new(journal.below(source), Stage::Repair, Author::Model) };
@@ -405,41 +428,42 @@ impl<'a> Scheduler<'a> {
         candidate: Candidate,
     ) -> usize {
         let proposer = (attempt.stage == Stage::Repair).then_some(proposal.proposer);
-        let index =
-            journal.add(Attempt { proposer, candidate: Some(candidate), ..attempt }, Trial::Test);
+        let index = journal
+            .add(Attempt { proposer, candidate: Some(candidate), ..attempt }, TestMode::Test);
         self.testing.insert(index, proposal);
         index
     }
 
     /// Has the entrants read, if there are several, and then the best of them confirmed.
-    fn decide(&mut self, journal: &mut Journal, ruler: &dyn Generator) -> Result<()> {
-        self.entrants.sort_by(|a, b| b.promise.total_cmp(&a.promise));
+    fn select_patch(&mut self, journal: &mut Journal, tokenizer: &dyn Generator) -> Result<()> {
+        self.plausible.sort_by(|a, b| b.prior.total_cmp(&a.prior));
         // The others wait, since all of these may yet be refused.
-        let count = self.entrants.len().min(MOST_ENTRANTS);
-        for index in
-            (0..count).filter(|_| self.entrants.len() > 1 && ruler.can_read()).collect::<Vec<_>>()
+        let count = self.plausible.len().min(MAX_RERANKED);
+        for index in (0..count)
+            .filter(|_| self.plausible.len() > 1 && tokenizer.can_read())
+            .collect::<Vec<_>>()
         {
-            let entrant = &self.entrants[index];
-            let Some(request) = entrant.request().filter(|_| entrant.odds.is_none()) else {
+            let patch = &self.plausible[index];
+            let Some(request) = patch.request().filter(|_| patch.logprob.is_none()) else {
                 continue;
             };
-            if ruler.prompt_tokens(&request)? < ruler.context() {
-                let Attempt { site, path, .. } = journal.attempts[entrant.attempt].clone();
+            if tokenizer.prompt_tokens(&request)? < tokenizer.context() {
+                let Attempt { site, path, .. } = journal.attempts[patch.attempt].clone();
                 let attempt = Attempt::new(journal.below(&path), Stage::Reading, Author::Model);
                 self.send(
                     journal,
                     request,
-                    Recipient::Entrant(index),
+                    Recipient::PlausiblePatch(index),
                     Attempt { site, ..attempt },
                     None,
                 );
             }
         }
-        let merits = self.entrants[..count].iter().map(Entrant::merit).enumerate().rev();
+        let scores = self.plausible[..count].iter().map(PlausiblePatch::score).enumerate().rev();
         if let Some((best, _)) =
-            merits.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| journal.awaited == 0)
+            scores.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| journal.awaited == 0)
         {
-            journal.judge_again(self.entrants.remove(best).attempt, Trial::Confirm);
+            journal.judge_again(self.plausible.remove(best).attempt, TestMode::Confirm);
         }
         Ok(())
     }

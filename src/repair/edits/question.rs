@@ -3,13 +3,13 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::subject::Subject;
+use super::window::Window;
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Prompt, Request};
 use crate::problem::{Candidate, Problem, Rewrite, Site, Verdict};
-use crate::repair::prompts::Scene;
-use crate::repair::search::Case;
-use crate::repair::{Method, Path, Prompts, Stage};
+use crate::repair::planner::SearchContext;
+use crate::repair::prompts::TemplateVariables;
+use crate::repair::{BranchId, Method, Prompts, Stage};
 use crate::source::carry;
 
 pub struct Question<'a> {
@@ -18,11 +18,11 @@ pub struct Question<'a> {
     pub request: Request,
     /// The right reply, without that fence.
     pub answer: Option<String>,
-    about: About,
+    target: ReplyTarget,
 }
 
-enum About {
-    Passage(Rc<Subject>),
+enum ReplyTarget {
+    Passage(Rc<Window>),
     Blank(Box<Site>),
 }
 
@@ -34,19 +34,21 @@ impl<'a> Question<'a> {
         (program, verdict): (&Candidate, &Verdict),
         fix: &str,
         (method, prompts): (&'a Method, &'a Prompts),
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<Option<Self>> {
-        let case = Case { task: String::new(), problem: problem.clone(), method, prompts };
+        let context =
+            SearchContext { task: String::new(), problem: problem.clone(), method, prompts };
         for site in
             problem.sites(program, verdict).iter().filter(|it| fix.contains(&it.listing.file))
         {
-            for subject in Subject::all(&case, (&Path::new(), program, verdict), site, 1.0, ruler)?
+            for window in
+                Window::all(&context, (&BranchId::new(), program, verdict), site, 1.0, tokenizer)?
             {
-                let Some(answer) = carry(fix, &subject.passage.lines()) else { continue };
-                let (stops, max_tokens) = (vec![subject.fence.clone()], 2 * subject.tokens + 48);
-                let request = Request { stops, max_tokens, ..subject.request() };
-                let (answer, about) = (Some(answer.join("\n")), About::Passage(subject));
-                return Ok(Some(Self { problem, request, answer, about }));
+                let Some(answer) = carry(fix, &window.passage.lines()) else { continue };
+                let (stops, max_tokens) = (vec![window.fence.clone()], 2 * window.tokens + 48);
+                let request = Request { stops, max_tokens, ..window.request() };
+                let (answer, target) = (Some(answer.join("\n")), ReplyTarget::Passage(window));
+                return Ok(Some(Self { problem, request, answer, target }));
             }
         }
         Ok(None)
@@ -59,30 +61,30 @@ impl<'a> Question<'a> {
         (method, prompts): (&Method, &Prompts),
     ) -> Result<Option<Self>> {
         let Some(site) = problem.brief().blank.clone() else { return Ok(None) };
-        let script =
-            prompts.write(Stage::Program, &Scene::opening(problem.brief(), method, &site))?;
+        let rendered = prompts
+            .write(Stage::Program, &TemplateVariables::opening(problem.brief(), method, &site))?;
         let request = Request {
-            stops: vec![format!("\n{}", script.fence.as_deref().unwrap_or("```"))],
-            reply_prefix: script.reply_prefix,
-            ..Request::new(Prompt::Chat(script.turns))
+            stops: vec![format!("\n{}", rendered.fence.as_deref().unwrap_or("```"))],
+            reply_prefix: rendered.reply_prefix,
+            ..Request::new(Prompt::Chat(rendered.turns))
         };
         let answer = right.and_then(|it| it.trim().strip_prefix(&site.head)).map(Into::into);
-        Ok(Some(Self { problem, request, answer, about: About::Blank(site.into()) }))
+        Ok(Some(Self { problem, request, answer, target: ReplyTarget::Blank(site.into()) }))
     }
 
     /// The program that a reply comes to.
     pub fn candidate(&self, reply: &Completion) -> Option<Candidate> {
         let cut_off = reply.finish == Finish::Length;
-        match &self.about {
-            About::Passage(subject) => {
+        match &self.target {
+            ReplyTarget::Passage(window) => {
                 let code =
                     reply.text.strip_prefix(&self.request.reply_prefix).filter(|_| !cut_off)?;
-                let lines = subject.passage.lines_of(0, code);
-                let code = subject.passage.with(0..subject.lines.len(), &lines);
-                subject.syntax.fingerprint(&code).filter(|it| Some(*it) != subject.fingerprint)?;
-                self.problem.edited(&subject.program, &subject.site, &code)
+                let lines = window.passage.lines_of(0, code);
+                let code = window.passage.with(0..window.lines.len(), &lines);
+                window.syntax.fingerprint(&code).filter(|it| Some(*it) != window.fingerprint)?;
+                self.problem.edited(&window.program, &window.site, &code)
             }
-            About::Blank(site) => {
+            ReplyTarget::Blank(site) => {
                 let reply = &(reply.text.clone() + &self.request.stops[0]);
                 self.problem.candidate(&Candidate::default(), Rewrite { site, reply, cut_off })
             }

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::proposer::{Offer, Order, Proposal, Propose};
-use super::subject::Subject;
+use super::proposer::{Estimate, Proposal, Proposer, ProposerRequest};
+use super::window::Window;
 use crate::generation::{Completion, Finish, Request, Sampling};
-use crate::repair::{Path, Proposer, Stage};
+use crate::repair::{BranchId, ProposerKind, Stage};
 
 /// The chance that the first rewrite of the faulty passage passes.
-const PROMISE: f64 = 0.1;
+const PRIOR: f64 = 0.1;
 
-pub struct Rewrites {
-    subject: Rc<Subject>,
+pub struct RewriteProposer {
+    window: Rc<Window>,
     sampling: Sampling,
     /// The lines that the reply is given, and the tokens that the rest is likely to take.
     head: usize,
@@ -22,12 +22,12 @@ pub struct Rewrites {
     replies: BTreeMap<usize, String>,
 }
 
-impl Rewrites {
-    pub fn new(subject: Rc<Subject>, sampling: Sampling) -> Self {
-        let (site, lines) = (&subject.site, subject.passage.lines());
+impl RewriteProposer {
+    pub fn new(window: Rc<Window>, sampling: Sampling) -> Self {
+        let (site, lines) = (&window.site, window.passage.lines());
         let known =
             if site.listing.code.starts_with(&site.head) { site.head.lines().count() } else { 0 };
-        let head = subject
+        let head = window
             .passage
             .origins()
             .iter()
@@ -35,26 +35,25 @@ impl Rewrites {
             .count()
             .min(lines.len() - 1);
         let bytes = |lines: &[&str]| lines.iter().map(|line| line.trim().len() + 4).sum::<usize>();
-        let tokens = subject.tokens * bytes(&lines[head..]) / bytes(&lines) + 4;
-        Self { subject, sampling, head, tokens, taken: 0, replies: BTreeMap::new() }
+        let tokens = window.tokens * bytes(&lines[head..]) / bytes(&lines) + 4;
+        Self { window, sampling, head, tokens, taken: 0, replies: BTreeMap::new() }
     }
 }
 
-impl Propose for Rewrites {
+impl Proposer for RewriteProposer {
     fn site(&self) -> &str {
-        &self.subject.site.name
+        &self.window.site.name
     }
 
-    fn offer(&self) -> Option<Offer> {
-        let (promise, tokens) =
-            (PROMISE * self.subject.weight / (self.taken + 1) as f64, self.tokens);
-        let price = self.subject.reading_price(0) + (tokens + 40) as f64;
-        Some(Offer {
-            promise,
-            price,
-            least: tokens + tokens / 4 + 16,
-            most: 2 * tokens + 48,
-            goes_alone: false,
+    fn estimate(&self) -> Option<Estimate> {
+        let (prior, tokens) = (PRIOR * self.window.weight / (self.taken + 1) as f64, self.tokens);
+        let cost = self.window.reading_cost(0) + (tokens + 40) as f64;
+        Some(Estimate {
+            prior,
+            cost,
+            min_tokens: tokens + tokens / 4 + 16,
+            max_tokens: 2 * tokens + 48,
+            is_exclusive: false,
         })
     }
 
@@ -62,33 +61,33 @@ impl Propose for Rewrites {
         true
     }
 
-    fn order(&mut self) -> Vec<Order> {
-        let (subject, key) = (&self.subject, self.taken);
-        let (mut request, lines) = (subject.request(), subject.passage.lines());
+    fn requests(&mut self) -> Vec<ProposerRequest> {
+        let (window, key) = (&self.window, self.taken);
+        let (mut request, lines) = (window.request(), window.passage.lines());
         let present = request.reply_prefix.clone() + &lines.join("\n");
         request.reply_prefix += &lines[..self.head].join("\n");
-        let demos = subject.site.stops.iter().filter(|_| self.head > 0).cloned();
+        let demos = window.site.stops.iter().filter(|_| self.head > 0).cloned();
         let request = Request {
-            stops: [subject.fence.clone()].into_iter().chain(demos).collect(),
+            stops: [window.fence.clone()].into_iter().chain(demos).collect(),
             avoid: Some(self.replies.values().cloned().chain([present]).collect()),
             sampling: self.sampling.clone(),
             ..request
         };
         self.taken += 1;
-        subject.is_cached.set(true);
-        let below = subject.parent.clone();
-        vec![Order { request, stage: Stage::Repair, below, continues: false, key }]
+        window.is_cached.set(true);
+        let below = window.parent.clone();
+        vec![ProposerRequest { request, stage: Stage::Repair, below, continues: false, key }]
     }
 
-    fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {
-        let subject = self.subject.clone();
+    fn proposals(&mut self, key: usize, _: &BranchId, reply: &Completion) -> Vec<Proposal> {
+        let window = self.window.clone();
         let code = reply
             .text
-            .strip_prefix(&subject.request().reply_prefix)
+            .strip_prefix(&window.request().reply_prefix)
             .filter(|_| reply.finish != Finish::Length);
         let Some(code) = code else { return Vec::new() };
         self.replies.insert(key, reply.text.clone());
-        let (source, all) = ((Proposer::Rewrite, PROMISE * subject.weight), 0..subject.lines.len());
-        vec![Proposal::of_lines(&subject, source, all, &subject.passage.lines_of(0, code))]
+        let (source, all) = ((ProposerKind::Rewrite, PRIOR * window.weight), 0..window.lines.len());
+        vec![Proposal::of_lines(&window, source, all, &window.passage.lines_of(0, code))]
     }
 }

@@ -15,7 +15,7 @@ pub struct Arm {
     /// How likely a lead is to pass, beside other arms.
     pub weight: f64,
     /// The most tokens of what comes before the rewrites.
-    pub talk: usize,
+    pub overhead: usize,
     /// The tokens that a rewrite is likely to need, with some to spare.
     pub rewrite: usize,
     /// The rewrites in a lead.
@@ -25,7 +25,7 @@ pub struct Arm {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Lead {
+pub struct Rollout {
     pub arm: usize,
     pub branches: usize,
     /// For all its replies together.
@@ -47,26 +47,26 @@ pub fn next_round(
     quotas: &mut [usize],
     width: usize,
     budget: usize,
-) -> Vec<Lead> {
-    let (mut leads, mut left, mut room) = (Vec::new(), budget, width);
+) -> Vec<Rollout> {
+    let (mut rollouts, mut left, mut room) = (Vec::new(), budget, width);
     while room > 0 {
         let due = |arm: &Arm| {
             let writing = arm.branches * arm.rewrite;
-            arm.weight / (arm.pulls + 1) as f64 * writing as f64 / (arm.talk + writing) as f64
+            arm.weight / (arm.pulls + 1) as f64 * writing as f64 / (arm.overhead + writing) as f64
         };
-        let open = |arm: &Arm| quotas[arm.group] > 0 && arm.talk + arm.rewrite <= left;
+        let open = |arm: &Arm| quotas[arm.group] > 0 && arm.overhead + arm.rewrite <= left;
         let open = arms.iter_mut().enumerate().filter(|(_, arm)| open(arm));
         let Some((index, arm)) = open.min_by(|a, b| due(b.1).total_cmp(&due(a.1))) else { break };
-        let branches = arm.branches.min((left - arm.talk) / arm.rewrite);
-        let tokens = arm.talk + branches * arm.rewrite;
+        let branches = arm.branches.min((left - arm.overhead) / arm.rewrite);
+        let tokens = arm.overhead + branches * arm.rewrite;
         (arm.pulls, left, room) = (arm.pulls + 1, left - tokens, room.saturating_sub(branches));
         quotas[arm.group] -= 1;
-        leads.push(Lead { arm: index, branches, tokens });
+        rollouts.push(Rollout { arm: index, branches, tokens });
     }
     // What is spare lets replies run long. Whatever they do not use comes back next round.
-    let spare = left / leads.len().max(1);
-    leads.iter_mut().for_each(|lead| lead.tokens += spare);
-    leads
+    let spare = left / rollouts.len().max(1);
+    rollouts.iter_mut().for_each(|rollout| rollout.tokens += spare);
+    rollouts
 }
 
 #[cfg(test)]
@@ -74,10 +74,10 @@ mod tests {
     use super::*;
 
     fn arm(weight: f64, rewrite: usize) -> Arm {
-        Arm { group: 0, weight, talk: 64, rewrite, branches: 3, pulls: 0 }
+        Arm { group: 0, weight, overhead: 64, rewrite, branches: 3, pulls: 0 }
     }
 
-    fn round(mut arms: Vec<Arm>, quota: usize, budget: usize) -> Vec<Lead> {
+    fn round(mut arms: Vec<Arm>, quota: usize, budget: usize) -> Vec<Rollout> {
         next_round(&mut arms, &mut [quota], 12, budget)
     }
 
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn an_explanation_is_bought_first_only_for_a_rewrite_long_enough_to_carry_it() {
         let first = |rewrite| {
-            let direct = Arm { talk: 0, ..arm(1.0, rewrite) };
+            let direct = Arm { overhead: 0, ..arm(1.0, rewrite) };
             round(vec![direct, arm(1.2, rewrite)], 9, 4000)[0].arm
         };
         assert_eq!((first(30), first(300)), (0, 1));
@@ -105,8 +105,8 @@ mod tests {
         for budget in 0..3000 {
             let round = round(arms.clone(), usize::MAX, budget);
             assert_eq!(round.is_empty(), budget < 64 + 40);
-            assert!(round.iter().map(|lead| lead.tokens).sum::<usize>() <= budget);
-            for Lead { arm, branches, tokens } in round {
+            assert!(round.iter().map(|rollout| rollout.tokens).sum::<usize>() <= budget);
+            for Rollout { arm, branches, tokens } in round {
                 assert!(branches > 0 && (tokens - 64) / branches >= arms[arm].rewrite);
             }
         }

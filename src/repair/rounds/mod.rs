@@ -2,19 +2,19 @@
 //! and from each stage of a lead to the next.
 
 mod arms;
+mod pending;
 mod plans;
-mod thread;
-mod wording;
+mod requests;
 
 use std::collections::{HashMap, HashSet};
 
 use self::arms::Arm;
-use self::plans::{Plan, Standing, Ways};
-use self::thread::Thread;
-use self::wording::Target;
-use super::journal::{Journal, Trial, Want};
-use super::search::{Case, Planner};
-use super::{Attempt, Author, Path, Stage, Written};
+use self::pending::PendingReply;
+use self::plans::{ProgramState, RepairModes, RoundPlan};
+use self::requests::ArmTarget;
+use super::journal::{Journal, TestMode, Want};
+use super::planner::{Planner, SearchContext};
+use super::{Attempt, Author, BranchId, Stage, Written};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator};
 use crate::problem::{Candidate, Rewrite, Site};
@@ -26,18 +26,18 @@ const REVIEW_TOKENS: usize = 4;
 const PREAMBLE_TOKENS: usize = 64;
 
 pub struct Rounds<'a> {
-    case: Case<'a>,
-    plan: &'static dyn Plan,
+    context: SearchContext<'a>,
+    plan: &'static dyn RoundPlan,
     /// One of each for an arm.
     arms: Vec<Arm>,
-    targets: Vec<Target>,
+    targets: Vec<ArmTarget>,
     quotas: Vec<usize>,
     /// How many attempts have been considered for arms.
     opened: usize,
     known: HashSet<Candidate>,
     best_share: Option<f64>,
     round: usize,
-    writing: HashMap<Path, Thread>,
+    writing: HashMap<BranchId, PendingReply>,
 }
 
 impl Planner for Rounds<'_> {
@@ -45,48 +45,48 @@ impl Planner for Rounds<'_> {
         &mut self,
         journal: &mut Journal,
         budget: usize,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        let (attempts, method) = (&journal.attempts, self.case.method);
+        let (attempts, method) = (&journal.attempts, self.context.method);
         let mut new: Vec<_> =
             (self.opened..attempts.len()).filter(|&it| attempts[it].holds_program()).collect();
         new.sort_by_key(|&index| &attempts[index].path);
         self.opened = attempts.len();
         let best_before = self.best_share;
         for index in new {
-            self.open_program(journal, index, best_before, ruler)?;
+            self.open_program(journal, index, best_before, tokenizer)?;
         }
         if self.round == 0 {
-            self.open_blank(attempts, ruler)?;
+            self.open_blank(attempts, tokenizer)?;
         }
-        let is_opening = attempts.is_empty() && self.plan.is_free();
+        let is_opening = attempts.is_empty() && self.plan.is_adaptive();
         let width = if is_opening { 1 } else { arms::width(method, self.round) };
         self.round += 1;
 
-        let leads = arms::next_round(&mut self.arms, &mut self.quotas, width, budget);
-        for lead in &leads {
-            let Target { program, first, .. } = self.targets[lead.arm];
+        let rollouts = arms::next_round(&mut self.arms, &mut self.quotas, width, budget);
+        for rollout in &rollouts {
+            let ArmTarget { program, first, .. } = self.targets[rollout.arm];
             let author = match first {
                 Stage::Feedback if method.person => Author::Person,
                 Stage::Feedback if method.second_model => Author::SecondModel,
                 _ => Author::Model,
             };
-            let thread = Thread {
+            let pending = PendingReply {
                 path: program.map_or(vec![], |index| journal.attempts[index].path.clone()),
                 stage: first,
                 author,
                 feedback: None,
                 parent: None,
-                arm: lead.arm,
+                arm: rollout.arm,
                 after: program.filter(|&index| journal.attempts[index].written.is_some()),
                 explained: false,
-                branches: lead.branches,
-                tokens: lead.tokens,
+                branches: rollout.branches,
+                tokens: rollout.tokens,
                 fence: None,
             };
-            self.pursue(journal, thread, ruler)?;
+            self.request_replies(journal, pending, tokenizer)?;
         }
-        Ok(!leads.is_empty())
+        Ok(!rollouts.is_empty())
     }
 
     fn replied(
@@ -94,120 +94,131 @@ impl Planner for Rounds<'_> {
         journal: &mut Journal,
         path: &[u32],
         completion: Completion,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<usize> {
-        let thread = self.writing.remove(path).expect("only wanted replies are written");
+        let pending = self.writing.remove(path).expect("only wanted replies are written");
         let (text, finish) = (without_thinking(&completion.text), completion.finish);
-        let mut attempt = Attempt::new(thread.path.clone(), thread.stage, thread.author);
-        let closing = thread.closing(&completion);
+        let mut attempt = Attempt::new(pending.path.clone(), pending.stage, pending.author);
+        let closing = pending.closing(&completion);
         if attempt.holds_program() {
-            let Target { program, site, .. } = &self.targets[thread.arm];
+            let ArmTarget { program, site, .. } = &self.targets[pending.arm];
             let program = program.map(|index| journal.code_of(index)).unwrap_or_default();
             let (reply, cut_off) = (&format!("{text}{closing}"), finish == Finish::Length);
-            let candidate = self.case.problem.candidate(&program, Rewrite { site, reply, cut_off });
+            let candidate =
+                self.context.problem.candidate(&program, Rewrite { site, reply, cut_off });
             attempt.candidate = candidate.filter(|_| finish != Finish::Cancelled);
             let preamble = text.split("```").next().unwrap_or_default().trim();
-            attempt.explanation = thread.feedback.clone().unwrap_or_else(|| preamble.into());
+            attempt.explanation = pending.feedback.clone().unwrap_or_else(|| preamble.into());
         } else {
             attempt.explanation = text.trim().into();
         }
-        attempt.written = Some(Written { parent: thread.parent.clone(), completion, closing });
-        self.follow(journal, &thread, attempt, ruler)
+        attempt.written = Some(Written { parent: pending.parent.clone(), completion, closing });
+        self.add_and_continue(journal, &pending, attempt, tokenizer)
     }
 
     fn is_final(&self, attempt: &Attempt) -> bool {
-        self.plan.is_final(self.case.problem.brief(), attempt)
+        self.plan.is_final(self.context.problem.brief(), attempt)
     }
 
     fn least_budget(&self) -> Option<usize> {
-        self.arms.iter().map(|arm| arm.talk + arm.rewrite).min()
+        self.arms.iter().map(|arm| arm.overhead + arm.rewrite).min()
     }
 }
 
 impl<'a> Rounds<'a> {
-    pub fn new(case: Case<'a>) -> Self {
+    pub fn new(context: SearchContext<'a>) -> Self {
         let (arms, targets, quotas, opened, known, best_share, round, writing) = Default::default();
-        let plan = plans::of(case.method.strategy);
-        Self { case, plan, arms, targets, quotas, opened, known, best_share, round, writing }
+        let plan = plans::of(context.method.strategy);
+        Self { context, plan, arms, targets, quotas, opened, known, best_share, round, writing }
     }
 
     /// Asks for a thread's reply below its present path; for rewrites, one for each of its
     /// branches. A person's feedback is there already.
-    fn pursue(&mut self, journal: &mut Journal, lead: Thread, ruler: &dyn Generator) -> Result<()> {
-        let count = if lead.writes_code() { lead.branches } else { 1 };
+    fn request_replies(
+        &mut self,
+        journal: &mut Journal,
+        rollout: PendingReply,
+        tokenizer: &dyn Generator,
+    ) -> Result<()> {
+        let count = if rollout.writes_code() { rollout.branches } else { 1 };
         for _ in 0..count {
-            let mut thread = Thread {
-                path: journal.below(&lead.path),
-                tokens: lead.tokens / count,
-                ..lead.clone()
+            let mut pending = PendingReply {
+                path: journal.below(&rollout.path),
+                tokens: rollout.tokens / count,
+                ..rollout.clone()
             };
-            if thread.author == Author::Person {
-                let notes = &self.case.problem.brief().given[thread.path[0] as usize].notes;
-                let explanation = notes[thread.path[1] as usize].clone();
-                let note = Attempt::new(thread.path.clone(), Stage::Feedback, Author::Person);
-                self.follow(journal, &thread, Attempt { explanation, ..note }, ruler)?;
-            } else if let Some(request) = self.request(&mut thread, journal, ruler)? {
+            if pending.author == Author::Person {
+                let notes = &self.context.problem.brief().given[pending.path[0] as usize].notes;
+                let explanation = notes[pending.path[1] as usize].clone();
+                let note = Attempt::new(pending.path.clone(), Stage::Feedback, Author::Person);
+                self.add_and_continue(
+                    journal,
+                    &pending,
+                    Attempt { explanation, ..note },
+                    tokenizer,
+                )?;
+            } else if let Some(request) = self.request(&mut pending, journal, tokenizer)? {
                 journal.write(
-                    thread.author,
+                    pending.author,
                     request,
-                    thread.stage,
-                    &self.targets[thread.arm].site.name,
+                    pending.stage,
+                    &self.targets[pending.arm].site.name,
                 );
-                self.writing.insert(thread.path.clone(), thread);
+                self.writing.insert(pending.path.clone(), pending);
             }
         }
         Ok(())
     }
 
     /// Adds the attempt that answers `thread`, and starts whatever comes after it in its lead.
-    fn follow(
+    fn add_and_continue(
         &mut self,
         journal: &mut Journal,
-        thread: &Thread,
+        pending: &PendingReply,
         attempt: Attempt,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<usize> {
-        let site = self.targets[thread.arm].site.name.clone();
-        let index = journal.add(Attempt { site, ..attempt }, Trial::Check);
+        let site = self.targets[pending.arm].site.name.clone();
+        let index = journal.add(Attempt { site, ..attempt }, TestMode::Check);
         let Attempt { written, explanation, .. } = &journal.attempts[index];
         let reply = written.as_ref().map(|written| &written.completion);
         let says_no = || {
             let answer = explanation.split(|c: char| !c.is_alphabetic()).find(|it| !it.is_empty());
             answer.is_some_and(|word| word.eq_ignore_ascii_case("no"))
         };
-        let stage = match thread.stage {
+        let stage = match pending.stage {
             _ if reply.is_some_and(|reply| reply.finish == Finish::Cancelled) => return Ok(index),
-            Stage::Feedback if self.targets[thread.arm].reviewed => Stage::Review,
+            Stage::Feedback if self.targets[pending.arm].reviewed => Stage::Review,
             Stage::Feedback => Stage::Repair,
             Stage::Review if says_no() => Stage::Repair,
             _ => return Ok(index),
         };
-        let mut next = Thread { stage, author: Author::Model, ..thread.clone() };
-        if thread.stage == Stage::Feedback {
+        let mut next = PendingReply { stage, author: Author::Model, ..pending.clone() };
+        if pending.stage == Stage::Feedback {
             next.feedback = Some(explanation.clone());
         }
-        if let Some(reply) = reply.filter(|_| thread.author == Author::Model) {
+        if let Some(reply) = reply.filter(|_| pending.author == Author::Model) {
             next.tokens = next.tokens.saturating_sub(reply.cost.generated_tokens as usize);
             (next.after, next.explained) = (Some(index), true);
         }
-        self.pursue(journal, next, ruler).map(|()| index)
+        self.request_replies(journal, next, tokenizer).map(|()| index)
     }
 
-    fn open_blank(&mut self, attempts: &[Attempt], ruler: &dyn Generator) -> Result<()> {
-        let problem = self.case.problem.clone();
+    fn open_blank(&mut self, attempts: &[Attempt], tokenizer: &dyn Generator) -> Result<()> {
+        let problem = self.context.problem.clone();
         let brief = problem.brief();
         let Some(site) = brief.blank.clone() else { return Ok(()) };
-        let (quota, weight) = self.plan.fresh(self.case.method, brief);
+        let (quota, weight) = self.plan.fresh(self.context.method, brief);
         self.quotas.push(if attempts.iter().any(Attempt::passed) { 0 } else { quota });
         // A given program shows how long a new one will be.
         let given =
             attempts.first().and_then(|it| Some((it.candidate.as_ref()?, it.verdict.as_ref()?)));
         let model =
             given.and_then(|(code, verdict)| problem.sites(code, verdict).into_iter().next());
-        let rewrite = self.rewrite_tokens(model.as_ref().unwrap_or(&site), ruler)?;
+        let rewrite = self.rewrite_tokens(model.as_ref().unwrap_or(&site), tokenizer)?;
         let group = self.quotas.len() - 1;
-        self.arms.push(Arm { group, weight, talk: 0, rewrite, branches: 1, pulls: 0 });
-        self.targets.push(Target::new(None, site, Stage::Program));
+        self.arms.push(Arm { group, weight, overhead: 0, rewrite, branches: 1, pulls: 0 });
+        self.targets.push(ArmTarget::new(None, site, Stage::Program));
         Ok(())
     }
 
@@ -216,14 +227,14 @@ impl<'a> Rounds<'a> {
         journal: &Journal,
         index: usize,
         best: Option<f64>,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<()> {
-        let (problem, method) = (self.case.problem.clone(), self.case.method);
+        let (problem, method) = (self.context.problem.clone(), self.context.method);
         let (attempt, brief) = (&journal.attempts[index], problem.brief());
         let verdict = attempt.verdict.as_ref().expect("rounds start when all verdicts are in");
         let is_new = attempt.candidate.as_ref().is_some_and(|it| self.known.insert(it.clone()));
         let given = brief.given.get(attempt.path[0] as usize);
-        let standing = Standing {
+        let state = ProgramState {
             depth: journal.lineage(&attempt.path).filter(|it| it.stage == Stage::Repair).count(),
             passed: verdict.passed() && !brief.untested,
             unproven: verdict.passed() && brief.untested,
@@ -233,21 +244,21 @@ impl<'a> Rounds<'a> {
             outcome: verdict.outcome,
         };
         self.best_share = Some(self.best_share.unwrap_or(0.0).max(verdict.share));
-        let quota = self.plan.quota(method, brief, standing);
+        let quota = self.plan.quota(method, brief, state);
         if quota == 0 {
             return Ok(());
         }
         self.quotas.push(quota);
         let group = self.quotas.len() - 1;
 
-        let Ways { direct, explained, reviewed } = self.plan.ways(method, standing);
+        let RepairModes { direct, explained, reviewed } = self.plan.repair_modes(method, state);
         for site in problem.sites(&journal.code_of(index), verdict) {
-            let weight = site.weight * self.plan.promise(standing);
-            let rewrite = self.rewrite_tokens(&site, ruler)?;
-            let talk = if reviewed { REVIEW_TOKENS } else { 0 };
-            let arm = Arm { group, weight, talk, rewrite, branches: method.repairs, pulls: 0 };
+            let weight = site.weight * self.plan.prior(state);
+            let rewrite = self.rewrite_tokens(&site, tokenizer)?;
+            let overhead = if reviewed { REVIEW_TOKENS } else { 0 };
+            let arm = Arm { group, weight, overhead, rewrite, branches: method.repairs, pulls: 0 };
             let target =
-                |first| Target { reviewed, ..Target::new(Some(index), site.clone(), first) };
+                |first| ArmTarget { reviewed, ..ArmTarget::new(Some(index), site.clone(), first) };
             if direct {
                 self.arms.push(arm);
                 self.targets.push(target(if reviewed { Stage::Review } else { Stage::Repair }));
@@ -255,7 +266,7 @@ impl<'a> Rounds<'a> {
             if explained {
                 let pays = !method.person && !method.second_model;
                 self.arms.push(Arm {
-                    talk: talk + if pays { method.feedback_tokens() } else { 0 },
+                    overhead: overhead + if pays { method.feedback_tokens() } else { 0 },
                     ..arm
                 });
                 self.targets.push(target(Stage::Feedback));
@@ -265,11 +276,11 @@ impl<'a> Rounds<'a> {
     }
 
     /// What writing a site again is likely to take, with its thought and some to spare.
-    fn rewrite_tokens(&self, site: &Site, ruler: &dyn Generator) -> Result<usize> {
+    fn rewrite_tokens(&self, site: &Site, tokenizer: &dyn Generator) -> Result<usize> {
         /// For a program that is not there yet.
         const UNSEEN: usize = 128;
-        let (code, method) = (ruler.count_tokens(&site.listing.code)?, self.case.method);
-        let to_write = match code.saturating_sub(ruler.count_tokens(&site.head)?) {
+        let (code, method) = (tokenizer.count_tokens(&site.listing.code)?, self.context.method);
+        let to_write = match code.saturating_sub(tokenizer.count_tokens(&site.head)?) {
             0 => UNSEEN,
             tokens => tokens,
         };
@@ -279,8 +290,8 @@ impl<'a> Rounds<'a> {
     }
 
     /// Stops drawing on a thread's arm, which cannot be pursued, and says why once.
-    fn abandon(&mut self, journal: &mut Journal, thread: &Thread, why: String) {
-        let arm = &mut self.arms[thread.arm];
+    fn abandon(&mut self, journal: &mut Journal, pending: &PendingReply, why: String) {
+        let arm = &mut self.arms[pending.arm];
         self.quotas.push(0);
         arm.group = self.quotas.len() - 1;
         if std::mem::replace(&mut arm.weight, 0.0) > 0.0 {

@@ -24,7 +24,7 @@ use rustix::process::{self, Pid};
 
 use super::usage::{self, Stat};
 use super::{checked, sockets};
-use crate::sandbox::Plan;
+use crate::sandbox::JobPlan;
 
 /// The calls that act on a process, each with the index of the argument that holds the process id.
 pub const ON_PROCESSES: [(c_long, u8); 11] = [
@@ -59,7 +59,7 @@ pub const ON_FILES: &[c_long] = &[
 
 /// Receives one seccomp notification and responds to it. Errors are ignored, because the calling
 /// process may have died in the meantime.
-pub fn answer(listener: &OwnedFd, plan: &Plan, server: Option<Pid>) {
+pub fn answer(listener: &OwnedFd, plan: &JobPlan, server: Option<Pid>) {
     // SAFETY: `seccomp_notif` holds only integers, so zero is valid. The kernel requires it zeroed.
     let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: this ioctl writes one `seccomp_notif`, and `call` is one that we may write.
@@ -158,7 +158,7 @@ pub struct Caller<'a> {
     pid: u32,
     id: u64,
     listener: &'a OwnedFd,
-    pub plan: &'a Plan,
+    pub plan: &'a JobPlan,
 }
 
 impl Caller<'_> {

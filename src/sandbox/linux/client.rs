@@ -17,7 +17,7 @@ use super::keeper::Ending;
 use super::wire;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
-use crate::sandbox::{End, Finished, Limits, Plan, SUPERVISE};
+use crate::sandbox::{End, Finished, JobPlan, Limits, SUPERVISE};
 
 /// The longest wait between two checks for cancellation.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -51,7 +51,7 @@ impl Supervisor {
     /// Runs `plan` to its end. `channel` becomes its descriptor 3.
     pub fn run(
         &self,
-        plan: &Plan,
+        plan: &JobPlan,
         stdin: &[u8],
         channel: Option<&File>,
         cancel: &Cancel,
@@ -65,7 +65,7 @@ impl Supervisor {
     }
 
     /// Starts `plan` with `fds` as its descriptors 0, 1, 2 and so on.
-    pub(super) fn launch(&self, plan: &Plan, fds: Vec<OwnedFd>) -> Result<Keeper> {
+    pub(super) fn launch(&self, plan: &JobPlan, fds: Vec<OwnedFd>) -> Result<Keeper> {
         let (line, theirs) = UnixStream::pair().or_environment(|| "cannot start a job")?;
         let fds: Vec<_> = [theirs.into()].into_iter().chain(fds).collect();
         let borrowed: Vec<_> = fds.iter().map(OwnedFd::as_fd).collect();

@@ -13,7 +13,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::seccomp;
 use crate::error::{Blame, Result};
-use crate::sandbox::{Plan, Profile};
+use crate::sandbox::{JobPlan, Profile};
 
 /// The only devices that a job may open.
 pub const DEVICES: [&str; 5] =
@@ -32,7 +32,7 @@ pub fn landlock_abi() -> u32 {
 
 /// Confines this process irreversibly. Returns the seccomp listener on which the keeper receives
 /// brokered system calls, if the plan has any.
-pub fn apply(plan: &Plan) -> Result<Option<OwnedFd>> {
+pub fn apply(plan: &JobPlan) -> Result<Option<OwnedFd>> {
     detach(plan).or_environment(|| "cannot set a job's limits")?;
     if !plan.layers.any() {
         // A `--sandbox-command` may be setuid and may need to mount. The steps below would stop it.
@@ -45,7 +45,7 @@ pub fn apply(plan: &Plan) -> Result<Option<OwnedFd>> {
     seccomp::install(plan).or_environment(|| "cannot apply seccomp")
 }
 
-fn detach(plan: &Plan) -> io::Result<()> {
+fn detach(plan: &JobPlan) -> io::Result<()> {
     process::setsid()?;
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     if plan.serves {
@@ -87,7 +87,7 @@ fn drop_privileges() -> io::Result<()> {
     Ok(thread::set_capabilities(None, sets)?)
 }
 
-fn restrict_files(plan: &Plan) -> Result<(), RulesetError> {
+fn restrict_files(plan: &JobPlan) -> Result<(), RulesetError> {
     let abi = ABI::from(plan.layers.landlock as i32);
     let all = AccessFs::from_all(abi);
     let mut read = AccessFs::from_read(abi);

@@ -18,7 +18,7 @@ use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, Signal, WaitOptio
 use super::usage::{self, Meter};
 use super::{broker, checked, confine, namespaces, wire};
 use crate::error::{Blame, Error, Result};
-use crate::sandbox::{End, Plan};
+use crate::sandbox::{End, JobPlan};
 
 /// A keeper's one message: how the job ended, or why it could not start.
 pub type Ending = Result<End, String>;
@@ -77,7 +77,7 @@ fn keep(line: &UnixStream, fds: Vec<OwnedFd>, ids: (process::Uid, process::Gid))
     // Close this copy of the supervisor's socket, so that the caller notices if the supervisor
     // dies.
     rustix::stdio::dup2_stdin(io::stdout()).or_environment(what)?;
-    let plan: Plan = wire::read_json(line).or_environment(what)?;
+    let plan: JobPlan = wire::read_json(line).or_environment(what)?;
     let uppers = if plan.layers.namespaces {
         namespaces::enter(&plan, ids).or_environment(|| "cannot set up a job's namespaces")?
     } else {
@@ -91,7 +91,7 @@ fn keep(line: &UnixStream, fds: Vec<OwnedFd>, ids: (process::Uid, process::Gid))
 
 /// Starts the program, and returns after its exec has succeeded. Returns its process id, and the
 /// seccomp listener for its brokered calls.
-fn start(plan: &Plan, fds: Vec<OwnedFd>) -> Result<(Pid, Option<OwnedFd>)> {
+fn start(plan: &JobPlan, fds: Vec<OwnedFd>) -> Result<(Pid, Option<OwnedFd>)> {
     let what = || "the sandbox cannot start a process";
     let (ours, theirs) = wire::packet_pair().or_environment(what)?;
     let Some(program) = fork(0).or_environment(what)? else {
@@ -109,7 +109,7 @@ fn start(plan: &Plan, fds: Vec<OwnedFd>) -> Result<(Pid, Option<OwnedFd>)> {
     Ok((program, listener))
 }
 
-fn become_program(plan: &Plan, fds: &[OwnedFd], keeper: &OwnedFd) -> Result<Infallible> {
+fn become_program(plan: &JobPlan, fds: &[OwnedFd], keeper: &OwnedFd) -> Result<Infallible> {
     let what = || "cannot confine a job";
     for (target, fd) in (0..).zip(fds) {
         // SAFETY: this replaces at most descriptors 0 to 3, which are the supervisor's standard
@@ -132,7 +132,7 @@ fn become_program(plan: &Plan, fds: &[OwnedFd], keeper: &OwnedFd) -> Result<Infa
 }
 
 fn watch(
-    plan: &Plan,
+    plan: &JobPlan,
     program: Pid,
     mut meter: Meter<'_>,
     mut listener: Option<OwnedFd>,

@@ -21,7 +21,7 @@ use rustix::thread::UnshareFlags;
 use super::broker::link_to;
 use super::checked;
 use super::confine::DEVICES;
-use crate::sandbox::{Overlay, Plan, Profile};
+use crate::sandbox::{JobPlan, Overlay, Profile};
 
 /// The `clone` flags for the namespaces that a keeper starts in. [`enter`] adds a network namespace
 /// if the plan needs one.
@@ -32,7 +32,7 @@ pub fn fresh() -> i32 {
 /// Sets up the [`fresh`] namespaces of this process, keeping the same user and group ids as
 /// outside. Returns a descriptor for the upper folder of each overlay, because those folders cannot
 /// be reached by path afterwards.
-pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<Vec<OwnedFd>> {
+pub fn enter(plan: &JobPlan, (uid, gid): (Uid, Gid)) -> io::Result<Vec<OwnedFd>> {
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{0} {0} 1", uid.as_raw()))?;
     fs::write("/proc/self/gid_map", format!("{0} {0} 1", gid.as_raw()))?;
@@ -47,7 +47,7 @@ pub fn enter(plan: &Plan, (uid, gid): (Uid, Gid)) -> io::Result<Vec<OwnedFd>> {
         }
     }
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    let view = View::of(plan)?;
+    let view = MountTree::of(plan)?;
     let uppers = plan.overlays.iter().map(|it| open(&it.upper)).collect::<io::Result<_>>()?;
     pivot_to_empty_root(plan)?;
     // The host's root is unmounted by now, so a symlink in a job's folder cannot redirect these
@@ -63,16 +63,16 @@ fn open(folder: &Path) -> io::Result<OwnedFd> {
 /// The entries of the new root. They are sorted by path, so a parent is mounted before its
 /// children.
 #[derive(Default)]
-struct View(BTreeMap<PathBuf, Entry>);
+struct MountTree(BTreeMap<PathBuf, MountEntry>);
 
-enum Entry {
+enum MountEntry {
     Link(PathBuf),
     /// A detached copy of a mount.
     Tree(OwnedFd),
 }
 
-impl View {
-    fn of(plan: &Plan) -> io::Result<Self> {
+impl MountTree {
+    fn of(plan: &JobPlan) -> io::Result<Self> {
         let mut view = Self::default();
         let readable = plan.read.iter().map(PathBuf::as_path).chain(DEVICES.map(Path::new));
         for path in readable.filter(|path| path.exists()) {
@@ -82,21 +82,21 @@ impl View {
                 continue;
             }
             let mut trees = real.ancestors().filter_map(|above| view.0.get(above));
-            if in_writable || !trees.any(|entry| matches!(entry, Entry::Tree(_))) {
+            if in_writable || !trees.any(|entry| matches!(entry, MountEntry::Tree(_))) {
                 let tree = copy_mount(&real)?;
                 make_read_only(&tree, libc::AT_RECURSIVE)?;
-                view.0.insert(real, Entry::Tree(tree));
+                view.0.insert(real, MountEntry::Tree(tree));
             }
         }
         for dir in &plan.write {
-            view.0.insert(dir.at.clone(), Entry::Tree(copy_mount(&dir.source)?));
+            view.0.insert(dir.at.clone(), MountEntry::Tree(copy_mount(&dir.source)?));
         }
         for overlay in &plan.overlays {
-            view.0.insert(overlay.at.clone(), Entry::Tree(mount_overlay(overlay)?));
+            view.0.insert(overlay.at.clone(), MountEntry::Tree(mount_overlay(overlay)?));
         }
         for (name, fd) in [("fd", ""), ("stdin", "0"), ("stdout", "1"), ("stderr", "2")] {
             let target = Path::new("/proc/self/fd").join(fd);
-            view.0.insert(Path::new("/dev").join(name), Entry::Link(target));
+            view.0.insert(Path::new("/dev").join(name), MountEntry::Link(target));
         }
         Ok(view)
     }
@@ -109,7 +109,7 @@ impl View {
             let next = real.join(part);
             if let Ok(target) = next.read_link() {
                 real = self.follow(&real.join(&target))?;
-                self.0.insert(next, Entry::Link(target));
+                self.0.insert(next, MountEntry::Link(target));
             } else if part == std::path::Component::ParentDir {
                 real.pop();
             } else {
@@ -125,12 +125,12 @@ impl View {
                 if path.symlink_metadata().is_err() {
                     fs::create_dir_all(path.parent().unwrap_or(&path))?;
                     match &entry {
-                        Entry::Link(target) => symlink(target, &path)?,
-                        Entry::Tree(tree) if is_dir(tree)? => fs::create_dir(&path)?,
-                        Entry::Tree(_) => fs::write(&path, "")?,
+                        MountEntry::Link(target) => symlink(target, &path)?,
+                        MountEntry::Tree(tree) if is_dir(tree)? => fs::create_dir(&path)?,
+                        MountEntry::Tree(_) => fs::write(&path, "")?,
                     }
                 }
-                if let Entry::Tree(tree) = &entry {
+                if let MountEntry::Tree(tree) = &entry {
                     mount::move_mount(
                         tree,
                         "",
@@ -183,7 +183,7 @@ fn make_read_only(tree: &OwnedFd, flags: i32) -> io::Result<()> {
 /// Switches to a new root that holds only `/proc` and `/dev/shm`. It is first mounted over `/dev`,
 /// because every host has that folder. The mounts of the devices that jobs need were copied
 /// earlier.
-fn pivot_to_empty_root(plan: &Plan) -> io::Result<()> {
+fn pivot_to_empty_root(plan: &JobPlan) -> io::Result<()> {
     let plain = MountFlags::NOSUID | MountFlags::NODEV;
     mount::mount("tmpfs", "/dev", "tmpfs", plain, c"mode=755")?;
     std::env::set_current_dir("/dev")?;

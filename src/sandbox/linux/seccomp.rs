@@ -14,7 +14,7 @@ use seccompiler::{
 };
 
 use super::{broker, checked};
-use crate::sandbox::{Plan, Profile};
+use crate::sandbox::{JobPlan, Profile};
 
 /// Parts of the kernel that no test needs, and ways to leave or rebuild the sandbox.
 const NEVER: &[c_long] = &[
@@ -82,15 +82,15 @@ const SIOCSPGRP: c_int = 0x8902;
 const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
 
 /// Installs the filters for `plan`. Returns the listener for brokered calls, if there are any.
-pub fn install(plan: &Plan) -> io::Result<Option<OwnedFd>> {
-    let mut absent = Calls::default();
+pub fn install(plan: &JobPlan) -> io::Result<Option<OwnedFd>> {
+    let mut absent = SyscallRules::default();
     absent.always(OPAQUE);
     load(&absent.compile(fail(ENOSYS))?, 0)?;
     load(&unknown_calls(), 0)?;
     load(&forbidden(plan).compile(fail(EPERM))?, 0)?;
     load(&sockets(plan).compile(fail(EAFNOSUPPORT))?, 0)?;
     if !plan.layers.namespaces {
-        let mut unsupported = Calls::default();
+        let mut unsupported = SyscallRules::default();
         unsupported.always(ATTRIBUTES);
         load(&unsupported.compile(fail(EOPNOTSUPP))?, 0)?;
     } else if !plan.serves && !plan.brokers_sockets() {
@@ -109,8 +109,8 @@ pub fn install(plan: &Plan) -> io::Result<Option<OwnedFd>> {
     }
 }
 
-fn forbidden(plan: &Plan) -> Calls {
-    let mut calls = Calls::default();
+fn forbidden(plan: &JobPlan) -> SyscallRules {
+    let mut calls = SyscallRules::default();
     calls.always(NEVER);
     calls.when(SYS_clone, [(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER)]);
     calls.when(SYS_setpriority, [(0, Ne, PRIO_PROCESS as c_int)]);
@@ -152,8 +152,8 @@ fn forbidden(plan: &Plan) -> Calls {
 }
 
 /// Refuses the sockets that could reach beyond the job.
-fn sockets(plan: &Plan) -> Calls {
-    let (mut calls, is_apart) = (Calls::default(), plan.layers.namespaces);
+fn sockets(plan: &JobPlan) -> SyscallRules {
+    let (mut calls, is_apart) = (SyscallRules::default(), plan.layers.namespaces);
     let of_kind = |kind| (1, MaskedEq(0xf), kind);
     if plan.profile == Profile::Strict && !plan.network {
         calls.always(&[SYS_socket]);
@@ -176,8 +176,8 @@ fn sockets(plan: &Plan) -> Calls {
     calls
 }
 
-fn brokered(plan: &Plan) -> Calls {
-    let mut calls = Calls::default();
+fn brokered(plan: &JobPlan) -> SyscallRules {
+    let mut calls = SyscallRules::default();
     if plan.serves || !plan.layers.namespaces {
         for (call, target) in broker::ON_PROCESSES {
             // Zero means the caller or its group, both within the job.
@@ -199,26 +199,26 @@ fn brokered(plan: &Plan) -> Calls {
 /// The system calls that a filter matches. A call matches if all the tests of any one of its cases
 /// hold. A call with no cases always matches.
 #[derive(Default)]
-struct Calls(BTreeMap<c_long, Vec<Vec<Test>>>);
+struct SyscallRules(BTreeMap<c_long, Vec<Vec<ArgumentTest>>>);
 
 /// An argument's position, a comparison, and a value.
-type Test = (u8, SeccompCmpOp, c_int);
+type ArgumentTest = (u8, SeccompCmpOp, c_int);
 
-impl Calls {
+impl SyscallRules {
     fn always(&mut self, calls: &[c_long]) {
         self.0.extend(calls.iter().map(|call| (*call, Vec::new())));
     }
 
-    fn when(&mut self, call: c_long, all_of: impl IntoIterator<Item = Test>) {
+    fn when(&mut self, call: c_long, all_of: impl IntoIterator<Item = ArgumentTest>) {
         self.0.entry(call).or_default().push(all_of.into_iter().collect());
     }
 
     /// A program that gives `answer` to these calls and allows the rest.
     fn compile(&self, answer: u32) -> io::Result<BpfProgram> {
-        let condition = |(at, comparison, value): &Test| {
+        let condition = |(at, comparison, value): &ArgumentTest| {
             SeccompCondition::new(*at, SeccompCmpArgLen::Dword, comparison.clone(), *value as u64)
         };
-        let rule = |tests: &Vec<Test>| {
+        let rule = |tests: &Vec<ArgumentTest>| {
             SeccompRule::new(tests.iter().map(condition).collect::<Result<_, _>>()?)
         };
         let build = || {

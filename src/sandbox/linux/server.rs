@@ -10,7 +10,7 @@ use super::keeper::end_of;
 use super::wire;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
-use crate::sandbox::{End, Finished, Limits, Plan};
+use crate::sandbox::{End, Finished, JobPlan, Limits};
 
 /// The number of runs after which a server is replaced. Its own CPU time accumulates towards its
 /// `RLIMIT_CPU`, and this keeps it well below that limit.
@@ -27,7 +27,7 @@ pub struct Server {
 impl Server {
     /// Starts the server and waits until it is ready. The plan's program must follow the protocol
     /// of `fork_server.py` on the socket that is its stdin.
-    pub fn start(supervisor: &Supervisor, plan: &Plan, cancel: &Cancel) -> Result<Self> {
+    pub fn start(supervisor: &Supervisor, plan: &JobPlan, cancel: &Cancel) -> Result<Self> {
         let (control, theirs) = wire::packet_pair().or_environment(|| "cannot start Python")?;
         let limits = Limits { wall: START_UP, output: 1 << 20, ..plan.limits };
         let (mut output, mut fds) = Output::open(b"", None, limits)?;

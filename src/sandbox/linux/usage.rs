@@ -13,7 +13,7 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 
 use super::broker::link_to;
 use crate::error::{Blame, Result};
-use crate::sandbox::{End, Plan};
+use crate::sandbox::{End, JobPlan};
 
 /// The fields of `/proc/PID/stat` that we use.
 pub struct Stat {
@@ -73,7 +73,7 @@ pub fn kill_all() {
 
 /// Checks one job's use of resources against the limits in its plan.
 pub struct Meter<'a> {
-    plan: &'a Plan,
+    plan: &'a JobPlan,
     /// A Unix time in seconds. Files changed since then count towards the job's disk use.
     started: i64,
     next_walk: Instant,
@@ -82,7 +82,7 @@ pub struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub fn start(plan: &'a Plan, uppers: Vec<OwnedFd>) -> Result<Self> {
+    pub fn start(plan: &'a JobPlan, uppers: Vec<OwnedFd>) -> Result<Self> {
         fs::metadata("/proc/thread-self/children").or_environment(
             || "the sandbox needs /proc, and a kernel built with CONFIG_PROC_CHILDREN",
         )?;

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::source::Language;
 
 #[derive(Debug, Default)]
-pub struct Block {
+pub struct CodeBlock {
     /// The block's text, with its common indentation removed.
     pub text: String,
     /// The language tag on its opening fence, if any.
@@ -18,7 +18,7 @@ pub struct Block {
     pub closed: bool,
 }
 
-impl Block {
+impl CodeBlock {
     pub fn may_be(&self, language: Language) -> bool {
         const OTHER: &str = "tests bash sh shell console output json diff toml";
         match Language::from_name(&self.tag) {
@@ -43,7 +43,7 @@ static PROSE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a valid pattern")
 });
 
-pub fn split(reply: &str) -> Vec<Block> {
+pub fn split(reply: &str) -> Vec<CodeBlock> {
     let reply = reply.replace("\r\n", "\n");
     let mut cutter = Cutter::default();
     let mut rest = &*reply;
@@ -57,7 +57,7 @@ pub fn split(reply: &str) -> Vec<Block> {
 
 #[derive(Default)]
 struct Cutter<'a> {
-    blocks: Vec<Block>,
+    blocks: Vec<CodeBlock>,
     lines: Vec<&'a str>,
     open: Option<Fence<'a>>,
     /// The closing delimiter of the multi-line string that is open after the last line, if any.
@@ -162,7 +162,7 @@ impl<'a> Cutter<'a> {
         let (lines, fence) = (std::mem::take(&mut self.lines), self.open.take());
         if !lines.is_empty() {
             let tag = fence.as_ref().map_or("", |fence| fence.tag).to_owned();
-            self.blocks.push(Block {
+            self.blocks.push(CodeBlock {
                 text: flush_left(&lines),
                 tag,
                 fenced: fence.is_some(),

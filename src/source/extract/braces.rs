@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Item, Kind, words};
+use super::{ItemKind, TopLevelItem, words};
 use crate::source::Language;
 
 /// The characters of `code` that are in no string or comment, with their offsets.
@@ -60,7 +60,7 @@ pub fn depth(code: &str, language: Language) -> isize {
     code_chars(code, language).map(|(_, c)| isize::from(c == '{') - isize::from(c == '}')).sum()
 }
 
-pub fn items(code: &str, language: Language) -> Vec<Item> {
+pub fn items(code: &str, language: Language) -> Vec<TopLevelItem> {
     // `open` is the stack of expected closing brackets. An unmatched `)` or `]` is ignored.
     let (mut found, mut start, mut open) = (Vec::new(), 0, Vec::new());
     // The item so far, without strings and comments.
@@ -101,7 +101,7 @@ fn is_complete(bare: &str, rest: &str, language: Language) -> bool {
 }
 
 /// The items between the braces of a class or an `impl`.
-pub fn members(text: &str, language: Language) -> Vec<Item> {
+pub fn members(text: &str, language: Language) -> Vec<TopLevelItem> {
     let mut chars = code_chars(text, language);
     let head: String = chars.by_ref().map(|(_, c)| c).take_while(|c| *c != '{').collect();
     let has_members =
@@ -139,25 +139,33 @@ static TYPED: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a valid pattern")
 });
 
-fn item(text: &str, bare: &str, whole: bool, language: Language) -> Item {
+fn item(text: &str, bare: &str, whole: bool, language: Language) -> TopLevelItem {
     let typed = matches!(language, Language::Cpp | Language::Java);
     let (kind, name) = if IMPORT.is_match(bare) {
-        (Kind::Import, None)
+        (ItemKind::Import, None)
     } else if let Some(found) =
         TYPED.captures(bare).filter(|_| typed).or_else(|| KEYWORD.captures(bare))
     {
-        (Kind::Definition, found.get(1))
+        (ItemKind::Definition, found.get(1))
     } else if let Some(found) = BINDING.captures(bare).filter(|_| !typed) {
         // A `require` of a local file cannot work when the answer is tested, so it is marked as
         // incomplete, which causes it to be dropped.
         if ["require('.", "require(\"."].iter().any(|local| text.contains(local)) {
-            return Item { text: text.into(), kind: Kind::Import, names: Vec::new(), whole: false };
+            return TopLevelItem {
+                text: text.into(),
+                kind: ItemKind::Import,
+                names: Vec::new(),
+                whole: false,
+            };
         }
-        (if found.get(2).is_some() { Kind::Definition } else { Kind::Statement }, found.get(1))
+        (
+            if found.get(2).is_some() { ItemKind::Definition } else { ItemKind::Statement },
+            found.get(1),
+        )
     } else {
-        (Kind::Statement, None)
+        (ItemKind::Statement, None)
     };
-    Item {
+    TopLevelItem {
         text: text.into(),
         kind,
         names: name.map(|name| name.as_str().into()).into_iter().collect(),

@@ -1,7 +1,7 @@
 //! Extracts the code from a model's raw reply.
 //!
 //! `blocks` splits a reply into blocks that may be code, and `python` and `braces` split a block
-//! into top-level [`Item`]s. This module chooses the last block that defines the wanted name,
+//! into top-level [`TopLevelItem`]s. This module chooses the last block that defines the wanted name,
 //! removes its example and test code, and adds the helpers that it needs from other blocks.
 
 mod blocks;
@@ -12,14 +12,14 @@ mod python;
 use std::collections::HashSet;
 
 use super::Language;
-use blocks::Block;
+use blocks::CodeBlock;
 pub use braces::{code_chars, depth};
 
 /// One top-level statement or definition, with the comments and blank lines before it.
 #[derive(Clone, Debug)]
-pub struct Item {
+pub struct TopLevelItem {
     pub text: String,
-    pub kind: Kind,
+    pub kind: ItemKind,
     /// The names that it binds.
     pub names: Vec<String>,
     /// False if it is cut off or does not parse.
@@ -27,7 +27,7 @@ pub struct Item {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ItemKind {
     Import,
     /// A function, class or type.
     Definition,
@@ -56,7 +56,7 @@ pub fn extract(reply: &str, language: Option<Language>, wanted: Option<&str>) ->
 }
 
 /// The top-level items of `code`. Together they are its whole text, but for trailing blanks.
-pub fn items(code: &str, language: Language) -> Vec<Item> {
+pub fn items(code: &str, language: Language) -> Vec<TopLevelItem> {
     match language {
         Language::Python => python::items(code),
         _ => braces::items(code, language),
@@ -71,14 +71,14 @@ pub fn defines(code: &str, language: Language, name: &str) -> bool {
 /// Whether `code` is a function body, meaning that it returns outside any function that it defines.
 pub fn is_body(code: &str, language: Language) -> bool {
     let items = items(code, language);
-    let returns = |item: &Item| {
+    let returns = |item: &TopLevelItem| {
         let leaves = |line: &str| {
             let code = line.split('#').next().unwrap_or_default();
             words(code).any(|word| matches!(word, "return" | "yield"))
         };
-        item.kind == Kind::Statement && item.text.lines().any(leaves)
+        item.kind == ItemKind::Statement && item.text.lines().any(leaves)
     };
-    let only_statements = || items.iter().all(|item| item.kind == Kind::Statement);
+    let only_statements = || items.iter().all(|item| item.kind == ItemKind::Statement);
     // Rust returns its last expression.
     items.iter().any(returns) || language == Language::Rust && only_statements()
 }
@@ -88,14 +88,14 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
-impl Item {
+impl TopLevelItem {
     fn defines(&self, language: Language, name: &str) -> bool {
         let as_member = || match language {
             Language::Python => python::defines_method(&self.text, name),
             _ => self.members(language).iter().any(|member| member.binds(name)),
         };
-        self.kind != Kind::Import && self.binds(name)
-            || self.kind == Kind::Definition && as_member()
+        self.kind != ItemKind::Import && self.binds(name)
+            || self.kind == ItemKind::Definition && as_member()
     }
 
     pub fn binds(&self, name: &str) -> bool {
@@ -103,7 +103,7 @@ impl Item {
     }
 
     /// The items inside a class or an `impl`, in a language with braces.
-    pub fn members(&self, language: Language) -> Vec<Item> {
+    pub fn members(&self, language: Language) -> Vec<TopLevelItem> {
         braces::members(&self.text, language)
     }
 
@@ -124,13 +124,15 @@ pub fn without_thinking(reply: &str) -> &str {
 
 /// The last block that is at least half as long as the longest. Shorter ones usually show example
 /// usage or output.
-fn main_block<'a>(blocks: impl DoubleEndedIterator<Item = &'a Block> + Clone) -> Option<&'a Block> {
+fn main_block<'a>(
+    blocks: impl DoubleEndedIterator<Item = &'a CodeBlock> + Clone,
+) -> Option<&'a CodeBlock> {
     let longest = blocks.clone().map(|block| block.text.len()).max()?;
     blocks.rev().find(|block| block.text.len() * 2 >= longest)
 }
 
-fn query(blocks: &[Block]) -> Option<String> {
-    let start = |block: &Block| {
+fn query(blocks: &[CodeBlock]) -> Option<String> {
+    let start = |block: &CodeBlock| {
         let opens = |line: &&str| {
             words(line).next().is_some_and(|word| {
                 ["select", "with"].iter().any(|keyword| word.eq_ignore_ascii_case(keyword))
@@ -145,10 +147,10 @@ fn query(blocks: &[Block]) -> Option<String> {
     fenced.chain(blocks.iter().rev()).find_map(start)
 }
 
-fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String> {
+fn function(blocks: &[CodeBlock], language: Language, wanted: &str) -> Option<String> {
     let parsed: Vec<_> = blocks.iter().map(|block| (block, items(&block.text, language))).collect();
     let latest_first = || parsed.iter().rev();
-    let definition = |items: &[Item]| {
+    let definition = |items: &[TopLevelItem]| {
         items.iter().rfind(|item| item.defines(language, wanted)).map(|item| item.whole)
     };
     // Prefer a finished definition. If the reply was truncated while repeating itself, an earlier
@@ -159,7 +161,7 @@ fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String
     let own = match answer {
         Some((_, items)) => items,
         None => {
-            let is_code = |block: &&Block| {
+            let is_code = |block: &&CodeBlock| {
                 block.fenced
                     || block.text.contains(['(', '=', ';'])
                     || words(&block.text).any(|word| word == "return")
@@ -168,7 +170,8 @@ fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String
             if let Some(body) = bodies.find(|block| is_body(&block.text, language)) {
                 return Some(body.text.clone());
             }
-            let misnamed = |items: &[Item]| items.iter().any(|item| item.kind == Kind::Definition);
+            let misnamed =
+                |items: &[TopLevelItem]| items.iter().any(|item| item.kind == ItemKind::Definition);
             &latest_first().find(|(_, items)| misnamed(items))?.1
         }
     };
@@ -178,15 +181,15 @@ fn function(blocks: &[Block], language: Language, wanted: &str) -> Option<String
 }
 
 /// Removes the items that demonstrate or test the answer and are not part of it.
-fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> {
-    let is_answer = |item: &Item| item.defines(language, wanted);
+fn without_demos(items: &[TopLevelItem], language: Language, wanted: &str) -> Vec<TopLevelItem> {
+    let is_answer = |item: &TopLevelItem| item.defines(language, wanted);
     let has_whole_answer = items.iter().any(|item| item.whole && is_answer(item));
     let needed = |name: &String| {
-        let user = |item: &&Item| item.kind == Kind::Definition && !item.binds(name);
+        let user = |item: &&TopLevelItem| item.kind == ItemKind::Definition && !item.binds(name);
         items.iter().filter(user).any(|item| !is_driver(item, language) && item.mentions(name))
     };
     // A statement such as `f.cache = {}`, for a function that uses it.
-    let equips = |statement: &Item| {
+    let equips = |statement: &TopLevelItem| {
         let target = statement.text.trim().split_once(" =").map_or("", |(target, _)| target);
         target.starts_with(&format!("{wanted}."))
             && items.iter().any(|item| is_answer(item) && item.text.contains(target))
@@ -197,10 +200,10 @@ fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> 
         let is_last = at + 1 == items.len();
         let keep = match item.kind {
             _ if is_answer(item) => item.whole || !(is_last && has_whole_answer),
-            Kind::Import => item.whole,
-            Kind::Definition if item.names.iter().any(needed) => true,
-            Kind::Definition => !is_driver(item, language) && (item.whole || !has_whole_answer),
-            Kind::Statement => {
+            ItemKind::Import => item.whole,
+            ItemKind::Definition if item.names.iter().any(needed) => true,
+            ItemKind::Definition => !is_driver(item, language) && (item.whole || !has_whole_answer),
+            ItemKind::Statement => {
                 let shows = python::shows(&item.text) || braces::shows(&item.text);
                 let is_apart = !words(&item.text).any(|word| tainted.contains(word));
                 item.whole && !shows && (is_apart || equips(item))
@@ -213,7 +216,7 @@ fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> 
         }
     }
     // What follows the last definition stays only if a definition relies on it.
-    let tail = kept.iter().rposition(|item| item.kind == Kind::Definition || is_answer(item));
+    let tail = kept.iter().rposition(|item| item.kind == ItemKind::Definition || is_answer(item));
     let scripted = matches!(language, Language::Python | Language::JavaScript);
     let Some(tail) = tail.filter(|_| scripted).map(|last| kept.split_off(last + 1)) else {
         return kept;
@@ -221,16 +224,16 @@ fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> 
     let globals: Vec<_> = kept
         .iter()
         .chain(&tail)
-        .filter(|item| item.kind != Kind::Definition)
+        .filter(|item| item.kind != ItemKind::Definition)
         .flat_map(|item| item.names.clone())
         .filter(needed)
         .collect();
     let preparers = preparers(&kept, &globals, wanted);
-    let matters = |item: &Item| {
+    let matters = |item: &TopLevelItem| {
         equips(item)
             || preparers.iter().any(|name| item.calls(name))
             || item.mentions("setrecursionlimit")
-            || item.mentions("sys") && item.kind == Kind::Import
+            || item.mentions("sys") && item.kind == ItemKind::Import
             || globals.iter().any(|name| item.mentions(name))
     };
     kept.extend(tail.into_iter().filter(matters));
@@ -239,11 +242,12 @@ fn without_demos(items: &[Item], language: Language, wanted: &str) -> Vec<Item> 
 
 /// The names of the functions that initialise globals, directly or through other functions, and
 /// that do not mention the `wanted` function.
-fn preparers(items: &[Item], globals: &[String], wanted: &str) -> Vec<String> {
-    let may_prepare = |item: &&Item| item.kind == Kind::Definition && !item.mentions(wanted);
+fn preparers(items: &[TopLevelItem], globals: &[String], wanted: &str) -> Vec<String> {
+    let may_prepare =
+        |item: &&TopLevelItem| item.kind == ItemKind::Definition && !item.mentions(wanted);
     let (mut helpers, mut found) = (Vec::from_iter(items.iter().filter(may_prepare)), Vec::new());
     loop {
-        let prepares = |item: &&Item| {
+        let prepares = |item: &&TopLevelItem| {
             item.mentions("global") || globals.iter().chain(&found).any(|name| item.mentions(name))
         };
         match helpers.iter().position(prepares) {
@@ -254,7 +258,7 @@ fn preparers(items: &[Item], globals: &[String], wanted: &str) -> Vec<String> {
 }
 
 /// A `main` or a test.
-fn is_driver(item: &Item, language: Language) -> bool {
+fn is_driver(item: &TopLevelItem, language: Language) -> bool {
     let drives = |name: &String| {
         let name = name.to_lowercase();
         name == "main"
@@ -266,7 +270,7 @@ fn is_driver(item: &Item, language: Language) -> bool {
 
 /// The text of `own`, preceded by the items of `others` that it uses, directly or indirectly, and
 /// does not define itself.
-fn with_helpers(own: Vec<Item>, others: Vec<Item>) -> String {
+fn with_helpers(own: Vec<TopLevelItem>, others: Vec<TopLevelItem>) -> String {
     let mut borrowed = vec![false; others.len()];
     loop {
         let taken = others.iter().zip(&borrowed).filter_map(|(item, taken)| taken.then_some(item));

@@ -1,12 +1,12 @@
 //! Chooses among a reply's blocks when the answer is a whole program and not a named function.
 
-use super::blocks::Block;
-use super::{Item, Kind, items, main_block, words};
+use super::blocks::CodeBlock;
+use super::{ItemKind, TopLevelItem, items, main_block, words};
 use crate::source::Language;
 
 /// The last block that is a program, with the earlier ones that it builds on.
-pub fn program(blocks: &[Block], language: Language) -> Option<String> {
-    let is_code = |block: &&Block| block.text.contains(['(', '=']);
+pub fn program(blocks: &[CodeBlock], language: Language) -> Option<String> {
+    let is_code = |block: &&CodeBlock| block.text.contains(['(', '=']);
     let tagged = Vec::from_iter(blocks.iter().filter(|block| !block.tag.is_empty()));
     let fenced = Vec::from_iter(blocks.iter().filter(|block| block.fenced).filter(is_code));
     if let Some(code) = among(&tagged, language).or_else(|| among(&fenced, language)) {
@@ -19,21 +19,23 @@ pub fn program(blocks: &[Block], language: Language) -> Option<String> {
 /// Chooses the program among `blocks`. A block that calls an earlier block's definitions is taken
 /// to be example usage, and is skipped. But if it reads the input and the earlier block does not,
 /// the two are joined into one program.
-fn among(blocks: &[&Block], language: Language) -> Option<String> {
-    let mut programs: Vec<(Block, Vec<Item>)> = Vec::new();
+fn among(blocks: &[&CodeBlock], language: Language) -> Option<String> {
+    let mut programs: Vec<(CodeBlock, Vec<TopLevelItem>)> = Vec::new();
     for block in blocks {
         let (mut text, own) = (block.text.clone(), items(&block.text, language));
         let borrows = |name: &String| {
             own.iter().any(|item| item.calls(name)) && !own.iter().any(|item| item.binds(name))
         };
-        let lends = |item: &Item| item.kind == Kind::Definition && item.names.iter().any(borrows);
+        let lends = |item: &TopLevelItem| {
+            item.kind == ItemKind::Definition && item.names.iter().any(borrows)
+        };
         match programs.iter().rfind(|(_, items)| items.iter().any(lends)) {
             Some((earlier, _)) if reads_input(&earlier.text) || !reads_input(&text) => continue,
             Some((earlier, _)) => text.insert_str(0, &earlier.text),
             None => {}
         }
         let items = items(&text, language);
-        programs.push((Block { text, ..Block::default() }, items));
+        programs.push((CodeBlock { text, ..CodeBlock::default() }, items));
     }
     let all = programs.iter().map(|(block, _)| block);
     let readers = all.clone().filter(|block| reads_input(&block.text));

@@ -3,9 +3,9 @@
 
 use tree_sitter::{Node, Parser};
 
-use super::{Item, Kind, words};
+use super::{ItemKind, TopLevelItem, words};
 
-pub fn items(code: &str) -> Vec<Item> {
+pub fn items(code: &str) -> Vec<TopLevelItem> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_python::LANGUAGE.into()).expect("the grammar is compiled in");
     statements(code).into_iter().map(|text| item(&mut parser, text)).collect()
@@ -98,7 +98,7 @@ impl Scanner {
     }
 }
 
-fn item(parser: &mut Parser, text: &str) -> Item {
+fn item(parser: &mut Parser, text: &str) -> TopLevelItem {
     let tree = parser.parse(text, None);
     let root = tree.as_ref().map(|tree| tree.root_node());
     // tree-sitter accepts an empty block, so an item that ends with a colon is also incomplete.
@@ -109,16 +109,21 @@ fn item(parser: &mut Parser, text: &str) -> Item {
     let (kind, names) = if let Some(name) =
         code.find(|line| !line.starts_with([' ', '\t', ')'])).and_then(defined_on)
     {
-        (Kind::Definition, vec![name])
+        (ItemKind::Definition, vec![name])
     } else if first.starts_with("import ") || first.starts_with("from ") {
         let imported = text.rsplit("import ").next().unwrap_or_default();
         let bound =
             imported.split(',').filter_map(|part| words(part.rsplit(" as ").next()?).next());
-        (Kind::Import, bound.collect())
+        (ItemKind::Import, bound.collect())
     } else {
-        (Kind::Statement, root.map(|root| assigned(root, text)).unwrap_or_default())
+        (ItemKind::Statement, root.map(|root| assigned(root, text)).unwrap_or_default())
     };
-    Item { text: text.into(), kind, names: names.into_iter().map(String::from).collect(), whole }
+    TopLevelItem {
+        text: text.into(),
+        kind,
+        names: names.into_iter().map(String::from).collect(),
+        whole,
+    }
 }
 
 /// The names on the left of a plain assignment.

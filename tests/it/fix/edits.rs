@@ -1,13 +1,13 @@
 //! The edit search, with the real engine over a model that believes in the right code.
 
 use restitch::Prompt;
-use restitch::internals::repair::{Method, Proposer, Stage, Strategy};
+use restitch::internals::repair::{Method, ProposerKind, Stage, Strategy};
 use restitch::internals::run::Findings;
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, repair, search, shapes, tree};
 use crate::mock_model::mock_model;
 
-fn winner(findings: &Findings) -> Option<Proposer> {
+fn winner(findings: &Findings) -> Option<ProposerKind> {
     findings.attempts.iter().find(|it| it.is_confirmed).unwrap().proposer
 }
 
@@ -31,7 +31,7 @@ fn one_wrong_token_is_mended_by_reading_alone() {
     let project = open(folder.path(), "", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 2000, &[&fenced(AREA)]);
     assert_eq!(changes(&project), ["-    return w + h", "+    return w * h"]);
-    assert_eq!(winner(&findings), Some(Proposer::Swap));
+    assert_eq!(winner(&findings), Some(ProposerKind::Swap));
     let reading = findings.attempts.iter().find(|it| it.stage == Stage::Reading).unwrap();
     assert_eq!(reading.written.as_ref().unwrap().completion.cost.generated_tokens, 0);
 }
@@ -67,7 +67,7 @@ fn one_operator_for_another_is_tried_early_however_faint_its_odds() {
     let project = open(folder.path(), "", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 16, &[&fenced(&source), "w * "]);
     assert_eq!(changes(&project), ["-    return w + h", "+    return w * h"]);
-    assert_eq!(winner(&findings), Some(Proposer::Swap));
+    assert_eq!(winner(&findings), Some(ProposerKind::Swap));
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_fork_adds_lines_and_reads_only_its_own_token_again() {
     let right = format!("{head}    if h:\n        size *= h\n    return size");
     let findings = search(Strategy::Forks, &project, 2000, &[&fenced(&right)]);
     assert_eq!(changes(&project), ["+    if h:", "+        size *= h"]);
-    assert_eq!(winner(&findings), Some(Proposer::Fork));
+    assert_eq!(winner(&findings), Some(ProposerKind::Fork));
     let forks = findings.attempts.iter().filter(|it| it.stage == Stage::Fork);
     let costs = Vec::from_iter(forks.map(|it| it.written.as_ref().unwrap().completion.cost));
     assert!(costs.len() > 1 && costs.iter().all(|it| it.prompt_tokens - it.cached_tokens <= 1));
@@ -92,7 +92,7 @@ fn a_line_that_should_not_be_there_is_left_out_whatever_the_model_thinks() {
     let project = open(folder.path(), "", &UNITTEST, &options());
     let findings = search(Strategy::Forks, &project, 600, &["???"]);
     assert_eq!(changes(&project), ["-    if h:", "-        w += 1"]);
-    assert_eq!(winner(&findings), Some(Proposer::Deletion));
+    assert_eq!(winner(&findings), Some(ProposerKind::Deletion));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn the_line_that_the_model_blames_is_replaced_at_its_own_depth() {
     let findings = search(Strategy::Forks, &project, 2000, &[&belief]);
     let added = ["+        size = 0", "+        for _ in range(h):", "+            size += w"];
     assert_eq!(changes(&project)[1..], added);
-    assert_eq!(winner(&findings), Some(Proposer::Hunk));
+    assert_eq!(winner(&findings), Some(ProposerKind::Hunk));
 }
 
 #[test]

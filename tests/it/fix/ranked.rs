@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use restitch::Error;
 use restitch::internals::project::Order;
-use restitch::internals::repair::{Proposer, Strategy};
+use restitch::internals::repair::{ProposerKind, Strategy};
 use restitch::internals::{Candidate, Edit, Guess, Listing, Problem, Rank, Site};
 
 use super::{Opened, UNITTEST, changes, options, order, search, shapes, try_open};
@@ -61,7 +61,7 @@ fn a_function_that_coverage_passes_over_becomes_a_suspect_and_is_mended_with_no_
     let findings = search(Strategy::Forks, &ranked, 2000, &["???"]);
     assert_eq!(changes(&ranked), ["-    return a - b", "+    return a * b"]);
     let winner = findings.attempts.iter().find(|it| it.is_confirmed).unwrap();
-    assert_eq!((winner.proposer, findings.cost.computed_tokens), (Some(Proposer::Ranker), 0));
+    assert_eq!((winner.proposer, findings.cost.computed_tokens), (Some(ProposerKind::Ranker), 0));
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! Each round goes where a pass is likeliest.
 
-use super::{Plan, Standing, Ways};
+use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::{Brief, Outcome};
 use crate::repair::Method;
 
 pub struct Adaptive;
 
-impl Plan for Adaptive {
-    fn quota(&self, _: &Method, _: &Brief, program: Standing) -> usize {
+impl RoundPlan for Adaptive {
+    fn quota(&self, _: &Method, _: &Brief, program: ProgramState) -> usize {
         let is_open =
             !program.passed && !program.unproven && (program.depth == 0 || !program.redundant);
         if is_open { usize::MAX } else { 0 }
@@ -18,7 +18,7 @@ impl Plan for Adaptive {
     }
 
     /// Models tend to repeat their own mistake, so only progress is preferred.
-    fn promise(&self, program: Standing) -> f64 {
+    fn prior(&self, program: ProgramState) -> f64 {
         match program.gain {
             _ if program.redundant => 0.01,
             gain if gain > 0.0 => 1.0 + 3.0 * gain,
@@ -27,16 +27,16 @@ impl Plan for Adaptive {
         }
     }
 
-    fn ways(&self, method: &Method, program: Standing) -> Ways {
+    fn repair_modes(&self, method: &Method, program: ProgramState) -> RepairModes {
         let explains_itself = matches!(program.outcome, Outcome::SyntaxError | Outcome::NoCode);
-        Ways {
+        RepairModes {
             direct: true,
             explained: method.has_feedback_stage() && !explains_itself,
             reviewed: false,
         }
     }
 
-    fn is_free(&self) -> bool {
+    fn is_adaptive(&self) -> bool {
         true
     }
 }

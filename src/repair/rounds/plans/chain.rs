@@ -1,18 +1,18 @@
 //! Self-Debug: one growing conversation for each program.
 
-use super::{Plan, Standing, Ways};
+use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::Brief;
 use crate::repair::{Attempt, Method};
 
-pub struct Chain;
+pub struct SelfDebug;
 
-impl Plan for Chain {
-    fn quota(&self, method: &Method, _: &Brief, program: Standing) -> usize {
+impl RoundPlan for SelfDebug {
+    fn quota(&self, method: &Method, _: &Brief, program: ProgramState) -> usize {
         usize::from(!program.passed && program.depth < method.turns)
     }
 
-    fn ways(&self, method: &Method, program: Standing) -> Ways {
-        Ways { reviewed: program.unproven, ..Ways::usual(method) }
+    fn repair_modes(&self, method: &Method, program: ProgramState) -> RepairModes {
+        RepairModes { reviewed: program.unproven, ..RepairModes::usual(method) }
     }
 
     /// With no tests, a program that runs has still to be reviewed.

@@ -1,13 +1,13 @@
 //! Self-Edit: one edit of every program, whether or not it passes.
 
-use super::{Plan, Standing};
+use super::{ProgramState, RoundPlan};
 use crate::problem::Brief;
 use crate::repair::{Attempt, Method, Stage};
 
-pub struct Edit;
+pub struct SelfEdit;
 
-impl Plan for Edit {
-    fn quota(&self, _: &Method, _: &Brief, program: Standing) -> usize {
+impl RoundPlan for SelfEdit {
+    fn quota(&self, _: &Method, _: &Brief, program: ProgramState) -> usize {
         usize::from(program.depth == 0)
     }
 

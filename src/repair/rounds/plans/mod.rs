@@ -11,7 +11,7 @@ use crate::repair::{Attempt, Method, Strategy};
 
 /// What a plan needs to know of a tested program.
 #[derive(Debug, Clone, Copy)]
-pub struct Standing {
+pub struct ProgramState {
     /// How many repairs led to it.
     pub depth: usize,
     /// It passed real tests.
@@ -29,7 +29,7 @@ pub struct Standing {
 
 /// How leads may start from a program.
 #[derive(Debug, Clone, Copy)]
-pub struct Ways {
+pub struct RepairModes {
     /// Straight from the failure.
     pub direct: bool,
     /// With feedback.
@@ -38,7 +38,7 @@ pub struct Ways {
     pub reviewed: bool,
 }
 
-impl Ways {
+impl RepairModes {
     /// With feedback if the method has any, and otherwise without.
     fn usual(method: &Method) -> Self {
         let explained = method.has_feedback_stage();
@@ -46,9 +46,9 @@ impl Ways {
     }
 }
 
-pub trait Plan {
+pub trait RoundPlan {
     /// How many leads may start from a program.
-    fn quota(&self, method: &Method, brief: &Brief, program: Standing) -> usize;
+    fn quota(&self, method: &Method, brief: &Brief, program: ProgramState) -> usize;
 
     /// How many fresh programs may be drawn, and how likely each is to pass beside a first repair.
     fn fresh(&self, method: &Method, brief: &Brief) -> (usize, f64) {
@@ -56,12 +56,12 @@ pub trait Plan {
     }
 
     /// How a program compares with a first one as a place to go on from.
-    fn promise(&self, _: Standing) -> f64 {
+    fn prior(&self, _: ProgramState) -> f64 {
         1.0
     }
 
-    fn ways(&self, method: &Method, _: Standing) -> Ways {
-        Ways::usual(method)
+    fn repair_modes(&self, method: &Method, _: ProgramState) -> RepairModes {
+        RepairModes::usual(method)
     }
 
     /// Whether a pass is one that the search may stop at.
@@ -71,17 +71,17 @@ pub trait Plan {
 
     /// Whether only results bind it. It then writes one program before it mends any, never draws
     /// a known failure again, and drops a conversation that has outgrown the context.
-    fn is_free(&self) -> bool {
+    fn is_adaptive(&self) -> bool {
         false
     }
 }
 
-pub fn of(strategy: Strategy) -> &'static dyn Plan {
+pub fn of(strategy: Strategy) -> &'static dyn RoundPlan {
     match strategy {
         Strategy::Adaptive | Strategy::Forks => &adaptive::Adaptive,
-        Strategy::Tree => &tree::Tree,
-        Strategy::Chain => &chain::Chain,
-        Strategy::Edit => &edit::Edit,
+        Strategy::Tree => &tree::SelfRepair,
+        Strategy::Chain => &chain::SelfDebug,
+        Strategy::Edit => &edit::SelfEdit,
         Strategy::Resample => &resample::Resample,
     }
 }

@@ -1,14 +1,14 @@
 //! Independent programs and no repair: the baseline.
 
-use super::{Plan, Standing, Ways};
+use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::Brief;
 use crate::repair::Method;
 
 pub struct Resample;
 
-impl Plan for Resample {
+impl RoundPlan for Resample {
     /// With no statement to write from, a fresh sample is a rewrite of the code as given.
-    fn quota(&self, method: &Method, brief: &Brief, program: Standing) -> usize {
+    fn quota(&self, method: &Method, brief: &Brief, program: ProgramState) -> usize {
         if brief.blank.is_none() && program.depth == 0 { method.programs } else { 0 }
     }
 
@@ -16,7 +16,7 @@ impl Plan for Resample {
         (method.programs, 1.0)
     }
 
-    fn ways(&self, _: &Method, _: Standing) -> Ways {
-        Ways { direct: true, explained: false, reviewed: false }
+    fn repair_modes(&self, _: &Method, _: ProgramState) -> RepairModes {
+        RepairModes { direct: true, explained: false, reviewed: false }
     }
 }

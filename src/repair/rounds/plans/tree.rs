@@ -1,18 +1,20 @@
 //! Self-Repair: programs, feedback on each that fails, and repairs from each feedback.
 
-use super::{Plan, Standing};
+use super::{ProgramState, RoundPlan};
 use crate::problem::Brief;
 use crate::repair::Method;
 
-pub struct Tree;
+pub struct SelfRepair;
 
-impl Plan for Tree {
-    fn quota(&self, method: &Method, _: &Brief, program: Standing) -> usize {
+impl RoundPlan for SelfRepair {
+    fn quota(&self, method: &Method, _: &Brief, program: ProgramState) -> usize {
         match program {
-            Standing { depth: 0, passed: false, unproven: false, notes, .. } if method.person => {
+            ProgramState { depth: 0, passed: false, unproven: false, notes, .. }
+                if method.person =>
+            {
                 notes
             }
-            Standing { depth: 0, passed: false, unproven: false, .. } => method.feedbacks,
+            ProgramState { depth: 0, passed: false, unproven: false, .. } => method.feedbacks,
             _ => 0,
         }
     }

@@ -8,28 +8,28 @@ use crate::generation::{Completion, Request};
 use crate::source::indentation;
 
 /// What a patch loses in log-probability for each word that it removes or adds.
-const BY_WORD: f64 = 0.15;
+const WORD_PENALTY: f64 = 0.15;
 /// How much of a patch's log-probability is set against its length. A longer patch is less
 /// likely only for having more tokens, and that is counted by the word.
-const BY_LENGTH: f64 = 0.5;
+const OTHER_TOKENS_WEIGHT: f64 = 0.5;
 
 /// An attempt that has passed its tests, and has yet to be confirmed.
-pub struct Entrant {
+pub struct PlausiblePatch {
     pub attempt: usize,
-    pub promise: f64,
+    pub prior: f64,
     /// `None` for a first program.
     pub edit: Option<LineEdit>,
     /// How likely the model finds it, once it has been read.
-    pub odds: Option<f64>,
+    pub logprob: Option<f64>,
 }
 
-impl Entrant {
+impl PlausiblePatch {
     /// The old lines and the new, with the line after them, which shows whether they fit in.
     fn texts(&self) -> Option<(usize, String, String)> {
-        let LineEdit { subject, replaced, lines } = self.edit.as_ref()?;
-        let old = subject.passage.lines();
+        let LineEdit { window, replaced, lines } = self.edit.as_ref()?;
+        let old = window.passage.lines();
         let offset = old[..replaced.start].iter().map(|line| line.len() + 1).sum();
-        let next = old.get(replaced.end).copied().unwrap_or(subject.fence.trim_start());
+        let next = old.get(replaced.end).copied().unwrap_or(window.fence.trim_start());
         let text = |lines: Vec<&str>| [lines, vec![next]].concat().join("\n");
         Some((
             offset,
@@ -40,12 +40,12 @@ impl Entrant {
 
     /// Reads its lines, after the passage's that come before them.
     pub fn request(&self) -> Option<Request> {
-        let (subject, (offset, _, new)) = (&self.edit.as_ref()?.subject, self.texts()?);
+        let (window, (offset, _, new)) = (&self.edit.as_ref()?.window, self.texts()?);
         // Tokenizers keep the last blank of a margin with the word after it.
         let (margin, code) =
             new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));
-        let mut request = Request { read: Some(code.into()), ..subject.request() };
-        request.reply_prefix += &(subject.passage.lines().join("\n") + "\n")[..offset];
+        let mut request = Request { read: Some(code.into()), ..window.request() };
+        request.reply_prefix += &(window.passage.lines().join("\n") + "\n")[..offset];
         request.reply_prefix += margin;
         Some(request)
     }
@@ -54,16 +54,16 @@ impl Entrant {
         let logprobs = reply.reading.iter().map(|choice| f64::from(choice.given.logprob));
         // The worst token says whether the model would have made this change at all.
         let worst = logprobs.clone().fold(0.0, f64::min);
-        self.odds = Some(worst + BY_LENGTH * (logprobs.sum::<f64>() - worst));
+        self.logprob = Some(worst + OTHER_TOKENS_WEIGHT * (logprobs.sum::<f64>() - worst));
     }
 
-    pub fn merit(&self) -> f64 {
+    pub fn score(&self) -> f64 {
         let (Some((_, old, new)), Some(edit)) = (self.texts(), &self.edit) else { return f64::MIN };
         let diff = TextDiff::from_words(old.as_str(), new.as_str());
         let changed = diff
             .iter_all_changes()
             .filter(|it| it.tag() != ChangeTag::Equal && !it.value().trim().is_empty());
-        self.odds.unwrap_or(self.promise.ln()) + edit.subject.weight.ln()
-            - BY_WORD * changed.count() as f64
+        self.logprob.unwrap_or(self.prior.ln()) + edit.window.weight.ln()
+            - WORD_PENALTY * changed.count() as f64
     }
 }

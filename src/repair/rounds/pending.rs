@@ -1,17 +1,17 @@
 //! One reply of a lead, from when it is planned until it has been written.
 
 use crate::generation::{Completion, Finish};
-use crate::repair::{Author, Path, Stage};
+use crate::repair::{Author, BranchId, Stage};
 
 #[derive(Debug, Clone)]
-pub struct Thread {
-    pub path: Path,
+pub struct PendingReply {
+    pub path: BranchId,
     pub stage: Stage,
     pub author: Author,
     /// The words of the feedback before it.
     pub feedback: Option<String>,
     /// The path that it continues, once it has been worded.
-    pub parent: Option<Path>,
+    pub parent: Option<BranchId>,
     pub arm: usize,
     /// The last attempt of the conversation to go on with.
     pub after: Option<usize>,
@@ -25,7 +25,7 @@ pub struct Thread {
     pub fence: Option<String>,
 }
 
-impl Thread {
+impl PendingReply {
     pub fn writes_code(&self) -> bool {
         matches!(self.stage, Stage::Program | Stage::Repair)
     }

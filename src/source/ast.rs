@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Tree};
 
-use super::syntax::nodes;
+use super::traversal::nodes;
 
 /// A node of the tree. Parents come before their children, and tokens in the order of the text.
 #[derive(Debug, Clone)]
-pub struct Twig {
+pub struct AstNode {
     pub kind: String,
     pub parent: Option<usize>,
     pub depth: usize,
@@ -18,12 +18,12 @@ pub struct Twig {
 
 /// Flattens `tree`, leaving out comments and docstrings, for which `is_prose` is true. Spans are
 /// relative to the start of `code`, and nodes outside that range are left out.
-pub(super) fn twigs(
+pub(super) fn flatten(
     tree: &Tree,
     code: Range<usize>,
     is_prose: impl Fn(&Node<'_>) -> bool,
-) -> Vec<Twig> {
-    let (mut twigs, mut path, mut closed) = (Vec::new(), Vec::new(), u32::MAX);
+) -> Vec<AstNode> {
+    let (mut ast, mut path, mut closed) = (Vec::new(), Vec::new(), u32::MAX);
     for (depth, node) in nodes(tree) {
         if depth > closed {
             continue;
@@ -41,11 +41,11 @@ pub(super) fn twigs(
         if !is_left_out {
             path.truncate(depth as usize);
             let (kind, parent) = (node.kind().into(), path.last().copied());
-            twigs.push(Twig { kind, parent, depth: path.len(), span: start..end, is_token });
-            path.push(twigs.len() - 1);
+            ast.push(AstNode { kind, parent, depth: path.len(), span: start..end, is_token });
+            path.push(ast.len() - 1);
         }
     }
-    twigs
+    ast
 }
 
 #[cfg(test)]
@@ -63,12 +63,10 @@ mod tests {
             (Grammar::Python, "g(f'{a}')", "g|(|f'|{|a|}|'|)"),
             (Grammar::JavaScript, "f(a) { return a; }", "f|(|a|)|{|return|a|;|}"),
         ] {
-            let (twigs, _) = Syntax::of(Some(grammar), code).dissect(code);
-            let tokens = twigs.iter().filter(|it| it.is_token).map(|it| &code[it.span.clone()]);
+            let (ast, _) = Syntax::of(Some(grammar), code).dissect(code);
+            let tokens = ast.iter().filter(|it| it.is_token).map(|it| &code[it.span.clone()]);
             assert_eq!(Vec::from_iter(tokens).join("|"), expected);
-            assert!(
-                twigs.iter().all(|it| it.parent.map_or(0, |at| twigs[at].depth + 1) == it.depth)
-            );
+            assert!(ast.iter().all(|it| it.parent.map_or(0, |at| ast[at].depth + 1) == it.depth));
         }
     }
 }

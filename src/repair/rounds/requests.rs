@@ -1,21 +1,21 @@
 //! From a thread to its request: what the templates are shown, and where the reply must end.
 
-use super::thread::Thread;
+use super::pending::PendingReply;
 use super::{REVIEW_TOKENS, Rounds};
 use crate::error::Result;
 use crate::generation::{Generator, Prompt, Request};
 use crate::problem::{Listing, Rewrite, Site};
 use crate::repair::journal::Journal;
-use crate::repair::prompts::{Scene, too_long};
+use crate::repair::prompts::{TemplateVariables, too_long};
 use crate::repair::{Attempt, Author, Stage, Written};
 
 /// Beyond this many tokens, more code costs more than it helps.
-const MOST_CONTEXT: usize = 3000;
+const MAX_LISTING_TOKENS: usize = 3000;
 /// The least that a reply with code is allowed, budget permitting, where the user set no limit.
 const REPLY_TOKENS: usize = 512;
 
 /// What an arm is aimed at.
-pub struct Target {
+pub struct ArmTarget {
     /// The attempt to mend; `None` for a fresh program.
     pub program: Option<usize>,
     pub site: Site,
@@ -27,7 +27,7 @@ pub struct Target {
     pub listings: Option<Vec<Listing>>,
 }
 
-impl Target {
+impl ArmTarget {
     pub fn new(program: Option<usize>, site: Site, first: Stage) -> Self {
         Self { program, site, first, reviewed: false, listings: None }
     }
@@ -37,46 +37,47 @@ impl Rounds<'_> {
     /// `None`, with a note, if the reply could not be finished.
     pub(super) fn request(
         &mut self,
-        thread: &mut Thread,
+        pending: &mut PendingReply,
         journal: &mut Journal,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<Option<Request>> {
-        if self.targets[thread.arm].listings.is_none() {
-            self.targets[thread.arm].listings = Some(self.listings(thread, journal, ruler)?);
+        if self.targets[pending.arm].listings.is_none() {
+            self.targets[pending.arm].listings = Some(self.listings(pending, journal, tokenizer)?);
         }
-        let after = thread
+        let after = pending
             .after
-            .filter(|_| thread.author == Author::Model)
+            .filter(|_| pending.author == Author::Model)
             .map(|index| &journal.attempts[index]);
-        let mut request = self.word(thread, journal, after)?;
-        let likely = request.max_tokens.min(self.arms[thread.arm].rewrite - request.thinking);
-        let needed = |request: &Request| ruler.prompt_tokens(request).map(|tokens| tokens + likely);
-        if self.plan.is_free() && after.is_some() && needed(&request)? > ruler.context() {
-            request = self.word(thread, journal, None)?;
+        let mut request = self.build_request(pending, journal, after)?;
+        let likely = request.max_tokens.min(self.arms[pending.arm].rewrite - request.thinking);
+        let needed =
+            |request: &Request| tokenizer.prompt_tokens(request).map(|tokens| tokens + likely);
+        if self.plan.is_adaptive() && after.is_some() && needed(&request)? > tokenizer.context() {
+            request = self.build_request(pending, journal, None)?;
         }
         let (needed, context, site) =
-            (needed(&request)?, ruler.context(), &self.targets[thread.arm].site);
+            (needed(&request)?, tokenizer.context(), &self.targets[pending.arm].site);
         if needed <= context {
             return Ok(Some(request));
         }
         let why = too_long(&site.name, needed, context);
-        self.abandon(journal, thread, why);
+        self.abandon(journal, pending, why);
         Ok(None)
     }
 
     /// As many of the problem's listings as fit.
     fn listings(
         &self,
-        thread: &Thread,
+        pending: &PendingReply,
         journal: &Journal,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<Vec<Listing>> {
-        let Some(index) = self.targets[thread.arm].program else { return Ok(vec![]) };
+        let Some(index) = self.targets[pending.arm].program else { return Ok(vec![]) };
         let verdict =
             journal.attempts[index].verdict.as_ref().expect("only tested programs are mended");
-        let (mut room, mut kept) = (MOST_CONTEXT.min(ruler.context() / 4), Vec::new());
-        for listing in self.case.problem.listings(&journal.code_of(index), verdict) {
-            if let Some(left) = room.checked_sub(ruler.count_tokens(&listing.code)?) {
+        let (mut room, mut kept) = (MAX_LISTING_TOKENS.min(tokenizer.context() / 4), Vec::new());
+        for listing in self.context.problem.listings(&journal.code_of(index), verdict) {
+            if let Some(left) = room.checked_sub(tokenizer.count_tokens(&listing.code)?) {
                 room = left;
                 kept.push(listing);
             }
@@ -84,14 +85,14 @@ impl Rounds<'_> {
         Ok(kept)
     }
 
-    fn word(
+    fn build_request(
         &self,
-        thread: &mut Thread,
+        pending: &mut PendingReply,
         journal: &Journal,
         after: Option<&Attempt>,
     ) -> Result<Request> {
-        let (method, Target { program, site, listings, .. }) =
-            (self.case.method, &self.targets[thread.arm]);
+        let (method, ArmTarget { program, site, listings, .. }) =
+            (self.context.method, &self.targets[pending.arm]);
         let listings = listings.as_deref().unwrap_or_default();
         let history = after.and_then(|attempt| attempt.written.as_ref()).map(Written::transcript);
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
@@ -100,28 +101,28 @@ impl Rounds<'_> {
             Some(history) => history.turns.iter().any(|turn| squeeze(turn.text()).contains(&code)),
             None => listings.iter().any(|listing| squeeze(&listing.code).contains(&code)),
         };
-        let in_lead = history.is_some() && thread.explained;
-        let scene = Scene {
+        let in_rollout = history.is_some() && pending.explained;
+        let variables = TemplateVariables {
             listing: &site.in_full(),
             listings,
             verdict: program.and_then(|index| journal.attempts[index].verdict.as_ref()),
-            feedback: thread.feedback.as_deref(),
+            feedback: pending.feedback.as_deref(),
             continuing: history.is_some(),
             // What the model wrote itself it has seen, however the judge has dressed it since.
             seen: seen || history.is_some() && site.listing.file.is_empty(),
-            told: in_lead,
-            explained: in_lead,
-            ..Scene::opening(self.case.problem.brief(), method, site)
+            told: in_rollout,
+            explained: in_rollout,
+            ..TemplateVariables::opening(self.context.problem.brief(), method, site)
         };
-        let script = self.case.prompts.write(thread.stage, &scene)?;
-        let history = history.filter(|_| !script.restarts);
-        thread.parent = after.filter(|_| history.is_some()).map(|attempt| attempt.path.clone());
-        thread.fence = script.fence;
+        let rendered = self.context.prompts.write(pending.stage, &variables)?;
+        let history = history.filter(|_| !rendered.restarts);
+        pending.parent = after.filter(|_| history.is_some()).map(|attempt| attempt.path.clone());
+        pending.fence = rendered.fence;
 
         let own = |stops: &[&str]| stops.iter().map(|&stop| stop.to_owned()).collect();
         let longest =
-            method.max_tokens.unwrap_or(REPLY_TOKENS.max(2 * self.arms[thread.arm].rewrite));
-        let (limit, stops): (_, Vec<_>) = match (thread.stage, &thread.fence) {
+            method.max_tokens.unwrap_or(REPLY_TOKENS.max(2 * self.arms[pending.arm].rewrite));
+        let (limit, stops): (_, Vec<_>) = match (pending.stage, &pending.fence) {
             (Stage::Review, _) => (REVIEW_TOKENS, own(&["\n"])),
             (Stage::Feedback, _) if method.walks_through() => {
                 (method.feedback_tokens(), own(&["\n```"]))
@@ -130,43 +131,45 @@ impl Rounds<'_> {
             // A fence that opens a block is seldom followed by a blank line.
             (_, None) => (longest, own(&["```\n\n"])),
             (_, Some(fence)) => {
-                let after_head = !site.head.is_empty() && script.reply_prefix.ends_with(&site.head);
+                let after_head =
+                    !site.head.is_empty() && rendered.reply_prefix.ends_with(&site.head);
                 let demos = site.stops.iter().filter(|_| after_head).cloned();
                 (longest, [format!("\n{fence}")].into_iter().chain(demos).collect())
             }
         };
-        let steers = self.plan.is_free() && thread.fence.is_some();
-        let thinking = method.think.filter(|_| thread.writes_code()).unwrap_or(0);
-        let thinking = thinking.min(thread.tokens.saturating_sub(1));
+        let steers = self.plan.is_adaptive() && pending.fence.is_some();
+        let thinking = method.think.filter(|_| pending.writes_code()).unwrap_or(0);
+        let thinking = thinking.min(pending.tokens.saturating_sub(1));
         Ok(Request {
-            prompt: history
-                .map_or(Prompt::Chat(script.turns.clone()), |it| Prompt::After(it, script.turns)),
-            avoid: steers.then(|| self.known_replies(journal, thread)),
-            reply_prefix: script.reply_prefix,
+            prompt: history.map_or(Prompt::Chat(rendered.turns.clone()), |it| {
+                Prompt::After(it, rendered.turns)
+            }),
+            avoid: steers.then(|| self.known_replies(journal, pending)),
+            reply_prefix: rendered.reply_prefix,
             read: None,
             stops,
-            max_tokens: if thread.author == Author::Model {
-                limit.min(thread.tokens - thinking)
+            max_tokens: if pending.author == Author::Model {
+                limit.min(pending.tokens - thinking)
             } else {
                 limit
             },
             thinking,
             sampling: method.sampling.clone(),
-            task: self.case.task.clone(),
-            path: thread.path.clone(),
+            task: self.context.task.clone(),
+            path: pending.path.clone(),
         })
     }
 
     /// The site's present code, and every earlier rewrite of it that would give a program that has
     /// been tested. On top of another program, the same rewrite gives a new one.
-    fn known_replies(&self, journal: &Journal, thread: &Thread) -> Vec<String> {
-        let (Target { program, site, .. }, fence) =
-            (&self.targets[thread.arm], thread.fence.as_deref().unwrap_or_default());
+    fn known_replies(&self, journal: &Journal, pending: &PendingReply) -> Vec<String> {
+        let (ArmTarget { program, site, .. }, fence) =
+            (&self.targets[pending.arm], pending.fence.as_deref().unwrap_or_default());
         let program = program.map(|index| journal.code_of(index)).unwrap_or_default();
         let is_tried = |written: &&Written| {
             let reply = &format!("{}{}", written.completion.text, written.closing);
             let candidate =
-                self.case.problem.candidate(&program, Rewrite { site, reply, cut_off: false });
+                self.context.problem.candidate(&program, Rewrite { site, reply, cut_off: false });
             candidate.is_some_and(|it| journal.has_tried(&it))
         };
         let tested =

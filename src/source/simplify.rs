@@ -19,7 +19,7 @@ fn is_name(token: &[u8]) -> bool {
 
 /// Variants of `new`, each of which reverts one thing: a renaming, an added comment or an added
 /// line.
-pub fn plainer(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
+pub fn simplify(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
     let edits = Edit::between(old, new);
     let mut versions = unrenamed(old, &edits);
     let syntax = Syntax::of(grammar, "");
@@ -88,7 +88,7 @@ mod tests {
     fn a_renaming_a_comment_and_a_line_are_each_undone_alone() {
         let old = b"n = 1\r\nkeep\r\nf(n)\r\n";
         let new = b"count = 1\r\nkeep\r\nidle\r\nf(count) + 1  # Fixed.\r\n";
-        let versions = plainer(Some(Grammar::Python), old, new);
+        let versions = simplify(Some(Grammar::Python), old, new);
         for wanted in [
             "n = 1\r\nkeep\r\nidle\r\nf(n) + 1  # Fixed.\r\n",
             "count = 1\r\nkeep\r\nf(count) + 1  # Fixed.\r\n",

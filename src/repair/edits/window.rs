@@ -10,29 +10,29 @@ use super::reading::Reading;
 use crate::error::Result;
 use crate::generation::{Generator, Prompt, Request, Turn};
 use crate::problem::{Candidate, Site, Verdict};
-use crate::repair::prompts::{Scene, Script};
-use crate::repair::search::Case;
-use crate::repair::{Path, Stage};
+use crate::repair::planner::SearchContext;
+use crate::repair::prompts::{RenderedPrompt, TemplateVariables};
+use crate::repair::{BranchId, Stage};
 use crate::source::{Grammar, Passage, Syntax, code_lines, extract::words};
 
 /// Code with more lines or bytes than these is read in windows of two thirds as many.
 const WHOLE_LINES: usize = 60;
 const WHOLE_BYTES: usize = 3000;
-const MOST_WINDOWS: usize = 12;
+const MAX_WINDOWS: usize = 12;
 /// Lines of a window that only lead up to its suspect ones.
-const LEAD_IN: usize = 3;
+const CONTEXT_LINES: usize = 3;
 /// A docstring or comment in a project is shown up to this many lines.
 const PROSE_LINES: usize = 6;
 /// How many tokens of prompt cost as much as one that is generated.
 const PROMPT_TOKENS: f64 = 3.0;
 /// What a token gains in log-probability for starting a word that only the failure has.
-const CLUE: f64 = 3.0;
+const FAILURE_WORD_BONUS: f64 = 3.0;
 /// A noncharacter, which no source holds.
 const LINE: &str = "\u{fdd2}";
 
-pub struct Subject {
+pub struct Window {
     /// The attempt to mend, and its code.
-    pub parent: Path,
+    pub parent: BranchId,
     pub program: Candidate,
     pub site: Site,
     pub passage: Passage,
@@ -46,59 +46,65 @@ pub struct Subject {
     /// The passage's length in tokens.
     pub tokens: usize,
     pub fence: String,
-    script: Script,
+    rendered: RenderedPrompt,
     /// What asks for a hunk, with `LINE` for the line that it replaces.
-    hunk: Script,
+    hunk: RenderedPrompt,
     /// The words of the failure and the hint that the code lacks.
-    clues: BTreeSet<String>,
+    failure_words: BTreeSet<String>,
     pub reading: OnceCell<Reading>,
     /// Whether some proposer has had the prompt read.
     pub is_cached: Cell<bool>,
 }
 
-impl Subject {
+impl Window {
     /// The subjects of one site, which share `weight`.
     pub fn all(
-        case: &Case<'_>,
-        (parent, program, verdict): (&Path, &Candidate, &Verdict),
+        context: &SearchContext<'_>,
+        (parent, program, verdict): (&BranchId, &Candidate, &Verdict),
         site: &Site,
         weight: f64,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<Vec<Rc<Self>>> {
-        let said = words(&verdict.message).chain(words(&case.problem.brief().hint));
-        let clues = &BTreeSet::from_iter(said) - &BTreeSet::from_iter(words(&site.listing.code));
-        let scripts = |text: &str| {
-            let scene = Scene {
+        let said = words(&verdict.message).chain(words(&context.problem.brief().hint));
+        let failure_words =
+            &BTreeSet::from_iter(said) - &BTreeSet::from_iter(words(&site.listing.code));
+        let render = |text: &str| {
+            let variables = TemplateVariables {
                 listing: &site.below_preamble(text),
                 listings: &site.related,
                 verdict: Some(verdict),
-                ..Scene::opening(case.problem.brief(), case.method, site)
+                ..TemplateVariables::opening(context.problem.brief(), context.method, site)
             };
-            let reading = case.prompts.write(Stage::Reading, &scene)?;
-            Ok([reading, case.prompts.write(Stage::Hunk, &Scene { head: LINE, ..scene })?])
+            let reading = context.prompts.write(Stage::Reading, &variables)?;
+            Ok([
+                reading,
+                context
+                    .prompts
+                    .write(Stage::Hunk, &TemplateVariables { head: LINE, ..variables })?,
+            ])
         };
-        Self::of((parent, program), site, weight, &clues, &scripts, ruler)
+        Self::of((parent, program), site, weight, &failure_words, &render, tokenizer)
     }
 
     /// The same for code that the model is to read as if it were writing it for the first time.
-    pub fn unseen(site: &Site, ruler: &dyn Generator) -> Result<Vec<Rc<Self>>> {
-        let script = || Script {
+    pub fn unseen(site: &Site, tokenizer: &dyn Generator) -> Result<Vec<Rc<Self>>> {
+        let rendered = || RenderedPrompt {
             turns: vec![Turn::User(format!("Write {} for {}.", site.name, site.listing.file))],
             reply_prefix: format!("```{}\n", site.listing.tag),
-            ..Script::default()
+            ..RenderedPrompt::default()
         };
-        let given = (&Path::new(), &Candidate::default());
-        Self::of(given, site, 1.0, &BTreeSet::new(), &|_| Ok([script(), script()]), ruler)
+        let given = (&BranchId::new(), &Candidate::default());
+        Self::of(given, site, 1.0, &BTreeSet::new(), &|_| Ok([rendered(), rendered()]), tokenizer)
     }
 
     /// `scripts` makes a passage's text into what asks for a reading, and for a hunk.
     fn of(
-        (parent, program): (&Path, &Candidate),
+        (parent, program): (&BranchId, &Candidate),
         site: &Site,
         weight: f64,
-        clues: &BTreeSet<&str>,
-        scripts: &dyn Fn(&str) -> Result<[Script; 2]>,
-        ruler: &dyn Generator,
+        failure_words: &BTreeSet<&str>,
+        render: &dyn Fn(&str) -> Result<[RenderedPrompt; 2]>,
+        tokenizer: &dyn Generator,
     ) -> Result<Vec<Rc<Self>>> {
         let (code, grammar) = (&site.listing.code, Grammar::from_tag(&site.listing.tag));
         let (syntax, texts) = (Syntax::of(grammar, code), Vec::from_iter(code.lines()));
@@ -116,14 +122,14 @@ impl Subject {
         let windows =
             windows(&Vec::from_iter(shown.iter().map(|&at| (texts[at].len(), weights[at]))));
 
-        let subject = |(window, share): (Range<usize>, f64)| {
-            let (first, last) = (shown[window.start], shown[window.end - 1]);
+        let window = |(range, share): (Range<usize>, f64)| {
+            let (first, last) = (shown[range.start], shown[range.end - 1]);
             let is_signature = |at| at == 0 && site.function.is_some();
             let passage = Passage::new(grammar, code, |at| {
                 is_shown[at] && ((first..=last).contains(&at) || is_signature(at))
             });
             let text = passage.lines().join("\n");
-            let [script, hunk] = scripts(&text)?;
+            let [rendered, hunk] = render(&text)?;
             Ok(Rc::new(Self {
                 parent: parent.clone(),
                 program: program.clone(),
@@ -136,34 +142,38 @@ impl Subject {
                     .iter()
                     .map(|&at| if at < first { 0.0 } else { weights[at] })
                     .collect(),
-                tokens: ruler.count_tokens(&text)?,
-                fence: format!("\n{}", script.fence.as_deref().unwrap_or("```")),
+                tokens: tokenizer.count_tokens(&text)?,
+                fence: format!("\n{}", rendered.fence.as_deref().unwrap_or("```")),
                 passage,
-                script,
+                rendered,
                 hunk,
-                clues: clues.iter().map(|&it| it.into()).collect(),
+                failure_words: failure_words.iter().map(|&it| it.into()).collect(),
                 reading: OnceCell::new(),
                 is_cached: Cell::new(false),
             }))
         };
-        windows.into_iter().map(subject).collect()
+        windows.into_iter().map(window).collect()
     }
 
     /// What it costs to have this many tokens read after the prompt, in generated tokens.
-    pub fn reading_price(&self, tokens: usize) -> f64 {
+    pub fn reading_cost(&self, tokens: usize) -> f64 {
         (tokens + if self.is_cached.get() { 0 } else { self.tokens }) as f64 / PROMPT_TOKENS
     }
 
     /// What the failure adds to the score of a token that could stand in the code.
-    pub fn clue(&self, token: &str) -> f64 {
+    pub fn failure_bonus(&self, token: &str) -> f64 {
         let start = token.trim_start_matches(|c: char| !c.is_alphanumeric());
-        let next = self.clues.range::<str, _>((Included(start), Unbounded)).next();
-        if start.len() > 2 && next.is_some_and(|word| word.starts_with(start)) { CLUE } else { 0.0 }
+        let next = self.failure_words.range::<str, _>((Included(start), Unbounded)).next();
+        if start.len() > 2 && next.is_some_and(|word| word.starts_with(start)) {
+            FAILURE_WORD_BONUS
+        } else {
+            0.0
+        }
     }
 
     /// A request whose reply is to be the passage, mended.
     pub fn request(&self) -> Request {
-        request(&self.script, self.script.reply_prefix.clone())
+        request(&self.rendered, self.rendered.reply_prefix.clone())
     }
 
     /// A request whose reply is to take the place of `line`.
@@ -178,8 +188,8 @@ impl Subject {
     }
 }
 
-fn request(script: &Script, reply_prefix: String) -> Request {
-    Request { reply_prefix, ..Request::new(Prompt::Chat(script.turns.clone())) }
+fn request(rendered: &RenderedPrompt, reply_prefix: String) -> Request {
+    Request { reply_prefix, ..Request::new(Prompt::Chat(rendered.turns.clone())) }
 }
 
 /// The runs of lines that hold nothing but a comment or a docstring.
@@ -204,7 +214,7 @@ fn windows(lines: &[(usize, f64)]) -> Vec<(Range<usize>, f64)> {
     let mut left = Vec::from_iter(lines.iter().map(|line| line.1));
     let (total, mut windows) = (left.iter().sum::<f64>(), Vec::new());
     let from = |first: usize| {
-        let start = first.saturating_sub(LEAD_IN);
+        let start = first.saturating_sub(CONTEXT_LINES);
         let ends = first + 1..=lines.len().min(start + WHOLE_LINES * 2 / 3);
         first
             ..ends
@@ -212,7 +222,7 @@ fn windows(lines: &[(usize, f64)]) -> Vec<(Range<usize>, f64)> {
                 .last()
                 .unwrap_or(first + 1)
     };
-    while windows.len() < MOST_WINDOWS {
+    while windows.len() < MAX_WINDOWS {
         let weighed =
             all.clone().map(from).map(|range| (left[range.clone()].iter().sum::<f64>(), range));
         let Some((weight, range)) =
@@ -221,7 +231,7 @@ fn windows(lines: &[(usize, f64)]) -> Vec<(Range<usize>, f64)> {
             break;
         };
         left[range.clone()].fill(0.0);
-        windows.push((range.start.saturating_sub(LEAD_IN)..range.end, weight / total));
+        windows.push((range.start.saturating_sub(CONTEXT_LINES)..range.end, weight / total));
     }
     windows
 }

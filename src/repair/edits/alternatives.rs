@@ -1,0 +1,97 @@
+//! Ranks the tokens that the model would rather have written in a window.
+
+use std::collections::HashMap;
+
+use super::reading::Reading;
+use super::window::Window;
+use crate::generation::{Choice, Token};
+use crate::source::Syntax;
+
+/// What a turning loses in score for each likelier one at its token, and for each on its line.
+const SAME_TOKEN: f64 = 0.7;
+const SAME_LINE: f64 = 0.3;
+/// How much it counts that the model dislikes the given token, beside its liking the other.
+const SURPRISE: f64 = 0.5;
+
+/// Another token in place of one of the text's.
+#[derive(Debug, Clone)]
+pub struct Alternative {
+    /// The index of the given token.
+    pub at: usize,
+    pub token: Token,
+    /// The passage's line in which the given token starts.
+    pub line: usize,
+    /// A log-probability, of a kind.
+    pub logprob: f64,
+    pub prior: f64,
+}
+
+/// Likeliest first.
+pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
+    let weight = |line: usize| window.lines.get(line).or(window.lines.last()).map_or(0.0, |it| *it);
+    let (mut alternatives, mut line) = (Vec::new(), 0);
+    let code = reading.text.strip_suffix(&window.fence).unwrap_or(&reading.text);
+    let (prose, strings) = (window.syntax.prose(code), window.syntax.strings(code));
+    for (at, Choice { given, others }) in reading.choices.iter().enumerate() {
+        let (start, breaks) = (reading.start(at), given.text.matches('\n').count());
+        let is_prose = prose.iter().any(|it| it.start < start && start <= it.end);
+        // What stands before its parameters is how the function is called.
+        let is_name = window.site.function.is_some()
+            && line + breaks == 0
+            && !reading.text[..start + given.text.len()].contains('(');
+        let weight =
+            if is_prose || is_name { 0.0 } else { weight(line).max(weight(line + breaks)) };
+        let end = start + given.text.len();
+        let is_data = strings.iter().any(|it| it.start < start && end < it.end);
+        let others = others.iter().filter(|other| {
+            weight > 0.0
+                && line <= window.lines.len()
+                && is_whole(&other.text)
+                && (is_data || is_change(&window.syntax, &given.text, &other.text))
+        });
+        let is_inside = !reading.line_before(at).trim().is_empty();
+        for (rank, token) in others.enumerate() {
+            let logprob = f64::from(token.logprob) - SURPRISE * f64::from(given.logprob);
+            let failure_bonus = if is_inside { window.failure_bonus(&token.text) } else { 0.0 };
+            let (logprob, token) = (logprob + failure_bonus + weight.ln(), token.clone());
+            let alternative = Alternative { at, token, line, logprob, prior: 0.0 };
+            alternatives.push((logprob - SAME_TOKEN * rank as f64, alternative));
+        }
+        line += breaks;
+    }
+    let sort = |all: &mut Vec<(f64, Alternative)>| all.sort_by(|a, b| b.0.total_cmp(&a.0));
+    sort(&mut alternatives);
+    let mut counts = HashMap::<usize, f64>::new();
+    for (score, alternative) in &mut alternatives {
+        let count = counts.entry(alternative.line).or_default();
+        *score -= SAME_LINE * std::mem::replace(count, *count + 1.0);
+    }
+    sort(&mut alternatives);
+    // The fix is often among the first few turnings, and has a long tail after them. The odds
+    // themselves say little, since a model that copies is sure of every token.
+    let weigh = |(rank, (score, alternative)): (usize, (f64, Alternative))| {
+        let share = 0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
+        Alternative { prior: window.weight * share, ..alternative }
+    };
+    alternatives.into_iter().enumerate().map(weigh).collect()
+}
+
+/// Whether a token is text that could be written into the code by itself.
+fn is_whole(token: &str) -> bool {
+    !token.is_empty() && !token.contains([char::REPLACEMENT_CHARACTER, '\r'])
+}
+
+/// Whether one token in place of another, outside a string, could change what code does. Comments,
+/// blanks and the kind of quotes could not, but indentation could.
+fn is_change(syntax: &Syntax, given: &str, other: &str) -> bool {
+    let gist = |text: &str| text.split_whitespace().collect::<String>().replace('\'', "\"");
+    let indentation =
+        |text: &str| text.rsplit('\n').next().map(str::len).filter(|&width| width > 1);
+    let mut openers = ["/*", "``", "\"\"\""].into_iter().chain(syntax.comment());
+    let is_prose = openers.any(|it| other.trim_start().starts_with(it));
+    let moves = gist(given).is_empty()
+        && indentation(given)
+            .zip(indentation(other))
+            .is_some_and(|(a, b)| a != b && a.abs_diff(b) % 2 == 0);
+    !is_prose && (moves || gist(given) != gist(other) && !gist(other).is_empty())
+}
