@@ -24,7 +24,8 @@ impl Judge<'_> {
         std::thread::scope(|scope| {
             let (sender, receiver) = mpsc::channel();
             for _ in 0..jobs.min(samples.len()) {
-                let (sender, next) = (sender.clone(), &next);
+                let sender = sender.clone();
+                let next = &next;
                 scope.spawn(move || {
                     loop {
                         let at = next.fetch_add(1, Ordering::Relaxed);
@@ -36,7 +37,8 @@ impl Judge<'_> {
                 });
             }
             drop(sender);
-            let (mut early, mut due) = (HashMap::new(), 0);
+            let mut early = HashMap::new();
+            let mut due = 0;
             for (at, verdict) in receiver {
                 early.insert(at, verdict);
                 while let Some(verdict) = early.remove(&due) {

@@ -195,8 +195,8 @@ fn site(task: &Task, code: &str) -> Site {
         (None, Language::Sql) => "the query".into(),
         (None, _) => "the program".into(),
     };
-    let demos =
-        PYTHON_DEMOS.iter().filter(|_| task.language == Language::Python && task.entry.is_some());
+    let is_python_function = task.language == Language::Python && task.entry.is_some();
+    let demos = if is_python_function { &PYTHON_DEMOS[..] } else { &[] };
     Site {
         listing: Listing {
             file: String::new(),
@@ -206,7 +206,7 @@ fn site(task: &Task, code: &str) -> Site {
         name,
         function: task.entry.clone(),
         head: task.stub.trim().into(),
-        stops: demos.map(|&stop| stop.into()).collect(),
+        stops: demos.iter().map(|&stop| stop.into()).collect(),
         weight: 1.0,
         ..Site::default()
     }

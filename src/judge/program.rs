@@ -32,7 +32,8 @@ impl Program {
             Answer::Solution(code) => code.clone(),
             Answer::Completion(code) => completed(task, code),
             Answer::Reply(reply) => {
-                let (language, entry) = (task.language, task.entry.as_deref());
+                let language = task.language;
+                let entry = task.entry.as_deref();
                 let code = extract(reply, Some(language), entry)?;
                 let is_whole = |entry| defines(&code, language, entry) || !is_body(&code, language);
                 if !task.stub.is_empty() && !entry.is_none_or(is_whole) {
@@ -116,10 +117,12 @@ fn indented(task: &Task, body: &str) -> String {
 /// Combines `code` with those of the stub's imports and helpers that it does not redefine.
 fn with_stub(task: &Task, code: &str) -> String {
     let language = task.language;
-    let (given, own) = (items(&task.stub, language), items(code, language));
+    let given = items(&task.stub, language);
+    let own = items(code, language);
     let (imports, helpers): (Vec<_>, Vec<_>) =
         missing(&given, &own).partition(|item| item.kind == ItemKind::Import);
-    let (imports, helpers) = (text(imports), text(helpers));
+    let imports = text(imports);
+    let helpers = text(helpers);
     match language {
         // The stub's imports are brought in through a glob, which the reply's own imports may
         // shadow. Importing the same name twice directly would be an error.
@@ -158,15 +161,14 @@ fn in_class(given: &[TopLevelItem], own: &[TopLevelItem]) -> String {
         given.last().and_then(|class| Some((class.names.first()?, class.members(Language::Java))));
     let Some((name, methods)) = class else { return text(imports.iter().chain(&own)) };
     let body = if own.iter().any(|item| item.binds(name)) {
-        let with_helpers =
-            |item: &TopLevelItem| match item.text.rfind('}').filter(|_| item.binds(name)) {
-                Some(end) => format!(
-                    "{}{}}}\n",
-                    &item.text[..end],
-                    text(missing(&methods, &item.members(Language::Java)))
-                ),
-                None => item.text.clone(),
-            };
+        let with_helpers = |item: &TopLevelItem| match item.text.rfind('}') {
+            Some(end) if item.binds(name) => format!(
+                "{}{}}}\n",
+                &item.text[..end],
+                text(missing(&methods, &item.members(Language::Java)))
+            ),
+            _ => item.text.clone(),
+        };
         own.iter().map(with_helpers).collect()
     } else {
         format!("class {name} {{\n{}{}}}\n", text(&own), text(missing(&methods, &own)))
@@ -177,7 +179,8 @@ fn in_class(given: &[TopLevelItem], own: &[TopLevelItem]) -> String {
 /// Rewrites the imports of `code`. An unused import is an error in Go, so of the imports in `code`
 /// and `stub`, only those that the code uses are kept.
 pub fn with_go_imports(code: &str, stub: &str) -> String {
-    let (own, given) = (items(code, Language::Go), items(stub, Language::Go));
+    let own = items(code, Language::Go);
+    let given = items(stub, Language::Go);
     let rest = text(own.iter().filter(|item| item.kind != ItemKind::Import));
     let bare: String =
         crate::source::extract::code_chars(&rest, Language::Go).map(|(_, c)| c).collect();

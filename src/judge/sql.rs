@@ -44,7 +44,8 @@ pub fn check(
         }
         Ok(actual) => {
             let more = if actual.len() == expected.len() + EXTRA_ROWS { " or more" } else { "" };
-            let (expected, actual) = (Some(show(&expected, "")), Some(show(&actual, more)));
+            let expected = Some(show(&expected, ""));
+            let actual = Some(show(&actual, more));
             let failure = Failure { expected, actual, ..Failure::default() };
             Verdict { tests: "F".into(), ..failure.verdict(Outcome::WrongAnswer, 0.0) }
         }
@@ -88,7 +89,8 @@ fn attempt(
     query: &str,
     most_rows: usize,
 ) -> Result<Result<ResultRows, Verdict>> {
-    let (started, cpu) = (cpu_time(), judge.limits.cpu);
+    let started = cpu_time();
+    let cpu = judge.limits.cpu;
     let rows = select(judge, connection, query, most_rows);
     judge.cancel.check()?;
     Ok(rows.map_err(|error| {
@@ -134,8 +136,10 @@ fn select(
     query: &str,
     most_rows: usize,
 ) -> rusqlite::Result<ResultRows> {
-    let (cancel, limits) = (judge.cancel.clone(), judge.limits);
-    let (deadline, before) = (cpu_time() + limits.cpu, heap());
+    let cancel = judge.cancel.clone();
+    let limits = judge.limits;
+    let deadline = cpu_time() + limits.cpu;
+    let before = heap();
     let stop = move || {
         cancel.check().is_err()
             || cpu_time() > deadline

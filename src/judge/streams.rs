@@ -19,7 +19,8 @@ pub fn check(
     limits: Limits,
     run: impl Fn(&str) -> Result<(Finished, Crash)>,
 ) -> Result<Verdict> {
-    let (mut tests, mut first) = (String::new(), None);
+    let mut tests = String::new();
+    let mut first = None;
     for case in cases {
         let (finished, crash) = run(&case.input)?;
         let actual = String::from_utf8_lossy(&finished.stdout);
@@ -32,7 +33,8 @@ pub fn check(
             (End::Exited(0), _) => {
                 let actual =
                     if actual.trim().is_empty() { "(nothing was printed)" } else { &actual };
-                let (expected, actual) = (Some(case.output.clone()), Some(actual.into()));
+                let expected = Some(case.output.clone());
+                let actual = Some(actual.into());
                 let error =
                     first_difference(&case.output, &String::from_utf8_lossy(&finished.stdout));
                 Failure { expected, actual, error, ..at }.verdict(Outcome::WrongAnswer, 0.0)

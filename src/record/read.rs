@@ -187,8 +187,10 @@ impl Run {
              FROM sittings LEFT JOIN commands ON sitting = id ORDER BY id",
             [],
             |row| {
-                let (started, version, model, device) =
-                    (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
+                let started = row.get(0)?;
+                let version = row.get(1)?;
+                let model = row.get(2)?;
+                let device = row.get(3)?;
                 Ok(RunSession {
                     started,
                     version,
@@ -209,8 +211,11 @@ impl Run {
                    FROM tasks LEFT JOIN terms t ON t.task = id LEFT JOIN omissions o ON o.task = id \
                    ORDER BY position";
         self.query(sql, [], |row| {
-            let (id, position, statement, stub, finished): (String, _, _, _, _) =
-                (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
+            let id: String = row.get(0)?;
+            let position = row.get(1)?;
+            let statement = row.get(2)?;
+            let stub = row.get(3)?;
+            let finished = row.get(4)?;
             let is_fix = id.starts_with("fix/") && !self.settings.contains_key("tasks");
             Ok(RecordedTask {
                 id,
@@ -256,8 +261,8 @@ impl Run {
                     .collect())
             };
             let figures = figures(row)?;
-            let (visible, hidden): (Option<Verdict>, Option<Verdict>) =
-                (parsed(row, 24)?, parsed(row, 25)?);
+            let visible: Option<Verdict> = parsed(row, 24)?;
+            let hidden: Option<Verdict> = parsed(row, 25)?;
             let seconds = figures.cost.test_seconds;
             let text = Text {
                 turns: parsed(row, 14)?,
@@ -282,7 +287,8 @@ impl Run {
         })?;
         // A parent's path is a prefix of its child's, so it comes first.
         stored.sort_by(|a, b| a.0.path.cmp(&b.0.path));
-        let (mut attempts, mut places) = (Vec::<(Row, Text)>::new(), HashMap::new());
+        let mut attempts = Vec::<(Row, Text)>::new();
+        let mut places = HashMap::new();
         for (row, mut text, shared) in stored {
             if let Some(&place) = row.parent.as_ref().and_then(|path| places.get(path)) {
                 let (_, parent): &(Row, Text) = &attempts[place];

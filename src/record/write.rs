@@ -132,19 +132,18 @@ impl Recorder {
     /// Adds an attempt, unless an earlier session has already recorded it.
     pub fn attempt(&self, entry: &AttemptRecord<'_>) -> Result<()> {
         let AttemptRecord { task, attempt, parent, program, content_tokens } = entry;
-        let (path, written) = (to_text(&attempt.path), attempt.written.as_ref());
+        let path = to_text(&attempt.path);
+        let written = attempt.written.as_ref();
         let reply = written.map(|written| &written.completion);
         let cost = reply.map(|reply| reply.cost).unwrap_or_default();
         let [prompt, cached, generated, computed] =
             [cost.prompt_tokens, cost.cached_tokens, cost.generated_tokens, cost.computed_tokens]
                 .map(|it| it as i64);
-        let (stage, author, finish) = (
-            to_text(&attempt.stage),
-            to_text(&attempt.author),
-            reply.map(|it| to_text(&it.finish)),
-        );
-        let (above, content) =
-            (written.and_then(|it| it.parent.as_ref()).map(to_text), *content_tokens as i64);
+        let stage = to_text(&attempt.stage);
+        let author = to_text(&attempt.author);
+        let finish = reply.map(|it| to_text(&it.finish));
+        let above = written.and_then(|it| it.parent.as_ref()).map(to_text);
+        let content = *content_tokens as i64;
         self.execute(
             "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
@@ -163,7 +162,8 @@ impl Recorder {
             ),
         )?;
 
-        let stop = reply.and_then(|it| it.stop.as_ref()).filter(|_| attempt.stage == Stage::Fork);
+        let stop =
+            if attempt.stage == Stage::Fork { reply.and_then(|it| it.stop.as_ref()) } else { None };
         let reading = reply
             .filter(|it| !it.reading.is_empty())
             .map(|it| serde_json::to_string(&it.reading).expect("a reading is JSON"));

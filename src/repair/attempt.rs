@@ -91,17 +91,16 @@ impl Written {
 
 impl Attempt {
     pub(super) fn new(path: BranchId, stage: Stage, author: Author) -> Self {
-        let (proposer, site, written, explanation, candidate, verdict) = Default::default();
         Self {
             path,
             stage,
             author,
-            proposer,
-            site,
-            written,
-            explanation,
-            candidate,
-            verdict,
+            proposer: None,
+            site: String::new(),
+            written: None,
+            explanation: String::new(),
+            candidate: None,
+            verdict: None,
             is_confirmed: false,
         }
     }

@@ -221,7 +221,8 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
     }
     let names: Vec<_> = DEFAULT.iter().chain(EDITS).map(|(name, _)| *name).collect();
     if !found.iter().any(|(name, _)| names.contains(&name.as_str())) {
-        let (folder, names) = (folder.display(), names.join(", "));
+        let folder = folder.display();
+        let names = names.join(", ");
         return Err(Error::Input(format!("--prompts {folder} holds none of {names}")));
     }
     Ok(found)

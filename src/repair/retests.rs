@@ -83,7 +83,8 @@ fn likeliest_first(journal: &Journal) -> Vec<usize> {
         Some(ProposerKind::Deletion) => 2,
     };
     open.sort_by_key(|(_, attempt)| (rank(attempt), &attempt.path));
-    let (mut programs, mut messages) = (HashSet::<&Candidate>::new(), HashSet::new());
+    let mut programs = HashSet::<&Candidate>::new();
+    let mut messages = HashSet::new();
     open.retain(|(_, attempt)| attempt.candidate.as_ref().is_some_and(|it| programs.insert(it)));
     let (new, repeated): (Vec<_>, Vec<_>) = open
         .into_iter()

@@ -113,8 +113,8 @@ impl Sandbox {
             let remedy = "call restitch::supervise_if_asked() first in main";
             return Err(Error::Environment(format!("this program cannot supervise: {remedy}")));
         }
-        let (planner, root) =
-            (JobPlanner::new(options)?, scratch::Root::make(options.work_dir.as_deref())?);
+        let planner = JobPlanner::new(options)?;
+        let root = scratch::Root::make(options.work_dir.as_deref())?;
         let supervisor = os::Supervisor::spawn(options.supervisor.as_deref(), &root.path)?;
         let mut sandbox = Self { supervisor, planner, root };
         match &options.confinement {

@@ -136,7 +136,8 @@ pub fn program(path: &Path) -> Vec<PathBuf> {
 fn needed_by(folder: &Path) -> Vec<PathBuf> {
     match folder.ancestors().filter(|it| it.ends_with("node_modules")).last() {
         Some(packages) => vec![packages.into()],
-        None => folder.parent().filter(|_| holds_programs(folder)).map_or(vec![], installation),
+        None if holds_programs(folder) => folder.parent().map_or(vec![], installation),
+        None => vec![],
     }
 }
 
@@ -160,7 +161,8 @@ pub fn installation(prefix: &Path) -> Vec<PathBuf> {
     }
     let settings = std::fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
     let base = settings.lines().find_map(|line| Path::new(line.strip_prefix("home = ")?).parent());
-    let bases = [base.map(PathBuf::from), interpreter_prefix(prefix).filter(|_| base.is_some())];
+    let interpreter = if base.is_some() { interpreter_prefix(prefix) } else { None };
+    let bases = [base.map(PathBuf::from), interpreter];
     let is_plain = |base: &PathBuf| !base.join("pyvenv.cfg").exists();
     needed.extend(bases.into_iter().flatten().filter(is_plain).flat_map(|it| installation(&it)));
     needed

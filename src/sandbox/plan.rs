@@ -90,7 +90,7 @@ impl JobPlanner {
         let place = |source: &Path, at: Option<&Path>| -> Result<Writable> {
             let what = || format!("cannot run tests in {}", source.display());
             let source = source.canonicalize().or_environment(what)?;
-            let at = at.filter(|_| self.layers.namespaces).unwrap_or(&source);
+            let at = if self.layers.namespaces { at.unwrap_or(&source) } else { &source };
             Ok(Writable { at: at.canonicalize().unwrap_or(at.into()), source })
         };
         let dir = place(&job.dir, None)?;

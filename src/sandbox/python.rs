@@ -168,7 +168,8 @@ fn exchange(
 ) -> Result<(Finished, Vec<u8>)> {
     let what = || "cannot exchange a file with Python";
     let mut channel = os::memory_file(request).or_environment(what)?;
-    let (finished, mut report) = (run(&channel)?, Vec::new());
+    let finished = run(&channel)?;
+    let mut report = Vec::new();
     channel.rewind().and_then(|()| channel.read_to_end(&mut report)).or_environment(what)?;
     Ok((finished, report))
 }

@@ -23,7 +23,9 @@ pub(super) fn flatten(
     code: Range<usize>,
     is_prose: impl Fn(&Node<'_>) -> bool,
 ) -> Vec<AstNode> {
-    let (mut ast, mut path, mut closed) = (Vec::new(), Vec::new(), u32::MAX);
+    let mut ast = Vec::new();
+    let mut path = Vec::new();
+    let mut closed = u32::MAX;
     for (depth, node) in nodes(tree) {
         if depth > closed {
             continue;
@@ -40,7 +42,8 @@ pub(super) fn flatten(
         closed = if is_token || is_left_out { depth } else { u32::MAX };
         if !is_left_out {
             path.truncate(depth as usize);
-            let (kind, parent) = (node.kind().into(), path.last().copied());
+            let kind = node.kind().into();
+            let parent = path.last().copied();
             ast.push(AstNode { kind, parent, depth: path.len(), span: start..end, is_token });
             path.push(ast.len() - 1);
         }

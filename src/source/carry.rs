@@ -58,7 +58,8 @@ impl ChangedLines<'_> {
         let count = self.removed.len();
         // If a line of the diff matches the line at `at`, returns how far that line was dedented.
         let pair = |text: Option<&'_ str>, at: Option<usize>| {
-            let (text, line) = (text?, lines.get(at?)?);
+            let text = text?;
+            let line = lines.get(at?)?;
             (text.trim() == line.trim())
                 .then(|| indentation(text).saturating_sub(indentation(line)))
         };
@@ -71,8 +72,11 @@ impl ChangedLines<'_> {
                     .concat();
             (margins.len() > count || lines.len() == count).then(|| (margins.len(), at, margins[0]))
         };
-        let mut places =
-            Vec::from_iter((0..=lines.len()).filter(|_| !lines.is_empty()).filter_map(fit));
+        let mut places = if lines.is_empty() {
+            Vec::new()
+        } else {
+            Vec::from_iter((0..=lines.len()).filter_map(fit))
+        };
         places.sort();
         let (_, at, margin) =
             places.pop().filter(|best| places.last().is_none_or(|it| it.0 < best.0))?;

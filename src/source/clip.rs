@@ -7,7 +7,8 @@ pub fn clip(text: &str, max_chars: usize) -> String {
     if length <= max_chars {
         return text.to_owned();
     }
-    let (kept, cut) = (max_chars.div_ceil(2), length - max_chars);
+    let kept = max_chars.div_ceil(2);
+    let cut = length - max_chars;
     let offset = |chars| text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at);
     format!(
         "{} [... {cut} characters cut ...] {}",

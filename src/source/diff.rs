@@ -17,7 +17,8 @@ pub fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Vec<u8> {
     let from = if is_new { b"/dev/null".to_vec() } else { name("a", path) };
     let mut out = [b"--- ", &from[..], b"\n+++ ", &name("b", path), b"\n"].concat();
     for hunk in group_diff_ops(capture_diff_slices(Algorithm::Myers, &old, &new), CONTEXT) {
-        let (first, last) = (hunk[0], hunk[hunk.len() - 1]);
+        let first = hunk[0];
+        let last = hunk[hunk.len() - 1];
         let from = span(first.old_range().start..last.old_range().end);
         let to = span(first.new_range().start..last.new_range().end);
         out.extend(format!("@@ -{from} +{to} @@\n").bytes());

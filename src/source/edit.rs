@@ -26,7 +26,8 @@ impl Edit {
     /// versions have equal edits however they were produced.
     pub fn between(old: &[u8], new: &[u8]) -> Vec<Self> {
         let ([old, new], operations) = line_diff(old, new);
-        let (mut edits, mut start) = (Vec::new(), 0);
+        let mut edits = Vec::new();
+        let mut start = 0;
         for (tag, from, to) in operations.iter().map(DiffOp::as_tag_tuple) {
             let end = start + old[from].iter().map(|line| line.len()).sum::<usize>();
             if tag != DiffTag::Equal {
@@ -39,7 +40,8 @@ impl Edit {
 
     /// `edits` are in order, and do not overlap.
     pub fn apply(edits: &[Self], old: &[u8]) -> Vec<u8> {
-        let (mut new, mut done) = (Vec::with_capacity(old.len()), 0);
+        let mut new = Vec::with_capacity(old.len());
+        let mut done = 0;
         for Self { span, replacement } in edits {
             new.extend(&old[done..span.start]);
             new.extend(replacement);
@@ -109,7 +111,8 @@ mod tests {
 
     #[test]
     fn an_edit_undoes_a_change_only_by_going_back_towards_the_earlier_text() {
-        let (earlier, now) = ("a = 1\nb = 2\n", "a = 5 + x\nb = 2\nc = n - 1\n");
+        let earlier = "a = 1\nb = 2\n";
+        let now = "a = 5 + x\nb = 2\nc = n - 1\n";
         let is_undone = |from: &str, to: &str| {
             let edits = Edit::between(now.as_bytes(), now.replace(from, to).as_bytes());
             undoes(&edits[0], earlier.as_bytes(), now.as_bytes())
@@ -120,7 +123,8 @@ mod tests {
 
     #[test]
     fn edits_hold_only_the_changed_lines_and_give_the_new_text() {
-        let (old, new) = (b"a\nb\nc\nd", b"import\na\nB\nB\nc\nd");
+        let old = b"a\nb\nc\nd";
+        let new = b"import\na\nB\nB\nc\nd";
         let edits = Edit::between(old, new);
         assert_eq!(Vec::from_iter(edits.iter().map(|it| it.span.clone())), [0..0, 2..4]);
         assert_eq!(Edit::apply(&edits, old), new);

@@ -52,7 +52,8 @@ fn lines(grammar: Option<Grammar>, text: &str) -> Vec<CodeAndComment> {
 
 /// Whether `new`, a version of `old`, has a comment in place of some of the code.
 pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
-    let (old, new) = (lines(grammar, old), lines(grammar, new));
+    let old = lines(grammar, old);
+    let new = lines(grammar, new);
     let known: HashSet<_> = old.iter().map(|it| &it.comment).collect();
     let is_new_comment =
         |line: &CodeAndComment| !line.comment.is_empty() && !known.contains(&line.comment);
@@ -64,7 +65,8 @@ pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
     let operations = capture_diff_slices(Algorithm::Myers, &old, &new);
     let changes = operations.iter().map(DiffOp::as_tag_tuple).filter(|it| it.0 == DiffTag::Replace);
     changes.into_iter().any(|(_, from, to)| {
-        let (removed, added) = (code_of(&old[from]), &new[to]);
+        let removed = code_of(&old[from]);
+        let added = &new[to];
         removed.len() > code_of(added).len()
             && (0..added.len())
                 .any(|at| is_suspect(&added[at]) && stands_for_code(at, added, &removed))

@@ -28,12 +28,11 @@ impl<'a> Hunks<'a> {
                 continue;
             }
             // Comments and blank lines at the start of a change form a hunk of their own.
-            let (dropped, added) = (
-                from.clone().take_while(|&at| is_aside(old[at])).count(),
-                to.clone().take_while(|&at| is_aside(new[at])).count(),
-            );
+            let dropped = from.clone().take_while(|&at| is_aside(old[at])).count();
+            let added = to.clone().take_while(|&at| is_aside(new[at])).count();
             parts.push((from.start..from.start + dropped, to.start..to.start + added));
-            (from.start, to.start) = (from.start + dropped, to.start + added);
+            from.start += dropped;
+            to.start += added;
             if from.len() == to.len() {
                 parts.extend(from.zip(to).map(|(from, to)| (from..from + 1, to..to + 1)));
             } else {
@@ -50,7 +49,8 @@ impl<'a> Hunks<'a> {
 
     /// The old text with the selected hunks applied. `keep` has one flag for each hunk.
     pub fn apply(&self, keep: &[bool]) -> Vec<u8> {
-        let (mut lines, mut done) = (Vec::new(), 0);
+        let mut lines = Vec::new();
+        let mut done = 0;
         for ((from, to), _) in self.parts.iter().zip(keep).filter(|(_, keep)| **keep) {
             lines.extend(self.old[done..from.start].iter().chain(&self.new[to.clone()]).copied());
             done = from.end;
@@ -65,7 +65,8 @@ mod tests {
 
     #[test]
     fn a_dropped_comment_and_each_changed_line_are_parts_of_their_own() {
-        let (old, new) = (b"a\n  # why\nb\nc\nd\n", b"a\nB\nC\nd\ne\n");
+        let old = b"a\n  # why\nb\nc\nd\n";
+        let new = b"a\nB\nC\nd\ne\n";
         let hunks = Hunks::between(old, new);
         assert_eq!(hunks.apply(&[false, true, false, false]), b"a\n  # why\nB\nc\nd\n");
         assert_eq!((hunks.apply(&[true; 4]), hunks.apply(&[])), (new.to_vec(), old.to_vec()));

@@ -74,7 +74,8 @@ pub fn with_imports(grammar: Grammar, original: &[u8], edited: Vec<u8>, code: &s
     for (import, follows, names) in sources(grammar) {
         let is_needed = |name: &&str| {
             let is_free = |(at, _): (usize, &str)| {
-                let (before, after) = (&code[..at], &code[at + name.len()..]);
+                let before = &code[..at];
+                let after = &code[at + name.len()..];
                 let is_path = before.ends_with("::") && grammar == Grammar::Rust;
                 let is_word = |c: char| c.is_alphanumeric() || c == '_';
                 !is_path

@@ -76,7 +76,8 @@ struct OutlineReader<'a> {
 impl Outline {
     pub fn of(grammar: Grammar, source: &[u8]) -> Self {
         let Some(tree) = grammar.parse(source) else { return Self::default() };
-        let (reader, root) = (OutlineReader { grammar, source }, tree.root_node());
+        let reader = OutlineReader { grammar, source };
+        let root = tree.root_node();
         let mut outline = Self {
             has_syntax_error: root.has_error(),
             imports_end: reader.imports_end(root),
@@ -139,8 +140,9 @@ impl OutlineReader<'_> {
     }
 
     fn function(&self, node: Node<'_>, scope: &EnclosingScope) -> Option<Function> {
-        let (title, mut class, mut whole) =
-            (self.title(node, &["it", "test", "specify"]), scope.class.clone(), node);
+        let title = self.title(node, &["it", "test", "specify"]);
+        let mut class = scope.class.clone();
+        let mut whole = node;
         let (name, head_end) = match (part(node.kind()), &title) {
             (_, Some(title)) => (title.clone(), node.start_byte()),
             (NodeRole::Function, _) => {
@@ -184,8 +186,8 @@ impl OutlineReader<'_> {
             return None;
         }
         let field = |names: &[&str]| names.iter().find_map(|name| node.child_by_field_name(name));
-        let (target, value) =
-            (field(&["left", "name", "declarator", "property"])?, field(&["right", "value"])?);
+        let target = field(&["left", "name", "declarator", "property"])?;
+        let value = field(&["right", "value"])?;
         if part(value.kind()) != NodeRole::Other && part(value.kind()) != NodeRole::Definition
             || self.text(value).starts_with("require(")
         {
@@ -255,9 +257,9 @@ impl OutlineReader<'_> {
             let inner = ["name", "declarator"]
                 .into_iter()
                 .find_map(|field| node.child_by_field_name(field));
-            match inner
-                .or_else(|| node.named_child(0).filter(|_| node.kind() == "reference_declarator"))
-            {
+            let referent =
+                || if node.kind() == "reference_declarator" { node.named_child(0) } else { None };
+            match inner.or_else(referent) {
                 Some(inner) => node = inner,
                 None => return (node != function).then(|| self.text(node)),
             }
@@ -291,11 +293,15 @@ impl OutlineReader<'_> {
 
     /// The title in a JavaScript call such as `it("adds", () => ...)`.
     fn title(&self, call: Node<'_>, callees: &[&str]) -> Option<String> {
-        let callee = call.child_by_field_name("function").filter(|_| self.grammar.is_script())?;
+        if !self.grammar.is_script() {
+            return None;
+        }
+        let callee = call.child_by_field_name("function")?;
         let arguments =
             call.child_by_field_name("arguments").filter(|it| it.named_child_count() > 1)?;
         let title = arguments.named_child(0).filter(|first| first.kind().ends_with("string"))?;
-        let (first, whole) = (self.first_name(callee)?, self.text(callee));
+        let first = self.first_name(callee)?;
+        let whole = self.text(callee);
         callees
             .iter()
             .any(|it| *it == first || whole == format!("t.{it}"))
@@ -418,7 +424,8 @@ pub(super) fn is_docstring(statement: &Node<'_>) -> bool {
 /// The leaves under `node`, in source order. It does not recurse, because a generated file may nest
 /// deeply enough to overflow the stack.
 fn leaves(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
-    let (mut cursor, mut is_over) = (node.walk(), false);
+    let mut cursor = node.walk();
+    let mut is_over = false;
     std::iter::from_fn(move || {
         if is_over {
             return None;

@@ -51,9 +51,9 @@ impl Passage {
         };
         let own = (0..lines.len()).filter(is_moved).map(|at| indentation(lines[at])).min();
         let old = &self.code[self.shown[first]];
-        let line = |at: usize| match lines[at].get(own.unwrap_or(0)..).filter(|_| is_moved(&at)) {
-            Some(rest) => format!("{}{rest}", &old[..indentation(old)]),
-            None => lines[at].into(),
+        let line = |at: usize| match lines[at].get(own.unwrap_or(0)..) {
+            Some(rest) if is_moved(&at) => format!("{}{rest}", &old[..indentation(old)]),
+            _ => lines[at].into(),
         };
         (0..lines.len()).map(line).collect()
     }
@@ -89,8 +89,10 @@ impl Passage {
 
     /// The whole code, with `new` in place of some of the passage's lines.
     pub fn with(&self, replaced: Range<usize>, new: &[impl AsRef<str>]) -> String {
-        let (old, new) = (self.lines(), Vec::from_iter(new.iter().map(AsRef::as_ref)));
-        let (mut code, mut done) = (Vec::new(), 0);
+        let old = self.lines();
+        let new = Vec::from_iter(new.iter().map(AsRef::as_ref));
+        let mut code = Vec::new();
+        let mut done = 0;
         let operations = capture_diff_slices(Algorithm::Myers, &old[replaced.clone()], &new);
         for (tag, from, to) in operations.iter().map(DiffOp::as_tag_tuple) {
             let from = replaced.start + from.start..replaced.start + from.end;

@@ -96,7 +96,8 @@ impl Removal {
 
 /// The statements of `old` that `new` has not kept, moved, changed or replaced, in order.
 pub fn removals(grammar: Grammar, old: &[u8], new: &[u8]) -> Vec<Removal> {
-    let (before, after) = (statements(grammar, old), statements(grammar, new));
+    let before = statements(grammar, old);
+    let after = statements(grammar, new);
     let outlines = [old, new].map(|text| Outline::of(grammar, text));
     let [old_tokens, new_tokens] =
         [&before, &after].map(|all| Vec::from_iter(all.iter().map(|it| &it.tokens)));
@@ -138,7 +139,9 @@ fn unreplaced(
 ) -> Vec<usize> {
     // An added statement that resembles a deleted one is a modification of it, and the names that
     // it gains are collected. One that resembles none is new code, which may replace any of them.
-    let (mut gone, mut gained, mut has_original) = (all_gone.clone(), Vec::new(), false);
+    let mut gone = all_gone.clone();
+    let mut gained = Vec::new();
+    let mut has_original = false;
     for new in added.iter().map(|&at| &after[at]) {
         let alike = gone.iter().map(|&old| likeness(&before[old], new)).enumerate();
         match alike.rev().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|it| it.1 >= 0.5) {
@@ -220,14 +223,16 @@ fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
         let (holder, mut owner) = above.last().map_or((node, None), |it| *it);
         let text = &source[node.byte_range()];
         let is_block = BLOCKS.contains(&node.kind());
-        let place = place_of(node, holder).filter(|_| node.is_named() && !is_block);
+        let place = if node.is_named() && !is_block { place_of(node, holder) } else { None };
         if node.kind().ends_with("comment")
             || dead.contains(&node.start_byte())
             || place.is_some() && (text == b"..." || is_inert(grammar, node))
         {
             owner = None;
         } else if let Some(is_bare) = place {
-            let (range, block, parent) = (node.byte_range(), holder.id(), owner.replace(all.len()));
+            let range = node.byte_range();
+            let block = holder.id();
+            let parent = owner.replace(all.len());
             all.push(Statement {
                 range,
                 kind: node.kind_id(),
@@ -240,7 +245,7 @@ fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
         }
         let is_token = (node.child_count() == 0 || node.kind() == "string_content")
             && !text.iter().all(|byte| b"(){}[];:,".contains(byte));
-        if let Some(owner) = owner.filter(|_| is_token) {
+        if is_token && let Some(owner) = owner {
             all[owner].tokens.push(text);
         }
         above.push((node, owner));
@@ -277,12 +282,13 @@ fn place_of(node: Node<'_>, holder: Node<'_>) -> Option<bool> {
 
 /// The bytes of an `if` statement's first branch, if its condition is a constant that is false.
 fn dead_branch(statement: Node<'_>, source: &[u8]) -> Option<Range<usize>> {
-    let inner = statement.named_child(0).filter(|_| statement.kind() == "expression_statement");
+    let inner =
+        if statement.kind() == "expression_statement" { statement.named_child(0) } else { None };
     let branch = inner.unwrap_or(statement);
     let condition = &source[branch.child_by_field_name("condition")?.byte_range()];
     let is_false = [&b"False"[..], b"false", b"0", b"None"]
         .contains(&condition.trim_with(|it| "() ".contains(it)));
-    Some(branch.child_by_field_name("consequence").filter(|_| is_false)?.byte_range())
+    if is_false { Some(branch.child_by_field_name("consequence")?.byte_range()) } else { None }
 }
 
 #[cfg(test)]
@@ -327,8 +333,8 @@ mod tests {
                 "stop();",
             ),
         ] {
-            let (old, new) =
-                (code.replace('@', branch), code.replace('@', "").replace("- 1", "+ 1"));
+            let old = code.replace('@', branch);
+            let new = code.replace('@', "").replace("- 1", "+ 1");
             assert_eq!(removed(grammar, &old, &new), [statement], "{old}");
             assert!(removed(grammar, &old, &old.replace("- 1", "+ 1")).is_empty(), "{old}");
         }

@@ -29,8 +29,8 @@ pub fn simplify(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>
             edits[index].replacement = replacement;
             edits
         };
-        let (lines, replaced) =
-            (Vec::from_iter(edit.replacement.lines_with_terminator()), &old[edit.span.clone()]);
+        let lines = Vec::from_iter(edit.replacement.lines_with_terminator());
+        let replaced = &old[edit.span.clone()];
         for (at, line) in lines.iter().enumerate() {
             let in_its_place =
                 |text: &[u8]| [&lines[..at], &[text], &lines[at + 1..]].concat().concat();
@@ -56,7 +56,8 @@ fn unrenamed(old: &[u8], edits: &[Edit]) -> Vec<Vec<Edit>> {
     let had: HashSet<_> = edits.iter().flat_map(|edit| tokens(&old[edit.span.clone()])).collect();
     let mut renamings = Vec::new();
     for edit in edits {
-        let (from, to) = (tokens(&old[edit.span.clone()]), tokens(&edit.replacement));
+        let from = tokens(&old[edit.span.clone()]);
+        let to = tokens(&edit.replacement);
         let operations = capture_diff_slices(Algorithm::Myers, &from, &to);
         for (tag, was, is) in operations.iter().map(DiffOp::as_tag_tuple) {
             if let (DiffTag::Replace, &[was], &[is]) = (tag, &from[was], &to[is])

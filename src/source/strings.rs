@@ -144,7 +144,9 @@ mod tests {
             let lines = code_lines(Some(grammar), &code);
             assert!(lines[0].text.ends_with("a ") && lines[2].text.ends_with(close), "{code}");
             let flags = Vec::from_iter(lines.iter().map(|it| (it.starts_in_string, it.is_layout)));
-            let (code_line, string_line, blank) = ((false, false), (true, false), (false, true));
+            let code_line = (false, false);
+            let string_line = (true, false);
+            let blank = (false, true);
             assert_eq!(flags, [code_line, string_line, string_line, blank, code_line], "{code}");
         }
     }

@@ -37,14 +37,17 @@ pub enum Slip {
 
 /// Every single-token mutation of one function. `tree` is the syntax tree of `text`.
 pub(super) fn swaps(tree: &Tree, text: &str) -> Vec<(Slip, Edit)> {
-    let (mut swaps, mut variables) = (Vec::new(), BTreeSet::new());
+    let mut swaps = Vec::new();
+    let mut variables = BTreeSet::new();
     // `Node::parent` searches from the root, which is slow in deep nesting, so the path is kept.
-    let (mut unbound, mut path) = (Vec::new(), Vec::new());
+    let mut unbound = Vec::new();
+    let mut path = Vec::new();
     for (depth, node) in nodes(tree) {
         path.truncate(depth as usize);
         path.push(node);
         let [.., above, _] = path[..] else { continue };
-        let (word, parent) = (&text[node.byte_range()], above.kind());
+        let word = &text[node.byte_range()];
+        let parent = above.kind();
         let is_operation = ["binary", "boolean_op", "comparison", "augmented", "compound_assign"]
             .iter()
             .any(|kind| parent.starts_with(kind))
@@ -109,7 +112,9 @@ fn binding_end(path: &[Node<'_>]) -> Option<usize> {
     let [.., mut parent, name] = *path else { return None };
     let mut target = name;
     if ["pattern_list", "tuple_pattern", "expression_list"].contains(&parent.kind()) {
-        (target, parent) = (parent, *path.iter().nth_back(2)?);
+        let grandparent = *path.iter().nth_back(2)?;
+        target = parent;
+        parent = grandparent;
     }
     let kind = parent.kind();
     let is_named = || is_field(target, parent, &["left", "name", "pattern", "declarator"]);

@@ -137,7 +137,11 @@ fn string_contents(node: Node<'_>) -> Option<Range<usize>> {
 /// block, and functions that a later definition shadows.
 fn unreachable(tree: &Tree, text: &str) -> usize {
     let is_jump = |statement: &Node<'_>| {
-        let inner = statement.named_child(0).filter(|_| statement.kind() == "expression_statement");
+        let inner = if statement.kind() == "expression_statement" {
+            statement.named_child(0)
+        } else {
+            None
+        };
         let (word, _) = inner.unwrap_or(*statement).kind().split_once('_').unwrap_or_default();
         ["return", "raise", "throw", "break", "continue"].contains(&word)
     };
@@ -154,12 +158,16 @@ fn unreachable(tree: &Tree, text: &str) -> usize {
 /// How many of a node's functions are defined again, as Python and JavaScript allow. A decorated
 /// definition may add to the one before it, as a property's setter does.
 fn hidden_functions(holder: Node<'_>, text: &str) -> usize {
-    let (mut names, mut hidden) = (Vec::new(), 0);
+    let mut names = Vec::new();
+    let mut hidden = 0;
     for child in holder.named_children(&mut holder.walk()) {
         let function = child.child_by_field_name("definition").unwrap_or(child);
         let is_function =
             ["function_definition", "function_declaration"].contains(&function.kind());
-        let Some(name) = function.child_by_field_name("name").filter(|_| is_function) else {
+        if !is_function {
+            continue;
+        }
+        let Some(name) = function.child_by_field_name("name") else {
             continue;
         };
         hidden += usize::from(function == child && names.contains(&&text[name.byte_range()]));
@@ -242,7 +250,8 @@ mod tests {
             (Grammar::C, "void f() {\n    a();\n    b();\n}"),
             (Grammar::JavaScript, "function f() {\n    a();\n    b();\n}"),
         ] {
-            let (early, late) = (code.replace("a()", "return"), code.replace("b()", "return"));
+            let early = code.replace("a()", "return");
+            let late = code.replace("b()", "return");
             let syntax = Syntax::of(Some(grammar), code);
             assert!(syntax.fingerprint(&early).is_none() && syntax.fingerprint(&late).is_some());
             assert!(Syntax::of(Some(grammar), &early).fingerprint(&early).is_some(), "{code}");

@@ -4,7 +4,9 @@ use tree_sitter::{Node, Tree};
 
 /// Every node with its depth, in order, but nothing inside a comment.
 pub(super) fn nodes(tree: &Tree) -> impl Iterator<Item = (u32, Node<'_>)> {
-    let (mut cursor, mut depth, mut is_over) = (tree.walk(), 0_u32, false);
+    let mut cursor = tree.walk();
+    let mut depth = 0_u32;
+    let mut is_over = false;
     std::iter::from_fn(move || {
         let visited = (!is_over).then(|| (depth, cursor.node()))?;
         if !is_comment(&visited.1) && cursor.goto_first_child() {

@@ -98,7 +98,8 @@ fn cases(json: &str) -> Result<(Option<String>, TaskTests), String> {
     let json = &finite(if json.trim().is_empty() { "{}" } else { json });
     let Columns { inputs, outputs, fn_name } = serde_json::from_str(json)
         .map_err(|error| format!("its tests cannot be read: {}", cause(&error)))?;
-    let (inputs, outputs) = (inputs.unwrap_or_default(), outputs.unwrap_or_default());
+    let inputs = inputs.unwrap_or_default();
+    let outputs = outputs.unwrap_or_default();
     if inputs.len() != outputs.len() {
         return Err(format!("it has {} inputs but {} outputs", inputs.len(), outputs.len()));
     }

@@ -65,9 +65,14 @@ impl Bug {
         }
         let command = match row.get::<String>("command") {
             Ok(line) if line.trim().is_empty() => Vec::new(),
-            Ok(line) => shlex::split(&line)
-                .filter(|_| !line.contains(['&', '|', ';', '<', '>', '$', '*', '`', '=', '\n']))
-                .unwrap_or_else(|| vec!["sh".into(), "-c".into(), line]),
+            Ok(line) => match shlex::split(&line) {
+                Some(words)
+                    if !line.contains(['&', '|', ';', '<', '>', '$', '*', '`', '=', '\n']) =>
+                {
+                    words
+                }
+                _ => vec!["sh".into(), "-c".into(), line],
+            },
             Err(_) => row.get("command")?,
         };
         if command.is_empty() {

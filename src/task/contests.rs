@@ -26,7 +26,8 @@ pub fn record(row: &InputRow<'_>) -> Result<Task> {
     }
     let embedded = |key| Ok(row.optional::<&RawValue>(key)?.map(as_text).unwrap_or_default());
     let entry = serde_json::from_str::<Metadata>(&embedded("metadata")?).unwrap_or_default();
-    let (entry, private) = (entry.func_name, embedded("private_test_cases")?);
+    let entry = entry.func_name;
+    let private = embedded("private_test_cases")?;
     let are_calls = entry.is_some();
     let tests =
         listed(&embedded("public_test_cases")?, are_calls).unwrap_or_else(TaskTests::Flawed);

@@ -20,9 +20,11 @@ const MOST_RECORDS: usize = 2_000_000;
 
 /// Gives `visit` each record of the file. A file with none is an error.
 pub fn read(path: &Path, mut visit: impl FnMut(&InputRow<'_>) -> Result<()>) -> Result<()> {
-    let (mut count, mut bytes) = (0, 0);
+    let mut count = 0;
+    let mut bytes = 0;
     let mut record = |place, json: &str| {
-        (count, bytes) = (count + 1, bytes + json.len());
+        count += 1;
+        bytes += json.len();
         if count > MOST_RECORDS {
             return Err(fault(
                 path,
@@ -106,7 +108,8 @@ type RecordVisitor<'a> = &'a mut dyn FnMut(Place, &str) -> Result<()>;
 
 /// Any sequence of objects and of arrays of objects, however it is laid out.
 fn json_records(path: &Path, text: &str, record: RecordVisitor<'_>) -> Result<()> {
-    let (mut counted, mut line) = (0, 1);
+    let mut counted = 0;
+    let mut line = 1;
     let mut place_of = |part: &str| {
         let offset = part.as_ptr().addr() - text.as_ptr().addr();
         line += newlines(&text.as_bytes()[counted..offset]);

@@ -54,8 +54,8 @@ fn humaneval(row: &InputRow<'_>) -> Result<Task> {
         Some(name) => language(row, &name)?,
         None => id.split('/').next().and_then(Language::from_name).unwrap_or(Language::Python),
     };
-    let (mut stub, mut tests): (String, String) =
-        (row.get(row.either(&["prompt", "complete_prompt"]))?, row.get("test")?);
+    let mut stub: String = row.get(row.either(&["prompt", "complete_prompt"]))?;
+    let mut tests: String = row.get("test")?;
     let declaration = row.text(row.either(&["declaration", "code_prompt"]))?;
     let mut shown = row.text("example_test")?;
     shown += &row.optional::<Vec<String>>("given_tests")?.unwrap_or_default().join("\n");
@@ -96,8 +96,13 @@ fn humaneval(row: &InputRow<'_>) -> Result<Task> {
     });
     let buggy = row.optional("buggy_solution")?.map(Answer::Completion);
     let examples = Some(TaskTests::Script(shown)).filter(|tests| !tests.is_empty());
-    let documented =
-        || examples::in_docstring(&stub, entry.as_ref().filter(|_| language == Language::Python)?);
+    let documented = || {
+        if language == Language::Python {
+            examples::in_docstring(&stub, entry.as_ref()?)
+        } else {
+            None
+        }
+    };
     let examples = examples.or_else(documented);
     Ok(Task {
         stub,
@@ -119,7 +124,8 @@ fn last_function(stub: &str, language: Language) -> Option<String> {
 
 /// EvalPlus's native form, which has inputs but no outputs.
 fn evalplus(row: &InputRow<'_>) -> Result<Task> {
-    let (id, stub) = (row.id(&["task_id"])?, row.get::<String>("prompt")?);
+    let id = row.id(&["task_id"])?;
+    let stub = row.get::<String>("prompt")?;
     if id.to_lowercase().starts_with("mbpp") {
         return Err(row.fault(
             "MBPP+ in this form has lost its tuples and sets, so right programs would fail; use \
@@ -133,8 +139,8 @@ fn evalplus(row: &InputRow<'_>) -> Result<Task> {
         reference: format!("{stub}{solution}"),
         tolerance: row.optional("atol")?.unwrap_or_default(),
     };
-    let (entry, reference) =
-        (row.get::<String>("entry_point")?, Some(Answer::Completion(solution)));
+    let entry = row.get::<String>("entry_point")?;
+    let reference = Some(Answer::Completion(solution));
     let examples = examples::in_docstring(&stub, &entry);
     Ok(Task {
         stub,
@@ -148,7 +154,8 @@ fn evalplus(row: &InputRow<'_>) -> Result<Task> {
 /// MBPP: the full set, the sanitized set, or EvalPlus's version with a `test` field. None of them
 /// names the entry point, so it is inferred from the assertions and the reference solution.
 fn mbpp(row: &InputRow<'_>) -> Result<Task> {
-    let (asserts, code): (Vec<String>, _) = (row.get("test_list")?, row.text("code")?);
+    let asserts: Vec<String> = row.get("test_list")?;
+    let code = row.text("code")?;
     let imports = row.optional::<Vec<String>>("test_imports")?.unwrap_or_default().join("\n");
     let checks = row.optional("test")?.unwrap_or(asserts.join("\n"));
     let setup = [imports, row.text("test_setup_code")?].join("\n");
@@ -177,8 +184,8 @@ fn mbpp(row: &InputRow<'_>) -> Result<Task> {
 fn multipl_e(row: &InputRow<'_>) -> Result<Task> {
     let name: String = row.get("language")?;
     let language = language(row, name.rsplit('.').next().unwrap_or_default())?;
-    let (stub, tests): (String, String) =
-        (row.get("prompt")?, row.get(row.either(&["tests", "test"]))?);
+    let stub: String = row.get("prompt")?;
+    let tests: String = row.get(row.either(&["tests", "test"]))?;
     let tests = tests.trim_start().strip_prefix('}').unwrap_or(&tests);
     let tests = match language {
         Language::Java => format!("class Main extends Problem {{{tests}"),
@@ -194,7 +201,8 @@ fn multipl_e(row: &InputRow<'_>) -> Result<Task> {
 
 /// Spider's questions have no ids, so they are numbered from 0.
 fn spider(row: &InputRow<'_>) -> Result<Task> {
-    let (name, gold): (String, String) = (row.get("db_id")?, row.get("query")?);
+    let name: String = row.get("db_id")?;
+    let gold: String = row.get("query")?;
     let file = Path::new(&name).join(format!("{name}.sqlite"));
     let database = database(
         row,
@@ -220,7 +228,8 @@ fn database(row: &InputRow<'_>, places: &[PathBuf]) -> Result<PathBuf> {
 /// Our own format; see docs/scoring.md.
 fn own(row: &InputRow<'_>) -> Result<Task> {
     let language = language(row, &row.optional("language")?.unwrap_or("python".to_owned()))?;
-    let (stub, named) = (row.text("starter")?, row.optional("entry_point")?);
+    let stub = row.text("starter")?;
+    let named = row.optional("entry_point")?;
     let entry = named.or_else(|| last_function(&stub, language));
     let mut suites = Vec::new();
     for key in ["visible_tests", "hidden_tests"] {
@@ -234,13 +243,11 @@ fn own(row: &InputRow<'_>) -> Result<Task> {
         suites.push(tests);
     }
     let hidden = suites.pop().filter(|tests| !tests.is_empty());
-    let (reference, buggy) = (
-        row.optional("reference")?.map(Answer::Solution),
-        row.optional("buggy")?.map(Answer::Solution),
-    );
+    let reference = row.optional("reference")?.map(Answer::Solution);
+    let buggy = row.optional("buggy")?.map(Answer::Solution);
     let task = Task::new(row.id(&["task_id", "id"])?, language, suites.remove(0));
-    let (statement, examples) =
-        (row.text("statement")?, Some(task.tests.clone()).filter(|it| !it.is_empty()));
+    let statement = row.text("statement")?;
+    let examples = Some(task.tests.clone()).filter(|it| !it.is_empty());
     Ok(Task { statement, stub, entry, examples, hidden, reference, buggy, ..task })
 }
 
@@ -268,7 +275,8 @@ fn own_tests(row: &InputRow<'_>, key: &str, language: Language) -> Result<TaskTe
             gold: code,
         });
     }
-    if let Some(cases) = row.get::<Vec<Stream<'_>>>(key).ok().filter(|_| language != Language::Sql)
+    if language != Language::Sql
+        && let Ok(cases) = row.get::<Vec<Stream<'_>>>(key)
     {
         let case = |case: Stream<'_>| StreamCase {
             input: apps::as_lines(case.input),

@@ -191,8 +191,8 @@ pub enum Tasks {
 impl Tasks {
     /// Reads a file or an APPS folder, or makes the SAT tasks of a name such as `sat:3-5-10`.
     pub fn read(path: &Path) -> Result<Self> {
-        if let Some(level) =
-            path.to_str().and_then(|it| it.strip_prefix("sat:")).filter(|_| !path.exists())
+        if let Some(level) = path.to_str().and_then(|it| it.strip_prefix("sat:"))
+            && !path.exists()
         {
             let level: sat::Level = level.parse().map_err(|remedy| fault(path, remedy))?;
             return Ok(Self::Programs(
@@ -202,7 +202,9 @@ impl Tasks {
         if path.is_dir() {
             return apps::folders(path).map(Self::Programs);
         }
-        let (mut tasks, mut bugs, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut tasks = Vec::new();
+        let mut bugs = Vec::new();
+        let mut seen = HashMap::new();
         file::read(path, |row| {
             let is_bug = Bug::is_in(row);
             if is_bug && !tasks.is_empty() || !is_bug && !bugs.is_empty() {

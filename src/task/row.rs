@@ -116,7 +116,9 @@ fn excess(json: &str) -> Option<String> {
     if json.len() > MOST_BYTES {
         return Some(format!("is longer than {} MiB", MOST_BYTES >> 20));
     }
-    let (mut depth, mut fields, mut in_string) = (0_usize, 0, false);
+    let mut depth = 0_usize;
+    let mut fields = 0;
+    let mut in_string = false;
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {

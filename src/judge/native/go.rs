@@ -78,7 +78,8 @@ pub fn read(_: &BuildRequest<'_, '_>, finished: &Finished) -> TestProgress {
     let first = report.split("tests_test.go:").take(3).collect::<Vec<_>>().join("tests_test.go:");
     let value =
         |label| first.lines().find_map(|line| Some(line.trim().strip_prefix(label)?.to_owned()));
-    let (expected, actual) = (value("expected: "), value("actual  : "));
+    let expected = value("expected: ");
+    let actual = value("actual  : ");
     let error = actual
         .is_none()
         .then(|| first.lines().skip(1).take(8).map(str::trim).collect::<Vec<_>>().join("\n"));

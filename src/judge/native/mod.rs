@@ -120,7 +120,8 @@ fn build_and_run(request: BuildRequest<'_, '_>, tests: &TaskTests) -> Result<Ver
     }
     let run = |stdin: &str| {
         let mut job = Job::strict(arguments(&recipe.run), dir.path().into(), judge.limits);
-        (job.stdin, job.read) = (stdin.into(), recipe.read.clone());
+        job.stdin = stdin.into();
+        job.read = recipe.read.clone();
         job.stack = script.is_none().then(|| judge.limits.deep_stack());
         judge.sandbox.run(&job, &judge.cancel)
     };
@@ -164,7 +165,8 @@ fn build(judge: &Judge<'_>, recipe: &Recipe, dir: &Path) -> Result<Option<Verdic
     }
     let limits = Limits::new(COMPILE_TIME, judge.limits.memory.max(2 << 30), 16 << 20);
     let mut job = Job::toolchain(arguments(&recipe.compile), dir.into(), limits);
-    (job.env, job.read) = (recipe.compile_env.clone(), recipe.read.clone());
+    job.env = recipe.compile_env.clone();
+    job.read = recipe.read.clone();
     job.write.extend(recipe.cache.clone());
     let compiled = judge.sandbox.run(&job, &judge.cancel)?;
     let said = String::from_utf8_lossy(&compiled.stderr);

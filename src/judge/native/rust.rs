@@ -57,10 +57,12 @@ fn built_crates() -> Option<PathBuf> {
 
 pub fn read(request: &BuildRequest<'_, '_>, finished: &Finished) -> TestProgress {
     let stderr = String::from_utf8_lossy(&finished.stderr);
-    let panic = stderr
-        .split_once("panicked at ")
-        .filter(|_| String::from_utf8_lossy(&finished.stdout).contains("FAILED"));
-    let Some((_, panic)) = panic else { return TestProgress::default() };
+    if !String::from_utf8_lossy(&finished.stdout).contains("FAILED") {
+        return TestProgress::default();
+    }
+    let Some((_, panic)) = stderr.split_once("panicked at ") else {
+        return TestProgress::default();
+    };
     let (place, message) = panic.split_once('\n').unwrap_or((panic, ""));
     let message = message.split("\nnote: ").next().unwrap_or_default();
     let Some(line) = number_after(place, "tests.rs:") else {

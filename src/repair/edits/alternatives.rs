@@ -29,11 +29,14 @@ pub struct Alternative {
 /// Likeliest first.
 pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
     let weight = |line: usize| window.lines.get(line).or(window.lines.last()).map_or(0.0, |it| *it);
-    let (mut alternatives, mut line) = (Vec::new(), 0);
+    let mut alternatives = Vec::new();
+    let mut line = 0;
     let code = reading.text.strip_suffix(&window.fence).unwrap_or(&reading.text);
-    let (prose, strings) = (window.syntax.prose(code), window.syntax.strings(code));
+    let prose = window.syntax.prose(code);
+    let strings = window.syntax.strings(code);
     for (at, Choice { given, others }) in reading.choices.iter().enumerate() {
-        let (start, breaks) = (reading.start(at), given.text.matches('\n').count());
+        let start = reading.start(at);
+        let breaks = given.text.matches('\n').count();
         let is_prose = prose.iter().any(|it| it.start < start && start <= it.end);
         // What stands before its parameters is how the function is called.
         let is_name = window.site.function.is_some()
@@ -53,7 +56,8 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
         for (rank, token) in others.enumerate() {
             let logprob = f64::from(token.logprob) - SURPRISE * f64::from(given.logprob);
             let failure_bonus = if is_inside { window.failure_bonus(&token.text) } else { 0.0 };
-            let (logprob, token) = (logprob + failure_bonus + weight.ln(), token.clone());
+            let logprob = logprob + failure_bonus + weight.ln();
+            let token = token.clone();
             let alternative = Alternative { at, token, line, logprob, prior: 0.0 };
             alternatives.push((logprob - SAME_TOKEN * rank as f64, alternative));
         }

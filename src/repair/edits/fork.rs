@@ -49,10 +49,12 @@ impl ForkPoint {
     /// A model likes to mark its change with a comment, which would cost as much as the change. So
     /// it is kept from comments, unless it has an old one to copy on its way.
     pub fn request(&self) -> Request {
-        let (reading, syntax) = (self.reading(), &self.window.syntax);
+        let reading = self.reading();
+        let syntax = &self.window.syntax;
         let mut ahead = self.window.passage.lines().into_iter().skip(self.line).take(MAX_LINES);
         let has_comment = syntax.comment().is_some_and(|mark| ahead.any(|it| it.contains(mark)));
-        let marks = syntax.comment().filter(|_| !has_comment).map(|mark| reading.ids_of(mark));
+        let marks =
+            if has_comment { None } else { syntax.comment().map(|mark| reading.ids_of(mark)) };
         let biases = marks.into_iter().flatten().map(|id| (id, -100.0)).collect();
         Request {
             stops: self.stops(),
@@ -83,10 +85,13 @@ impl ForkPoint {
     /// Its lines in place of those up to where it rejoined. Then its first few, in place of the
     /// line that it left, in place of as many, and before that line. Likeliest first.
     pub fn edits(&self, reply: &Completion) -> Vec<Proposal> {
-        let (old, text, stops) = (self.window.passage.lines(), self.text(reply), self.stops());
+        let old = self.window.passage.lines();
+        let text = self.text(reply);
+        let stops = self.stops();
         let new = self.window.passage.lines_of(self.line, &text);
         let kept = new.iter().zip(&old[self.line..]).take_while(|(new, old)| new == old).count();
-        let (from, new) = (self.line + kept, &new[kept..]);
+        let from = self.line + kept;
+        let new = &new[kept..];
 
         let rejoined = (self.line..)
             .zip(&stops)

@@ -71,12 +71,14 @@ impl Proposer for ForkProposer {
     }
 
     fn requests(&mut self) -> Vec<ProposerRequest> {
-        let (window, key) = (&self.window, self.taken);
+        let window = &self.window;
+        let key = self.taken;
         let Some(reading) = window.reading.get() else {
             self.reading_requested = true;
             window.is_cached.set(true);
             let read = Some(window.passage.lines().join("\n") + &window.fence);
-            let (request, below) = (Request { read, ..window.request() }, window.parent.clone());
+            let request = Request { read, ..window.request() };
+            let below = window.parent.clone();
             return vec![ProposerRequest {
                 request,
                 stage: Stage::Reading,
@@ -86,7 +88,8 @@ impl Proposer for ForkProposer {
             }];
         };
         self.taken += 1;
-        let (request, below) = (self.forks[key].request(), reading.path.clone());
+        let request = self.forks[key].request();
+        let below = reading.path.clone();
         vec![ProposerRequest { request, stage: Stage::Fork, below, continues: true, key }]
     }
 

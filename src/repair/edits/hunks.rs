@@ -124,7 +124,8 @@ impl Proposer for HunkProposer {
 
     fn estimate(&self) -> Option<Estimate> {
         let (index, prior) = self.best()?;
-        let (tokens, window) = (self.lines[index].tokens, &self.window);
+        let tokens = self.lines[index].tokens;
+        let window = &self.window;
         let hunk = Estimate {
             prior,
             cost: (tokens + USUAL_TOKENS) as f64,
@@ -154,7 +155,8 @@ impl Proposer for HunkProposer {
             return self.lines.iter().enumerate().map(read).collect();
         }
         let (index, prior) = self.best().expect("it has made an offer");
-        let (key, line) = (self.lines.len() + self.requested.len(), &self.lines[index]);
+        let key = self.lines.len() + self.requested.len();
+        let line = &self.lines[index];
         let request = self.window.hunk_request(&line.text);
         let is_same_line =
             |(key, _): &(&usize, _)| self.requested[*key - self.lines.len()].0 == index;
@@ -182,8 +184,8 @@ impl Proposer for HunkProposer {
         }
         self.replies.insert(key, reply.text.clone());
         let (index, prior) = self.requested[key - self.lines.len()];
-        let (line, prefix) =
-            (&self.lines[index], self.window.hunk_request(&self.lines[index].text).reply_prefix);
+        let line = &self.lines[index];
+        let prefix = self.window.hunk_request(&self.lines[index].text).reply_prefix;
         let text = reply.text.strip_prefix(&prefix).unwrap_or_default();
         let edits = |&at: &usize| {
             let mut hunk = self.window.passage.lines_of(at, text);

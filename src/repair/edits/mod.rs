@@ -84,8 +84,8 @@ impl Planner for Scheduler<'_> {
         budget: usize,
         tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        if let Some(site) =
-            self.context.problem.brief().blank.clone().filter(|_| self.proposers.is_empty())
+        if self.proposers.is_empty()
+            && let Some(site) = self.context.problem.brief().blank.clone()
         {
             self.proposers.push(Some(Box::new(ProgramProposer::new(self.context.clone(), site)?)));
         }
@@ -135,7 +135,8 @@ impl Planner for Scheduler<'_> {
             }
         }
         attempt.written = Some(Written { parent, completion: reply, closing: String::new() });
-        let (problem, source) = (self.context.problem.clone(), attempt.path.clone());
+        let problem = self.context.problem.clone();
+        let source = attempt.path.clone();
         if attempt.holds_program() {
             let admitted =
                 proposals.pop().and_then(|it| Some((self.queue.admit(&it, &*problem)?, it)));
@@ -170,28 +171,17 @@ impl Planner for Scheduler<'_> {
 
 impl<'a> Scheduler<'a> {
     pub fn new(context: SearchContext<'a>) -> Self {
-        let (
-            proposers,
-            queue,
-            writing,
-            testing,
-            looked_at,
-            best,
-            plausible,
-            seen_plausible,
-            rivals_requested,
-        ) = Default::default();
         Self {
             context,
-            proposers,
-            queue,
-            writing,
-            testing,
-            looked_at,
-            best,
-            plausible,
-            seen_plausible,
-            rivals_requested,
+            proposers: Vec::new(),
+            queue: ProposalQueue::default(),
+            writing: HashMap::new(),
+            testing: HashMap::new(),
+            looked_at: 0,
+            best: None,
+            plausible: Vec::new(),
+            seen_plausible: HashSet::new(),
+            rivals_requested: false,
             batch_tokens: FIRST_BATCH_TOKENS,
             last_seconds: LAST_SECONDS,
         }
@@ -204,7 +194,8 @@ impl<'a> Scheduler<'a> {
         self.looked_at = journal.attempts.len();
         let mut most_improved: Option<(&Attempt, &Verdict, f64)> = None;
         for index in new {
-            let (attempt, proposal) = (&journal.attempts[index], self.testing.remove(&index));
+            let attempt = &journal.attempts[index];
+            let proposal = self.testing.remove(&index);
             let (Some(candidate), Some(verdict)) = (&attempt.candidate, &attempt.verdict) else {
                 continue;
             };
@@ -254,7 +245,8 @@ impl<'a> Scheduler<'a> {
         tokenizer: &dyn Generator,
     ) -> Result<()> {
         let program = attempt.candidate.as_ref().expect("only programs have verdicts");
-        let (mut sites, mut known) = (self.context.problem.sites(program, verdict), HashSet::new());
+        let mut sites = self.context.problem.sites(program, verdict);
+        let mut known = HashSet::new();
         sites.retain(|site| known.insert((site.path.clone(), site.range.clone())));
         let all: f64 = sites.iter().map(|site| site.weight).sum();
         for site in &sites {
@@ -292,7 +284,10 @@ impl<'a> Scheduler<'a> {
     /// that it leads to, and a thought too short to say anything is not begun.
     fn thinking(&self, proposer: usize, estimate: Estimate, budget: usize) -> usize {
         let thinks = self.proposers[proposer].as_ref().is_some_and(|it| it.thinks());
-        let Some(wanted) = self.context.method.think.filter(|_| thinks) else { return 0 };
+        if !thinks {
+            return 0;
+        }
+        let Some(wanted) = self.context.method.think else { return 0 };
         let room = budget.saturating_sub(estimate.min_tokens) / 2;
         if room < wanted.min(MIN_THINKING_TOKENS) { 0 } else { wanted.min(room) }
     }
@@ -330,14 +325,16 @@ impl<'a> Scheduler<'a> {
         {
             let thinking = self.thinking(index, estimate, budget);
             let proposer = self.proposers[index].as_mut().expect("it has made an offer");
-            let (mut requests, site) = (proposer.requests(), proposer.site().to_owned());
+            let mut requests = proposer.requests();
+            let site = proposer.site().to_owned();
             let max_tokens = estimate
                 .max_tokens
                 .min(budget - thinking)
                 .min(self.context.method.max_tokens.unwrap_or(usize::MAX));
             let mut needed = 0;
             for ProposerRequest { request, .. } in &mut requests {
-                (request.max_tokens, request.thinking) = (max_tokens, thinking);
+                request.max_tokens = max_tokens;
+                request.thinking = thinking;
                 request.sampling.seed = self.context.method.sampling.seed;
                 needed = needed.max(tokenizer.prompt_tokens(request)? + estimate.min_tokens);
             }
@@ -347,11 +344,12 @@ impl<'a> Scheduler<'a> {
                 self.proposers[index] = None;
                 continue;
             }
-            (budget, room) = (budget - max_tokens - thinking, room - estimate.cost);
+            budget -= max_tokens + thinking;
+            room -= estimate.cost;
             for ProposerRequest { request, stage, below, continues, key } in requests {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
-                let (recipient, parent) =
-                    (Recipient::Proposer { index, key }, continues.then_some(below));
+                let recipient = Recipient::Proposer { index, key };
+                let parent = continues.then_some(below);
                 self.send(
                     journal,
                     request,
@@ -376,7 +374,8 @@ impl<'a> Scheduler<'a> {
         attempt: Attempt,
         parent: Option<BranchId>,
     ) {
-        let (task, path) = (self.context.task.clone(), attempt.path.clone());
+        let task = self.context.task.clone();
+        let path = attempt.path.clone();
         journal.write(
             Author::Model,
             Request { task, path, ..request },
@@ -389,7 +388,8 @@ impl<'a> Scheduler<'a> {
     /// Starts a wave of tests, of waiting changes whose promise is above `floor`. Returns whether
     /// there was any.
     fn test(&mut self, journal: &mut Journal, floor: f64) -> bool {
-        let (problem, before) = (self.context.problem.clone(), journal.attempts.len());
+        let problem = self.context.problem.clone();
+        let before = journal.attempts.len();
         let count = ((BATCH_SECONDS / problem.test_price()) as usize).clamp(2, 32);
         while journal.attempts.len() < before + count
             && let Some((queued, candidate)) = self.queue.pop(floor, &*problem)
@@ -439,12 +439,13 @@ impl<'a> Scheduler<'a> {
         self.plausible.sort_by(|a, b| b.prior.total_cmp(&a.prior));
         // The others wait, since all of these may yet be refused.
         let count = self.plausible.len().min(MAX_RERANKED);
-        for index in (0..count)
-            .filter(|_| self.plausible.len() > 1 && tokenizer.can_read())
-            .collect::<Vec<_>>()
-        {
+        let to_read = if self.plausible.len() > 1 && tokenizer.can_read() { count } else { 0 };
+        for index in 0..to_read {
             let patch = &self.plausible[index];
-            let Some(request) = patch.request().filter(|_| patch.logprob.is_none()) else {
+            if patch.logprob.is_some() {
+                continue;
+            }
+            let Some(request) = patch.request() else {
                 continue;
             };
             if tokenizer.prompt_tokens(&request)? < tokenizer.context() {
@@ -460,8 +461,8 @@ impl<'a> Scheduler<'a> {
             }
         }
         let scores = self.plausible[..count].iter().map(PlausiblePatch::score).enumerate().rev();
-        if let Some((best, _)) =
-            scores.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| journal.awaited == 0)
+        if journal.awaited == 0
+            && let Some((best, _)) = scores.max_by(|a, b| a.1.total_cmp(&b.1))
         {
             journal.judge_again(self.plausible.remove(best).attempt, TestMode::Confirm);
         }

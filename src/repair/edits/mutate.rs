@@ -28,7 +28,8 @@ pub fn mutate(
     let mut proposals = vec![Vec::new(); sites.len()];
     // The first order is the reading. Its swaps are left out, since those need no model.
     for count in [1, FORKS] {
-        let (mut requests, mut owners) = (Vec::new(), Vec::new());
+        let mut requests = Vec::new();
+        let mut owners = Vec::new();
         for (owner, (_, forks)) in proposers.iter_mut().enumerate() {
             for _ in 0..count {
                 for next in forks.estimate().map(|_| forks.requests()).unwrap_or_default() {
@@ -43,7 +44,9 @@ pub fn mutate(
         for (reply, (owner, key)) in complete_all(model, requests, cancel)?.iter().zip(owners) {
             let (index, forks) = &mut proposers[owner];
             let edits = forks.proposals(key, &Vec::new(), reply);
-            proposals[*index].extend(edits.into_iter().filter(|_| reply.reading.is_empty()));
+            if reply.reading.is_empty() {
+                proposals[*index].extend(edits);
+            }
         }
     }
     Ok(proposals.into_iter().map(versions).collect())

@@ -34,12 +34,15 @@ impl<'a> ProgramProposer<'a> {
             &TemplateVariables::opening(context.problem.brief(), context.method, &site),
         )?;
         let closing = rendered.fence.map(|fence| format!("\n{fence}")).unwrap_or_default();
-        let demos = site
-            .stops
-            .iter()
-            .filter(|_| !site.head.is_empty() && rendered.reply_prefix.ends_with(&site.head));
+        let after_head = !site.head.is_empty() && rendered.reply_prefix.ends_with(&site.head);
+        let site_stops = if after_head { &site.stops[..] } else { &[] };
         let request = Request {
-            stops: demos.chain([&closing]).filter(|stop| !stop.is_empty()).cloned().collect(),
+            stops: site_stops
+                .iter()
+                .chain([&closing])
+                .filter(|stop| !stop.is_empty())
+                .cloned()
+                .collect(),
             reply_prefix: rendered.reply_prefix,
             sampling: context.method.sampling.clone(),
             ..Request::new(Prompt::Chat(rendered.turns))
@@ -76,7 +79,8 @@ impl Proposer for ProgramProposer<'_> {
             ..self.request.clone()
         };
         self.taken += 1;
-        let (below, key) = (BranchId::new(), self.taken);
+        let below = BranchId::new();
+        let key = self.taken;
         vec![ProposerRequest { request, stage: Stage::Program, below, continues: false, key }]
     }
 

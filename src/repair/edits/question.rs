@@ -45,9 +45,11 @@ impl<'a> Question<'a> {
                 Window::all(&context, (&BranchId::new(), program, verdict), site, 1.0, tokenizer)?
             {
                 let Some(answer) = carry(fix, &window.passage.lines()) else { continue };
-                let (stops, max_tokens) = (vec![window.fence.clone()], 2 * window.tokens + 48);
+                let stops = vec![window.fence.clone()];
+                let max_tokens = 2 * window.tokens + 48;
                 let request = Request { stops, max_tokens, ..window.request() };
-                let (answer, target) = (Some(answer.join("\n")), ReplyTarget::Passage(window));
+                let answer = Some(answer.join("\n"));
+                let target = ReplyTarget::Passage(window);
                 return Ok(Some(Self { problem, request, answer, target }));
             }
         }
@@ -77,8 +79,10 @@ impl<'a> Question<'a> {
         let cut_off = reply.finish == Finish::Length;
         match &self.target {
             ReplyTarget::Passage(window) => {
-                let code =
-                    reply.text.strip_prefix(&self.request.reply_prefix).filter(|_| !cut_off)?;
+                if cut_off {
+                    return None;
+                }
+                let code = reply.text.strip_prefix(&self.request.reply_prefix)?;
                 let lines = window.passage.lines_of(0, code);
                 let code = window.passage.with(0..window.lines.len(), &lines);
                 window.syntax.fingerprint(&code).filter(|it| Some(*it) != window.fingerprint)?;

@@ -54,7 +54,8 @@ impl ProposalQueue {
             ProposedChange::Lines(edit) => edit,
             ProposedChange::Program(candidate) => return Some(candidate.clone()),
         };
-        let (code, site) = (window.passage.with(replaced.clone(), lines), &window.site);
+        let code = window.passage.with(replaced.clone(), lines);
+        let site = &window.site;
         let fingerprint =
             window.syntax.fingerprint(&code).filter(|it| Some(*it) != window.fingerprint)?;
         let mut hasher = DefaultHasher::new();

@@ -19,12 +19,15 @@ pub struct Reading {
 impl Reading {
     /// `None` from a generator that cannot read.
     pub fn new(path: &BranchId, reply: &Completion) -> Option<Self> {
-        let (mut text, mut starts) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut starts = Vec::new();
         for choice in &reply.reading {
             starts.push(text.len());
             text += &choice.given.text;
         }
-        let (path, ids, choices) = (path.clone(), reply.prompt_ids.clone(), reply.reading.clone());
+        let path = path.clone();
+        let ids = reply.prompt_ids.clone();
+        let choices = reply.reading.clone();
         (!text.is_empty() && ids.len() > choices.len()).then_some(Self {
             path,
             text,

@@ -40,7 +40,8 @@ impl PlausiblePatch {
 
     /// Reads its lines, after the passage's that come before them.
     pub fn request(&self) -> Option<Request> {
-        let (window, (offset, _, new)) = (&self.edit.as_ref()?.window, self.texts()?);
+        let window = &self.edit.as_ref()?.window;
+        let (offset, _, new) = self.texts()?;
         // Tokenizers keep the last blank of a margin with the word after it.
         let (margin, code) =
             new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));

@@ -24,7 +24,8 @@ pub struct RewriteProposer {
 
 impl RewriteProposer {
     pub fn new(window: Rc<Window>, sampling: Sampling) -> Self {
-        let (site, lines) = (&window.site, window.passage.lines());
+        let site = &window.site;
+        let lines = window.passage.lines();
         let known =
             if site.listing.code.starts_with(&site.head) { site.head.lines().count() } else { 0 };
         let head = window
@@ -46,7 +47,8 @@ impl Proposer for RewriteProposer {
     }
 
     fn estimate(&self) -> Option<Estimate> {
-        let (prior, tokens) = (PRIOR * self.window.weight / (self.taken + 1) as f64, self.tokens);
+        let prior = PRIOR * self.window.weight / (self.taken + 1) as f64;
+        let tokens = self.tokens;
         let cost = self.window.reading_cost(0) + (tokens + 40) as f64;
         Some(Estimate {
             prior,
@@ -62,13 +64,15 @@ impl Proposer for RewriteProposer {
     }
 
     fn requests(&mut self) -> Vec<ProposerRequest> {
-        let (window, key) = (&self.window, self.taken);
-        let (mut request, lines) = (window.request(), window.passage.lines());
+        let window = &self.window;
+        let key = self.taken;
+        let mut request = window.request();
+        let lines = window.passage.lines();
         let present = request.reply_prefix.clone() + &lines.join("\n");
         request.reply_prefix += &lines[..self.head].join("\n");
-        let demos = window.site.stops.iter().filter(|_| self.head > 0).cloned();
+        let site_stops = if self.head > 0 { window.site.stops.clone() } else { Vec::new() };
         let request = Request {
-            stops: [window.fence.clone()].into_iter().chain(demos).collect(),
+            stops: [window.fence.clone()].into_iter().chain(site_stops).collect(),
             avoid: Some(self.replies.values().cloned().chain([present]).collect()),
             sampling: self.sampling.clone(),
             ..request
@@ -81,13 +85,14 @@ impl Proposer for RewriteProposer {
 
     fn proposals(&mut self, key: usize, _: &BranchId, reply: &Completion) -> Vec<Proposal> {
         let window = self.window.clone();
-        let code = reply
-            .text
-            .strip_prefix(&window.request().reply_prefix)
-            .filter(|_| reply.finish != Finish::Length);
+        if reply.finish == Finish::Length {
+            return Vec::new();
+        }
+        let code = reply.text.strip_prefix(&window.request().reply_prefix);
         let Some(code) = code else { return Vec::new() };
         self.replies.insert(key, reply.text.clone());
-        let (source, all) = ((ProposerKind::Rewrite, PRIOR * window.weight), 0..window.lines.len());
+        let source = (ProposerKind::Rewrite, PRIOR * window.weight);
+        let all = 0..window.lines.len();
         vec![Proposal::of_lines(&window, source, all, &window.passage.lines_of(0, code))]
     }
 }

@@ -54,14 +54,15 @@ pub fn swaps(
 ) -> Vec<Proposal> {
     let is_skip = |it: &Alternative| it.token.text.trim() == reading.given(it.at + 1).trim();
     let swap = |alternative: &Alternative, is_before: bool, prior: f64| {
-        let (Alternative { at, token, line, .. }, given) =
-            (alternative, reading.given(alternative.at));
+        let Alternative { at, token, line, .. } = alternative;
+        let given = reading.given(alternative.at);
         let end = line + 1 + given.matches('\n').count();
         let rest = reading.text[reading.start(*at) + given.len()..].split('\n').next()?;
         let other = if is_skip(alternative) && !is_before { "" } else { &token.text };
         let kept = if is_before { given } else { "" };
         let text = format!("{}{other}{kept}{rest}", reading.line_before(*at));
-        let (source, lines) = ((ProposerKind::Swap, prior), window.passage.lines_of(*line, &text));
+        let source = (ProposerKind::Swap, prior);
+        let lines = window.passage.lines_of(*line, &text);
         (end <= window.lines.len()).then(|| Proposal::of_lines(window, source, *line..end, &lines))
     };
     let any = alternatives.iter().take(MAX_SWAPS);
@@ -82,7 +83,8 @@ pub fn swaps(
 
 /// Each suspect line left out, with the block that it opens.
 pub fn deletions(window: &Rc<Window>) -> impl Iterator<Item = Proposal> {
-    let (first, weights) = (usize::from(window.site.function.is_some()), &window.lines);
+    let first = usize::from(window.site.function.is_some());
+    let weights = &window.lines;
     (first..weights.len()).filter(|&at| weights[at] >= MIN_DELETION_WEIGHT).map(move |at| {
         let block = window.passage.block(at);
         let prior = DELETION_PRIOR * window.weight * weights[at] / block.len() as f64;
@@ -94,7 +96,8 @@ pub fn deletions(window: &Rc<Window>) -> impl Iterator<Item = Proposal> {
 pub fn guesses(window: &Rc<Window>) -> impl Iterator<Item = Proposal> {
     let code = &window.site.listing.code;
     window.site.guesses.iter().filter_map(move |(Edit { span, replacement }, chance)| {
-        let (before, after) = (&code[..span.start], code[span.end..].split('\n').next()?);
+        let before = &code[..span.start];
+        let after = code[span.end..].split('\n').next()?;
         let at = window.passage.origins().binary_search(&before.matches('\n').count()).ok()?;
         let line = [before.rsplit('\n').next()?, str::from_utf8(replacement).ok()?, after].concat();
         let source = (ProposerKind::Ranker, window.weight * chance);

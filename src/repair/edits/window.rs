@@ -106,8 +106,10 @@ impl Window {
         render: &dyn Fn(&str) -> Result<[RenderedPrompt; 2]>,
         tokenizer: &dyn Generator,
     ) -> Result<Vec<Rc<Self>>> {
-        let (code, grammar) = (&site.listing.code, Grammar::from_tag(&site.listing.tag));
-        let (syntax, texts) = (Syntax::of(grammar, code), Vec::from_iter(code.lines()));
+        let code = &site.listing.code;
+        let grammar = Grammar::from_tag(&site.listing.tag);
+        let syntax = Syntax::of(grammar, code);
+        let texts = Vec::from_iter(code.lines());
         let mut weights = site.lines.clone();
         weights.resize(texts.len(), 1.0);
         let mut is_shown = Vec::from_iter(code_lines(grammar, code).iter().map(|it| !it.is_layout));
@@ -123,7 +125,8 @@ impl Window {
             windows(&Vec::from_iter(shown.iter().map(|&at| (texts[at].len(), weights[at]))));
 
         let window = |(range, share): (Range<usize>, f64)| {
-            let (first, last) = (shown[range.start], shown[range.end - 1]);
+            let first = shown[range.start];
+            let last = shown[range.end - 1];
             let is_signature = |at| at == 0 && site.function.is_some();
             let passage = Passage::new(grammar, code, |at| {
                 is_shown[at] && ((first..=last).contains(&at) || is_signature(at))
@@ -212,7 +215,8 @@ fn windows(lines: &[(usize, f64)]) -> Vec<(Range<usize>, f64)> {
         return Vec::from_iter((!lines.is_empty()).then_some((all, 1.0)));
     }
     let mut left = Vec::from_iter(lines.iter().map(|line| line.1));
-    let (total, mut windows) = (left.iter().sum::<f64>(), Vec::new());
+    let total = left.iter().sum::<f64>();
+    let mut windows = Vec::new();
     let from = |first: usize| {
         let start = first.saturating_sub(CONTEXT_LINES);
         let ends = first + 1..=lines.len().min(start + WHOLE_LINES * 2 / 3);

@@ -48,7 +48,9 @@ pub fn next_round(
     width: usize,
     budget: usize,
 ) -> Vec<Rollout> {
-    let (mut rollouts, mut left, mut room) = (Vec::new(), budget, width);
+    let mut rollouts = Vec::new();
+    let mut left = budget;
+    let mut room = width;
     while room > 0 {
         let due = |arm: &Arm| {
             let writing = arm.branches * arm.rewrite;
@@ -59,7 +61,9 @@ pub fn next_round(
         let Some((index, arm)) = open.min_by(|a, b| due(b.1).total_cmp(&due(a.1))) else { break };
         let branches = arm.branches.min((left - arm.overhead) / arm.rewrite);
         let tokens = arm.overhead + branches * arm.rewrite;
-        (arm.pulls, left, room) = (arm.pulls + 1, left - tokens, room.saturating_sub(branches));
+        arm.pulls += 1;
+        left -= tokens;
+        room = room.saturating_sub(branches);
         quotas[arm.group] -= 1;
         rollouts.push(Rollout { arm: index, branches, tokens });
     }

@@ -47,7 +47,8 @@ impl Planner for Rounds<'_> {
         budget: usize,
         tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        let (attempts, method) = (&journal.attempts, self.context.method);
+        let attempts = &journal.attempts;
+        let method = self.context.method;
         let mut new: Vec<_> =
             (self.opened..attempts.len()).filter(|&it| attempts[it].holds_program()).collect();
         new.sort_by_key(|&index| &attempts[index].path);
@@ -97,16 +98,18 @@ impl Planner for Rounds<'_> {
         tokenizer: &dyn Generator,
     ) -> Result<usize> {
         let pending = self.writing.remove(path).expect("only wanted replies are written");
-        let (text, finish) = (without_thinking(&completion.text), completion.finish);
+        let text = without_thinking(&completion.text);
+        let finish = completion.finish;
         let mut attempt = Attempt::new(pending.path.clone(), pending.stage, pending.author);
         let closing = pending.closing(&completion);
         if attempt.holds_program() {
             let ArmTarget { program, site, .. } = &self.targets[pending.arm];
             let program = program.map(|index| journal.code_of(index)).unwrap_or_default();
-            let (reply, cut_off) = (&format!("{text}{closing}"), finish == Finish::Length);
+            let reply = &format!("{text}{closing}");
+            let cut_off = finish == Finish::Length;
             let candidate =
                 self.context.problem.candidate(&program, Rewrite { site, reply, cut_off });
-            attempt.candidate = candidate.filter(|_| finish != Finish::Cancelled);
+            attempt.candidate = if finish == Finish::Cancelled { None } else { candidate };
             let preamble = text.split("```").next().unwrap_or_default().trim();
             attempt.explanation = pending.feedback.clone().unwrap_or_else(|| preamble.into());
         } else {
@@ -127,9 +130,19 @@ impl Planner for Rounds<'_> {
 
 impl<'a> Rounds<'a> {
     pub fn new(context: SearchContext<'a>) -> Self {
-        let (arms, targets, quotas, opened, known, best_share, round, writing) = Default::default();
         let plan = plans::of(context.method.strategy);
-        Self { context, plan, arms, targets, quotas, opened, known, best_share, round, writing }
+        Self {
+            context,
+            plan,
+            arms: Vec::new(),
+            targets: Vec::new(),
+            quotas: Vec::new(),
+            opened: 0,
+            known: HashSet::new(),
+            best_share: None,
+            round: 0,
+            writing: HashMap::new(),
+        }
     }
 
     /// Asks for a thread's reply below its present path; for rewrites, one for each of its
@@ -197,9 +210,12 @@ impl<'a> Rounds<'a> {
         if pending.stage == Stage::Feedback {
             next.feedback = Some(explanation.clone());
         }
-        if let Some(reply) = reply.filter(|_| pending.author == Author::Model) {
+        if pending.author == Author::Model
+            && let Some(reply) = reply
+        {
             next.tokens = next.tokens.saturating_sub(reply.cost.generated_tokens as usize);
-            (next.after, next.explained) = (Some(index), true);
+            next.after = Some(index);
+            next.explained = true;
         }
         self.request_replies(journal, next, tokenizer).map(|()| index)
     }
@@ -229,8 +245,10 @@ impl<'a> Rounds<'a> {
         best: Option<f64>,
         tokenizer: &dyn Generator,
     ) -> Result<()> {
-        let (problem, method) = (self.context.problem.clone(), self.context.method);
-        let (attempt, brief) = (&journal.attempts[index], problem.brief());
+        let problem = self.context.problem.clone();
+        let method = self.context.method;
+        let attempt = &journal.attempts[index];
+        let brief = problem.brief();
         let verdict = attempt.verdict.as_ref().expect("rounds start when all verdicts are in");
         let is_new = attempt.candidate.as_ref().is_some_and(|it| self.known.insert(it.clone()));
         let given = brief.given.get(attempt.path[0] as usize);
@@ -279,7 +297,8 @@ impl<'a> Rounds<'a> {
     fn rewrite_tokens(&self, site: &Site, tokenizer: &dyn Generator) -> Result<usize> {
         /// For a program that is not there yet.
         const UNSEEN: usize = 128;
-        let (code, method) = (tokenizer.count_tokens(&site.listing.code)?, self.context.method);
+        let code = tokenizer.count_tokens(&site.listing.code)?;
+        let method = self.context.method;
         let to_write = match code.saturating_sub(tokenizer.count_tokens(&site.head)?) {
             0 => UNSEEN,
             tokens => tokens,

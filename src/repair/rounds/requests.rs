@@ -44,10 +44,11 @@ impl Rounds<'_> {
         if self.targets[pending.arm].listings.is_none() {
             self.targets[pending.arm].listings = Some(self.listings(pending, journal, tokenizer)?);
         }
-        let after = pending
-            .after
-            .filter(|_| pending.author == Author::Model)
-            .map(|index| &journal.attempts[index]);
+        let after = if pending.author == Author::Model {
+            pending.after.map(|index| &journal.attempts[index])
+        } else {
+            None
+        };
         let mut request = self.build_request(pending, journal, after)?;
         let likely = request.max_tokens.min(self.arms[pending.arm].rewrite - request.thinking);
         let needed =
@@ -55,8 +56,9 @@ impl Rounds<'_> {
         if self.plan.is_adaptive() && after.is_some() && needed(&request)? > tokenizer.context() {
             request = self.build_request(pending, journal, None)?;
         }
-        let (needed, context, site) =
-            (needed(&request)?, tokenizer.context(), &self.targets[pending.arm].site);
+        let needed = needed(&request)?;
+        let context = tokenizer.context();
+        let site = &self.targets[pending.arm].site;
         if needed <= context {
             return Ok(Some(request));
         }
@@ -75,7 +77,8 @@ impl Rounds<'_> {
         let Some(index) = self.targets[pending.arm].program else { return Ok(vec![]) };
         let verdict =
             journal.attempts[index].verdict.as_ref().expect("only tested programs are mended");
-        let (mut room, mut kept) = (MAX_LISTING_TOKENS.min(tokenizer.context() / 4), Vec::new());
+        let mut room = MAX_LISTING_TOKENS.min(tokenizer.context() / 4);
+        let mut kept = Vec::new();
         for listing in self.context.problem.listings(&journal.code_of(index), verdict) {
             if let Some(left) = room.checked_sub(tokenizer.count_tokens(&listing.code)?) {
                 room = left;
@@ -91,8 +94,8 @@ impl Rounds<'_> {
         journal: &Journal,
         after: Option<&Attempt>,
     ) -> Result<Request> {
-        let (method, ArmTarget { program, site, listings, .. }) =
-            (self.context.method, &self.targets[pending.arm]);
+        let method = self.context.method;
+        let ArmTarget { program, site, listings, .. } = &self.targets[pending.arm];
         let listings = listings.as_deref().unwrap_or_default();
         let history = after.and_then(|attempt| attempt.written.as_ref()).map(Written::transcript);
         let squeeze = |text: &str| text.split_whitespace().collect::<String>();
@@ -115,8 +118,9 @@ impl Rounds<'_> {
             ..TemplateVariables::opening(self.context.problem.brief(), method, site)
         };
         let rendered = self.context.prompts.write(pending.stage, &variables)?;
-        let history = history.filter(|_| !rendered.restarts);
-        pending.parent = after.filter(|_| history.is_some()).map(|attempt| attempt.path.clone());
+        let history = if rendered.restarts { None } else { history };
+        pending.parent =
+            if history.is_some() { after.map(|attempt| attempt.path.clone()) } else { None };
         pending.fence = rendered.fence;
 
         let own = |stops: &[&str]| stops.iter().map(|&stop| stop.to_owned()).collect();
@@ -133,12 +137,12 @@ impl Rounds<'_> {
             (_, Some(fence)) => {
                 let after_head =
                     !site.head.is_empty() && rendered.reply_prefix.ends_with(&site.head);
-                let demos = site.stops.iter().filter(|_| after_head).cloned();
-                (longest, [format!("\n{fence}")].into_iter().chain(demos).collect())
+                let site_stops = if after_head { site.stops.clone() } else { Vec::new() };
+                (longest, [format!("\n{fence}")].into_iter().chain(site_stops).collect())
             }
         };
         let steers = self.plan.is_adaptive() && pending.fence.is_some();
-        let thinking = method.think.filter(|_| pending.writes_code()).unwrap_or(0);
+        let thinking = if pending.writes_code() { method.think.unwrap_or(0) } else { 0 };
         let thinking = thinking.min(pending.tokens.saturating_sub(1));
         Ok(Request {
             prompt: history.map_or(Prompt::Chat(rendered.turns.clone()), |it| {
@@ -163,8 +167,8 @@ impl Rounds<'_> {
     /// The site's present code, and every earlier rewrite of it that would give a program that has
     /// been tested. On top of another program, the same rewrite gives a new one.
     fn known_replies(&self, journal: &Journal, pending: &PendingReply) -> Vec<String> {
-        let (ArmTarget { program, site, .. }, fence) =
-            (&self.targets[pending.arm], pending.fence.as_deref().unwrap_or_default());
+        let ArmTarget { program, site, .. } = &self.targets[pending.arm];
+        let fence = pending.fence.as_deref().unwrap_or_default();
         let program = program.map(|index| journal.code_of(index)).unwrap_or_default();
         let is_tried = |written: &&Written| {
             let reply = &format!("{}{}", written.completion.text, written.closing);

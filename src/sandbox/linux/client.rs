@@ -143,7 +143,8 @@ impl Output {
         limits: Limits,
     ) -> Result<(Self, Vec<OwnedFd>)> {
         let open = || -> io::Result<_> {
-            let (stdout, stderr) = (io::pipe()?, io::pipe()?);
+            let stdout = io::pipe()?;
+            let stderr = io::pipe()?;
             let mut fds = vec![memory_file(stdin)?.into(), stdout.1.into(), stderr.1.into()];
             fds.extend(channel.map(File::try_clone).transpose()?.map(OwnedFd::from));
             Ok(([Some(stdout.0), Some(stderr.0)], fds))
@@ -197,7 +198,7 @@ impl Output {
             wire::wait([stdout, stderr, done[0], done[1]], timeout).or_environment(what)?;
         let ready = events.map(|events| !events.is_empty());
         for ((slot, bytes), ready) in self.pipes.iter_mut().zip(&mut self.bytes).zip(ready) {
-            if let Some(pipe) = slot.as_mut().filter(|_| ready) {
+            if ready && let Some(pipe) = slot.as_mut() {
                 let mut chunk = [0; 1 << 15];
                 match pipe.read(&mut chunk).or_environment(what)? {
                     0 => *slot = None,

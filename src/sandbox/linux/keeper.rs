@@ -147,7 +147,9 @@ fn watch(
         if !stop.is_empty() {
             return Ok(End::Signalled(libc::SIGKILL));
         }
-        if let Some(listener) = listener.as_ref().filter(|_| call.contains(PollFlags::IN)) {
+        if call.contains(PollFlags::IN)
+            && let Some(listener) = listener.as_ref()
+        {
             broker::answer(listener, plan, server);
         } else if !call.is_empty() {
             listener = None;

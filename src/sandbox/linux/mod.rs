@@ -2,6 +2,7 @@
 //! run in the supervisor and its keepers, which are single-threaded and so can fork safely.
 
 mod broker;
+mod caller;
 mod client;
 mod confine;
 mod keeper;

@@ -18,7 +18,7 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Gid, Uid};
 use rustix::thread::UnshareFlags;
 
-use super::broker::link_to;
+use super::caller::link_to;
 use super::checked;
 use super::confine::DEVICES;
 use crate::sandbox::{JobPlan, Overlay, Profile};
@@ -172,7 +172,9 @@ fn mount_overlay(Overlay { at, upper, work }: &Overlay) -> io::Result<OwnedFd> {
 fn make_read_only(tree: &OwnedFd, flags: i32) -> io::Result<()> {
     let attr_set = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
     let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (fd, flags, size) = (tree.as_raw_fd(), flags | libc::AT_EMPTY_PATH, size_of_val(&change));
+    let fd = tree.as_raw_fd();
+    let flags = flags | libc::AT_EMPTY_PATH;
+    let size = size_of_val(&change);
     // SAFETY: the kernel only reads the empty path and `size` bytes of `change`.
     checked(unsafe {
         libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &change, size)

@@ -153,7 +153,8 @@ fn forbidden(plan: &JobPlan) -> SyscallRules {
 
 /// Refuses the sockets that could reach beyond the job.
 fn sockets(plan: &JobPlan) -> SyscallRules {
-    let (mut calls, is_apart) = (SyscallRules::default(), plan.layers.namespaces);
+    let mut calls = SyscallRules::default();
+    let is_apart = plan.layers.namespaces;
     let of_kind = |kind| (1, MaskedEq(0xf), kind);
     if plan.profile == Profile::Strict && !plan.network {
         calls.always(&[SYS_socket]);
@@ -225,8 +226,8 @@ impl SyscallRules {
             let rules = self.0.iter().map(|(call, cases)| {
                 cases.iter().map(rule).collect::<Result<_, _>>().map(|rules| (*call, rules))
             });
-            let (rules, arch) =
-                (rules.collect::<Result<_, _>>()?, std::env::consts::ARCH.try_into()?);
+            let rules = rules.collect::<Result<_, _>>()?;
+            let arch = std::env::consts::ARCH.try_into()?;
             BpfProgram::try_from(SeccompFilter::new(
                 rules,
                 SeccompAction::Allow,

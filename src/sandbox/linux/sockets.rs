@@ -17,7 +17,7 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags};
 
-use super::broker::{Caller, link_to};
+use super::caller::{Caller, link_to};
 use super::{checked, usage};
 
 /// The timeout for `connect`. Without one, a server with a full backlog would block the keeper and
@@ -37,7 +37,8 @@ pub fn open(caller: &Caller<'_>, [family, kind, protocol, ..]: [u64; 6]) -> io::
 fn stream(family: AddressFamily) -> io::Result<OwnedFd> {
     let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     if family != AddressFamily::UNIX {
-        let (fd, device) = (socket.as_raw_fd(), c"lo".as_ptr().cast());
+        let fd = socket.as_raw_fd();
+        let device = c"lo".as_ptr().cast();
         // SAFETY: the kernel reads two bytes at `device`, which points to the static string "lo".
         // The job cannot undo this option, because changing it needs a capability.
         checked(unsafe {
@@ -48,7 +49,8 @@ fn stream(family: AddressFamily) -> io::Result<OwnedFd> {
 }
 
 pub fn connect(caller: &Caller<'_>, [fd, address, length, ..]: [u64; 6]) -> io::Result<i64> {
-    let (is_apart, mut bytes) = (caller.plan.layers.namespaces, [0; 128]);
+    let is_apart = caller.plan.layers.namespaces;
+    let mut bytes = [0; 128];
     let given = bytes.get_mut(..length as u32 as usize).filter(|it| it.len() >= 2);
     let given = given.ok_or(Errno::INVAL)?;
     caller.read(address, given)?;
@@ -73,7 +75,8 @@ pub fn connect(caller: &Caller<'_>, [fd, address, length, ..]: [u64; 6]) -> io::
     if is_apart {
         return patiently(&borrow(caller, fd as i32)?, &peer).map(|()| 0);
     }
-    let (socket, flags) = (stream(peer.address_family())?, caller.flags(fd as i32)?);
+    let socket = stream(peer.address_family())?;
+    let flags = caller.flags(fd as i32)?;
     patiently(&socket, &peer)?;
     caller.give(&socket, Some(fd as u32), flags).map(|_| 0)
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
-use super::broker::link_to;
+use super::caller::link_to;
 use crate::error::{Blame, Result};
 use crate::sandbox::{End, JobPlan};
 
@@ -95,7 +95,9 @@ impl<'a> Meter<'a> {
     /// Returns the limit, if any, that the job has exceeded. The resources of the fork `server`
     /// itself are not counted.
     pub fn breach(&mut self, server: Option<Pid>) -> Option<End> {
-        let (mut cpu, mut memory, mut threads) = (reaped().0, 0, 0);
+        let mut cpu = reaped().0;
+        let mut memory = 0;
+        let mut threads = 0;
         let mut pids = Vec::new();
         for pid in descendants().filter(|pid| Some(*pid) != server) {
             let Some(stat) = Stat::of(pid) else { continue };
@@ -136,7 +138,9 @@ impl<'a> Meter<'a> {
         let mut bytes = pids.iter().map(|pid| unlinked_bytes(*pid)).sum::<u64>();
         let mut folders: Vec<PathBuf> = self.plan.write.iter().map(|dir| dir.at.clone()).collect();
         folders.extend(self.uppers.iter().map(link_to));
-        while let Some(folder) = folders.pop().filter(|_| bytes <= self.plan.disk) {
+        while bytes <= self.plan.disk
+            && let Some(folder) = folders.pop()
+        {
             for entry in entries(folder) {
                 let Ok(file) = entry.metadata() else { continue };
                 if file.ctime() >= self.started {

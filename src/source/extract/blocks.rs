@@ -159,7 +159,8 @@ impl<'a> Cutter<'a> {
     }
 
     fn cut(&mut self, closed: bool) {
-        let (lines, fence) = (std::mem::take(&mut self.lines), self.open.take());
+        let lines = std::mem::take(&mut self.lines);
+        let fence = self.open.take();
         if !lines.is_empty() {
             let tag = fence.as_ref().map_or("", |fence| fence.tag).to_owned();
             self.blocks.push(CodeBlock {
@@ -184,7 +185,8 @@ fn open_quote(mut open: Option<&'static str>, mut line: &str, rest: &str) -> Opt
             None => QUOTES.into_iter().filter_map(opening).min(),
         };
         let Some((at, length, now)) = next else { return open.filter(|it| rest.contains(it)) };
-        (line, open) = (&line[at + length..], now);
+        line = &line[at + length..];
+        open = now;
     }
 }
 
@@ -197,12 +199,16 @@ fn indent_of(line: &str) -> usize {
 fn flush_left(lines: &[&str]) -> String {
     // A function's body may be followed by other functions, which are flush left already.
     let is_head = |line: &&str| ["def ", "class ", "@"].iter().any(|it| line.starts_with(it));
-    if let Some(end) = lines.iter().position(is_head).filter(|_| indent_of(lines[0]) >= 4) {
+    if let Some(end) = lines.iter().position(is_head)
+        && indent_of(lines[0]) >= 4
+    {
         return flush_left(&lines[..end]) + &lines[end..].join("\n") + "\n";
     }
-    let (first, rest) = (lines[0], &lines[1..]);
+    let first = lines[0];
+    let rest = &lines[1..];
     let indents = || rest.iter().filter(|line| !line.trim().is_empty()).map(|line| indent_of(line));
-    let (own, second) = (indent_of(first), indents().next().unwrap_or(0));
+    let own = indent_of(first);
+    let second = indents().next().unwrap_or(0);
     // If the block starts indented, ignore its unindented lines. They are inside a string, or
     // belong to a helper function that follows.
     let least = indents().filter(|indent| own < 4 || *indent > 0).min().unwrap_or(0);

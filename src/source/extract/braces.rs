@@ -42,7 +42,7 @@ fn inert(before: &str, rest: &str, language: Language) -> Option<usize> {
             let before = before.trim_end();
             let is_operand =
                 before.ends_with(['(', ',', '=', '!', '&', '|', ':']) || before.ends_with("return");
-            quoted('/', false).filter(|_| is_operand)
+            if is_operand { quoted('/', false) } else { None }
         }
         [b'"', ..] => quoted('"', language == Language::Rust),
         [b'`', ..] => quoted('`', true),
@@ -62,7 +62,9 @@ pub fn depth(code: &str, language: Language) -> isize {
 
 pub fn items(code: &str, language: Language) -> Vec<TopLevelItem> {
     // `open` is the stack of expected closing brackets. An unmatched `)` or `]` is ignored.
-    let (mut found, mut start, mut open) = (Vec::new(), 0, Vec::new());
+    let mut found = Vec::new();
+    let mut start = 0;
+    let mut open = Vec::new();
     // The item so far, without strings and comments.
     let mut bare = String::new();
     for (at, c) in code_chars(code, language) {
@@ -106,7 +108,10 @@ pub fn members(text: &str, language: Language) -> Vec<TopLevelItem> {
     let head: String = chars.by_ref().map(|(_, c)| c).take_while(|c| *c != '{').collect();
     let has_members =
         words(&head).any(|word| matches!(word, "class" | "struct" | "impl")) && !head.contains('(');
-    let Some((start, _)) = chars.next().filter(|_| has_members) else { return Vec::new() };
+    if !has_members {
+        return Vec::new();
+    }
+    let Some((start, _)) = chars.next() else { return Vec::new() };
     let end = text.rfind('}').filter(|end| *end >= start && depth(text, language) == 0);
     items(&text[start..end.unwrap_or(text.len())], language)
 }
@@ -143,11 +148,11 @@ fn item(text: &str, bare: &str, whole: bool, language: Language) -> TopLevelItem
     let typed = matches!(language, Language::Cpp | Language::Java);
     let (kind, name) = if IMPORT.is_match(bare) {
         (ItemKind::Import, None)
-    } else if let Some(found) =
-        TYPED.captures(bare).filter(|_| typed).or_else(|| KEYWORD.captures(bare))
-    {
+    } else if typed && let Some(found) = TYPED.captures(bare) {
         (ItemKind::Definition, found.get(1))
-    } else if let Some(found) = BINDING.captures(bare).filter(|_| !typed) {
+    } else if let Some(found) = KEYWORD.captures(bare) {
+        (ItemKind::Definition, found.get(1))
+    } else if !typed && let Some(found) = BINDING.captures(bare) {
         // A `require` of a local file cannot work when the answer is tested, so it is marked as
         // incomplete, which causes it to be dropped.
         if ["require('.", "require(\"."].iter().any(|local| text.contains(local)) {

@@ -218,7 +218,10 @@ fn without_demos(items: &[TopLevelItem], language: Language, wanted: &str) -> Ve
     // What follows the last definition stays only if a definition relies on it.
     let tail = kept.iter().rposition(|item| item.kind == ItemKind::Definition || is_answer(item));
     let scripted = matches!(language, Language::Python | Language::JavaScript);
-    let Some(tail) = tail.filter(|_| scripted).map(|last| kept.split_off(last + 1)) else {
+    if !scripted {
+        return kept;
+    }
+    let Some(tail) = tail.map(|last| kept.split_off(last + 1)) else {
         return kept;
     };
     let globals: Vec<_> = kept
@@ -245,7 +248,8 @@ fn without_demos(items: &[TopLevelItem], language: Language, wanted: &str) -> Ve
 fn preparers(items: &[TopLevelItem], globals: &[String], wanted: &str) -> Vec<String> {
     let may_prepare =
         |item: &&TopLevelItem| item.kind == ItemKind::Definition && !item.mentions(wanted);
-    let (mut helpers, mut found) = (Vec::from_iter(items.iter().filter(may_prepare)), Vec::new());
+    let mut helpers = Vec::from_iter(items.iter().filter(may_prepare));
+    let mut found = Vec::new();
     loop {
         let prepares = |item: &&TopLevelItem| {
             item.mentions("global") || globals.iter().chain(&found).any(|name| item.mentions(name))

@@ -22,7 +22,8 @@ pub fn program(blocks: &[CodeBlock], language: Language) -> Option<String> {
 fn among(blocks: &[&CodeBlock], language: Language) -> Option<String> {
     let mut programs: Vec<(CodeBlock, Vec<TopLevelItem>)> = Vec::new();
     for block in blocks {
-        let (mut text, own) = (block.text.clone(), items(&block.text, language));
+        let mut text = block.text.clone();
+        let own = items(&block.text, language);
         let borrows = |name: &String| {
             own.iter().any(|item| item.calls(name)) && !own.iter().any(|item| item.binds(name))
         };

@@ -30,9 +30,13 @@ fn defined_on(line: &str) -> Option<&str> {
 }
 
 fn statements(code: &str) -> Vec<&str> {
-    let (mut scanner, mut found) = (Scanner::default(), Vec::new());
+    let mut scanner = Scanner::default();
+    let mut found = Vec::new();
     // The current statement is `start..end`. Comments after it belong to the next.
-    let (mut start, mut end, mut at, mut decorated) = (0, 0, 0, false);
+    let mut start = 0;
+    let mut end = 0;
+    let mut at = 0;
+    let mut decorated = false;
     for line in code.split_inclusive('\n') {
         at += line.len();
         let in_string = scanner.quote.is_some();
