@@ -3,6 +3,7 @@
 
 mod apply;
 mod bench;
+mod debug_log;
 mod doctor;
 mod eval;
 mod fix;
@@ -77,6 +78,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
+    // The sandbox's supervisor never gets this far, so neither it nor its children write the log.
+    debug_log::start()?;
     let arguments = settings::parse_arguments(Cli::command())?;
     let cli = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit());
     // A command that only reads has nothing to wind down, so Ctrl-C ends it at once.

@@ -60,6 +60,7 @@ impl Engine {
 
     pub(crate) fn start(source: ModelSource, watcher: &Watcher) -> Result<Self> {
         let start = Instant::now();
+        tracing::info!(model = source.name(), device = source.device(), "loading the model");
         let chat = source.chat()?;
         if chat.base_stop().is_some() {
             watcher.note(
@@ -68,6 +69,7 @@ impl Engine {
             );
         }
         let scheduler = BatchScheduler::new(source.load(watcher)?, Techniques::default());
+        tracing::info!(elapsed = ?start.elapsed(), "model loaded");
         Ok(Self { load_seconds: start.elapsed().as_secs_f64(), ..Self::new(scheduler, chat) })
     }
 

@@ -86,6 +86,14 @@ impl Journal {
     }
 
     pub fn write(&mut self, author: Author, request: Request, stage: Stage, site: &str) {
+        tracing::debug!(
+            task = request.task,
+            branch = ?request.path,
+            ?stage,
+            site,
+            max_tokens = request.max_tokens,
+            "request"
+        );
         self.awaited += 1;
         self.wants.push(Want::Write {
             author,

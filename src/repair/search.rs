@@ -17,6 +17,8 @@ use crate::generation::{Completion, Generator};
 use crate::problem::{Problem, Verdict};
 
 pub struct Search<'a> {
+    /// The task's id, for the debug log.
+    task: String,
     method: &'a Method,
     planner: Box<dyn Planner + 'a>,
     journal: Journal,
@@ -48,7 +50,7 @@ impl<'a> Search<'a> {
             Strategy::Forks => Box::new(Scheduler::new(context)),
             _ => Box::new(Rounds::new(context)),
         };
-        Self { method, planner, journal, retests, passes: 0 }
+        Self { task: task.into(), method, planner, journal, retests, passes: 0 }
     }
 
     /// In the order that they came.
@@ -94,6 +96,15 @@ impl<'a> Search<'a> {
         reply: Completion,
         tokenizer: &dyn Generator,
     ) -> Result<usize> {
+        tracing::debug!(
+            task = self.task,
+            branch = ?path,
+            finish = ?reply.finish,
+            prompt_tokens = reply.cost.prompt_tokens,
+            cached_tokens = reply.cost.cached_tokens,
+            generated_tokens = reply.cost.generated_tokens,
+            "reply"
+        );
         let tokens = reply.cost.generated_tokens as usize;
         self.journal.awaited -= 1;
         let index = self.planner.replied(&mut self.journal, path, reply, tokenizer)?;
@@ -104,6 +115,18 @@ impl<'a> Search<'a> {
     }
 
     pub fn judged(&mut self, attempt: usize, mode: TestMode, verdict: Verdict) {
+        let tested = &self.journal.attempts[attempt];
+        // The verdict's message is not logged, because a test may print a secret.
+        tracing::debug!(
+            task = self.task,
+            branch = ?tested.path,
+            site = tested.site,
+            proposer = ?tested.proposer,
+            ?mode,
+            outcome = ?verdict.outcome,
+            share_passed = verdict.share,
+            "verdict"
+        );
         self.journal.judged(attempt, mode, verdict);
         let attempt = &self.journal.attempts[attempt];
         self.passes += usize::from(attempt.is_confirmed && self.planner.is_final(attempt));

@@ -7,6 +7,7 @@
 //! that with Landlock, namespaces and seccomp.
 
 mod credentials;
+mod debug_log;
 mod detach;
 mod job;
 mod paths;
@@ -212,6 +213,6 @@ impl Sandbox {
     pub fn run(&self, job: &Job, cancel: &Cancel) -> Result<Finished> {
         let private = (job.profile == Profile::Toolchain).then(|| self.scratch()).transpose()?;
         let plan: JobPlan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
-        self.supervisor.run(&plan, &job.stdin, None, cancel)
+        debug_log::log_run(&job.argv, self.supervisor.run(&plan, &job.stdin, None, cancel))
     }
 }

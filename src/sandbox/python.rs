@@ -12,11 +12,15 @@ use std::sync::Mutex;
 use serde::Deserialize;
 use tempfile::TempDir;
 
+use super::debug_log::log_run;
 use super::{Confinement, Finished, Job, JobPlan, Limits, Sandbox, os, paths};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 
 const SERVER: &str = include_str!("fork_server.py");
+
+/// Stands for the command in the debug log, since a forked run has no command line of its own.
+const LOGGED_AS: &str = "python (fork server)";
 
 const ASK_FOR_PLACES: &str = "import json, site, sys; print(json.dumps({'executable': sys.executable, \
     'prefixes': [sys.prefix, sys.base_prefix], 'user_base': site.getuserbase()}))";
@@ -62,7 +66,9 @@ impl<'a> Python<'a> {
         stdin: &[u8],
         cancel: &Cancel,
     ) -> Result<(Finished, Vec<u8>)> {
-        exchange(request, |channel| self.run_with(channel, stdin, cancel))
+        exchange(request, |channel| {
+            log_run(&[LOGGED_AS.into()], self.run_with(channel, stdin, cancel))
+        })
     }
 
     fn run_with(&self, channel: &File, stdin: &[u8], cancel: &Cancel) -> Result<Finished> {
@@ -147,7 +153,9 @@ impl ForkServer {
         limits: Limits,
         cancel: &Cancel,
     ) -> Result<(Finished, Vec<u8>)> {
-        exchange(request, |channel| self.server.run(b"", channel, limits, cancel))
+        exchange(request, |channel| {
+            log_run(&[LOGGED_AS.into()], self.server.run(b"", channel, limits, cancel))
+        })
     }
 
     /// Whether the last run ended by itself and left no process behind.

@@ -3,6 +3,7 @@
 mod blame;
 mod command;
 mod daily;
+mod debug_log;
 mod doubts;
 mod edits;
 mod fail_fast;
