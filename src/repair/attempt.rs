@@ -1,41 +1,43 @@
-//! One node of a problem's tree of attempts.
+//! An attempt is one node of a search's tree: a program, a piece of feedback, or another reply of
+//! the model. This module defines it, with the labels that say what kind it is and where it came
+//! from.
 
 use serde::{Deserialize, Serialize};
 
 use crate::generation::{Completion, Transcript};
 use crate::problem::{Candidate, Verdict};
 
-/// An attempt's place in its tree. `[2, 0, 1]` might be the second repair after the first feedback
-/// on the third program. Paths sort depth first.
+/// An attempt's position in its tree, as the child index at each level. `[2, 0, 1]` might be the
+/// second repair after the first feedback on the third program. Ids sort in depth-first order.
 pub type BranchId = Vec<u32>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// A first program.
+    /// A program that is not a repair of another one.
     Program,
-    /// Words on what a program does or gets wrong.
+    /// An explanation of what a program does or gets wrong.
     Feedback,
-    /// The model's own yes or no on a program that has no tests.
+    /// The model's yes or no on whether a program that has no tests is correct.
     Review,
     Repair,
-    /// The model's odds for each token of some code.
+    /// A pass that scores given code, and yields the log-probability of each of its tokens.
     Reading,
-    /// A few lines, written from where a reading found another token likely.
+    /// A few lines that are generated after replacing one token with a likely alternative.
     Fork,
-    /// A few lines, written to take the place of one.
+    /// A few lines that are generated to replace one suspect line.
     Hunk,
 }
 
-/// Where an edit search got a repair from.
+/// The kind of proposer that suggested a repair in an edit search.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProposerKind {
-    /// One token that a reading found likely, with the rest left as it was.
+    /// One token is replaced with an alternative that the model found likely.
     Swap,
-    /// A line left out.
+    /// A line is removed.
     Deletion,
-    /// One token that a ranker would put in place of another.
+    /// One token is replaced with the choice of a trained ranker.
     Ranker,
     Fork,
     Hunk,
@@ -48,7 +50,7 @@ pub enum Author {
     Model,
     SecondModel,
     Person,
-    /// It came with the problem.
+    /// The program came with the problem.
     Given,
 }
 
@@ -58,30 +60,32 @@ pub struct Attempt {
     pub stage: Stage,
     pub author: Author,
     pub proposer: Option<ProposerKind>,
-    /// The name of the site that it is about.
+    /// The name of the site that the attempt is about.
     pub site: String,
-    /// `None` unless it is a model's reply. An edit that was cut from a reply is not.
+    /// The model's reply, if the attempt is one. An edit that was extracted from a reply has none.
     pub written: Option<Written>,
-    /// A feedback's words, or those that a repair followed.
+    /// The text of this feedback, or of the feedback that this repair followed.
     pub explanation: String,
     pub candidate: Option<Candidate>,
-    /// By the visible tests. `None` for feedback, and while a program is being tested.
+    /// The verdict of the visible tests. It is `None` for feedback, and while a program is being
+    /// tested.
     pub verdict: Option<Verdict>,
-    /// Its pass has stood up to the problem's last word.
+    /// Whether the program has also passed the problem's final checks.
     pub is_confirmed: bool,
 }
 
 #[derive(Debug, Clone)]
 pub struct Written {
-    /// The attempt whose conversation it continues.
+    /// The attempt whose conversation this reply continues.
     pub parent: Option<BranchId>,
     pub completion: Completion,
-    /// What is added to the reply before the conversation goes on: the fence that it stopped at.
+    /// The closing code fence at which the reply stopped. It is appended before the conversation
+    /// continues.
     pub closing: String,
 }
 
 impl Written {
-    /// The conversation up to its end.
+    /// Returns the conversation up to the end of this reply.
     pub fn transcript(&self) -> Transcript {
         let mut transcript = self.completion.transcript.clone();
         transcript.append(&self.closing);

@@ -1,9 +1,11 @@
-//! Which program a method hands in. Only visible verdicts have a say.
+//! Selects the program that a finished search returns. The choice depends only on the visible
+//! tests, so hidden tests cannot influence it.
 
 use super::{Attempt, Method, Stage, Strategy};
 
-/// The first visible pass in path order, among the programs that the method ends with. Chains vote,
-/// and an edit search has confirmed the one that it prefers.
+/// Returns the selected attempt, which is usually the first to pass in order of branch id. The
+/// chain strategy takes a majority vote among the chains' last passing programs, and the edit
+/// search returns the patch that it confirmed.
 pub fn choose<'a>(method: &Method, attempts: &'a [Attempt]) -> Option<&'a Attempt> {
     let mut programs: Vec<_> = attempts.iter().filter(|it| it.candidate.is_some()).collect();
     programs.sort_by_key(|attempt| &attempt.path);
@@ -15,7 +17,8 @@ pub fn choose<'a>(method: &Method, attempts: &'a [Attempt]) -> Option<&'a Attemp
             let result = |attempt: &'a Attempt| attempt.verdict.as_ref().map(|it| &it.result);
             let votes =
                 |end: &'a Attempt| ends.iter().filter(|it| result(it) == result(end)).count();
-            // Of equal maxima the last is taken, so the first in path order must come last.
+            // `max_by_key` returns the last of equal maxima, so the order is reversed to prefer the
+            // first.
             ends.iter().rev().max_by_key(|end| votes(end)).map(|end| **end)
         }
         Strategy::Edit => programs.into_iter().find(|it| it.stage == Stage::Repair && it.passed()),

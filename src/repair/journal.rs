@@ -1,4 +1,6 @@
-//! What a search has tried, and what it is waiting for. Every strategy keeps its work here.
+//! The journal holds a search's attempts, their verdicts, and the work that the search is waiting
+//! for. Every strategy records its work here. The journal also ensures that equal programs share
+//! one test.
 
 use std::collections::HashMap;
 
@@ -6,28 +8,29 @@ use super::{Attempt, Author, BranchId, Stage};
 use crate::generation::Request;
 use crate::problem::{Candidate, Outcome, Verdict};
 
-/// What a search wants done, or known. Numbers are indices of its attempts.
+/// Something that a search asks its driver to do or to report. The numbers are indices of attempts.
 #[derive(Debug)]
 pub enum Want {
-    /// Answer with [`Search::replied`](super::Search::replied).
+    /// Generate a reply, and pass it to [`Search::replied`](super::Search::replied).
     Write { author: Author, request: Box<Request>, stage: Stage, site: String },
-    /// Answer with [`Search::judged`](super::Search::judged). Equal programs share one verdict.
+    /// Test a program, and pass the verdict to [`Search::judged`](super::Search::judged). Equal
+    /// programs share one verdict.
     Judge(usize, TestMode),
-    /// An attempt is whole: its text is in, and its verdict if it holds a program. It settles once
-    /// more if its pass is not confirmed, or if it is retested.
+    /// An attempt is complete: it has its text, and its verdict if it holds a program. This is sent
+    /// again if the attempt fails confirmation or is retested.
     Settled { attempt: usize, repeat: bool },
-    /// Something could not be tried, and this says why.
+    /// Tell the user why something could not be tried.
     Note(String),
 }
 
-/// Which of a problem's methods gives a verdict.
+/// Selects the method of `Problem` that gives a verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TestMode {
     Test,
     Confirm,
-    /// One and then the other.
+    /// Test the program, and confirm it if it passes.
     Check,
-    /// The same without shortcuts, after a provisional failure.
+    /// Check the program without shortcuts, after a provisional failure.
     Retest {
         is_patient: bool,
     },
@@ -35,17 +38,18 @@ pub enum TestMode {
 
 #[derive(Default)]
 pub struct Journal {
-    /// In the order that they came.
+    /// The attempts, in the order in which they were added.
     pub attempts: Vec<Attempt>,
     pub wants: Vec<Want>,
-    /// The tokens that the model has generated.
+    /// The number of tokens that the model has generated.
     pub spent: usize,
-    /// The replies and verdicts that are still to come.
+    /// The number of replies and verdicts that are outstanding.
     pub awaited: usize,
     indices: HashMap<BranchId, usize>,
-    /// How many attempts have been given a place right below each path.
+    /// The number of child ids that have been allocated under each branch id.
     children: HashMap<BranchId, u32>,
-    /// For each distinct program, its verdict or else the attempts that wait for it.
+    /// The verdict on each distinct program or, while it is being tested, the attempts that wait
+    /// for it.
     verdicts: HashMap<Candidate, Result<Verdict, Vec<usize>>>,
 }
 
@@ -54,19 +58,19 @@ impl Journal {
         self.indices.get(path).map(|&index| &self.attempts[index])
     }
 
-    /// The attempts on the way down to `path`, its own too, nearest first.
+    /// Returns the attempt at `path` and then its ancestors, nearest first.
     pub fn lineage<'a>(&'a self, path: &'a [u32]) -> impl Iterator<Item = &'a Attempt> {
         (1..=path.len()).rev().filter_map(|length| self.at(&path[..length]))
     }
 
-    /// An attempt's code. For one that holds none, that of the nearest program above it.
+    /// Returns an attempt's code or, if it holds none, that of its nearest ancestor that does.
     pub fn code_of(&self, index: usize) -> Candidate {
         self.lineage(&self.attempts[index].path)
             .find_map(|it| it.candidate.clone())
             .unwrap_or_default()
     }
 
-    /// The next free path below `parent`.
+    /// Allocates the branch id of the next child of `parent`.
     pub fn below(&mut self, parent: &[u32]) -> BranchId {
         let next = self.children.entry(parent.into()).or_default();
         [parent, &[std::mem::replace(next, *next + 1)]].concat()
@@ -76,7 +80,7 @@ impl Journal {
         self.verdicts.contains_key(candidate)
     }
 
-    /// The latest verdict on a program.
+    /// Returns the latest verdict on a program.
     pub fn verdict_on(&self, candidate: &Candidate) -> Option<&Verdict> {
         self.verdicts.get(candidate)?.as_ref().ok()
     }
@@ -103,13 +107,14 @@ impl Journal {
         });
     }
 
-    /// For an attempt that has a verdict already.
+    /// Requests another verdict for an attempt that already has one.
     pub fn judge_again(&mut self, attempt: usize, mode: TestMode) {
         self.awaited += 1;
         self.wants.push(Want::Judge(attempt, mode));
     }
 
-    /// Returns its index. A program that is new goes to its `trial`.
+    /// Adds an attempt and returns its index. If it holds a new program, a test in `mode` is
+    /// requested.
     pub fn add(&mut self, mut attempt: Attempt, mode: TestMode) -> usize {
         let index = self.attempts.len();
         let settled = |repeat| Want::Settled { attempt: index, repeat };
@@ -145,7 +150,8 @@ impl Journal {
         let candidate = self.attempts[attempt].candidate.as_ref();
         let known =
             candidate.and_then(|it| self.verdicts.get_mut(it)).expect("its test was wanted");
-        // A second verdict on a program replaces the first for every attempt that holds it.
+        // A second verdict on a program replaces the first in every attempt that holds that
+        // program.
         let holders = std::mem::replace(known, Ok(verdict.clone())).err().unwrap_or_else(|| {
             let is_same = |it: &usize| self.attempts[*it].candidate.as_ref() == candidate;
             (0..self.attempts.len()).filter(is_same).collect()

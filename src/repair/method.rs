@@ -1,4 +1,5 @@
-//! A repair method: the shape of the tree that it grows, and what the model hears on the way.
+//! The settings of a search. A method names the strategy, how many programs, feedbacks and repairs
+//! to sample, what the model is told about a failure, and the token budget.
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -39,35 +40,38 @@ pub enum Feedback {
     Values,
 }
 
-/// Everything that decides which replies are drawn. A run file refuses to resume under another.
+/// All the settings that decide which replies are sampled. A run cannot be resumed with different
+/// ones.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Method {
     pub strategy: Strategy,
-    /// First programs to write.
+    /// The number of initial programs to generate.
     pub programs: usize,
-    /// For each failing program of a tree.
+    /// The number of feedbacks for each failing program, in the tree strategy.
     pub feedbacks: usize,
-    /// For each feedback.
+    /// The number of repairs for each feedback.
     pub repairs: usize,
-    /// The most repairs in a chain.
+    /// The greatest number of repairs in a chain.
     pub turns: usize,
     pub feedback: Feedback,
-    /// Explanation and repair are one reply.
+    /// Whether the explanation and the repair are generated as one reply.
     pub joint: bool,
-    /// Who writes feedback, if not the model that repairs.
+    /// These two say whether feedback comes from a second model or from a person, instead of from
+    /// the repairing model.
     pub second_model: bool,
     pub person: bool,
-    /// Stop after the round in which this many different programs have passed.
+    /// The search stops after the round in which this many different programs have passed.
     pub stop_at_pass: Option<usize>,
-    /// The rewrites in the first round of a search that stops at a pass.
+    /// The number of rewrites in the first round of a search that stops at a pass.
     pub width: usize,
-    /// Generated tokens. It is never exceeded.
+    /// The limit on the tokens that the whole search generates. It is never exceeded.
     pub budget: Option<usize>,
-    /// For one reply. If `None`, what the code being written suggests.
+    /// The limit on the tokens of one reply. If it is `None`, the limit follows from the length of
+    /// the code.
     pub max_tokens: Option<usize>,
-    /// The most tokens of the thought before a reply with code, or before a reading. Run files that
-    /// do not name it had none.
+    /// The most tokens that the model may think for before a reply with code, or before a reading.
+    /// A run file without this field was made without thinking.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub think: Option<usize>,
     #[serde(flatten)]
@@ -75,10 +79,10 @@ pub struct Method {
 }
 
 impl Method {
-    /// For a search that only its budget ends.
+    /// The default budget of a search that has no other limit on its size.
     pub const BUDGET: usize = 4000;
 
-    /// A strategy with the shape, feedback and temperature that it is usually run with.
+    /// Returns the usual settings for a strategy.
     pub fn new(strategy: Strategy) -> Self {
         use Strategy::*;
         let greedy = Sampling { temperature: 0.0, ..Sampling::default() };
@@ -101,7 +105,8 @@ impl Method {
         }
     }
 
-    /// For a user's project, where the first pass or the budget ends a search, and not its shape.
+    /// Returns the settings for a user's project, where a search goes on until the first pass or
+    /// the end of the budget.
     pub fn for_project(strategy: Strategy) -> Self {
         let usual = Self {
             stop_at_pass: Some(1),
@@ -117,17 +122,17 @@ impl Method {
         }
     }
 
-    /// Whether feedback is a reply of its own, before the repair.
+    /// Whether feedback is a separate reply that comes before the repair.
     pub fn has_feedback_stage(&self) -> bool {
         self.person || !self.joint && matches!(self.feedback, Feedback::Explain | Feedback::Trace)
     }
 
-    /// Whether feedback goes through the code line by line, and so runs long.
+    /// Whether feedback goes through the code line by line, and so needs more tokens.
     pub(super) fn walks_through(&self) -> bool {
         self.feedback == Feedback::Trace || self.strategy == Strategy::Chain
     }
 
-    /// The most tokens of one feedback.
+    /// Returns the limit on the tokens of one feedback.
     pub(super) fn feedback_tokens(&self) -> usize {
         let usual = match self.strategy {
             _ if self.walks_through() => 256,

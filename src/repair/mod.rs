@@ -1,7 +1,10 @@
-//! The repair loop of one problem: propose, test, and go on from what the tests say.
+//! The search for a repair of one problem. It proposes candidates, has them tested, and continues
+//! from the results.
 //!
-//! Nothing here waits, spawns or stores. A [`Search`] says what it wants written and tested, and is
-//! told the results; `run` does the work, or finds it done already in a run file.
+//! Nothing here waits, starts a process or stores anything. A [`Search`] says which replies and
+//! tests it needs, and is given the results. The `run` module does that work, or replays it from a
+//! run file. The default strategy is in `edits`, and those that rewrite whole functions are in
+//! `rounds`.
 
 mod attempt;
 mod choice;

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::generation::{Completion, Generator};
 use crate::problem::Problem;
 
-/// What a planner works on, and by what rules.
+/// The problem and the settings that a planner works with.
 #[derive(Clone)]
 pub(super) struct SearchContext<'a> {
     pub task: String,
@@ -18,16 +18,19 @@ pub(super) struct SearchContext<'a> {
     pub prompts: &'a Prompts,
 }
 
-/// Decides what is written and tested. A `ruler` only counts tokens.
+/// A strategy, which decides what to generate and what to test. It uses `tokenizer` only to count
+/// tokens and to ask what the model supports.
 pub(super) trait Planner {
-    /// Starts the next wave, which may generate `budget` tokens. Returns whether there was one.
+    /// Starts the next batch of work, which may generate `budget` tokens. Returns false if there is
+    /// nothing left to do.
     fn plan(
         &mut self,
         journal: &mut Journal,
         budget: usize,
         tokenizer: &dyn Generator,
     ) -> Result<bool>;
-    /// Adds a reply to the journal, and whatever follows from it at once. Returns the reply's index.
+    /// Adds a reply to the journal, and starts any work that follows directly from it. Returns the
+    /// index of the reply's attempt.
     fn replied(
         &mut self,
         journal: &mut Journal,
@@ -35,10 +38,10 @@ pub(super) trait Planner {
         reply: Completion,
         tokenizer: &dyn Generator,
     ) -> Result<usize>;
-    /// Whether a confirmed pass is one that the search may stop at.
+    /// Whether the search may stop at this attempt, which has been confirmed.
     fn is_final(&self, _: &Attempt) -> bool {
         true
     }
-    /// The least budget that could have paid for one more reply.
+    /// Returns the smallest budget that would have allowed one more reply.
     fn least_budget(&self) -> Option<usize>;
 }

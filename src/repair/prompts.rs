@@ -1,8 +1,10 @@
-//! What the model is told: Jinja templates, one for each stage, which a user can replace.
+//! Renders the model's prompts from Jinja templates. Each stage has a template, which the user can
+//! replace.
 //!
-//! A template writes turns by calling `system()`, `user()` and `assistant()`. They are appended to
-//! the parent's conversation, whose KV is then reused, unless it calls `restart()`. A last assistant
-//! turn is the start of the reply, and `code(head)` starts it with a fence and that head.
+//! A template starts a turn by calling `system()`, `user()` or `assistant()`. The turns are
+//! appended to the parent's conversation, so that its KV cache is reused, unless the template calls
+//! `restart()`. A final assistant turn becomes the start of the reply, and `code(head)` starts the
+//! reply with a code fence and `head`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -26,20 +28,22 @@ macro_rules! templates {
 
 const DEFAULT: &[(&str, &str)] = templates!("default": "program.jinja" "feedback.jinja"
     "review.jinja" "repair.jinja" "task.jinja" "situation.jinja" "worked.jinja");
-/// Only an edit search uses these, so they are no part of what other strategies' run files record.
+/// Only the edit search uses these templates, so they are left out of the digest for other
+/// strategies.
 const EDITS: &[(&str, &str)] = templates!("default": "bug.jinja" "hunk.jinja" "reading.jinja");
 const PAPER: &[(&str, &str)] =
     templates!("paper": "program.jinja" "feedback.jinja" "repair.jinja" "case.jinja");
 
 pub struct Prompts {
     templates: Environment<'static>,
-    /// Starts each call's mark. No outside text holds it.
+    /// A random string that marks each function call in a template's output. Text from outside
+    /// cannot contain it.
     secret: String,
-    /// With the edit search's templates, and without.
+    /// The digests of the templates, with and without those of the edit search.
     digests: [String; 2],
 }
 
-/// What a template can refer to.
+/// The variables that a template can use. Users' templates depend on these field names.
 #[derive(Serialize)]
 pub struct TemplateVariables<'a> {
     #[serde(flatten)]
@@ -47,25 +51,26 @@ pub struct TemplateVariables<'a> {
     pub strategy: Strategy,
     pub style: Feedback,
     pub joint: bool,
-    /// What is to be written: its name, known start, and present code.
+    /// These three are the name of the code to write, its known start, and its current text.
     pub site: &'a str,
     pub head: &'a str,
     pub listing: &'a Listing,
-    /// As much of the code around it as fits.
+    /// As much of the surrounding code as fits in the prompt.
     pub listings: &'a [Listing],
     pub verdict: Option<&'a Verdict>,
-    /// What has been said to be wrong.
+    /// The explanation of what is wrong, if there is one.
     pub feedback: Option<&'a str>,
-    /// There is a conversation to append to.
+    /// Whether the turns are appended to an existing conversation.
     pub continuing: bool,
-    /// That conversation holds the site's code; the verdict; the feedback.
+    /// These three say whether that conversation already holds the site's code, the verdict and the
+    /// feedback.
     pub seen: bool,
     pub told: bool,
     pub explained: bool,
 }
 
 impl<'a> TemplateVariables<'a> {
-    /// For the start of a conversation about a site, with nothing else known.
+    /// Returns the variables for a new conversation about a site, with no verdict or feedback.
     pub fn opening(brief: &'a Brief, method: &Method, site: &'a Site) -> Self {
         Self {
             brief,
@@ -86,13 +91,13 @@ impl<'a> TemplateVariables<'a> {
     }
 }
 
-/// What a template wrote.
+/// The output of a template, parsed into turns and the start of the reply.
 #[derive(Debug, Default)]
 pub struct RenderedPrompt {
     pub restarts: bool,
     pub turns: Vec<Turn>,
     pub reply_prefix: String,
-    /// The fence that the reply prefix opens.
+    /// The code fence that the reply prefix opens, if any.
     pub fence: Option<String>,
 }
 
@@ -102,7 +107,8 @@ impl Prompts {
         preset(choice).is_some()
     }
 
-    /// A preset by name, or a folder whose `.jinja` files replace the default ones of the same name.
+    /// Loads a preset by name, or a folder whose `.jinja` files replace the default ones of the
+    /// same name.
     pub fn load(choice: &str) -> Result<Self> {
         let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
         let mut sources: BTreeMap<_, _> = DEFAULT.iter().chain(EDITS).map(owned).collect();
@@ -135,7 +141,7 @@ impl Prompts {
         Ok(Self { templates, secret, digests })
     }
 
-    /// Changes with the text of the templates that a strategy may use.
+    /// Returns a digest of the templates that a strategy may use.
     pub fn digest(&self, strategy: Strategy) -> &str {
         &self.digests[usize::from(strategy != Strategy::Forks)]
     }
@@ -191,7 +197,7 @@ impl Prompts {
     }
 }
 
-/// Says why a site was given up.
+/// Returns the note that a site was skipped because its prompt does not fit the context.
 pub fn too_long(site: &str, needed: usize, context: usize) -> String {
     format!(
         "writing {site} needs a context of {needed} tokens, and there are {context}; raise \
@@ -199,7 +205,7 @@ pub fn too_long(site: &str, needed: usize, context: usize) -> String {
     )
 }
 
-/// The templates by which a preset differs from the default ones.
+/// Returns the templates in which a preset differs from the default.
 fn preset(name: &str) -> Option<&'static [(&'static str, &'static str)]> {
     match name {
         "default" => Some(&[]),
@@ -228,7 +234,7 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
     Ok(found)
 }
 
-/// Longer than any run of backticks in `text`.
+/// Returns a code fence that is longer than any run of backticks in `text`.
 fn fence(text: &str) -> String {
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(3.max(longest + 1))

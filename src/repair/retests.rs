@@ -1,9 +1,9 @@
-//! A second look at candidates that only a shortcut or a time limit has turned down.
+//! Retests candidates that may have failed only because of a shortcut in testing or a time limit.
 //!
-//! A test that is run without the others may fail even on right code, and a test that failed at
-//! once may need far more time when it is mended. Testing every candidate in full would take away
-//! the point of the shortcuts, so that is done only when a search is not succeeding: for a few
-//! candidates once a part of its budget is spent, and for more before it gives up.
+//! A test that runs without the others may fail on correct code, and a test that used to fail at
+//! once may need far more time when it is fixed. Testing every candidate in full would be too slow,
+//! so retests happen only when a search is not succeeding. A few candidates are retested once part
+//! of the budget is spent, and more before the search gives up.
 
 use std::collections::HashSet;
 
@@ -11,15 +11,15 @@ use super::journal::{Journal, TestMode};
 use super::{Attempt, ProposerKind};
 use crate::problem::{Candidate, Outcome};
 
-/// The first look comes when one part in this many of the budget is spent.
+/// The first retests start when the tokens spent reach the budget divided by this number.
 const FIRST_RETEST_DIVISOR: usize = 4;
 
-/// How much one look may test.
+/// The limits on one batch of retests.
 struct RetestLimits {
     seconds: f64,
-    /// The fewest and the most candidates, whatever they cost.
+    /// The smallest and largest number of candidates, however long each one takes.
     counts: (usize, usize),
-    /// Those that ran out of time are counted apart, since most will hang again.
+    /// Candidates that timed out have their own limit, because most of them will hang again.
     timeouts: usize,
 }
 
@@ -27,7 +27,7 @@ const FIRST: RetestLimits = RetestLimits { seconds: 2.0, counts: (1, 4), timeout
 const LAST: RetestLimits = RetestLimits { seconds: 16.0, counts: (2, 32), timeouts: 2 };
 
 pub struct Retests {
-    /// The seconds that one takes.
+    /// The estimated seconds for one retest.
     cost: f64,
     first_started: bool,
     last_started: bool,
@@ -38,7 +38,7 @@ impl Retests {
         Self { cost, first_started: false, last_started: false }
     }
 
-    /// Starts the first look if it is due. Returns whether anything is being tested.
+    /// Starts the first batch of retests if it is due. Returns whether anything is being tested.
     pub fn start_first(&mut self, journal: &mut Journal, budget: Option<usize>) -> bool {
         budget.is_some_and(|all| journal.spent >= all / FIRST_RETEST_DIVISOR)
             && journal.attempts.iter().all(|it| !it.passed())
@@ -46,7 +46,8 @@ impl Retests {
             && self.start(journal, &FIRST, false)
     }
 
-    /// The same for the last look, which gives slow tests more time.
+    /// Starts the last batch of retests, which gives slow tests more time. Returns whether anything
+    /// is being tested.
     pub fn start_last(&mut self, journal: &mut Journal) -> bool {
         self.first_started = true;
         !std::mem::replace(&mut self.last_started, true) && self.start(journal, &LAST, true)
@@ -67,8 +68,8 @@ impl Retests {
     }
 }
 
-/// One attempt for each program whose failure is provisional. What the model wrote comes before
-/// what it only found likely, and a failure that is like no earlier one comes before a repeated one.
+/// Returns the index of one attempt for each program whose failure is provisional. Rewrites and
+/// hunks come before smaller edits, and a new failure message comes before a repeated one.
 fn likeliest_first(journal: &Journal) -> Vec<usize> {
     let is_open = |it: &(usize, &Attempt)| {
         it.1.candidate

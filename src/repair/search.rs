@@ -1,8 +1,8 @@
-//! One problem's repair, moved on by replies and verdicts as they come.
+//! The state machine of one problem's search, which advances as replies and verdicts arrive.
 //!
-//! Within a wave nothing waits: a reply is tested as it ends. The next wave is planned only when
-//! all verdicts are in, and from the attempts in path order. So the tree that grows depends on what
-//! the replies say, and never on when they came.
+//! Work is done in batches. Within a batch, a reply is tested as soon as it ends. The next batch is
+//! planned only when all verdicts have arrived, and from the attempts in order of branch id. So the
+//! tree of attempts depends on what the replies say, and never on when they arrived.
 
 use std::sync::Arc;
 
@@ -53,7 +53,7 @@ impl<'a> Search<'a> {
         Self { task: task.into(), method, planner, journal, retests, passes: 0 }
     }
 
-    /// In the order that they came.
+    /// Returns the attempts in the order in which they were added.
     pub fn attempts(&self) -> &[Attempt] {
         &self.journal.attempts
     }
@@ -62,18 +62,18 @@ impl<'a> Search<'a> {
         self.journal.at(path)
     }
 
-    /// Whether as many different programs have passed as the method stops at.
+    /// Whether enough different programs have passed for the search to stop.
     pub fn is_satisfied(&self) -> bool {
         self.method.stop_at_pass.is_some_and(|wanted| self.passes >= wanted)
     }
 
-    /// The least budget that could have paid for one more reply.
+    /// Returns the smallest budget that would have allowed one more reply.
     pub fn least_budget(&self) -> Option<usize> {
         self.planner.least_budget()
     }
 
-    /// Starts a wave if none is under way, and hands over what is wanted. `None` when the search
-    /// is over. `ruler` only counts tokens.
+    /// Returns the work that the search needs, after starting a batch if none is under way. Returns
+    /// `None` when the search is over. Nothing is generated with `tokenizer`.
     pub fn wants(&mut self, tokenizer: &dyn Generator) -> Result<Option<Vec<Want>>> {
         while self.journal.wants.is_empty() && self.journal.awaited == 0 {
             let left =
@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
         Ok(Some(std::mem::take(&mut self.journal.wants)))
     }
 
-    /// Returns the new attempt's index.
+    /// Takes a reply to one of the search's requests, and returns the new attempt's index.
     pub fn replied(
         &mut self,
         path: &[u32],

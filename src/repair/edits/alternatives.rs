@@ -1,4 +1,5 @@
-//! Ranks the tokens that the model would rather have written in a window.
+//! Ranks the tokens that the model would rather have written in a window. Swaps and forks both
+//! start from these alternatives, so this ranking decides which small edits are tried first.
 
 use std::collections::HashMap;
 
@@ -7,26 +8,28 @@ use super::window::Window;
 use crate::generation::{Choice, Token};
 use crate::source::Syntax;
 
-/// What a turning loses in score for each likelier one at its token, and for each on its line.
+/// An alternative's score is lowered by these amounts for each likelier alternative at the same
+/// token and on the same line. That spreads the search over more places.
 const SAME_TOKEN: f64 = 0.7;
 const SAME_LINE: f64 = 0.3;
-/// How much it counts that the model dislikes the given token, beside its liking the other.
+/// How much an alternative gains when the model finds the existing token unlikely.
 const SURPRISE: f64 = 0.5;
 
-/// Another token in place of one of the text's.
+/// A token that could replace one token of the existing code.
 #[derive(Debug, Clone)]
 pub struct Alternative {
-    /// The index of the given token.
+    /// The index of the existing token.
     pub at: usize,
     pub token: Token,
-    /// The passage's line in which the given token starts.
+    /// The line of the passage on which the existing token starts.
     pub line: usize,
-    /// A log-probability, of a kind.
+    /// The token's log-probability, adjusted for how unlikely the existing token is, how suspect
+    /// the line is, and whether the failure mentions the token.
     pub logprob: f64,
     pub prior: f64,
 }
 
-/// Likeliest first.
+/// Returns the alternatives that could change the code's behaviour, likeliest first.
 pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
     let weight = |line: usize| window.lines.get(line).or(window.lines.last()).map_or(0.0, |it| *it);
     let mut alternatives = Vec::new();
@@ -38,7 +41,8 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
         let start = reading.start(at);
         let breaks = given.text.matches('\n').count();
         let is_prose = prose.iter().any(|it| it.start < start && start <= it.end);
-        // What stands before its parameters is how the function is called.
+        // The text before the parameters is left alone, because callers depend on the function's
+        // name.
         let is_name = window.site.function.is_some()
             && line + breaks == 0
             && !reading.text[..start + given.text.len()].contains('(');
@@ -71,8 +75,9 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
         *score -= SAME_LINE * std::mem::replace(count, *count + 1.0);
     }
     sort(&mut alternatives);
-    // The fix is often among the first few turnings, and has a long tail after them. The odds
-    // themselves say little, since a model that copies is sure of every token.
+    // The prior depends mostly on rank, because the fix is often among the first few alternatives
+    // but may be far down the list. Log-probabilities say little here, since a model that is
+    // copying code is sure of every token.
     let weigh = |(rank, (score, alternative)): (usize, (f64, Alternative))| {
         let share = 0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
         Alternative { prior: window.weight * share, ..alternative }
@@ -80,13 +85,13 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
     alternatives.into_iter().enumerate().map(weigh).collect()
 }
 
-/// Whether a token is text that could be written into the code by itself.
+/// Whether a token is complete text that can be inserted into the code by itself.
 fn is_whole(token: &str) -> bool {
     !token.is_empty() && !token.contains([char::REPLACEMENT_CHARACTER, '\r'])
 }
 
-/// Whether one token in place of another, outside a string, could change what code does. Comments,
-/// blanks and the kind of quotes could not, but indentation could.
+/// Whether replacing `given` with `other`, outside a string, could change what the code does. A
+/// change of indentation could. A comment, or a change of spacing or quote style, could not.
 fn is_change(syntax: &Syntax, given: &str, other: &str) -> bool {
     let gist = |text: &str| text.split_whitespace().collect::<String>().replace('\'', "\"");
     let indentation =

@@ -1,4 +1,6 @@
-//! One fork: its request, which stops where it rejoins the old lines, and the edits cut from its reply.
+//! A fork replaces one token of the existing code, and lets the model continue from there until its
+//! output matches the existing lines again, which is called rejoining. This module builds the
+//! request for one fork, and extracts edits from the reply.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -10,27 +12,28 @@ use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::ProposerKind;
 use crate::source::indentation;
 
-/// The tokens of a fork: the fewest worth starting with, the usual number, and the most.
+/// The smallest budget for which a fork is started, its usual length, and its greatest length, in
+/// tokens.
 const MIN_TOKENS: usize = 16;
 pub const USUAL_TOKENS: f64 = 16.0;
 const MAX_TOKENS: usize = 48;
-/// A line is taken to be an old one when this many characters after its margin are the same.
+/// A generated line counts as an existing one if this many characters after the indentation match.
 const REJOIN_CHARS: usize = 14;
-/// The most lines of a fork that are tried by themselves.
+/// Edits are also made from a fork's first lines alone, up to this many.
 const MAX_LINES: usize = 4;
 
 #[derive(Clone)]
 pub struct ForkPoint {
     pub window: Rc<Window>,
-    /// The reading's token that it turns off at, and that token's line.
+    /// The index of the token that is replaced, and the line that it is on.
     pub at: usize,
     pub line: usize,
-    /// What it has in that token's place.
+    /// The id of the replacement token.
     pub token: u32,
     pub prior: f64,
 }
 
-/// The offer of a fork with this promise.
+/// Returns the estimate for a fork with this prior.
 pub fn estimate(prior: f64) -> Estimate {
     Estimate {
         prior,
@@ -46,8 +49,8 @@ impl ForkPoint {
         self.window.reading.get().expect("a fork starts from a reading")
     }
 
-    /// A model likes to mark its change with a comment, which would cost as much as the change. So
-    /// it is kept from comments, unless it has an old one to copy on its way.
+    /// Builds the request. Models like to add a comment to a change, which would double its cost,
+    /// so comment tokens are suppressed unless the next lines already have a comment to copy.
     pub fn request(&self) -> Request {
         let reading = self.reading();
         let syntax = &self.window.syntax;
@@ -63,7 +66,8 @@ impl ForkPoint {
         }
     }
 
-    /// What its text starts with where it has rejoined each old line, and then the closing fence.
+    /// Returns the stop strings: the start of each existing line that the fork could rejoin, and
+    /// then the closing fence.
     fn stops(&self) -> Vec<String> {
         let start = |line: &&str| match line.char_indices().nth(indentation(line) + REJOIN_CHARS) {
             Some((end, _)) => format!("\n{}", &line[..end]),
@@ -73,7 +77,7 @@ impl ForkPoint {
         old[self.line..].iter().map(start).chain([self.window.fence.clone()]).collect()
     }
 
-    /// The whole lines of its reply, from the start of the line that it turned off in.
+    /// Returns the reply's complete lines, from the start of the line on which the fork began.
     fn text(&self, reply: &Completion) -> String {
         let mut text = format!("{}{}", self.reading().line_before(self.at), reply.text);
         if reply.finish == Finish::Length {
@@ -82,8 +86,9 @@ impl ForkPoint {
         text
     }
 
-    /// Its lines in place of those up to where it rejoined. Then its first few, in place of the
-    /// line that it left, in place of as many, and before that line. Likeliest first.
+    /// Returns the edits that the reply suggests, likeliest first. The main edit replaces all lines
+    /// up to the one that was rejoined. The others take only the first few new lines, and either
+    /// replace one line, replace as many lines, or insert them.
     pub fn edits(&self, reply: &Completion) -> Vec<Proposal> {
         let old = self.window.passage.lines();
         let text = self.text(reply);
@@ -106,7 +111,8 @@ impl ForkPoint {
             );
         }
         let proposal = |(share, replaced, lines): (f64, Range<usize>, &[&str])| {
-            // A fork that ends the reply early has more often lost its way than found dead code.
+            // An edit that removes many lines is more often a copying mistake than a removal of
+            // dead code.
             let caution = if replaced.len() > lines.len() + 3 { 0.2 } else { 1.0 };
             let source = (ProposerKind::Fork, share * caution * self.prior);
             Proposal::of_lines(&self.window, source, replaced, lines)

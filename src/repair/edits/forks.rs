@@ -1,7 +1,8 @@
-//! Edits from where the model would have written something else.
+//! The proposer of edits at the places where the model would have written something else.
 //!
-//! One pass reads the passage as it stands. Each turning then gives a swap, which changes one token
-//! and generates none, and a fork, which decodes from there until it rejoins the old lines.
+//! It first requests a reading of the window. Each alternative token then gives a swap, which
+//! changes that token and generates nothing, and a fork, which generates from that token until the
+//! output matches the existing lines again.
 
 use std::rc::Rc;
 
@@ -14,13 +15,13 @@ use super::window::Window;
 use crate::generation::{Completion, Request};
 use crate::repair::{BranchId, Stage};
 
-/// The chance that a reading of the faulty passage leads to a pass, by its swaps and first forks.
+/// The chance that the swaps and first forks fix the bug, if the bug is in this window.
 const PRIOR: f64 = 0.5;
 
 pub struct ForkProposer {
     window: Rc<Window>,
     reading_requested: bool,
-    /// Likeliest first.
+    /// The forks to request, likeliest first.
     forks: Vec<ForkPoint>,
     taken: usize,
 }
@@ -36,7 +37,8 @@ impl ForkProposer {
         let reading = Reading::new(path, reply).filter(is_faithful)?;
         let reading = window.reading.get_or_init(|| reading);
         let alternatives = alternatives(reading, window);
-        // The start of the word that comes anyway only spells that word another way.
+        // An alternative that is a prefix of the existing word would only tokenize that word
+        // differently.
         let is_new = |Alternative { at, token, .. }: &&Alternative| {
             !(reading.text[reading.start(*at)..].starts_with(&token.text)
                 && token.text.ends_with(char::is_alphabetic))

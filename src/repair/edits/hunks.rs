@@ -1,8 +1,8 @@
-//! A few lines in place of one that the model has called faulty.
+//! The proposer of hunks. A hunk is a few generated lines that replace one suspect line.
 //!
-//! A model that is handed code copies it, and most of its doubts are slips of copying. One that has
-//! just named a line as the bug is bound to change it, and changes it with the failure in mind. So
-//! each suspect line is read as that answer, and replacements are drawn for the likeliest.
+//! A model that is given code tends to copy it. A model that has just named a line as the bug has
+//! to change that line, and does so with the failure in mind. So each suspect line is first scored
+//! as the answer to where the bug is, and replacements are then sampled for the likeliest lines.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,23 +13,25 @@ use super::window::Window;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{BranchId, ProposerKind, Stage};
 
-/// The least weight of a line that is read.
+/// Lines with a lower weight than this are not considered.
 const MIN_LINE_WEIGHT: f64 = 0.05;
-/// The chance that the first few hunks for the faulty passage lead to a pass, and that the first
-/// for the faulty line does.
+/// The chance that the first few hunks fix the bug if it is in this window, and the chance that the
+/// first hunk does if it is on this line.
 const READING_PRIOR: f64 = 0.15;
 const PRIOR: f64 = 0.3;
-/// The model is surer of its choice of line than it should be, so its odds are flattened.
+/// The model is overconfident about which line is faulty, so its log-probabilities are scaled down.
 const LOGPROB_SCALE: f64 = 0.4;
-/// The tokens of a hunk beyond those of its line: the usual number, and the most.
+/// How many tokens longer than its line a hunk usually is, and may be at most.
 const USUAL_TOKENS: usize = 14;
 const MAX_TOKENS: usize = 56;
 
-/// The passage's lines that have one text.
+/// A suspect line. Lines with the same text share one entry, because the prompt names a line by its
+/// text.
 struct SuspectLine {
     text: String,
     places: Vec<usize>,
-    /// What the tests make of it, and once it has been read, the model too.
+    /// How suspect the line is. This starts as the tests' evidence, and the model's score is then
+    /// multiplied in.
     weight: f64,
     tokens: usize,
     taken: usize,
@@ -40,14 +42,16 @@ pub struct HunkProposer {
     sampling: Sampling,
     lines: Vec<SuspectLine>,
     is_read: bool,
-    /// For each hunk that was ordered, its line and its promise. Their keys follow the readings'.
+    /// The line index and prior of each requested hunk. The keys of hunks start after those of the
+    /// lines' readings.
     requested: Vec<(usize, f64)>,
-    /// By key. Drawing one of these again would waste its tokens.
+    /// The earlier replies, by key. The sampler avoids them, since a repeat would waste tokens.
     replies: BTreeMap<usize, String>,
 }
 
 impl HunkProposer {
-    /// Unless the generator `can_read`, lines are taken in the order that the tests suggest.
+    /// If the generator cannot score text, `can_read` is false and only the tests' evidence ranks
+    /// the lines.
     pub fn new(window: Rc<Window>, sampling: Sampling, can_read: bool) -> Self {
         let mut lines = Vec::<SuspectLine>::new();
         for (at, (text, &weight)) in window.passage.lines().iter().zip(&window.lines).enumerate() {
@@ -79,7 +83,7 @@ impl HunkProposer {
         }
     }
 
-    /// The line whose next hunk has the most promise, and that promise.
+    /// Returns the index of the line whose next hunk has the highest prior, and that prior.
     fn best(&self) -> Option<(usize, f64)> {
         let all: f64 = self.lines.iter().map(|line| line.weight).sum();
         let prior = |line: &SuspectLine| {
@@ -88,11 +92,12 @@ impl HunkProposer {
         self.lines.iter().map(prior).enumerate().rev().max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    /// A hunk in place of the lines from `at` that it may be meant for, likeliest first. It is
-    /// written from the left margin, and often goes on to copy old lines.
+    /// Returns the edits that a hunk for line `at` may stand for, likeliest first. There are
+    /// several, because the model writes a hunk without indentation and often goes on to copy
+    /// existing lines.
     fn edits(&self, at: usize, hunk: &[&str], prior: f64) -> Vec<Proposal> {
         let old = self.window.passage.lines();
-        // A hunk may start with lines above its own, to show where it goes.
+        // A hunk may begin by repeating earlier lines as context.
         let above = (at.saturating_sub(3)..at).find(|&it| old[it].trim() == hunk[0].trim());
         let from = above.unwrap_or(at);
         let new = self.window.passage.indented(from, hunk);
@@ -133,7 +138,8 @@ impl Proposer for HunkProposer {
             max_tokens: tokens + MAX_TOKENS,
             is_exclusive: false,
         };
-        // The reading is worth the first few hunks.
+        // The estimate for the reading includes the first few hunks, since it yields no edit by
+        // itself.
         let cost = window.reading_cost(window.tokens / 2) + 8.0 * USUAL_TOKENS as f64;
         let prior = READING_PRIOR * window.weight;
         Some(if self.is_read { hunk } else { Estimate { prior, cost, is_exclusive: true, ..hunk } })
@@ -154,14 +160,15 @@ impl Proposer for HunkProposer {
             };
             return self.lines.iter().enumerate().map(read).collect();
         }
-        let (index, prior) = self.best().expect("it has made an offer");
+        let (index, prior) = self.best().expect("it has given an estimate");
         let key = self.lines.len() + self.requested.len();
         let line = &self.lines[index];
         let request = self.window.hunk_request(&line.text);
         let is_same_line =
             |(key, _): &(&usize, _)| self.requested[*key - self.lines.len()].0 == index;
         let earlier = self.replies.iter().filter(is_same_line).map(|(_, text)| text.clone());
-        // The first is the model's best guess, and later ones roam.
+        // The first hunk is sampled at a low temperature to get the model's best guess. Later ones
+        // vary more.
         let temperature = self.sampling.temperature * if line.taken == 0 { 0.4 } else { 1.0 };
         let request = Request {
             stops: vec![self.window.fence.clone()],

@@ -1,6 +1,9 @@
-//! The edit search. Proposers offer replies, each with a promise and a price, and turn them into
-//! changes. The scheduler buys whatever gives the most promise for a second: a reply, or the test
-//! of a change that is waiting.
+//! The edit search, which looks for a fix among many small edits.
+//!
+//! Each proposer estimates the cost of its next model request and its *prior*, the chance that it
+//! leads to a fix, and turns the reply into proposed edits. The scheduler works in batches. Each
+//! batch runs either requests or tests of waiting edits, whichever has the higher prior per second.
+//! Patches that pass are reranked, and the best one is sent to be confirmed.
 
 mod alternatives;
 mod fork;
@@ -37,22 +40,24 @@ use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Request};
 use crate::problem::{Candidate, Verdict};
 
-/// The seconds that a token is taken to cost. It is fixed, so that a search is the same on any machine.
+/// The assumed time to generate a token. It is a constant, so that a search is the same on any
+/// machine.
 const TOKEN_SECONDS: f64 = 0.02;
-/// The seconds of tests in one wave, and in all once the tokens are spent.
+/// The seconds of testing in one batch, and in total after the token budget is spent.
 const BATCH_SECONDS: f64 = 4.0;
 const LAST_SECONDS: f64 = 8.0;
-/// The tokens of the first wave of replies, and of the widest.
+/// The estimated tokens in the first batch of requests, and in the largest.
 const FIRST_BATCH_TOKENS: f64 = 140.0;
 const MAX_BATCH_TOKENS: f64 = 440.0;
-/// How much likelier the rest of a fix is to be on top of a program that has mended a named test,
-/// or that has only got further, than on the program before it.
+/// When an edit makes progress, the search continues from the edited program. These factors scale
+/// that program's weight: the first if a named test was fixed, and the second if the run only got
+/// further.
 const FIXED_TEST_FACTOR: f64 = 3.0;
 const PROGRESS_FACTOR: f64 = 0.4;
 const MAX_RERANKED: usize = 8;
 const MIN_THINKING_TOKENS: usize = 64;
 
-/// Whom a reply is for.
+/// The proposer or plausible patch that a reply is delivered to.
 enum Recipient {
     Proposer { index: usize, key: usize },
     PlausiblePatch(usize),
@@ -60,18 +65,20 @@ enum Recipient {
 
 pub struct Scheduler<'a> {
     context: SearchContext<'a>,
-    /// One that cannot be served is taken away.
+    /// A proposer becomes `None` if its request does not fit the model's context.
     proposers: Vec<Option<Box<dyn Proposer + 'a>>>,
     queue: ProposalQueue,
     writing: HashMap<BranchId, (Recipient, Attempt, Option<BranchId>)>,
-    /// What was proposed for each attempt whose verdict has yet to be looked at.
+    /// The proposal behind each attempt whose verdict has not been processed yet, by attempt index.
     testing: HashMap<usize, Proposal>,
     looked_at: usize,
-    /// The verdict that a program must improve on to be mended further, and that program's weight.
+    /// The best verdict so far, and its program's weight. The search continues from another program
+    /// only if that improves on this verdict.
     best: Option<(Verdict, f64)>,
     plausible: Vec<PlausiblePatch>,
     seen_plausible: HashSet<Candidate>,
-    /// Whether what was likelier than the entrants has had its wave.
+    /// Set once the requests that rank above the plausible patches have had their one batch, so
+    /// that a patch can be selected.
     rivals_requested: bool,
     batch_tokens: f64,
     last_seconds: f64,
@@ -145,7 +152,8 @@ impl Planner for Scheduler<'_> {
                 None => journal.add(attempt, TestMode::Test),
             });
         }
-        // Where tests are cheap, a reply's best cut is tested while the others decode.
+        // If tests are cheap, the reply's best edit is tested at once, while other replies are
+        // still being generated.
         let mut is_urgent = attempt.stage != Stage::Reading && problem.test_price() < 1.0;
         let index = journal.add(attempt, TestMode::Test);
         for proposal in proposals {
@@ -187,7 +195,8 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// Enters the programs that have passed, and opens the one that has made most progress.
+    /// Processes the new verdicts. Programs that passed become plausible patches, and the failing
+    /// program that made the most progress gets proposers of its own.
     fn look_at_verdicts(&mut self, journal: &Journal, tokenizer: &dyn Generator) -> Result<()> {
         let mut new = Vec::from_iter(self.looked_at..journal.attempts.len());
         new.sort_by_key(|&index| &journal.attempts[index].path);
@@ -236,7 +245,7 @@ impl<'a> Scheduler<'a> {
         )
     }
 
-    /// Sets proposers to work on each site of a failing program.
+    /// Creates the proposers for each window of each site of a failing program.
     fn open(
         &mut self,
         attempt: &Attempt,
@@ -274,14 +283,16 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    /// Promise for a second, counting the tests that the reply will lead to.
+    /// Returns a request's prior per second, including the time of the tests that its reply will
+    /// lead to.
     fn rate(&self, estimate: Estimate) -> f64 {
         let tests = if estimate.is_exclusive { 8.0 } else { 1.0 };
         estimate.prior / (estimate.cost * TOKEN_SECONDS + tests * self.context.problem.test_price())
     }
 
-    /// The tokens of the thought before a proposer's offer. Half of what is left stays for the edits
-    /// that it leads to, and a thought too short to say anything is not begun.
+    /// Returns how many tokens the model may think for before a proposer's next reply. Half of the
+    /// spare budget is kept for edits, and the result is 0 if too few tokens remain for useful
+    /// thinking.
     fn thinking(&self, proposer: usize, estimate: Estimate, budget: usize) -> usize {
         let thinks = self.proposers[proposer].as_ref().is_some_and(|it| it.thinks());
         if !thinks {
@@ -292,7 +303,9 @@ impl<'a> Scheduler<'a> {
         if room < wanted.min(MIN_THINKING_TOKENS) { 0 } else { wanted.min(room) }
     }
 
-    /// Once something has passed, only a reply that is like it in price and likelier is wanted.
+    /// Returns the affordable request with the highest prior per second, and its proposer's index.
+    /// Once a patch has passed, `floor` is its prior, and only cheap requests with a higher prior
+    /// count.
     fn best_estimate(&self, budget: usize, floor: f64) -> Option<(usize, Estimate)> {
         let estimates = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
             let estimate = proposer.as_ref()?.estimate()?;
@@ -308,8 +321,8 @@ impl<'a> Scheduler<'a> {
         open.rev().max_by(|a, b| self.rate(a.1).total_cmp(&self.rate(b.1)))
     }
 
-    /// Starts a wave of replies. Each is given its tokens first, so `budget` is never overrun.
-    /// Returns whether any offer was taken up.
+    /// Starts a batch of requests. Each one's tokens are reserved first, so `budget` is never
+    /// exceeded. Returns whether any proposer's request was taken.
     fn write(
         &mut self,
         journal: &mut Journal,
@@ -324,7 +337,7 @@ impl<'a> Scheduler<'a> {
                 self.best_estimate(budget, floor).filter(|(_, it)| !(is_started && it.is_exclusive))
         {
             let thinking = self.thinking(index, estimate, budget);
-            let proposer = self.proposers[index].as_mut().expect("it has made an offer");
+            let proposer = self.proposers[index].as_mut().expect("it has given an estimate");
             let mut requests = proposer.requests();
             let site = proposer.site().to_owned();
             let max_tokens = estimate
@@ -385,8 +398,8 @@ impl<'a> Scheduler<'a> {
         self.writing.insert(attempt.path.clone(), (recipient, attempt, parent));
     }
 
-    /// Starts a wave of tests, of waiting changes whose promise is above `floor`. Returns whether
-    /// there was any.
+    /// Starts a batch of tests of the waiting edits whose prior is above `floor`. Returns whether
+    /// there were any.
     fn test(&mut self, journal: &mut Journal, floor: f64) -> bool {
         let problem = self.context.problem.clone();
         let before = journal.attempts.len();
@@ -401,7 +414,7 @@ impl<'a> Scheduler<'a> {
         journal.attempts.len() > before
     }
 
-    /// Adds a change that was cut from the reply at `source`.
+    /// Adds an attempt for an edit that was extracted from the reply at `source`.
     fn add_edit(
         &mut self,
         journal: &mut Journal,
@@ -434,10 +447,11 @@ impl<'a> Scheduler<'a> {
         index
     }
 
-    /// Has the entrants read, if there are several, and then the best of them confirmed.
+    /// If several patches are plausible, asks the model to score them. Once no reply is
+    /// outstanding, sends the best patch to be confirmed.
     fn select_patch(&mut self, journal: &mut Journal, tokenizer: &dyn Generator) -> Result<()> {
         self.plausible.sort_by(|a, b| b.prior.total_cmp(&a.prior));
-        // The others wait, since all of these may yet be refused.
+        // Patches beyond the limit are kept, because all of the first ones may fail confirmation.
         let count = self.plausible.len().min(MAX_RERANKED);
         let to_read = if self.plausible.len() > 1 && tokenizer.can_read() { count } else { 0 };
         for index in 0..to_read {

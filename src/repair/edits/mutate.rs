@@ -1,5 +1,6 @@
-//! Forks the other way round, as in CodeEditor: from right code to what a model would have written
-//! in its place. The model has not been shown the code, so its turnings are choices and not slips.
+//! Makes mutants of correct code, as in CodeEditor, by forking where the model would have written
+//! something else. The prompt does not show the code, so the alternatives are the model's own
+//! choices and not copying mistakes.
 
 use std::collections::HashSet;
 
@@ -14,7 +15,8 @@ use crate::problem::Site;
 const FORKS: usize = 6;
 const FORK_TOKENS: usize = 32;
 
-/// For each site, versions of its code that parse and differ in more than layout, likeliest first.
+/// Returns the mutants of each site's code, likeliest first. Each one parses, and differs from the
+/// original in more than layout.
 pub fn mutate(
     sites: &[&Site],
     model: &mut dyn Generator,
@@ -26,7 +28,8 @@ pub fn mutate(
         proposers.extend(window.map(|window| (index, ForkProposer::new(window))));
     }
     let mut proposals = vec![Vec::new(); sites.len()];
-    // The first order is the reading. Its swaps are left out, since those need no model.
+    // The first request is the reading. Its swaps are dropped, because such mutants can be made
+    // without a model.
     for count in [1, FORKS] {
         let mut requests = Vec::new();
         let mut owners = Vec::new();
@@ -49,17 +52,17 @@ pub fn mutate(
             }
         }
     }
-    Ok(proposals.into_iter().map(versions).collect())
+    Ok(proposals.into_iter().map(mutants).collect())
 }
 
-fn versions(mut proposals: Vec<Proposal>) -> Vec<String> {
+fn mutants(mut proposals: Vec<Proposal>) -> Vec<String> {
     proposals.sort_by(|a, b| b.prior.total_cmp(&a.prior));
     let mut seen = HashSet::new();
-    let version = |proposal: Proposal| {
+    let mutant = |proposal: Proposal| {
         let ProposedChange::Lines(edit) = proposal.change else { return None };
         let code = edit.window.passage.with(edit.replaced, &edit.lines);
         let fingerprint = edit.window.syntax.fingerprint(&code)?;
         (Some(fingerprint) != edit.window.fingerprint && seen.insert(fingerprint)).then_some(code)
     };
-    proposals.into_iter().filter_map(version).collect()
+    proposals.into_iter().filter_map(mutant).collect()
 }

@@ -1,4 +1,5 @@
-//! Programs written from the statement alone, where there is one.
+//! The proposer of new programs, which are written from the problem statement alone. It is used
+//! only for problems that have a statement.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +11,10 @@ use crate::repair::planner::SearchContext;
 use crate::repair::prompts::TemplateVariables;
 use crate::repair::{BranchId, ProposerKind, Stage};
 
-/// The chance that the first passes, beside that of mending a program which is known to fail.
+/// The chance that the first new program passes, relative to that of repairing a failing program.
 const PRIOR: f64 = 0.2;
-/// The tokens of a program: the fewest worth starting with, the usual number, and the most.
+/// The smallest budget for which a program is started, its usual length, and its greatest length,
+/// in tokens.
 const MIN_TOKENS: usize = 128;
 const USUAL_TOKENS: f64 = 100.0;
 const MAX_TOKENS: usize = 512;
@@ -23,7 +25,7 @@ pub struct ProgramProposer<'a> {
     request: Request,
     closing: String,
     taken: usize,
-    /// By key. Drawing one of these again would waste its tokens.
+    /// The earlier replies, by key. The sampler avoids them, since a repeat would waste tokens.
     replies: BTreeMap<usize, String>,
 }
 
@@ -56,7 +58,8 @@ impl Proposer for ProgramProposer<'_> {
         &self.site.name
     }
 
-    /// One program is written before any is mended, so that there is a first to speak of.
+    /// If the problem gives no program, the first one is generated alone, so that there is one to
+    /// repair.
     fn estimate(&self) -> Option<Estimate> {
         let is_exclusive = self.taken == 0 && self.context.problem.brief().given.is_empty();
         let max_tokens = self.context.method.max_tokens.unwrap_or(MAX_TOKENS);

@@ -1,4 +1,7 @@
-//! What the scheduler of an edit search asks of anything that proposes changes.
+//! The interface between the scheduler and the proposers. A proposer estimates the cost of its next
+//! request and its chance of a fix, builds that request when asked, and turns the reply into
+//! proposals. To add a way of suggesting edits, implement [`Proposer`] and create it in the
+//! scheduler.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -8,33 +11,34 @@ use crate::generation::{Completion, Request};
 use crate::problem::Candidate;
 use crate::repair::{BranchId, ProposerKind, Stage};
 
-/// The next reply that a proposer would have written.
+/// A proposer's estimate for its next request.
 #[derive(Debug, Clone, Copy)]
 pub struct Estimate {
-    /// Its chance of leading to a pass, roughly.
+    /// The approximate chance that the request leads to a passing patch.
     pub prior: f64,
-    /// What it is likely to cost, in generated tokens or their equal in prompt.
+    /// The expected cost in generated tokens. Prompt tokens are converted to that unit.
     pub cost: f64,
-    /// The fewest generated tokens with which it is worth starting, and the most that it could use.
+    /// The smallest budget for which the request is worth starting, and the most tokens that it
+    /// could generate.
     pub min_tokens: usize,
     pub max_tokens: usize,
-    /// What it finds changes the other offers, so they wait for it.
+    /// Whether the request needs a batch of its own, because its reply changes the other estimates.
     pub is_exclusive: bool,
 }
 
-/// A request that an offer has become.
+/// A model request, with its place in the tree of attempts.
 pub struct ProposerRequest {
     pub request: Request,
     pub stage: Stage,
-    /// The attempt that it goes below.
+    /// The attempt that becomes the reply's parent.
     pub below: BranchId,
-    /// Whether it continues that attempt's conversation.
+    /// Whether the request continues that attempt's conversation.
     pub continues: bool,
-    /// Comes back with the reply.
+    /// The proposer's own id for the request, which is passed back with the reply.
     pub key: usize,
 }
 
-/// A change that is worth a test.
+/// A change that a proposer suggests testing.
 #[derive(Clone)]
 pub struct Proposal {
     pub change: ProposedChange,
@@ -43,7 +47,7 @@ pub struct Proposal {
 }
 
 impl Proposal {
-    /// `lines` in place of some of a subject's.
+    /// Proposes to replace a range of a window's lines with `lines`.
     pub fn of_lines(
         window: &Rc<Window>,
         (proposer, prior): (ProposerKind, f64),
@@ -59,11 +63,11 @@ impl Proposal {
 #[derive(Clone)]
 pub enum ProposedChange {
     Lines(LineEdit),
-    /// A first program.
+    /// A whole new program.
     Program(Candidate),
 }
 
-/// Lines to put in place of some of a subject's.
+/// A replacement for a range of a window's lines.
 #[derive(Clone)]
 pub struct LineEdit {
     pub window: Rc<Window>,
@@ -72,15 +76,17 @@ pub struct LineEdit {
 }
 
 pub trait Proposer {
-    /// What the user knows its code as.
+    /// Returns the name of the site, as it is shown to the user.
     fn site(&self) -> &str;
     fn estimate(&self) -> Option<Estimate>;
-    /// Whether the present offer is one order, which a thought may come before.
+    /// Whether the model may think before the next reply. If so, `requests` must return only one
+    /// request.
     fn thinks(&self) -> bool {
         false
     }
-    /// Takes up the present offer. At most one of its orders generates tokens.
+    /// Builds the requests that the current estimate describes. At most one of them generates
+    /// tokens.
     fn requests(&mut self) -> Vec<ProposerRequest>;
-    /// The changes that a reply at `path` suggests, likeliest first.
+    /// Returns the changes that the reply at `path` suggests, likeliest first.
     fn proposals(&mut self, key: usize, path: &BranchId, reply: &Completion) -> Vec<Proposal>;
 }

@@ -1,4 +1,5 @@
-//! What an edit search asks of a model, taken out of the search so that it can be practised.
+//! Builds one of the edit search's prompts without running a search, so that a model can be trained
+//! on it. A question holds the request and the correct answer, and turns a reply into a candidate.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -14,9 +15,9 @@ use crate::source::carry;
 
 pub struct Question<'a> {
     pub problem: Arc<dyn Problem + 'a>,
-    /// Its one stop string is the fence that closes the reply.
+    /// The request. Its only stop string is the fence that closes the reply.
     pub request: Request,
-    /// The right reply, without that fence.
+    /// The correct reply, without that fence.
     pub answer: Option<String>,
     target: ReplyTarget,
 }
@@ -27,8 +28,8 @@ enum ReplyTarget {
 }
 
 impl<'a> Question<'a> {
-    /// The prompt that a search reads the faulty passage under. `None` unless `fix`, which is a
-    /// diff, lies within one passage of a suspect.
+    /// Builds the prompt with which a search would score the faulty window. Returns `None` unless
+    /// the diff `fix` lies within one window of a suspect.
     pub fn of_bug(
         problem: Arc<dyn Problem + 'a>,
         (program, verdict): (&Candidate, &Verdict),
@@ -56,7 +57,7 @@ impl<'a> Question<'a> {
         Ok(None)
     }
 
-    /// The prompt for a first program, of which `right` is one.
+    /// Builds the prompt for a new program. `right` is a correct program, if one is known.
     pub fn of_blank(
         problem: Arc<dyn Problem + 'a>,
         right: Option<&str>,
@@ -74,7 +75,7 @@ impl<'a> Question<'a> {
         Ok(Some(Self { problem, request, answer, target: ReplyTarget::Blank(site.into()) }))
     }
 
-    /// The program that a reply comes to.
+    /// Returns the candidate that a reply describes, if the reply is usable.
     pub fn candidate(&self, reply: &Completion) -> Option<Candidate> {
         let cut_off = reply.finish == Finish::Length;
         match &self.target {

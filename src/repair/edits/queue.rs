@@ -1,4 +1,5 @@
-//! The proposals that wait for a test, and the sieve that keeps known and broken ones from it.
+//! The queue of proposals that wait for a test, ordered by prior. It drops edits that do not parse
+//! or that repeat an earlier edit, so that no test is spent on them.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -7,7 +8,7 @@ use super::proposer::{LineEdit, Proposal, ProposedChange};
 use crate::problem::{Candidate, Problem};
 use crate::repair::BranchId;
 
-/// A proposal, and the reply that it came from.
+/// A proposal, and the branch id of the reply that it came from.
 pub struct Queued {
     pub proposal: Proposal,
     pub source: BranchId,
@@ -15,10 +16,11 @@ pub struct Queued {
 
 #[derive(Default)]
 pub struct ProposalQueue {
-    /// Likeliest last, once sorted.
+    /// After `end_batch`, the likeliest proposal is last.
     waiting: Vec<Queued>,
-    /// The fingerprints of what has been tested, and of what the present wave is testing. Replies
-    /// come in any order, so they are not sifted against one another.
+    /// `seen` holds the fingerprints of edits from earlier batches, and `fresh` those from the
+    /// current one. Replies within a batch arrive in any order, so their edits are not compared
+    /// with each other.
     seen: HashSet<u64>,
     fresh: Vec<u64>,
 }
@@ -28,7 +30,8 @@ impl ProposalQueue {
         self.waiting.push(Queued { proposal, source: source.clone() });
     }
 
-    /// Ends a wave. What is popped afterwards does not depend on when its replies came.
+    /// Ends a batch and sorts the queue, so that its order does not depend on when the replies
+    /// arrived.
     pub fn end_batch(&mut self) {
         self.seen.extend(self.fresh.drain(..));
         self.waiting.sort_by(|a, b| {
@@ -36,7 +39,8 @@ impl ProposalQueue {
         });
     }
 
-    /// The likeliest proposal that is worth testing, if its promise is above `floor`.
+    /// Removes and returns the likeliest proposal that is worth testing, if its prior is above
+    /// `floor`.
     pub fn pop(&mut self, floor: f64, problem: &dyn Problem) -> Option<(Queued, Candidate)> {
         loop {
             let queued = self.waiting.pop_if(|it| it.proposal.prior > floor)?;
@@ -48,7 +52,8 @@ impl ProposalQueue {
         }
     }
 
-    /// Its program, unless that does not parse, or differs from a known one only in layout.
+    /// Returns the proposal's candidate, unless it does not parse or differs from a known one only
+    /// in layout.
     pub fn admit(&mut self, proposal: &Proposal, problem: &dyn Problem) -> Option<Candidate> {
         let LineEdit { window, replaced, lines } = match &proposal.change {
             ProposedChange::Lines(edit) => edit,

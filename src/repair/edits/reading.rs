@@ -1,4 +1,6 @@
-//! What the model made of a subject's tokens, and the places where it would rather have others.
+//! A reading is the result of having the model score existing code as if it were its own reply. It
+//! holds the log-probability and the likeliest alternatives of each token. This module maps those
+//! tokens to positions in the text, and builds the prompts that fork from them.
 
 use std::collections::BTreeSet;
 
@@ -7,17 +9,17 @@ use crate::repair::BranchId;
 
 pub struct Reading {
     pub path: BranchId,
-    /// The passage and the fence that closes it.
+    /// The text that was scored: the passage and its closing fence.
     pub text: String,
-    /// The prompt's, which end with the text's.
+    /// The token ids of the prompt, followed by those of the text.
     ids: Vec<u32>,
     pub choices: Vec<Choice>,
-    /// Where in the text each token starts.
+    /// The byte offset of each token in the text.
     starts: Vec<usize>,
 }
 
 impl Reading {
-    /// `None` from a generator that cannot read.
+    /// Returns `None` if the reply has no scores, as when the generator cannot score text.
     pub fn new(path: &BranchId, reply: &Completion) -> Option<Self> {
         let mut text = String::new();
         let mut starts = Vec::new();
@@ -45,17 +47,19 @@ impl Reading {
         self.starts[at]
     }
 
-    /// What stands before a token on its line.
+    /// Returns the text that precedes a token on its line.
     pub fn line_before(&self, at: usize) -> &str {
         self.text[..self.starts[at]].rsplit('\n').next().unwrap_or_default()
     }
 
-    /// The conversation up to a token, and then `other` in its place. Its KV is in the tree already.
+    /// Returns a prompt that ends with `other` in place of token `at`. Everything before that token
+    /// is already in the KV cache.
     pub fn fork(&self, at: usize, other: u32) -> Prompt {
         Prompt::Fork(self.ids[..self.ids.len() - self.choices.len() + at].into(), vec![other])
     }
 
-    /// The ids that it came across for a text, with or without blanks before it.
+    /// Returns the ids of the tokens and alternatives in this reading that spell `text`, ignoring
+    /// leading whitespace.
     pub fn ids_of(&self, text: &str) -> BTreeSet<u32> {
         let tokens = self.choices.iter().flat_map(|it| it.others.iter().chain([&it.given]));
         tokens.filter(|it| it.text.trim_start() == text).map(|it| it.id).collect()

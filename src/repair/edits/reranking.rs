@@ -1,5 +1,6 @@
-//! Choosing among patches that pass. A wide search finds ways to please tests, so the first pass is
-//! not handed in: the model reads each, and the likeliest that changes least wins.
+//! Ranks the plausible patches, which are those that have passed the tests once. A wide search
+//! finds wrong edits that pass, so the first one is not simply returned. The model scores each
+//! patch, and patches that are likely and change little rank highest.
 
 use similar::{ChangeTag, TextDiff};
 
@@ -7,24 +8,25 @@ use super::proposer::LineEdit;
 use crate::generation::{Completion, Request};
 use crate::source::indentation;
 
-/// What a patch loses in log-probability for each word that it removes or adds.
+/// The amount taken off a patch's score for each word that it removes or adds.
 const WORD_PENALTY: f64 = 0.15;
-/// How much of a patch's log-probability is set against its length. A longer patch is less
-/// likely only for having more tokens, and that is counted by the word.
+/// The weight of every token but the least likely one in a patch's log-probability. It is below 1
+/// because `WORD_PENALTY` already penalises length.
 const OTHER_TOKENS_WEIGHT: f64 = 0.5;
 
-/// An attempt that has passed its tests, and has yet to be confirmed.
+/// An attempt that has passed its tests, and has not been confirmed yet.
 pub struct PlausiblePatch {
     pub attempt: usize,
     pub prior: f64,
-    /// `None` for a first program.
+    /// The edit, or `None` for a whole new program.
     pub edit: Option<LineEdit>,
-    /// How likely the model finds it, once it has been read.
+    /// The patch's weighted log-probability, once the model has scored it.
     pub logprob: Option<f64>,
 }
 
 impl PlausiblePatch {
-    /// The old lines and the new, with the line after them, which shows whether they fit in.
+    /// Returns the edit's byte offset in the passage, the old lines and the new lines. Both texts
+    /// include the following line, whose probability shows whether the edit fits its surroundings.
     fn texts(&self) -> Option<(usize, String, String)> {
         let LineEdit { window, replaced, lines } = self.edit.as_ref()?;
         let old = window.passage.lines();
@@ -38,11 +40,13 @@ impl PlausiblePatch {
         ))
     }
 
-    /// Reads its lines, after the passage's that come before them.
+    /// Builds a request that scores the new lines, with the passage's earlier lines as the reply
+    /// prefix.
     pub fn request(&self) -> Option<Request> {
         let window = &self.edit.as_ref()?.window;
         let (offset, _, new) = self.texts()?;
-        // Tokenizers keep the last blank of a margin with the word after it.
+        // Tokenizers join the last space of the indentation to the next word, so the split comes
+        // before that space.
         let (margin, code) =
             new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));
         let mut request = Request { read: Some(code.into()), ..window.request() };
@@ -53,7 +57,8 @@ impl PlausiblePatch {
 
     pub fn read(&mut self, reply: &Completion) {
         let logprobs = reply.reading.iter().map(|choice| f64::from(choice.given.logprob));
-        // The worst token says whether the model would have made this change at all.
+        // The least likely token counts in full, because it shows whether the model would have made
+        // this change at all.
         let worst = logprobs.clone().fold(0.0, f64::min);
         self.logprob = Some(worst + OTHER_TOKENS_WEIGHT * (logprobs.sum::<f64>() - worst));
     }

@@ -1,4 +1,5 @@
-//! A whole passage, written again. It costs many forks, and can make changes that lie far apart.
+//! The proposer that samples a whole window again. A rewrite costs as much as many forks, but it
+//! can make several changes that are far apart.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -8,17 +9,18 @@ use super::window::Window;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::repair::{BranchId, ProposerKind, Stage};
 
-/// The chance that the first rewrite of the faulty passage passes.
+/// The chance that the first rewrite passes, if the bug is in this window.
 const PRIOR: f64 = 0.1;
 
 pub struct RewriteProposer {
     window: Rc<Window>,
     sampling: Sampling,
-    /// The lines that the reply is given, and the tokens that the rest is likely to take.
+    /// `head` is the number of lines that are supplied as the start of the reply, and `tokens` is
+    /// the expected length of the rest.
     head: usize,
     tokens: usize,
     taken: usize,
-    /// By key. Drawing one of these again would waste its tokens.
+    /// The earlier replies, by key. The sampler avoids them, since a repeat would waste tokens.
     replies: BTreeMap<usize, String>,
 }
 

@@ -1,4 +1,5 @@
-//! Edits that cost no generated token: one token for another, and a line left out.
+//! Proposes the edits that need no generated tokens: swapping one token for an alternative,
+//! deleting a line, and applying a trained ranker's guess.
 
 use std::rc::Rc;
 
@@ -10,13 +11,15 @@ use crate::repair::ProposerKind;
 use crate::source::Edit;
 
 const MAX_SWAPS: usize = 160;
-/// Three times the chance that the likeliest swap of like for like mends the faulty passage.
+/// This is divided by a swap's rank, counted from 3, to give the prior of a swap between tokens of
+/// the same kind.
 const SAME_KIND_PRIOR: f64 = 0.25;
-/// The least weight of a line that is left out, and the chance that this mends the passage.
+/// The lowest weight at which deleting a line is proposed, and the chance that a deletion fixes the
+/// bug.
 const MIN_DELETION_WEIGHT: f64 = 0.45;
 const DELETION_PRIOR: f64 = 0.003;
 
-/// What one token can stand in for and leave the code sound.
+/// A class of tokens that can usually replace each other and leave the code valid.
 #[derive(PartialEq)]
 enum TokenKind {
     Comparison,
@@ -42,11 +45,12 @@ fn kind(token: &str) -> Option<TokenKind> {
     })
 }
 
-/// Each turning's token in place of the given one, and before it. If it is the token that comes
-/// next anyway, the given one is dropped.
+/// Proposes each alternative both as a replacement for the existing token and as an insertion
+/// before it. If the alternative equals the following token, the replacement deletes the existing
+/// token.
 ///
-/// Most turnings are slips of copying, which a fork can recover from and a swap cannot. So swaps
-/// of like for like, such as one comparison for another, also have a ranking of their own.
+/// Most alternatives are copying mistakes, which a fork can recover from and a swap cannot. So
+/// swaps within a kind, such as one comparison for another, are also ranked separately.
 pub fn swaps(
     window: &Rc<Window>,
     reading: &Reading,
@@ -81,7 +85,7 @@ pub fn swaps(
     any.chain(alike).flatten().collect()
 }
 
-/// Each suspect line left out, with the block that it opens.
+/// Proposes deleting each suspect line, together with any block that it opens.
 pub fn deletions(window: &Rc<Window>) -> impl Iterator<Item = Proposal> {
     let first = usize::from(window.site.function.is_some());
     let weights = &window.lines;
@@ -92,7 +96,7 @@ pub fn deletions(window: &Rc<Window>) -> impl Iterator<Item = Proposal> {
     })
 }
 
-/// The site's guesses that lie in this passage.
+/// Proposes those of the ranker's guesses for the site that lie in this window.
 pub fn guesses(window: &Rc<Window>) -> impl Iterator<Item = Proposal> {
     let code = &window.site.listing.code;
     window.site.guesses.iter().filter_map(move |(Edit { span, replacement }, chance)| {

@@ -1,4 +1,6 @@
-//! The lines that an edit search looks at together: a site, or a window of a long one.
+//! A window is the run of lines that the edit search shows to the model at one time: a whole site,
+//! or part of a long one. This module splits sites into windows and renders their prompts. All the
+//! proposers for a window share it.
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
@@ -15,49 +17,51 @@ use crate::repair::prompts::{RenderedPrompt, TemplateVariables};
 use crate::repair::{BranchId, Stage};
 use crate::source::{Grammar, Passage, Syntax, code_lines, extract::words};
 
-/// Code with more lines or bytes than these is read in windows of two thirds as many.
+/// Code with more lines or bytes than these limits is split into windows of two thirds that size.
 const WHOLE_LINES: usize = 60;
 const WHOLE_BYTES: usize = 3000;
 const MAX_WINDOWS: usize = 12;
-/// Lines of a window that only lead up to its suspect ones.
+/// The number of lines of context that a window shows before its suspect lines.
 const CONTEXT_LINES: usize = 3;
-/// A docstring or comment in a project is shown up to this many lines.
+/// A docstring or comment in a project is shortened to this many lines.
 const PROSE_LINES: usize = 6;
-/// How many tokens of prompt cost as much as one that is generated.
+/// This many prompt tokens cost as much as one generated token.
 const PROMPT_TOKENS: f64 = 3.0;
-/// What a token gains in log-probability for starting a word that only the failure has.
+/// The log-probability added to a token that starts a word which is in the failure but not in the
+/// code.
 const FAILURE_WORD_BONUS: f64 = 3.0;
-/// A noncharacter, which no source holds.
+/// The placeholder for a line in the hunk prompt. It is a Unicode noncharacter, so source code does
+/// not contain it.
 const LINE: &str = "\u{fdd2}";
 
 pub struct Window {
-    /// The attempt to mend, and its code.
+    /// The attempt that is being repaired, and its code.
     pub parent: BranchId,
     pub program: Candidate,
     pub site: Site,
     pub passage: Passage,
     pub syntax: Syntax,
-    /// That of the site's code as it stands.
+    /// The fingerprint of the site's unedited code.
     pub fingerprint: Option<u64>,
-    /// The chance that the bug is here, beside other subjects.
+    /// The chance that the bug is in this window, relative to the other windows.
     pub weight: f64,
-    /// For each line of the passage, how suspect it is, up to 1.
+    /// How suspect each line of the passage is, from 0 to 1.
     pub lines: Vec<f64>,
     /// The passage's length in tokens.
     pub tokens: usize,
     pub fence: String,
     rendered: RenderedPrompt,
-    /// What asks for a hunk, with `LINE` for the line that it replaces.
+    /// The prompt for a hunk, with `LINE` standing for the line to replace.
     hunk: RenderedPrompt,
-    /// The words of the failure and the hint that the code lacks.
+    /// The words that occur in the failure message or the hint, but not in the code.
     failure_words: BTreeSet<String>,
     pub reading: OnceCell<Reading>,
-    /// Whether some proposer has had the prompt read.
+    /// Whether a proposer has already sent the prompt, so that it should be in the KV cache.
     pub is_cached: Cell<bool>,
 }
 
 impl Window {
-    /// The subjects of one site, which share `weight`.
+    /// Splits a site into windows, and divides `weight` among them.
     pub fn all(
         context: &SearchContext<'_>,
         (parent, program, verdict): (&BranchId, &Candidate, &Verdict),
@@ -86,7 +90,8 @@ impl Window {
         Self::of((parent, program), site, weight, &failure_words, &render, tokenizer)
     }
 
-    /// The same for code that the model is to read as if it were writing it for the first time.
+    /// Splits a site into windows whose prompts do not show the code, so that the model scores it
+    /// as if writing it for the first time.
     pub fn unseen(site: &Site, tokenizer: &dyn Generator) -> Result<Vec<Rc<Self>>> {
         let rendered = || RenderedPrompt {
             turns: vec![Turn::User(format!("Write {} for {}.", site.name, site.listing.file))],
@@ -97,7 +102,8 @@ impl Window {
         Self::of(given, site, 1.0, &BTreeSet::new(), &|_| Ok([rendered(), rendered()]), tokenizer)
     }
 
-    /// `scripts` makes a passage's text into what asks for a reading, and for a hunk.
+    /// Builds the windows. `render` turns a passage's text into the prompts for a reading and for a
+    /// hunk.
     fn of(
         (parent, program): (&BranchId, &Candidate),
         site: &Site,
@@ -115,7 +121,8 @@ impl Window {
         let mut is_shown = Vec::from_iter(code_lines(grammar, code).iter().map(|it| !it.is_layout));
         for prose in prose_lines(&syntax, code) {
             weights[prose.clone()].fill(0.0);
-            // A task's docstring is its statement. The last line stays, to close the prose.
+            // A benchmark task's docstring is its statement, so it is not shortened. The last line
+            // is kept because it closes the comment.
             if prose.len() > PROSE_LINES && !site.listing.file.is_empty() {
                 is_shown[prose.start + PROSE_LINES - 1..prose.end - 1].fill(false);
             }
@@ -158,12 +165,14 @@ impl Window {
         windows.into_iter().map(window).collect()
     }
 
-    /// What it costs to have this many tokens read after the prompt, in generated tokens.
+    /// Returns the cost, in generated tokens, of processing the prompt and then scoring `tokens`
+    /// more.
     pub fn reading_cost(&self, tokens: usize) -> f64 {
         (tokens + if self.is_cached.get() { 0 } else { self.tokens }) as f64 / PROMPT_TOKENS
     }
 
-    /// What the failure adds to the score of a token that could stand in the code.
+    /// Returns the bonus for an alternative token if it starts one of the failure's words, and
+    /// otherwise 0.
     pub fn failure_bonus(&self, token: &str) -> f64 {
         let start = token.trim_start_matches(|c: char| !c.is_alphanumeric());
         let next = self.failure_words.range::<str, _>((Included(start), Unbounded)).next();
@@ -174,17 +183,17 @@ impl Window {
         }
     }
 
-    /// A request whose reply is to be the passage, mended.
+    /// Builds a request whose reply is the repaired passage.
     pub fn request(&self) -> Request {
         request(&self.rendered, self.rendered.reply_prefix.clone())
     }
 
-    /// A request whose reply is to take the place of `line`.
+    /// Builds a request whose reply replaces `line`.
     pub fn hunk_request(&self, line: &str) -> Request {
         request(&self.hunk, self.hunk.reply_prefix.replace(LINE, line))
     }
 
-    /// A request to read `line` as the one that the model would replace.
+    /// Builds a request that scores `line` as the model's choice of the faulty line.
     pub fn line_request(&self, line: &str) -> Request {
         let before = self.hunk.reply_prefix.split(LINE).next().unwrap_or_default();
         Request { read: Some(format!("{line}\n")), ..request(&self.hunk, before.into()) }
@@ -195,7 +204,7 @@ fn request(rendered: &RenderedPrompt, reply_prefix: String) -> Request {
     Request { reply_prefix, ..Request::new(Prompt::Chat(rendered.turns.clone())) }
 }
 
-/// The runs of lines that hold nothing but a comment or a docstring.
+/// Returns the ranges of lines that hold only a comment or a docstring.
 fn prose_lines(syntax: &Syntax, code: &str) -> Vec<Range<usize>> {
     let line_at = |offset: usize| code[..offset].matches('\n').count();
     let is_alone = |prose: &Range<usize>| {
@@ -205,8 +214,8 @@ fn prose_lines(syntax: &Syntax, code: &str) -> Vec<Range<usize>> {
     whole.map(|it| line_at(it.start)..line_at(it.start + code[it].trim_end().len()) + 1).collect()
 }
 
-/// Ranges of the `lines`, each of which has a length and a weight, with their shares of all the
-/// weight. The heaviest range comes first.
+/// Covers `lines`, each a length and a weight, with ranges. Returns each range with its share of
+/// the total weight, the most suspect first.
 fn windows(lines: &[(usize, f64)]) -> Vec<(Range<usize>, f64)> {
     let bytes =
         |range: &Range<usize>| lines[range.clone()].iter().map(|line| line.0).sum::<usize>();

@@ -1,26 +1,26 @@
-//! Where the budget goes next: pure functions of what has been tried and what is left.
+//! Divides a round's token budget, as a multi-armed bandit would. These are pure functions.
 //!
-//! A search runs in rounds. A round is some *leads*, each perhaps a feedback and then the rewrites
-//! that branch from it. Leads are drawn from *arms*, and plans differ only in the arms that
-//! they open. A lead is given its tokens before it starts, so the budget is never overrun and no
-//! reply is started that is unlikely to finish.
+//! A round consists of *rollouts*. A rollout is an optional feedback followed by the rewrites that
+//! use it. Each rollout is drawn from an *arm*, which is one way to get a new program, and
+//! strategies differ in the arms that they create. A rollout's tokens are reserved before it
+//! starts, so the budget is never exceeded and no reply starts without room to finish.
 
 use crate::repair::Method;
 
-/// Something that leads can be spent on: a fresh program, or one way to mend one site of a program.
+/// A source of rollouts: either writing a new program, or one way to repair one site of a program.
 #[derive(Debug, Clone, Copy)]
 pub struct Arm {
-    /// Arms of a group share its quota of leads.
+    /// The arms of a group share one quota of rollouts.
     pub group: usize,
-    /// How likely a lead is to pass, beside other arms.
+    /// How likely a rollout is to pass, relative to the other arms.
     pub weight: f64,
-    /// The most tokens of what comes before the rewrites.
+    /// The most tokens that feedback and review may take before the rewrites.
     pub overhead: usize,
-    /// The tokens that a rewrite is likely to need, with some to spare.
+    /// The expected tokens of one rewrite, plus a margin.
     pub rewrite: usize,
-    /// The rewrites in a lead.
+    /// The number of rewrites in a rollout.
     pub branches: usize,
-    /// The leads spent on it so far.
+    /// The number of rollouts drawn from this arm so far.
     pub pulls: usize,
 }
 
@@ -28,11 +28,11 @@ pub struct Arm {
 pub struct Rollout {
     pub arm: usize,
     pub branches: usize,
-    /// For all its replies together.
+    /// The tokens reserved for all the rollout's replies together.
     pub tokens: usize,
 }
 
-/// The rewrites in a round. Each round without a pass is wider than the last, up to a point.
+/// Returns the number of rewrites in a round. It grows with each round, up to a limit.
 pub fn width(method: &Method, round: usize) -> usize {
     match method.stop_at_pass {
         Some(_) => method.width.max(8.min(method.width + round)),
@@ -40,8 +40,8 @@ pub fn width(method: &Method, round: usize) -> usize {
     }
 }
 
-/// Spreads up to `width` rewrites over the arms, in proportion to their chance of a pass for each
-/// token. Empty when no arm has both quota and the budget.
+/// Distributes up to `width` rewrites over the arms, in proportion to their chance of a pass per
+/// token. The result is empty if no arm both has quota left and fits the budget.
 pub fn next_round(
     arms: &mut [Arm],
     quotas: &mut [usize],
@@ -67,7 +67,8 @@ pub fn next_round(
         quotas[arm.group] -= 1;
         rollouts.push(Rollout { arm: index, branches, tokens });
     }
-    // What is spare lets replies run long. Whatever they do not use comes back next round.
+    // The rest of the budget is shared out so that replies may run long. Unused tokens are
+    // available again in the next round.
     let spare = left / rollouts.len().max(1);
     rollouts.iter_mut().for_each(|rollout| rollout.tokens += spare);
     rollouts
@@ -86,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn leads_follow_the_weights_until_the_quota_is_used() {
+    fn rollouts_follow_the_weights_until_the_quota_is_used() {
         let arms = vec![arm(1.0, 50), arm(0.4, 50), arm(0.05, 50)];
         let pulled =
             |quota| Vec::from_iter(round(arms.clone(), quota, 4000).iter().map(|it| it.arm));

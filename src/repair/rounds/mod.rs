@@ -1,5 +1,7 @@
-//! Whole functions, written again in rounds: from the attempts so far to the next round's leads,
-//! and from each stage of a lead to the next.
+//! The planner for the strategies that rewrite whole functions. It works in rounds. Each round
+//! creates arms for the newly tested programs, draws rollouts from the arms, and takes each rollout
+//! through feedback, review and repair. `arms` explains those terms, and `plans` holds what differs
+//! between the strategies.
 
 mod arms;
 mod pending;
@@ -20,19 +22,19 @@ use crate::generation::{Completion, Finish, Generator};
 use crate::problem::{Candidate, Rewrite, Site};
 use crate::source::extract::without_thinking;
 
-/// A yes or a no.
+/// A review is only a yes or a no, so it needs few tokens.
 const REVIEW_TOKENS: usize = 4;
-/// The most that an explanation before code is expected to take.
+/// The tokens allowed for an explanation that precedes the code in the same reply.
 const PREAMBLE_TOKENS: usize = 64;
 
 pub struct Rounds<'a> {
     context: SearchContext<'a>,
     plan: &'static dyn RoundPlan,
-    /// One of each for an arm.
+    /// `arms` and `targets` are parallel, with one entry for each arm.
     arms: Vec<Arm>,
     targets: Vec<ArmTarget>,
     quotas: Vec<usize>,
-    /// How many attempts have been considered for arms.
+    /// The number of attempts that have already been considered for new arms.
     opened: usize,
     known: HashSet<Candidate>,
     best_share: Option<f64>,
@@ -145,8 +147,8 @@ impl<'a> Rounds<'a> {
         }
     }
 
-    /// Asks for a thread's reply below its present path; for rewrites, one for each of its
-    /// branches. A person's feedback is there already.
+    /// Requests a rollout's next reply, or one for each branch if the replies are rewrites. A
+    /// person's feedback comes with the problem, so it is added without a request.
     fn request_replies(
         &mut self,
         journal: &mut Journal,
@@ -183,7 +185,7 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    /// Adds the attempt that answers `thread`, and starts whatever comes after it in its lead.
+    /// Adds the attempt that answers `pending`, and starts the next stage of its rollout.
     fn add_and_continue(
         &mut self,
         journal: &mut Journal,
@@ -226,7 +228,7 @@ impl<'a> Rounds<'a> {
         let Some(site) = brief.blank.clone() else { return Ok(()) };
         let (quota, weight) = self.plan.fresh(self.context.method, brief);
         self.quotas.push(if attempts.iter().any(Attempt::passed) { 0 } else { quota });
-        // A given program shows how long a new one will be.
+        // The length of a given program is the estimate for a new one.
         let given =
             attempts.first().and_then(|it| Some((it.candidate.as_ref()?, it.verdict.as_ref()?)));
         let model =
@@ -293,9 +295,9 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    /// What writing a site again is likely to take, with its thought and some to spare.
+    /// Returns the expected tokens for rewriting a site, including thinking and a margin.
     fn rewrite_tokens(&self, site: &Site, tokenizer: &dyn Generator) -> Result<usize> {
-        /// For a program that is not there yet.
+        /// The assumed length, in tokens, of a program that has not been written yet.
         const UNSEEN: usize = 128;
         let code = tokenizer.count_tokens(&site.listing.code)?;
         let method = self.context.method;
@@ -308,7 +310,8 @@ impl<'a> Rounds<'a> {
         Ok(method.think.unwrap_or(0) + reply.min(method.max_tokens.unwrap_or(usize::MAX)))
     }
 
-    /// Stops drawing on a thread's arm, which cannot be pursued, and says why once.
+    /// Disables the arm of a reply that cannot be requested, and tells the user why, once for each
+    /// arm.
     fn abandon(&mut self, journal: &mut Journal, pending: &PendingReply, why: String) {
         let arm = &mut self.arms[pending.arm];
         self.quotas.push(0);

@@ -1,4 +1,6 @@
-//! One reply of a lead, from when it is planned until it has been written.
+//! The state of one reply in a rollout, which is kept from when the reply is planned until it
+//! arrives. It says which conversation the reply continues and how many tokens remain for the
+//! rollout.
 
 use crate::generation::{Completion, Finish};
 use crate::repair::{Author, BranchId, Stage};
@@ -8,20 +10,21 @@ pub struct PendingReply {
     pub path: BranchId,
     pub stage: Stage,
     pub author: Author,
-    /// The words of the feedback before it.
+    /// The text of the feedback that precedes this reply.
     pub feedback: Option<String>,
-    /// The path that it continues, once it has been worded.
+    /// The attempt whose conversation the request actually continues. It is set when the request is
+    /// built.
     pub parent: Option<BranchId>,
     pub arm: usize,
-    /// The last attempt of the conversation to go on with.
+    /// The index of the attempt whose conversation should be continued, if possible.
     pub after: Option<usize>,
-    /// That conversation holds the feedback.
+    /// Whether that conversation already holds the feedback.
     pub explained: bool,
-    /// The rewrites that it leads to.
+    /// The number of rewrites in the rollout.
     pub branches: usize,
-    /// For it and all that follows it.
+    /// The tokens reserved for this reply and all that follow from it.
     pub tokens: usize,
-    /// The fence that its prefix opened.
+    /// The code fence that the reply prefix opened.
     pub fence: Option<String>,
 }
 
@@ -30,7 +33,8 @@ impl PendingReply {
         matches!(self.stage, Stage::Program | Stage::Repair)
     }
 
-    /// The fence that a reply with code stopped short of.
+    /// Returns the closing fence that a reply with code lacks because it stopped there, or else an
+    /// empty string.
     pub fn closing(&self, reply: &Completion) -> String {
         match (&self.fence, reply.finish) {
             (Some(fence), _) if reply.text.matches(fence).count() % 2 == 1 => format!("\n{fence}"),

@@ -1,4 +1,5 @@
-//! From a thread to its request: what the templates are shown, and where the reply must end.
+//! Builds the model request for a pending reply. It chooses the code and history that the templates
+//! see, sets the stop strings and the token limit, and checks that the request fits the context.
 
 use super::pending::PendingReply;
 use super::{REVIEW_TOKENS, Rounds};
@@ -9,21 +10,23 @@ use crate::repair::journal::Journal;
 use crate::repair::prompts::{TemplateVariables, too_long};
 use crate::repair::{Attempt, Author, Stage, Written};
 
-/// Beyond this many tokens, more code costs more than it helps.
+/// The limit on the tokens of surrounding code in a prompt. More than this costs more than it
+/// helps.
 const MAX_LISTING_TOKENS: usize = 3000;
-/// The least that a reply with code is allowed, budget permitting, where the user set no limit.
+/// If the user set no limit, a reply with code may take at least this many tokens, as far as the
+/// budget allows.
 const REPLY_TOKENS: usize = 512;
 
-/// What an arm is aimed at.
+/// The program and site that an arm's rollouts work on.
 pub struct ArmTarget {
-    /// The attempt to mend; `None` for a fresh program.
+    /// The index of the attempt to repair, or `None` for a new program.
     pub program: Option<usize>,
     pub site: Site,
-    /// The stage that its leads start with.
+    /// The stage with which the arm's rollouts start.
     pub first: Stage,
-    /// The model decides whether a rewrite is needed.
+    /// Whether the model first decides if a rewrite is needed.
     pub reviewed: bool,
-    /// The code to show with it, once that has been worked out.
+    /// The surrounding code to show, which is chosen on first use.
     pub listings: Option<Vec<Listing>>,
 }
 
@@ -34,7 +37,8 @@ impl ArmTarget {
 }
 
 impl Rounds<'_> {
-    /// `None`, with a note, if the reply could not be finished.
+    /// Builds the request. If the prompt and the reply would not fit the context, disables the arm
+    /// and returns `None`.
     pub(super) fn request(
         &mut self,
         pending: &mut PendingReply,
@@ -67,7 +71,7 @@ impl Rounds<'_> {
         Ok(None)
     }
 
-    /// As many of the problem's listings as fit.
+    /// Returns as many of the problem's listings as fit in the prompt.
     fn listings(
         &self,
         pending: &PendingReply,
@@ -111,7 +115,8 @@ impl Rounds<'_> {
             verdict: program.and_then(|index| journal.attempts[index].verdict.as_ref()),
             feedback: pending.feedback.as_deref(),
             continuing: history.is_some(),
-            // What the model wrote itself it has seen, however the judge has dressed it since.
+            // The model has seen a program that it wrote itself, even if the judge has since
+            // altered its text.
             seen: seen || history.is_some() && site.listing.file.is_empty(),
             told: in_rollout,
             explained: in_rollout,
@@ -132,7 +137,7 @@ impl Rounds<'_> {
                 (method.feedback_tokens(), own(&["\n```"]))
             }
             (Stage::Feedback, _) => (method.feedback_tokens(), own(&["\n\n", "```"])),
-            // A fence that opens a block is seldom followed by a blank line.
+            // A fence followed by a blank line almost always closes a block, so it ends the reply.
             (_, None) => (longest, own(&["```\n\n"])),
             (_, Some(fence)) => {
                 let after_head =
@@ -164,8 +169,9 @@ impl Rounds<'_> {
         })
     }
 
-    /// The site's present code, and every earlier rewrite of it that would give a program that has
-    /// been tested. On top of another program, the same rewrite gives a new one.
+    /// Returns the replies to avoid: the site's current code, and each earlier rewrite that would
+    /// give an already tested program. The same rewrite may give a new program when it is applied
+    /// to different code.
     fn known_replies(&self, journal: &Journal, pending: &PendingReply) -> Vec<String> {
         let ArmTarget { program, site, .. } = &self.targets[pending.arm];
         let fence = pending.fence.as_deref().unwrap_or_default();

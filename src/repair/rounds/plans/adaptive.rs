@@ -1,4 +1,5 @@
-//! Each round goes where a pass is likeliest.
+//! The adaptive strategy, which spends each round on the programs and sites where a pass is
+//! likeliest.
 
 use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::{Brief, Outcome};
@@ -17,7 +18,8 @@ impl RoundPlan for Adaptive {
         (usize::MAX, 0.5)
     }
 
-    /// Models tend to repeat their own mistake, so only progress is preferred.
+    /// Models tend to repeat their own mistakes, so a repaired program is favoured only if it
+    /// passes more tests.
     fn prior(&self, program: ProgramState) -> f64 {
         match program.gain {
             _ if program.redundant => 0.01,

@@ -1,4 +1,4 @@
-//! Self-Debug: one growing conversation for each program.
+//! The Self-Debug strategy, which repairs each program repeatedly in one growing conversation.
 
 use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::Brief;
@@ -15,7 +15,7 @@ impl RoundPlan for SelfDebug {
         RepairModes { reviewed: program.unproven, ..RepairModes::usual(method) }
     }
 
-    /// With no tests, a program that runs has still to be reviewed.
+    /// If the problem has no tests, a program that runs must still be reviewed by the model.
     fn is_final(&self, brief: &Brief, _: &Attempt) -> bool {
         !brief.untested
     }

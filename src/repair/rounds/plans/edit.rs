@@ -1,4 +1,4 @@
-//! Self-Edit: one edit of every program, whether or not it passes.
+//! The Self-Edit strategy, which edits every initial program once, whether or not it passes.
 
 use super::{ProgramState, RoundPlan};
 use crate::problem::Brief;

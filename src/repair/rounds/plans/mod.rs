@@ -1,4 +1,5 @@
-//! The strategies that rewrite whole functions, each as a small plan: which arms it opens.
+//! The strategies that rewrite whole functions. Each implements [`RoundPlan`], which says which
+//! programs are repaired, how often, and with what feedback.
 
 mod adaptive;
 mod chain;
@@ -9,37 +10,39 @@ mod tree;
 use crate::problem::{Brief, Outcome};
 use crate::repair::{Attempt, Method, Strategy};
 
-/// What a plan needs to know of a tested program.
+/// The facts about a tested program that a plan uses.
 #[derive(Debug, Clone, Copy)]
 pub struct ProgramState {
-    /// How many repairs led to it.
+    /// The number of repairs that led to the program.
     pub depth: usize,
-    /// It passed real tests.
+    /// Whether the problem has tests and the program passed them.
     pub passed: bool,
-    /// It has no tests, and ran.
+    /// Whether the problem has no tests and the program ran without an error.
     pub unproven: bool,
-    /// It holds no code, or an earlier path has the same.
+    /// Whether the attempt holds no code, or the same code as an earlier attempt.
     pub redundant: bool,
-    /// The share of the tests that it passes beyond the best of the programs before it.
+    /// The fraction of the tests that the program passes, minus the best fraction in earlier
+    /// rounds.
     pub gain: f64,
-    /// What a person wrote about it.
+    /// The number of feedbacks that a person wrote about the program.
     pub notes: usize,
     pub outcome: Outcome,
 }
 
-/// How leads may start from a program.
+/// The ways in which a program may be repaired.
 #[derive(Debug, Clone, Copy)]
 pub struct RepairModes {
-    /// Straight from the failure.
+    /// Whether a repair may follow the failure directly.
     pub direct: bool,
-    /// With feedback.
+    /// Whether a repair may follow a separate feedback.
     pub explained: bool,
-    /// The model decides whether a rewrite is needed.
+    /// Whether the model first decides if a rewrite is needed.
     pub reviewed: bool,
 }
 
 impl RepairModes {
-    /// With feedback if the method has any, and otherwise without.
+    /// Repairs follow feedback if the method has a feedback stage, and follow the failure directly
+    /// otherwise.
     fn usual(method: &Method) -> Self {
         let explained = method.has_feedback_stage();
         Self { direct: !explained, explained, reviewed: false }
@@ -47,15 +50,17 @@ impl RepairModes {
 }
 
 pub trait RoundPlan {
-    /// How many leads may start from a program.
+    /// Returns how many rollouts may start from a program.
     fn quota(&self, method: &Method, brief: &Brief, program: ProgramState) -> usize;
 
-    /// How many fresh programs may be drawn, and how likely each is to pass beside a first repair.
+    /// Returns how many new programs may be sampled, and their chance of passing relative to a
+    /// first repair.
     fn fresh(&self, method: &Method, brief: &Brief) -> (usize, f64) {
         (if brief.given.is_empty() { method.programs } else { 0 }, 1.0)
     }
 
-    /// How a program compares with a first one as a place to go on from.
+    /// Returns the chance that repairing this program succeeds, relative to repairing an initial
+    /// program.
     fn prior(&self, _: ProgramState) -> f64 {
         1.0
     }
@@ -64,13 +69,14 @@ pub trait RoundPlan {
         RepairModes::usual(method)
     }
 
-    /// Whether a pass is one that the search may stop at.
+    /// Whether the search may stop at this passing attempt.
     fn is_final(&self, _: &Brief, _: &Attempt) -> bool {
         true
     }
 
-    /// Whether only results bind it. It then writes one program before it mends any, never draws
-    /// a known failure again, and drops a conversation that has outgrown the context.
+    /// Whether the strategy adapts to results instead of following a published procedure. If so, it
+    /// starts with a single program, avoids sampling known failures, and restarts a conversation
+    /// that has outgrown the context.
     fn is_adaptive(&self) -> bool {
         false
     }

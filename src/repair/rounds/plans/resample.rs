@@ -1,4 +1,4 @@
-//! Independent programs and no repair: the baseline.
+//! The baseline strategy, which samples independent programs and repairs none of them.
 
 use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::Brief;
@@ -7,7 +7,7 @@ use crate::repair::Method;
 pub struct Resample;
 
 impl RoundPlan for Resample {
-    /// With no statement to write from, a fresh sample is a rewrite of the code as given.
+    /// If there is no problem statement to write from, each sample is a rewrite of the given code.
     fn quota(&self, method: &Method, brief: &Brief, program: ProgramState) -> usize {
         if brief.blank.is_none() && program.depth == 0 { method.programs } else { 0 }
     }

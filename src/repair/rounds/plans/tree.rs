@@ -1,4 +1,5 @@
-//! Self-Repair: programs, feedback on each that fails, and repairs from each feedback.
+//! The Self-Repair strategy, which samples programs, then feedback on each one that fails, and then
+//! repairs from each feedback.
 
 use super::{ProgramState, RoundPlan};
 use crate::problem::Brief;
