@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::paths::{children, name};
+use super::listing::{children, name};
 
 const ALWAYS: &str = "credentials credentials.toml auth.json npmrc .npmrc .yarnrc .yarnrc.yml pip.conf \
     .pypirc .condarc condarc .netrc .env .git-credentials settings-security.xml gradle.properties";

@@ -10,6 +10,7 @@ mod credentials;
 mod debug_log;
 mod detach;
 mod job;
+mod listing;
 mod paths;
 mod plan;
 mod python;

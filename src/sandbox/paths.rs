@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::credentials;
+use super::listing::{children, name};
 
 const SYSTEM: [&str; 11] = [
     "/usr",
@@ -196,12 +197,4 @@ fn is_program(path: &Path) -> bool {
 
 fn is_system(path: &Path) -> bool {
     path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|root| real.starts_with(root)))
-}
-
-pub(super) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-pub(super) fn name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

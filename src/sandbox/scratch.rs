@@ -34,9 +34,9 @@ impl Root {
                 parent.display()
             )));
         }
-        for other in super::paths::children(&parent) {
+        for other in super::listing::children(&parent) {
             let is_scratch =
-                super::paths::name(&other).starts_with(PREFIX) && other.join(MARK).exists();
+                super::listing::name(&other).starts_with(PREFIX) && other.join(MARK).exists();
             if is_scratch && File::open(&other).is_ok_and(|it| it.try_lock().is_ok()) {
                 _ = remove(&other);
             }

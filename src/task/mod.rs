@@ -91,6 +91,7 @@ pub enum TaskTests {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(expecting = "struct Case")]
 pub struct StreamCase {
     pub input: String,
     pub output: String,
