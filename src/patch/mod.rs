@@ -16,7 +16,7 @@ use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::source::{Grammar, Hunks, diff, plainer};
+use crate::source::{Grammar, Hunks, diff, simplify};
 use crate::workspace::view::Files;
 
 pub use self::saved::SavedPatches;
@@ -135,7 +135,7 @@ impl Patch {
         let mut versions = Vec::new();
         for (index, FileChange { path, before, after }) in self.0.iter().enumerate() {
             let Some(before) = before else { continue };
-            for after in plainer(Grammar::of(path), before, after) {
+            for after in simplify(Grammar::of(path), before, after) {
                 let mut version = self.clone();
                 version.0[index].after = after;
                 versions.extend((version.0[index].after != *before).then_some(version));

@@ -1,74 +1,75 @@
-//! A second look at candidates that only a shortcut or a time limit has turned down.
+//! Retests candidates that may have failed only because of a shortcut in testing or a time limit.
 //!
-//! A test that is run without the others may fail even on right code, and a test that failed at
-//! once may need far more time when it is mended. Testing every candidate in full would take away
-//! the point of the shortcuts, so that is done only when a search is not succeeding: for a few
-//! candidates once a part of its budget is spent, and for more before it gives up.
+//! A test that runs without the others may fail on correct code, and a test that used to fail at
+//! once may need far more time when it is fixed. Testing every candidate in full would be too slow,
+//! so retests happen only when a search is not succeeding. A few candidates are retested once part
+//! of the budget is spent, and more before the search gives up.
 
 use std::collections::HashSet;
 
-use super::journal::{Journal, Trial};
-use super::{Attempt, Proposer};
+use super::journal::{Journal, TestMode};
+use super::{Attempt, ProposerKind};
 use crate::problem::{Candidate, Outcome};
 
-/// The first look comes when one part in this many of the budget is spent.
-const FIRST_LOOK: usize = 4;
+/// The first retests start when the tokens spent reach the budget divided by this number.
+const FIRST_RETEST_DIVISOR: usize = 4;
 
-/// How much one look may test.
-struct Allowance {
+/// The limits on one batch of retests.
+struct RetestLimits {
     seconds: f64,
-    /// The fewest and the most candidates, whatever they cost.
+    /// The smallest and largest number of candidates, however long each one takes.
     counts: (usize, usize),
-    /// Those that ran out of time are counted apart, since most will hang again.
+    /// Candidates that timed out have their own limit, because most of them will hang again.
     timeouts: usize,
 }
 
-const FIRST: Allowance = Allowance { seconds: 2.0, counts: (1, 4), timeouts: 1 };
-const LAST: Allowance = Allowance { seconds: 16.0, counts: (2, 32), timeouts: 2 };
+const FIRST: RetestLimits = RetestLimits { seconds: 2.0, counts: (1, 4), timeouts: 1 };
+const LAST: RetestLimits = RetestLimits { seconds: 16.0, counts: (2, 32), timeouts: 2 };
 
 pub struct Retests {
-    /// The seconds that one takes.
-    price: f64,
-    had_first_look: bool,
-    had_last_look: bool,
+    /// The estimated seconds for one retest.
+    cost: f64,
+    first_started: bool,
+    last_started: bool,
 }
 
 impl Retests {
-    pub fn new(price: f64) -> Self {
-        Self { price, had_first_look: false, had_last_look: false }
+    pub fn new(cost: f64) -> Self {
+        Self { cost, first_started: false, last_started: false }
     }
 
-    /// Starts the first look if it is due. Returns whether anything is being tested.
+    /// Starts the first batch of retests if it is due. Returns whether anything is being tested.
     pub fn start_first(&mut self, journal: &mut Journal, budget: Option<usize>) -> bool {
-        budget.is_some_and(|all| journal.spent >= all / FIRST_LOOK)
+        budget.is_some_and(|all| journal.spent >= all / FIRST_RETEST_DIVISOR)
             && journal.attempts.iter().all(|it| !it.passed())
-            && !std::mem::replace(&mut self.had_first_look, true)
+            && !std::mem::replace(&mut self.first_started, true)
             && self.start(journal, &FIRST, false)
     }
 
-    /// The same for the last look, which gives slow tests more time.
+    /// Starts the last batch of retests, which gives slow tests more time. Returns whether anything
+    /// is being tested.
     pub fn start_last(&mut self, journal: &mut Journal) -> bool {
-        self.had_first_look = true;
-        !std::mem::replace(&mut self.had_last_look, true) && self.start(journal, &LAST, true)
+        self.first_started = true;
+        !std::mem::replace(&mut self.last_started, true) && self.start(journal, &LAST, true)
     }
 
-    fn start(&self, journal: &mut Journal, allowance: &Allowance, is_patient: bool) -> bool {
-        let (fewest, most) = allowance.counts;
-        let count = ((allowance.seconds / self.price) as usize).clamp(fewest, most);
+    fn start(&self, journal: &mut Journal, limits: &RetestLimits, is_patient: bool) -> bool {
+        let (fewest, most) = limits.counts;
+        let count = ((limits.seconds / self.cost) as usize).clamp(fewest, most);
         let timed_out = |attempt: &Attempt| {
             attempt.verdict.as_ref().is_some_and(|it| it.outcome == Outcome::Timeout)
         };
         let (timeouts, others): (Vec<_>, Vec<_>) =
             likeliest_first(journal).into_iter().partition(|&it| timed_out(&journal.attempts[it]));
-        for &attempt in others.iter().take(count).chain(timeouts.iter().take(allowance.timeouts)) {
-            journal.judge_again(attempt, Trial::Retest { is_patient });
+        for &attempt in others.iter().take(count).chain(timeouts.iter().take(limits.timeouts)) {
+            journal.judge_again(attempt, TestMode::Retest { is_patient });
         }
         journal.awaited > 0
     }
 }
 
-/// One attempt for each program whose failure is provisional. What the model wrote comes before
-/// what it only found likely, and a failure that is like no earlier one comes before a repeated one.
+/// Returns the index of one attempt for each program whose failure is provisional. Rewrites and
+/// hunks come before smaller edits, and a new failure message comes before a repeated one.
 fn likeliest_first(journal: &Journal) -> Vec<usize> {
     let is_open = |it: &(usize, &Attempt)| {
         it.1.candidate
@@ -78,12 +79,13 @@ fn likeliest_first(journal: &Journal) -> Vec<usize> {
     };
     let mut open = Vec::from_iter(journal.attempts.iter().enumerate().filter(is_open));
     let rank = |attempt: &Attempt| match attempt.proposer {
-        None | Some(Proposer::Rewrite | Proposer::Hunk) => 0,
-        Some(Proposer::Fork | Proposer::Swap | Proposer::Ranker) => 1,
-        Some(Proposer::Deletion) => 2,
+        None | Some(ProposerKind::Rewrite | ProposerKind::Hunk) => 0,
+        Some(ProposerKind::Fork | ProposerKind::Swap | ProposerKind::Ranker) => 1,
+        Some(ProposerKind::Deletion) => 2,
     };
     open.sort_by_key(|(_, attempt)| (rank(attempt), &attempt.path));
-    let (mut programs, mut messages) = (HashSet::<&Candidate>::new(), HashSet::new());
+    let mut programs = HashSet::<&Candidate>::new();
+    let mut messages = HashSet::new();
     open.retain(|(_, attempt)| attempt.candidate.as_ref().is_some_and(|it| programs.insert(it)));
     let (new, repeated): (Vec<_>, Vec<_>) = open
         .into_iter()

@@ -1,13 +1,14 @@
-//! One problem's repair, moved on by replies and verdicts as they come.
+//! The state machine of one problem's search, which advances as replies and verdicts arrive.
 //!
-//! Within a wave nothing waits: a reply is tested as it ends. The next wave is planned only when
-//! all verdicts are in, and from the attempts in path order. So the tree that grows depends on what
-//! the replies say, and never on when they came.
+//! Work is done in batches. Within a batch, a reply is tested as soon as it ends. The next batch is
+//! planned only when all verdicts have arrived, and from the attempts in order of branch id. So the
+//! tree of attempts depends on what the replies say, and never on when they arrived.
 
 use std::sync::Arc;
 
 use super::edits::Scheduler;
-use super::journal::{Journal, Trial, Want};
+use super::journal::{Journal, TestMode, Want};
+use super::planner::{Planner, SearchContext};
 use super::retests::Retests;
 use super::rounds::Rounds;
 use super::{Attempt, Author, Method, Prompts, Stage, Strategy};
@@ -15,37 +16,9 @@ use crate::error::Result;
 use crate::generation::{Completion, Generator};
 use crate::problem::{Problem, Verdict};
 
-/// What a planner works on, and by what rules.
-#[derive(Clone)]
-pub(super) struct Case<'a> {
-    pub task: String,
-    pub problem: Arc<dyn Problem + 'a>,
-    pub method: &'a Method,
-    pub prompts: &'a Prompts,
-}
-
-/// Decides what is written and tested. A `ruler` only counts tokens.
-pub(super) trait Planner {
-    /// Starts the next wave, which may generate `budget` tokens. Returns whether there was one.
-    fn plan(&mut self, journal: &mut Journal, budget: usize, ruler: &dyn Generator)
-    -> Result<bool>;
-    /// Adds a reply to the journal, and whatever follows from it at once. Returns the reply's index.
-    fn replied(
-        &mut self,
-        journal: &mut Journal,
-        path: &[u32],
-        reply: Completion,
-        ruler: &dyn Generator,
-    ) -> Result<usize>;
-    /// Whether a confirmed pass is one that the search may stop at.
-    fn is_final(&self, _: &Attempt) -> bool {
-        true
-    }
-    /// The least budget that could have paid for one more reply.
-    fn least_budget(&self) -> Option<usize>;
-}
-
 pub struct Search<'a> {
+    /// The task's id, for the debug log.
+    task: String,
     method: &'a Method,
     planner: Box<dyn Planner + 'a>,
     journal: Journal,
@@ -63,22 +36,24 @@ impl<'a> Search<'a> {
         let mut journal = Journal::default();
         for given in &problem.brief().given {
             if let Some(verdict) = &given.verdict {
-                journal.know(given.candidate.clone(), verdict.clone());
+                journal.set_verdict(given.candidate.clone(), verdict.clone());
             }
             let attempt = Attempt::new(journal.below(&[]), Stage::Program, Author::Given);
-            journal
-                .add(Attempt { candidate: Some(given.candidate.clone()), ..attempt }, Trial::Check);
+            journal.add(
+                Attempt { candidate: Some(given.candidate.clone()), ..attempt },
+                TestMode::Check,
+            );
         }
         let retests = Retests::new(problem.retest_price());
-        let case = Case { task: task.into(), problem, method, prompts };
+        let context = SearchContext { task: task.into(), problem, method, prompts };
         let planner: Box<dyn Planner> = match method.strategy {
-            Strategy::Forks => Box::new(Scheduler::new(case)),
-            _ => Box::new(Rounds::new(case)),
+            Strategy::Forks => Box::new(Scheduler::new(context)),
+            _ => Box::new(Rounds::new(context)),
         };
-        Self { method, planner, journal, retests, passes: 0 }
+        Self { task: task.into(), method, planner, journal, retests, passes: 0 }
     }
 
-    /// In the order that they came.
+    /// Returns the attempts in the order in which they were added.
     pub fn attempts(&self) -> &[Attempt] {
         &self.journal.attempts
     }
@@ -87,25 +62,25 @@ impl<'a> Search<'a> {
         self.journal.at(path)
     }
 
-    /// Whether as many different programs have passed as the method stops at.
+    /// Whether enough different programs have passed for the search to stop.
     pub fn is_satisfied(&self) -> bool {
         self.method.stop_at_pass.is_some_and(|wanted| self.passes >= wanted)
     }
 
-    /// The least budget that could have paid for one more reply.
+    /// Returns the smallest budget that would have allowed one more reply.
     pub fn least_budget(&self) -> Option<usize> {
         self.planner.least_budget()
     }
 
-    /// Starts a wave if none is under way, and hands over what is wanted. `None` when the search
-    /// is over. `ruler` only counts tokens.
-    pub fn wants(&mut self, ruler: &dyn Generator) -> Result<Option<Vec<Want>>> {
+    /// Returns the work that the search needs, after starting a batch if none is under way. Returns
+    /// `None` when the search is over. Nothing is generated with `tokenizer`.
+    pub fn wants(&mut self, tokenizer: &dyn Generator) -> Result<Option<Vec<Want>>> {
         while self.journal.wants.is_empty() && self.journal.awaited == 0 {
             let left =
                 self.method.budget.map_or(usize::MAX, |all| all.saturating_sub(self.journal.spent));
             let goes_on = !self.is_satisfied()
                 && (self.retests.start_first(&mut self.journal, self.method.budget)
-                    || self.planner.plan(&mut self.journal, left, ruler)?
+                    || self.planner.plan(&mut self.journal, left, tokenizer)?
                     || self.passes == 0 && self.retests.start_last(&mut self.journal));
             if !goes_on && self.journal.wants.is_empty() {
                 return Ok(None);
@@ -114,24 +89,45 @@ impl<'a> Search<'a> {
         Ok(Some(std::mem::take(&mut self.journal.wants)))
     }
 
-    /// Returns the new attempt's index.
+    /// Takes a reply to one of the search's requests, and returns the new attempt's index.
     pub fn replied(
         &mut self,
         path: &[u32],
         reply: Completion,
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<usize> {
+        tracing::debug!(
+            task = self.task,
+            branch = ?path,
+            finish = ?reply.finish,
+            prompt_tokens = reply.cost.prompt_tokens,
+            cached_tokens = reply.cost.cached_tokens,
+            generated_tokens = reply.cost.generated_tokens,
+            "reply"
+        );
         let tokens = reply.cost.generated_tokens as usize;
         self.journal.awaited -= 1;
-        let index = self.planner.replied(&mut self.journal, path, reply, ruler)?;
+        let index = self.planner.replied(&mut self.journal, path, reply, tokenizer)?;
         if self.journal.attempts[index].author == Author::Model {
             self.journal.spent += tokens;
         }
         Ok(index)
     }
 
-    pub fn judged(&mut self, attempt: usize, trial: Trial, verdict: Verdict) {
-        self.journal.judged(attempt, trial, verdict);
+    pub fn judged(&mut self, attempt: usize, mode: TestMode, verdict: Verdict) {
+        let tested = &self.journal.attempts[attempt];
+        // The verdict's message is not logged, because a test may print a secret.
+        tracing::debug!(
+            task = self.task,
+            branch = ?tested.path,
+            site = tested.site,
+            proposer = ?tested.proposer,
+            ?mode,
+            outcome = ?verdict.outcome,
+            share_passed = verdict.share,
+            "verdict"
+        );
+        self.journal.judged(attempt, mode, verdict);
         let attempt = &self.journal.attempts[attempt];
         self.passes += usize::from(attempt.is_confirmed && self.planner.is_final(attempt));
     }

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::credentials;
+use super::listing::{children, name};
 
 const SYSTEM: [&str; 11] = [
     "/usr",
@@ -136,7 +137,8 @@ pub fn program(path: &Path) -> Vec<PathBuf> {
 fn needed_by(folder: &Path) -> Vec<PathBuf> {
     match folder.ancestors().filter(|it| it.ends_with("node_modules")).last() {
         Some(packages) => vec![packages.into()],
-        None => folder.parent().filter(|_| holds_programs(folder)).map_or(vec![], installation),
+        None if holds_programs(folder) => folder.parent().map_or(vec![], installation),
+        None => vec![],
     }
 }
 
@@ -160,7 +162,8 @@ pub fn installation(prefix: &Path) -> Vec<PathBuf> {
     }
     let settings = std::fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap_or_default();
     let base = settings.lines().find_map(|line| Path::new(line.strip_prefix("home = ")?).parent());
-    let bases = [base.map(PathBuf::from), interpreter_prefix(prefix).filter(|_| base.is_some())];
+    let interpreter = if base.is_some() { interpreter_prefix(prefix) } else { None };
+    let bases = [base.map(PathBuf::from), interpreter];
     let is_plain = |base: &PathBuf| !base.join("pyvenv.cfg").exists();
     needed.extend(bases.into_iter().flatten().filter(is_plain).flat_map(|it| installation(&it)));
     needed
@@ -194,12 +197,4 @@ fn is_program(path: &Path) -> bool {
 
 fn is_system(path: &Path) -> bool {
     path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|root| real.starts_with(root)))
-}
-
-pub(super) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-pub(super) fn name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

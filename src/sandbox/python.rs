@@ -12,18 +12,22 @@ use std::sync::Mutex;
 use serde::Deserialize;
 use tempfile::TempDir;
 
-use super::{Confinement, Finished, Job, Limits, Plan, Sandbox, os, paths};
+use super::debug_log::log_run;
+use super::{Confinement, Finished, Job, JobPlan, Limits, Sandbox, os, paths};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 
 const SERVER: &str = include_str!("fork_server.py");
+
+/// Stands for the command in the debug log, since a forked run has no command line of its own.
+const LOGGED_AS: &str = "python (fork server)";
 
 const ASK_FOR_PLACES: &str = "import json, site, sys; print(json.dumps({'executable': sys.executable, \
     'prefixes': [sys.prefix, sys.base_prefix], 'user_base': site.getuserbase()}))";
 
 /// Where the interpreter on PATH is installed. It is queried once, because a pyenv shim is slow.
 #[derive(Deserialize)]
-struct Places {
+struct PythonPaths {
     executable: PathBuf,
     prefixes: Vec<PathBuf>,
     user_base: PathBuf,
@@ -32,7 +36,7 @@ struct Places {
 /// Runs one Python entry point many times, each in a fresh confined process.
 pub struct Python<'a> {
     sandbox: &'a Sandbox,
-    places: Places,
+    places: PythonPaths,
     modules: &'a [(&'a str, &'a str)],
     limits: Limits,
     /// The servers that are not in use, each with its scratch folder, which must outlive it.
@@ -62,7 +66,9 @@ impl<'a> Python<'a> {
         stdin: &[u8],
         cancel: &Cancel,
     ) -> Result<(Finished, Vec<u8>)> {
-        exchange(request, |channel| self.run_with(channel, stdin, cancel))
+        exchange(request, |channel| {
+            log_run(&[LOGGED_AS.into()], self.run_with(channel, stdin, cancel))
+        })
     }
 
     fn run_with(&self, channel: &File, stdin: &[u8], cancel: &Cancel) -> Result<Finished> {
@@ -89,8 +95,8 @@ impl<'a> Python<'a> {
         Ok((os::Server::start(&self.sandbox.supervisor, &self.plan(&dir, true)?, cancel)?, dir))
     }
 
-    fn plan(&self, dir: &TempDir, serves: bool) -> Result<Plan> {
-        let Places { executable, prefixes, user_base } = &self.places;
+    fn plan(&self, dir: &TempDir, serves: bool) -> Result<JobPlan> {
+        let PythonPaths { executable, prefixes, user_base } = &self.places;
         let argv = argv(executable, if serves { "serve" } else { "once" }, self.modules);
         let mut job = Job::strict(argv, dir.path().into(), self.limits);
         job.stack = Some(self.limits.deep_stack());
@@ -108,7 +114,7 @@ impl<'a> Python<'a> {
         job.env.extend(
             std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH".into(), path)),
         );
-        Ok(Plan { serves, ..self.sandbox.planner.plan(&job, None)? })
+        Ok(JobPlan { serves, ..self.sandbox.planner.plan(&job, None)? })
     }
 }
 
@@ -133,7 +139,7 @@ impl ForkServer {
         }
         let job = Job { argv: argv(executable, "serve-project", modules), ..job };
         let home = sandbox.scratch()?;
-        let plan = Plan { serves: true, ..sandbox.planner.plan(&job, Some(home.path()))? };
+        let plan = JobPlan { serves: true, ..sandbox.planner.plan(&job, Some(home.path()))? };
         Ok(Some(Self {
             server: os::Server::start(&sandbox.supervisor, &plan, cancel)?,
             _home: home,
@@ -147,7 +153,9 @@ impl ForkServer {
         limits: Limits,
         cancel: &Cancel,
     ) -> Result<(Finished, Vec<u8>)> {
-        exchange(request, |channel| self.server.run(b"", channel, limits, cancel))
+        exchange(request, |channel| {
+            log_run(&[LOGGED_AS.into()], self.server.run(b"", channel, limits, cancel))
+        })
     }
 
     /// Whether the last run ended by itself and left no process behind.
@@ -168,7 +176,8 @@ fn exchange(
 ) -> Result<(Finished, Vec<u8>)> {
     let what = || "cannot exchange a file with Python";
     let mut channel = os::memory_file(request).or_environment(what)?;
-    let (finished, mut report) = (run(&channel)?, Vec::new());
+    let finished = run(&channel)?;
+    let mut report = Vec::new();
     channel.rewind().and_then(|()| channel.read_to_end(&mut report)).or_environment(what)?;
     Ok((finished, report))
 }

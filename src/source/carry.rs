@@ -8,7 +8,7 @@ use super::indentation;
 
 /// A run of changed lines, and the nearest unchanged ones. None is blank.
 #[derive(Default)]
-struct Change<'a> {
+struct ChangedLines<'a> {
     before: Option<&'a str>,
     removed: Vec<&'a str>,
     added: Vec<&'a str>,
@@ -26,11 +26,11 @@ pub fn carry(diff: &str, lines: &[&str]) -> Option<Vec<String>> {
     (!changes.is_empty()).then_some(lines)
 }
 
-fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
+fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<ChangedLines<'a>>> {
     let mut changes = Vec::new();
     for file in files {
         for hunk in file.patch().as_text()?.hunks() {
-            let mut open = Change::default();
+            let mut open = ChangedLines::default();
             for line in hunk.lines() {
                 match *line {
                     Line::Context(text) | Line::Delete(text) | Line::Insert(text)
@@ -38,8 +38,8 @@ fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
                     Line::Delete(text) => open.removed.push(text.trim_end()),
                     Line::Insert(text) => open.added.push(text.trim_end()),
                     Line::Context(text) => {
-                        let next = Change { before: Some(text), ..Change::default() };
-                        changes.push(Change {
+                        let next = ChangedLines { before: Some(text), ..ChangedLines::default() };
+                        changes.push(ChangedLines {
                             after: Some(text),
                             ..std::mem::replace(&mut open, next)
                         });
@@ -53,12 +53,13 @@ fn changes<'a>(files: &'a [FilePatch<'_, str>]) -> Option<Vec<Change<'a>>> {
     Some(changes)
 }
 
-impl Change<'_> {
+impl ChangedLines<'_> {
     fn make(&self, lines: &mut Vec<String>) -> Option<()> {
         let count = self.removed.len();
         // If a line of the diff matches the line at `at`, returns how far that line was dedented.
         let pair = |text: Option<&'_ str>, at: Option<usize>| {
-            let (text, line) = (text?, lines.get(at?)?);
+            let text = text?;
+            let line = lines.get(at?)?;
             (text.trim() == line.trim())
                 .then(|| indentation(text).saturating_sub(indentation(line)))
         };
@@ -71,8 +72,11 @@ impl Change<'_> {
                     .concat();
             (margins.len() > count || lines.len() == count).then(|| (margins.len(), at, margins[0]))
         };
-        let mut places =
-            Vec::from_iter((0..=lines.len()).filter(|_| !lines.is_empty()).filter_map(fit));
+        let mut places = if lines.is_empty() {
+            Vec::new()
+        } else {
+            Vec::from_iter((0..=lines.len()).filter_map(fit))
+        };
         places.sort();
         let (_, at, margin) =
             places.pop().filter(|best| places.last().is_none_or(|it| it.0 < best.0))?;

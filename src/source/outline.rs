@@ -6,7 +6,7 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use tree_sitter::Node;
 
-use super::grammar::{Grammar, Part, part};
+use super::grammar::{Grammar, NodeRole, part};
 
 /// A function of more lines than this also has its nested named functions listed.
 const LONG: usize = 40;
@@ -62,13 +62,13 @@ pub struct Definition {
 
 /// What surrounds a node.
 #[derive(Clone, Default)]
-struct Scope {
+struct EnclosingScope {
     class: Option<String>,
     implements_trait: bool,
     is_in_function: bool,
 }
 
-struct Reader<'a> {
+struct OutlineReader<'a> {
     grammar: Grammar,
     source: &'a [u8],
 }
@@ -76,13 +76,14 @@ struct Reader<'a> {
 impl Outline {
     pub fn of(grammar: Grammar, source: &[u8]) -> Self {
         let Some(tree) = grammar.parse(source) else { return Self::default() };
-        let (reader, root) = (Reader { grammar, source }, tree.root_node());
+        let reader = OutlineReader { grammar, source };
+        let root = tree.root_node();
         let mut outline = Self {
             has_syntax_error: root.has_error(),
             imports_end: reader.imports_end(root),
             ..Self::default()
         };
-        let mut unvisited = vec![(root, Scope::default())];
+        let mut unvisited = vec![(root, EnclosingScope::default())];
         while let Some((node, mut scope)) = unvisited.pop() {
             outline.tests.extend(reader.test_text(node));
             if let Some(function) = reader.function(node, &scope) {
@@ -97,11 +98,11 @@ impl Outline {
                 outline.definitions.push(definition);
                 // What is assigned within it is part of it, but it may hold functions.
                 scope.is_in_function = true;
-            } else if part(node.kind()) == Part::Class {
+            } else if part(node.kind()) == NodeRole::Class {
                 outline.definitions.extend(reader.class_decorators(node));
                 let name =
                     ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
-                scope = Scope {
+                scope = EnclosingScope {
                     class: name.and_then(|name| reader.first_name(name)),
                     implements_trait: node.child_by_field_name("trait").is_some(),
                     ..scope
@@ -129,7 +130,7 @@ impl Outline {
     }
 }
 
-impl Reader<'_> {
+impl OutlineReader<'_> {
     fn text(&self, node: Node<'_>) -> String {
         self.source[node.byte_range()].to_str_lossy().into_owned()
     }
@@ -138,13 +139,16 @@ impl Reader<'_> {
         leaves(node).find(is_name).map(|leaf| self.text(leaf))
     }
 
-    fn function(&self, node: Node<'_>, scope: &Scope) -> Option<Function> {
-        let (title, mut class, mut whole) =
-            (self.title(node, &["it", "test", "specify"]), scope.class.clone(), node);
+    fn function(&self, node: Node<'_>, scope: &EnclosingScope) -> Option<Function> {
+        let title = self.title(node, &["it", "test", "specify"]);
+        let mut class = scope.class.clone();
+        let mut whole = node;
         let (name, head_end) = match (part(node.kind()), &title) {
             (_, Some(title)) => (title.clone(), node.start_byte()),
-            (Part::Function, _) => (self.declared_name(node, &mut class)?, self.head_end(node)?),
-            (Part::Closure, _) => {
+            (NodeRole::Function, _) => {
+                (self.declared_name(node, &mut class)?, self.head_end(node)?)
+            }
+            (NodeRole::Closure, _) => {
                 whole = node.parent()?;
                 (self.assigned_name(node, whole)?, self.head_end(node)?)
             }
@@ -177,14 +181,14 @@ impl Reader<'_> {
         })
     }
 
-    fn definition(&self, node: Node<'_>, scope: &Scope) -> Option<Definition> {
-        if scope.is_in_function || part(node.kind()) != Part::Definition {
+    fn definition(&self, node: Node<'_>, scope: &EnclosingScope) -> Option<Definition> {
+        if scope.is_in_function || part(node.kind()) != NodeRole::Definition {
             return None;
         }
         let field = |names: &[&str]| names.iter().find_map(|name| node.child_by_field_name(name));
-        let (target, value) =
-            (field(&["left", "name", "declarator", "property"])?, field(&["right", "value"])?);
-        if part(value.kind()) != Part::Other && part(value.kind()) != Part::Definition
+        let target = field(&["left", "name", "declarator", "property"])?;
+        let value = field(&["right", "value"])?;
+        if part(value.kind()) != NodeRole::Other && part(value.kind()) != NodeRole::Definition
             || self.text(value).starts_with("require(")
         {
             return None;
@@ -253,9 +257,9 @@ impl Reader<'_> {
             let inner = ["name", "declarator"]
                 .into_iter()
                 .find_map(|field| node.child_by_field_name(field));
-            match inner
-                .or_else(|| node.named_child(0).filter(|_| node.kind() == "reference_declarator"))
-            {
+            let referent =
+                || if node.kind() == "reference_declarator" { node.named_child(0) } else { None };
+            match inner.or_else(referent) {
                 Some(inner) => node = inner,
                 None => return (node != function).then(|| self.text(node)),
             }
@@ -289,11 +293,15 @@ impl Reader<'_> {
 
     /// The title in a JavaScript call such as `it("adds", () => ...)`.
     fn title(&self, call: Node<'_>, callees: &[&str]) -> Option<String> {
-        let callee = call.child_by_field_name("function").filter(|_| self.grammar.is_script())?;
+        if !self.grammar.is_script() {
+            return None;
+        }
+        let callee = call.child_by_field_name("function")?;
         let arguments =
             call.child_by_field_name("arguments").filter(|it| it.named_child_count() > 1)?;
         let title = arguments.named_child(0).filter(|first| first.kind().ends_with("string"))?;
-        let (first, whole) = (self.first_name(callee)?, self.text(callee));
+        let first = self.first_name(callee)?;
+        let whole = self.text(callee);
         callees
             .iter()
             .any(|it| *it == first || whole == format!("t.{it}"))
@@ -379,7 +387,8 @@ impl Reader<'_> {
                     .iter()
                     .any(|it| self.source[node.start_byte()..].starts_with_str(it))
         };
-        let is_opening = |node: &Node<'_>| part(node.kind()) == Part::Import || is_preface(node);
+        let is_opening =
+            |node: &Node<'_>| part(node.kind()) == NodeRole::Import || is_preface(node);
         let top: Vec<_> = root.named_children(&mut root.walk()).collect();
         let opening = top.iter().take_while(|node| {
             is_opening(node)
@@ -415,7 +424,8 @@ pub(super) fn is_docstring(statement: &Node<'_>) -> bool {
 /// The leaves under `node`, in source order. It does not recurse, because a generated file may nest
 /// deeply enough to overflow the stack.
 fn leaves(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
-    let (mut cursor, mut is_over) = (node.walk(), false);
+    let mut cursor = node.walk();
+    let mut is_over = false;
     std::iter::from_fn(move || {
         if is_over {
             return None;

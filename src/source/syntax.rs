@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use tree_sitter::{Node, Tree};
 
+use super::ast::{AstNode, flatten};
 use super::outline::is_docstring;
 use super::strings::strings;
 use super::swaps::{Slip, swaps};
-use super::twigs::{Twig, twigs};
+use super::traversal::{is_comment, nodes};
 use super::{Edit, Grammar};
 
 /// The prefixes and suffixes that a piece of code may need around it in order to parse. For
@@ -78,15 +79,15 @@ impl Syntax {
     }
 
     /// The flattened syntax tree of a function's code, and its single-token mutations.
-    pub fn dissect(&self, code: &str) -> (Vec<Twig>, Vec<(Slip, Edit)>) {
+    pub fn dissect(&self, code: &str) -> (Vec<AstNode>, Vec<(Slip, Edit)>) {
         let Some((tree, text)) = self.parse(code) else { return Default::default() };
         let offset = self.frame.unwrap_or_default().0.len();
         let within = |(slip, Edit { span, replacement }): (Slip, Edit)| {
             let span = span.start.checked_sub(offset)?..span.end - offset;
             (span.end <= code.len()).then_some((slip, Edit { span, replacement }))
         };
-        let twigs = twigs(&tree, offset..offset + code.len(), |it| self.is_prose(it));
-        (twigs, swaps(&tree, &text).into_iter().filter_map(within).collect())
+        let ast = flatten(&tree, offset..offset + code.len(), |it| self.is_prose(it));
+        (ast, swaps(&tree, &text).into_iter().filter_map(within).collect())
     }
 
     fn is_prose(&self, node: &Node<'_>) -> bool {
@@ -113,10 +114,6 @@ impl Syntax {
     }
 }
 
-fn is_comment(node: &Node<'_>) -> bool {
-    node.kind().ends_with("comment")
-}
-
 /// Which quotes stand around a Python string makes no difference to it.
 fn is_quote(node: &Node<'_>) -> bool {
     ["string_start", "string_end"].contains(&node.kind())
@@ -140,7 +137,11 @@ fn string_contents(node: Node<'_>) -> Option<Range<usize>> {
 /// block, and functions that a later definition shadows.
 fn unreachable(tree: &Tree, text: &str) -> usize {
     let is_jump = |statement: &Node<'_>| {
-        let inner = statement.named_child(0).filter(|_| statement.kind() == "expression_statement");
+        let inner = if statement.kind() == "expression_statement" {
+            statement.named_child(0)
+        } else {
+            None
+        };
         let (word, _) = inner.unwrap_or(*statement).kind().split_once('_').unwrap_or_default();
         ["return", "raise", "throw", "break", "continue"].contains(&word)
     };
@@ -157,12 +158,16 @@ fn unreachable(tree: &Tree, text: &str) -> usize {
 /// How many of a node's functions are defined again, as Python and JavaScript allow. A decorated
 /// definition may add to the one before it, as a property's setter does.
 fn hidden_functions(holder: Node<'_>, text: &str) -> usize {
-    let (mut names, mut hidden) = (Vec::new(), 0);
+    let mut names = Vec::new();
+    let mut hidden = 0;
     for child in holder.named_children(&mut holder.walk()) {
         let function = child.child_by_field_name("definition").unwrap_or(child);
         let is_function =
             ["function_definition", "function_declaration"].contains(&function.kind());
-        let Some(name) = function.child_by_field_name("name").filter(|_| is_function) else {
+        if !is_function {
+            continue;
+        }
+        let Some(name) = function.child_by_field_name("name") else {
             continue;
         };
         hidden += usize::from(function == child && names.contains(&&text[name.byte_range()]));
@@ -183,23 +188,6 @@ fn is_badly_indented(node: Node<'_>) -> bool {
     statements.array_windows().any(|[before, statement]| {
         let start = statement.start_position();
         start.row > before.end_position().row && start.column != first.start_position().column
-    })
-}
-
-/// Every node with its depth, in order, but nothing inside a comment.
-pub(super) fn nodes(tree: &Tree) -> impl Iterator<Item = (u32, Node<'_>)> {
-    let (mut cursor, mut depth, mut is_over) = (tree.walk(), 0_u32, false);
-    std::iter::from_fn(move || {
-        let visited = (!is_over).then(|| (depth, cursor.node()))?;
-        if !is_comment(&visited.1) && cursor.goto_first_child() {
-            depth += 1;
-            return Some(visited);
-        }
-        while !is_over && !cursor.goto_next_sibling() {
-            is_over = !cursor.goto_parent();
-            depth = depth.saturating_sub(1);
-        }
-        Some(visited)
     })
 }
 
@@ -262,7 +250,8 @@ mod tests {
             (Grammar::C, "void f() {\n    a();\n    b();\n}"),
             (Grammar::JavaScript, "function f() {\n    a();\n    b();\n}"),
         ] {
-            let (early, late) = (code.replace("a()", "return"), code.replace("b()", "return"));
+            let early = code.replace("a()", "return");
+            let late = code.replace("b()", "return");
             let syntax = Syntax::of(Some(grammar), code);
             assert!(syntax.fingerprint(&early).is_none() && syntax.fingerprint(&late).is_some());
             assert!(Syntax::of(Some(grammar), &early).fingerprint(&early).is_some(), "{code}");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::Listed;
-use super::row::Row;
+use super::row::InputRow;
 use crate::error::Result;
 
 /// A line of a task file. docs/projects.md describes its fields.
@@ -54,20 +54,25 @@ impl Bug {
     /// The format that this release writes.
     pub const FORMAT: u32 = 1;
 
-    pub(super) fn is_in(row: &Row<'_>) -> bool {
+    pub(super) fn is_in(row: &InputRow<'_>) -> bool {
         row.has("project") && (row.has("command") || row.has("bug"))
     }
 
-    pub(super) fn read(row: &Row<'_>) -> Result<Self> {
+    pub(super) fn read(row: &InputRow<'_>) -> Result<Self> {
         let format = row.optional("format")?.unwrap_or(1);
         if format > Self::FORMAT {
             return Err(row.fault(format!("this task has format {format}; use a newer restitch")));
         }
         let command = match row.get::<String>("command") {
             Ok(line) if line.trim().is_empty() => Vec::new(),
-            Ok(line) => shlex::split(&line)
-                .filter(|_| !line.contains(['&', '|', ';', '<', '>', '$', '*', '`', '=', '\n']))
-                .unwrap_or_else(|| vec!["sh".into(), "-c".into(), line]),
+            Ok(line) => match shlex::split(&line) {
+                Some(words)
+                    if !line.contains(['&', '|', ';', '<', '>', '$', '*', '`', '=', '\n']) =>
+                {
+                    words
+                }
+                _ => vec!["sh".into(), "-c".into(), line],
+            },
             Err(_) => row.get("command")?,
         };
         if command.is_empty() {

@@ -39,11 +39,11 @@ pub struct Task {
     /// The function that the tests call.
     pub entry: Option<String>,
     /// The tests whose failures a model may be shown.
-    pub tests: Tests,
+    pub tests: TaskTests,
     /// The few tests that the statement or the stub shows.
-    pub examples: Option<Tests>,
+    pub examples: Option<TaskTests>,
     /// Tests that a program must pass too, and that no model is shown.
-    pub hidden: Option<Tests>,
+    pub hidden: Option<TaskTests>,
     pub reference: Option<Answer>,
     pub buggy: Option<Answer>,
     /// The date of the contest in which the problem first appeared.
@@ -66,13 +66,13 @@ pub enum Dialect {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", content = "data", rename_all = "snake_case")]
-pub enum Tests {
+pub enum TaskTests {
     /// Code in the task's language, which fails by an assertion.
     Script(String),
     /// Text for stdin, and what must be printed.
-    Streams(Vec<Case>),
+    Streams(Vec<StreamCase>),
     /// The entry point's arguments and its result, each as JSON text.
-    Calls(Vec<Case>),
+    Calls(Vec<StreamCase>),
     /// Differential tests. `inputs` holds JSON arrays of argument lists, and the `reference`
     /// program computes the expected results.
     Oracle { inputs: Vec<String>, reference: String, tolerance: f64 },
@@ -91,14 +91,15 @@ pub enum Tests {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Case {
+#[serde(expecting = "struct Case")]
+pub struct StreamCase {
     pub input: String,
     pub output: String,
 }
 
 impl Task {
     /// A task with no stub, entry point, hidden tests or solutions.
-    pub fn new(id: String, language: Language, tests: Tests) -> Self {
+    pub fn new(id: String, language: Language, tests: TaskTests) -> Self {
         Self {
             id,
             language,
@@ -121,7 +122,7 @@ impl Task {
     }
 }
 
-impl Tests {
+impl TaskTests {
     /// Whether there is nothing to run, so that any program would pass. Some APPS problems have no
     /// tests.
     pub fn is_empty(&self) -> bool {
@@ -153,12 +154,12 @@ impl Listed for Task {
 }
 
 /// Finds tasks by id.
-pub struct Index<'a, T> {
+pub struct TaskIndex<'a, T> {
     by_id: HashMap<&'a str, &'a T>,
     example: &'a str,
 }
 
-impl<'a, T: Listed> Index<'a, T> {
+impl<'a, T: Listed> TaskIndex<'a, T> {
     pub fn new(tasks: &'a [T]) -> Self {
         let aliases = tasks.iter().map(|task| (number(task.id()), task));
         let by_id = aliases.chain(tasks.iter().map(|task| (task.id(), task))).collect();
@@ -191,8 +192,8 @@ pub enum Tasks {
 impl Tasks {
     /// Reads a file or an APPS folder, or makes the SAT tasks of a name such as `sat:3-5-10`.
     pub fn read(path: &Path) -> Result<Self> {
-        if let Some(level) =
-            path.to_str().and_then(|it| it.strip_prefix("sat:")).filter(|_| !path.exists())
+        if let Some(level) = path.to_str().and_then(|it| it.strip_prefix("sat:"))
+            && !path.exists()
         {
             let level: sat::Level = level.parse().map_err(|remedy| fault(path, remedy))?;
             return Ok(Self::Programs(
@@ -202,7 +203,9 @@ impl Tasks {
         if path.is_dir() {
             return apps::folders(path).map(Self::Programs);
         }
-        let (mut tasks, mut bugs, mut seen) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut tasks = Vec::new();
+        let mut bugs = Vec::new();
+        let mut seen = HashMap::new();
         file::read(path, |row| {
             let is_bug = Bug::is_in(row);
             if is_bug && !tasks.is_empty() || !is_bug && !bugs.is_empty() {
@@ -225,7 +228,7 @@ impl Tasks {
 fn add<T: Listed + PartialEq>(
     tasks: &mut Vec<T>,
     task: T,
-    row: &row::Row<'_>,
+    row: &row::InputRow<'_>,
     seen: &mut HashMap<String, (usize, row::Place)>,
 ) -> Result<()> {
     match seen.get(task.id()) {

@@ -68,8 +68,8 @@ fn paths_named(module: &ItemPath, code: &str) -> Vec<ItemPath> {
 /// parent counts as its own module's.
 #[test]
 fn no_two_siblings_import_each_other() {
-    // The rule is not enforced inside these modules.
-    const EXEMPT: [&str; 4] = ["ops", "repair", "sandbox", "source"];
+    // The rule is not enforced inside this module.
+    const EXEMPT: &str = "ops";
     let sources = sources();
     let mut imports = Vec::new();
     for (module, code) in &sources {
@@ -98,7 +98,7 @@ fn no_two_siblings_import_each_other() {
         }
     }
     for &(parent, from, to) in &edges {
-        let is_exempt = parent.first().is_some_and(|it| EXEMPT.contains(&it.as_str()));
+        let is_exempt = parent.first().is_some_and(|it| it == EXEMPT);
         let is_mutual = from != to && edges.contains(&(parent, to, from));
         assert!(
             is_exempt || !is_mutual,

@@ -1,88 +1,95 @@
-//! What an edit search asks of a model, taken out of the search so that it can be practised.
+//! Builds one of the edit search's prompts without running a search, so that a model can be trained
+//! on it. A question holds the request and the correct answer, and turns a reply into a candidate.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::subject::Subject;
+use super::window::Window;
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Prompt, Request};
 use crate::problem::{Candidate, Problem, Rewrite, Site, Verdict};
-use crate::repair::prompts::Scene;
-use crate::repair::search::Case;
-use crate::repair::{Method, Path, Prompts, Stage};
+use crate::repair::planner::SearchContext;
+use crate::repair::prompts::TemplateVariables;
+use crate::repair::{BranchId, Method, Prompts, Stage};
 use crate::source::carry;
 
 pub struct Question<'a> {
     pub problem: Arc<dyn Problem + 'a>,
-    /// Its one stop string is the fence that closes the reply.
+    /// The request. Its only stop string is the fence that closes the reply.
     pub request: Request,
-    /// The right reply, without that fence.
+    /// The correct reply, without that fence.
     pub answer: Option<String>,
-    about: About,
+    target: ReplyTarget,
 }
 
-enum About {
-    Passage(Rc<Subject>),
+enum ReplyTarget {
+    Passage(Rc<Window>),
     Blank(Box<Site>),
 }
 
 impl<'a> Question<'a> {
-    /// The prompt that a search reads the faulty passage under. `None` unless `fix`, which is a
-    /// diff, lies within one passage of a suspect.
+    /// Builds the prompt with which a search would score the faulty window. Returns `None` unless
+    /// the diff `fix` lies within one window of a suspect.
     pub fn of_bug(
         problem: Arc<dyn Problem + 'a>,
         (program, verdict): (&Candidate, &Verdict),
         fix: &str,
         (method, prompts): (&'a Method, &'a Prompts),
-        ruler: &dyn Generator,
+        tokenizer: &dyn Generator,
     ) -> Result<Option<Self>> {
-        let case = Case { task: String::new(), problem: problem.clone(), method, prompts };
+        let context =
+            SearchContext { task: String::new(), problem: problem.clone(), method, prompts };
         for site in
             problem.sites(program, verdict).iter().filter(|it| fix.contains(&it.listing.file))
         {
-            for subject in Subject::all(&case, (&Path::new(), program, verdict), site, 1.0, ruler)?
+            for window in
+                Window::all(&context, (&BranchId::new(), program, verdict), site, 1.0, tokenizer)?
             {
-                let Some(answer) = carry(fix, &subject.passage.lines()) else { continue };
-                let (stops, max_tokens) = (vec![subject.fence.clone()], 2 * subject.tokens + 48);
-                let request = Request { stops, max_tokens, ..subject.request() };
-                let (answer, about) = (Some(answer.join("\n")), About::Passage(subject));
-                return Ok(Some(Self { problem, request, answer, about }));
+                let Some(answer) = carry(fix, &window.passage.lines()) else { continue };
+                let stops = vec![window.fence.clone()];
+                let max_tokens = 2 * window.tokens + 48;
+                let request = Request { stops, max_tokens, ..window.request() };
+                let answer = Some(answer.join("\n"));
+                let target = ReplyTarget::Passage(window);
+                return Ok(Some(Self { problem, request, answer, target }));
             }
         }
         Ok(None)
     }
 
-    /// The prompt for a first program, of which `right` is one.
+    /// Builds the prompt for a new program. `right` is a correct program, if one is known.
     pub fn of_blank(
         problem: Arc<dyn Problem + 'a>,
         right: Option<&str>,
         (method, prompts): (&Method, &Prompts),
     ) -> Result<Option<Self>> {
         let Some(site) = problem.brief().blank.clone() else { return Ok(None) };
-        let script =
-            prompts.write(Stage::Program, &Scene::opening(problem.brief(), method, &site))?;
+        let rendered = prompts
+            .write(Stage::Program, &TemplateVariables::opening(problem.brief(), method, &site))?;
         let request = Request {
-            stops: vec![format!("\n{}", script.fence.as_deref().unwrap_or("```"))],
-            reply_prefix: script.reply_prefix,
-            ..Request::new(Prompt::Chat(script.turns))
+            stops: vec![format!("\n{}", rendered.fence.as_deref().unwrap_or("```"))],
+            reply_prefix: rendered.reply_prefix,
+            ..Request::new(Prompt::Chat(rendered.turns))
         };
         let answer = right.and_then(|it| it.trim().strip_prefix(&site.head)).map(Into::into);
-        Ok(Some(Self { problem, request, answer, about: About::Blank(site.into()) }))
+        Ok(Some(Self { problem, request, answer, target: ReplyTarget::Blank(site.into()) }))
     }
 
-    /// The program that a reply comes to.
+    /// Returns the candidate that a reply describes, if the reply is usable.
     pub fn candidate(&self, reply: &Completion) -> Option<Candidate> {
         let cut_off = reply.finish == Finish::Length;
-        match &self.about {
-            About::Passage(subject) => {
-                let code =
-                    reply.text.strip_prefix(&self.request.reply_prefix).filter(|_| !cut_off)?;
-                let lines = subject.passage.lines_of(0, code);
-                let code = subject.passage.with(0..subject.lines.len(), &lines);
-                subject.syntax.fingerprint(&code).filter(|it| Some(*it) != subject.fingerprint)?;
-                self.problem.edited(&subject.program, &subject.site, &code)
+        match &self.target {
+            ReplyTarget::Passage(window) => {
+                if cut_off {
+                    return None;
+                }
+                let code = reply.text.strip_prefix(&self.request.reply_prefix)?;
+                let lines = window.passage.lines_of(0, code);
+                let code = window.passage.with(0..window.lines.len(), &lines);
+                window.syntax.fingerprint(&code).filter(|it| Some(*it) != window.fingerprint)?;
+                self.problem.edited(&window.program, &window.site, &code)
             }
-            About::Blank(site) => {
+            ReplyTarget::Blank(site) => {
                 let reply = &(reply.text.clone() + &self.request.stops[0]);
                 self.problem.candidate(&Candidate::default(), Rewrite { site, reply, cut_off })
             }

@@ -1,33 +1,36 @@
-//! A whole passage, written again. It costs many forks, and can make changes that lie far apart.
+//! The proposer that samples a whole window again. A rewrite costs as much as many forks, but it
+//! can make several changes that are far apart.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::proposer::{Offer, Order, Proposal, Propose};
-use super::subject::Subject;
+use super::proposer::{Estimate, Proposal, Proposer, ProposerRequest};
+use super::window::Window;
 use crate::generation::{Completion, Finish, Request, Sampling};
-use crate::repair::{Path, Proposer, Stage};
+use crate::repair::{BranchId, ProposerKind, Stage};
 
-/// The chance that the first rewrite of the faulty passage passes.
-const PROMISE: f64 = 0.1;
+/// The chance that the first rewrite passes, if the bug is in this window.
+const PRIOR: f64 = 0.1;
 
-pub struct Rewrites {
-    subject: Rc<Subject>,
+pub struct RewriteProposer {
+    window: Rc<Window>,
     sampling: Sampling,
-    /// The lines that the reply is given, and the tokens that the rest is likely to take.
+    /// `head` is the number of lines that are supplied as the start of the reply, and `tokens` is
+    /// the expected length of the rest.
     head: usize,
     tokens: usize,
     taken: usize,
-    /// By key. Drawing one of these again would waste its tokens.
+    /// The earlier replies, by key. The sampler avoids them, since a repeat would waste tokens.
     replies: BTreeMap<usize, String>,
 }
 
-impl Rewrites {
-    pub fn new(subject: Rc<Subject>, sampling: Sampling) -> Self {
-        let (site, lines) = (&subject.site, subject.passage.lines());
+impl RewriteProposer {
+    pub fn new(window: Rc<Window>, sampling: Sampling) -> Self {
+        let site = &window.site;
+        let lines = window.passage.lines();
         let known =
             if site.listing.code.starts_with(&site.head) { site.head.lines().count() } else { 0 };
-        let head = subject
+        let head = window
             .passage
             .origins()
             .iter()
@@ -35,26 +38,26 @@ impl Rewrites {
             .count()
             .min(lines.len() - 1);
         let bytes = |lines: &[&str]| lines.iter().map(|line| line.trim().len() + 4).sum::<usize>();
-        let tokens = subject.tokens * bytes(&lines[head..]) / bytes(&lines) + 4;
-        Self { subject, sampling, head, tokens, taken: 0, replies: BTreeMap::new() }
+        let tokens = window.tokens * bytes(&lines[head..]) / bytes(&lines) + 4;
+        Self { window, sampling, head, tokens, taken: 0, replies: BTreeMap::new() }
     }
 }
 
-impl Propose for Rewrites {
+impl Proposer for RewriteProposer {
     fn site(&self) -> &str {
-        &self.subject.site.name
+        &self.window.site.name
     }
 
-    fn offer(&self) -> Option<Offer> {
-        let (promise, tokens) =
-            (PROMISE * self.subject.weight / (self.taken + 1) as f64, self.tokens);
-        let price = self.subject.reading_price(0) + (tokens + 40) as f64;
-        Some(Offer {
-            promise,
-            price,
-            least: tokens + tokens / 4 + 16,
-            most: 2 * tokens + 48,
-            goes_alone: false,
+    fn estimate(&self) -> Option<Estimate> {
+        let prior = PRIOR * self.window.weight / (self.taken + 1) as f64;
+        let tokens = self.tokens;
+        let cost = self.window.reading_cost(0) + (tokens + 40) as f64;
+        Some(Estimate {
+            prior,
+            cost,
+            min_tokens: tokens + tokens / 4 + 16,
+            max_tokens: 2 * tokens + 48,
+            is_exclusive: false,
         })
     }
 
@@ -62,33 +65,36 @@ impl Propose for Rewrites {
         true
     }
 
-    fn order(&mut self) -> Vec<Order> {
-        let (subject, key) = (&self.subject, self.taken);
-        let (mut request, lines) = (subject.request(), subject.passage.lines());
+    fn requests(&mut self) -> Vec<ProposerRequest> {
+        let window = &self.window;
+        let key = self.taken;
+        let mut request = window.request();
+        let lines = window.passage.lines();
         let present = request.reply_prefix.clone() + &lines.join("\n");
         request.reply_prefix += &lines[..self.head].join("\n");
-        let demos = subject.site.stops.iter().filter(|_| self.head > 0).cloned();
+        let site_stops = if self.head > 0 { window.site.stops.clone() } else { Vec::new() };
         let request = Request {
-            stops: [subject.fence.clone()].into_iter().chain(demos).collect(),
+            stops: [window.fence.clone()].into_iter().chain(site_stops).collect(),
             avoid: Some(self.replies.values().cloned().chain([present]).collect()),
             sampling: self.sampling.clone(),
             ..request
         };
         self.taken += 1;
-        subject.is_cached.set(true);
-        let below = subject.parent.clone();
-        vec![Order { request, stage: Stage::Repair, below, continues: false, key }]
+        window.is_cached.set(true);
+        let below = window.parent.clone();
+        vec![ProposerRequest { request, stage: Stage::Repair, below, continues: false, key }]
     }
 
-    fn proposals(&mut self, key: usize, _: &Path, reply: &Completion) -> Vec<Proposal> {
-        let subject = self.subject.clone();
-        let code = reply
-            .text
-            .strip_prefix(&subject.request().reply_prefix)
-            .filter(|_| reply.finish != Finish::Length);
+    fn proposals(&mut self, key: usize, _: &BranchId, reply: &Completion) -> Vec<Proposal> {
+        let window = self.window.clone();
+        if reply.finish == Finish::Length {
+            return Vec::new();
+        }
+        let code = reply.text.strip_prefix(&window.request().reply_prefix);
         let Some(code) = code else { return Vec::new() };
         self.replies.insert(key, reply.text.clone());
-        let (source, all) = ((Proposer::Rewrite, PROMISE * subject.weight), 0..subject.lines.len());
-        vec![Proposal::of_lines(&subject, source, all, &subject.passage.lines_of(0, code))]
+        let source = (ProposerKind::Rewrite, PRIOR * window.weight);
+        let all = 0..window.lines.len();
+        vec![Proposal::of_lines(&window, source, all, &window.passage.lines_of(0, code))]
     }
 }

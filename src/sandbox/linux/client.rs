@@ -17,7 +17,7 @@ use super::keeper::Ending;
 use super::wire;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
-use crate::sandbox::{End, Finished, Limits, Plan, SUPERVISE};
+use crate::sandbox::{End, Finished, JobPlan, Limits, SUPERVISE};
 
 /// The longest wait between two checks for cancellation.
 const PATIENCE: Duration = Duration::from_millis(20);
@@ -51,7 +51,7 @@ impl Supervisor {
     /// Runs `plan` to its end. `channel` becomes its descriptor 3.
     pub fn run(
         &self,
-        plan: &Plan,
+        plan: &JobPlan,
         stdin: &[u8],
         channel: Option<&File>,
         cancel: &Cancel,
@@ -65,7 +65,7 @@ impl Supervisor {
     }
 
     /// Starts `plan` with `fds` as its descriptors 0, 1, 2 and so on.
-    pub(super) fn launch(&self, plan: &Plan, fds: Vec<OwnedFd>) -> Result<Keeper> {
+    pub(super) fn launch(&self, plan: &JobPlan, fds: Vec<OwnedFd>) -> Result<Keeper> {
         let (line, theirs) = UnixStream::pair().or_environment(|| "cannot start a job")?;
         let fds: Vec<_> = [theirs.into()].into_iter().chain(fds).collect();
         let borrowed: Vec<_> = fds.iter().map(OwnedFd::as_fd).collect();
@@ -143,7 +143,8 @@ impl Output {
         limits: Limits,
     ) -> Result<(Self, Vec<OwnedFd>)> {
         let open = || -> io::Result<_> {
-            let (stdout, stderr) = (io::pipe()?, io::pipe()?);
+            let stdout = io::pipe()?;
+            let stderr = io::pipe()?;
             let mut fds = vec![memory_file(stdin)?.into(), stdout.1.into(), stderr.1.into()];
             fds.extend(channel.map(File::try_clone).transpose()?.map(OwnedFd::from));
             Ok(([Some(stdout.0), Some(stderr.0)], fds))
@@ -197,7 +198,7 @@ impl Output {
             wire::wait([stdout, stderr, done[0], done[1]], timeout).or_environment(what)?;
         let ready = events.map(|events| !events.is_empty());
         for ((slot, bytes), ready) in self.pipes.iter_mut().zip(&mut self.bytes).zip(ready) {
-            if let Some(pipe) = slot.as_mut().filter(|_| ready) {
+            if ready && let Some(pipe) = slot.as_mut() {
                 let mut chunk = [0; 1 << 15];
                 match pipe.read(&mut chunk).or_environment(what)? {
                     0 => *slot = None,

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::source::Language;
 
 #[derive(Debug, Default)]
-pub struct Block {
+pub struct CodeBlock {
     /// The block's text, with its common indentation removed.
     pub text: String,
     /// The language tag on its opening fence, if any.
@@ -18,7 +18,7 @@ pub struct Block {
     pub closed: bool,
 }
 
-impl Block {
+impl CodeBlock {
     pub fn may_be(&self, language: Language) -> bool {
         const OTHER: &str = "tests bash sh shell console output json diff toml";
         match Language::from_name(&self.tag) {
@@ -43,7 +43,7 @@ static PROSE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a valid pattern")
 });
 
-pub fn split(reply: &str) -> Vec<Block> {
+pub fn split(reply: &str) -> Vec<CodeBlock> {
     let reply = reply.replace("\r\n", "\n");
     let mut cutter = Cutter::default();
     let mut rest = &*reply;
@@ -57,7 +57,7 @@ pub fn split(reply: &str) -> Vec<Block> {
 
 #[derive(Default)]
 struct Cutter<'a> {
-    blocks: Vec<Block>,
+    blocks: Vec<CodeBlock>,
     lines: Vec<&'a str>,
     open: Option<Fence<'a>>,
     /// The closing delimiter of the multi-line string that is open after the last line, if any.
@@ -159,10 +159,11 @@ impl<'a> Cutter<'a> {
     }
 
     fn cut(&mut self, closed: bool) {
-        let (lines, fence) = (std::mem::take(&mut self.lines), self.open.take());
+        let lines = std::mem::take(&mut self.lines);
+        let fence = self.open.take();
         if !lines.is_empty() {
             let tag = fence.as_ref().map_or("", |fence| fence.tag).to_owned();
-            self.blocks.push(Block {
+            self.blocks.push(CodeBlock {
                 text: flush_left(&lines),
                 tag,
                 fenced: fence.is_some(),
@@ -184,7 +185,8 @@ fn open_quote(mut open: Option<&'static str>, mut line: &str, rest: &str) -> Opt
             None => QUOTES.into_iter().filter_map(opening).min(),
         };
         let Some((at, length, now)) = next else { return open.filter(|it| rest.contains(it)) };
-        (line, open) = (&line[at + length..], now);
+        line = &line[at + length..];
+        open = now;
     }
 }
 
@@ -197,12 +199,16 @@ fn indent_of(line: &str) -> usize {
 fn flush_left(lines: &[&str]) -> String {
     // A function's body may be followed by other functions, which are flush left already.
     let is_head = |line: &&str| ["def ", "class ", "@"].iter().any(|it| line.starts_with(it));
-    if let Some(end) = lines.iter().position(is_head).filter(|_| indent_of(lines[0]) >= 4) {
+    if let Some(end) = lines.iter().position(is_head)
+        && indent_of(lines[0]) >= 4
+    {
         return flush_left(&lines[..end]) + &lines[end..].join("\n") + "\n";
     }
-    let (first, rest) = (lines[0], &lines[1..]);
+    let first = lines[0];
+    let rest = &lines[1..];
     let indents = || rest.iter().filter(|line| !line.trim().is_empty()).map(|line| indent_of(line));
-    let (own, second) = (indent_of(first), indents().next().unwrap_or(0));
+    let own = indent_of(first);
+    let second = indents().next().unwrap_or(0);
     // If the block starts indented, ignore its unindented lines. They are inside a string, or
     // belong to a helper function that follows.
     let least = indents().filter(|indent| own < 4 || *indent > 0).min().unwrap_or(0);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Item, Kind, words};
+use super::{ItemKind, TopLevelItem, words};
 use crate::source::Language;
 
 /// The characters of `code` that are in no string or comment, with their offsets.
@@ -42,7 +42,7 @@ fn inert(before: &str, rest: &str, language: Language) -> Option<usize> {
             let before = before.trim_end();
             let is_operand =
                 before.ends_with(['(', ',', '=', '!', '&', '|', ':']) || before.ends_with("return");
-            quoted('/', false).filter(|_| is_operand)
+            if is_operand { quoted('/', false) } else { None }
         }
         [b'"', ..] => quoted('"', language == Language::Rust),
         [b'`', ..] => quoted('`', true),
@@ -60,9 +60,11 @@ pub fn depth(code: &str, language: Language) -> isize {
     code_chars(code, language).map(|(_, c)| isize::from(c == '{') - isize::from(c == '}')).sum()
 }
 
-pub fn items(code: &str, language: Language) -> Vec<Item> {
+pub fn items(code: &str, language: Language) -> Vec<TopLevelItem> {
     // `open` is the stack of expected closing brackets. An unmatched `)` or `]` is ignored.
-    let (mut found, mut start, mut open) = (Vec::new(), 0, Vec::new());
+    let mut found = Vec::new();
+    let mut start = 0;
+    let mut open = Vec::new();
     // The item so far, without strings and comments.
     let mut bare = String::new();
     for (at, c) in code_chars(code, language) {
@@ -101,12 +103,15 @@ fn is_complete(bare: &str, rest: &str, language: Language) -> bool {
 }
 
 /// The items between the braces of a class or an `impl`.
-pub fn members(text: &str, language: Language) -> Vec<Item> {
+pub fn members(text: &str, language: Language) -> Vec<TopLevelItem> {
     let mut chars = code_chars(text, language);
     let head: String = chars.by_ref().map(|(_, c)| c).take_while(|c| *c != '{').collect();
     let has_members =
         words(&head).any(|word| matches!(word, "class" | "struct" | "impl")) && !head.contains('(');
-    let Some((start, _)) = chars.next().filter(|_| has_members) else { return Vec::new() };
+    if !has_members {
+        return Vec::new();
+    }
+    let Some((start, _)) = chars.next() else { return Vec::new() };
     let end = text.rfind('}').filter(|end| *end >= start && depth(text, language) == 0);
     items(&text[start..end.unwrap_or(text.len())], language)
 }
@@ -139,25 +144,33 @@ static TYPED: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a valid pattern")
 });
 
-fn item(text: &str, bare: &str, whole: bool, language: Language) -> Item {
+fn item(text: &str, bare: &str, whole: bool, language: Language) -> TopLevelItem {
     let typed = matches!(language, Language::Cpp | Language::Java);
     let (kind, name) = if IMPORT.is_match(bare) {
-        (Kind::Import, None)
-    } else if let Some(found) =
-        TYPED.captures(bare).filter(|_| typed).or_else(|| KEYWORD.captures(bare))
-    {
-        (Kind::Definition, found.get(1))
-    } else if let Some(found) = BINDING.captures(bare).filter(|_| !typed) {
+        (ItemKind::Import, None)
+    } else if typed && let Some(found) = TYPED.captures(bare) {
+        (ItemKind::Definition, found.get(1))
+    } else if let Some(found) = KEYWORD.captures(bare) {
+        (ItemKind::Definition, found.get(1))
+    } else if !typed && let Some(found) = BINDING.captures(bare) {
         // A `require` of a local file cannot work when the answer is tested, so it is marked as
         // incomplete, which causes it to be dropped.
         if ["require('.", "require(\"."].iter().any(|local| text.contains(local)) {
-            return Item { text: text.into(), kind: Kind::Import, names: Vec::new(), whole: false };
+            return TopLevelItem {
+                text: text.into(),
+                kind: ItemKind::Import,
+                names: Vec::new(),
+                whole: false,
+            };
         }
-        (if found.get(2).is_some() { Kind::Definition } else { Kind::Statement }, found.get(1))
+        (
+            if found.get(2).is_some() { ItemKind::Definition } else { ItemKind::Statement },
+            found.get(1),
+        )
     } else {
-        (Kind::Statement, None)
+        (ItemKind::Statement, None)
     };
-    Item {
+    TopLevelItem {
         text: text.into(),
         kind,
         names: name.map(|name| name.as_str().into()).into_iter().collect(),

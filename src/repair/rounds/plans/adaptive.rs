@@ -1,13 +1,14 @@
-//! Each round goes where a pass is likeliest.
+//! The adaptive strategy, which spends each round on the programs and sites where a pass is
+//! likeliest.
 
-use super::{Plan, Standing, Ways};
+use super::{ProgramState, RepairModes, RoundPlan};
 use crate::problem::{Brief, Outcome};
 use crate::repair::Method;
 
 pub struct Adaptive;
 
-impl Plan for Adaptive {
-    fn quota(&self, _: &Method, _: &Brief, program: Standing) -> usize {
+impl RoundPlan for Adaptive {
+    fn quota(&self, _: &Method, _: &Brief, program: ProgramState) -> usize {
         let is_open =
             !program.passed && !program.unproven && (program.depth == 0 || !program.redundant);
         if is_open { usize::MAX } else { 0 }
@@ -17,8 +18,9 @@ impl Plan for Adaptive {
         (usize::MAX, 0.5)
     }
 
-    /// Models tend to repeat their own mistake, so only progress is preferred.
-    fn promise(&self, program: Standing) -> f64 {
+    /// Models tend to repeat their own mistakes, so a repaired program is favoured only if it
+    /// passes more tests.
+    fn prior(&self, program: ProgramState) -> f64 {
         match program.gain {
             _ if program.redundant => 0.01,
             gain if gain > 0.0 => 1.0 + 3.0 * gain,
@@ -27,16 +29,16 @@ impl Plan for Adaptive {
         }
     }
 
-    fn ways(&self, method: &Method, program: Standing) -> Ways {
+    fn repair_modes(&self, method: &Method, program: ProgramState) -> RepairModes {
         let explains_itself = matches!(program.outcome, Outcome::SyntaxError | Outcome::NoCode);
-        Ways {
+        RepairModes {
             direct: true,
             explained: method.has_feedback_stage() && !explains_itself,
             reviewed: false,
         }
     }
 
-    fn is_free(&self) -> bool {
+    fn is_adaptive(&self) -> bool {
         true
     }
 }

@@ -19,7 +19,7 @@ fn is_name(token: &[u8]) -> bool {
 
 /// Variants of `new`, each of which reverts one thing: a renaming, an added comment or an added
 /// line.
-pub fn plainer(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
+pub fn simplify(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
     let edits = Edit::between(old, new);
     let mut versions = unrenamed(old, &edits);
     let syntax = Syntax::of(grammar, "");
@@ -29,8 +29,8 @@ pub fn plainer(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>>
             edits[index].replacement = replacement;
             edits
         };
-        let (lines, replaced) =
-            (Vec::from_iter(edit.replacement.lines_with_terminator()), &old[edit.span.clone()]);
+        let lines = Vec::from_iter(edit.replacement.lines_with_terminator());
+        let replaced = &old[edit.span.clone()];
         for (at, line) in lines.iter().enumerate() {
             let in_its_place =
                 |text: &[u8]| [&lines[..at], &[text], &lines[at + 1..]].concat().concat();
@@ -56,7 +56,8 @@ fn unrenamed(old: &[u8], edits: &[Edit]) -> Vec<Vec<Edit>> {
     let had: HashSet<_> = edits.iter().flat_map(|edit| tokens(&old[edit.span.clone()])).collect();
     let mut renamings = Vec::new();
     for edit in edits {
-        let (from, to) = (tokens(&old[edit.span.clone()]), tokens(&edit.replacement));
+        let from = tokens(&old[edit.span.clone()]);
+        let to = tokens(&edit.replacement);
         let operations = capture_diff_slices(Algorithm::Myers, &from, &to);
         for (tag, was, is) in operations.iter().map(DiffOp::as_tag_tuple) {
             if let (DiffTag::Replace, &[was], &[is]) = (tag, &from[was], &to[is])
@@ -88,7 +89,7 @@ mod tests {
     fn a_renaming_a_comment_and_a_line_are_each_undone_alone() {
         let old = b"n = 1\r\nkeep\r\nf(n)\r\n";
         let new = b"count = 1\r\nkeep\r\nidle\r\nf(count) + 1  # Fixed.\r\n";
-        let versions = plainer(Some(Grammar::Python), old, new);
+        let versions = simplify(Some(Grammar::Python), old, new);
         for wanted in [
             "n = 1\r\nkeep\r\nidle\r\nf(n) + 1  # Fixed.\r\n",
             "count = 1\r\nkeep\r\nf(count) + 1  # Fixed.\r\n",
