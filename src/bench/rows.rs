@@ -152,7 +152,7 @@ impl RowsBench {
         })
     }
 
-    /// Branches that differ from their first own token on.
+    /// Submits branches that share the prefix, and then each have `own` tokens that no other has there.
     fn submit(&mut self, branches: usize, own: usize, max_tokens: usize) -> Result<()> {
         for branch in 0..branches {
             let suffix = (0..own).map(|at| ((branch + at * 131) % self.limits.vocabulary) as u32);
