@@ -75,7 +75,7 @@ class Card:
     def doctor(self) -> Iterator[Row]:
         done = self.run(RESTITCH, "doctor", "--device=cuda", "--bench", "--json")
         for check in done.json():
-            is_of_card = check["name"] in ["device", "memory", "ceilings", "bf16", "q4_k"]
+            is_of_card = check["name"] in ["device", "memory", "speed", "ceilings", "bf16", "q4_k"]
             if is_of_card or check["status"] == "fail":
                 yield Row(check["name"], check["status"].replace("fail", "FAIL"), check["detail"])
         if done.status > 1 or done.status < 0:
