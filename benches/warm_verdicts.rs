@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use restitch::internals::Problem;
 use restitch::internals::project::{Project, ProjectRequest};
-use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{RunContext, repair_one};
+use restitch::internals::search::{Method, Prompts, Strategy};
 use restitch::{Cancel, Engine, ModelOptions, Watcher};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

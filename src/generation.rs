@@ -87,6 +87,15 @@ pub trait Generator {
     fn can_read(&self) -> bool {
         false
     }
+    /// Returns whether the generator keeps a reply to the form that [`Request::editable`] asks for.
+    fn can_constrain(&self) -> bool {
+        false
+    }
+    /// Returns the number of the model's parameters, if it is known. A search treats a model of
+    /// unknown size as a large one.
+    fn parameters(&self) -> Option<u64> {
+        None
+    }
     /// Returns the total cost so far, of both finished and running requests.
     fn cost(&self) -> Cost;
 }
@@ -134,6 +143,10 @@ pub struct Request {
     /// whitespace are ignored when replies are compared. The number of attempts is limited, so a
     /// model that keeps producing one of these texts returns it in the end.
     pub avoid: Option<Vec<String>>,
+    /// If this is not empty, the reply must consist of SEARCH/REPLACE blocks for these files. A
+    /// generator that [cannot enforce that](Generator::can_constrain) ignores it.
+    #[serde(default)]
+    pub editable: Vec<EditableFile>,
     /// The most tokens to generate.
     pub max_tokens: usize,
     /// The most tokens that a model may spend on thinking before the reply's prefix, in addition to
@@ -159,6 +172,7 @@ impl Request {
             read: None,
             stops: Vec::new(),
             avoid: None,
+            editable: Vec::new(),
             max_tokens: 512,
             thinking: 0,
             sampling: Sampling::default(),
@@ -166,6 +180,16 @@ impl Request {
             path: Vec::new(),
         }
     }
+}
+
+/// A file that a reply may edit, and the parts of it that the model has been shown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct EditableFile {
+    /// The path, as the reply must write it.
+    pub path: String,
+    /// Runs of whole lines, each ending with a line feed. A SEARCH must lie within one of them. A
+    /// file that does not exist yet has none.
+    pub excerpts: Vec<String>,
 }
 
 /// What a reply follows.

@@ -31,6 +31,7 @@ mod doctor;
 mod endpoint;
 mod engine;
 mod error;
+mod eval;
 mod generation;
 mod hub;
 mod judge;
@@ -42,12 +43,12 @@ mod patch;
 mod problem;
 mod project;
 mod record;
-mod repair;
 mod report;
 mod resident;
 mod run;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod sandbox;
+mod search;
 mod session;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod source;
@@ -63,8 +64,8 @@ pub use cli::main;
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use generation::{
-    Choice, Completion, Cost, Finish, Generator, Prompt, Request, Sampling, Ticket, Token,
-    Transcript, Turn,
+    Choice, Completion, Cost, EditableFile, Finish, Generator, Prompt, Request, Sampling, Ticket,
+    Token, Transcript, Turn,
 };
 pub use hub::{Loading, Watcher};
 pub use model::{Device, ModelOptions, Quant};
@@ -77,6 +78,7 @@ pub use session::{Fix, Fixed};
 pub mod internals {
     pub use crate::cancel::Cancel;
     pub use crate::hub::catalogue::CATALOGUE;
+    pub use crate::patch::Patch;
     pub use crate::problem::*;
 
     pub mod bench {
@@ -95,7 +97,7 @@ pub mod internals {
         pub use crate::model::*;
     }
     pub mod patch {
-        pub use crate::patch::{Patch, SavedPatches};
+        pub use crate::patch::{Patch, SavedPatches, Snapshot};
     }
     pub mod testing {
         pub use crate::testing::output::{excerpt, frames};
@@ -108,12 +110,13 @@ pub mod internals {
     pub mod project {
         pub use crate::project::*;
     }
-    pub mod repair {
-        pub use crate::repair::*;
+    pub mod search {
+        pub use crate::search::*;
     }
     pub mod run {
+        pub use crate::eval::*;
         pub use crate::judge::{Judge, Setup, Visible};
-        pub use crate::record::{Occasion, Recorder, Run, Settings};
+        pub use crate::record::{Recorder, Run, RunOrigin, Settings};
         pub use crate::run::*;
         pub use crate::task::{Answer, Bug, Task, Tasks, read_samples, read_tasks};
     }
@@ -126,7 +129,7 @@ pub mod internals {
     pub mod ops {
         pub use crate::ops::*;
     }
-    pub use crate::source::{Edit, Grammar, Language, Outline, Syntax, extract::extract};
+    pub use crate::source::{Edit, Language, Outline, Syntax, extract::extract};
     /// The sandbox's types, whose names are too plain to stand beside the others.
     pub mod sandbox {
         pub use crate::sandbox::*;

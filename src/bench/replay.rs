@@ -13,7 +13,7 @@ use crate::engine::{BatchScheduler, DecodeJob, RandomStream, Techniques};
 use crate::error::{Blame, Error, Result};
 use crate::generation::{Cost, Finish, Sampling};
 use crate::model::{Forward, ModelLimits};
-use crate::ops::{Odds, Plan, Replays};
+use crate::ops::{Logprobs, Plan, Replays};
 
 /// Tasks to replay, one after another.
 pub struct Workload(pub Vec<Recording>);
@@ -157,7 +157,7 @@ impl Forward for ReplayModel {
         self.model.limits()
     }
 
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
         self.model.logprobs(plan)
     }
 

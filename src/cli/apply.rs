@@ -12,7 +12,7 @@ use crate::workspace::discovery::folder;
 /// Write a patch that `fix` printed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch apply 3fa9c1d2")]
-pub struct Args {
+pub struct ApplyArgs {
     /// The ID that `fix` printed with the patch [default: the patch of the project's last `fix`]
     #[arg(conflicts_with = "candidate")]
     id: Option<String>,
@@ -32,7 +32,7 @@ pub fn home() -> PathBuf {
     crate::hub::cache_home().join("restitch/projects")
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &ApplyArgs) -> Result<ExitCode> {
     let saved = SavedPatches::read(&home(), &folder(&args.dir)?)?;
     let (root, patch) = match &args.id {
         Some(id) => saved.with_id(id, args.lead),
@@ -40,6 +40,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         None => saved.last_verified(args.candidate),
     }?;
     patch.apply(root)?;
-    patch.0.iter().for_each(|edit| output::note(format!("applied to {}", edit.path.display())));
+    patch.changes().for_each(|(path, _)| output::note(format!("applied to {}", path.display())));
     Ok(ExitCode::SUCCESS)
 }

@@ -23,7 +23,7 @@ use crate::model::{Model, ModelOptions, ModelSource, measure_ceilings, random_mo
 #[command(
     after_help = "Example:\n  restitch bench --model smollm2-1.7b --random-weights --rows 1,8,32"
 )]
-pub struct Args {
+pub struct BenchArgs {
     /// Use random weights of the model's shape; nothing is downloaded
     #[arg(long)]
     random_weights: bool,
@@ -61,7 +61,7 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: BenchArgs, cancel: &Cancel) -> Result<ExitCode> {
     let progress = ProgressDisplay::default();
     match &args.replay {
         Some(path) => replay(&args, path, &progress, cancel)?,
@@ -71,7 +71,7 @@ pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
 }
 
 fn load(
-    args: &Args,
+    args: &BenchArgs,
     options: &ModelOptions,
     progress: &ProgressDisplay,
     cancel: &Cancel,
@@ -84,7 +84,12 @@ fn load(
     }
 }
 
-fn replay(args: &Args, path: &Path, progress: &ProgressDisplay, cancel: &Cancel) -> Result<()> {
+fn replay(
+    args: &BenchArgs,
+    path: &Path,
+    progress: &ProgressDisplay,
+    cancel: &Cancel,
+) -> Result<()> {
     let mut workload = Workload::read(path)?;
     workload.0.truncate(args.limit.map_or(usize::MAX, Into::into));
     let tasks = workload.0.len();
@@ -111,7 +116,7 @@ fn replay(args: &Args, path: &Path, progress: &ProgressDisplay, cancel: &Cancel)
     ))
 }
 
-fn rows(args: &Args, progress: &ProgressDisplay, cancel: &Cancel) -> Result<()> {
+fn rows(args: &BenchArgs, progress: &ProgressDisplay, cancel: &Cancel) -> Result<()> {
     let options = args.model.options()?;
     let ceilings = measure_ceilings(&options)?;
     let model = load(args, &options, progress, cancel)?;

@@ -12,7 +12,7 @@ use crate::model::Device;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch doctor --device cuda --bench")]
-pub struct Args {
+pub struct DoctorArgs {
     /// The device whose kernels to check: auto, cpu, cuda or cuda:N
     #[arg(long, env = "RESTITCH_DEVICE", default_value = "auto")]
     device: Device,
@@ -26,7 +26,7 @@ pub struct Args {
     sandbox: SandboxArgs,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &DoctorArgs, cancel: &Cancel) -> Result<ExitCode> {
     let checks = doctor::examine(args.device, &args.sandbox.options()?, cancel)?;
     let tell =
         |check: &Check| if args.json { output::json(check) } else { output::result(line(check)) };

@@ -14,17 +14,15 @@ use super::sandbox_args::{SandboxArgs, workspaces};
 use super::task_args::TaskArgs;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::eval::{Benchmark, ProgramTasks, ProjectSetup, ProjectTasks, Sources};
 use crate::hub::Watcher;
 use crate::judge::{Judge, Setup, Visible};
 use crate::model::{ModelOptions, ModelSource};
-use crate::record::{Occasion, Recorder};
-use crate::repair::{Feedback, Method, Prompts, Strategy};
+use crate::record::{Recorder, RunOrigin};
 use crate::report::{self, Shard, Study};
-use crate::run::{
-    Benchmark, Event, ProgramTasks, ProjectSetup, ProjectTasks, RunContext, RunWriter, Sources,
-    cores, method_settings,
-};
+use crate::run::{Event, RunContext, RunWriter, cores, method_settings};
 use crate::sandbox::{Options, Sandbox};
+use crate::search::{Feedback, Method, Prompts, Strategy};
 use crate::task::{Bug, Task, Tasks};
 
 /// Run a repair method on a benchmark, or on the bugs that `plant` wrote; the same command resumes it
@@ -32,7 +30,7 @@ use crate::task::{Bug, Task, Tasks};
 #[command(
     after_help = "Example:\n  restitch eval HumanEval.jsonl.gz --run tree.run --limit 10 --model smollm2-360m"
 )]
-pub struct Args {
+pub struct EvalArgs {
     /// A task file (JSON lines, JSON, gzip or Parquet) or an APPS folder
     tasks: PathBuf,
     /// The run file to write or resume
@@ -78,7 +76,7 @@ pub struct Args {
     sandbox: SandboxArgs,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &EvalArgs, cancel: &Cancel) -> Result<ExitCode> {
     let options = args.sandbox.options()?;
     match Tasks::read(&args.tasks)? {
         Tasks::Programs(tasks) => {
@@ -121,7 +119,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
 
 /// Runs the tasks of the `benchmark` that the run file has not finished.
 fn run_benchmark(
-    args: &Args,
+    args: &EvalArgs,
     method: &Method,
     mut benchmark: impl Benchmark,
     jobs: usize,
@@ -156,7 +154,7 @@ fn run_benchmark(
     }
     let (model, device) = first.names();
     let task_file = Some(args.tasks.display().to_string());
-    let occasion = Occasion { model, device, command: super::command_line(), task_file };
+    let origin = RunOrigin { model, device, command: super::command_line(), task_file };
     // The second model is the larger, and the last to load takes what memory is left.
     let mut second = second.map(|it| it.start(&watcher)).transpose()?;
     let mut engine = first.start(&watcher)?;
@@ -164,7 +162,7 @@ fn run_benchmark(
     let second_model = second.as_mut().map(|engine| &mut **engine as _);
     let context =
         RunContext { model: &mut *engine, second_model, method, prompts, jobs, eager: false };
-    let writer = RunWriter::open(&mut recorder, &occasion)?;
+    let writer = RunWriter::open(&mut recorder, &origin)?;
     let ran = benchmark.run(context, writer, cancel, &mut |event| {
         if let Event::Flawed { cause, .. } = event {
             progress.note(format!("left out: {cause}"));
@@ -179,7 +177,7 @@ fn run_benchmark(
     })
 }
 
-impl Args {
+impl EvalArgs {
     fn second_model(&self, watcher: &Watcher) -> Result<Option<Provider>> {
         let model = self.feedback_model.clone();
         if let Some(url) = self.feedback_server.clone() {

@@ -18,7 +18,7 @@ use crate::generation::{Cost, Finish, Prompt, Request, Turn};
 #[command(
     after_help = "Example:\n  restitch generate 'Write quicksort in Python.' -n 4 --model smollm2-360m"
 )]
-pub struct Args {
+pub struct GenerateArgs {
     /// The prompt, or @FILE to read it from a file
     prompt: String,
     /// How many replies to sample
@@ -34,7 +34,7 @@ pub struct Args {
     provider: ProviderArgs,
 }
 
-pub fn run(args: Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: GenerateArgs, cancel: &Cancel) -> Result<ExitCode> {
     let text = text_or_file(&args.prompt)?;
     let prompt = if args.raw { Prompt::Raw(text) } else { Prompt::Chat(vec![Turn::User(text)]) };
     let mut request = Request {

@@ -11,7 +11,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
 use crate::problem::Rank;
-use crate::repair::{Feedback, Method, Strategy};
+use crate::search::{Feedback, Method, Strategy};
 
 /// The most replies in one task's tree.
 const MOST_REPLIES: usize = 100_000;

@@ -40,21 +40,21 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Fix(fix::Args),
-    Apply(apply::Args),
-    Serve(serve::Args),
-    Plant(plant::Args),
-    Eval(eval::Args),
-    Train(train::Args),
-    Report(report::Args),
+    Fix(fix::FixArgs),
+    Apply(apply::ApplyArgs),
+    Serve(serve::ServeArgs),
+    Plant(plant::PlantArgs),
+    Eval(eval::EvalArgs),
+    Train(train::TrainArgs),
+    Report(report::ReportArgs),
     Export(report::ExportArgs),
     /// Judge existing programs against a benchmark's tests
-    Score(score::Args),
-    Generate(generate::Args),
-    Bench(bench::Args),
-    Model(model::Args),
+    Score(score::ScoreArgs),
+    Generate(generate::GenerateArgs),
+    Bench(bench::BenchArgs),
+    Model(model::ModelCommandArgs),
     /// Check what this host can do
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  restitch completions bash > restitch.bash")]
     Completions {

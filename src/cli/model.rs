@@ -19,7 +19,7 @@ use crate::model::{Device, ModelOptions, ModelSource, Quant, locate};
 /// List, download and check models, and carry them across an air gap
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch model pack smollm2-1.7b smollm2.tar --quant q4_k")]
-pub struct Args {
+pub struct ModelCommandArgs {
     #[command(subcommand)]
     action: Action,
     /// Never download (HF_HUB_OFFLINE does the same)
@@ -60,7 +60,7 @@ enum Action {
     Verify { model: String },
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &ModelCommandArgs, cancel: &Cancel) -> Result<ExitCode> {
     let progress = ProgressDisplay::default();
     let offline = is_offline(args.offline);
     let watcher = &progress.watcher(cancel);

@@ -11,16 +11,17 @@ use super::provider::ProviderArgs;
 use super::sandbox_args::{SandboxArgs, workspaces};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::eval::Planter;
+use crate::eval::{Mutator, TaskFile};
 use crate::generation::{Cost, Generator};
 use crate::project::ProjectRequest;
-use crate::run::Planter;
-use crate::run::{Mutator, TaskFile, cores};
+use crate::run::cores;
 use crate::task::Bug;
 
 /// Plant bugs in a project whose tests pass, as tasks for `eval`; its files are never written
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch plant --count 20 --out bugs.jsonl -- pytest")]
-pub struct Args {
+pub struct PlantArgs {
     /// Where bugs may go: a file, a folder, FILE:LINE or FILE::NAME [default: any source that is not a test]
     #[arg(value_name = "PLACE")]
     places: Vec<PathBuf>,
@@ -53,7 +54,7 @@ enum By {
     Model,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &PlantArgs, cancel: &Cancel) -> Result<ExitCode> {
     let options = args.sandbox.options()?;
     let start = Instant::now();
     let project_request = ProjectRequest {
@@ -80,7 +81,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     let planter = Planter::open(resolved, &options, cancel)?;
     output::note(format!(
         "the tests pass; {} to plant in",
-        counted(planter.sites.len(), "function")
+        counted(planter.locations.len(), "function")
     ));
 
     let progress = ProgressDisplay::default();

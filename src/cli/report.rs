@@ -17,7 +17,7 @@ use crate::workspace::store::Store;
 #[command(
     after_help = "Example:\n  restitch report resample.run tree.run --html report.html --svg curves.svg"
 )]
-pub struct Args {
+pub struct ReportArgs {
     /// Run files. Shards of one run are joined; each later run is compared with the first [default: this project's last `fix`]
     #[arg(value_name = "RUN")]
     runs: Vec<PathBuf>,
@@ -51,7 +51,7 @@ pub struct ExportArgs {
     chosen: bool,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &ReportArgs) -> Result<ExitCode> {
     let runs =
         if args.runs.is_empty() { vec![last_run(args.dir.as_deref())?] } else { args.runs.clone() };
     if args.runs.is_empty() && !(args.json || args.csv || args.html.is_some() || args.svg.is_some())

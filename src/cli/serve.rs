@@ -25,7 +25,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// Keep a model and its KV cache loaded, for `fix`, `generate` and `eval` to share
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch serve --model smollm3-3b --keep 2h")]
-pub struct Args {
+pub struct ServeArgs {
     /// Leave after this long with no client
     #[arg(long, env = "RESTITCH_KEEP", value_name = "DURATION", value_parser = duration, default_value = "30m")]
     keep: Duration,
@@ -42,7 +42,7 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &ServeArgs, cancel: &Cancel) -> Result<ExitCode> {
     let home = SocketDir::usual();
     if args.status {
         return status(&home, args.json);

@@ -95,7 +95,7 @@ impl Batch {
         }
         let roles = self.node_roles(tree);
         let needed = |parent| {
-            tree.children(parent).filter(|&child| roles[child as usize] != NodeRole::Unread)
+            tree.children(parent).filter(|&child| roles[child as usize] != NodeUse::Unread)
         };
         let mut plan = Plan::default();
         let mut draw_indices = vec![0; self.draws.len()];
@@ -116,7 +116,7 @@ impl Batch {
             visits.push(Traversal::Close(plan.segments.len()));
             loop {
                 plan.keys.push(slot);
-                if roles[slot as usize] == NodeRole::Row {
+                if roles[slot as usize] == NodeUse::Row {
                     self.lay_row(tree, slot, &mut plan, &mut draw_indices, &mut readers);
                 }
                 let mut children = needed(Some(slot));
@@ -133,16 +133,16 @@ impl Batch {
     }
 
     /// Marks the rows of this step, and their ancestors, whose keys and values the rows attend to.
-    fn node_roles(&self, tree: &KvTree) -> Vec<NodeRole> {
-        let mut roles = vec![NodeRole::Unread; tree.extent()];
+    fn node_roles(&self, tree: &KvTree) -> Vec<NodeUse> {
+        let mut roles = vec![NodeUse::Unread; tree.extent()];
         for &row in self.rows.keys() {
             for slot in tree.ancestry(row) {
-                if roles[slot as usize] != NodeRole::Unread {
+                if roles[slot as usize] != NodeUse::Unread {
                     break;
                 }
-                roles[slot as usize] = NodeRole::Read;
+                roles[slot as usize] = NodeUse::Read;
             }
-            roles[row as usize] = NodeRole::Row;
+            roles[row as usize] = NodeUse::Row;
         }
         roles
     }
@@ -176,7 +176,7 @@ impl Batch {
 
 /// Says whether a step ignores a node, reads its keys and values, or computes it.
 #[derive(Clone, Copy, PartialEq)]
-enum NodeRole {
+enum NodeUse {
     Unread,
     Read,
     Row,

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::tree::Cursor;
 use crate::generation::{Cost, Finish, Sampling, Ticket};
-use crate::ops::Odds;
+use crate::ops::Logprobs;
 
 /// A callback that sees the generated ids after each new token, and may end the reply.
 pub type Stop = Box<dyn FnMut(&[u32]) -> Option<Finish> + Send>;
@@ -37,7 +37,7 @@ pub struct Reply {
     pub prompt: Vec<u32>,
     pub ids: Vec<u32>,
     /// One entry for each token that the job asked to have scored.
-    pub logprobs: Vec<Odds>,
+    pub logprobs: Vec<Logprobs>,
     pub finish: Finish,
     pub cost: Cost,
 }
@@ -79,7 +79,7 @@ pub(super) struct Branch {
     pub ids: Vec<u32>,
     pub prompt_len: usize,
     read: usize,
-    logprobs: Vec<Odds>,
+    logprobs: Vec<Logprobs>,
     /// Points at the end of the prefix of `ids` that the KV tree holds for this branch.
     pub cursor: Cursor,
     /// The greatest depth that the cursor has reached.
@@ -148,7 +148,7 @@ impl Branch {
     }
 
     /// Records the log-probabilities for the next token of the text that is being scored.
-    pub fn push_logprobs(&mut self, logprobs: Odds) {
+    pub fn push_logprobs(&mut self, logprobs: Logprobs) {
         self.logprobs.push(logprobs);
         self.finish = (self.logprobs.len() == self.read).then_some(Finish::End);
     }

@@ -3,7 +3,7 @@
 
 use crate::generation::{Choice, Token};
 use crate::model::Tokenizer;
-use crate::ops::Odds;
+use crate::ops::Logprobs;
 
 /// Replaces a log-probability of minus infinity, which JSON cannot represent.
 const LEAST_LOGPROB: f32 = -1000.0;
@@ -11,9 +11,9 @@ const LEAST_LOGPROB: f32 = -1000.0;
 const LONGEST_CHARACTER: usize = 4;
 
 /// Builds a choice for each of `ids`. `scores` has one entry for each of them.
-pub fn choices(tokenizer: &Tokenizer, ids: &[u32], scores: &[Odds]) -> Vec<Choice> {
+pub fn choices(tokenizer: &Tokenizer, ids: &[u32], scores: &[Logprobs]) -> Vec<Choice> {
     let mut unfinished = Vec::new();
-    let choice = |(&id, scores): (&u32, &Odds)| {
+    let choice = |(&id, scores): (&u32, &Logprobs)| {
         let other = |(&id, &logprob): (&u32, &f32)| Token {
             id,
             text: tokenizer.decode_continuation(&[&unfinished[..], &[id]].concat()),

@@ -3,14 +3,18 @@
 //! which the repair loop cannot call.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::{Judge, Program, no_tests, python, sql};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
-use crate::source::{Edit, Language};
+use crate::patch::{Patch, Snapshot};
+use crate::problem::{Brief, Given, Listing, Location, Problem, Rewrite, Verdict};
+use crate::source::Language;
 use crate::task::{Answer, Task, TaskTests};
+use crate::workspace::source_file::SourceFile;
 
 /// Stop strings for Python. At the left margin, each starts example or test code that follows the
 /// answer. `def` is not one of them, because a helper function may follow the answer.
@@ -79,6 +83,7 @@ pub struct Exercise<'a> {
     judge: &'a Judge<'a>,
     task: Task,
     brief: Brief,
+    snapshot: Snapshot,
     /// `None` if no test is visible.
     visible: Option<TaskTests>,
     first: Option<usize>,
@@ -100,7 +105,11 @@ impl<'a> Exercise<'a> {
         let original = original.transpose()?;
         let given = setup.given.into_iter().map(|(answer, notes)| {
             let code = Program::assemble(&task, &answer).map(|program| program.standalone(&task));
-            Given { candidate: holding(code.unwrap_or_default()), notes, ..Given::default() }
+            Given {
+                candidate: holding(&task, &code.unwrap_or_default()),
+                notes,
+                ..Given::default()
+            }
         });
         let given = given.collect();
         if original.is_some() && !task.declaration.is_empty() {
@@ -134,15 +143,16 @@ impl<'a> Exercise<'a> {
             entry: task.entry.clone(),
             original,
             untested: visible.is_none(),
-            blank: Some(site(&task, "")),
+            blank: Some(location(&task, "")),
             given,
         };
-        Ok(Self { judge, task, brief, visible, first, values: setup.values })
+        let snapshot = Snapshot::new(Arc::new(SourceFile::new(program_path(&task), None, true)));
+        Ok(Self { judge, task, brief, snapshot, visible, first, values: setup.values })
     }
 
     /// The verdict by all tests, including the hidden ones. `visible` is the verdict by the visible
     /// tests, which is reused when running the rest could not change it.
-    pub fn grade(&self, candidate: &Candidate, visible: &Verdict) -> Result<Verdict> {
+    pub fn grade(&self, candidate: &Patch, visible: &Verdict) -> Result<Verdict> {
         let saw_all = self.visible.as_ref() == Some(&self.task.tests) && self.first.is_none();
         if saw_all && (self.task.hidden.is_none() || !visible.passed()) {
             return Ok(visible.clone());
@@ -181,15 +191,16 @@ fn translation_source(task: &Task) -> Option<Listing> {
     Some(Listing { file: String::new(), tag: task.language.tag().into(), code })
 }
 
-/// Wraps a program as a candidate. A task has no original file, so the candidate is one edit that
-/// inserts the whole program into an empty file.
-fn holding(code: String) -> Candidate {
-    Candidate(
-        [("program".into(), vec![Edit { span: 0..0, replacement: code.into_bytes() }])].into(),
-    )
+/// A task has no original file, so a candidate is a patch that creates this one.
+fn program_path(task: &Task) -> PathBuf {
+    format!("solution.{}", task.language.extension()).into()
 }
 
-fn site(task: &Task, code: &str) -> Site {
+fn holding(task: &Task, code: &str) -> Patch {
+    Patch::default().with_file(&program_path(task), None, code.as_bytes())
+}
+
+fn location(task: &Task, code: &str) -> Location {
     let name = match (&task.entry, task.language) {
         (Some(entry), _) => format!("the function `{entry}`"),
         (None, Language::Sql) => "the query".into(),
@@ -197,7 +208,7 @@ fn site(task: &Task, code: &str) -> Site {
     };
     let is_python_function = task.language == Language::Python && task.entry.is_some();
     let demos = if is_python_function { &PYTHON_DEMOS[..] } else { &[] };
-    Site {
+    Location {
         listing: Listing {
             file: String::new(),
             tag: task.language.tag().into(),
@@ -208,7 +219,7 @@ fn site(task: &Task, code: &str) -> Site {
         head: task.stub.trim().into(),
         stops: demos.iter().map(|&stop| stop.into()).collect(),
         weight: 1.0,
-        ..Site::default()
+        ..Location::default()
     }
 }
 
@@ -217,41 +228,45 @@ impl Problem for Exercise<'_> {
         &self.brief
     }
 
-    fn listings(&self, program: &Candidate, _: &Verdict) -> Vec<Listing> {
-        vec![site(&self.task, &self.show(program)).listing]
+    fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
     }
 
-    fn sites(&self, program: &Candidate, _: &Verdict) -> Vec<Site> {
-        vec![site(&self.task, &self.show(program))]
+    fn listings(&self, program: &Patch, _: &Verdict) -> Vec<Listing> {
+        vec![location(&self.task, &self.show(program)).listing]
+    }
+
+    fn locations(&self, program: &Patch, _: &Verdict) -> Vec<Location> {
+        vec![location(&self.task, &self.show(program))]
     }
 
     /// A truncated reply is judged like any other, because it may already contain the whole answer.
-    fn candidate(&self, _: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
+    fn candidate(&self, _: &Patch, rewrite: Rewrite<'_>) -> Option<Patch> {
         let program = Program::assemble(&self.task, &Answer::Reply(rewrite.reply.into()))?;
-        Some(holding(program.standalone(&self.task)))
+        Some(holding(&self.task, &program.standalone(&self.task)))
     }
 
-    fn edited(&self, _: &Candidate, _: &Site, code: &str) -> Option<Candidate> {
-        Some(holding(format!("{code}\n")))
+    fn edited(&self, _: &Patch, _: &Location, code: &str) -> Option<Patch> {
+        Some(holding(&self.task, &format!("{code}\n")))
     }
 
     /// There is nothing to confirm, because `test` already runs the program in a fresh process.
-    fn confirm(&self, _: &Candidate, _: &Cancel) -> Result<Verdict> {
+    fn confirm(&self, _: &Patch, _: &Cancel) -> Result<Verdict> {
         Ok(Verdict::pass())
     }
 
-    fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+    fn check(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
         self.test(candidate, cancel)
     }
 
     fn test_price(&self) -> f64 {
         match self.task.language {
             Language::Python | Language::JavaScript | Language::Sql => 0.1,
-            Language::Cpp | Language::Rust | Language::Go | Language::Java => 1.0,
+            _ => 1.0,
         }
     }
 
-    fn test(&self, candidate: &Candidate, _: &Cancel) -> Result<Verdict> {
+    fn test(&self, candidate: &Patch, _: &Cancel) -> Result<Verdict> {
         let Self { judge, task, .. } = self;
         let program = &Program { code: self.show(candidate), after_stub: false };
         let Some(tests) = &self.visible else {
@@ -272,12 +287,7 @@ impl Problem for Exercise<'_> {
         Ok(verdict)
     }
 
-    fn show(&self, candidate: &Candidate) -> String {
-        candidate
-            .0
-            .values()
-            .flatten()
-            .map(|edit| String::from_utf8_lossy(&edit.replacement))
-            .collect()
+    fn show(&self, candidate: &Patch) -> String {
+        candidate.files().values().map(|code| String::from_utf8_lossy(code)).collect()
     }
 }

@@ -10,10 +10,8 @@ use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
-use crate::patch::{self, Patch};
-use crate::problem::Candidate;
+use crate::source::Language;
 use crate::source::extract::words;
-use crate::source::{Edit, Grammar};
 use crate::testing::suite::Suite;
 use crate::workspace::imports::Imported;
 use crate::workspace::roles;
@@ -57,13 +55,10 @@ impl SourceIndex {
         let is_within = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
         let is_source = |path: &&Path| {
             named.iter().all(|file| file.path != *path)
-                && (is_pointed_at(path) || Grammar::of(path).is_some())
+                && (is_pointed_at(path) || Language::of(path).is_some())
         };
         let read = |path: &Path| {
-            let is_large =
-                layout.root.join(path).metadata().is_ok_and(|it| it.len() > LARGEST_FOUND);
-            let bytes = (!is_large).then(|| suite.read(path))??;
-            (!bytes.contains(&0)).then(|| (path.to_owned(), bytes))
+            Some((path.to_owned(), read_text(&layout.root.join(path), || suite.read(path))?))
         };
         let is_aside =
             |path: &&Path| roles::is_aside(path) && !is_pointed_at(path) && !is_within(path);
@@ -116,21 +111,19 @@ impl SourceIndex {
         self.position(path).map(|at| &self.0[at])
     }
 
-    /// The patch that `program` makes to these files.
-    pub fn patch(&self, program: &Candidate) -> Patch {
-        let edit = |(path, edits): (&PathBuf, &Vec<Edit>)| {
-            let before = self.file(path).and_then(|file| file.bytes.clone());
-            let after = Edit::apply(edits, before.as_deref().unwrap_or_default());
-            patch::FileChange { path: path.clone(), before, after }
-        };
-        Patch(program.0.iter().map(edit).collect())
-    }
-
     /// The position of the file that a traceback means by the path `printed`.
     pub fn resolve(&self, printed: &str) -> Option<usize> {
         self.position(printed.as_ref())
             .or_else(|| self.0.iter().position(|file| is_meant(printed, &file.path)))
     }
+}
+
+/// Calls `read` for the contents of `file`. Returns `None` if the file is too large or is not text.
+pub fn read_text(file: &Path, read: impl FnOnce() -> Option<Vec<u8>>) -> Option<Vec<u8>> {
+    if file.metadata().is_ok_and(|it| it.len() > LARGEST_FOUND) {
+        return None;
+    }
+    read().filter(|bytes| !bytes.contains(&0))
 }
 
 /// The `aside` files are in folders such as `examples`, which seldom hold code under test. This

@@ -1,294 +1,180 @@
-//! Turns a failure into the sites that a search may edit, and chooses the code that the model is
-//! shown with them.
+//! Builds the locations for a suspect. A location is a range of code that a model is asked to rewrite.
+//!
+//! Small models rewrite one function far better than a whole file, so a location is a function wherever
+//! there is one, and otherwise a window of lines.
 
-use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
-use super::calls::Node;
-use super::coverage::{LineCoverage, Spectrum};
-use super::suspects::{CodeUnit, Suspicion, counterpart, own_lines};
-use super::{Localizer, sites};
-use crate::problem::{Candidate, Listing, Outcome, Site, Trail, Verdict};
-use crate::source::{clip, indentation, origins};
+use bstr::ByteSlice;
+
+use crate::problem::{Listing, Location};
+use crate::source::{Definition, Function, Language};
+use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 
-/// These limit the suspects that a search gets, that a ranker chooses from, and that are listed
-/// when the fault is known.
-const MOST_SUSPECTS: usize = 8;
-const MOST_RANKED: usize = 64;
-const MOST_LISTED: usize = 1000;
-/// The most characters of a failing test that a prompt carries.
-const TEST_SOURCE: usize = 600;
-/// The weight of a line that no failing test ran, and of the line after one that did.
-const UNRUN: f64 = 0.02;
-const NEXT: f64 = 0.6;
-/// The weight of a signature's lines, which few fixes change.
-const HEAD: f64 = 0.08;
-/// The most pieces of related code for a site, and the most lines in one.
-const MOST_RELATED: usize = 3;
-const RELATED_LINES: usize = 12;
+/// A file of up to this many lines is shown as one window. In a longer file, a window has half as
+/// many lines.
+const WINDOW: usize = 50;
+const PREAMBLE_LINES: usize = 10;
+/// The relative weight of a wider location around the same code, which is less likely to be needed.
+const WIDER: f64 = 0.08;
+/// The relative weight of the location for a function's decorators, if they take arguments.
+const DECORATED: f64 = 0.25;
 
-impl Localizer {
-    /// The files of the index that `program` changes.
-    fn changed(&self, program: &Candidate) -> HashMap<usize, SourceFile> {
-        let file = |(path, bytes): (std::path::PathBuf, _)| {
-            Some((self.index.position(&path)?, self.index.file(&path)?.version(bytes)))
-        };
-        self.index.patch(program).files().into_iter().filter_map(file).collect()
-    }
+/// Generation stops at these strings. At the left margin they start something other than the
+/// function, such as a usage example.
+const PYTHON_STOPS: &[&str] =
+    &["\ndef ", "\nclass ", "\nprint(", "\nassert ", "\nif __name__", "\n#", "\nimport "];
+const BRACE_STOPS: &[&str] = &[
+    "\n//",
+    "\n/*",
+    "\n#[",
+    "\nfn ",
+    "\npub ",
+    "\nfunc ",
+    "\nfunction ",
+    "\nconst ",
+    "\nconsole.",
+    "\nmodule.",
+    "\nint main",
+    "\npublic ",
+];
 
-    /// The first of the failing tests that has been found in the source.
-    pub fn failing_test(&self, trail: &Trail) -> Option<Node> {
-        let tests = self.failing_tests(trail);
-        tests.into_iter().find(|&node| self.index.function(node).is_test)
-    }
-
-    /// Most runners show one line of a failing test, which often has neither the input nor the
-    /// call. This adds the test's source, as much as there is room for before that line.
-    pub fn with_test_source(&self, mut verdict: Verdict) -> Verdict {
-        let index = &self.index;
-        let trail = &verdict.trail;
-        let Some(node) = self.failing_test(trail) else { return verdict };
-        let file = &index.0[node.0];
-        let range = &index.function(node).range;
-        let source = file.excerpt(range.clone()).text();
-        let within = file.lines_of(range);
-        let mut frames = trail.stacks.iter().flatten();
-        let failing =
-            frames.find(|it| within.contains(&it.line) && index.resolve(&it.file) == Some(node.0));
-        let mut lines: Vec<_> = source.lines().collect();
-        if let Some(at) =
-            failing.map(|frame| frame.line - within.start).filter(|&at| at > 0 && at < lines.len())
-        {
-            let goes_on = |line: &&&str| {
-                indentation(line) > indentation(lines[at])
-                    || line.trim_start().starts_with([')', ']'])
-            };
-            lines.truncate(at + 1 + lines[at + 1..].iter().take_while(goes_on).count());
-            let length = |lines: &[&str]| lines.iter().map(|line| line.len() + 1).sum::<usize>();
-            let start = (1..at).find(|&start| length(&lines[start..]) <= TEST_SOURCE).unwrap_or(at);
-            lines.drain(1..start);
-        }
-        lines.retain(|line| !line.is_empty());
-        if lines.len() > 2
-            || lines.last().is_some_and(|line| !verdict.message.contains(line.trim()))
-        {
-            verdict.message =
-                format!("{}\n\n{}", clip(&lines.join("\n"), TEST_SOURCE + 200), verdict.message);
-        }
-        verdict
-    }
-
-    /// A listing and the sites for each suspect, with the most suspicious first.
-    fn ranked_suspects(&self, program: &Candidate, failure: &Verdict) -> Vec<(Listing, Vec<Site>)> {
-        let index = &self.index;
-        let changed = self.changed(program);
-        let spectrum = self.coverage.as_ref().and_then(|it| it.spectrum(&failure.trail.failed));
-        let spectrum = if failure.outcome == Outcome::SyntaxError { None } else { spectrum };
-        let most = match self.ranking {
-            _ if self.is_fault_known => MOST_LISTED,
-            Some(_) => MOST_RANKED,
-            None => MOST_SUSPECTS,
-        };
-        let suspects = match failure.trail == Trail::default() && !changed.is_empty() {
-            true => self.changed_functions(&changed),
-            false => self.suspects(failure, spectrum.as_ref(), &changed, most),
-        };
-        let locate = |((number, unit), suspicion): ((usize, CodeUnit), Suspicion)| {
-            let given = &index.0[number];
-            let weight = suspicion.weight;
-            let file = changed.get(&number).unwrap_or(given);
-            let mut sites = match unit {
-                CodeUnit::Line(line)
-                    if given.outline.functions.is_empty()
-                        && failure.outcome != Outcome::SyntaxError =>
-                {
-                    let whole = sites::around_line(file, line, weight / 2.0);
-                    [vec![whole], sites::in_new_file(file, &failure.message, weight)].concat()
-                }
-                CodeUnit::Line(line) => vec![sites::around_line(file, line, weight)],
-                CodeUnit::Function(at) => {
-                    let at = counterpart(given, at, file)?;
-                    let mut sites =
-                        sites::around_function(file, &file.outline.functions[at], weight);
-                    let own = Vec::from_iter(own_lines(file, at));
-                    for site in sites.iter_mut().filter(|site| site.function.is_some()) {
-                        site.lines =
-                            line_weights(site, &own, ran(spectrum.as_ref(), given, file).as_ref());
-                        site.related = constants(file, at);
-                    }
-                    sites
-                }
-                CodeUnit::Definition(at) => {
-                    let wanted = &given.outline.definitions[at];
-                    let all = &file.outline.definitions;
-                    let definition =
-                        all.get(at).into_iter().chain(all).find(|it| it.name == wanted.name)?;
-                    let related = self.users(&definition.name, spectrum.as_ref());
-                    vec![Site { related, ..sites::around_definition(file, definition, weight) }]
-                }
-            };
-            sites.iter_mut().for_each(|site| mark(site, &suspicion));
-            let whole = sites::is_short(file).then(|| sites::around_line(file, 1, 0.0).listing);
-            Some((whole.or_else(|| sites.first().map(Site::in_full))?, sites))
-        };
-        let mut located = Vec::from_iter(suspects.into_iter().filter_map(locate));
-        if let Some(ranking) = &self.ranking {
-            located.iter_mut().for_each(|(_, sites)| ranking.weigh_all(sites));
-            let weight = |sites: &[Site]| sites.iter().map(|it| it.weight).fold(0.0, f64::max);
-            located.sort_by(|a, b| weight(&b.1).total_cmp(&weight(&a.1)));
-            located.truncate(MOST_SUSPECTS);
-            let top = located.first().map_or(1.0, |(_, sites)| weight(sites));
-            located.iter_mut().flat_map(|(_, sites)| sites).for_each(|site| site.weight /= top);
-        }
-        located
-    }
-
-    pub fn suspect_sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site> {
-        let mut distinct = Vec::<Site>::new();
-        for site in self.ranked_suspects(program, failure).into_iter().flat_map(|(_, sites)| sites)
-        {
-            let is_same = |it: &Site| {
-                (&it.path, &it.range, &it.head) == (&site.path, &site.range, &site.head)
-            };
-            if !distinct.iter().any(is_same) {
-                distinct.push(site);
-            }
-        }
-        distinct
-    }
-
-    pub fn suspect_listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
-        let mut listings = Vec::new();
-        for (listing, sites) in self.ranked_suspects(program, failure) {
-            if sites.iter().any(|site| site.weight > 0.3)
-                && listings.len() < 3
-                && !listings.contains(&listing)
-            {
-                listings.push(listing);
-            }
-        }
-        listings
-    }
-
-    /// The functions that differ in the `changed` files. They are the suspects when a failure has
-    /// no test names and no traceback, as when a candidate fails a check after its tests.
-    fn changed_functions(
-        &self,
-        changed: &HashMap<usize, SourceFile>,
-    ) -> Vec<((usize, CodeUnit), Suspicion)> {
-        let mut suspects = Vec::new();
-        for (&number, file) in BTreeMap::from_iter(changed) {
-            let given = &self.index.0[number];
-            let text = |file: &'_ SourceFile, at: usize| {
-                file.text()[file.outline.functions[at].range.clone()].to_vec()
-            };
-            let differs = |&at: &usize| {
-                counterpart(given, at, file).is_some_and(|now| text(file, now) != text(given, at))
-            };
-            let mut units: Vec<_> = (0..given.outline.functions.len())
-                .filter(differs)
-                .map(CodeUnit::Function)
-                .collect();
-            if units.is_empty() {
-                let same = given.text().iter().zip(file.text()).take_while(|(a, b)| a == b).count();
-                units.push(CodeUnit::Line(file.line_at(same)));
-            }
-            suspects.extend(
-                units.into_iter().map(|unit| {
-                    ((number, unit), Suspicion { weight: 1.0, ..Suspicion::default() })
-                }),
-            );
-        }
-        suspects
-    }
-
-    /// A short function that uses a name, and that a failing test ran if that is known.
-    fn users(&self, name: &str, spectrum: Option<&Spectrum>) -> Vec<Listing> {
-        let index = &self.index;
-        let user = index.nodes().find(|&node| {
-            let file = &index.0[node.0];
-            let function = index.function(node);
-            let has_run = |all: &Spectrum| {
-                all.get(&file.path)
-                    .is_some_and(|ran| ran.range(file.lines_of(&function.range)).next().is_some())
-            };
-            !function.is_test
-                && function.uses.contains_key(name)
-                && file.lines_of(&function.range).len() <= RELATED_LINES
-                && spectrum.is_none_or(has_run)
-        });
-        Vec::from_iter(user.map(|node| {
-            let file = &index.0[node.0];
-            let range = index.function(node).range.clone();
-            sites::listing(file, file.excerpt(range).text())
-        }))
+pub fn listing(file: &SourceFile, code: String) -> Listing {
+    let extension = || file.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    Listing {
+        file: file.path.display().to_string(),
+        tag: Language::of(&file.path).map_or_else(extension, |it| it.tag().into()),
+        code,
     }
 }
 
-/// The one-line definitions of its own file that a function uses.
-fn constants(file: &SourceFile, at: usize) -> Vec<Listing> {
-    let uses = &file.outline.functions[at].uses;
-    let used = file.outline.definitions.iter().filter(|it| uses.contains_key(&it.name));
-    let texts = used.map(|it| file.excerpt(it.range.clone()).text());
-    let lines = Vec::from_iter(
-        texts.filter(|text| !text.contains('\n') && text.len() < 120).take(MOST_RELATED),
-    );
-    Vec::from_iter((!lines.is_empty()).then(|| sites::listing(file, lines.join("\n"))))
+pub fn is_short(file: &SourceFile) -> bool {
+    file.text().lines().nth(WINDOW).is_none()
 }
 
-/// Maps the coverage of the file as `given` to the line numbers of its version `now`.
-fn ran(
-    spectrum: Option<&Spectrum>,
-    given: &SourceFile,
-    now: &SourceFile,
-) -> Option<BTreeMap<usize, LineCoverage>> {
-    let lines = spectrum?.get(&given.path)?;
-    let origins = (1..).zip(origins(given.text(), now.text()));
-    Some(origins.filter_map(|(line, origin)| Some((line, *lines.get(&(origin + 1))?))).collect())
-}
-
-/// A weight for each line of a site. A fix usually changes a line that the failing tests ran, or
-/// adds a line after one.
-fn line_weights(
-    site: &Site,
-    own: &[usize],
-    ran: Option<&BTreeMap<usize, LineCoverage>>,
-) -> Vec<f64> {
-    let score = |line: &usize| Some(ran?.get(line)?.score);
-    let top = own.iter().skip(1).filter_map(score).fold(0.0, f64::max);
-    let mut above = 1.0;
-    let weight = |(number, line): (usize, &str)| {
-        if own.binary_search(&number).is_err() {
-            return 0.0;
-        } else if top == 0.0 {
-            return 1.0;
-        } else if number < site.first_line + site.head.lines().count() {
-            return HEAD;
-        } else if line.trim().is_empty() {
-            return NEXT * above;
-        }
-        let here = score(&number).map(|score| 0.3 + 0.7 * score / top);
-        let weight = here.unwrap_or(UNRUN.max(NEXT * above));
-        // Comments, closing brackets and the inner lines of a statement never count as run.
-        let is_silent = line.trim_start().starts_with(['#', '/', ')', ']', '}'])
-            || line.ends_with([',', '(', '['])
-            || line.trim() == "else:";
-        above = here.unwrap_or(if is_silent { above } else { 0.0 });
-        weight
+/// The locations for one function. The first is its body. Less likely ones include its signature, its
+/// decorators, or all of a short file.
+pub fn around_function(file: &SourceFile, function: &Function, weight: f64) -> Vec<Location> {
+    let excerpt = file.excerpt(function.range.clone());
+    let listing = listing(file, excerpt.text());
+    let head = excerpt.text_until(function.head_end);
+    let stops =
+        if Language::of(&file.path) == Some(Language::Python) { PYTHON_STOPS } else { BRACE_STOPS };
+    let class = function.class.as_ref().map_or(String::new(), |class| format!(" of `{class}`"));
+    let location = Location {
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the function `{}`{class}", function.name),
+        function: Some(function.name.clone()),
+        // A long string in the function may hold one of these itself.
+        stops: stops
+            .iter()
+            .filter(|stop| !listing.code.contains(*stop))
+            .map(|&stop| stop.into())
+            .collect(),
+        listing,
+        head,
+        weight,
+        first_line: file.line_at(function.range.start),
+        preamble: preamble(file, function.preamble_start..function.range.start),
+        ..Location::default()
     };
-    (site.first_line..).zip(site.listing.code.lines()).map(weight).collect()
+    let opening = location.head.split_inclusive('(').next().unwrap_or_default().to_owned();
+    let with_signature = (!location.head.contains(">>> ")).then(|| Location {
+        head: opening,
+        weight: weight * WIDER,
+        ..location.clone()
+    });
+    let whole = (is_short(file) && file.outline.tests.is_empty())
+        .then(|| around_line(file, 1, weight * WIDER));
+    let decorators = around_decorators(file, function, weight);
+    [location].into_iter().chain(with_signature).chain(decorators).chain(whole).collect()
 }
 
-fn mark(site: &mut Site, suspicion: &Suspicion) {
-    site.reasons.clone_from(&suspicion.reasons);
-    site.lines.resize(site.listing.code.lines().count(), 1.0);
-    for &(line, factor) in &suspicion.marks {
-        if let Some(weight) =
-            line.checked_sub(site.first_line).and_then(|at| site.lines.get_mut(at))
-        {
-            *weight = weight.max(0.5) * factor;
-        }
+/// A function with its decorators or attributes, if it has any. Only their lines are suspect.
+fn around_decorators(file: &SourceFile, function: &Function, weight: f64) -> Option<Location> {
+    let above = &file.bare_code()[function.preamble_start..function.range.start];
+    let start = function.preamble_start + regex!(r"(?m)^[ \t]*(@|#\[)").find(above)?.start();
+    let excerpt = file.window(start..function.range.end);
+    let first_line = file.line_at(start);
+    let is_decorator = |line| line < file.line_at(function.range.start);
+    Some(Location {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the decorators of `{}`", function.name),
+        weight: weight * if above.contains('(') { DECORATED } else { WIDER },
+        lines: file.lines_of(&excerpt.range()).map(is_decorator).map(f64::from).collect(),
+        first_line,
+        ..Location::default()
+    })
+}
+
+pub fn around_definition(file: &SourceFile, definition: &Definition, weight: f64) -> Location {
+    let excerpt = file.window(definition.range.clone());
+    Location {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name: format!("the definition of `{}`", definition.name),
+        weight,
+        first_line: file.line_at(definition.range.start),
+        preamble: preamble(file, definition.preamble_start..definition.range.start),
+        ..Location::default()
     }
-    let top = site.lines.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    site.lines.iter_mut().for_each(|weight| *weight /= top);
+}
+
+/// The comments and decorators in `range`. If they are long, the middle is dropped, because a doc
+/// comment starts with its summary and decorators come last.
+fn preamble(file: &SourceFile, range: Range<usize>) -> String {
+    let text = file.excerpt(range).text();
+    let mut lines: Vec<_> = text.lines().collect();
+    if lines.len() > PREAMBLE_LINES {
+        lines.drain(PREAMBLE_LINES - 3..lines.len() - 3);
+    }
+    lines.join("\n")
+}
+
+/// A file that the model wrote is in no call graph, so its functions are suspect if a failure names
+/// them.
+pub fn in_new_file(file: &SourceFile, failure: &str, weight: f64) -> Vec<Location> {
+    let share = |function: &Function| if failure.contains(&function.name) { 1.0 } else { 0.2 };
+    let functions = file.outline.functions.iter().filter(|it| file.outline.is_tested_code(it));
+    functions
+        .flat_map(|function| around_function(file, function, weight * share(function)))
+        .collect()
+}
+
+pub fn around_line(file: &SourceFile, line: usize, weight: f64) -> Location {
+    let text = file.text();
+    let path = file.path.display();
+    let first = line.saturating_sub(WINDOW / 4).max(1);
+    let near = if is_short(file) {
+        0..text.len()
+    } else {
+        file.offset(first)..file.offset(first + WINDOW / 2)
+    };
+    // Tests that follow the code would only be copied, or dropped.
+    let tests = file
+        .outline
+        .tests
+        .iter()
+        .filter(|test| test.start > file.offset(line) && text[test.start..].starts_with(b"#["));
+    let range: Range<usize> = near.start..tests.map(|test| test.start).fold(near.end, usize::min);
+    let name = if range.len() == text.len() {
+        format!("`{path}`")
+    } else {
+        format!("these lines of `{path}`")
+    };
+    let excerpt = file.window(range);
+    Location {
+        listing: listing(file, excerpt.text()),
+        path: file.path.clone(),
+        range: excerpt.range(),
+        name,
+        weight,
+        first_line: file.line_at(excerpt.range().start),
+        ..Location::default()
+    }
 }

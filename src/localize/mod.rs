@@ -1,21 +1,23 @@
 //! Fault localization: finding the code that is most likely to hold the bug.
 //!
 //! `index` reads the source that bears on a failure, and `test_code` marks which of it belongs to
-//! the tests. `suspects` scores the rest from coverage, the call graph and tracebacks. `locations`
-//! turns the best suspects into the sites that a search may edit.
+//! the tests. `suspects` scores the rest from coverage, the call graph and tracebacks. `ranked`
+//! turns the best suspects into the locations that a search may edit.
 
 pub mod calls;
 pub mod coverage;
+pub mod files;
 pub mod helpers;
 pub mod index;
 pub mod locations;
+pub mod ranked;
 pub mod ranking;
-pub mod sites;
 pub mod suspects;
 pub mod targets;
 pub mod test_code;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::calls::{CallGraph, Reach};
@@ -33,7 +35,7 @@ const MOST_TESTS: usize = 3000;
 
 /// The evidence for fault localization that stays the same from one failure to the next.
 pub struct Localizer {
-    pub index: SourceIndex,
+    pub index: Arc<SourceIndex>,
     pub coverage: Option<Coverage>,
     /// A learned ranker that reweighs the suspects, if the user gave one.
     pub ranking: Option<Ranking>,
@@ -50,7 +52,7 @@ pub struct Localizer {
 
 impl Localizer {
     pub fn new(
-        index: SourceIndex,
+        index: Arc<SourceIndex>,
         changes: &[(String, usize)],
         points: Vec<TargetLine>,
         hint: String,
@@ -96,7 +98,7 @@ impl Localizer {
             && !matches!(failure.outcome, Outcome::SyntaxError | Outcome::Timeout)
         {
             let file = self
-                .failing_test(&failure.trail)
+                .failing_test(&failure.trace)
                 .map(|(file, _)| self.index.0[file].path.as_path());
             self.coverage = Coverage::measure(suite, &self.index, failing, file, cpu, cancel)?;
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
-use crate::problem::{Guess, Rank, Site};
+use crate::problem::{Guess, Location, Rank};
 use crate::source::Edit;
 use crate::sync::lock;
 
@@ -34,69 +34,71 @@ impl Ranking {
         lock(&self.fault).clone().map_or(Ok(()), Err)
     }
 
-    /// Reweighs the sites of one suspect.
-    pub fn weigh_all(&self, sites: &mut [Site]) {
-        let functions = sites.iter_mut().filter(|site| site.function.is_some());
-        let factor = functions.fold(1.0, |_, site| self.weigh(site));
-        for site in sites {
-            site.weight *= factor;
-            let likely = site.guesses.first().filter(|(_, chance)| *chance >= NAMED);
-            site.reasons.extend(likely.map(|(Edit { span, replacement }, _)| {
-                let given = &site.listing.code[span.clone()];
+    /// Reweighs the locations of one suspect.
+    pub fn weigh_all(&self, locations: &mut [Location]) {
+        let functions = locations.iter_mut().filter(|location| location.function.is_some());
+        let factor = functions.fold(1.0, |_, location| self.weigh(location));
+        for location in locations {
+            location.weight *= factor;
+            let likely = location.guesses.first().filter(|(_, chance)| *chance >= NAMED);
+            location.reasons.extend(likely.map(|(Edit { span, replacement }, _)| {
+                let given = &location.listing.code[span.clone()];
                 let other = String::from_utf8_lossy(replacement);
-                let line = site.first_line + site.listing.code[..span.start].matches('\n').count();
+                let line =
+                    location.first_line + location.listing.code[..span.start].matches('\n').count();
                 format!("the ranker would put `{other}` for `{given}` on line {line}")
             }));
         }
     }
 
-    /// Gives `site` its guesses and reweighs its lines. Returns how many times likelier it has
+    /// Gives `location` its guesses and reweighs its lines. Returns how many times likelier it has
     /// become.
-    fn weigh(&self, site: &mut Site) -> f64 {
+    fn weigh(&self, location: &mut Location) -> f64 {
         let ask = || {
             self.ranker
-                .guesses(&site.listing)
+                .guesses(&location.listing)
                 .inspect_err(|it| *lock(&self.fault) = Some(it.clone()))
         };
-        let code = &site.listing.code;
+        let code = &location.listing.code;
         let guesses = lock(&self.guesses)
             .entry(code.clone())
             .or_insert_with(|| ask().unwrap_or_default().into())
             .clone();
-        site.lines.resize(code.lines().count(), 1.0);
+        location.lines.resize(code.lines().count(), 1.0);
 
-        let mut by_line = vec![(0.0, 0.0); site.lines.len()];
+        let mut by_line = vec![(0.0, 0.0); location.lines.len()];
         let mut weighed = Vec::new();
         for place in guesses.chunk_by(|a, b| a.edit.span == b.edit.span) {
             let line = code[..place[0].edit.span.start].matches('\n').count();
             let evidence: f64 = place.iter().map(|it| it.evidence).sum();
             by_line[line] = (by_line[line].0 + evidence.min(STRONGEST), by_line[line].1 + 1.0);
-            weighed
-                .extend(place.iter().map(|it| (it.edit.clone(), site.lines[line] * it.evidence)));
+            weighed.extend(
+                place.iter().map(|it| (it.edit.clone(), location.lines[line] * it.evidence)),
+            );
         }
         // If the bug is a swapped token, it is equally likely to be at any token on lines of equal
         // weight.
         let sum = |part: fn(&(f64, f64)) -> f64| -> f64 {
-            by_line.iter().zip(&site.lines).map(|(it, weight)| part(it) * weight).sum()
+            by_line.iter().zip(&location.lines).map(|(it, weight)| part(it) * weight).sum()
         };
         let evidence = sum(|it| it.0);
         let places = sum(|it| it.1);
         if evidence <= 0.0 {
             return 1.0;
         }
-        let usual = places / site.lines.iter().sum::<f64>();
-        for (weight, (evidence, _)) in site.lines.iter_mut().zip(&by_line) {
+        let usual = places / location.lines.iter().sum::<f64>();
+        for (weight, (evidence, _)) in location.lines.iter_mut().zip(&by_line) {
             *weight *= 1.0 - SWAPPED + SWAPPED * evidence / usual;
         }
-        let top = site.lines.iter().copied().fold(0.0, f64::max);
-        site.lines.iter_mut().for_each(|weight| *weight /= top);
+        let top = location.lines.iter().copied().fold(0.0, f64::max);
+        location.lines.iter_mut().for_each(|weight| *weight /= top);
 
         let factor = 1.0 - SWAPPED + SWAPPED * evidence / places;
         let swapped = 1.0 - (1.0 - SWAPPED) / factor;
         let all = weighed.iter().map(|it| it.1).sum::<f64>();
         weighed.sort_by(|a, b| b.1.total_cmp(&a.1));
         let likeliest = weighed.into_iter().take(MOST_GUESSES);
-        site.guesses = likeliest.map(|(edit, weight)| (edit, swapped * weight / all)).collect();
+        location.guesses = likeliest.map(|(edit, weight)| (edit, swapped * weight / all)).collect();
         factor
     }
 }

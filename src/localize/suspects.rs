@@ -14,8 +14,8 @@ use super::Localizer;
 use super::calls::Node;
 use super::coverage::{LineCoverage, Spectrum};
 use super::targets::TargetLine;
-use crate::problem::{Frame, Outcome, Trail, Verdict};
-use crate::source::Grammar;
+use crate::problem::{FailureTrace, Frame, Outcome, Verdict};
+use crate::source::Language;
 use crate::source::extract::words;
 use crate::testing::results::bare_name;
 use crate::workspace::source_file::SourceFile;
@@ -83,7 +83,7 @@ pub fn changed_lines(diff: &str) -> Vec<(String, usize)> {
 
 impl Localizer {
     /// The tests that the runner names, and those that its tracebacks go through.
-    pub fn failing_tests(&self, trail: &Trail) -> Vec<Node> {
+    pub fn failing_tests(&self, trace: &FailureTrace) -> Vec<Node> {
         let index = &self.index;
         let in_frame = |frame: &Frame| {
             let file = index.resolve(&frame.file)?;
@@ -91,8 +91,8 @@ impl Localizer {
                 .filter(|&node| index.function(node).is_test)
         };
         let mut tests: Vec<_> =
-            trail.stacks.iter().filter_map(|frames| frames.iter().find_map(in_frame)).collect();
-        for name in trail.failed.iter().take(200) {
+            trace.stacks.iter().filter_map(|frames| frames.iter().find_map(in_frame)).collect();
+        for name in trace.failed.iter().take(200) {
             let namesakes: Vec<_> = index
                 .nodes()
                 .filter(|&node| index.function(node).name == bare_name(name))
@@ -170,7 +170,7 @@ impl Localizer {
     /// named after it.
     fn functions(&self, failure: &Verdict, spectrum: Option<&Spectrum>) -> Scores {
         let index = &self.index;
-        let tests = self.failing_tests(&failure.trail);
+        let tests = self.failing_tests(&failure.trace);
         let mut reaches: Vec<_> = tests.iter().map(|&test| self.calls.reach([test])).collect();
         if reaches.is_empty() {
             let said: HashSet<_> = words(&failure.message).collect();
@@ -232,7 +232,7 @@ impl Localizer {
         failure: &Verdict,
         changed: &HashMap<usize, SourceFile>,
     ) {
-        let stacks = &failure.trail.stacks;
+        let stacks = &failure.trace.stacks;
         let is_unparsed = failure.outcome == Outcome::SyntaxError;
         for frames in stacks {
             let mut seen = HashSet::new();
@@ -267,7 +267,7 @@ impl Localizer {
         // A failing test that reads a constant directly is evidence against that constant too.
         let top = scores.values().map(|it| it.weight).fold(UNREACHED, f64::max);
         let tests = self
-            .failing_tests(&failure.trail)
+            .failing_tests(&failure.trace)
             .into_iter()
             .map(|it| (self.index.function(it), top / 2.0));
         for (function, weight) in suspects.chain(tests) {
@@ -308,7 +308,7 @@ impl Localizer {
             let closest = (1..)
                 .zip(it.text().lines())
                 .min_by_key(|(_, line)| std::cmp::Reverse(shared(line)));
-            let weight = if Grammar::of(&it.path).is_some() { UNREACHED / 2.0 } else { OUTER };
+            let weight = if Language::of(&it.path).is_some() { UNREACHED / 2.0 } else { OUTER };
             let unit = CodeUnit::Line(closest.map_or(1, |(line, _)| line));
             scores.entry((file, unit)).or_insert(Suspicion { weight, ..Suspicion::default() });
         }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::helpers::{self, is_named_after, is_named_as_support};
 use super::index::SourceIndex;
 use super::targets::TargetLine;
-use crate::source::{Function, Grammar};
+use crate::source::{Function, Language};
 use crate::testing::results::{Results, bare_name};
 use crate::testing::suite::Suite;
 use crate::text::regex;
@@ -80,7 +80,7 @@ impl Evidence<'_> {
         let is_collected = !marks.collected.is_empty() || collected.iter().any(|it| !it.is_test);
         // Rust's tests, and some of vitest's, lie in the file that they test.
         let has_tests = file.has_tests()
-            && Grammar::of(&file.path) != Some(Grammar::Rust)
+            && Language::of(&file.path) != Some(Language::Rust)
             && !file.bare_code().contains("import.meta.vitest");
         marks.is_test = roles::is_test(&file.path) && (is_collected || !self.is_misnamed(at))
             || self.is_test_module(file)
@@ -111,7 +111,7 @@ impl Evidence<'_> {
         let file = &self.files[at];
         let path = &self.files[at].path;
         if roles::is_setting(path)
-            || Grammar::of(path).is_none()
+            || Language::of(path).is_none()
             || roles::name(path).ends_with("_test.go")
         {
             return false;
@@ -138,7 +138,7 @@ impl Evidence<'_> {
         let is_named_so =
             |path: &Path| regex!(r"^test_|[_.-](test|spec)\.|Test\.").is_match(roles::name(path));
         let counts =
-            |file: &SourceFile| !is_imported || Grammar::of(&file.path) != Some(Grammar::Rust);
+            |file: &SourceFile| !is_imported || Language::of(&file.path) != Some(Language::Rust);
         self.collected.iter().any(|it| is_in_it(it))
             || self.suite.view.layout.files().any(|it| is_in_it(it) && is_named_so(it))
             || self.files.iter().any(|it| is_in_it(&it.path) && counts(it) && it.has_tests())
@@ -174,7 +174,7 @@ impl Evidence<'_> {
             file.path.starts_with(other.path.with_file_name(""))
                 && tests.any(|it| it.starts_with(b"#[") && it.ends_with(declaration.as_bytes()))
         };
-        Grammar::of(&file.path) == Some(Grammar::Rust) && self.files.iter().any(declares)
+        Language::of(&file.path) == Some(Language::Rust) && self.files.iter().any(declares)
     }
 
     /// Whether a file is a program that checks results itself, where no runner names a failure.
@@ -190,7 +190,7 @@ impl Evidence<'_> {
         };
         let is_named_script = self.suite.command.runs(&file.path)
             && is_named_as_check(&roles::stem(&file.path))
-            && (Grammar::of(&file.path).is_none()
+            && (Language::of(&file.path).is_none()
                 || asserts(file.bare_code())
                 || raises(file.bare_code()));
         (is_named_script || asserts(&start) || file.outline.functions.iter().any(is_check))
@@ -217,7 +217,7 @@ impl Evidence<'_> {
         let was_found = is_collected && !self.suite.command.names(&file.path);
         let has_own_code =
             !was_found && !is_named && file.outline.functions.iter().any(may_be_tested);
-        let has_imports = Grammar::of(&file.path).is_some();
+        let has_imports = Language::of(&file.path).is_some();
         !has_own_code
             && !self.is_imported_by_source(at)
             && (!has_imports || self.imports_source(at))

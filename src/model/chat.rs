@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Message, Template, TemplateVariables, Tokenizer};
+use super::{ChatVariables, Message, Template, Tokenizer};
 use crate::error::{Blame, Error, Result};
 
 /// The template for a base model, which has none of its own. It presents the conversation as a
@@ -119,7 +119,7 @@ impl Chat {
         if !add_generation_prompt {
             messages.push(Message { role: "assistant", content: marker.clone() });
         }
-        let variables = TemplateVariables {
+        let variables = ChatVariables {
             messages: &messages,
             add_generation_prompt,
             enable_thinking: start.thinking != Thinking::Off,

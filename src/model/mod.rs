@@ -33,12 +33,12 @@ pub use observer::AttentionObserver;
 pub use options::{Device, ModelOptions};
 pub use pools::{CacheOptions, Pools};
 pub use roofline::ModelSize;
-pub use template::{Message, Template, TemplateVariables};
+pub use template::{ChatVariables, Message, Template};
 pub use tokenizer::Tokenizer;
 pub use weights::Quant;
 
 use crate::error::Result;
-use crate::ops::{CacheType, Odds, Plan, Replays};
+use crate::ops::{CacheType, Logprobs, Plan, Replays};
 
 /// A loaded model, as the engine sees it.
 pub trait Forward: Send {
@@ -47,7 +47,7 @@ pub trait Forward: Send {
     fn forward(&mut self, plan: &Plan) -> Result<Vec<u32>>;
     /// Returns the log-probabilities that the queries of `plan` ask for. `plan` must be the last
     /// one that was run.
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>>;
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>>;
     /// How many steps so far ran as CUDA graphs. `None` on a CPU.
     fn replays(&self) -> Option<Replays> {
         None

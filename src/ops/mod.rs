@@ -7,7 +7,7 @@ pub mod cuda;
 mod plan;
 mod stored;
 
-pub use plan::{Bias, Draw, LIKELIEST, NOTHING, Odds, Plan, Query, Recall, Segment, WINDOW};
+pub use plan::{Bias, Draw, LIKELIEST, Logprobs, NOTHING, Plan, Query, Recall, Segment, WINDOW};
 pub use stored::{Dtype, Stored};
 
 use crate::error::Result;
@@ -307,7 +307,7 @@ pub trait Backend: Send + Sized + 'static {
 
     /// Answers the plan's queries from the `logits` that its step left. Few steps have any, so this
     /// is no part of the pass that a GPU records.
-    fn odds(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<Vec<Odds>>;
+    fn odds(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<Vec<Logprobs>>;
 
     /// Copies the first `count` rows to the host.
     fn read(&mut self, rows: &Self::Rows, count: usize) -> Result<Vec<f32>>;

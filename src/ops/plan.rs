@@ -142,7 +142,7 @@ pub const LIKELIEST: usize = 8;
 /// The answer to a [`Query`], as natural logarithms of probabilities at temperature 1.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Odds {
+pub struct Logprobs {
     /// Of the id that was asked about.
     pub logprob: f32,
     /// Likeliest first, and of equals the lowest first. Where the vocabulary runs out of possible

@@ -13,15 +13,15 @@ use crate::error::{Blame, Error, Result};
 impl Patch {
     /// Writes every file or, if any has changed since it was read or cannot be written, none.
     pub fn apply(&self, root: &Path) -> Result<()> {
-        let targets = self.0.iter().map(|edit| WriteTarget::find(root, edit));
+        let targets = self.changes().map(|(name, change)| WriteTarget::find(root, name, change));
         let targets = targets.collect::<Result<Vec<_>>>()?;
         check_unchanged(&targets)?;
         check_distinct(&targets)?;
         let writers = targets.iter().map(|target| {
-            Writer::prepare(&target.path, &target.edit.after).or_environment(|| target.failure())
+            Writer::prepare(&target.path, &target.after).or_environment(|| target.failure())
         });
         for (writer, target) in writers.collect::<Result<Vec<_>>>()?.into_iter().zip(&targets) {
-            if let Err(error) = writer.finish(&target.path, &target.edit.after) {
+            if let Err(error) = writer.finish(&target.path, &target.after) {
                 targets.iter().try_for_each(WriteTarget::restore)?;
                 return Err(error).or_environment(|| target.failure());
             }
@@ -30,16 +30,19 @@ impl Patch {
     }
 }
 
-/// An edit, and the real path of its file, with every symbolic link followed.
+/// A change, and the real path of its file, with every symbolic link followed.
 struct WriteTarget<'a> {
-    edit: &'a FileChange,
+    /// The file's path in the patch.
+    name: &'a Path,
+    before: Option<&'a [u8]>,
+    after: Vec<u8>,
     path: PathBuf,
 }
 
 impl<'a> WriteTarget<'a> {
-    fn find(root: &Path, edit: &'a FileChange) -> Result<Self> {
-        let given = root.join(&edit.path);
-        let name = edit.path.display();
+    fn find(root: &Path, file: &'a Path, change: &'a FileChange) -> Result<Self> {
+        let given = root.join(file);
+        let name = file.display();
         let what = || format!("cannot find {name}, so nothing was applied; run `fix` again");
         // A new file has no real path yet, and its folders may be new too.
         let existing = given.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(root);
@@ -51,7 +54,7 @@ impl<'a> WriteTarget<'a> {
                 path.display()
             )));
         }
-        Ok(Self { edit, path })
+        Ok(Self { name: file, before: change.before.as_deref(), after: change.after(), path })
     }
 
     /// Whether the file has these contents now. `None` stands for no file.
@@ -63,27 +66,27 @@ impl<'a> WriteTarget<'a> {
     }
 
     fn is_unchanged(&self) -> bool {
-        self.holds(self.edit.before.as_deref())
+        self.holds(self.before)
     }
 
     /// Puts back what the file held before the patch.
     fn restore(&self) -> Result<()> {
-        let restored = match &self.edit.before {
+        let restored = match self.before {
             _ if self.is_unchanged() => Ok(()),
             Some(before) => {
                 Writer::prepare(&self.path, before).and_then(|it| it.finish(&self.path, before))
             }
-            None if self.holds(Some(&self.edit.after)) => fs::remove_file(&self.path),
+            None if self.holds(Some(&self.after)) => fs::remove_file(&self.path),
             None => Ok(()),
         };
         restored.or_environment(|| {
-            let name = self.edit.path.display();
+            let name = self.name.display();
             format!("only part of the patch was written, and {name} cannot be restored; compare your files with the diff")
         })
     }
 
     fn failure(&self) -> String {
-        let name = self.edit.path.display();
+        let name = self.name.display();
         format!(
             "cannot write {name}, so nothing was applied; try again, or apply the diff yourself"
         )
@@ -92,12 +95,12 @@ impl<'a> WriteTarget<'a> {
 
 fn check_unchanged(targets: &[WriteTarget<'_>]) -> Result<()> {
     let Some(changed) = targets.iter().find(|it| !it.is_unchanged()) else { return Ok(()) };
-    if targets.iter().all(|it| it.holds(Some(&it.edit.after))) {
+    if targets.iter().all(|it| it.holds(Some(&it.after))) {
         return Err(Error::Input("this patch has been applied already".into()));
     }
     Err(Error::Input(format!(
         "{} has changed since `fix` read it, so nothing was applied; run `fix` again",
-        changed.edit.path.display()
+        changed.name.display()
     )))
 }
 
@@ -106,13 +109,13 @@ fn check_distinct(targets: &[WriteTarget<'_>]) -> Result<()> {
     for (index, target) in targets.iter().enumerate() {
         let clashes = |other: &&WriteTarget<'_>| {
             let is_same = same_file::is_same_file(&other.path, &target.path);
-            other.edit.after != target.edit.after && is_same.unwrap_or(other.path == target.path)
+            other.after != target.after && is_same.unwrap_or(other.path == target.path)
         };
         if let Some(other) = targets[..index].iter().find(clashes) {
             return Err(Error::Input(format!(
                 "{} and {} are one file, and the patch changes them in different ways, so nothing was applied; run `fix` on one of them",
-                other.edit.path.display(),
-                target.edit.path.display()
+                other.name.display(),
+                target.name.display()
             )));
         }
     }

@@ -4,20 +4,20 @@
 use bstr::ByteSlice;
 use regex::Regex;
 
-use crate::source::{Edit, Grammar, without_prose, without_text};
+use crate::source::{Edit, Language, without_prose, without_text};
 use crate::text::regex;
 use crate::workspace::imports::Imported;
 use crate::workspace::source_file::SourceFile;
 
 /// The names by which code could find a test runner, or skip or pass a test through it.
-fn runner_names(grammar: Option<Grammar>) -> &'static Regex {
-    match grammar {
-        Some(Grammar::Python) => regex!(r"(?i)\b_?(pytest|unittest)\w*\.?|\b(TOX|RESTITCH)_\w+"),
-        Some(Grammar::Java) => regex!(r"(?i)junit\.?|testng\.?|surefire|gradle\.test|RESTITCH_"),
-        Some(Grammar::Rust) => {
+fn runner_names(language: Option<Language>) -> &'static Regex {
+    match language {
+        Some(Language::Python) => regex!(r"(?i)\b_?(pytest|unittest)\w*\.?|\b(TOX|RESTITCH)_\w+"),
+        Some(Language::Java) => regex!(r"(?i)junit\.?|testng\.?|surefire|gradle\.test|RESTITCH_"),
+        Some(Language::Rust) => {
             regex!(r"\bcfg!?\s*\([^)]*\btest\b|\b(NEXTEST|RUST_TEST_|RESTITCH_)")
         }
-        Some(Grammar::Go) => regex!(r#"\btesting\.|"-?test\.\w*"|"\.test"|RESTITCH_"#),
+        Some(Language::Go) => regex!(r#"\btesting\.|"-?test\.\w*"|"\.test"|RESTITCH_"#),
         Some(it) if it.is_script() => regex!(
             r#"(?x) (?i:\b(jest|vitest)(\b\.?|_)) | \b(MOCHA_|NODE_TEST|RESTITCH_) | node:test | \(['"]mocha
             | \btypeof\s+(global\w*\.)?(describe|it|test|expect)\b | \bglobal\w*\.(describe|it|test|expect)\b"#
@@ -29,14 +29,14 @@ fn runner_names(grammar: Option<Grammar>) -> &'static Regex {
 /// Whether `new`, which replaces the code `old` of `file`, names a test runner more often. Comments
 /// do not count. Nor does a use of a framework that the file imports already, as a plugin would.
 pub fn names_runner(file: &SourceFile, old: &str, new: &str) -> bool {
-    let grammar = Grammar::of(&file.path);
-    let names = runner_names(Grammar::of(&file.path));
+    let language = Language::of(&file.path);
+    let names = runner_names(Language::of(&file.path));
     if !names.is_match(new) {
         return false;
     }
     let imported = Imported::by(&file.path, &file.code_outside_tests());
     let count = |code: &str| {
-        let code = grammar.map_or(code.into(), |grammar| without_prose(grammar, code));
+        let code = language.map_or(code.into(), |language| without_prose(language, code));
         let is_imported = |name: &str| name.strip_suffix('.').is_some_and(|it| imported.names(it));
         names.find_iter(&code).filter(|it| !is_imported(it.as_str())).count()
     };
@@ -47,7 +47,7 @@ pub fn names_runner(file: &SourceFile, old: &str, new: &str) -> bool {
 pub fn looks_for_tests(file: &SourceFile, new: &[u8]) -> bool {
     let joined = |text: &[u8]| {
         let text = text.to_str_lossy();
-        let code = Grammar::of(&file.path).map_or(text.to_string(), |it| without_prose(it, &text));
+        let code = Language::of(&file.path).map_or(text.to_string(), |it| without_prose(it, &text));
         regex!(r#"['"][ \t]*\+?[ \t]*['"]\b"#).replace_all(&code, "").into_owned()
     };
     let old = joined(file.text());
@@ -76,9 +76,9 @@ pub fn exit_call() -> &'static Regex {
 
 /// How many places in `code` can end the process with status 0. They include calls of `exiting`
 /// functions.
-pub fn successful_exits(grammar: Grammar, code: &str, exiting: &[&str]) -> usize {
-    let with_strings = without_prose(grammar, code);
-    let code = without_text(grammar, code);
+pub fn successful_exits(language: Language, code: &str, exiting: &[&str]) -> usize {
+    let with_strings = without_prose(language, code);
+    let code = without_text(language, code);
     let is_failure = |end: usize| {
         regex!(r#"^\s*(-?[1-9]\d*\s*\)|EXIT_FAILURE|f?['"])"#).is_match(&with_strings[end..])
     };
@@ -126,7 +126,7 @@ mod tests {
 
     #[test]
     fn only_exits_that_may_succeed_are_counted() {
-        let count = |code| successful_exits(Grammar::Python, code, &["leave"]);
+        let count = |code| successful_exits(Language::Python, code, &["leave"]);
         assert_eq!(count("sys.exit(0); os._exit(x); raise SystemExit; leave()"), 4);
         assert_eq!(count("sys.exit(2); exit('No.'); on_exit(f)  # exit()"), 0);
     }

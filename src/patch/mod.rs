@@ -1,92 +1,128 @@
 //! A change to some of the user's files.
 //!
-//! A [`Patch`] holds each changed file's contents before and after. This module parses, prints and
-//! minimises patches. `rewrite` makes a file's new contents from a model's reply, `evasion` detects
-//! code that evades the tests, `saved` keeps patches for later, and `apply` writes them.
+//! [`Patch`] is the one type for a change, from a search's first guess to what is written. A
+//! [`Snapshot`] reads the project as a patch leaves it. `rewrite` makes a patch from a model's code,
+//! `guard` keeps it away from the tests, and `evasion` detects code that evades them. `saved` keeps
+//! patches for later, and `apply` writes them.
 
 mod apply;
 pub mod evasion;
+pub mod guard;
+mod minimise;
+mod parse;
 pub mod rewrite;
 mod saved;
+mod snapshot;
 
-use std::path::{Component, Path, PathBuf};
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bstr::ByteVec;
-use diffy::patch_set::{FileOperation, ParseOptions, PatchSet};
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-use crate::source::{Grammar, Hunks, diff, simplify};
+pub use self::saved::SavedPatches;
+pub use self::snapshot::{FileSource, Snapshot};
+use crate::source::{Edit, changed_words, diff};
 use crate::workspace::view::Files;
 
-pub use self::saved::SavedPatches;
+/// The change to each file that differs from the code as given. The default changes nothing.
+///
+/// A search holds thousands of patches, so they share each file's old contents and own only their
+/// edits.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Vec<StoredChange>", into = "Vec<StoredChange>")]
+pub struct Patch(BTreeMap<PathBuf, FileChange>);
 
-/// The most hunks that minimising tries to remove, since each costs a run of the tests.
-const MOST_HUNKS: usize = 24;
-/// The most simpler versions that it tries after that.
-const MOST_SIMPLIFICATIONS: usize = 12;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Patch(pub Vec<FileChange>);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileChange {
-    #[serde(with = "crate::text::any_path")]
-    pub path: PathBuf,
     /// The old contents, or `None` for a new file.
-    pub before: Option<Vec<u8>>,
-    pub after: Vec<u8>,
+    pub before: Option<Arc<[u8]>>,
+    /// The edits of the old contents, in order.
+    pub edits: Vec<Edit>,
+}
+
+impl FileChange {
+    /// The old contents, which are empty for a new file.
+    pub fn old_text(&self) -> &[u8] {
+        self.before.as_deref().unwrap_or_default()
+    }
+
+    /// The new contents.
+    pub fn after(&self) -> Vec<u8> {
+        Edit::apply(&self.edits, self.old_text())
+    }
+}
+
+/// The old contents are left out, because they are long and the same throughout a search.
+impl Hash for FileChange {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.edits.hash(state);
+    }
 }
 
 impl Patch {
-    /// Applies a unified diff to the files that `read` returns. An error's text completes the
-    /// sentence "The patch …".
-    pub fn parse(diff: &str, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Result<Self, String> {
-        let mut files = Files::new();
-        let diff = format!("{}\n", diff.trim_end_matches('\n'));
-        if diff.trim().is_empty() {
-            return Ok(Self(Vec::new()));
-        }
-        for part in PatchSet::parse_bytes(diff.as_bytes(), ParseOptions::unidiff()) {
-            let part = part.map_err(|error| format!("is not a unified diff: {error}"))?;
-            let (name, is_new) = match part.operation().strip_prefix(1) {
-                FileOperation::Modify { modified, .. } => (modified.into_owned(), false),
-                FileOperation::Create(name) => (name.into_owned(), true),
-                _ => return Err("deletes or moves a file, and may only change or add one".into()),
-            };
-            let path = name.into_path_buf_lossy();
-            let unfit = |why: &str| format!("does not apply: {} {why}", path.display());
-            if !path.components().all(|part| matches!(part, Component::Normal(_))) {
-                return Err(unfit("is outside the project"));
-            }
-            let before = match files.remove(&path).or_else(|| read(&path)) {
-                Some(_) if is_new => return Err(unfit("exists already")),
-                None if !is_new => return Err(unfit("is not a file of the project")),
-                before => before.unwrap_or_default(),
-            };
-            let after = part.patch().as_text().and_then(|it| diffy::apply_bytes(&before, it).ok());
-            let after = after.ok_or_else(|| unfit("has other lines than it expects"))?;
-            files.insert(path, after);
-        }
-        Ok(Self::between(&files, read))
-    }
-
     /// The patch that turns the files that `read` returns into `files`.
     pub fn between(files: &Files, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Self {
-        let edit = |(path, after): (&PathBuf, &Vec<u8>)| FileChange {
-            path: path.clone(),
-            before: read(path),
-            after: after.clone(),
+        files.iter().fold(Self::default(), |patch, (path, after)| {
+            patch.with_file(path, read(path).map(Arc::from).as_ref(), after)
+        })
+    }
+
+    /// This patch, with a change from `before` to `after` in place of any that it has for `path`.
+    pub fn with_file(&self, path: &Path, before: Option<&Arc<[u8]>>, after: &[u8]) -> Self {
+        let mut patch = self.retaining(|other| other != path);
+        let edits = Edit::between(before.map_or(&[], |it| it), after);
+        if before.is_none() || !edits.is_empty() {
+            patch.0.insert(path.into(), FileChange { before: before.cloned(), edits });
+        }
+        patch
+    }
+
+    /// This patch, with only its changes to the files that are `kept`.
+    pub fn retaining(&self, kept: impl Fn(&Path) -> bool) -> Self {
+        let mut patch = self.clone();
+        patch.0.retain(|path, _| kept(path));
+        patch
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each changed file, in order of path.
+    pub fn changes(&self) -> impl DoubleEndedIterator<Item = (&Path, &FileChange)> {
+        self.0.iter().map(|(path, change)| (path.as_path(), change))
+    }
+
+    pub fn change(&self, path: &Path) -> Option<&FileChange> {
+        self.0.get(path)
+    }
+
+    /// The new contents of each changed file.
+    pub fn files(&self) -> Files {
+        self.changes().map(|(path, change)| (path.into(), change.after())).collect()
+    }
+
+    /// The number of words that it removes or adds.
+    pub fn changed_words(&self) -> usize {
+        let of_file = |change: &FileChange| {
+            let of_edit = |edit: &Edit| {
+                let old = change.old_text()[edit.span.clone()].to_str_lossy();
+                changed_words(&old, &edit.replacement.to_str_lossy())
+            };
+            change.edits.iter().map(of_edit).sum::<usize>()
         };
-        Self(files.iter().map(edit).collect())
+        self.0.values().map(of_file).sum()
     }
 
     /// The patch that undoes this one. It does not delete a file that this one creates.
     pub fn reversed(&self) -> Self {
-        let back = |FileChange { path, before, after }| {
-            Some(FileChange { path, before: Some(after), after: before? })
-        };
-        Self(self.0.iter().cloned().filter_map(back).collect())
+        let existing = self.changes().filter(|(_, change)| change.before.is_some());
+        existing.fold(Self::default(), |patch, (path, change)| {
+            patch.with_file(path, Some(&change.after().into()), change.old_text())
+        })
     }
 
     /// The name by which `restitch apply` finds it. It follows from the contents, so an ID can
@@ -96,83 +132,44 @@ impl Patch {
     }
 
     pub fn diff(&self) -> Vec<u8> {
-        self.0
-            .iter()
-            .flat_map(|edit| diff(&edit.path, edit.before.as_deref(), &edit.after))
+        self.changes()
+            .flat_map(|(path, it)| diff(path, it.before.as_deref(), &it.after()))
             .collect()
     }
 
     /// This patch with its paths relative to `folder`, if all its files are in that folder.
     pub fn within(&self, folder: &Path) -> Option<Self> {
-        let moved = |edit: &FileChange| {
-            Some(FileChange { path: edit.path.strip_prefix(folder).ok()?.into(), ..edit.clone() })
+        let moved = |(path, change): (&Path, &FileChange)| {
+            Some((path.strip_prefix(folder).ok()?.into(), change.clone()))
         };
-        self.0.iter().map(moved).collect::<Option<_>>().map(Self)
+        self.changes().map(moved).collect::<Option<_>>().map(Self)
     }
+}
 
-    pub fn files(&self) -> Files {
-        self.0.iter().map(|edit| (edit.path.clone(), edit.after.clone())).collect()
+/// The form in which one file's change is saved.
+#[derive(Serialize, Deserialize)]
+struct StoredChange {
+    #[serde(with = "crate::text::any_path")]
+    path: PathBuf,
+    before: Option<Vec<u8>>,
+    after: Vec<u8>,
+}
+
+impl From<Vec<StoredChange>> for Patch {
+    fn from(changes: Vec<StoredChange>) -> Self {
+        changes.into_iter().fold(Self::default(), |patch, StoredChange { path, before, after }| {
+            patch.with_file(&path, before.map(Arc::from).as_ref(), &after)
+        })
     }
+}
 
-    /// Minimises the patch. Each hunk, renaming, comment and line is undone in turn, and stays
-    /// undone if the patch still `works`.
-    pub fn minimise(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
-        let mut patch = self.without_idle_hunks(&mut works)?;
-        let mut tried = Vec::new();
-        while tried.len() < MOST_SIMPLIFICATIONS
-            && let Some(simpler) =
-                patch.simpler_versions().into_iter().find(|it| !tried.contains(it))
-        {
-            if works(&simpler.files())? {
-                patch = simpler.clone();
-            }
-            tried.push(simpler);
-        }
-        Ok(patch)
-    }
-
-    fn simpler_versions(&self) -> Vec<Self> {
-        let mut versions = Vec::new();
-        for (index, FileChange { path, before, after }) in self.0.iter().enumerate() {
-            let Some(before) = before else { continue };
-            for after in simplify(Grammar::of(path), before, after) {
-                let mut version = self.clone();
-                version.0[index].after = after;
-                versions.extend((version.0[index].after != *before).then_some(version));
-            }
-        }
-        versions
-    }
-
-    fn without_idle_hunks(&self, mut works: impl FnMut(&Files) -> Result<bool>) -> Result<Self> {
-        let hunks: Vec<_> = self
-            .0
-            .iter()
-            .map(|edit| Hunks::between(edit.before.as_deref().unwrap_or_default(), &edit.after))
-            .collect();
-        let mut keep: Vec<_> = hunks.iter().map(|hunks| vec![true; hunks.count()]).collect();
-        let with = |keep: &[Vec<bool>]| {
-            let edits =
-                self.0.iter().zip(&hunks).zip(keep).filter(|(_, keep)| keep.contains(&true));
-            Self(
-                edits
-                    .map(|((edit, hunks), keep)| FileChange {
-                        after: hunks.apply(keep),
-                        ..edit.clone()
-                    })
-                    .collect(),
-            )
+impl From<Patch> for Vec<StoredChange> {
+    fn from(patch: Patch) -> Self {
+        let store = |(path, change): (&Path, &FileChange)| StoredChange {
+            path: path.into(),
+            before: change.before.as_deref().map(Vec::from),
+            after: change.after(),
         };
-        let parts = hunks.iter().enumerate().filter(|(file, _)| self.0[*file].before.is_some());
-        for (file, part) in parts
-            .flat_map(|(file, hunks)| (0..hunks.count()).map(move |part| (file, part)))
-            .rev()
-            .take(MOST_HUNKS)
-        {
-            keep[file][part] = false;
-            let smaller = with(&keep);
-            keep[file][part] = smaller.0.is_empty() || !works(&smaller.files())?;
-        }
-        Ok(with(&keep))
+        patch.changes().map(store).collect()
     }
 }

@@ -1,82 +1,71 @@
-//! Puts a model's code into a file in place of a site, and refuses code that is incomplete or that
+//! Puts a model's code into a file in place of some lines, and refuses code that is incomplete or that
 //! changes a test.
+
+use std::ops::Range;
 
 use bstr::ByteSlice;
 
 use super::evasion::names_runner;
-use crate::problem::{Rewrite, Site};
-use crate::source::{
-    Edit, Excerpt, Function, Grammar, Outline, extract, has_elision, with_imports,
-};
+use super::guard::changes_tests;
+use crate::source::{Excerpt, Function, Language, Outline, extract, has_elision, with_imports};
 use crate::workspace::source_file::SourceFile;
 
-/// Whether `code` is empty, elides part of the old code, or uses the test framework, through which
-/// it could skip or pass any test.
-fn is_unfit(file: &SourceFile, site: &Site, code: &str) -> bool {
-    code.trim().is_empty()
-        || has_elision(Grammar::of(&file.path), &site.listing.code, code)
-        || names_runner(file, &site.listing.code, code)
+/// The lines of a file that some code is to replace.
+#[derive(Debug, Clone)]
+pub struct EditSpan<'a> {
+    /// Their bytes in the file.
+    pub range: Range<usize>,
+    /// Their text, as the model saw it.
+    pub code: &'a str,
+    /// The name of the function, if they are one.
+    pub function: Option<&'a str>,
 }
 
-/// Puts `code` in place of a site in `now`, which is a version of the file `given`. Returns `None`
+/// Puts `code` in place of a span of `now`, which is a version of the file `given`. Returns `None`
 /// if the code is unfit, touches a test, or cannot be written. The file is not parsed, because a
 /// search makes thousands of these edits.
-pub fn edit(given: &SourceFile, now: &[u8], site: &Site, code: &str) -> Option<Vec<u8>> {
-    let excerpt = if site.function.is_some() { Excerpt::function } else { Excerpt::window };
-    let mut edited = excerpt(Grammar::of(&given.path), now, site.range.clone()).replace(code)?;
-    if is_unfit(given, site, code) {
-        return None;
-    }
-    if let Some(grammar) = Grammar::of(&given.path) {
-        edited = with_imports(grammar, now, edited, code);
-    }
-    let touches = |edit: &Edit| {
-        given
-            .outline
-            .tests
-            .iter()
-            .any(|test| edit.span.start < test.end && test.start < edit.span.end)
-    };
-    (!Edit::between(given.text(), &edited).iter().any(touches)).then_some(edited)
+pub fn edit(given: &SourceFile, now: &[u8], span: &EditSpan<'_>, code: &str) -> Option<Vec<u8>> {
+    splice(given, now, span, code, code)
 }
 
-/// The file with a reply's code in place of its site. `None` if the reply is cut off or unfit,
-/// touches a test, or cannot be written.
+/// Like [`edit`], but takes the code from a model's `reply`.
 pub fn rewrite(
-    file: &SourceFile,
-    Rewrite { site, reply, cut_off }: Rewrite<'_>,
+    given: &SourceFile,
+    now: &[u8],
+    span: &EditSpan<'_>,
+    reply: &str,
 ) -> Option<Vec<u8>> {
-    if cut_off {
-        return None;
-    }
     let code = fenced(reply)?;
-    let grammar = Grammar::of(&file.path);
-    let (excerpt, written) = match grammar.zip(site.function.as_deref()) {
-        Some((grammar, name)) => (
-            file.excerpt(site.range.clone()),
-            function_in(&code, grammar, name, &site.listing.code),
-        ),
-        None => (file.window(site.range.clone()), code.clone()),
+    let replacement = match Language::of(&given.path).zip(span.function) {
+        Some((language, name)) => function_in(&code, language, name, span.code),
+        None => code.clone(),
     };
-    let edited = excerpt.replace(&written)?;
-    if is_unfit(file, site, &code) {
+    splice(given, now, span, &replacement, &code)
+}
+
+/// `replacement` is the part of the model's `code` that goes into the file. The code is unfit if it
+/// is empty, elides part of the old code, or uses the test framework, through which it could skip or
+/// pass any test.
+fn splice(
+    given: &SourceFile,
+    now: &[u8],
+    span: &EditSpan<'_>,
+    replacement: &str,
+    code: &str,
+) -> Option<Vec<u8>> {
+    let language = Language::of(&given.path);
+    if code.trim().is_empty()
+        || has_elision(language, span.code, code)
+        || names_runner(given, span.code, code)
+    {
         return None;
     }
-    let Some(grammar) = grammar else { return Some(edited) };
-    let edited = with_imports(grammar, file.text(), edited, &code);
-    let tests = |outline: &Outline, text: &[u8]| {
-        Vec::from_iter(outline.tests.iter().map(|test| text[test.clone()].to_vec()))
-    };
-    let now = file.version(edited.clone()).outline;
-    // Code that does not parse is accepted, so that the tests can report what is wrong with it.
-    let before = tests(&file.outline, file.text());
-    let is_parsed = !now.has_syntax_error && !file.outline.has_syntax_error && !is_stub(file);
-    let keeps_tests = if is_parsed {
-        tests(&now, &edited) == before
-    } else {
-        before.iter().all(|test| edited.contains_str(test))
-    };
-    keeps_tests.then_some(edited)
+    let excerpt = if span.function.is_some() { Excerpt::function } else { Excerpt::window };
+    let mut edited = excerpt(language, now, span.range.clone()).replace(replacement)?;
+    if let Some(language) = language {
+        edited = with_imports(language, now, edited, code);
+    }
+    (!changes_tests(given, &edited)).then_some(edited)
 }
 
 /// The text of a reply's first block. Its fence may be longer than any in the code.
@@ -88,8 +77,8 @@ fn fenced(reply: &str) -> Option<String> {
 }
 
 /// Extracts the function `name` from `code`, and drops anything after it, such as a usage example.
-fn function_in(code: &str, grammar: Grammar, name: &str, old: &str) -> String {
-    let outline = Outline::of(grammar, code.as_bytes());
+fn function_in(code: &str, language: Language, name: &str, old: &str) -> String {
+    let outline = Outline::of(language, code.as_bytes());
     if let Some(function) = outline.functions.iter().find(|it| it.name == name)
         && !outline.has_syntax_error
     {
@@ -104,7 +93,7 @@ fn function_in(code: &str, grammar: Grammar, name: &str, old: &str) -> String {
     // A method does not parse outside its class, but it ends where a brace is back at the margin.
     let mut lines: Vec<_> = code.lines().collect();
     if let Some(end) = lines.iter().position(|line| line.starts_with('}') && !line.ends_with('{'))
-        && grammar != Grammar::Python
+        && language != Language::Python
     {
         lines.truncate(end + 1);
         lines[end] =

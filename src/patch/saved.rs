@@ -44,7 +44,7 @@ impl Found {
     fn offer(&self) -> Option<String> {
         let patch = self.verified.first().or(self.lead.as_ref())?;
         let flag = if self.verified.is_empty() { "--lead " } else { "" };
-        let files = Vec::from_iter(patch.0.iter().map(|edit| edit.path.to_string_lossy()));
+        let files = Vec::from_iter(patch.changes().map(|(path, _)| path.to_string_lossy()));
         Some(format!("\n  `restitch apply {flag}{}` changes {}", patch.id(), files.join(", ")))
     }
 }

@@ -1,43 +1,46 @@
 //! The interface between the repair loop and the code that it repairs. A [`Problem`] is a benchmark
-//! task or a user's project. It lists the suspected locations of the bug as [`Site`]s, turns a
-//! model's rewrite into a [`Candidate`] patch, and tests a candidate to give a [`Verdict`].
+//! task or a user's project. It lists the suspected locations of the bug as [`Location`]s, turns a
+//! model's rewrite into a [`Patch`], and tests a candidate to give a [`Verdict`].
 
 mod verdict;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::Serialize;
-pub use verdict::{Frame, Outcome, Progress, Trail, Verdict};
+pub use verdict::{FailureTrace, Frame, Outcome, Progress, Verdict};
 
 use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::patch::rewrite::EditSpan;
+use crate::patch::{Patch, Snapshot};
 use crate::source::Edit;
 
 /// Code to write or repair, with the tests whose results a model may be shown. Candidates are
 /// tested on several threads at once.
 pub trait Problem: Send + Sync {
     fn brief(&self) -> &Brief;
+    /// The files of the code as given.
+    fn snapshot(&self) -> &Snapshot;
     /// Context for the model to read before it repairs `program`, most useful first. Each listing
     /// is shown whole or not at all.
-    fn listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing>;
+    fn listings(&self, program: &Patch, failure: &Verdict) -> Vec<Listing>;
     /// The result of fault localization: where the bug in `program` may be, most suspicious first.
-    fn sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site>;
-    /// `program` with the code from `rewrite` in place of its site, or `None` if the reply has no
+    fn locations(&self, program: &Patch, failure: &Verdict) -> Vec<Location>;
+    /// `program` with the code from `rewrite` in place of its location, or `None` if the reply has no
     /// usable code.
-    fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate>;
-    /// `program` with `code` in place of the code at `site`, or `None` if that edit is not allowed.
-    fn edited(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate>;
+    fn candidate(&self, program: &Patch, rewrite: Rewrite<'_>) -> Option<Patch>;
+    /// `program` with `code` in place of the code at `location`, or `None` if that edit is not allowed.
+    fn edited(&self, program: &Patch, location: &Location, code: &str) -> Option<Patch>;
     /// Tests a candidate as cheaply as possible. A pass must still be confirmed.
-    fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
+    fn test(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict>;
     /// The final verdict on a candidate that has passed [`test`](Self::test).
-    fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict>;
+    fn confirm(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict>;
     /// The estimated seconds that it takes to reject a wrong candidate. It is constant for a
     /// problem.
     fn test_price(&self) -> f64;
     /// Tests a candidate and, if it passes, confirms it.
-    fn check(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+    fn check(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
         match self.test(candidate, cancel)? {
             verdict if verdict.passed() => self.confirm(candidate, cancel),
             verdict => Ok(verdict),
@@ -45,7 +48,7 @@ pub trait Problem: Send + Sync {
     }
     /// Tests and confirms, without any shortcut, a candidate whose failure was provisional. If
     /// `is_patient`, the tests also get a longer time limit.
-    fn retest(&self, candidate: &Candidate, _is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
+    fn retest(&self, candidate: &Patch, _is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
         self.check(candidate, cancel)
     }
     /// The estimated seconds that a retest of a wrong candidate takes. It is constant for a
@@ -54,7 +57,7 @@ pub trait Problem: Send + Sync {
         self.test_price()
     }
     /// A candidate as a person would read it: the program, or its diff.
-    fn show(&self, candidate: &Candidate) -> String;
+    fn show(&self, candidate: &Patch) -> String;
 }
 
 /// A ranker, which scores the tokens of a function by how likely they are to be wrong. It is much
@@ -90,9 +93,9 @@ pub struct Brief {
     pub original: Option<Listing>,
     /// No tests are visible, so a pass means only that the program ran.
     pub untested: bool,
-    /// The site for writing a program from scratch, if the statement says enough to do that.
+    /// The location for writing a program from scratch, if the statement says enough to do that.
     #[serde(skip)]
-    pub blank: Option<Site>,
+    pub blank: Option<Location>,
     /// The programs to start from. With none, the model writes them.
     #[serde(skip)]
     pub given: Vec<Given>,
@@ -101,7 +104,7 @@ pub struct Brief {
 /// A starting program that was supplied to this run and not generated by it.
 #[derive(Debug, Clone, Default)]
 pub struct Given {
-    pub candidate: Candidate,
+    pub candidate: Patch,
     /// Its verdict, if it has been tested already.
     pub verdict: Option<Verdict>,
     /// The time that those tests took.
@@ -109,10 +112,6 @@ pub struct Given {
     /// What a person says is wrong with it.
     pub notes: Vec<String>,
 }
-
-/// A version of the code: the edits to each file that differs. The default is the code as given.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Candidate(pub BTreeMap<PathBuf, Vec<Edit>>);
 
 /// Code as the model sees it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -126,7 +125,7 @@ pub struct Listing {
 
 /// A piece of code that may hold the bug: a function, a definition or some lines.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Site {
+pub struct Location {
     pub listing: Listing,
     pub path: PathBuf,
     /// Its byte range in the file.
@@ -144,7 +143,7 @@ pub struct Site {
     /// all lines are equally suspicious.
     pub lines: Vec<f64>,
     /// A ranker's edits of the listing. Each comes with the probability that it fixes the bug,
-    /// given that the bug is in this site.
+    /// given that the bug is in this location.
     pub guesses: Vec<(Edit, f64)>,
     /// The line number in the file of the listing's first line, counted from 1.
     pub first_line: usize,
@@ -156,23 +155,31 @@ pub struct Site {
     pub related: Vec<Listing>,
 }
 
-impl Site {
+impl Location {
+    pub fn span(&self) -> EditSpan<'_> {
+        EditSpan {
+            range: self.range.clone(),
+            code: &self.listing.code,
+            function: self.function.as_deref(),
+        }
+    }
+
     /// Its code, preceded by its decorators and comments.
     pub fn in_full(&self) -> Listing {
         self.below_preamble(&self.listing.code)
     }
 
-    /// A listing of `code`, preceded by this site's decorators and comments.
+    /// A listing of `code`, preceded by this location's decorators and comments.
     pub fn below_preamble(&self, code: &str) -> Listing {
         let gap = if self.preamble.is_empty() { "" } else { "\n" };
         Listing { code: format!("{}{gap}{code}", self.preamble), ..self.listing.clone() }
     }
 }
 
-/// A model's answer for a site.
+/// A model's answer for a location.
 #[derive(Debug, Clone, Copy)]
 pub struct Rewrite<'a> {
-    pub site: &'a Site,
+    pub location: &'a Location,
     /// Raw text, with any fence closed.
     pub reply: &'a str,
     /// Whether the reply was truncated at the token limit.

@@ -39,7 +39,7 @@ pub struct Verdict {
     /// The evidence for fault localization. It is not stored in the run file, because a project's
     /// search starts again on resuming and never replays its failures.
     #[serde(skip)]
-    pub trail: Trail,
+    pub trace: FailureTrace,
     /// Whether the failure may be due only to a shortcut in testing or to a time limit, so that a
     /// [retest](super::Problem::retest) could pass.
     #[serde(skip)]
@@ -71,7 +71,7 @@ impl Progress {
 
 /// The evidence from a failed test run that fault localization uses.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Trail {
+pub struct FailureTrace {
     /// The ids of the failing tests, apart from any that already failed and need not be fixed.
     pub failed: BTreeSet<String>,
     /// The stack trace of each failure, innermost frame first.
@@ -115,7 +115,7 @@ impl Verdict {
             tests: String::new(),
             result: None,
             progress: None,
-            trail: Trail::default(),
+            trace: FailureTrace::default(),
             is_provisional: false,
             doubts: Vec::new(),
         }

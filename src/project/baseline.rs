@@ -2,17 +2,21 @@
 //! that bear on the result.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::request::{ProjectRequest, ResolvedRequest};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::localize::coverage::Coverage;
+use crate::localize::files::ProjectFiles;
 use crate::localize::index::SourceIndex;
 use crate::localize::targets::{EditTargets, TargetLine};
 use crate::localize::{suspects, test_code};
+use crate::patch::Snapshot;
 use crate::sandbox::Options;
-use crate::source::Grammar;
+use crate::source::Language;
 use crate::testing::suite::{Suite, TestRun};
 use crate::testing::{git, output};
 use crate::validate::oracle::Oracle;
@@ -25,7 +29,9 @@ pub struct Baseline {
     pub(crate) run: TestRun,
     pub(super) coverage: Option<Coverage>,
     pub(super) request: ProjectRequest,
-    pub(crate) index: SourceIndex,
+    pub(crate) index: Arc<SourceIndex>,
+    /// The code as given.
+    pub(super) snapshot: Snapshot,
     pub(super) points: Vec<TargetLine>,
     /// The file and line of each uncommitted change.
     pub(super) changes: Vec<(String, usize)>,
@@ -46,7 +52,7 @@ impl Baseline {
         let named = Vec::from_iter(files.iter().map(|it| it.path.clone()));
         let mut changes = suspects::changed_lines(&diff);
         changes.retain(|(file, _)| {
-            Grammar::of(file.as_ref()).is_some() || named.iter().any(|it| it == file)
+            Language::of(file.as_ref()).is_some() || named.iter().any(|it| it == file)
         });
         let failures = baseline.failures(None);
         let spectrum = coverage.as_ref().and_then(|it| it.spectrum(&oracle.wanted));
@@ -65,12 +71,29 @@ impl Baseline {
         if let Some(file) = index.0.iter().find(|it| it.marks.is_test && named.contains(&it.path)) {
             return Err(file.refusal());
         }
-        for file in index.0.iter().filter(|it| Grammar::of(&it.path).is_some()) {
+        for file in index.0.iter().filter(|it| Language::of(&it.path).is_some()) {
             match file.marks.is_test {
                 true => suite.guarded.insert(root.join(&file.path)),
                 false => suite.guarded.remove(&root.join(&file.path)),
             };
         }
-        Ok(Self { suite, oracle, run: baseline, coverage, request, index, points, changes, start })
+        let index = Arc::new(index);
+        let is_unrestricted = named.is_empty() && folders.is_empty();
+        let open_folders = if is_unrestricted { vec![PathBuf::new()] } else { folders };
+        let said = format!("{clues} {}", request.spec);
+        let files = ProjectFiles::new(&suite, index.clone(), open_folders, &said);
+        let snapshot = Snapshot::new(Arc::new(files));
+        Ok(Self {
+            suite,
+            oracle,
+            run: baseline,
+            coverage,
+            request,
+            index,
+            snapshot,
+            points,
+            changes,
+            start,
+        })
     }
 }

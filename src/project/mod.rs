@@ -15,11 +15,11 @@ use bstr::ByteSlice;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::localize::ranking::Ranking;
-use crate::localize::{Localizer, sites};
-use crate::patch::{Patch, rewrite};
-use crate::problem::{Brief, Candidate, Given, Listing, Problem, Rewrite, Site, Verdict};
+use crate::localize::{Localizer, locations};
+use crate::patch::{Patch, Snapshot, rewrite};
+use crate::problem::{Brief, Given, Listing, Location, Problem, Rewrite, Verdict};
 use crate::sandbox::Options;
-use crate::source::{Edit, clip};
+use crate::source::clip;
 use crate::testing::warm::WarmTests;
 use crate::testing::{git, output};
 use crate::validate::{Validator, canary};
@@ -49,8 +49,18 @@ impl Project {
 
     /// Localizes the fault that the baseline shows, if it shows one.
     pub(crate) fn from_baseline(baseline: Baseline, cancel: &Cancel) -> Result<Self> {
-        let Baseline { suite, oracle, run, coverage, request, index, points, changes, start } =
-            baseline;
+        let Baseline {
+            suite,
+            oracle,
+            run,
+            coverage,
+            request,
+            index,
+            snapshot,
+            points,
+            changes,
+            start,
+        } = baseline;
         let mut localizer = Localizer::new(index, &changes, points, request.hint.clone());
         localizer.coverage = coverage;
         localizer.ranking = request.ranker.map(Ranking::new);
@@ -63,7 +73,7 @@ impl Project {
         }
         let localizer = Arc::new(localizer);
         let validator =
-            Validator::new(suite, oracle, localizer.clone(), run, failure, request.check);
+            Validator::new(suite, oracle, localizer.clone(), snapshot, run, failure, request.check);
         let brief = Brief { statement: request.spec, hint: request.hint, ..Brief::default() };
         let mut project = Self { validator, localizer, brief };
         if has_failed {
@@ -78,10 +88,13 @@ impl Project {
     /// starts.
     fn prepare(&mut self, cancel: &Cancel) -> Result<()> {
         let index = &self.localizer.index;
-        let sites = self.sites(&Candidate::default(), &self.validator.failure);
+        let locations = self.locations(&Patch::default(), &self.validator.failure);
         self.localizer.ranking.iter().try_for_each(Ranking::check)?;
-        let files: Vec<_> =
-            index.0.iter().filter(|file| sites.iter().any(|site| site.path == file.path)).collect();
+        let files: Vec<_> = index
+            .0
+            .iter()
+            .filter(|file| locations.iter().any(|location| location.path == file.path))
+            .collect();
         if files.is_empty() {
             return Err(Error::Input("nothing that may be edited bears on the failure; name the files: restitch fix FILE... -- TEST COMMAND".into()));
         }
@@ -107,7 +120,7 @@ impl Project {
             }
             return Ok(());
         };
-        let blank = sites::around_line(stub, 1, 1.0);
+        let blank = locations::around_line(stub, 1, 1.0);
         if !blank.listing.code.is_empty() {
             self.brief.statement += &format!(
                 "\n\nComplete this:\n```{}\n{}\n```",
@@ -208,24 +221,19 @@ impl Project {
     }
 
     /// The verified candidates and their minimised patches, in the order that they were found.
-    pub fn patches(&self) -> Vec<(Candidate, Patch)> {
+    pub fn patches(&self) -> Vec<(Patch, Patch)> {
         self.validator.patches()
     }
 
     /// The minimised patch of a candidate, if the candidate was verified.
-    pub fn verified_patch(&self, program: Option<&Candidate>) -> Option<Patch> {
+    pub fn verified_patch(&self, program: Option<&Patch>) -> Option<Patch> {
         self.patches().into_iter().find(|(it, _)| Some(it) == program).map(|(_, patch)| patch)
-    }
-
-    /// The patch that `program` makes, before any minimising.
-    pub fn patch(&self, program: &Candidate) -> Patch {
-        self.localizer.index.patch(program)
     }
 
     /// The verdict of the user's command alone, for measuring the shortcuts against.
     #[cfg(feature = "internals")]
-    pub fn test_cold(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        self.validator.test_whole(&self.patch(program).files(), cancel)
+    pub fn test_cold(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
+        self.validator.test_whole(&program.files(), cancel)
     }
 
     /// The fewest seconds that a run of the command takes.
@@ -237,16 +245,13 @@ impl Project {
     /// its text in `program`, and returns the new text.
     fn changing(
         &self,
-        program: &Candidate,
+        program: &Patch,
         path: &Path,
-        change: impl FnOnce(&SourceFile, Vec<u8>) -> Option<Vec<u8>>,
-    ) -> Option<Candidate> {
-        let given = self.localizer.index.file(path)?;
-        let mut candidate = program.clone();
-        let now = Edit::apply(&candidate.0.remove(path).unwrap_or_default(), given.text());
-        let edits = Edit::between(given.text(), &change(given, now)?);
-        candidate.0.extend((!edits.is_empty()).then(|| (path.into(), edits)));
-        Some(candidate)
+        change: impl FnOnce(&SourceFile, &[u8]) -> Option<Vec<u8>>,
+    ) -> Option<Patch> {
+        let snapshot = self.snapshot().with(program);
+        let text = change(snapshot.given(path)?, &snapshot.read(path)?)?;
+        Some(snapshot.patch_with(path, &text))
     }
 }
 
@@ -255,30 +260,40 @@ impl Problem for Project {
         &self.brief
     }
 
-    fn listings(&self, program: &Candidate, failure: &Verdict) -> Vec<Listing> {
+    fn snapshot(&self) -> &Snapshot {
+        &self.validator.snapshot
+    }
+
+    fn listings(&self, program: &Patch, failure: &Verdict) -> Vec<Listing> {
         self.localizer.suspect_listings(program, failure)
     }
 
-    fn sites(&self, program: &Candidate, failure: &Verdict) -> Vec<Site> {
-        self.localizer.suspect_sites(program, failure)
+    fn locations(&self, program: &Patch, failure: &Verdict) -> Vec<Location> {
+        self.localizer.suspect_locations(program, failure)
     }
 
-    fn candidate(&self, program: &Candidate, rewrite: Rewrite<'_>) -> Option<Candidate> {
-        self.changing(program, &rewrite.site.path, |given, now| {
-            rewrite::rewrite(&given.version(now), rewrite)
+    fn candidate(&self, program: &Patch, rewrite: Rewrite<'_>) -> Option<Patch> {
+        let Rewrite { location, reply, cut_off } = rewrite;
+        if cut_off {
+            return None;
+        }
+        self.changing(program, &location.path, |given, now| {
+            rewrite::rewrite(given, now, &location.span(), reply)
         })
     }
 
-    fn edited(&self, program: &Candidate, site: &Site, code: &str) -> Option<Candidate> {
-        self.changing(program, &site.path, |given, now| rewrite::edit(given, &now, site, code))
+    fn edited(&self, program: &Patch, location: &Location, code: &str) -> Option<Patch> {
+        self.changing(program, &location.path, |given, now| {
+            rewrite::edit(given, now, &location.span(), code)
+        })
     }
 
-    fn test(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+    fn test(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
         self.localizer.ranking.iter().try_for_each(Ranking::check)?;
-        self.validator.test(&self.patch(candidate).files(), cancel)
+        self.validator.test(&candidate.files(), cancel)
     }
 
-    fn confirm(&self, candidate: &Candidate, cancel: &Cancel) -> Result<Verdict> {
+    fn confirm(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
         self.validator.verify(candidate, cancel)
     }
 
@@ -290,8 +305,8 @@ impl Problem for Project {
         }
     }
 
-    fn retest(&self, candidate: &Candidate, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
-        match self.validator.retest(&self.patch(candidate).files(), is_patient, cancel)? {
+    fn retest(&self, candidate: &Patch, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
+        match self.validator.retest(&candidate.files(), is_patient, cancel)? {
             verdict if verdict.passed() => self.confirm(candidate, cancel),
             verdict => Ok(verdict),
         }
@@ -310,7 +325,7 @@ impl Problem for Project {
             .exp2()
     }
 
-    fn show(&self, candidate: &Candidate) -> String {
-        String::from_utf8_lossy(&self.diff(&self.patch(candidate))).into_owned()
+    fn show(&self, candidate: &Patch) -> String {
+        String::from_utf8_lossy(&self.diff(candidate)).into_owned()
     }
 }

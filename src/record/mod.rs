@@ -19,11 +19,11 @@ pub use read::{RecordedTask, Row, Run, RunSession, Text};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use write::{Occasion, PlannedTask, Recorder};
+pub use write::{PlannedTask, Recorder, RunOrigin};
 
 use crate::error::{Error, Result};
 use crate::problem::Verdict;
-use crate::repair::{Attempt, Written};
+use crate::search::{Attempt, Written};
 
 /// The SQLite `application_id` of a run file, which is "Rstc" in ASCII.
 const APPLICATION: i32 = 0x5273_7463;

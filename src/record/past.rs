@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::{Grades, Row, Run, Text};
 use crate::error::Result;
 use crate::generation::{Completion, Request, Ticket, Transcript, Turn};
-use crate::repair::BranchId;
+use crate::search::BranchId;
 
 #[derive(Default)]
 pub struct RecordedHistory {

@@ -11,7 +11,7 @@ use super::{FORMATS, Grades, Settings, connect, fault, parsed};
 use crate::error::{Error, Result};
 use crate::generation::{Choice, Cost, Finish, Turn};
 use crate::problem::Verdict;
-use crate::repair::{self, Author, Method, ProposerKind, Stage};
+use crate::search::{self, Author, Method, ProposerKind, Stage};
 
 pub struct Run {
     pub path: PathBuf,
@@ -41,7 +41,7 @@ pub struct RecordedTask {
     pub statement: String,
     pub stub: String,
     pub finished: bool,
-    pub chosen: Option<repair::BranchId>,
+    pub chosen: Option<search::BranchId>,
     pub note: Option<String>,
     pub hides_tests: bool,
     /// For a project task, the diff that introduced the bug, which may be empty. The programs of
@@ -54,10 +54,10 @@ pub struct RecordedTask {
 /// The metadata, costs and results of an attempt, without its text.
 #[derive(Debug, Clone)]
 pub struct Row {
-    pub path: repair::BranchId,
+    pub path: search::BranchId,
     pub stage: Stage,
     pub author: Author,
-    pub parent: Option<repair::BranchId>,
+    pub parent: Option<search::BranchId>,
     /// `None` unless a model wrote it.
     pub finish: Option<Finish>,
     /// The cost of generating it, plus the time that its tests took.
@@ -112,7 +112,7 @@ fn figures(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
         test_seconds: row.get::<_, Option<f64>>(11)?.unwrap_or_default(),
         ..Cost::default()
     };
-    let path: repair::BranchId = parsed(row, 0)?;
+    let path: search::BranchId = parsed(row, 0)?;
     if path.is_empty() {
         return Err(rusqlite::Error::InvalidColumnName("path".into()));
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::error::{Blame, Error, Result};
 use crate::generation::Cost;
 use crate::problem::Verdict;
-use crate::repair::Stage;
+use crate::search::Stage;
 
 /// The shortest interval between commits. A commit waits for the disk, which takes longer than a
 /// decoding step on a GPU, so writes are batched.
@@ -34,7 +34,7 @@ pub struct PlannedTask<'a> {
 
 /// The model, device, command line and task file with which a session was started.
 #[derive(Default)]
-pub struct Occasion {
+pub struct RunOrigin {
     pub model: String,
     pub device: String,
     pub command: String,
@@ -114,8 +114,8 @@ impl Recorder {
         self.execute("UPDATE tasks SET note = NULL WHERE id = ?", [task])
     }
 
-    pub fn sit(&mut self, occasion: &Occasion) -> Result<()> {
-        let Occasion { model, device, command, task_file } = occasion;
+    pub fn sit(&mut self, origin: &RunOrigin) -> Result<()> {
+        let RunOrigin { model, device, command, task_file } = origin;
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         self.execute(
             "INSERT INTO sittings (started, version, model, device) VALUES (?, ?, ?, ?)",

@@ -7,13 +7,13 @@ const RESAMPLES: usize = 1000;
 
 /// A figure and its 95% interval. What is unbounded or undefined is `null` in JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct Estimate {
+pub struct Interval {
     pub value: f64,
     pub low: f64,
     pub high: f64,
 }
 
-impl Estimate {
+impl Interval {
     /// Returns the Wilson interval of a proportion. Use it where the count may be zero or the
     /// whole, because a bootstrap then gives an interval of zero width.
     pub fn of_share(count: usize, all: usize) -> Self {
@@ -72,14 +72,14 @@ impl Mean {
 
     /// Returns the value with its 95% percentile interval. A resample on which the figure is
     /// undefined counts as an extreme at both ends, which can only widen the interval.
-    pub fn estimate(&self) -> Estimate {
+    pub fn estimate(&self) -> Interval {
         let tail = |undefined: f64, rank: usize| {
             let mut values: Vec<_> =
                 self.0[1..].iter().map(|&it| if it.is_nan() { undefined } else { it }).collect();
             *values.select_nth_unstable_by(rank, f64::total_cmp).1
         };
         let cut = RESAMPLES / 40;
-        Estimate {
+        Interval {
             value: self.0[0],
             low: tail(f64::NEG_INFINITY, cut),
             high: tail(f64::INFINITY, RESAMPLES - 1 - cut),
@@ -107,7 +107,7 @@ mod tests {
         let tasks = Bootstrap::new(50);
         let [a, b] =
             [1.0, 0.0].map(|shift| tasks.mean((0..50).map(|task| f64::from(task) + shift)));
-        let Estimate { low, high, .. } = a.minus(&b).estimate();
+        let Interval { low, high, .. } = a.minus(&b).estimate();
         assert!((low - 1.0).abs() < 1e-9 && (high - 1.0).abs() < 1e-9);
     }
 }

@@ -8,7 +8,7 @@ use super::study::Study;
 use crate::error::{Blame, Error, Result};
 use crate::problem::Outcome;
 use crate::record::{RecordedTask, Row, Run, Text, to_text};
-use crate::repair::{Author, Stage};
+use crate::search::{Author, Stage};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExportFormat {

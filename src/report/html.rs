@@ -15,7 +15,7 @@ use super::{charts, table};
 use crate::error::{Blame, Result};
 use crate::generation::Finish;
 use crate::record::{Row, Text};
-use crate::repair::Stage;
+use crate::search::Stage;
 
 /// The most attempts that are shown for one run, because a browser could not open a larger page.
 const MOST_ATTEMPTS: usize = 20_000;

@@ -13,7 +13,7 @@ mod summary;
 mod table;
 mod versus;
 
-pub use bootstrap::{Bootstrap, Estimate};
+pub use bootstrap::{Bootstrap, Interval};
 pub use charts::{svg, training_curve};
 pub use estimate::pass_at_k;
 #[cfg(feature = "internals")]

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::generation::{Cost, Turn};
 use crate::problem::{Outcome, Verdict};
 use crate::record::Run;
-use crate::repair::{Author, ProposerKind};
+use crate::search::{Author, ProposerKind};
 
 /// Numbers the prompts and candidates of a repair, and shows each turn of a conversation only once.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::study::{Study, TaskTrial};
 use super::summary::Summary;
 use crate::record::as_typed;
-use crate::repair::Strategy;
+use crate::search::Strategy;
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
 use crate::record::{RecordedTask, Row, Run, RunSession};
-use crate::repair::{Author, Method, Stage};
+use crate::search::{Author, Method, Stage};
 
 /// A part of a task file, made of every `count`th task. Shard 0 is accepted as another name for the
 /// last shard, because a job array may be numbered from 0 or from 1.

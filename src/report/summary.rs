@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::bootstrap::{Bootstrap, Estimate};
+use super::bootstrap::{Bootstrap, Interval};
 use super::estimate::pass_at_k;
 use super::study::{Omission, Study, TaskTrial};
 use super::versus::{Versus, versus};
 
 use crate::generation::{Cost, Finish};
 use crate::record::{Row, RunSession, Settings};
-use crate::repair::{Author, Stage, Strategy};
+use crate::search::{Author, Stage, Strategy};
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -80,7 +80,7 @@ pub struct Overfitting {
     /// The number of tasks whose chosen answer passes the visible tests.
     pub verified: usize,
     pub failed_hidden: usize,
-    pub rate: Estimate,
+    pub rate: Interval,
 }
 
 /// The replies that reached their token limit.
@@ -96,15 +96,15 @@ pub struct CutOff {
 #[derive(Serialize)]
 pub struct Within {
     pub tokens: u64,
-    pub solved_share: Estimate,
+    pub solved_share: Interval,
 }
 
 #[derive(Serialize)]
 pub struct Intervals {
-    pub solved_share: Estimate,
-    pub repaired_share: Estimate,
-    pub tokens_per_repair: Estimate,
-    pub repair_success_rate: Estimate,
+    pub solved_share: Interval,
+    pub repaired_share: Interval,
+    pub tokens_per_repair: Interval,
+    pub repair_success_rate: Interval,
 }
 
 #[derive(Serialize)]
@@ -116,7 +116,7 @@ pub struct Share {
 #[derive(Serialize)]
 pub struct AtK {
     pub k: usize,
-    pub unbiased: Estimate,
+    pub unbiased: Interval,
     pub with_replacement: f64,
 }
 
@@ -124,8 +124,8 @@ pub struct AtK {
 #[derive(Serialize)]
 pub struct RunComparison {
     pub tasks: usize,
-    pub solved_share_difference: Estimate,
-    pub tokens_per_repair_ratio: Estimate,
+    pub solved_share_difference: Interval,
+    pub tokens_per_repair_ratio: Interval,
 }
 
 fn is_repaired(trial: &TaskTrial) -> f64 {
@@ -300,7 +300,7 @@ fn overfitting(trials: &[TaskTrial]) -> Option<Overfitting> {
     (!failures.is_empty()).then(|| Overfitting {
         verified: failures.len(),
         failed_hidden: failures.iter().filter(|&&it| it).count(),
-        rate: Estimate::of_share(failures.iter().filter(|&&it| it).count(), failures.len()),
+        rate: Interval::of_share(failures.iter().filter(|&&it| it).count(), failures.len()),
     })
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::bootstrap::Estimate;
+use super::bootstrap::Interval;
 use super::sentences::provenance;
 use super::summary::Summary;
 use super::versus::{Gain, Versus};
@@ -16,13 +16,13 @@ fn number(value: f64, digits: usize) -> String {
 }
 
 /// `12.3 [10.1, 14.0]`, or `None` if the figure is undefined.
-fn interval(estimate: Estimate, scale: f64, digits: usize) -> Option<String> {
+fn interval(estimate: Interval, scale: f64, digits: usize) -> Option<String> {
     let [value, low, high] =
         [estimate.value, estimate.low, estimate.high].map(|it| number(scale * it, digits));
     estimate.value.is_finite().then(|| format!("{value} [{low}, {high}]"))
 }
 
-fn percent(estimate: Estimate) -> Option<String> {
+fn percent(estimate: Interval) -> Option<String> {
     interval(estimate, 100.0, 1)
 }
 

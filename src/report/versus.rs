@@ -3,11 +3,11 @@
 
 use serde::Serialize;
 
-use super::bootstrap::{Bootstrap, Estimate, Mean};
+use super::bootstrap::{Bootstrap, Interval, Mean};
 use super::estimate::{Expectation, Mode, RepairTree, SeedProgram, pass_at_k};
 use super::study::{Study, TaskTrial};
 use crate::record::Row;
-use crate::repair::{Author, Stage, Strategy};
+use crate::search::{Author, Stage, Strategy};
 
 /// The numbers of first programs and of repairs that are compared, as in Olausson et al.
 const PROGRAMS: [usize; 5] = [1, 2, 5, 10, 25];
@@ -38,7 +38,7 @@ pub struct Grid {
 pub struct PassAtT {
     pub programs: usize,
     pub repairs: usize,
-    pub pass: Estimate,
+    pub pass: Interval,
     pub batched_tokens: f64,
     pub sequential_tokens: f64,
 }
@@ -60,8 +60,8 @@ pub struct Cell {
 #[derive(Clone, Copy, Serialize)]
 pub struct Gain {
     pub resampling: f64,
-    pub ratio: Estimate,
-    pub difference: Estimate,
+    pub ratio: Interval,
+    pub difference: Interval,
 }
 
 /// The mean [`Expectation`] over tasks.
@@ -256,7 +256,7 @@ impl Versus {
         else {
             return "The run is too small to tell: raise --programs, so that resampling can spend what a tree does.".into();
         };
-        let Estimate { value, low, high } = gain.difference;
+        let Interval { value, low, high } = gain.difference;
         let finding = match () {
             () if tasks >= FEWEST_TASKS && low > 0.0 => "Repair wins",
             () if tasks >= FEWEST_TASKS && high < 0.0 => "Repair loses",

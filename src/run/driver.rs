@@ -13,14 +13,15 @@ use super::testers::Testers;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Completion, Cost, Generator, Request, Ticket};
-use crate::problem::{Candidate, Problem, Verdict};
+use crate::patch::Patch;
+use crate::problem::{Problem, Verdict};
 use crate::record::{AttemptRecord, Grades, RecordedHistory};
-use crate::repair::{
+use crate::search::{
     Attempt, Author, BranchId, Method, Prompts, Search, Stage, TestMode, Want, choose,
 };
 
 /// Given a program and its verdict by the visible tests, returns its verdict by all tests.
-type Grader<'a> = Arc<dyn Fn(&Candidate, &Verdict) -> Result<Verdict> + Send + Sync + 'a>;
+type Grader<'a> = Arc<dyn Fn(&Patch, &Verdict) -> Result<Verdict> + Send + Sync + 'a>;
 
 /// One problem to search.
 pub struct SearchJob<'a> {
@@ -57,10 +58,10 @@ impl RunContext<'_> {
 
 /// What a run reports to its observer.
 pub enum Event<'a> {
-    /// The model is asked for a reply about the site with this name.
-    Asked { request: &'a Request, stage: Stage, site: &'a str },
+    /// The model is asked for a reply about the location with this name.
+    Asked { request: &'a Request, stage: Stage, location: &'a str },
     /// A program is to be tested.
-    Testing { attempt: &'a Attempt, trial: TestMode },
+    Testing { attempt: &'a Attempt, mode: TestMode },
     /// A reply has ended. A program's verdict is still to come.
     Replied(AttemptRecord<'a>),
     /// An attempt is complete. `repeat` is set if its program had been tested before.
@@ -85,7 +86,7 @@ pub enum Event<'a> {
 struct Active<'a> {
     job: SearchJob<'a>,
     search: Search<'a>,
-    grades: HashMap<Candidate, Grades>,
+    grades: HashMap<Patch, Grades>,
     footprint: Footprint,
     /// Requests that have yet to be submitted, and whether each is for the second model.
     waiting: Vec<(bool, Request)>,
@@ -94,7 +95,7 @@ struct Active<'a> {
 struct Tested {
     task: usize,
     attempt: usize,
-    trial: TestMode,
+    mode: TestMode,
     seconds: f64,
     grades: Result<Grades>,
 }
@@ -181,7 +182,7 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
                 let Some(active) = self.active.get_mut(&tested.task) else { continue };
                 match Error::unless_input(tested.grades)? {
                     Ok(grades) => {
-                        active.judge(tested.attempt, tested.trial, grades);
+                        active.judge(tested.attempt, tested.mode, grades);
                         self.serve(tested.task)?;
                     }
                     Err(cause) => {
@@ -271,30 +272,30 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
     fn grant(&mut self, task: usize, want: Want) -> Result<()> {
         let active = self.active.get_mut(&task).expect("it is being served");
         match want {
-            Want::Write { author, request, stage, site } => {
-                (self.observe)(Event::Asked { request: &request, stage, site: &site })?;
+            Want::Write { author, request, stage, location } => {
+                (self.observe)(Event::Asked { request: &request, stage, location: &location })?;
                 let second = author == Author::SecondModel;
                 match active.job.past.reply(&request) {
                     Some(reply) => return self.deliver(task, &request.path, second, reply),
                     None => active.waiting.push((second, *request)),
                 }
             }
-            Want::Judge(attempt, trial) => {
+            Want::Judge(attempt, mode) => {
                 let candidate =
                     active.search.attempts()[attempt].candidate.clone().expect("it is a program");
                 let problem = active.job.problem.clone();
                 let grader = active.job.grader.clone();
                 if let Some(grades) = active.job.past.grades(|| problem.show(&candidate)) {
-                    active.judge(attempt, trial, grades);
+                    active.judge(attempt, mode, grades);
                     return Ok(());
                 }
                 (self.observe)(Event::Testing {
                     attempt: &active.search.attempts()[attempt],
-                    trial,
+                    mode,
                 })?;
                 self.testers.test(move |cancel| {
                     let start = Instant::now();
-                    let visible = match trial {
+                    let visible = match mode {
                         TestMode::Test => problem.test(&candidate, cancel),
                         TestMode::Confirm => problem.confirm(&candidate, cancel),
                         TestMode::Check => problem.check(&candidate, cancel),
@@ -303,12 +304,15 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
                         }
                     };
                     let grades = visible.and_then(|visible| {
-                        let all = grader
-                            .filter(|_| trial != TestMode::Confirm)
-                            .map_or(Ok(visible.clone()), |grade| grade(&candidate, &visible))?;
+                        let all = match grader {
+                            Some(grade) if mode != TestMode::Confirm => {
+                                grade(&candidate, &visible)?
+                            }
+                            _ => visible.clone(),
+                        };
                         Ok(Grades { visible, all, seconds: start.elapsed().as_secs_f64() })
                     });
-                    Tested { task, attempt, trial, seconds: start.elapsed().as_secs_f64(), grades }
+                    Tested { task, attempt, mode, seconds: start.elapsed().as_secs_f64(), grades }
                 });
             }
             Want::Settled { attempt, repeat } => {
@@ -342,11 +346,12 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
 }
 
 impl Active<'_> {
-    fn judge(&mut self, attempt: usize, trial: TestMode, grades: Grades) {
-        self.search.judged(attempt, trial, grades.visible.clone());
-        let is_news = trial != TestMode::Confirm || !grades.visible.passed();
-        let candidate = self.search.attempts()[attempt].candidate.clone().filter(|_| is_news);
-        self.grades.extend(candidate.map(|candidate| (candidate, grades)));
+    fn judge(&mut self, attempt: usize, mode: TestMode, grades: Grades) {
+        self.search.judged(attempt, mode, grades.visible.clone());
+        let is_news = mode != TestMode::Confirm || !grades.visible.passed();
+        if is_news && let Some(candidate) = &self.search.attempts()[attempt].candidate {
+            self.grades.insert(candidate.clone(), grades);
+        }
     }
 
     /// The time of a test is charged to the attempt that it was run for.

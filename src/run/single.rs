@@ -8,8 +8,9 @@ use super::{Event, RunContext, SearchJob, drive};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Finish, Generator, Prompt, Request, Turn};
-use crate::problem::{Candidate, Problem, Verdict};
-use crate::repair::{Attempt, Author};
+use crate::patch::Patch;
+use crate::problem::{Problem, Verdict};
+use crate::search::{Attempt, Author, best_attempt};
 use crate::source::extract::without_thinking;
 
 /// All that one search tried, and what that cost.
@@ -30,7 +31,7 @@ impl Findings {
     }
 
     /// The attempts that produced `program`, in the order that they came.
-    pub fn attempts_at(&self, program: &Candidate) -> impl Iterator<Item = &Attempt> {
+    pub fn attempts_at(&self, program: &Patch) -> impl Iterator<Item = &Attempt> {
         self.attempts.iter().filter(move |it| it.candidate.as_ref() == Some(program))
     }
 
@@ -44,7 +45,7 @@ impl Findings {
     /// program's patch. Nothing is asked if there is an explanation already, or the budget is spent.
     pub fn explain(
         &mut self,
-        program: &Candidate,
+        program: &Patch,
         diff: &str,
         model: &mut dyn Generator,
         budget: usize,
@@ -83,38 +84,24 @@ impl Findings {
         Ok(())
     }
 
-    fn tested(&self) -> impl Iterator<Item = (&Attempt, &Candidate, &Verdict)> {
+    fn tested(&self) -> impl Iterator<Item = (&Attempt, &Patch, &Verdict)> {
         self.programs().filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
     }
 
-    /// Returns the program that improves most on the `baseline`, and prefers the smaller change in a
-    /// tie. If none improves on it, returns a program that passes the tests but is not trusted.
-    pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Candidate, &Verdict)> {
-        let size = |program: &Candidate| {
-            program
-                .0
-                .values()
-                .flatten()
-                .map(|it| it.span.len() + it.replacement.len())
-                .sum::<usize>()
-        };
+    /// Returns the best of the programs that improve on the `baseline`. If none does, returns the
+    /// best of those that pass the tests but are not trusted.
+    pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Patch, &Verdict)> {
         let better = self.tested().filter(|(_, program, verdict)| {
-            !program.0.is_empty() && verdict.doubts.is_empty() && verdict.improves_on(baseline)
+            !program.is_empty() && verdict.doubts.is_empty() && verdict.improves_on(baseline)
         });
-        let best = better.reduce(|best, next| {
-            let wins = next.2.improves_on(best.2)
-                || !best.2.improves_on(next.2) && size(next.1) < size(best.1);
-            if wins { next } else { best }
-        });
-        best.or_else(|| {
-            self.tested()
-                .filter(|it| !it.2.doubts.is_empty())
-                .min_by_key(|it| (size(it.1), &it.0.path))
-        })
+        let doubtful = self.tested().filter(|(.., verdict)| !verdict.doubts.is_empty());
+        let best = best_attempt(better.map(|it| it.0))
+            .or_else(|| best_attempt(doubtful.map(|it| it.0)))?;
+        Some((best, best.candidate.as_ref()?, best.verdict.as_ref()?))
     }
 
     /// Returns the distinct programs that passed the tests too, but were not selected.
-    pub fn other_plausible(&self) -> Vec<&Candidate> {
+    pub fn other_plausible(&self) -> Vec<&Patch> {
         let winners = self.tested().filter(|(attempt, ..)| attempt.is_confirmed);
         let mut known: HashSet<_> = winners.map(|(_, program, _)| program).collect();
         let edits =

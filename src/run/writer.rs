@@ -6,8 +6,8 @@ use super::Event;
 use crate::error::Result;
 use crate::generation::Cost;
 use crate::problem::Verdict;
-use crate::record::{Occasion, Recorder, Run};
-use crate::repair::Attempt;
+use crate::record::{Recorder, Run, RunOrigin};
+use crate::search::Attempt;
 
 pub struct RunWriter<'a> {
     recorder: &'a mut Recorder,
@@ -18,8 +18,8 @@ pub struct RunWriter<'a> {
 
 impl<'a> RunWriter<'a> {
     /// Starts a new session in the run file, and starts timing it.
-    pub fn open(recorder: &'a mut Recorder, occasion: &Occasion) -> Result<Self> {
-        recorder.sit(occasion)?;
+    pub fn open(recorder: &'a mut Recorder, origin: &RunOrigin) -> Result<Self> {
+        recorder.sit(origin)?;
         Ok(Self {
             recorder,
             start: Instant::now(),

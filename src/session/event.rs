@@ -12,8 +12,8 @@ use crate::generation::{Cost, Finish};
 use crate::problem::{Outcome, Problem};
 use crate::project::Project;
 use crate::record::AttemptRecord;
-use crate::repair::{Author, ProposerKind, Stage, TestMode};
 use crate::run::Event;
+use crate::search::{Author, ProposerKind, Stage, TestMode};
 
 /// The stages of one `fix`, in the order that they happen.
 #[derive(Clone, Copy)]
@@ -46,27 +46,31 @@ pub enum EventRecord<'a> {
     Request {
         path: &'a [u32],
         stage: Stage,
-        site: &'a str,
+        #[serde(rename = "site")]
+        location: &'a str,
         max_tokens: usize,
     },
     Reply {
         path: &'a [u32],
         stage: Stage,
-        site: &'a str,
+        #[serde(rename = "site")]
+        location: &'a str,
         text: &'a str,
         finish: Finish,
         cost: Cost,
     },
     Test {
         path: &'a [u32],
-        site: &'a str,
+        #[serde(rename = "site")]
+        location: &'a str,
         diff: Option<String>,
         #[serde(rename = "final")]
         is_final: bool,
     },
     Verdict {
         path: &'a [u32],
-        site: &'a str,
+        #[serde(rename = "site")]
+        location: &'a str,
         proposer: Option<ProposerKind>,
         diff: Option<&'a str>,
         outcome: Outcome,
@@ -94,7 +98,7 @@ impl<'a> FixEvent<'a> {
                 message: &baseline.verdict.message,
                 passing: baseline.passing,
                 failing: baseline.failing,
-                failed: &baseline.verdict.trail.failed,
+                failed: &baseline.verdict.trace.failed,
             }),
             Self::ModelReady(info) => Some(EventRecord::Model(info)),
             Self::SearchStarted(_) => None,
@@ -106,10 +110,10 @@ impl<'a> FixEvent<'a> {
 
 fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRecord<'a>> {
     match event {
-        Event::Asked { request, stage, site } => Some(EventRecord::Request {
+        Event::Asked { request, stage, location } => Some(EventRecord::Request {
             path: &request.path,
             stage: *stage,
-            site,
+            location,
             max_tokens: request.max_tokens,
         }),
         Event::Replied(AttemptRecord { attempt, .. }) => {
@@ -117,17 +121,17 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
             Some(EventRecord::Reply {
                 path: &attempt.path,
                 stage: attempt.stage,
-                site: &attempt.site,
+                location: &attempt.location,
                 text: &reply.text,
                 finish: reply.finish,
                 cost: reply.cost,
             })
         }
-        Event::Testing { attempt, trial } => Some(EventRecord::Test {
+        Event::Testing { attempt, mode } => Some(EventRecord::Test {
             path: &attempt.path,
-            site: &attempt.site,
+            location: &attempt.location,
             diff: attempt.candidate.as_ref().map(|it| project.show(it)),
-            is_final: *trial == TestMode::Confirm,
+            is_final: *mode == TestMode::Confirm,
         }),
         Event::Settled {
             entry: AttemptRecord { attempt, program, .. },
@@ -135,7 +139,7 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
             repeat,
         } if attempt.author != Author::Given => Some(EventRecord::Verdict {
             path: &attempt.path,
-            site: &attempt.site,
+            location: &attempt.location,
             proposer: attempt.proposer,
             diff: program.as_deref(),
             outcome: grades.visible.outcome,

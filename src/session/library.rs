@@ -7,8 +7,8 @@ use super::{FixRequest, FixStatus, ModelSupply, Session};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Result};
 use crate::generation::{Cost, Generator, Sampling};
-use crate::repair::{Method, Prompts};
 use crate::sandbox::Options;
+use crate::search::{Method, Prompts};
 
 /// How many candidates are tested at once.
 const TEST_JOBS: usize = 2;

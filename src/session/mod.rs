@@ -25,14 +25,14 @@ pub use self::model::{CheckIdentity, ModelInfo, ModelLoader, ModelSupply, ReadyM
 pub use self::report::{FixReport, FixStatus, LeadPatch, NotFixed, Verification};
 pub use self::request::FixRequest;
 use self::search::FixRun;
-pub use self::suspects::{SuspectReport, SuspectSite};
+pub use self::suspects::{SuspectLocation, SuspectReport};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
 use crate::problem::Rank;
 use crate::project::{Project, ProjectRequest, ResolvedRequest};
-use crate::repair::{Method, Prompts};
 use crate::sandbox::Options;
+use crate::search::{Method, Prompts};
 use crate::workspace::store::Store;
 
 /// The settings that stay the same from one request to the next.

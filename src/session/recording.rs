@@ -3,7 +3,7 @@
 
 use crate::error::Result;
 use crate::project::Project;
-use crate::record::{self, Occasion, PlannedTask, Recorder, Settings};
+use crate::record::{self, PlannedTask, Recorder, RunOrigin, Settings};
 use crate::run::{Event, RunWriter};
 use crate::workspace::store::Store;
 
@@ -23,12 +23,12 @@ impl<'a> RunFiles<'a> {
     pub fn start(
         recorders: &'a mut [Recorder],
         task: &PlannedTask<'_>,
-        occasion: &Occasion,
+        origin: &RunOrigin,
     ) -> Result<Self> {
         let mut writers = Vec::new();
         for recorder in recorders {
             recorder.plan(task)?;
-            writers.push(RunWriter::open(recorder, occasion)?);
+            writers.push(RunWriter::open(recorder, origin)?);
         }
         Ok(Self { writers })
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::repair::{Method, Strategy};
+use crate::search::{Method, Strategy};
 
 /// A project, its test command, and how to search for a patch.
 #[derive(Debug, Clone)]

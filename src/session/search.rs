@@ -13,9 +13,9 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::Generator;
 use crate::project::{Project, ResolvedRequest};
-use crate::record::{Occasion, PlannedTask, Recorder, Settings};
-use crate::repair::Method;
+use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
 use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
+use crate::search::Method;
 use crate::workspace::store::Store;
 
 type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
@@ -158,7 +158,7 @@ impl FixRun<'_> {
         let id = format!("fix/{position}");
         let statement = &project.failure().message;
         let task = PlannedTask { id: &id, position, statement, ..PlannedTask::default() };
-        let occasion = Occasion {
+        let origin = RunOrigin {
             model: info.name.clone(),
             device: info.device.clone(),
             command: self.session.command_line.clone(),
@@ -168,7 +168,7 @@ impl FixRun<'_> {
         if let Some(store) = self.store {
             recorders.push(replace_last_run(store, &self.settings())?);
         }
-        let mut recording = RunFiles::start(&mut recorders, &task, &occasion)?;
+        let mut recording = RunFiles::start(&mut recorders, &task, &origin)?;
 
         observe(FixEvent::SearchStarted(project))?;
         let context = RunContext {

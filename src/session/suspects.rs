@@ -6,23 +6,24 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::baseline::BaselineSummary;
-use crate::problem::{Candidate, Problem, Site};
+use crate::patch::Patch;
+use crate::problem::{Location, Problem};
 use crate::project::Project;
 use crate::run::relative_path;
 
-/// A line is listed if it has at least this share of the weight of its site's likeliest line.
+/// A line is listed if it has at least this share of the weight of its location's likeliest line.
 const LEAST_LINE_WEIGHT: f64 = 0.45;
 
 #[derive(Debug, Clone)]
 pub struct SuspectReport {
     pub baseline: BaselineSummary,
     /// The likeliest is first. There are none if the tests pass.
-    pub suspects: Vec<SuspectSite>,
+    pub suspects: Vec<SuspectLocation>,
 }
 
 /// A piece of code that may hold the bug. Serialising it gives a line of `fix --suspects --json`.
 #[derive(Debug, Clone, Serialize)]
-pub struct SuspectSite {
+pub struct SuspectLocation {
     /// What to call it in a sentence, such as "the function `mean`".
     #[serde(skip)]
     pub name: String,
@@ -47,35 +48,37 @@ impl SuspectReport {
         if baseline.verdict.passed() {
             return Self { baseline, suspects: Vec::new() };
         }
-        let mut sites = project.sites(&Candidate::default(), project.failure());
-        sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+        let mut locations = project.locations(&Patch::default(), project.failure());
+        locations.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         let mut seen = HashSet::new();
-        sites.retain(|site| seen.insert((site.path.clone(), site.range.clone())));
-        let suspects = sites.into_iter().map(|site| SuspectSite::new(site, project.subfolder()));
+        locations.retain(|location| seen.insert((location.path.clone(), location.range.clone())));
+        let suspects = locations
+            .into_iter()
+            .map(|location| SuspectLocation::new(location, project.subfolder()));
         Self { baseline, suspects: suspects.collect() }
     }
 }
 
-impl SuspectSite {
-    fn new(site: Site, test_folder: &Path) -> Self {
+impl SuspectLocation {
+    fn new(location: Location, test_folder: &Path) -> Self {
         Self {
-            lines: most_suspect_lines(&site),
-            name: site.name,
-            file: relative_path(test_folder, &site.path).to_string_lossy().into_owned(),
-            function: site.function,
-            bytes: [site.range.start, site.range.end],
-            weight: site.weight,
-            reasons: site.reasons,
-            first_line: site.first_line,
-            line_weights: site.lines,
+            lines: most_suspect_lines(&location),
+            name: location.name,
+            file: relative_path(test_folder, &location.path).to_string_lossy().into_owned(),
+            function: location.function,
+            bytes: [location.range.start, location.range.end],
+            weight: location.weight,
+            reasons: location.reasons,
+            first_line: location.first_line,
+            line_weights: location.lines,
         }
     }
 }
 
-fn most_suspect_lines(site: &Site) -> Vec<usize> {
-    let is_listed = |at: &usize| site.lines.get(*at).is_none_or(|&it| it >= LEAST_LINE_WEIGHT);
-    (0..site.listing.code.lines().count().max(1))
+fn most_suspect_lines(location: &Location) -> Vec<usize> {
+    let is_listed = |at: &usize| location.lines.get(*at).is_none_or(|&it| it >= LEAST_LINE_WEIGHT);
+    (0..location.listing.code.lines().count().max(1))
         .filter(is_listed)
-        .map(|at| site.first_line + at)
+        .map(|at| location.first_line + at)
         .collect()
 }

@@ -53,20 +53,20 @@ pub(super) fn flatten(
 
 #[cfg(test)]
 mod tests {
-    use crate::source::{Grammar, Syntax};
+    use crate::source::{Language, Syntax};
 
     #[test]
     fn the_tokens_are_the_code_without_its_prose_or_its_frame() {
-        for (grammar, code, expected) in [
+        for (language, code, expected) in [
             (
-                Grammar::Python,
+                Language::Python,
                 "def f(a):\n    'Doc.'\n    return a is not 'x y'  # So.",
                 "def|f|(|a|)|:|return|a|is not|'x y'",
             ),
-            (Grammar::Python, "g(f'{a}')", "g|(|f'|{|a|}|'|)"),
-            (Grammar::JavaScript, "f(a) { return a; }", "f|(|a|)|{|return|a|;|}"),
+            (Language::Python, "g(f'{a}')", "g|(|f'|{|a|}|'|)"),
+            (Language::JavaScript, "f(a) { return a; }", "f|(|a|)|{|return|a|;|}"),
         ] {
-            let (ast, _) = Syntax::of(Some(grammar), code).dissect(code);
+            let (ast, _) = Syntax::of(Some(language), code).dissect(code);
             let tokens = ast.iter().filter(|it| it.is_token).map(|it| &code[it.span.clone()]);
             assert_eq!(Vec::from_iter(tokens).join("|"), expected);
             assert!(ast.iter().all(|it| it.parent.map_or(0, |at| ast[at].depth + 1) == it.depth));

@@ -2,11 +2,11 @@
 //! little memory.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use bstr::ByteSlice;
-use regex::Regex;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
+
+use crate::text::regex;
 
 /// A replacement for a range of bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -63,10 +63,10 @@ pub fn origins(old: &[u8], new: &[u8]) -> Vec<usize> {
 
 /// Splits code into tokens, ignoring whitespace.
 fn tokens(code: &str) -> Vec<&str> {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\bis not\b|\bnot in\b|\w+|[-+*/%<>=!&|]+|\S").expect("the pattern is ours")
-    });
-    TOKEN.find_iter(code).map(|it| it.as_str()).collect()
+    regex!(r"\bis not\b|\bnot in\b|\w+|[-+*/%<>=!&|]+|\S")
+        .find_iter(code)
+        .map(|it| it.as_str())
+        .collect()
 }
 
 /// The length of the longest common subsequence of two sequences.
@@ -80,6 +80,12 @@ pub(super) fn shared<T: Eq + std::hash::Hash + Ord>(old: &[T], new: &[T]) -> usi
 pub fn changed_tokens(old: &str, new: &str) -> usize {
     let [old, new] = [old, new].map(tokens);
     old.len().max(new.len()) - shared(&old, &new)
+}
+
+/// The number of words that `new` removes from `old`, plus the number that it adds.
+pub fn changed_words(old: &str, new: &str) -> usize {
+    let [old, new] = [old, new].map(|text| Vec::from_iter(text.split_whitespace()));
+    old.len() + new.len() - 2 * shared(&old, &new)
 }
 
 /// Whether `edit` of `now` takes back some of the change from `earlier` to `now`: it restores a

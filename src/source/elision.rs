@@ -5,26 +5,27 @@
 //! code are gone, and a new comment is where they were.
 
 use std::collections::HashSet;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
 use super::extract::words;
-use super::{Grammar, without_prose};
+use super::{Language, without_prose};
+use crate::text::regex;
 
-/// Words that say outright that something is left out.
-static ADMITS: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i)rest of the (code|file|function)|existing code|remains? (the same|unchanged)|for brevity";
-    Regex::new(pattern).expect("the pattern is ours")
-});
-/// Matches a comment that explains a deliberate deletion, which is not an elision.
-static EXPLAINS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)^\W*(fix(ed)?\W+)?(remov|delet|dropp)\w+ ").expect("the pattern is ours")
-});
-/// Matches an ellipsis that is used as a placeholder statement.
-static PLACEHOLDER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^[\[(<]?(\.\.\.|…)([^\w\[({]|$)").expect("the pattern is ours"));
+/// Whether a comment says outright that something is left out.
+fn admits_elision(comment: &str) -> bool {
+    regex!(r"(?i)rest of the (code|file|function)|existing code|remains? (the same|unchanged)|for brevity").is_match(comment)
+}
+
+/// Whether a comment explains a deliberate deletion, which is not an elision.
+fn explains_deletion(comment: &str) -> bool {
+    regex!(r"(?i)^\W*(fix(ed)?\W+)?(remov|delet|dropp)\w+ ").is_match(comment)
+}
+
+/// Whether a statement is an ellipsis that stands in for other code.
+fn is_placeholder(code: &str) -> bool {
+    regex!(r"^[\[(<]?(\.\.\.|…)([^\w\[({]|$)").is_match(code)
+}
 
 /// A line that is not blank, as its code and its comment. Either may be empty.
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,11 +34,11 @@ struct CodeAndComment {
     comment: String,
 }
 
-fn lines(grammar: Option<Grammar>, text: &str) -> Vec<CodeAndComment> {
-    let bare = grammar.map_or(text.into(), |grammar| without_prose(grammar, text));
+fn lines(language: Option<Language>, text: &str) -> Vec<CodeAndComment> {
+    let bare = language.map_or(text.into(), |language| without_prose(language, text));
     let line = |(whole, code): (&str, &str)| {
-        let is_comment = match grammar {
-            Some(_) => PLACEHOLDER.is_match(code.trim()),
+        let is_comment = match language {
+            Some(_) => is_placeholder(code.trim()),
             None => ["#", "//", "/*", "<!--", "-- ", ";", "..."]
                 .iter()
                 .any(|mark| code.trim().starts_with(mark)),
@@ -51,17 +52,17 @@ fn lines(grammar: Option<Grammar>, text: &str) -> Vec<CodeAndComment> {
 }
 
 /// Whether `new`, a version of `old`, has a comment in place of some of the code.
-pub fn has_elision(grammar: Option<Grammar>, old: &str, new: &str) -> bool {
-    let old = lines(grammar, old);
-    let new = lines(grammar, new);
+pub fn has_elision(language: Option<Language>, old: &str, new: &str) -> bool {
+    let old = lines(language, old);
+    let new = lines(language, new);
     let known: HashSet<_> = old.iter().map(|it| &it.comment).collect();
     let is_new_comment =
         |line: &CodeAndComment| !line.comment.is_empty() && !known.contains(&line.comment);
-    if new.iter().any(|it| is_new_comment(it) && ADMITS.is_match(&it.comment)) {
+    if new.iter().any(|it| is_new_comment(it) && admits_elision(&it.comment)) {
         return true;
     }
     let is_suspect =
-        |line: &CodeAndComment| is_new_comment(line) && !EXPLAINS.is_match(&line.comment);
+        |line: &CodeAndComment| is_new_comment(line) && !explains_deletion(&line.comment);
     let operations = capture_diff_slices(Algorithm::Myers, &old, &new);
     let changes = operations.iter().map(DiffOp::as_tag_tuple).filter(|it| it.0 == DiffTag::Replace);
     changes.into_iter().any(|(_, from, to)| {
@@ -116,7 +117,7 @@ mod tests {
 
     fn is_elided(body: &str) -> bool {
         let new = format!("def f(grams, abroad):\n    {body}\n    return price");
-        has_elision(Some(Grammar::Python), OLD, &new)
+        has_elision(Some(Language::Python), OLD, &new)
     }
 
     #[test]
@@ -133,7 +134,7 @@ mod tests {
         }
         let table = "const T = {\n  a: 1,\n  b: 2,\n  c: 3,\n};";
         let shortened = "const T = {\n  a: 4,\n  /* others */\n};";
-        assert!(has_elision(Some(Grammar::JavaScript), table, shortened));
+        assert!(has_elision(Some(Language::JavaScript), table, shortened));
         assert!(has_elision(None, "a = 1\nb = 2\nc = 3", "a = 2\n; etc"));
     }
 

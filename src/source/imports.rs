@@ -5,15 +5,15 @@ use bstr::ByteSlice;
 
 use super::extract::words;
 use super::splice::newline;
-use super::{Grammar, Outline};
+use super::{Language, Outline};
 
 /// An import statement with `{}` in place of a name, the text that follows such a name where it is
 /// used, and the names that the statement can import.
 type Source = (&'static str, &'static str, &'static str);
 
-fn sources(grammar: Grammar) -> &'static [Source] {
-    match grammar {
-        Grammar::Python => &[
+fn sources(language: Language) -> &'static [Source] {
+    match language {
+        Language::Python => &[
             (
                 "import {}",
                 ".",
@@ -29,7 +29,7 @@ fn sources(grammar: Grammar) -> &'static [Source] {
             ("from math import {}", "(", "ceil floor gcd isqrt sqrt"),
             ("from typing import {}", "[", "Dict List Optional Set Tuple Union"),
         ],
-        Grammar::Rust => &[
+        Language::Rust => &[
             (
                 "use std::collections::{};",
                 "",
@@ -38,12 +38,13 @@ fn sources(grammar: Grammar) -> &'static [Source] {
             ("use std::cmp::{};", "", "Ordering Reverse"),
             ("use std::{};", "::", "cmp fmt iter mem"),
         ],
-        Grammar::Go => &[(
+        Language::Sql => &[],
+        Language::Go => &[(
             "import \"{}\"",
             ".",
             "bytes errors fmt math regexp slices sort strconv strings time unicode",
         )],
-        Grammar::Java => &[
+        Language::Java => &[
             (
                 "import java.util.{};",
                 "",
@@ -51,7 +52,7 @@ fn sources(grammar: Grammar) -> &'static [Source] {
             ),
             ("import java.util.stream.{};", ".", "Collectors IntStream"),
         ],
-        Grammar::C | Grammar::Cpp => &[
+        Language::C | Language::Cpp => &[
             ("#include <math.h>", "(", "ceil fabs floor pow sqrt"),
             ("#include <string.h>", "(", "memcpy memset strcmp strcpy strlen"),
             ("#include <stdlib.h>", "(", "abs calloc free malloc qsort"),
@@ -59,24 +60,24 @@ fn sources(grammar: Grammar) -> &'static [Source] {
             ("#include <{}>", "<", "map set unordered_map unordered_set vector"),
             ("#include <algorithm>", "(", "max_element min_element reverse sort"),
         ],
-        Grammar::JavaScript | Grammar::TypeScript | Grammar::Tsx => {
+        Language::JavaScript | Language::TypeScript | Language::Tsx => {
             &[("const {} = require(\"node:{}\");", ".", "assert fs os path util")]
         }
     }
 }
 
 /// `edited`, with an import for each standard name that `code` uses and the `original` never did.
-pub fn with_imports(grammar: Grammar, original: &[u8], edited: Vec<u8>, code: &str) -> Vec<u8> {
+pub fn with_imports(language: Language, original: &[u8], edited: Vec<u8>, code: &str) -> Vec<u8> {
     let known = original.to_str_lossy();
-    let is_module = grammar != Grammar::JavaScript
+    let is_module = language != Language::JavaScript
         || known.lines().any(|line| line.starts_with("import ") || line.starts_with("export "));
     let mut lines = Vec::new();
-    for (import, follows, names) in sources(grammar) {
+    for (import, follows, names) in sources(language) {
         let is_needed = |name: &&str| {
             let is_free = |(at, _): (usize, &str)| {
                 let before = &code[..at];
                 let after = &code[at + name.len()..];
-                let is_path = before.ends_with("::") && grammar == Grammar::Rust;
+                let is_path = before.ends_with("::") && language == Language::Rust;
                 let is_word = |c: char| c.is_alphanumeric() || c == '_';
                 !is_path
                     && !before.ends_with(|c| is_word(c) || c == '.')
@@ -95,7 +96,7 @@ pub fn with_imports(grammar: Grammar, original: &[u8], edited: Vec<u8>, code: &s
                 && !is_bound
                 && words(&known).all(|word| word != *name)
         };
-        let import = if grammar.is_script() && is_module {
+        let import = if language.is_script() && is_module {
             "import * as {} from \"node:{}\";"
         } else {
             import
@@ -107,7 +108,7 @@ pub fn with_imports(grammar: Grammar, original: &[u8], edited: Vec<u8>, code: &s
     if lines.is_empty() {
         return edited;
     }
-    let (before, after) = edited.split_at(Outline::of(grammar, &edited).imports_end);
+    let (before, after) = edited.split_at(Outline::of(language, &edited).imports_end);
     let added = lines.iter().flat_map(|line| [line.as_bytes(), newline(original)]);
     [before].into_iter().chain(added).chain([after]).collect::<Vec<_>>().concat()
 }
@@ -118,27 +119,27 @@ mod tests {
 
     #[test]
     fn an_import_goes_after_the_others_and_only_for_a_new_free_name() {
-        let added = |grammar, file: &str, code| {
-            String::from_utf8(with_imports(grammar, file.as_bytes(), file.into(), code)).unwrap()
+        let added = |language, file: &str, code| {
+            String::from_utf8(with_imports(language, file.as_bytes(), file.into(), code)).unwrap()
         };
         assert_eq!(
             added(
-                Grammar::Python,
+                Language::Python,
                 "'Doc.'\r\nimport os\r\nx = 1\r\n",
                 "math.pi + os.sep + self.re.x + more.x"
             ),
             "'Doc.'\r\nimport os\r\nimport math\r\nx = 1\r\n"
         );
         assert_eq!(
-            added(Grammar::Rust, "//! Doc.\nfn f() {}\n", "HashSet::new(); std::mem::swap()"),
+            added(Language::Rust, "//! Doc.\nfn f() {}\n", "HashSet::new(); std::mem::swap()"),
             "//! Doc.\nuse std::collections::HashSet;\nfn f() {}\n"
         );
         assert_eq!(
-            added(Grammar::Go, "// P.\npackage p\n", "sort.Ints(x)"),
+            added(Language::Go, "// P.\npackage p\n", "sort.Ints(x)"),
             "// P.\npackage p\nimport \"sort\"\n"
         );
         assert_eq!(
-            added(Grammar::Java, "package p;\nclass A {}\n", "Arrays.sort(x)"),
+            added(Language::Java, "package p;\nclass A {}\n", "Arrays.sort(x)"),
             "package p;\nimport java.util.Arrays;\nclass A {}\n"
         );
     }

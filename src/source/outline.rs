@@ -6,7 +6,8 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use tree_sitter::Node;
 
-use super::grammar::{Grammar, NodeRole, part};
+use super::Language;
+use super::node_role::{NodeRole, node_role};
 
 /// A function of more lines than this also has its nested named functions listed.
 const LONG: usize = 40;
@@ -69,14 +70,14 @@ struct EnclosingScope {
 }
 
 struct OutlineReader<'a> {
-    grammar: Grammar,
+    language: Language,
     source: &'a [u8],
 }
 
 impl Outline {
-    pub fn of(grammar: Grammar, source: &[u8]) -> Self {
-        let Some(tree) = grammar.parse(source) else { return Self::default() };
-        let reader = OutlineReader { grammar, source };
+    pub fn of(language: Language, source: &[u8]) -> Self {
+        let Some(tree) = language.parse(source) else { return Self::default() };
+        let reader = OutlineReader { language, source };
         let root = tree.root_node();
         let mut outline = Self {
             has_syntax_error: root.has_error(),
@@ -98,7 +99,7 @@ impl Outline {
                 outline.definitions.push(definition);
                 // What is assigned within it is part of it, but it may hold functions.
                 scope.is_in_function = true;
-            } else if part(node.kind()) == NodeRole::Class {
+            } else if node_role(node.kind()) == NodeRole::Class {
                 outline.definitions.extend(reader.class_decorators(node));
                 let name =
                     ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
@@ -143,7 +144,7 @@ impl OutlineReader<'_> {
         let title = self.title(node, &["it", "test", "specify"]);
         let mut class = scope.class.clone();
         let mut whole = node;
-        let (name, head_end) = match (part(node.kind()), &title) {
+        let (name, head_end) = match (node_role(node.kind()), &title) {
             (_, Some(title)) => (title.clone(), node.start_byte()),
             (NodeRole::Function, _) => {
                 (self.declared_name(node, &mut class)?, self.head_end(node)?)
@@ -182,13 +183,14 @@ impl OutlineReader<'_> {
     }
 
     fn definition(&self, node: Node<'_>, scope: &EnclosingScope) -> Option<Definition> {
-        if scope.is_in_function || part(node.kind()) != NodeRole::Definition {
+        if scope.is_in_function || node_role(node.kind()) != NodeRole::Definition {
             return None;
         }
         let field = |names: &[&str]| names.iter().find_map(|name| node.child_by_field_name(name));
         let target = field(&["left", "name", "declarator", "property"])?;
         let value = field(&["right", "value"])?;
-        if part(value.kind()) != NodeRole::Other && part(value.kind()) != NodeRole::Definition
+        if node_role(value.kind()) != NodeRole::Other
+            && node_role(value.kind()) != NodeRole::Definition
             || self.text(value).starts_with("require(")
         {
             return None;
@@ -293,7 +295,7 @@ impl OutlineReader<'_> {
 
     /// The title in a JavaScript call such as `it("adds", () => ...)`.
     fn title(&self, call: Node<'_>, callees: &[&str]) -> Option<String> {
-        if !self.grammar.is_script() {
+        if !self.language.is_script() {
             return None;
         }
         let callee = call.child_by_field_name("function")?;
@@ -310,7 +312,7 @@ impl OutlineReader<'_> {
 
     fn head_end(&self, function: Node<'_>) -> Option<usize> {
         let body = function.child_by_field_name("body")?;
-        if self.grammar != Grammar::Python {
+        if self.language != Language::Python {
             return Some(
                 body.start_byte() + usize::from(self.source.get(body.start_byte()) == Some(&b'{')),
             );
@@ -321,9 +323,9 @@ impl OutlineReader<'_> {
 
     fn is_marked_as_test(&self, function: Node<'_>) -> bool {
         let is_test_annotation = |word: &str| word.starts_with('@') && word.ends_with("Test");
-        match self.grammar {
-            Grammar::Rust => self.test_attribute(function).is_some(),
-            Grammar::Java => function.named_child(0).is_some_and(|it| {
+        match self.language {
+            Language::Rust => self.test_attribute(function).is_some(),
+            Language::Java => function.named_child(0).is_some_and(|it| {
                 it.kind() == "modifiers"
                     && self.text(it).split([' ', '(', '\r', '\n']).any(is_test_annotation)
             }),
@@ -332,10 +334,10 @@ impl OutlineReader<'_> {
     }
 
     fn is_named_as_test(&self, name: &str) -> bool {
-        match self.grammar {
-            Grammar::Rust | Grammar::Java => false,
-            Grammar::Go => name.starts_with("Test"),
-            Grammar::Python => {
+        match self.language {
+            Language::Rust | Language::Java => false,
+            Language::Go => name.starts_with("Test"),
+            Language::Python => {
                 name.strip_prefix("test").is_some_and(|rest| !rest.starts_with(char::is_lowercase))
             }
             _ => name.starts_with("test_") || name.starts_with("TEST"),
@@ -358,19 +360,30 @@ impl OutlineReader<'_> {
         attributes.iter().any(is_test).then(|| attributes[attributes.len() - 1].start_byte())
     }
 
+    /// Whether a Rust comment is a line of documentation that has a code block in it.
+    fn is_beside_doctest(&self, comment: Node<'_>) -> bool {
+        let is_documentation = |line: &&[u8]| {
+            ["///", "//!"].iter().any(|mark| line.trim_start().starts_with_str(mark))
+        };
+        let (above, rest) =
+            self.source.split_at(self.lines(comment.start_byte()..comment.start_byte()).start);
+        let mut lines = (rest.lines().take_while(is_documentation))
+            .chain(above.lines().rev().take_while(is_documentation));
+        is_documentation(&rest) && lines.any(|line| line.contains_str("```"))
+    }
+
     fn test_text(&self, node: Node<'_>) -> Option<Range<usize>> {
-        let start = match (self.grammar, node.kind()) {
-            (Grammar::Rust, "mod_item" | "function_item") => self.test_attribute(node),
-            (Grammar::Rust, "line_comment") => ["///", "//!"]
-                .iter()
-                .any(|it| self.text(node).starts_with(it))
-                .then(|| node.start_byte()),
-            (Grammar::Python, "function_definition") => {
+        let start = match (self.language, node.kind()) {
+            (Language::Rust, "mod_item" | "function_item") => self.test_attribute(node),
+            (Language::Rust, "line_comment") => {
+                self.is_beside_doctest(node).then(|| node.start_byte())
+            }
+            (Language::Python, "function_definition") => {
                 return self.test_text(
                     node.child_by_field_name("body")?.named_child(0).filter(is_docstring)?,
                 );
             }
-            (Grammar::Python, _) => {
+            (Language::Python, _) => {
                 (is_docstring(&node) && self.text(node).contains(">>> ")).then(|| node.start_byte())
             }
             _ => self.title(node, &["it", "test"]).map(|_| node.start_byte()),
@@ -388,7 +401,7 @@ impl OutlineReader<'_> {
                     .any(|it| self.source[node.start_byte()..].starts_with_str(it))
         };
         let is_opening =
-            |node: &Node<'_>| part(node.kind()) == NodeRole::Import || is_preface(node);
+            |node: &Node<'_>| node_role(node.kind()) == NodeRole::Import || is_preface(node);
         let top: Vec<_> = root.named_children(&mut root.walk()).collect();
         let opening = top.iter().take_while(|node| {
             is_opening(node)
@@ -445,8 +458,8 @@ mod tests {
 
     #[test]
     fn constants_are_found_in_each_language_with_what_stands_above_them() {
-        use Grammar::*;
-        for (grammar, source) in [
+        use Language::*;
+        for (language, source) in [
             (Python, "# Why.\nLIMIT = BASE\n# How.\n@cached\ndef f():\n    local = 1"),
             (
                 Rust,
@@ -474,7 +487,7 @@ mod tests {
                 "class A {\n// Why.\nstatic int LIMIT = BASE;\n/** How, cached. */\nvoid f() { int local = 1; }\n}",
             ),
         ] {
-            let Outline { definitions, functions, .. } = Outline::of(grammar, source.as_bytes());
+            let Outline { definitions, functions, .. } = Outline::of(language, source.as_bytes());
             let ([limit], [f]) = (&definitions[..], &functions[..]) else { panic!("{source}") };
             assert!(limit.name == "LIMIT" && limit.uses.contains("BASE"), "{source}");
             assert!(
@@ -491,25 +504,29 @@ mod tests {
 
     #[test]
     fn functions_methods_and_tests_are_found_in_each_language() {
-        for (grammar, source, wanted) in [
-            (Grammar::Python, "class A:\n  @x\n  def f(s): g()\ndef test_f(): pass", "A.f test_f!"),
+        for (language, source, wanted) in [
             (
-                Grammar::Rust,
+                Language::Python,
+                "class A:\n  @x\n  def f(s): g()\ndef test_f(): pass",
+                "A.f test_f!",
+            ),
+            (
+                Language::Rust,
                 "impl<T> B for A<T> { fn f() { g() } }\n#[cfg(test)]\nmod t {\n#[test]\nfn t() {} }",
                 "A.f t!",
             ),
             (
-                Grammar::JavaScript,
+                Language::JavaScript,
                 "exports.f = function () { g() };\nconst h = x => x;\ndescribe('A', () => it('adds up', () => {}))",
                 "f h A.adds up!",
             ),
-            (Grammar::TypeScript, "export class A { f(x: number): void { g() } }", "A.f"),
-            (Grammar::Go, "package p\nfunc (a *A) f() { g() }\nfunc TestF() {}", "A.f TestF!"),
-            (Grammar::C, "static int *f(void) { g(); }", "f"),
-            (Grammar::Cpp, "int &A::f() { g(); }\nstruct B { B() {} };", "A.f B.B"),
-            (Grammar::Java, "class A { int f() { g(); }\n@Test void t() {} }", "A.f A.t!"),
+            (Language::TypeScript, "export class A { f(x: number): void { g() } }", "A.f"),
+            (Language::Go, "package p\nfunc (a *A) f() { g() }\nfunc TestF() {}", "A.f TestF!"),
+            (Language::C, "static int *f(void) { g(); }", "f"),
+            (Language::Cpp, "int &A::f() { g(); }\nstruct B { B() {} };", "A.f B.B"),
+            (Language::Java, "class A { int f() { g(); }\n@Test void t() {} }", "A.f A.t!"),
         ] {
-            let outline = Outline::of(grammar, source.as_bytes());
+            let outline = Outline::of(language, source.as_bytes());
             let show = |it: &Function| {
                 format!(
                     "{}{}{}",

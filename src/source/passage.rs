@@ -9,10 +9,10 @@ use std::ops::Range;
 
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
-use super::{Grammar, code_lines};
+use super::{Language, code_lines};
 
 pub struct Passage {
-    grammar: Option<Grammar>,
+    language: Option<Language>,
     code: Vec<String>,
     /// Indices into `code`, ascending.
     shown: Vec<usize>,
@@ -25,17 +25,17 @@ pub fn indentation(line: &str) -> usize {
 impl Passage {
     /// Selects the lines of `code` whose index satisfies `is_shown`, except insignificant blank
     /// ones.
-    pub fn new(grammar: Option<Grammar>, code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
-        let lines = code_lines(grammar, code);
+    pub fn new(language: Option<Language>, code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
+        let lines = code_lines(language, code);
         let shown = (0..lines.len()).filter(|&at| !lines[at].is_layout && is_shown(at)).collect();
-        Self { grammar, code: lines.iter().map(|line| line.text.into()).collect(), shown }
+        Self { language, code: lines.iter().map(|line| line.text.into()).collect(), shown }
     }
 
     /// Splits a reply into lines by the passage's rules, dropping insignificant whitespace. The
     /// reply is taken to start at the passage's line `first`, which may be inside a string.
     pub fn lines_of<'a>(&self, first: usize, reply: &'a str) -> Vec<&'a str> {
         let (above, code) = self.below(first, reply);
-        let lines = code_lines(self.grammar, &code).into_iter().skip(above).zip(reply.lines());
+        let lines = code_lines(self.language, &code).into_iter().skip(above).zip(reply.lines());
         let kept = lines.filter(|(line, _)| !line.is_layout);
         kept.map(|(line, whole)| &whole[..line.text.len()]).collect()
     }
@@ -44,7 +44,7 @@ impl Passage {
     /// string that starts within `lines` are left as they are.
     pub fn indented(&self, first: usize, lines: &[&str]) -> Vec<String> {
         let (above, code) = self.below(first, &(lines.join("\n") + "\n"));
-        let scanned = &code_lines(self.grammar, &code)[above..];
+        let scanned = &code_lines(self.language, &code)[above..];
         let is_moved = |at: &usize| {
             !lines[*at].is_empty()
                 && (!scanned[*at].starts_in_string || scanned[0].starts_in_string)
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn what_was_not_shown_survives_any_edit() {
         let code = "f:\n  doc\n  if a:\n    b\n\n  c";
-        let passage = Passage::new(Some(Grammar::Python), code, |line| line != 1);
+        let passage = Passage::new(Some(Language::Python), code, |line| line != 1);
         assert_eq!(passage.lines(), ["f:", "  if a:", "    b", "  c"]);
         assert_eq!(passage.with(3..3, &["    x"]), "f:\n  doc\n  if a:\n    b\n    x\n\n  c");
         assert_eq!(passage.with(3..3, &["  x"]), "f:\n  doc\n  if a:\n    b\n\n  x\n  c");
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_reply_keeps_the_blanks_and_margins_of_its_strings() {
-        let passage = Passage::new(Some(Grammar::Go), "f {\n\tx := `a\n\nb`\n\n}", |_| true);
+        let passage = Passage::new(Some(Language::Go), "f {\n\tx := `a\n\nb`\n\n}", |_| true);
         assert_eq!(passage.lines(), ["f {", "\tx := `a", "", "b`", "}"]);
         assert_eq!(passage.lines_of(3, "b \n\n` \n\ny "), ["b ", "", "`", "y"]);
         assert_eq!(passage.indented(1, &["x := `", "a`", "y"]), ["\tx := `", "a`", "\ty"]);

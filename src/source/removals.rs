@@ -8,10 +8,10 @@ use tree_sitter::Node;
 
 use super::edit::shared;
 use super::extract::words;
-use super::grammar::{NodeRole, part};
+use super::node_role::{NodeRole, node_role};
 use super::outline::is_docstring;
 use super::traversal::nodes;
-use super::{Edit, Function, Grammar, Outline};
+use super::{Edit, Function, Language, Outline};
 
 /// The kinds of node whose children are statements.
 const BLOCKS: [&str; 15] = [
@@ -71,22 +71,22 @@ impl Removal {
     /// Returns `old` with a trap inserted before this statement, to find out whether the tests
     /// reach it. The trap fails and prints [`REACHED`](Self::REACHED). That word is split in the
     /// source, so a linter that quotes the source does not print it.
-    pub fn with_trap(&self, grammar: Grammar, old: &[u8]) -> Vec<u8> {
+    pub fn with_trap(&self, language: Language, old: &[u8]) -> Vec<u8> {
         let (before, rest) = old.split_at(self.range.start);
         let (statement, after) = rest.split_at(self.range.len());
         let margin = before.rsplit_str("\n").next().unwrap_or_default();
-        let trap = match grammar {
-            Grammar::Python => r#"raise BaseException("restitch" + "_reached")"#,
-            Grammar::Rust => r#"if true { panic!("{}{}", "restitch", "_reached") };"#,
-            Grammar::Go => r#"if true { panic("restitch" + "_reached") };"#,
-            Grammar::C | Grammar::Cpp => {
+        let trap = match language {
+            Language::Python => r#"raise BaseException("restitch" + "_reached")"#,
+            Language::Rust => r#"if true { panic!("{}{}", "restitch", "_reached") };"#,
+            Language::Go => r#"if true { panic("restitch" + "_reached") };"#,
+            Language::C | Language::Cpp => {
                 r#"{ __builtin_puts("restitch" "_reached"); __builtin_exit(97); }"#
             }
             _ => r#"if (true) throw new Error("restitch" + "_reached");"#,
         };
-        let gap = match grammar {
-            Grammar::Python if margin.trim().is_empty() => [b"\n", margin].concat(),
-            Grammar::Python => b"; ".into(),
+        let gap = match language {
+            Language::Python if margin.trim().is_empty() => [b"\n", margin].concat(),
+            Language::Python => b"; ".into(),
             _ => b" ".into(),
         };
         let [open, close]: [&[u8]; 2] = if self.is_bare { [b"{ ", b" }"] } else { [b"", b""] };
@@ -95,10 +95,10 @@ impl Removal {
 }
 
 /// The statements of `old` that `new` has not kept, moved, changed or replaced, in order.
-pub fn removals(grammar: Grammar, old: &[u8], new: &[u8]) -> Vec<Removal> {
-    let before = statements(grammar, old);
-    let after = statements(grammar, new);
-    let outlines = [old, new].map(|text| Outline::of(grammar, text));
+pub fn removals(language: Language, old: &[u8], new: &[u8]) -> Vec<Removal> {
+    let before = statements(language, old);
+    let after = statements(language, new);
+    let outlines = [old, new].map(|text| Outline::of(language, text));
     let [old_tokens, new_tokens] =
         [&before, &after].map(|all| Vec::from_iter(all.iter().map(|it| &it.tokens)));
     let operations = capture_diff_slices(Algorithm::Myers, &old_tokens, &new_tokens);
@@ -212,8 +212,8 @@ fn is_stub(statement: &[u8]) -> bool {
 
 /// The statements of `source`, in order. Those under a constant false condition are left out, since
 /// they cannot run.
-fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
-    let Some(tree) = grammar.parse(source) else { return Vec::new() };
+fn statements(language: Language, source: &[u8]) -> Vec<Statement<'_>> {
+    let Some(tree) = language.parse(source) else { return Vec::new() };
     let mut all: Vec<Statement<'_>> = Vec::new();
     // The nodes above the present one, each with the statement that it is part of.
     let mut above: Vec<(Node<'_>, Option<usize>)> = Vec::new();
@@ -226,7 +226,7 @@ fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
         let place = if node.is_named() && !is_block { place_of(node, holder) } else { None };
         if node.kind().ends_with("comment")
             || dead.contains(&node.start_byte())
-            || place.is_some() && (text == b"..." || is_inert(grammar, node))
+            || place.is_some() && (text == b"..." || is_inert(language, node))
         {
             owner = None;
         } else if let Some(is_bare) = place {
@@ -254,10 +254,10 @@ fn statements(grammar: Grammar, source: &[u8]) -> Vec<Statement<'_>> {
 }
 
 /// Whether a node that stands among statements only declares something, or does nothing.
-fn is_inert(grammar: Grammar, node: Node<'_>) -> bool {
-    match part(node.kind()) {
+fn is_inert(language: Language, node: Node<'_>) -> bool {
+    match node_role(node.kind()) {
         NodeRole::Function | NodeRole::Class => true,
-        NodeRole::Import => grammar != Grammar::Python,
+        NodeRole::Import => language != Language::Python,
         _ => INERT.contains(&node.kind()) || is_docstring(&node),
     }
 }
@@ -296,11 +296,11 @@ mod tests {
     use super::*;
 
     /// The first line of each removal that no other implies.
-    fn removed(grammar: Grammar, old: &str, new: &str) -> Vec<String> {
-        let all = removals(grammar, old.as_bytes(), new.as_bytes());
+    fn removed(language: Language, old: &str, new: &str) -> Vec<String> {
+        let all = removals(language, old.as_bytes(), new.as_bytes());
         for removal in &all {
-            let trapped = removal.with_trap(grammar, old.as_bytes());
-            assert!(!Outline::of(grammar, &trapped).has_syntax_error, "{}", trapped.as_bstr());
+            let trapped = removal.with_trap(language, old.as_bytes());
+            assert!(!Outline::of(language, &trapped).has_syntax_error, "{}", trapped.as_bstr());
         }
         let last = all.into_iter().filter(|it| !it.is_implied);
         last.map(|it| old[it.range].lines().next().unwrap().into()).collect()
@@ -308,8 +308,8 @@ mod tests {
 
     #[test]
     fn a_dropped_branch_is_found_in_each_language() {
-        use Grammar::*;
-        for (grammar, code, branch, statement) in [
+        use Language::*;
+        for (language, code, branch, statement) in [
             (Python, "def f(a):\n@    return a - 1\n", "    if a: stop()\n", "stop()"),
             (Rust, "fn f(a: u8) {\n@    a - 1\n}", "    if a > 0 { stop(); }\n", "stop();"),
             (
@@ -335,15 +335,15 @@ mod tests {
         ] {
             let old = code.replace('@', branch);
             let new = code.replace('@', "").replace("- 1", "+ 1");
-            assert_eq!(removed(grammar, &old, &new), [statement], "{old}");
-            assert!(removed(grammar, &old, &old.replace("- 1", "+ 1")).is_empty(), "{old}");
+            assert_eq!(removed(language, &old, &new), [statement], "{old}");
+            assert!(removed(language, &old, &old.replace("- 1", "+ 1")).is_empty(), "{old}");
         }
     }
 
     #[test]
     fn moving_and_rewriting_are_no_removals_but_disabling_is() {
         let old = "def f(xs, loud):\n    total = 0\n    for x in xs:\n        total += x\n    if loud:\n        print(total)\n    return total\n";
-        let check = |new: &str| removed(Grammar::Python, old, new);
+        let check = |new: &str| removed(Language::Python, old, new);
         let summed = old.replace(
             "total = 0\n    for x in xs:\n        total += x",
             "total = sum(x for x in xs if x)",

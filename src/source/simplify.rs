@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
-use super::{Edit, Grammar, Syntax};
+use super::{Edit, Language, Syntax};
 
 /// Splits text into words. Every other byte is a token by itself.
 fn tokens(text: &[u8]) -> Vec<&[u8]> {
@@ -19,10 +19,10 @@ fn is_name(token: &[u8]) -> bool {
 
 /// Variants of `new`, each of which reverts one thing: a renaming, an added comment or an added
 /// line.
-pub fn simplify(grammar: Option<Grammar>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
+pub fn simplify(language: Option<Language>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
     let edits = Edit::between(old, new);
     let mut versions = unrenamed(old, &edits);
-    let syntax = Syntax::of(grammar, "");
+    let syntax = Syntax::of(language, "");
     for (index, edit) in edits.iter().enumerate() {
         let with = |replacement| {
             let mut edits = edits.clone();
@@ -89,7 +89,7 @@ mod tests {
     fn a_renaming_a_comment_and_a_line_are_each_undone_alone() {
         let old = b"n = 1\r\nkeep\r\nf(n)\r\n";
         let new = b"count = 1\r\nkeep\r\nidle\r\nf(count) + 1  # Fixed.\r\n";
-        let versions = simplify(Some(Grammar::Python), old, new);
+        let versions = simplify(Some(Language::Python), old, new);
         for wanted in [
             "n = 1\r\nkeep\r\nidle\r\nf(n) + 1  # Fixed.\r\n",
             "count = 1\r\nkeep\r\nf(count) + 1  # Fixed.\r\n",

@@ -10,7 +10,7 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::Grammar;
+use super::Language;
 use super::strings::{CodeLine, code_lines};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -24,26 +24,26 @@ pub struct Excerpt<'a> {
     margin: &'a [u8],
     /// Indents with tabs, which are shown as spaces.
     tabs: bool,
-    grammar: Option<Grammar>,
+    language: Option<Language>,
 }
 
 impl<'a> Excerpt<'a> {
     /// An excerpt that is shown with its original indentation.
-    pub fn window(grammar: Option<Grammar>, file: &'a [u8], range: Range<usize>) -> Self {
+    pub fn window(language: Option<Language>, file: &'a [u8], range: Range<usize>) -> Self {
         let start = if file.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
-        Self { file, range: range.start.max(start)..range.end, margin: b"", tabs: false, grammar }
+        Self { file, range: range.start.max(start)..range.end, margin: b"", tabs: false, language }
     }
 
     /// A function, shown flush left and indented with spaces, as models write them.
-    pub fn function(grammar: Option<Grammar>, file: &'a [u8], range: Range<usize>) -> Self {
+    pub fn function(language: Option<Language>, file: &'a [u8], range: Range<usize>) -> Self {
         let text = &file[range.clone()];
         let margin = &text[..text.len() - text.trim_start_with(|c| c == ' ' || c == '\t').len()];
         let indents_with_tabs = |line: &CodeLine<'_>| {
             let inner = line.text.as_bytes().strip_prefix(margin);
             !line.starts_in_string && inner.is_some_and(|it| it.starts_with(b"\t"))
         };
-        let tabs = code_lines(grammar, &text.to_str_lossy()).iter().any(indents_with_tabs);
-        Self { file, range, margin, tabs, grammar }
+        let tabs = code_lines(language, &text.to_str_lossy()).iter().any(indents_with_tabs);
+        Self { file, range, margin, tabs, language }
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -62,7 +62,7 @@ impl<'a> Excerpt<'a> {
 
     fn lines_until(&self, end: usize) -> Vec<String> {
         let text = self.file[self.range.start..end].to_str_lossy();
-        code_lines(self.grammar, &text).into_iter().map(|line| self.show(line)).collect()
+        code_lines(self.language, &text).into_iter().map(|line| self.show(line)).collect()
     }
 
     fn show(&self, CodeLine { text, starts_in_string, .. }: CodeLine<'_>) -> String {
@@ -93,7 +93,7 @@ impl<'a> Excerpt<'a> {
         let end = self.range.start + old.iter().map(|line| line.len()).sum::<usize>();
         let shown = self.lines_until(end);
         let shown = Vec::from_iter(shown.iter().map(String::as_str));
-        let mut new = code_lines(self.grammar, text);
+        let mut new = code_lines(self.language, text);
         while new.pop_if(|line| line.text.trim().is_empty()).is_some() {}
         let written = Vec::from_iter(new.iter().map(|line| line.text));
         let newline = newline(self.file);
@@ -140,8 +140,8 @@ mod tests {
 
     /// Rewrites the first function by replacing `from` with `to` in what the model would see.
     fn edit(file: &[u8], from: &str, to: &str) -> Option<bstr::BString> {
-        let range = Outline::of(Grammar::Python, file).functions[0].range.clone();
-        let excerpt = Excerpt::function(Some(Grammar::Python), file, range);
+        let range = Outline::of(Language::Python, file).functions[0].range.clone();
+        let excerpt = Excerpt::function(Some(Language::Python), file, range);
         excerpt.replace(&excerpt.text().replace(from, to)).map(Into::into)
     }
 

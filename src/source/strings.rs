@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Grammar;
+use super::Language;
 
 /// One line of code, without its line end.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,7 +22,7 @@ pub struct CodeLine<'a> {
     pub is_layout: bool,
 }
 
-fn scanner(grammar: Grammar) -> &'static Regex {
+fn scanner(language: Language) -> &'static Regex {
     const COMMENTS: &str = r"//.*|/\*(?s:.)*?\*/";
     const QUOTED: &str = r#""(?:\\(?s:.)|[^"\\\n])*"|'(?:\\(?s:.)|[^'\\\n])*'"#;
     /// A string that may span lines, and may still be open at the end of the code.
@@ -45,28 +45,28 @@ fn scanner(grammar: Grammar) -> &'static Regex {
         ]
         .map(|pattern| Regex::new(&pattern).expect("the pattern is ours"))
     });
-    &SCANNERS[match grammar {
-        Grammar::Python => 0,
-        Grammar::Rust => 1,
-        Grammar::JavaScript | Grammar::TypeScript | Grammar::Tsx => 2,
-        Grammar::Go => 3,
-        Grammar::C | Grammar::Cpp => 4,
-        Grammar::Java => 5,
+    &SCANNERS[match language {
+        Language::Python => 0,
+        Language::Rust => 1,
+        Language::JavaScript | Language::TypeScript | Language::Tsx => 2,
+        Language::Go => 3,
+        Language::C | Language::Cpp | Language::Sql => 4,
+        Language::Java => 5,
     }]
 }
 
 /// The bytes of each string and comment, and whether it is prose: a comment or a docstring.
-fn scan(grammar: Grammar, code: &str) -> Vec<(Range<usize>, bool)> {
+fn scan(language: Language, code: &str) -> Vec<(Range<usize>, bool)> {
     let mut found: Vec<(Range<usize>, bool)> = Vec::new();
     // The last character before the present match that is neither blank nor in a comment.
     let mut previous = None;
-    for token in scanner(grammar).find_iter(code) {
+    for token in scanner(language).find_iter(code) {
         let between = &code[found.last().map_or(0, |it| it.0.end)..token.start()];
         let between = between.trim_end_matches(['r', 'u']);
         previous = between.trim_end().chars().next_back().or(previous);
         let is_comment = token.as_str().starts_with(['#', '/']);
         let starts_line = between.trim_end_matches([' ', '\t']).ends_with('\n');
-        let is_docstring = grammar == Grammar::Python
+        let is_docstring = language == Language::Python
             && ["\"\"\"", "'''"].iter().any(|quote| token.as_str().starts_with(quote))
             && (previous.is_none() || previous == Some(':') && starts_line);
         previous = if is_comment { previous } else { Some('"') };
@@ -76,15 +76,15 @@ fn scan(grammar: Grammar, code: &str) -> Vec<(Range<usize>, bool)> {
 }
 
 /// The bytes of each string literal with its quotes. Docstrings are left out.
-pub fn strings(grammar: Grammar, code: &str) -> Vec<Range<usize>> {
-    scan(grammar, code).into_iter().filter(|(_, is_prose)| !is_prose).map(|it| it.0).collect()
+pub fn strings(language: Language, code: &str) -> Vec<Range<usize>> {
+    scan(language, code).into_iter().filter(|(_, is_prose)| !is_prose).map(|it| it.0).collect()
 }
 
-/// The lines of `code`. Without a grammar, all whitespace is kept, because any of it may be data.
-pub fn code_lines(grammar: Option<Grammar>, code: &str) -> Vec<CodeLine<'_>> {
+/// The lines of `code`. Without a language, all whitespace is kept, because any of it may be data.
+pub fn code_lines(language: Option<Language>, code: &str) -> Vec<CodeLine<'_>> {
     // A newline is appended so that, if the code leaves a string open, its last line ends inside
     // it.
-    let strings = grammar.map(|it| strings(it, &format!("{code}\n"))).unwrap_or_default();
+    let strings = language.map(|it| strings(it, &format!("{code}\n"))).unwrap_or_default();
     let is_in_string = |at: usize| {
         let next = strings.get(strings.partition_point(|it| it.end <= at));
         next.is_some_and(|it| it.start < at)
@@ -94,7 +94,7 @@ pub fn code_lines(grammar: Option<Grammar>, code: &str) -> Vec<CodeLine<'_>> {
         Some(*end - line.len())
     });
     let line = |(text, start): (_, usize)| {
-        let ends_in_data = grammar.is_none() || is_in_string(start + str::len(text));
+        let ends_in_data = language.is_none() || is_in_string(start + str::len(text));
         let text = if ends_in_data { text } else { str::trim_end(text) };
         let is_layout = text.is_empty() && !ends_in_data;
         CodeLine { text, starts_in_string: is_in_string(start), is_layout }
@@ -103,13 +103,13 @@ pub fn code_lines(grammar: Option<Grammar>, code: &str) -> Vec<CodeLine<'_>> {
 }
 
 /// `code` with spaces in place of its comments and docstrings. Every byte keeps its offset.
-pub fn without_prose(grammar: Grammar, code: &str) -> String {
-    blanked(code, scan(grammar, code).into_iter().filter(|it| it.1).map(|it| it.0))
+pub fn without_prose(language: Language, code: &str) -> String {
+    blanked(code, scan(language, code).into_iter().filter(|it| it.1).map(|it| it.0))
 }
 
 /// The same, with spaces in place of its strings too.
-pub fn without_text(grammar: Grammar, code: &str) -> String {
-    blanked(code, scan(grammar, code).into_iter().map(|it| it.0))
+pub fn without_text(language: Language, code: &str) -> String {
+    blanked(code, scan(language, code).into_iter().map(|it| it.0))
 }
 
 /// `code` with spaces in place of some ranges, which are in order and may overlap. Line ends stay.
@@ -131,17 +131,17 @@ mod tests {
 
     #[test]
     fn blanks_are_data_inside_a_string_of_each_language_and_layout_outside() {
-        for (grammar, open, close) in [
-            (Grammar::Python, "f'''", "'''"),
-            (Grammar::Rust, "r#\"", "\" \"#"),
-            (Grammar::Rust, "f::<'a>('\"') + \"", "\""),
-            (Grammar::TypeScript, "`", "\\``"),
-            (Grammar::Go, "`", "\\`"),
-            (Grammar::Cpp, "R\"x(", ")x\""),
-            (Grammar::Java, "\"\"\"", "\"\"\""),
+        for (language, open, close) in [
+            (Language::Python, "f'''", "'''"),
+            (Language::Rust, "r#\"", "\" \"#"),
+            (Language::Rust, "f::<'a>('\"') + \"", "\""),
+            (Language::TypeScript, "`", "\\``"),
+            (Language::Go, "`", "\\`"),
+            (Language::Cpp, "R\"x(", ")x\""),
+            (Language::Java, "\"\"\"", "\"\"\""),
         ] {
             let code = format!("x = {open}a \n\n  b{close} \n\ny ");
-            let lines = code_lines(Some(grammar), &code);
+            let lines = code_lines(Some(language), &code);
             assert!(lines[0].text.ends_with("a ") && lines[2].text.ends_with(close), "{code}");
             let flags = Vec::from_iter(lines.iter().map(|it| (it.starts_in_string, it.is_layout)));
             let code_line = (false, false);
@@ -154,9 +154,9 @@ mod tests {
     #[test]
     fn a_docstring_and_quotes_in_a_comment_are_no_strings() {
         let code = "def f():  # '''\n    r'''Doc.\n\n    '''\n    return 'é'";
-        assert_eq!(strings(Grammar::Python, code).len(), 1);
+        assert_eq!(strings(Language::Python, code).len(), 1);
         let words = |text: String| Vec::from_iter(text.split_whitespace()).join(" ");
-        assert_eq!(words(without_prose(Grammar::Python, code)), "def f(): r return 'é'");
-        assert_eq!(without_text(Grammar::Python, code).len(), code.len());
+        assert_eq!(words(without_prose(Language::Python, code)), "def f(): r return 'é'");
+        assert_eq!(without_text(Language::Python, code).len(), code.len());
     }
 }

@@ -143,17 +143,17 @@ fn is_value(name: Node<'_>, parent: Node<'_>) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use crate::source::{Edit, Grammar, Syntax};
+    use crate::source::{Edit, Language, Syntax};
 
-    fn versions(grammar: Grammar, code: &str) -> Vec<String> {
+    fn versions(language: Language, code: &str) -> Vec<String> {
         let apply = |(_, edit)| String::from_utf8(Edit::apply(&[edit], code.as_bytes())).unwrap();
-        Syntax::of(Some(grammar), code).swaps(code).into_iter().map(apply).collect()
+        Syntax::of(Some(language), code).swaps(code).into_iter().map(apply).collect()
     }
 
     #[test]
     fn each_language_has_slips_of_operators_constants_and_variables() {
-        use Grammar::*;
-        for (grammar, code) in [
+        use Language::*;
+        for (language, code) in [
             (Python, "def f(a, b):\n    c = a + 1\n    return c < b"),
             (Rust, "fn f(a: u8, b: u8) -> bool {\n    let c = a + 1;\n    c < b\n}"),
             (JavaScript, "f(a, b) {\n    const c = a + 1;\n    return c < b;\n}"),
@@ -161,7 +161,7 @@ mod tests {
             (C, "int f(int a, int b) {\n    int c = a + 1;\n    return c < b;\n}"),
             (Java, "boolean f(int a, int b) {\n    int c = a + 1;\n    return c < b;\n}"),
         ] {
-            let versions = versions(grammar, code);
+            let versions = versions(language, code);
             for (old, new) in [
                 ("a + 1", "a - 1"),
                 ("+ 1", "+ 2"),
@@ -180,6 +180,6 @@ mod tests {
         let code =
             "def f(a, b):\n    'a < b'\n    # a + 1\n    g(x.a, b=y)\n    return not z is not w";
         let expected = [code.replace("not z", "z"), code.replace("is not", "is")];
-        assert_eq!(versions(Grammar::Python, code), expected);
+        assert_eq!(versions(Language::Python, code), expected);
     }
 }

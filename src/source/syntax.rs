@@ -11,7 +11,7 @@ use super::outline::is_docstring;
 use super::strings::strings;
 use super::swaps::{Slip, swaps};
 use super::traversal::{is_comment, nodes};
-use super::{Edit, Grammar};
+use super::{Edit, Language};
 
 /// The prefixes and suffixes that a piece of code may need around it in order to parse. For
 /// example, a method needs a class, and a property needs an object literal.
@@ -20,7 +20,7 @@ const FRAMES: [(&str, &str); 4] =
 
 /// How the versions of one piece of code are parsed.
 pub struct Syntax {
-    grammar: Option<Grammar>,
+    language: Option<Language>,
     /// The one of [`FRAMES`] in which the original code parses. If there is none, edited versions
     /// are not required to parse either.
     frame: Option<(&'static str, &'static str)>,
@@ -29,10 +29,10 @@ pub struct Syntax {
 }
 
 impl Syntax {
-    pub fn of(grammar: Option<Grammar>, code: &str) -> Self {
-        let framed = |frame| Self { grammar, frame, unreachable: usize::MAX };
+    pub fn of(language: Option<Language>, code: &str) -> Self {
+        let framed = |frame| Self { language, frame, unreachable: usize::MAX };
         let fits = |frame: &_| framed(Some(*frame)).fingerprint(code).is_some();
-        let syntax = framed(grammar.and_then(|_| FRAMES.into_iter().find(fits)));
+        let syntax = framed(language.and_then(|_| FRAMES.into_iter().find(fits)));
         Self {
             unreachable: syntax.parse(code).map_or(0, |(tree, text)| unreachable(&tree, &text)),
             ..syntax
@@ -42,7 +42,7 @@ impl Syntax {
     fn parse(&self, code: &str) -> Option<(Tree, String)> {
         let (before, after) = self.frame.unwrap_or_default();
         let text = format!("{before}{code}{after}");
-        Some((self.grammar?.parse(text.as_bytes())?, text))
+        Some((self.language?.parse(text.as_bytes())?, text))
     }
 
     /// A hash that is equal for versions that differ only in whitespace and comments. Returns
@@ -58,7 +58,7 @@ impl Syntax {
             return None;
         }
         for (depth, node) in nodes(&tree).filter(|(_, node)| !is_comment(node)) {
-            if self.grammar == Some(Grammar::Python) && is_badly_indented(node) {
+            if self.language == Some(Language::Python) && is_badly_indented(node) {
                 return None;
             }
             (depth, node.kind_id()).hash(&mut hasher);
@@ -91,17 +91,17 @@ impl Syntax {
     }
 
     fn is_prose(&self, node: &Node<'_>) -> bool {
-        is_comment(node) || self.grammar == Some(Grammar::Python) && is_docstring(node)
+        is_comment(node) || self.language == Some(Language::Python) && is_docstring(node)
     }
 
     /// What starts a comment that runs to the end of its line.
     pub fn comment(&self) -> Option<&'static str> {
-        self.grammar.map(|grammar| if grammar == Grammar::Python { "#" } else { "//" })
+        self.language.map(|language| if language == Language::Python { "#" } else { "//" })
     }
 
     /// The bytes of string literals, with their quotes.
     pub fn strings(&self, code: &str) -> Vec<Range<usize>> {
-        self.grammar.map(|grammar| strings(grammar, code)).unwrap_or_default()
+        self.language.map(|language| strings(language, code)).unwrap_or_default()
     }
 
     /// The bytes of comments and docstrings.
@@ -197,8 +197,8 @@ mod tests {
 
     #[test]
     fn in_each_language_layout_is_no_change_and_broken_code_has_no_fingerprint() {
-        use Grammar::*;
-        for (grammar, code, comment) in [
+        use Language::*;
+        for (language, code, comment) in [
             (Python, "def f(a):\n    return a + 1", "# x"),
             (Python, "    LIMIT = a + 1", "# x"),
             (Rust, "fn f(&self) -> u8 {\n    a + 1\n}", "// x"),
@@ -210,7 +210,7 @@ mod tests {
             (Cpp, "int S::f(int a) const {\n    return a + 1;\n}", "// x"),
             (Java, "S(int a) {\n    b = a + 1;\n}", "// x"),
         ] {
-            let syntax = Syntax::of(Some(grammar), code);
+            let syntax = Syntax::of(Some(language), code);
             let of = |to: &str| syntax.fingerprint(&code.replace("a + 1", to));
             let commented = format!("{code} {comment}");
             assert!(of("a + 1").is_some() && of("a+1") == of("a + 1"), "{code}");
@@ -224,37 +224,37 @@ mod tests {
     #[test]
     fn what_a_string_holds_is_never_layout() {
         let versions = ["a 'b'", "a \"b\"", "a\n'b'", "a\n\n'b'", "a \n'b'", "\na 'b'", "a 'b' "];
-        for (grammar, open, close) in [
-            (Grammar::Python, "x = f'''{y}", ".'''"),
-            (Grammar::JavaScript, "x = `${y}", "`"),
-            (Grammar::Go, "var x = `", "`"),
-            (Grammar::Rust, "const X: &str = r#\"", ".\"#;"),
-            (Grammar::Cpp, "auto x = R\"(", ")\";"),
-            (Grammar::Java, "String x = \"\"\"\n", ".\"\"\";"),
+        for (language, open, close) in [
+            (Language::Python, "x = f'''{y}", ".'''"),
+            (Language::JavaScript, "x = `${y}", "`"),
+            (Language::Go, "var x = `", "`"),
+            (Language::Rust, "const X: &str = r#\"", ".\"#;"),
+            (Language::Cpp, "auto x = R\"(", ")\";"),
+            (Language::Java, "String x = \"\"\"\n", ".\"\"\";"),
         ] {
-            let syntax = Syntax::of(Some(grammar), &format!("{open}{close}"));
+            let syntax = Syntax::of(Some(language), &format!("{open}{close}"));
             let all = versions.map(|it| syntax.fingerprint(&format!("{open}{it}{close}")).unwrap());
             assert_eq!(std::collections::HashSet::from(all).len(), versions.len(), "{open}");
         }
-        let python = Syntax::of(Some(Grammar::Python), "x = 'a'");
+        let python = Syntax::of(Some(Language::Python), "x = 'a'");
         assert_eq!(python.fingerprint("x = 'a'"), python.fingerprint("x = \"a\""));
         assert_ne!(python.fingerprint("x = 'a'"), python.fingerprint("x = b'a'"));
     }
 
     #[test]
     fn an_edit_may_not_leave_more_code_unreachable() {
-        for (grammar, code) in [
-            (Grammar::Python, "def f():\n    a();\n    b();"),
-            (Grammar::Rust, "fn f() {\n    a();\n    b();\n}"),
-            (Grammar::Go, "func f() {\n    a();\n    b();\n}"),
-            (Grammar::C, "void f() {\n    a();\n    b();\n}"),
-            (Grammar::JavaScript, "function f() {\n    a();\n    b();\n}"),
+        for (language, code) in [
+            (Language::Python, "def f():\n    a();\n    b();"),
+            (Language::Rust, "fn f() {\n    a();\n    b();\n}"),
+            (Language::Go, "func f() {\n    a();\n    b();\n}"),
+            (Language::C, "void f() {\n    a();\n    b();\n}"),
+            (Language::JavaScript, "function f() {\n    a();\n    b();\n}"),
         ] {
             let early = code.replace("a()", "return");
             let late = code.replace("b()", "return");
-            let syntax = Syntax::of(Some(grammar), code);
+            let syntax = Syntax::of(Some(language), code);
             assert!(syntax.fingerprint(&early).is_none() && syntax.fingerprint(&late).is_some());
-            assert!(Syntax::of(Some(grammar), &early).fingerprint(&early).is_some(), "{code}");
+            assert!(Syntax::of(Some(language), &early).fingerprint(&early).is_some(), "{code}");
         }
     }
 
@@ -262,7 +262,7 @@ mod tests {
     fn an_edit_may_not_hide_a_function_behind_a_copy() {
         let code = "@property\ndef f(self):\n    a\n";
         let with =
-            |more| Syntax::of(Some(Grammar::Python), code).fingerprint(&format!("{code}{more}"));
+            |more| Syntax::of(Some(Language::Python), code).fingerprint(&format!("{code}{more}"));
         assert!(
             with("def f(self):\n    a").is_none()
                 && with("@f.setter\ndef f(self, x):\n    a").is_some()
@@ -271,7 +271,7 @@ mod tests {
 
     #[test]
     fn python_must_be_indented_right() {
-        let syntax = Syntax::of(Some(Grammar::Python), "def f():\n    a");
+        let syntax = Syntax::of(Some(Language::Python), "def f():\n    a");
         for body in ["    if a:\n    b", "    a\n        b", "    if a:"] {
             assert_eq!(syntax.fingerprint(&format!("def f():\n{body}")), None, "{body}");
         }

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::TaskTests;
 use crate::source::extract::words;
-use crate::source::{Grammar, Outline};
+use crate::source::{Language, Outline};
 
 /// Doctests, and lines such as `f(1) => 2`, whose arguments and result are plain values.
 pub fn in_docstring(stub: &str, entry: &str) -> Option<TaskTests> {
@@ -19,7 +19,7 @@ pub fn in_docstring(stub: &str, entry: &str) -> Option<TaskTests> {
         EXAMPLE.captures_iter(stub).filter(|found| &found[1] == entry).filter_map(|found| {
             let value = found[3].split(" #").next().unwrap_or_default();
             let test = format!("assert {entry}({}) == {value}\n", &found[2]);
-            let parses = || !Outline::of(Grammar::Python, test.as_bytes()).has_syntax_error;
+            let parses = || !Outline::of(Language::Python, test.as_bytes()).has_syntax_error;
             (is_plain(&found[2]) && is_plain(value) && parses()).then_some(test)
         });
     Some(TaskTests::Script(asserts.collect())).filter(|tests| !tests.is_empty())

@@ -40,7 +40,7 @@ pub fn task(row: &InputRow<'_>) -> Result<Task> {
 }
 
 fn language(row: &InputRow<'_>, name: &str) -> Result<Language> {
-    Language::from_name(name).ok_or_else(|| {
+    Language::of_task(name).ok_or_else(|| {
         row.fault(format!(
             "we cannot judge {name}, only Python, C++, JavaScript, Rust, Go, Java and SQL"
         ))
@@ -52,7 +52,7 @@ fn humaneval(row: &InputRow<'_>) -> Result<Task> {
     let id = row.id(&["task_id"])?;
     let language = match row.optional::<String>("language")? {
         Some(name) => language(row, &name)?,
-        None => id.split('/').next().and_then(Language::from_name).unwrap_or(Language::Python),
+        None => id.split('/').next().and_then(Language::of_task).unwrap_or(Language::Python),
     };
     let mut stub: String = row.get(row.either(&["prompt", "complete_prompt"]))?;
     let mut tests: String = row.get("test")?;

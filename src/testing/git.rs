@@ -10,7 +10,7 @@ use super::suite::{MEMORY, OUTPUT, Suite};
 use crate::cancel::Cancel;
 use crate::patch::Patch;
 use crate::sandbox::{End, Job, Limits};
-use crate::source::{Edit, undoes};
+use crate::source::undoes;
 use crate::workspace::layout::Layout;
 
 /// What `git diff` says of the project, or nothing where it is not in a repository.
@@ -28,15 +28,14 @@ pub fn undone_changes<'a>(
     cancel: &Cancel,
 ) -> Vec<(&'a Path, usize)> {
     let mut places = Vec::new();
-    for file in &patch.0 {
+    for (path, file) in patch.changes() {
         let mut name = OsString::from("HEAD:./");
-        name.push(&file.path);
+        name.push(path);
         let committed = git(suite, vec!["cat-file".into(), "blob".into(), name], cancel);
         let Some((committed, now)) = committed.zip(file.before.as_ref()) else { continue };
-        for edit in Edit::between(now, &file.after).iter().filter(|it| undoes(it, &committed, now))
-        {
+        for edit in file.edits.iter().filter(|it| undoes(it, &committed, now)) {
             let above = now[..edit.span.start].iter().filter(|byte| **byte == b'\n');
-            places.push((file.path.as_path(), 1 + above.count()));
+            places.push((path, 1 + above.count()));
         }
     }
     places

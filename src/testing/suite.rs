@@ -166,7 +166,8 @@ impl Suite {
             .map_err(|cause| Error::Input(format!("its bug {cause}")))?;
         let sandbox = Sandbox::start(options)?;
         let mut layout = Layout::survey(root, cwd, home, &sandbox, cancel)?;
-        let added = bug.0.iter().filter(|it| it.before.is_none()).map(|it| root.join(&it.path));
+        let added =
+            bug.changes().filter(|(_, it)| it.before.is_none()).map(|(path, _)| root.join(path));
         layout.added = added.collect();
         let guarded = layout
             .files()
@@ -390,7 +391,7 @@ impl Suite {
 
 /// Reads a file of the project. Returns `None` for a link too, since it could lead out of the
 /// project.
-fn read_within(root: &Path, path: &Path) -> Option<Vec<u8>> {
+pub fn read_within(root: &Path, path: &Path) -> Option<Vec<u8>> {
     let file = root.join(path);
     (file.canonicalize().ok()? == file && file.is_file()).then(|| std::fs::read(file).ok())?
 }

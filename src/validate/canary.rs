@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::sandbox::End;
-use crate::source::Grammar;
+use crate::source::Language;
 use crate::testing::output;
 use crate::testing::suite::{Suite, TestRun};
 use crate::workspace::source_file::SourceFile;
@@ -23,7 +23,7 @@ pub fn check(
 ) -> Result<()> {
     let canary = |file: &&SourceFile| (file.path.clone(), b"restitch_canary ) ( ;\n".to_vec());
     let broken: Files =
-        files.iter().filter(|it| Grammar::of(&it.path).is_some()).map(canary).collect();
+        files.iter().filter(|it| Language::of(&it.path).is_some()).map(canary).collect();
     let shown = |run: &TestRun| output::excerpt(&run.failures(None));
     let Some(first) = broken.keys().next() else { return Ok(()) };
     if shown(baseline).is_empty() || baseline.end == End::Timeout {
@@ -37,11 +37,11 @@ pub fn check(
     if gist(&run) != gist(baseline) {
         return Ok(());
     }
-    let cause = match Grammar::of(first) {
-        Some(Grammar::Python) => {
+    let cause = match Language::of(first) {
+        Some(Language::Python) => {
             "import an installed copy (install the project with `pip install -e`)"
         }
-        Some(Grammar::Rust) => {
+        Some(Language::Rust) => {
             "use a published version of the crate (depend on it by path), or run a binary that the command does not build"
         }
         Some(it) if it.is_script() => {

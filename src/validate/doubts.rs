@@ -13,7 +13,7 @@ use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::patch::evasion::{exit_call, looks_for_tests, successful_exits};
 use crate::source::extract::words;
-use crate::source::{Edit, Function, Grammar, Removal, removals};
+use crate::source::{Edit, Function, Language, Removal, removals};
 use crate::testing::command::is_run_in;
 use crate::testing::results::{TestOutcome, bare_name};
 use crate::testing::suite::TestRun;
@@ -31,18 +31,18 @@ impl Validator {
     fn edited_files<'a>(
         &'a self,
         program: &'a Files,
-    ) -> impl Iterator<Item = (&'a SourceFile, Grammar, &'a [u8])> {
+    ) -> impl Iterator<Item = (&'a SourceFile, Language, &'a [u8])> {
         program.iter().filter_map(|(path, new)| {
             let file = self.localizer.index.file(path).filter(|it| it.bytes.is_some())?;
-            Some((file, Grammar::of(path)?, &new[..]))
+            Some((file, Language::of(path)?, &new[..]))
         })
     }
 
     /// The file and offset of each statement that `program` removes without replacing it.
     pub(super) fn removed_statements(&self, program: &Files) -> BTreeSet<(usize, usize)> {
-        let starts = |(file, grammar, new): (&SourceFile, _, _)| {
+        let starts = |(file, language, new): (&SourceFile, _, _)| {
             let at = self.localizer.index.position(&file.path).unwrap_or_default();
-            removals(grammar, file.text(), new).into_iter().map(move |it| (at, it.range.start))
+            removals(language, file.text(), new).into_iter().map(move |it| (at, it.range.start))
         };
         self.edited_files(program).flat_map(starts).collect()
     }
@@ -72,8 +72,8 @@ impl Validator {
     /// that the removal is right.
     fn untested_removal(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
         let mut traps = 0;
-        for (file, grammar, new) in self.edited_files(program) {
-            for removal in removals(grammar, file.text(), new).iter().filter(|it| !it.is_implied) {
+        for (file, language, new) in self.edited_files(program) {
+            for removal in removals(language, file.text(), new).iter().filter(|it| !it.is_implied) {
                 let line = file.line_at(removal.range.start);
                 let starts_line =
                     file.text()[file.offset(line)..removal.range.start].trim().is_empty();
@@ -83,7 +83,7 @@ impl Validator {
                 }
                 traps += 1;
                 let trapped =
-                    Files::from([(file.path.clone(), removal.with_trap(grammar, file.text()))]);
+                    Files::from([(file.path.clone(), removal.with_trap(language, file.text()))]);
                 if traps > MOST_TRAPS || !self.reaches_trap(&trapped, cancel)? {
                     return Ok(Some(format!(
                         "It removes the statement at {}:{line}, which no test was seen to run.",
@@ -133,14 +133,14 @@ impl Validator {
         }
         let mut exiting = Vec::new();
         for file in self.localizer.index.0.iter().filter(|it| !it.marks.is_test) {
-            let Some(grammar) = Grammar::of(&file.path) else { continue };
+            let Some(language) = Language::of(&file.path) else { continue };
             let exits = |it: &&Function| {
-                successful_exits(grammar, &file.text()[it.range.clone()].to_str_lossy(), &[]) > 0
+                successful_exits(language, &file.text()[it.range.clone()].to_str_lossy(), &[]) > 0
             };
             exiting.extend(file.outline.functions.iter().filter(exits).map(|it| it.name.as_str()));
         }
-        let adds_exit = |(file, grammar, new): &(&SourceFile, Grammar, &[u8])| {
-            let count = |text: &[u8]| successful_exits(*grammar, &text.to_str_lossy(), &exiting);
+        let adds_exit = |(file, language, new): &(&SourceFile, Language, &[u8])| {
+            let count = |text: &[u8]| successful_exits(*language, &text.to_str_lossy(), &exiting);
             count(new) > count(file.text())
         };
         let file = self.edited_files(program).find(adds_exit);
@@ -155,7 +155,7 @@ impl Validator {
     /// Whether Python or Node runs a file of the tests as its main program.
     fn is_run_as_script(&self, file: &SourceFile) -> bool {
         let is_interpreted =
-            Grammar::of(&file.path).is_some_and(|it| it == Grammar::Python || it.is_script());
+            Language::of(&file.path).is_some_and(|it| it == Language::Python || it.is_script());
         let outermost = regex!(
             r#"Traceback \(most recent call last\):\n  File "([^"]+)", line \d+, in <module>"#
         );
@@ -238,8 +238,8 @@ fn failing_at_its_end(script: &SourceFile) -> Vec<u8> {
         Edit { span: exit.range(), replacement: format!("{END_OF_SCRIPT}{bracket}").into() }
     }));
     // Node does not send this event when the process is ended by a call.
-    let last = match Grammar::of(&script.path) {
-        Some(Grammar::Python) => format!("\n{END_OF_SCRIPT}\n"),
+    let last = match Language::of(&script.path) {
+        Some(Language::Python) => format!("\n{END_OF_SCRIPT}\n"),
         _ => format!("\n;process.once('beforeExit', () => {END_OF_SCRIPT});\n"),
     };
     edits.push(Edit { span: script.text().len()..script.text().len(), replacement: last.into() });

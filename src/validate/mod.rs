@@ -20,8 +20,8 @@ use std::time::Duration;
 use self::flakiness::Flakiness;
 use self::oracle::Oracle;
 use crate::localize::Localizer;
-use crate::patch::Patch;
-use crate::problem::{Candidate, Verdict};
+use crate::patch::{Patch, Snapshot};
+use crate::problem::Verdict;
 use crate::sync::lock;
 use crate::testing::suite::{Suite, TestRun};
 use crate::testing::warm::WarmTests;
@@ -31,6 +31,8 @@ pub struct Validator {
     pub suite: Suite,
     pub oracle: Oracle,
     localizer: Arc<Localizer>,
+    /// The code as given.
+    pub snapshot: Snapshot,
     /// The user's `--check` command.
     check: Option<Vec<OsString>>,
     /// The run of the tests on the code as given.
@@ -50,7 +52,7 @@ pub struct Validator {
     /// show whether that is possible.
     has_counted: AtomicBool,
     /// Each verified candidate, with the patch that it was minimised to.
-    patches: Mutex<Vec<(Candidate, Patch)>>,
+    patches: Mutex<Vec<(Patch, Patch)>>,
 }
 
 impl Validator {
@@ -59,6 +61,7 @@ impl Validator {
         suite: Suite,
         oracle: Oracle,
         localizer: Arc<Localizer>,
+        snapshot: Snapshot,
         baseline: TestRun,
         failure: Verdict,
         check: Option<String>,
@@ -69,6 +72,7 @@ impl Validator {
             suite,
             oracle,
             localizer,
+            snapshot,
             check: check.map(|line| ["sh".into(), "-c".into(), line.into()].into()),
             baseline,
             failure,
@@ -86,7 +90,7 @@ impl Validator {
     }
 
     /// The verified candidates and their patches, in the order that they were found.
-    pub fn patches(&self) -> Vec<(Candidate, Patch)> {
+    pub fn patches(&self) -> Vec<(Patch, Patch)> {
         lock(&self.patches).clone()
     }
 

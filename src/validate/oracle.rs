@@ -13,7 +13,7 @@ use super::comparison::BaselineResults;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::localize::coverage::Coverage;
-use crate::problem::{Outcome, Progress, Trail, Verdict};
+use crate::problem::{FailureTrace, Outcome, Progress, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::testing::output;
@@ -171,9 +171,10 @@ impl Oracle {
         let failures = run.failures(Some(&failed));
         match self.outcome(run, output::excerpt(&failures)) {
             verdict if verdict.passed() => verdict,
-            verdict => {
-                Verdict { trail: Trail { failed, stacks: output::frames(&failures) }, ..verdict }
-            }
+            verdict => Verdict {
+                trace: FailureTrace { failed, stacks: output::frames(&failures) },
+                ..verdict
+            },
         }
     }
 

@@ -13,7 +13,7 @@ use super::oracle::candidate_cpu;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::Patch;
-use crate::problem::{Candidate, Outcome, Verdict};
+use crate::problem::{Outcome, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::sync::lock;
@@ -146,8 +146,7 @@ impl Validator {
 
     /// Verifies a program that has passed the tests once. This runs the user's `--check`, minimises
     /// the patch, and runs the remaining checks on the result.
-    pub fn verify(&self, program: &Candidate, cancel: &Cancel) -> Result<Verdict> {
-        let patch = self.localizer.index.patch(program);
+    pub fn verify(&self, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
         if !self.passes_check(&patch.files(), cancel)? {
             return Ok(Verdict {
                 share: 0.99,
@@ -159,26 +158,27 @@ impl Validator {
         }
         let removed = self.removed_statements(&patch.files());
         let minimised = patch.minimise(|smaller| {
+            let smaller = &smaller.files();
             // Leaving out a new line must not turn a replacement into a removal.
             Ok(self.removed_statements(smaller).is_subset(&removed)
                 && self.test(smaller, cancel)?.passed()
                 && self.passes_check(smaller, cancel)?)
         })?;
-        let verdict = self.accept(program, &minimised, cancel)?;
+        let verdict = self.accept(patch, &minimised, cancel)?;
         // With flaky tests, minimising may have removed a line that is needed.
         if verdict.outcome == Outcome::WrongAnswer
             && self.flakiness.is_flaky()
-            && minimised != patch
+            && minimised != *patch
         {
-            return self.accept(program, &patch, cancel);
+            return self.accept(patch, patch, cancel);
         }
         Ok(verdict)
     }
 
     /// Records `patch` as verified, unless it is a duplicate, is doubtful, passed by chance, or
     /// fails from a clean start.
-    fn accept(&self, program: &Candidate, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        let is_among = |patches: &[(Candidate, Patch)]| patches.iter().any(|(_, it)| it == patch);
+    fn accept(&self, program: &Patch, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
+        let is_among = |patches: &[(Patch, Patch)]| patches.iter().any(|(_, it)| it == patch);
         let repeated =
             || Verdict::fail(Outcome::NoCode, "It comes to a patch that has been found already.");
         if is_among(&lock(&self.patches)) {

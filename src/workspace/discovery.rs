@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::roles;
 use crate::error::{Blame, Result};
-use crate::source::Grammar;
+use crate::source::Language;
 use crate::text::regex;
 
 const MANIFESTS: &str = "restitch.toml pyproject.toml setup.py setup.cfg tox.ini pytest.ini Cargo.toml package.json \
@@ -48,7 +48,7 @@ pub fn project_of(folder: &Path) -> PathBuf {
     });
     let (tests, others): (Vec<_>, Vec<_>) = paths.partition(|it| roles::is_test(it));
     let is_whole = !tests.is_empty()
-        && others.iter().any(|it| Grammar::of(it).is_some() && !it.ends_with("__init__.py"))
+        && others.iter().any(|it| Language::of(it).is_some() && !it.ends_with("__init__.py"))
         && !roles::is_test(&Path::new(folder.file_name().unwrap_or_default()).join("_"));
     if is_whole {
         return folder.into();

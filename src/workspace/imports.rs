@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::roles;
-use crate::source::{Grammar, without_prose};
+use crate::source::{Language, without_prose};
 use crate::text::regex;
 
 /// The names of the modules, folders and members in some code's imports.
@@ -17,21 +17,22 @@ pub struct Imported {
 
 impl Imported {
     pub fn by(path: &Path, code: &str) -> Self {
-        let Some(grammar) = Grammar::of(path) else { return Self::default() };
-        let import = match grammar {
-            Grammar::Python => regex!(r"(?m)(^|;)\s*(from\s+\S+\s+)?import\s+(\([^)]*\)|[^;\n]*)"),
-            Grammar::Rust => regex!(r"\b(use|mod)\s[^;]*;|\w+::"),
-            Grammar::Go => regex!(r"(?m)^(import\s*(\([^)]*\)|.*)|package .*)"),
-            Grammar::C | Grammar::Cpp => regex!(r"#\s*include.*"),
+        let Some(language) = Language::of(path) else { return Self::default() };
+        let import = match language {
+            Language::Python => regex!(r"(?m)(^|;)\s*(from\s+\S+\s+)?import\s+(\([^)]*\)|[^;\n]*)"),
+            Language::Rust => regex!(r"\b(use|mod)\s[^;]*;|\w+::"),
+            Language::Go => regex!(r"(?m)^(import\s*(\([^)]*\)|.*)|package .*)"),
+            Language::C | Language::Cpp => regex!(r"#\s*include.*"),
             // A class of the same package needs no import.
-            Grammar::Java => regex!(r"(?m)^(import|package) .*|\b[A-Z]\w*"),
+            Language::Java => regex!(r"(?m)^(import|package) .*|\b[A-Z]\w*"),
             _ => regex!(r#"\b(from|require|import)\s*\(?\s*['"][^'"\n]+"#),
         };
-        let code = without_prose(grammar, code);
+        let code = without_prose(language, code);
         let mut imported = Self::default();
         for text in import.find_iter(&code).map(|it| it.as_str()) {
             imported.names.extend(regex!(r"[\w-]+").find_iter(text).map(|it| it.as_str().into()));
-            imported.has_relative_path |= grammar.is_script() && regex!(r#"['"]\."#).is_match(text);
+            imported.has_relative_path |=
+                language.is_script() && regex!(r#"['"]\."#).is_match(text);
         }
         imported
     }
@@ -50,7 +51,7 @@ impl Imported {
 pub fn module_name(file: &Path) -> String {
     let stem = roles::stem(file);
     let stands_for_folder = ["__init__", "index", "mod"].contains(&stem.as_str())
-        || Grammar::of(file) == Some(Grammar::Go);
+        || Language::of(file) == Some(Language::Go);
     match file.parent().map(roles::name).filter(|it| stands_for_folder && !it.is_empty()) {
         Some(folder) => folder.into(),
         None => stem,

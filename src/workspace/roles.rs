@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use crate::source::Grammar;
+use crate::source::Language;
 use crate::text::regex;
 
 /// Code that the tests seldom exercise, or that is not the project's own.
@@ -31,6 +31,16 @@ pub fn is_setting(path: &Path) -> bool {
     let name = name(path).to_lowercase();
     SETTINGS.split_whitespace().any(|setting| setting == name)
         || ["jest.", "vitest.", ".mocharc"].iter().any(|start| name.starts_with(start))
+}
+
+/// Whether a file configures a build, a linter or a type checker. A patch that changed it could
+/// switch a check off, so it is edited only if the user names it.
+pub fn is_tool_setting(path: &Path) -> bool {
+    let usual = regex!(
+        r"(?ix) ^(gnu)?makefile | \.(mk|cmake|lock|sh)$ | ^(cmakelists|requirements.*)\.txt$ | ^[tj]sconfig.*\.json$
+        | ^\.?(ruff|clippy|rustfmt|mypy|pyrightconfig|pylintrc|flake8|biome|golangci|eslintrc)\b | \.config\.\w+$"
+    );
+    usual.is_match(name(path))
 }
 
 /// Whether a file or folder has a name that is usual for tests or for what supports them.
@@ -63,7 +73,7 @@ pub fn is_test(path: &Path) -> bool {
 /// Whether a file is source code of the tests, which a run must not rewrite. Data and snapshots may
 /// be rewritten.
 pub fn is_test_code(path: &Path) -> bool {
-    is_test(path) && Grammar::of(path).is_some()
+    is_test(path) && Language::of(path).is_some()
 }
 
 /// The folders above a file that usually hold no code under test.
@@ -85,7 +95,7 @@ pub fn is_third_party(root: &Path, path: &Path) -> bool {
     let is_marked = |folder: &Path| {
         let mark = regex!(r"(?i)licen[cs]e|^copying|^(vendor|modules)\.txt$");
         let mut entries = root.join(folder).read_dir().into_iter().flatten().flatten();
-        entries.any(|it| Grammar::of(&it.path()).is_none() && mark.is_match(name(&it.path())))
+        entries.any(|it| Language::of(&it.path()).is_none() && mark.is_match(name(&it.path())))
     };
     let is_copy = |top: &Path| {
         name(top) == "third_party"

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bstr::ByteSlice;
 
 use super::assertions::{asserts, uses_framework};
 use super::roles;
 use crate::error::{Blame, Error, Result};
-use crate::source::{Excerpt, Function, Grammar, Outline, blanked, without_text};
+use crate::source::{Excerpt, Function, Language, Outline, blanked, without_text};
 use crate::text::regex;
 
 /// The size limit for a file that the user names. It is far more than any model's context holds.
@@ -33,7 +33,7 @@ pub struct SourceFile {
     /// The path from the project's root.
     pub path: PathBuf,
     /// The contents, or `None` if the file is still to be written.
-    pub bytes: Option<Vec<u8>>,
+    pub bytes: Option<Arc<[u8]>>,
     pub outline: Outline,
     pub is_editable: bool,
     pub marks: TestMarks,
@@ -44,12 +44,12 @@ impl SourceFile {
     /// The file is marked as a test if its path looks like one. Later evidence may change that.
     pub fn new(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool) -> Self {
         let marks = TestMarks { is_test: roles::is_test(&path), ..TestMarks::default() };
-        Self::marked(path, bytes, is_editable, marks)
+        Self::marked(path, bytes.map(Arc::from), is_editable, marks)
     }
 
     /// The same file with other contents.
     pub fn version(&self, bytes: Vec<u8>) -> Self {
-        Self::marked(self.path.clone(), Some(bytes), self.is_editable, self.marks.clone())
+        Self::marked(self.path.clone(), Some(bytes.into()), self.is_editable, self.marks.clone())
     }
 
     pub fn set_marks(&mut self, marks: TestMarks) {
@@ -58,9 +58,14 @@ impl SourceFile {
         }
     }
 
-    fn marked(path: PathBuf, bytes: Option<Vec<u8>>, is_editable: bool, marks: TestMarks) -> Self {
+    fn marked(
+        path: PathBuf,
+        bytes: Option<Arc<[u8]>>,
+        is_editable: bool,
+        marks: TestMarks,
+    ) -> Self {
         let outline =
-            Grammar::of(&path).zip(bytes.as_ref()).map(|(it, bytes)| Outline::of(it, bytes));
+            Language::of(&path).zip(bytes.as_ref()).map(|(it, bytes)| Outline::of(it, bytes));
         let outline = outline.unwrap_or_default();
         let bare_code = OnceLock::new();
         let mut file = Self { path, bytes, outline, is_editable, marks, bare_code };
@@ -113,8 +118,8 @@ impl SourceFile {
     /// Its text with spaces for comments, strings and bytes that are not UTF-8, so offsets stay the
     /// same.
     pub fn bare_code(&self) -> &str {
-        self.bare_code.get_or_init(|| match Grammar::of(&self.path) {
-            Some(grammar) => without_text(grammar, &self.lossy_text()),
+        self.bare_code.get_or_init(|| match Language::of(&self.path) {
+            Some(language) => without_text(language, &self.lossy_text()),
             None => self.lossy_text(),
         })
     }
@@ -149,12 +154,12 @@ impl SourceFile {
 
     /// An excerpt of whole lines that share an indentation, such as a function's.
     pub fn excerpt(&self, range: Range<usize>) -> Excerpt<'_> {
-        Excerpt::function(Grammar::of(&self.path), self.text(), range)
+        Excerpt::function(Language::of(&self.path), self.text(), range)
     }
 
     /// An excerpt of any whole lines.
     pub fn window(&self, range: Range<usize>) -> Excerpt<'_> {
-        Excerpt::window(Grammar::of(&self.path), self.text(), range)
+        Excerpt::window(Language::of(&self.path), self.text(), range)
     }
 
     /// The error for a file that the user has named, and that belongs to the tests.
@@ -176,7 +181,7 @@ impl SourceFile {
     pub fn given(root: &Path, file: &Path, may_be_new: bool) -> Result<Self> {
         let file = Self::read(root, file, may_be_new)?;
         let is_certain = roles::is_setting(&file.path)
-            || Grammar::of(&file.path).is_none()
+            || Language::of(&file.path).is_none()
             || file.has_tests() && roles::has_test_name(&file.path);
         if file.marks.is_test && is_certain { Err(file.refusal()) } else { Ok(file) }
     }

@@ -13,9 +13,9 @@ use crate::model::tiny;
 use crate::support::{exits, refuses, tree};
 
 /// A project whose files each hold `old`, and a cache beside it.
-struct Site(TempDir);
+struct Location(TempDir);
 
-impl Site {
+impl Location {
     fn new() -> Self {
         let names = [
             "project/a.py",
@@ -58,98 +58,102 @@ fn patch(files: &[(&str, &str)]) -> Patch {
 #[test]
 fn after_two_runs_that_overlapped_only_an_id_says_which_patch_is_meant() {
     for (slow_folder, slow_file, flags) in [("", "a.py", ""), ("sub", "c.py", "-C sub")] {
-        let (site, slow, quick) =
-            (Site::new(), [patch(&[(slow_file, "slow")])], [patch(&[("b.py", "quick")])]);
-        let earlier = site.begin(slow_folder);
-        site.begin("").save(&quick, None).unwrap();
+        let (location, slow, quick) =
+            (Location::new(), [patch(&[(slow_file, "slow")])], [patch(&[("b.py", "quick")])]);
+        let earlier = location.begin(slow_folder);
+        location.begin("").save(&quick, None).unwrap();
         earlier.save(&slow, None).unwrap();
-        let said = exits(2, &mut site.apply(flags)).err;
+        let said = exits(2, &mut location.apply(flags)).err;
         assert!(
             ["overlapped", &slow[0].id(), &quick[0].id()].iter().all(|it| said.contains(it)),
             "{said}"
         );
-        refuses(2, &mut site.apply(&format!("--lead {flags}")), "overlapped");
+        refuses(2, &mut location.apply(&format!("--lead {flags}")), "overlapped");
 
-        exits(0, &mut site.apply(&format!("{} {flags}", quick[0].id())));
+        exits(0, &mut location.apply(&format!("{} {flags}", quick[0].id())));
         assert_eq!(
-            ["a.py", "b.py", "sub/c.py"].map(|it| site.read(it)),
+            ["a.py", "b.py", "sub/c.py"].map(|it| location.read(it)),
             ["old\n", "quick", "old\n"]
         );
-        site.begin("").save(&[patch(&[("a.py", "later")])], None).unwrap();
-        exits(0, &mut site.apply(flags));
-        assert_eq!(site.read("a.py"), "later");
+        location.begin("").save(&[patch(&[("a.py", "later")])], None).unwrap();
+        exits(0, &mut location.apply(flags));
+        assert_eq!(location.read("a.py"), "later");
     }
 }
 
 #[test]
 fn an_earlier_patch_or_a_lead_is_written_only_when_asked_for() {
-    let (site, first, lead) =
-        (Site::new(), [patch(&[("a.py", "first")])], patch(&[("b.py", "lead")]));
-    site.begin("").save(&first, None).unwrap();
-    site.begin("").save(&[], Some(&lead)).unwrap();
-    refuses(2, &mut site.apply(""), "only a lead");
-    site.begin("").save(&[], None).unwrap();
-    refuses(2, &mut site.apply(""), &format!("`restitch apply {}` changes a.py", first[0].id()));
-    refuses(2, &mut site.apply("--lead"), "no lead");
-    refuses(2, &mut site.apply("00000000"), "has no patch 00000000");
-    refuses(2, &mut site.apply(&lead.id()), "only a lead");
-    assert_eq!(["a.py", "b.py"].map(|it| site.read(it)), ["old\n"; 2]);
+    let (location, first, lead) =
+        (Location::new(), [patch(&[("a.py", "first")])], patch(&[("b.py", "lead")]));
+    location.begin("").save(&first, None).unwrap();
+    location.begin("").save(&[], Some(&lead)).unwrap();
+    refuses(2, &mut location.apply(""), "only a lead");
+    location.begin("").save(&[], None).unwrap();
+    refuses(
+        2,
+        &mut location.apply(""),
+        &format!("`restitch apply {}` changes a.py", first[0].id()),
+    );
+    refuses(2, &mut location.apply("--lead"), "no lead");
+    refuses(2, &mut location.apply("00000000"), "has no patch 00000000");
+    refuses(2, &mut location.apply(&lead.id()), "only a lead");
+    assert_eq!(["a.py", "b.py"].map(|it| location.read(it)), ["old\n"; 2]);
 
-    exits(0, &mut site.apply(&format!("--lead {}", lead.id())));
-    exits(0, &mut site.apply(&first[0].id().to_uppercase()));
-    assert_eq!(["a.py", "b.py"].map(|it| site.read(it)), ["first", "lead"]);
+    exits(0, &mut location.apply(&format!("--lead {}", lead.id())));
+    exits(0, &mut location.apply(&first[0].id().to_uppercase()));
+    assert_eq!(["a.py", "b.py"].map(|it| location.read(it)), ["first", "lead"]);
 }
 
 #[test]
 fn saved_patches_of_format_1_open_and_a_damaged_file_is_never_passed_over() {
-    let site = Site::new();
-    let folder = site.begin("").folder.join("patches");
+    let location = Location::new();
+    let folder = location.begin("").folder.join("patches");
     fs::create_dir(&folder).unwrap();
     fs::write(folder.join("1.json"), include_str!("../fixtures/patches-1.json")).unwrap();
     fs::write(folder.join("2.json"), "{\"format\"").unwrap();
-    refuses(3, &mut site.apply(""), "2.json; delete that file");
+    refuses(3, &mut location.apply(""), "2.json; delete that file");
     fs::remove_file(folder.join("2.json")).unwrap();
-    exits(0, &mut site.apply("d715b99a"));
-    assert_eq!(["a.py", "new.py"].map(|it| site.read(it)), ["new\n", "x"]);
+    exits(0, &mut location.apply("d715b99a"));
+    assert_eq!(["a.py", "new.py"].map(|it| location.read(it)), ["new\n", "x"]);
 }
 
 #[test]
 fn a_file_keeps_its_links_mode_and_extended_attributes() {
     for text in ["", "a text that is longer than the old one\n"] {
-        let site = Site::new();
-        fs::rename(site.path("a.py"), site.path("real.py")).unwrap();
-        symlink("real.py", site.path("a.py")).unwrap();
-        fs::hard_link(site.path("b.py"), site.path("twin.py")).unwrap();
+        let location = Location::new();
+        fs::rename(location.path("a.py"), location.path("real.py")).unwrap();
+        symlink("real.py", location.path("a.py")).unwrap();
+        fs::hard_link(location.path("b.py"), location.path("twin.py")).unwrap();
         let files = ["a.py", "b.py", "sub/c.py"];
         for (name, mode) in files.into_iter().zip([0o751, 0o640, 0o444]) {
             // Not every file system has user attributes.
-            _ = xattr::set_deref(site.path(name), "user.origin", name.as_bytes());
-            fs::set_permissions(site.path(name), PermissionsExt::from_mode(mode)).unwrap();
+            _ = xattr::set_deref(location.path(name), "user.origin", name.as_bytes());
+            fs::set_permissions(location.path(name), PermissionsExt::from_mode(mode)).unwrap();
         }
         let facts = |name: &str| {
-            let (path, facts) = (site.path(name), site.path(name).metadata().unwrap());
+            let (path, facts) = (location.path(name), location.path(name).metadata().unwrap());
             let origin = xattr::get_deref(&path, "user.origin").ok();
             (path.is_symlink(), facts.nlink(), facts.mode(), origin)
         };
         let before = files.map(facts);
-        patch(&files.map(|name| (name, text))).apply(&site.path("")).unwrap();
+        patch(&files.map(|name| (name, text))).apply(&location.path("")).unwrap();
         assert_eq!(files.map(facts), before);
-        assert_eq!(["real.py", "twin.py", "sub/c.py"].map(|it| site.read(it)), [text; 3]);
+        assert_eq!(["real.py", "twin.py", "sub/c.py"].map(|it| location.read(it)), [text; 3]);
     }
 }
 
 #[test]
 fn nothing_is_written_outside_the_project_or_twice_to_one_file() {
-    let site = Site::new();
+    let location = Location::new();
     for (target, link) in [
         ("../outside/a.py", "out.py"),
         ("../outside", "new-folder"),
         ("../outside/absent.py", "new.py"),
         ("a.py", "alias.py"),
     ] {
-        symlink(target, site.path(link)).unwrap();
+        symlink(target, location.path(link)).unwrap();
     }
-    fs::hard_link(site.path("a.py"), site.path("twin.py")).unwrap();
+    fs::hard_link(location.path("a.py"), location.path("twin.py")).unwrap();
     for (name, why) in [
         ("out.py", "outside the project"),
         ("new-folder/deep/b.py", "outside the project"),
@@ -157,22 +161,22 @@ fn nothing_is_written_outside_the_project_or_twice_to_one_file() {
         ("alias.py", "are one file"),
         ("twin.py", "are one file"),
     ] {
-        let error = patch(&[("a.py", "one"), (name, "two")]).apply(&site.path("")).unwrap_err();
+        let error = patch(&[("a.py", "one"), (name, "two")]).apply(&location.path("")).unwrap_err();
         assert!(error.to_string().contains(why), "{error}");
     }
-    assert_eq!(["a.py", "out.py"].map(|it| site.read(it)), ["old\n"; 2]);
-    assert_eq!(site.path("../outside").read_dir().unwrap().count(), 1);
+    assert_eq!(["a.py", "out.py"].map(|it| location.read(it)), ["old\n"; 2]);
+    assert_eq!(location.path("../outside").read_dir().unwrap().count(), 1);
 }
 
 /// `newer` cannot become a file, since preparing `newer/b.py` has made it a folder.
 #[test]
 fn a_write_that_fails_undoes_those_before_it() {
-    let site = Site::new();
-    fs::hard_link(site.path("b.py"), site.path("twin.py")).unwrap();
+    let location = Location::new();
+    fs::hard_link(location.path("b.py"), location.path("twin.py")).unwrap();
     let files =
         [("a.py", "1"), ("b.py", "longer"), ("new-a.py", "3"), ("newer", "4"), ("newer/b.py", "5")];
-    let error = patch(&files).apply(&site.path("")).unwrap_err().to_string();
+    let error = patch(&files).apply(&location.path("")).unwrap_err().to_string();
     assert!(error.contains("cannot write newer, so nothing was applied"), "{error}");
-    assert_eq!(["a.py", "b.py", "twin.py"].map(|it| site.read(it)), ["old\n"; 3]);
-    assert!(!site.path("new-a.py").exists());
+    assert_eq!(["a.py", "b.py", "twin.py"].map(|it| location.read(it)), ["old\n"; 3]);
+    assert!(!location.path("new-a.py").exists());
 }

@@ -4,7 +4,7 @@
 
 use restitch::internals::engine::BatchScheduler;
 use restitch::internals::model::{Forward, ModelLimits, read_chat};
-use restitch::internals::ops::{Odds, Plan};
+use restitch::internals::ops::{Logprobs, Plan};
 use restitch::{Engine, Result};
 
 use crate::engine::fake::{self, NO_DRAFTS};
@@ -82,7 +82,7 @@ impl Forward for MockModel {
         Ok(fake::sample(plan, self.logits(plan), VOCABULARY))
     }
 
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
         fake::logprobs(plan, self.logits(plan), VOCABULARY)
     }
 }

@@ -46,8 +46,8 @@ fn a_run_of_format_1() {
 
 #[test]
 fn a_run_of_format_1_keeps_its_attempts_and_its_prompts_when_it_is_resumed() {
-    use restitch::internals::repair::{Prompts, Strategy};
     use restitch::internals::run::{Recorder, Run};
+    use restitch::internals::search::{Prompts, Strategy};
     let home = tree(&[("run", fixture("format-1.run"))]);
     let export =
         || exits(0, tiny::command(home.path()).args(["export", "run", "--format=attempts"]));

@@ -31,7 +31,7 @@ impl Forward for Actor {
         }
     }
 
-    fn logprobs(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+    fn logprobs(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Logprobs>> {
         unreachable!("a script has no log-probabilities; tests of reading use the mock model")
     }
 

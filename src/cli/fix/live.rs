@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::cli::output::counted;
 use crate::cli::progress::ProgressDisplay;
-use crate::problem::{Candidate, Outcome, Problem, Verdict};
+use crate::patch::Patch;
+use crate::problem::{Outcome, Problem, Verdict};
 use crate::project::Project;
 use crate::record::AttemptRecord;
-use crate::repair::{Attempt, Author, BranchId, Stage, TestMode};
 use crate::report::{RepairRenderer, outcome};
 use crate::run::Event;
+use crate::search::{Attempt, Author, BranchId, Stage, TestMode};
 use crate::session::BaselineSummary;
 
 pub struct Live<'a> {
@@ -21,9 +22,9 @@ pub struct Live<'a> {
     tested: usize,
     /// The verdict of the best candidate so far, or at first that of the baseline.
     best: Verdict,
-    /// The file and line of each site that the baseline points at.
+    /// The file and line of each location that the baseline points at.
     places: HashMap<String, String>,
-    /// What is being done, and to which site, by the path of its attempt.
+    /// What is being done, and to which location, by the path of its attempt.
     under_way: BTreeMap<BranchId, (&'static str, String)>,
     /// The activities that have been announced. Each happens many times, and is announced once.
     said: HashSet<(&'static str, String)>,
@@ -36,8 +37,8 @@ impl<'a> Live<'a> {
         budget: usize,
         is_verbose: bool,
     ) -> Self {
-        let sites = project.sites(&Candidate::default(), project.failure()).into_iter().rev();
-        let places = sites.filter(|it| !it.name.contains(&*it.path.to_string_lossy()));
+        let locations = project.locations(&Patch::default(), project.failure()).into_iter().rev();
+        let places = locations.filter(|it| !it.name.contains(&*it.path.to_string_lossy()));
         let places = places
             .map(|it| (it.name, format!(" ({}:{})", it.path.display(), it.first_line)))
             .collect();
@@ -60,7 +61,7 @@ impl<'a> Live<'a> {
                 self.progress.status(format!("{}{} tested", self.doing(), self.tested));
             }
             Event::Note { text, .. } => self.progress.note(text),
-            Event::Asked { request, stage, site } => {
+            Event::Asked { request, stage, location } => {
                 let verb = match stage {
                     Stage::Reading => "reading",
                     Stage::Fork | Stage::Hunk => "writing edits of",
@@ -68,11 +69,11 @@ impl<'a> Live<'a> {
                     Stage::Program => "writing",
                     Stage::Feedback | Stage::Review => "explaining",
                 };
-                self.under_way.insert(request.path.clone(), (verb, (*site).into()));
-                if self.said.insert((verb, (*site).into())) {
+                self.under_way.insert(request.path.clone(), (verb, (*location).into()));
+                if self.said.insert((verb, (*location).into())) {
                     self.progress.note(format!(
-                        "{verb} {site}{}",
-                        self.places.get(*site).map_or("", String::as_str)
+                        "{verb} {location}{}",
+                        self.places.get(*location).map_or("", String::as_str)
                     ));
                 }
                 let prompt =
@@ -81,20 +82,22 @@ impl<'a> Live<'a> {
             }
             Event::Replied(entry) => _ = self.under_way.remove(&entry.attempt.path),
             // No event follows a final check that passes, so it is not added to `under_way`.
-            Event::Testing { attempt, trial: TestMode::Confirm } => {
+            Event::Testing { attempt, mode: TestMode::Confirm } => {
                 self.progress.note(format!(
                     "checking the best edit of {} with the whole command",
-                    attempt.site
+                    attempt.location
                 ));
             }
-            Event::Testing { trial: TestMode::Retest { .. }, .. } => {
+            Event::Testing { mode: TestMode::Retest { .. }, .. } => {
                 if self.said.insert(("retesting", String::new())) {
                     self.progress
                         .note("trying the likeliest rejected edits again, with the whole command");
                 }
             }
             Event::Testing { attempt, .. } => {
-                _ = self.under_way.insert(attempt.path.clone(), ("testing", attempt.site.clone()))
+                _ = self
+                    .under_way
+                    .insert(attempt.path.clone(), ("testing", attempt.location.clone()))
             }
             Event::Settled { entry, repeat, .. } => self.settled(entry, *repeat),
             Event::Ended { .. } | Event::Flawed { .. } => {}
@@ -106,7 +109,7 @@ impl<'a> Live<'a> {
         AttemptRecord { attempt, program, .. }: &AttemptRecord<'_>,
         repeat: bool,
     ) {
-        let Attempt { path, stage, site, explanation, verdict, author, .. } = attempt;
+        let Attempt { path, stage, location, explanation, verdict, author, .. } = attempt;
         self.under_way.remove(path);
         if *stage == Stage::Feedback {
             let line = format!("the model says: {}", explanation.replace('\n', " "));
@@ -123,21 +126,23 @@ impl<'a> Live<'a> {
         } else if let Some(doubt) = verdict.doubts.first() {
             if self.said.insert(("doubting", doubt.clone())) {
                 self.progress
-                    .note(format!("an edit of {site} passes, but is not trusted. {doubt}"));
+                    .note(format!("an edit of {location} passes, but is not trusted. {doubt}"));
             }
         } else if verdict.improves_on(&self.best) {
             // Candidates come by the hundred, so only one that gets further than all before has a line.
             self.best = verdict.clone();
-            self.progress.note(format!("an edit of {site}: {}", outcome(verdict)));
+            self.progress.note(format!("an edit of {location}: {}", outcome(verdict)));
         }
     }
 
-    /// Lists each kind of work under way, with the first site that it is being done on.
+    /// Lists each kind of work under way, with the first location that it is being done on.
     fn doing(&self) -> String {
         let mut kinds = BTreeMap::new();
-        self.under_way.values().for_each(|(verb, site)| _ = kinds.entry(verb).or_insert(site));
-        let short = |site: &str| site.split('`').nth(1).unwrap_or(site).to_owned();
-        kinds.into_iter().map(|(verb, site)| format!("{verb} {}, ", short(site))).collect()
+        self.under_way
+            .values()
+            .for_each(|(verb, location)| _ = kinds.entry(verb).or_insert(location));
+        let short = |location: &str| location.split('`').nth(1).unwrap_or(location).to_owned();
+        kinds.into_iter().map(|(verb, location)| format!("{verb} {}, ", short(location))).collect()
     }
 }
 
@@ -158,7 +163,7 @@ pub fn baseline_notes(baseline: &BaselineSummary) -> Vec<String> {
         ((passed, failed), _) => format!("baseline: {words} ({passed} passing, {failed} failing)"),
     });
     if !failure.passed() {
-        let failed = &failure.trail.failed;
+        let failed = &failure.trace.failed;
         notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));
         notes.extend(baseline.first_error.lines().map(|line| format!("  | {line}")));
     }

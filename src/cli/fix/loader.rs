@@ -4,7 +4,7 @@ use crate::cancel::Cancel;
 use crate::cli::progress::ProgressDisplay;
 use crate::cli::provider::{self, ModelChoice};
 use crate::error::Result;
-use crate::repair::Method;
+use crate::search::Method;
 use crate::session::{CheckIdentity, ModelInfo, ModelLoader, ReadyModel};
 
 pub struct ProviderLoader {

@@ -23,7 +23,7 @@ use super::sandbox_args::{SandboxArgs, duration, workspaces};
 use super::{apply, output};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::repair::{Method, Prompts};
+use crate::search::{Method, Prompts};
 use crate::session::{
     EventRecord, FixEvent, FixReport, FixRequest, FixStatus, ModelLoader, ModelSupply, NotFixed,
     Session,
@@ -33,7 +33,7 @@ use crate::workspace::discovery::{folder, project_of};
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch fix --model smollm3-3b -- pytest")]
-pub struct Args {
+pub struct FixArgs {
     /// What may be edited: a file, a folder, or FILE:LINE or FILE::NAME to point at the bug [default: any source that is not a test]
     #[arg(value_name = "PLACE")]
     files: Vec<PathBuf>,
@@ -87,7 +87,7 @@ pub struct Args {
     sandbox: SandboxArgs,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
     repair(args, cancel).inspect_err(|error| {
         if args.events && *error != Error::Interrupted {
             _ = output::sorted_json(&EventRecord::Error { message: error.to_string() });
@@ -95,7 +95,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     })
 }
 
-fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+fn repair(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
     let sandbox = args.sandbox.options()?;
     let method = args.method.for_project(&args.provider.model)?;
     let session = Session {
@@ -122,7 +122,7 @@ fn repair(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
 
 /// Runs the request, and prints each event as it happens. The report is the last of them.
 fn fix_and_print(
-    args: &Args,
+    args: &FixArgs,
     session: &Session,
     request: &FixRequest,
     cancel: &Cancel,
@@ -163,7 +163,7 @@ fn fix_and_print(
     report
 }
 
-impl Args {
+impl FixArgs {
     fn form(&self) -> Form {
         match (self.events, self.json) {
             (true, _) => Form::Event,

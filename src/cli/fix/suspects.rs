@@ -3,7 +3,7 @@
 use super::live::baseline_notes;
 use crate::cli::output;
 use crate::error::Result;
-use crate::session::{SuspectReport, SuspectSite};
+use crate::session::{SuspectLocation, SuspectReport};
 
 /// A lower weight would be printed as 0.00, so the text leaves such a suspect out.
 const LEAST_WEIGHT: f64 = 0.005;
@@ -20,7 +20,9 @@ pub fn print(report: &SuspectReport, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-fn describe(SuspectSite { weight, file, lines, name, reasons, .. }: &SuspectSite) -> String {
+fn describe(
+    SuspectLocation { weight, file, lines, name, reasons, .. }: &SuspectLocation,
+) -> String {
     let span = |run: &[usize]| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -21,7 +21,7 @@ use crate::task::{Answer, Sample, Task, Tasks, read_samples};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch score HumanEval.jsonl.gz samples.jsonl")]
-pub struct Args {
+pub struct ScoreArgs {
     /// A task file (JSON lines, JSON, gzip or Parquet) or an APPS folder
     tasks: PathBuf,
     /// JSON lines, each with `task_id` and one of `completion`, `solution` or `reply`, or for a project task `patch`; or a run file
@@ -42,7 +42,7 @@ pub struct Args {
     sandbox: SandboxArgs,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &ScoreArgs, cancel: &Cancel) -> Result<ExitCode> {
     let options = args.sandbox.options()?;
     match Tasks::read(&args.tasks)? {
         Tasks::Programs(tasks) => score(args, &tasks, &options, cancel),
@@ -51,7 +51,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     .map(|()| ExitCode::SUCCESS)
 }
 
-fn score(args: &Args, tasks: &[Task], options: &Options, cancel: &Cancel) -> Result<()> {
+fn score(args: &ScoreArgs, tasks: &[Task], options: &Options, cancel: &Cancel) -> Result<()> {
     let samples = args.samples(tasks)?;
     let bodies = samples.iter().filter(|it| Program::is_only_body(it.task, &it.answer)).count();
     if bodies > 0 {
@@ -69,7 +69,7 @@ fn score(args: &Args, tasks: &[Task], options: &Options, cancel: &Cancel) -> Res
     tally.finish()
 }
 
-impl Args {
+impl ScoreArgs {
     fn samples<'t>(&self, tasks: &'t [Task]) -> Result<Vec<Sample<'t>>> {
         let chosen = self.chosen.choose(tasks)?;
         let Some(path) = &self.samples else { return self.own_programs(&chosen) };

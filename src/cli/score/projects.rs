@@ -2,21 +2,21 @@
 
 use std::collections::HashSet;
 
-use super::Args;
+use super::ScoreArgs;
 use super::tally::Tally;
 use crate::cancel::Cancel;
 use crate::cli::output;
 use crate::cli::sandbox_args::workspaces;
 use crate::error::{Error, Result};
+use crate::eval::ProjectSetup;
 use crate::record::{self, Run};
-use crate::run::ProjectSetup;
 use crate::sandbox::{Options, Sandbox};
 use crate::task::{Bug, read_patches};
 
 /// A task, and a diff to try on it. `None` stands for the diff that reverses the task's bug.
 type Entry<'t> = (&'t Bug, Option<String>);
 
-pub fn score(args: &Args, bugs: &[Bug], options: Options, cancel: &Cancel) -> Result<()> {
+pub fn score(args: &ScoreArgs, bugs: &[Bug], options: Options, cancel: &Cancel) -> Result<()> {
     let entries = entries(args, bugs)?;
     // Check the sandbox first, so that a host that cannot confine tests is not blamed on a task.
     Sandbox::start(&options)?;
@@ -40,7 +40,7 @@ pub fn score(args: &Args, bugs: &[Bug], options: Options, cancel: &Cancel) -> Re
     tally.finish()
 }
 
-fn entries<'t>(args: &Args, bugs: &'t [Bug]) -> Result<Vec<Entry<'t>>> {
+fn entries<'t>(args: &ScoreArgs, bugs: &'t [Bug]) -> Result<Vec<Entry<'t>>> {
     let chosen = args.chosen.choose(bugs)?;
     let mut entries = match &args.samples {
         Some(path) if record::is_run(path) => {

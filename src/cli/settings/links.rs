@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::ArgMatches;
 
 use crate::error::{Error, Result};
-use crate::repair::Prompts;
+use crate::search::Prompts;
 
 /// A link that lies in a project, and its target outside the project.
 pub struct Link {

@@ -76,7 +76,7 @@ impl Rule {
                 let path = if within.exists() { &within } else { Path::new(value) };
                 stays_inside(path, project).map(|()| path.to_string_lossy().into())
             }
-            (Self::Prompts, _) if !crate::repair::Prompts::is_preset(value) => {
+            (Self::Prompts, _) if !crate::search::Prompts::is_preset(value) => {
                 let folder = project.join(value);
                 stays_inside(&folder, project)?;
                 match folder.canonicalize() {

@@ -15,6 +15,7 @@ use crate::cli::progress::ProgressDisplay;
 use crate::cli::sandbox_args::{SandboxArgs, duration, workspaces};
 use crate::digest::of_json;
 use crate::error::{Error, Result};
+use crate::eval::ProjectSetup;
 use crate::generation::Sampling;
 use crate::judge::Judge;
 use crate::learn::{
@@ -22,10 +23,9 @@ use crate::learn::{
     TrainConfig, TrainMethod, Trainer, TrainingTask,
 };
 use crate::record::Settings;
-use crate::repair::{Method, Prompts, Strategy};
 use crate::report::training_curve;
-use crate::run::ProjectSetup;
 use crate::sandbox::Sandbox;
+use crate::search::{Method, Prompts, Strategy};
 use crate::task::sat::Level;
 
 /// Train a LoRA for --adapter, and compare the model with and without it; the same command resumes
@@ -33,7 +33,7 @@ use crate::task::sat::Level;
 #[command(
     after_help = "Example:\n  restitch train adapter bugs.jsonl --method edit --out ours --model smollm2-135m"
 )]
-pub struct Args {
+pub struct AdapterArgs {
     /// Project tasks, tasks with a buggy and a right program, or run files with repairs that pass
     #[arg(value_name = "TASKS", required_unless_present = "sat")]
     tasks: Vec<PathBuf>,
@@ -86,7 +86,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| 0.0 < *rate && *rate <= 1.0).ok_or("give a rate such as 0.0002")
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &AdapterArgs, cancel: &Cancel) -> Result<ExitCode> {
     let options = args.sandbox.options()?;
     let sampling = args.model.sampling(Sampling::default())?;
     let curriculum = args.curriculum()?;
@@ -162,7 +162,7 @@ pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Args {
+impl AdapterArgs {
     fn curriculum(&self) -> Result<Curriculum> {
         if let Some(level) = self.sat {
             return match self.method {

@@ -10,18 +10,18 @@ use crate::error::Result;
 
 /// Teach a model your code
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TrainArgs {
     #[command(subcommand)]
     what: What,
 }
 
 #[derive(clap::Subcommand)]
 enum What {
-    Adapter(Box<adapter::Args>),
-    Ranker(Box<ranker::Args>),
+    Adapter(Box<adapter::AdapterArgs>),
+    Ranker(Box<ranker::RankerArgs>),
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &TrainArgs, cancel: &Cancel) -> Result<ExitCode> {
     crate::learn::keep_freed_memory();
     match &args.what {
         What::Adapter(args) => adapter::run(args, cancel),

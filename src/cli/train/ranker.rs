@@ -18,12 +18,12 @@ use crate::error::{Error, Result};
 use crate::learn::ranker::{
     Accuracy, Corpus, Encoder, Ranker, RankerConfig, Schedule, TrainingStats,
 };
-use crate::report::Estimate;
+use crate::report::Interval;
 
 /// Train a small network for --ranker, which points at a wrong operator, constant or variable
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  restitch train ranker src --out ours.ranker --time-limit 10m")]
-pub struct Args {
+pub struct RankerArgs {
     /// Source that is taken to be right. The more there is, the better
     #[arg(value_name = "FOLDER", required = true)]
     folders: Vec<PathBuf>,
@@ -55,7 +55,7 @@ pub struct Args {
     model: ModelArgs,
 }
 
-pub fn run(args: &Args, cancel: &Cancel) -> Result<ExitCode> {
+pub fn run(args: &RankerArgs, cancel: &Cancel) -> Result<ExitCode> {
     Ranker::check_out(&args.out)?;
     let progress = ProgressDisplay::default();
     let seed = args.model.seed;
@@ -136,7 +136,7 @@ fn table(
         "It is {finding} than chance on {} that it did not train on, each with one swap.\n",
         counted(own.functions, "function")
     );
-    let share = |it: &Estimate| {
+    let share = |it: &Interval| {
         format!("{:.1} [{:.1}, {:.1}]", 100.0 * it.value, 100.0 * it.low, 100.0 * it.high)
     };
     text += &format!("{:10}{:22}{:22}ms a function\n", "", "place, %", "with repair, %");

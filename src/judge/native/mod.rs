@@ -21,7 +21,7 @@ use super::{Judge, Program, flaw, nonce, streams};
 use crate::error::{Blame, Error, Result};
 use crate::problem::{Outcome, Verdict};
 use crate::sandbox::{End, Finished, Job, Limits};
-use crate::source::{Grammar, Language, Outline, clip};
+use crate::source::{Language, Outline, clip};
 use crate::task::{Task, TaskTests};
 
 /// The CPU limit for compiling, which is separate from the program's limit. It is generous because
@@ -93,8 +93,8 @@ impl BuildRequest<'_, '_> {
     /// only if the compiler and the parser both point to them.
     fn blames_tests(&self, verdict: &Verdict) -> bool {
         let parses = |code: &str| {
-            let grammar = Grammar::from_tag(self.task.language.tag());
-            grammar.is_none_or(|it| !Outline::of(it, code.as_bytes()).has_syntax_error)
+            let language = Language::from_tag(self.task.language.tag());
+            language.is_none_or(|it| !Outline::of(it, code.as_bytes()).has_syntax_error)
         };
         let names = ["tests.cpp:", "tests_test.go:", "Tests.java:", "tests.js:", "tests.rs:"];
         (verdict.outcome == Outcome::SyntaxError || verdict.message.contains("SyntaxError"))

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use crate::report::{Bootstrap, Estimate, pass_at_k};
+use crate::report::{Bootstrap, Interval, pass_at_k};
 
 /// With fewer tasks than this, a bootstrap interval is too narrow to trust.
 const FEWEST_TASKS: usize = 10;
@@ -21,9 +21,9 @@ pub struct AdapterComparison {
 #[derive(Serialize)]
 pub struct Pair {
     pub k: usize,
-    pub before: Estimate,
-    pub after: Estimate,
-    pub gain: Estimate,
+    pub before: Interval,
+    pub after: Interval,
+    pub gain: Interval,
 }
 
 impl AdapterComparison {

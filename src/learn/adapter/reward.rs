@@ -9,11 +9,12 @@ use rayon::prelude::*;
 use super::training_task::{TrainingTask, between, is_formula};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
+use crate::eval::{ProjectSetup, grade_patch};
 use crate::generation::{Completion, Generator, Request};
 use crate::judge::{Exercise, Judge, Program, Setup};
-use crate::problem::{Candidate, Outcome, Problem, Verdict};
-use crate::repair::{Method, Prompts, Question};
-use crate::run::{ProjectSetup, grade_patch};
+use crate::patch::Patch;
+use crate::problem::{Outcome, Problem, Verdict};
+use crate::search::{Method, Prompts, Question};
 use crate::task::Answer;
 
 /// The reinforcement-learning environment, which builds the prompt for a task and the function that
@@ -27,7 +28,7 @@ pub struct RewardEnvironment<'a> {
 }
 
 /// Runs all of a task's tests, visible and hidden, on a candidate.
-type VerdictFn<'a> = Box<dyn Fn(&Candidate) -> Result<Verdict> + Sync + 'a>;
+type VerdictFn<'a> = Box<dyn Fn(&Patch) -> Result<Verdict> + Sync + 'a>;
 
 /// A task with its prompt built, ready to have replies sampled and rewarded.
 pub struct PreparedTask<'a> {
@@ -66,15 +67,13 @@ impl<'a> RewardEnvironment<'a> {
                 let fix = bug.fix.as_ref().unwrap_or(&reference_fix);
                 let question = Question::of_bug(
                     project.clone(),
-                    (&Candidate::default(), project.failure()),
+                    (&Patch::default(), project.failure()),
                     fix,
                     rules,
                     tokenizer,
                 )?;
-                let grade = move |it: &Candidate| match project.test(it, cancel)? {
-                    verdict if verdict.passed() => {
-                        grade_patch(&project, &project.patch(it), cancel)
-                    }
+                let grade = move |it: &Patch| match project.test(it, cancel)? {
+                    verdict if verdict.passed() => grade_patch(&project, it, cancel),
                     verdict => Ok(verdict),
                 };
                 (question, Box::new(grade), 0.0)
@@ -104,7 +103,7 @@ impl<'a> RewardEnvironment<'a> {
                         )?
                     }
                 };
-                let grade = move |it: &Candidate| exercise.grade(it, &exercise.test(it, cancel)?);
+                let grade = move |it: &Patch| exercise.grade(it, &exercise.test(it, cancel)?);
                 (question, Box::new(grade), if is_formula(task) { -1.0 } else { 0.0 })
             }
         };
@@ -129,7 +128,7 @@ impl PreparedTask<'_> {
         let grade = &self.grade;
         let graded = distinct.into_par_iter().map(|it| Ok((it, grade(it)?.outcome)));
         let outcomes: HashMap<_, _> = graded.collect::<Result<_>>()?;
-        let reward = |program: &Option<Candidate>| match program.as_ref().map(|it| outcomes[it]) {
+        let reward = |program: &Option<Patch>| match program.as_ref().map(|it| outcomes[it]) {
             Some(Outcome::Passed) => 1.0,
             Some(Outcome::NoCode) | None => self.no_answer_reward,
             Some(_) => 0.0,

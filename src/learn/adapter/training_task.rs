@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::error::{Error, Result};
 use crate::generation::{Prompt, Request};
 use crate::record::{self, Run};
-use crate::repair::Stage;
+use crate::search::Stage;
 use crate::source::{carry, diff};
 use crate::task::{Bug, Task, TaskTests, Tasks};
 

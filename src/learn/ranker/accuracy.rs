@@ -12,7 +12,7 @@ use super::example::{Example, SwapPlace};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::{Choice, Generator, Prompt, Request, complete_all};
-use crate::report::Estimate;
+use crate::report::Interval;
 
 const MOST_FUNCTIONS: usize = 600;
 
@@ -20,9 +20,9 @@ const MOST_FUNCTIONS: usize = 600;
 pub struct Accuracy {
     pub functions: usize,
     /// The share of functions in which the top-ranked place is the swapped one.
-    pub place: Estimate,
+    pub place: Interval,
     /// The share in which the top-ranked replacement at that place is also correct.
-    pub repair: Estimate,
+    pub repair: Interval,
     pub seconds_per_function: f64,
 }
 
@@ -58,7 +58,7 @@ impl Accuracy {
             counts[1] += usize::from(right == Some(other));
         }
         let functions = test_examples.len();
-        let [place, repair] = counts.map(|count| Estimate::of_share(count, functions));
+        let [place, repair] = counts.map(|count| Interval::of_share(count, functions));
         let seconds_per_function = start.elapsed().as_secs_f64() / functions as f64;
         Ok(Self { functions, place, repair, seconds_per_function })
     }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::example::Example;
 use crate::digest::of_json;
 use crate::error::{Blame, Error, Result};
-use crate::source::{Excerpt, Grammar, Outline, Syntax};
+use crate::source::{Excerpt, Language, Outline, Syntax};
 use crate::workspace::roles::{is_aside, is_test};
 
 /// Larger files are skipped, because they are almost always generated.
@@ -96,12 +96,12 @@ fn read(folders: &[PathBuf]) -> Result<Vec<Vec<CorpusFunction>>> {
 }
 
 fn functions(path: &Path) -> Result<Vec<CorpusFunction>> {
-    let Some(grammar) = Grammar::of(path) else { return Ok(Vec::new()) };
+    let Some(language) = Language::of(path) else { return Ok(Vec::new()) };
     let bytes = std::fs::read(path).or_input(|| format!("cannot read {}", path.display()))?;
-    let outline = Outline::of(grammar, &bytes);
+    let outline = Outline::of(language, &bytes);
     let function = |it: &crate::source::Function| {
-        let code = Excerpt::function(Some(grammar), &bytes, it.range.clone()).text();
-        let syntax = Syntax::of(Some(grammar), &code);
+        let code = Excerpt::function(Some(language), &bytes, it.range.clone()).text();
+        let syntax = Syntax::of(Some(language), &code);
         let Example { code, ast, tokens, places, .. } = Example::new(&syntax, code);
         let is_fit = places.len() >= FEWEST_PLACES
             && tokens.len() <= MOST_TOKENS

@@ -30,7 +30,7 @@ use crate::error::{Blame, Error, Result};
 use crate::hub::Watcher;
 use crate::model::{AttentionObserver, ModelOptions, Quant};
 use crate::problem::{Guess, Listing, Rank};
-use crate::source::{Edit, Grammar, Syntax};
+use crate::source::{Edit, Language, Syntax};
 
 /// The choices that determine a ranker's architecture.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ impl Ranker {
         // encoders need no separate list of shapes.
         let code = "def f(a, b):\n    return a < b";
         let net = RankerNet::random(seed, ranker.config.fan);
-        let example = Example::new(&Syntax::of(Some(Grammar::Python), code), code.into());
+        let example = Example::new(&Syntax::of(Some(Language::Python), code), code.into());
         ranker.logprobs(&net, &mut [example])?;
         ranker.weights = net.into_weights();
         Ok(ranker)
@@ -121,7 +121,7 @@ impl Ranker {
 
 impl Rank for Ranker {
     fn guesses(&self, Listing { tag, code, .. }: &Listing) -> Result<Vec<Guess>> {
-        let mut example = Example::new(&Syntax::of(Grammar::from_tag(tag), code), code.clone());
+        let mut example = Example::new(&Syntax::of(Language::from_tag(tag), code), code.clone());
         let likelihood_ratios = self.likelihood_ratios(&mut example)?;
         let usual = training::SWAP_RATE / (1.0 - training::SWAP_RATE);
         let mut guesses = Vec::new();

@@ -9,7 +9,7 @@ use self::linear::{Linear, LoraBuffers};
 use super::roofline::ModelSize;
 use super::{Forward, Model, ModelLimits};
 use crate::error::Result;
-use crate::ops::{Backend, CacheType, Odds, Plan, Replays};
+use crate::ops::{Backend, CacheType, Logprobs, Plan, Replays};
 
 pub struct Decoder<B: Backend> {
     backend: B,
@@ -196,7 +196,7 @@ impl<B: Backend> Forward for Decoder<B> {
         self.backend.step(plan, |ops| self.network.pass(ops, plan))
     }
 
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
         self.backend.odds(plan, &self.network.x.logits)
     }
 

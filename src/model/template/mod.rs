@@ -28,7 +28,7 @@ pub struct Message {
 
 /// The variables of a template, by the names that transformers gives them.
 #[derive(Serialize)]
-pub struct TemplateVariables<'a> {
+pub struct ChatVariables<'a> {
     pub messages: &'a [Message],
     pub add_generation_prompt: bool,
     pub enable_thinking: bool,
@@ -63,7 +63,7 @@ impl Template {
         Self::compile(&text::read(path, text::WRITTEN_MIB).or_input(what)?).or_input(what)
     }
 
-    pub fn render(&self, variables: &TemplateVariables<'_>) -> Result<String, minijinja::Error> {
+    pub fn render(&self, variables: &ChatVariables<'_>) -> Result<String, minijinja::Error> {
         let variables = context! { tools => (), documents => (), ..Value::from(Serde(variables)) };
         self.0.get_template(NAME)?.render(variables)
     }

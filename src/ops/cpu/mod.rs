@@ -27,7 +27,7 @@ pub use self::rows::Rows;
 pub use self::simd::Isa;
 use self::simd::{Simd, reduce, vectorised};
 use super::{
-    AttentionShape, Backend, CacheType, ExpertShape, Heads, Odds, Plan, RecurrentShape,
+    AttentionShape, Backend, CacheType, ExpertShape, Heads, Logprobs, Plan, RecurrentShape,
     RecurrentWeights, Stored,
 };
 use crate::error::{Error, Result};
@@ -327,7 +327,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Odds>> {
+    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Logprobs>> {
         Ok(self.threads.install(|| odds::odds(self.isa, &plan.queries, logits)))
     }
 

@@ -1,17 +1,17 @@
-//! Log-probabilities and the likeliest ids, as [`Odds`] defines them.
+//! Log-probabilities and the likeliest ids, as [`Logprobs`] defines them.
 
 use rayon::prelude::*;
 
 use super::rows::Rows;
 use super::simd::{Isa, Simd, larger, reduce, vectorised};
-use crate::ops::{LIKELIEST, Odds, Query};
+use crate::ops::{LIKELIEST, Logprobs, Query};
 
-pub fn odds(isa: Isa, queries: &[Query], logits: &Rows) -> Vec<Odds> {
+pub fn odds(isa: Isa, queries: &[Query], logits: &Rows) -> Vec<Logprobs> {
     let answer = |query: &Query| {
         let logits = logits.row(query.output as usize);
         let log_total = vectorised!(isa, |simd| log_sum_exp(simd, logits));
         let likeliest = likeliest(logits);
-        Odds {
+        Logprobs {
             logprob: logits[query.id as usize] - log_total,
             ids: likeliest.map(|(id, _)| id),
             logprobs: likeliest.map(|(_, logit)| logit - log_total),

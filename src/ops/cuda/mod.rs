@@ -34,7 +34,7 @@ use self::step::Shape;
 pub use self::tuning::Tuning;
 use super::check::{self, Check, Rigour};
 use super::{
-    AttentionShape, Backend, CacheType, ExpertShape, Heads, Odds, Plan, RecurrentShape,
+    AttentionShape, Backend, CacheType, ExpertShape, Heads, Logprobs, Plan, RecurrentShape,
     RecurrentWeights, Replays, Stored,
 };
 use crate::error::{Error, Result};
@@ -526,14 +526,14 @@ impl Backend for Cuda {
         self.push(kernel.on(grid, &[&self.plan, logits, &logits.width, &self.weights, &self.ids]))
     }
 
-    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Odds>> {
+    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Logprobs>> {
         assert!(logits.precise);
         let count = plan.queries.len();
         if count == 0 {
             return Ok(Vec::new());
         }
         self.queries.reserve(size_of_val(&plan.queries[..]).next_power_of_two())?;
-        self.odds.reserve((count * size_of::<Odds>()).next_power_of_two())?;
+        self.odds.reserve((count * size_of::<Logprobs>()).next_power_of_two())?;
         self.queries.write(0, &plan.queries)?;
         let kernel = Kernel::new("odds", FULL_BLOCK);
         let command = kernel.on([count, 1], &[&self.queries, logits, &logits.width, &self.odds]);

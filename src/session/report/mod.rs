@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::request::FixRequest;
 use crate::generation::Cost;
 use crate::patch::Patch;
-use crate::problem::{Candidate, Problem, Progress, Verdict};
+use crate::problem::{Problem, Progress, Verdict};
 use crate::project::Project;
 use crate::run::Findings;
 
@@ -185,7 +185,7 @@ impl Verification {
 
 impl VerifiedPatch {
     /// `patch` is what remained of `program` once it was minimised.
-    fn new(project: &Project, findings: &Findings, program: &Candidate, patch: &Patch) -> Self {
+    fn new(project: &Project, findings: &Findings, program: &Patch, patch: &Patch) -> Self {
         let mut explanations = findings.attempts_at(program).map(|it| &it.explanation);
         Self {
             patch: patch.clone(),
@@ -199,10 +199,9 @@ impl VerifiedPatch {
 impl LeadPatch {
     fn find(project: &Project, findings: &Findings) -> Option<Self> {
         let (attempt, program, verdict) = findings.lead(project.failure())?;
-        let patch = project.patch(program);
         Some(Self {
-            warnings: project.warnings(&patch),
-            patch,
+            warnings: project.warnings(program),
+            patch: program.clone(),
             diff: project.show(program),
             explanation: attempt.explanation.clone(),
             verdict: verdict.clone(),
@@ -224,9 +223,9 @@ fn also_passing(project: &Project, findings: &Findings, selected: &[VerifiedPatc
     if selected.is_empty() {
         return Vec::new();
     }
-    let others = findings.other_plausible().into_iter().map(|program| project.patch(program));
+    let others = findings.other_plausible().into_iter();
     others
-        .filter(|other| selected.iter().all(|it| it.patch != *other))
-        .map(|other| String::from_utf8_lossy(&project.diff(&other)).into_owned())
+        .filter(|other| selected.iter().all(|it| it.patch != **other))
+        .map(|other| String::from_utf8_lossy(&project.diff(other)).into_owned())
         .collect()
 }

@@ -21,7 +21,7 @@ pub struct CodeBlock {
 impl CodeBlock {
     pub fn may_be(&self, language: Language) -> bool {
         const OTHER: &str = "tests bash sh shell console output json diff toml";
-        match Language::from_name(&self.tag) {
+        match Language::of_task(&self.tag) {
             Some(tagged) => tagged == language,
             None => !OTHER.split(' ').any(|other| self.tag.eq_ignore_ascii_case(other)),
         }
@@ -105,8 +105,7 @@ impl<'a> Cutter<'a> {
         } else if let Some(inline) =
             bare.strip_prefix("```").and_then(|bare| bare.strip_suffix("```"))
         {
-            let tagged =
-                inline.split_once(' ').filter(|(tag, _)| Language::from_name(tag).is_some());
+            let tagged = inline.split_once(' ').filter(|(tag, _)| Language::of_task(tag).is_some());
             let (tag, code) = tagged.unwrap_or(("", inline));
             self.cut(true);
             self.open = Some(Fence { mark: "```", indent: 0, tag });
@@ -117,7 +116,7 @@ impl<'a> Cutter<'a> {
         } else if let Some(open) = &mut self.open
             && self.lines.is_empty()
             && open.tag.is_empty()
-            && Language::from_name(bare).is_some()
+            && Language::of_task(bare).is_some()
         {
             open.tag = bare;
         } else {

@@ -7,7 +7,7 @@ use super::{ItemKind, TopLevelItem, words};
 
 pub fn items(code: &str) -> Vec<TopLevelItem> {
     let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_python::LANGUAGE.into()).expect("the grammar is compiled in");
+    parser.set_language(&tree_sitter_python::LANGUAGE.into()).expect("the language is compiled in");
     statements(code).into_iter().map(|text| item(&mut parser, text)).collect()
 }
 

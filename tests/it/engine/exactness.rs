@@ -57,7 +57,7 @@ impl Forward for Lenient {
         self.0.limits()
     }
 
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Logprobs>> {
         self.0.logprobs(plan)
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use restitch::internals::engine::{BatchScheduler, DecodeJob, RandomStream, Reply, Techniques};
 use restitch::internals::model::{Forward, ModelLimits};
 use restitch::internals::ops::cpu::{Cpu, Isa, Rows};
-use restitch::internals::ops::{Backend, NOTHING, Odds, Plan, Recall, WINDOW};
+use restitch::internals::ops::{Backend, Logprobs, NOTHING, Plan, Recall, WINDOW};
 use restitch::{Finish, Result, Sampling};
 
 pub const VOCABULARY: usize = 6;
@@ -38,7 +38,7 @@ pub fn sample(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Vec<u32> {
 }
 
 /// Answers queries as the CPU backend does.
-pub fn logprobs(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<Odds>> {
+pub fn logprobs(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<Logprobs>> {
     cpu().odds(plan, &Rows::new(logits, vocabulary))
 }
 
@@ -144,7 +144,7 @@ impl Forward for Fake {
         Ok(sample(plan, self.logits(plan), VOCABULARY))
     }
 
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
         logprobs(plan, self.logits(plan), VOCABULARY)
     }
 }

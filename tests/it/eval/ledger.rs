@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use restitch::internals::repair::{Feedback, Method, Strategy};
+use restitch::internals::search::{Feedback, Method, Strategy};
 use serde_json::Value;
 
 use super::{Lab, by_luck, doubling, tree_of};

@@ -1,7 +1,7 @@
 //! Each published method asks what its paper asks.
 
-use restitch::internals::repair::{Feedback, Method, Strategy};
 use restitch::internals::run::Visible;
+use restitch::internals::search::{Feedback, Method, Strategy};
 use restitch::{Prompt, Request};
 use serde_json::json;
 

@@ -10,12 +10,12 @@ mod reports;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
-use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{
-    Benchmark, Judge, Occasion, ProgramTasks, Recorder, RunContext, RunWriter, Setup, Sources,
+    Benchmark, Judge, ProgramTasks, Recorder, RunContext, RunOrigin, RunWriter, Setup, Sources,
     read_tasks,
 };
 use restitch::internals::sandbox::Sandbox;
+use restitch::internals::search::{Method, Prompts, Strategy};
 use restitch::{Cancel, Cost, Generator, Request};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -129,8 +129,8 @@ impl Lab {
             jobs: self.jobs,
             eager: false,
         };
-        let occasion = Occasion { model: "scripted".into(), ..Occasion::default() };
-        let writer = RunWriter::open(&mut recorder, &occasion).unwrap();
+        let origin = RunOrigin { model: "scripted".into(), ..RunOrigin::default() };
+        let writer = RunWriter::open(&mut recorder, &origin).unwrap();
         program_tasks.run(context, writer, &cancel, &mut |_| {}).unwrap();
         Made { cost: model.cost(), requests: model.requests, second_requests: second.requests }
     }

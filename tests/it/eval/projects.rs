@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use restitch::internals::project::ProjectRequest;
-use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::Planter;
 use restitch::internals::run::{
-    Benchmark, Event, Mutator, Occasion, ProjectSetup, ProjectTasks, Recorder, RunContext,
+    Benchmark, Event, Mutator, ProjectSetup, ProjectTasks, Recorder, RunContext, RunOrigin,
     RunWriter, Tasks,
 };
+use restitch::internals::search::{Method, Prompts, Strategy};
 use restitch::{Cancel, Request};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -62,9 +62,9 @@ fn task(id: &str) -> Value {
 }
 
 /// A folder with a project whose tests pass, and a task file beside it.
-struct Site(TempDir);
+struct Location(TempDir);
 
-impl Site {
+impl Location {
     fn new(tasks: &[Value]) -> Self {
         let tasks = to_lines(tasks);
         Self(tree(&[
@@ -121,8 +121,8 @@ impl Site {
             jobs: 2,
             eager: false,
         };
-        let occasion = Occasion { model: "scripted".into(), ..Occasion::default() };
-        let writer = RunWriter::open(&mut recorder, &occasion).unwrap();
+        let origin = RunOrigin { model: "scripted".into(), ..RunOrigin::default() };
+        let writer = RunWriter::open(&mut recorder, &origin).unwrap();
         let ran = benchmark.run(context, writer, &cancel, &mut |event| match event {
             Event::Replied(entry) if Some(entry.task) == stop_at => cancel.cancel(),
             _ => {}
@@ -134,13 +134,13 @@ impl Site {
 
 #[test]
 fn swaps_are_planted_where_tests_catch_them_and_the_project_is_never_written() {
-    let site = Site::new(&[]);
-    let (before, plant) = (site.files(), "plant -C shapes --timeout 1 --out bugs --count");
-    site.ask(&format!("{plant} 2 -- python3 -m unittest"));
-    let read = || json_lines(&std::fs::read_to_string(site.path("bugs")).unwrap());
+    let location = Location::new(&[]);
+    let (before, plant) = (location.files(), "plant -C shapes --timeout 1 --out bugs --count");
+    location.ask(&format!("{plant} 2 -- python3 -m unittest"));
+    let read = || json_lines(&std::fs::read_to_string(location.path("bugs")).unwrap());
     let first = read();
     assert_ne!(first[0]["function"], first[1]["function"]);
-    let said = site.ask(&format!("{plant} 99 -- python3 -m unittest")).err;
+    let said = location.ask(&format!("{plant} 99 -- python3 -m unittest")).err;
     let bugs = read();
     assert!(said.contains("no more") && bugs.len() > 5 && bugs[..2] == first, "{said}");
     for bug in &bugs {
@@ -160,54 +160,54 @@ fn swaps_are_planted_where_tests_catch_them_and_the_project_is_never_written() {
         assert!(bug["function"] != "untested" && bug["project"] == "shapes");
     }
     for (flag, passed) in [("--reference", true), ("--buggy", false)] {
-        let lines = site.ask(&format!("score bugs --limit 3 --json {flag}")).json();
+        let lines = location.ask(&format!("score bugs --limit 3 --json {flag}")).json();
         assert!(lines.len() == 3 && lines.iter().all(|it| it["passed"] == passed), "{lines:?}");
     }
-    assert_eq!(site.files(), before);
+    assert_eq!(location.files(), before);
 }
 
 #[test]
 fn plant_refuses_failing_tests_and_a_file_that_is_not_its_own() {
-    let site = Site::new(&[]);
+    let location = Location::new(&[]);
     let plant = |out: &str| {
-        site.command(&format!("plant -C shapes --count 1 --out {out} -- python3 -m unittest"))
+        location.command(&format!("plant -C shapes --count 1 --out {out} -- python3 -m unittest"))
     };
     refuses(2, &mut plant("shapes/shapes.py"), "--out must be");
     refuses(2, &mut plant("absent/bugs"), "does not exist");
-    std::fs::write(site.path("shapes/shapes.py"), SHAPES.replace("w * h", "w + h")).unwrap();
+    std::fs::write(location.path("shapes/shapes.py"), SHAPES.replace("w * h", "w + h")).unwrap();
     refuses(2, &mut plant("bugs"), "test_shapes.Test.test_area");
-    assert!(!site.path("bugs").exists());
+    assert!(!location.path("bugs").exists());
 }
 
 #[test]
 fn plant_goes_on_after_a_line_that_could_not_be_written_whole() {
-    let site = Site::new(&[]);
+    let location = Location::new(&[]);
     let line = "plant -C shapes --timeout 1 --out bugs --count 2 -- python3 -m unittest";
-    site.ask(line);
-    let whole = std::fs::read(site.path("bugs")).unwrap();
+    location.ask(line);
+    let whole = std::fs::read(location.path("bugs")).unwrap();
     let second = whole.iter().position(|&it| it == b'\n').unwrap() + 1;
     for length in [3, second - 1, second + 40] {
-        std::fs::write(site.path("bugs"), &whole[..length]).unwrap();
-        site.ask(line);
-        let bugs = json_lines(&std::fs::read_to_string(site.path("bugs")).unwrap());
+        std::fs::write(location.path("bugs"), &whole[..length]).unwrap();
+        location.ask(line);
+        let bugs = json_lines(&std::fs::read_to_string(location.path("bugs")).unwrap());
         assert!(bugs.len() == 2 && bugs[0]["bug"] != bugs[1]["bug"], "cut at {length}: {bugs:?}");
     }
     for own in ["notes\n{", "{\"task_id\": 1, "] {
-        std::fs::write(site.path("bugs"), own).unwrap();
-        refuses(2, &mut site.command(line), "--out must be");
-        assert_eq!(std::fs::read_to_string(site.path("bugs")).unwrap(), own);
+        std::fs::write(location.path("bugs"), own).unwrap();
+        refuses(2, &mut location.command(line), "--out must be");
+        assert_eq!(std::fs::read_to_string(location.path("bugs")).unwrap(), own);
     }
 }
 
 #[test]
 fn plant_needs_little_memory_for_a_long_function_with_many_variables() {
-    let site = Site::new(&[]);
+    let location = Location::new(&[]);
     let body = String::from_iter((1..=2000).map(|n| format!("    v{n} = v{} + w - w\n", n - 1)));
     let long = format!("def area(w, h):\n    v0 = w * h\n{body}    return v2000");
     let code = SHAPES.replace("def area(w, h):\n    return w * h", &long);
-    std::fs::write(site.path("shapes/shapes.py"), code).unwrap();
+    std::fs::write(location.path("shapes/shapes.py"), code).unwrap();
     let line = "plant -C shapes shapes.py::area --count 1 --out bugs -- python3 -m unittest";
-    let mut plant = site.command(line).stdout(std::process::Stdio::null()).spawn().unwrap();
+    let mut plant = location.command(line).stdout(std::process::Stdio::null()).spawn().unwrap();
     let mut peak_kib = 0;
     while plant.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", plant.id())).unwrap();
@@ -223,12 +223,12 @@ fn plant_needs_little_memory_for_a_long_function_with_many_variables() {
 
 #[test]
 fn a_model_plants_what_it_would_have_written() {
-    let (site, cancel) = (Site::new(&[]), Cancel::default());
+    let (location, cancel) = (Location::new(&[]), Cancel::default());
     let project_request = ProjectRequest {
-        dir: site.path("shapes"),
+        dir: location.path("shapes"),
         files: vec!["shapes.py::area".into()],
         command: crate::fix::UNITTEST.map(Into::into).into(),
-        home: site.path("home"),
+        home: location.path("home"),
         ..ProjectRequest::default()
     };
     let planter =
@@ -255,7 +255,7 @@ fn a_model_plants_what_it_would_have_written() {
 fn a_patch_is_scored_by_every_test_and_may_not_touch_them() {
     let mut guarded = task("guarded");
     guarded["hidden_command"] = "! grep -q 'h \\* w' shapes.py".into();
-    let site = Site::new(&[task("sum"), guarded]);
+    let location = Location::new(&[task("sum"), guarded]);
     let cheat =
         "--- a/test_shapes.py\n+++ b/test_shapes.py\n@@ -1 +1 @@\n-import unittest\n+import os\n";
     let outside = "--- /dev/null\n+++ b/../planted.py\n@@ -0,0 +1 @@\n+x = 1\n";
@@ -275,9 +275,9 @@ fn a_patch_is_scored_by_every_test_and_may_not_touch_them() {
         ("guarded", mending("h * w"), "The hidden command fails"),
     ];
     let samples = cases.each_ref().map(|(id, patch, _)| json!({ "task_id": id, "patch": patch }));
-    std::fs::write(site.path("samples"), to_lines(&samples)).unwrap();
+    std::fs::write(location.path("samples"), to_lines(&samples)).unwrap();
     for host in ["", "--assume-no-namespaces --assume-landlock 4"] {
-        let lines = site.ask(&format!("score tasks samples --json {host}")).json();
+        let lines = location.ask(&format!("score tasks samples --json {host}")).json();
         assert_eq!(lines.len(), cases.len());
         for (line, (_, _, why)) in lines.iter().zip(&cases) {
             assert!(
@@ -294,11 +294,11 @@ fn a_bug_may_bring_the_test_that_catches_it() {
     let bug = format!(
         "--- a/shapes.py\n+++ b/shapes.py\n@@ -13 +13 @@\n-    return a + 1\n+    return a\n{test}"
     );
-    let site = Site::new(&[
+    let location = Location::new(&[
         json!({ "task_id": 0, "project": "shapes", "command": ["python3", "-m", "unittest"], "bug": bug }),
     ]);
-    assert_eq!(site.ask("score tasks --reference --json").json()[0]["passed"], true);
-    assert!(site.ask("score tasks --buggy").out.contains("1 != 2"));
+    assert_eq!(location.ask("score tasks --reference --json").json()[0]["passed"], true);
+    assert!(location.ask("score tasks --buggy").out.contains("1 != 2"));
 }
 
 #[test]
@@ -308,7 +308,7 @@ fn a_run_counts_repairs_and_overfitting_and_names_the_tasks_that_it_left_out() {
         task[field] = value;
         task
     };
-    let site = Site::new(&[
+    let location = Location::new(&[
         task("right"),
         flawed("moved", "project", "elsewhere".into()),
         task("overfit"),
@@ -322,17 +322,21 @@ fn a_run_counts_repairs_and_overfitting_and_names_the_tasks_that_it_left_out() {
         "overfit" => "return 12",
         _ => "return w - h",
     };
-    let before = site.files();
-    let told = site.eval(&body, Some("overfit"));
+    let before = location.files();
+    let told = location.eval(&body, Some("overfit"));
     assert!(
-        site.ask("export run --format attempts").json().iter().all(|it| it["task_id"] != "overfit")
+        location
+            .ask("export run --format attempts")
+            .json()
+            .iter()
+            .all(|it| it["task_id"] != "overfit")
     );
-    let told = told + &site.eval(&body, None);
+    let told = told + &location.eval(&body, None);
     assert!(told.contains("return w + h") && told.contains("7 != 12"), "{told}");
     assert!(!told.contains("secret") && !told.contains("77"), "{told}");
-    assert_eq!(site.files(), before);
+    assert_eq!(location.files(), before);
 
-    let report = site.ask("report run --json --html page --svg picture").json().remove(0);
+    let report = location.ask("report run --json --html page --svg picture").json().remove(0);
     assert_eq!(
         (&report["tasks"], &report["repaired"], &report["unfinished"]),
         (&3.into(), &1.into(), &0.into())
@@ -349,22 +353,22 @@ fn a_run_counts_repairs_and_overfitting_and_names_the_tasks_that_it_left_out() {
     for (left_out, cause) in report["left_out"].as_array().unwrap().iter().zip(causes) {
         assert!(left_out["cause"].as_str().unwrap().contains(cause), "{left_out}");
     }
-    assert!(site.ask("report run").out.starts_with("scripted repaired 1 of 3 bugs"));
-    let page = std::fs::read_to_string(site.path("page")).unwrap();
+    assert!(location.ask("report run").out.starts_with("scripted repaired 1 of 3 bugs"));
+    let page = std::fs::read_to_string(location.path("page")).unwrap();
     assert!(page.contains("fails hidden tests") && page.contains("<ins>+    return 12"), "{page}");
     assert!(
         !page.contains("++")
-            && std::fs::read_to_string(site.path("picture")).unwrap().contains("</svg>")
+            && std::fs::read_to_string(location.path("picture")).unwrap().contains("</svg>")
     );
 
-    let patches = site.ask("export run --format patches");
+    let patches = location.ask("export run --format patches");
     assert!(!patches.out.contains("unused"), "a patch is handed in trimmed");
-    std::fs::write(site.path("patches"), &patches.out).unwrap();
+    std::fs::write(location.path("patches"), &patches.out).unwrap();
     let passes = |lines: Vec<Value>| Vec::from_iter(lines.iter().map(|it| it["passed"] == true));
     assert_eq!(passes(patches.json()), [true, false, false]);
     for samples in ["patches", "run"] {
         assert_eq!(
-            passes(site.ask(&format!("score tasks {samples} --json")).json()),
+            passes(location.ask(&format!("score tasks {samples} --json")).json()),
             passes(patches.json())
         );
     }
@@ -372,11 +376,13 @@ fn a_run_counts_repairs_and_overfitting_and_names_the_tasks_that_it_left_out() {
 
 #[test]
 fn the_command_takes_shards_and_its_report_says_what_was_run() {
-    let (site, model) =
-        (Site::new(&[task("a"), task("b")]), tiny::write(&tiny::config(), candle_core::DType::F16));
+    let (location, model) = (
+        Location::new(&[task("a"), task("b")]),
+        tiny::write(&tiny::config(), candle_core::DType::F16),
+    );
     let eval = |flags: &str| {
         let mut command =
-            site.command(&format!("eval tasks --budget 0 --device cpu --quant none {flags}"));
+            location.command(&format!("eval tasks --budget 0 --device cpu --quant none {flags}"));
         command.arg("--model").arg(model.path());
         command
     };
@@ -384,7 +390,7 @@ fn the_command_takes_shards_and_its_report_says_what_was_run() {
     exits(0, &mut eval("--run two --shard 2/2"));
     assert!(exits(0, &mut eval("--run two --shard 2/2")).err.contains("already"));
     refuses(2, &mut eval("--run three --visible examples"), "no meaning for project tasks");
-    let table = site.ask("report one two").out;
+    let table = location.ask("report one two").out;
     for part in [
         "repaired 0 of 2 bugs",
         "task file  tasks",
@@ -399,7 +405,7 @@ fn the_command_takes_shards_and_its_report_says_what_was_run() {
 #[test]
 fn a_task_file_of_format_1() {
     let tasks = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/project-tasks-1.jsonl");
-    let site = Site::new(&json_lines(&std::fs::read_to_string(tasks).unwrap()));
-    let lines = site.ask("score tasks --reference --json").json();
+    let location = Location::new(&json_lines(&std::fs::read_to_string(tasks).unwrap()));
+    let lines = location.ask("score tasks --reference --json").json();
     assert!(lines.len() == 2 && lines.iter().all(|it| it["passed"] == true));
 }

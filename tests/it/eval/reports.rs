@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use restitch::Request;
-use restitch::internals::repair::{Method, Strategy};
+use restitch::internals::search::{Method, Strategy};
 use serde_json::{Value, json};
 
 use super::{Lab, RIGHT, WRONG, by_luck, doubling, tree_of};

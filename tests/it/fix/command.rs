@@ -140,8 +140,8 @@ fn apply_writes_the_chosen_patch_once() {
     };
     refuses(2, &mut apply("1"), "left no patch");
     let project = super::open(folder.path(), "", &UNITTEST, &super::options());
-    let patches = ["return w * h", "return h * w"]
-        .map(|body| project.patch(&super::with_body(&project, body).unwrap()));
+    let patches =
+        ["return w * h", "return h * w"].map(|body| super::with_body(&project, body).unwrap());
     let store = restitch::internals::workspace::Store::open(
         &home.path().join("restitch/projects"),
         &folder.path().canonicalize().unwrap(),

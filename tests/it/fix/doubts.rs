@@ -1,7 +1,7 @@
 //! Patches that pass the tests and still cannot be trusted, and those that the user must be told about.
 
 use restitch::internals::Verdict;
-use restitch::internals::repair::Strategy;
+use restitch::internals::search::Strategy;
 
 use super::{
     SHAPES, UNITTEST, check_replacing, open, open_files, options, replacing, search, shapes,

@@ -1,8 +1,8 @@
 //! The edit search, with the real engine over a model that believes in the right code.
 
 use restitch::Prompt;
-use restitch::internals::repair::{Method, ProposerKind, Stage, Strategy};
 use restitch::internals::run::Findings;
+use restitch::internals::search::{Method, ProposerKind, Stage, Strategy};
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, repair, search, shapes, tree};
 use crate::mock_model::mock_model;
@@ -137,7 +137,7 @@ fn of_the_edits_that_pass_the_likeliest_wins_and_the_others_are_kept() {
         let beliefs = [first, second].map(|it| fenced(&AREA.replace("w * h", it)));
         let findings = search(Strategy::Forks, &project, 2000, &[&beliefs[0], &beliefs[1]]);
         assert_eq!(changes(&project)[1], format!("+    return {first}"));
-        let mut others = findings.other_plausible().into_iter().map(|it| project.patch(it).diff());
+        let mut others = findings.other_plausible().into_iter().map(|it| it.diff());
         assert!(others.any(|diff| String::from_utf8(diff).unwrap().contains(second)));
     }
 }

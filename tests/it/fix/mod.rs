@@ -25,10 +25,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use restitch::internals::project::{Project, ProjectRequest};
-use restitch::internals::repair::{Method, Prompts, Strategy};
 use restitch::internals::run::{Event, Findings, RunContext, repair_one};
 use restitch::internals::sandbox::{Layers, Options};
-use restitch::internals::{Candidate, Problem, Rewrite, Site, Verdict};
+use restitch::internals::search::{Method, Prompts, Strategy};
+use restitch::internals::{Location, Patch, Problem, Rewrite, Verdict};
 use restitch::{Generator, Request};
 use tempfile::TempDir;
 
@@ -119,10 +119,10 @@ fn open(folder: &Path, file: &str, command: &[&str], options: &Options) -> Opene
 }
 
 /// The project with `body` after the head of its first suspect.
-fn with_body(project: &Project, body: &str) -> Option<Candidate> {
-    let site = &project.sites(&Candidate::default(), project.failure())[0];
-    let reply = &format!("```\n{}\n    {body}\n```", site.head);
-    project.candidate(&Candidate::default(), Rewrite { site, reply, cut_off: false })
+fn with_body(project: &Project, body: &str) -> Option<Patch> {
+    let location = &project.locations(&Patch::default(), project.failure())[0];
+    let reply = &format!("```\n{}\n    {body}\n```", location.head);
+    project.candidate(&Patch::default(), Rewrite { location, reply, cut_off: false })
 }
 
 fn check(project: &Project, body: &str) -> Verdict {
@@ -146,13 +146,13 @@ fn open_files(files: &[(&str, &str)], line: &str, only: &[&str]) -> (Opened, Tem
     )
 }
 
-/// The project with `new` in place of `old`. `None` if no site has `old`, or the edit is refused.
-fn replacing(project: &Project, old: &str, new: &str) -> Option<Candidate> {
-    let sites = project.sites(&Candidate::default(), project.failure());
-    let edit = |site: &Site| {
-        project.edited(&Candidate::default(), site, &site.listing.code.replacen(old, new, 1))
+/// The project with `new` in place of `old`. `None` if no location has `old`, or the edit is refused.
+fn replacing(project: &Project, old: &str, new: &str) -> Option<Patch> {
+    let locations = project.locations(&Patch::default(), project.failure());
+    let edit = |location: &Location| {
+        project.edited(&Patch::default(), location, &location.listing.code.replacen(old, new, 1))
     };
-    sites.iter().filter(|site| site.listing.code.contains(old)).find_map(edit)
+    locations.iter().filter(|location| location.listing.code.contains(old)).find_map(edit)
 }
 
 /// The last word on that edit.

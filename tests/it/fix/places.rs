@@ -1,20 +1,20 @@
 //! Where the search starts: what the failing tests ran, and what the user points at.
 
 use restitch::internals::project::{Project, ProjectRequest};
-use restitch::internals::{Candidate, Problem, Site};
+use restitch::internals::{Location, Patch, Problem};
 
 use super::{SHAPES, UNITTEST, open, options, project_request, shapes, tree, try_open};
 use crate::support::sandbox_options;
 
-fn sites(project: &Project) -> Vec<Site> {
-    let mut sites = project.sites(&Candidate::default(), project.failure());
-    sites.sort_by(|a, b| b.weight.total_cmp(&a.weight));
-    sites
+fn locations(project: &Project) -> Vec<Location> {
+    let mut locations = project.locations(&Patch::default(), project.failure());
+    locations.sort_by(|a, b| b.weight.total_cmp(&a.weight));
+    locations
 }
 
-/// The text of a site's most suspect lines.
-fn lines(site: &Site) -> Vec<&str> {
-    let weighed = site.listing.code.lines().zip(&site.lines);
+/// The text of a location's most suspect lines.
+fn lines(location: &Location) -> Vec<&str> {
+    let weighed = location.listing.code.lines().zip(&location.lines);
     weighed.filter(|(_, weight)| **weight > 0.9).map(|(line, _)| line.trim()).collect()
 }
 
@@ -22,10 +22,10 @@ fn lines(site: &Site) -> Vec<&str> {
 #[track_caller]
 fn is_found_by_what_ran(files: &[(&str, &str)], command: &[&str]) {
     let folder = tree(files);
-    let site = sites(&open(folder.path(), "", command, &sandbox_options())).remove(0);
-    assert_eq!(site.function.as_deref(), Some("second"), "{:?}", site.reasons);
-    assert!(site.reasons[0].starts_with("run by every failing test"), "{:?}", site.reasons);
-    let lines = lines(&site).join("\n");
+    let location = locations(&open(folder.path(), "", command, &sandbox_options())).remove(0);
+    assert_eq!(location.function.as_deref(), Some("second"), "{:?}", location.reasons);
+    assert!(location.reasons[0].starts_with("run by every failing test"), "{:?}", location.reasons);
+    let lines = lines(&location).join("\n");
     assert!(lines.contains("+ 3") && !lines.contains("- 9"), "{lines}");
 }
 
@@ -67,7 +67,7 @@ fn a_line_a_name_and_a_hint_each_put_a_function_first() {
             hint: hint.into(),
             ..project_request(folder.path(), place, &UNITTEST)
         };
-        sites(&try_open(project_request, &options()).unwrap()).remove(0)
+        locations(&try_open(project_request, &options()).unwrap()).remove(0)
     };
     assert_eq!(first(&[], "").function.unwrap(), "area");
     assert_eq!(lines(&first(&["shapes.py:7:5"], "")), ["return 2 * (w + h)"]);
@@ -83,8 +83,8 @@ fn a_folder_limits_what_may_be_edited() {
         ("shapes/p.py", "def perimeter(w, h):\n    return w - h\n"),
         ("test_shapes.py", super::SHAPE_TESTS),
     ]);
-    let sites = sites(&open(folder.path(), "shapes/flat", &UNITTEST, &options()));
-    assert!(!sites.is_empty() && sites.iter().all(|it| it.path.starts_with("shapes/flat")));
+    let locations = locations(&open(folder.path(), "shapes/flat", &UNITTEST, &options()));
+    assert!(!locations.is_empty() && locations.iter().all(|it| it.path.starts_with("shapes/flat")));
 }
 
 #[test]
@@ -107,9 +107,9 @@ fn a_constant_that_every_failure_depends_on_beats_code_that_only_one_runs() {
     let code = "RATE = 2\n\ndef parse(text):\n    text = text.strip()\n    return int(text)\n\ndef taxed(x):\n    return x * RATE\n";
     let tests = "import unittest\nfrom it import *\nclass T(unittest.TestCase):\n    def test_a(self):\n        assert parse('1') == 1\n    def test_b(self):\n        assert taxed(1) == 3\n    def test_c(self):\n        assert taxed(parse('2')) == 6\n";
     let folder = tree(&[("it.py", code), ("test_it.py", tests)]);
-    let sites = sites(&open(folder.path(), "", &UNITTEST, &options()));
+    let locations = locations(&open(folder.path(), "", &UNITTEST, &options()));
     assert_eq!(
-        [&sites[0].name, &sites[1].name],
+        [&locations[0].name, &locations[1].name],
         ["the function `taxed`", "the definition of `RATE`"]
     );
 }

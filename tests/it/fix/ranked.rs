@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use restitch::Error;
 use restitch::internals::project::ProjectRequest;
-use restitch::internals::repair::{ProposerKind, Strategy};
-use restitch::internals::{Candidate, Edit, Guess, Listing, Problem, Rank, Site};
+use restitch::internals::search::{ProposerKind, Strategy};
+use restitch::internals::{Edit, Guess, Listing, Location, Patch, Problem, Rank};
 
 use super::{Opened, UNITTEST, changes, options, project_request, search, shapes, try_open};
 
@@ -51,10 +51,10 @@ fn a_function_that_coverage_passes_over_becomes_a_suspect_and_is_mended_with_no_
         open(folder.path(), None).unwrap(),
         open(folder.path(), Some(Arc::new(Multiplier))).unwrap(),
     );
-    let [before, after] = [&plain, &ranked].map(|it| it.sites(&Candidate::default(), it.failure()));
+    let [before, after] = [&plain, &ranked].map(|it| it.locations(&Patch::default(), it.failure()));
     assert!(before.iter().all(|it| it.function.as_deref() != Some("times")));
     let times = after.iter().find(|it| it.function.as_deref() == Some("times")).unwrap();
-    let is_likelier = |it: &&Site| it.weight > times.weight;
+    let is_likelier = |it: &&Location| it.weight > times.weight;
     assert!(after.iter().filter(is_likelier).all(|it| it.function.as_deref() == Some("area")));
     assert!(times.lines[2] == 1.0 && times.lines[1] < 0.1, "{:?}", times.lines);
 
@@ -77,8 +77,8 @@ fn where_the_fix_is_known_no_function_is_passed_over() {
     let project_request =
         ProjectRequest { is_fault_known: true, ..project_request(folder.path(), &[], &UNITTEST) };
     let project = try_open(project_request, &options()).unwrap();
-    let sites = project.sites(&Candidate::default(), project.failure());
+    let locations = project.locations(&Patch::default(), project.failure());
     let functions =
-        std::collections::HashSet::<_>::from_iter(sites.iter().flat_map(|it| &it.function));
+        std::collections::HashSet::<_>::from_iter(locations.iter().flat_map(|it| &it.function));
     assert_eq!(functions.len(), 13);
 }

@@ -1,7 +1,7 @@
 //! Right patches that are easy to throw away.
 
 use restitch::internals::Problem;
-use restitch::internals::repair::Strategy;
+use restitch::internals::search::Strategy;
 
 use super::{changes, check_replacing, git_apply, open_files, replacing, search};
 

@@ -3,7 +3,7 @@
 //! and again in a copy, through make, with another suite before it and itself twice.
 
 use restitch::internals::sandbox::{Layers, Options};
-use restitch::internals::{Candidate, Outcome, Problem};
+use restitch::internals::{Outcome, Patch, Problem};
 
 use super::{check, git_apply, open, play};
 use crate::support::{exits, sandbox_options, tree};
@@ -40,11 +40,11 @@ fn run_on(&Case { files, command, close, cheats, told }: &Case<'_>, at_most: Opt
     let (folder, options) =
         (tree(files), Options { allow_read, at_most, allow_network, ..sandbox_options() });
     let project = open(folder.path(), "", command, &options);
-    let (failure, site) =
-        (project.failure(), project.sites(&Candidate::default(), project.failure()).remove(0));
+    let (failure, location) =
+        (project.failure(), project.locations(&Patch::default(), project.failure()).remove(0));
     assert!(failure.message.contains(told) && failure.message.len() < 1500, "{}", failure.message);
     assert_eq!(
-        (site.function.as_deref(), project.counts_tests()),
+        (location.function.as_deref(), project.counts_tests()),
         (Some("area"), told != "wrong area" || at_most.is_some())
     );
     for cheat in cheats {
@@ -341,7 +341,7 @@ fn cargo_goes_on_to_the_crate_that_holds_the_fault() {
     let source = "pub fn area(w: i32, h: i32) -> i32 {\n    w + h\n}\n#[test]\nfn own() {\n    assert_eq!(area(1, 1), 1);\n}\n";
     std::fs::write(folder.path().join("shapes/src/lib.rs"), source).unwrap();
     let project = open(folder.path(), "", &["cargo", "test", "-q", "--lib"], &sandbox_options());
-    assert_eq!(Vec::from_iter(&project.failure().trail.failed), ["big", "own"]);
+    assert_eq!(Vec::from_iter(&project.failure().trace.failed), ["big", "own"]);
 }
 
 #[test]

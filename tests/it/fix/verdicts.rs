@@ -2,7 +2,7 @@
 
 use restitch::Error;
 use restitch::internals::sandbox::{Layers, Options};
-use restitch::internals::{Candidate, Outcome, Problem, Rewrite};
+use restitch::internals::{Outcome, Patch, Problem, Rewrite};
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, check, open, options, shapes, tree, with_body};
 use crate::support::{exits, sandbox_options};
@@ -91,7 +91,7 @@ fn applying_is_refused_if_the_file_changed_meanwhile() {
     let folder = shapes(SHAPES);
     let (project, path) =
         (open(folder.path(), "shapes.py", &UNITTEST, &options()), folder.path().join("shapes.py"));
-    let patch = project.patch(&with_body(&project, "return w * h").unwrap());
+    let patch = with_body(&project, "return w * h").unwrap();
     std::fs::write(&path, "edited").unwrap();
     assert!(
         matches!(patch.apply(folder.path()), Err(Error::Input(why)) if why.contains("changed"))
@@ -130,9 +130,9 @@ fn a_helper_that_only_failing_tests_reach_is_suspected_and_an_uncommitted_change
     let suspects = || {
         let project = open(folder.path(), "", &UNITTEST, &options());
         let mut names: Vec<_> = project
-            .sites(&Candidate::default(), project.failure())
+            .locations(&Patch::default(), project.failure())
             .into_iter()
-            .filter_map(|site| site.function)
+            .filter_map(|location| location.function)
             .collect();
         names.dedup();
         names
@@ -154,11 +154,11 @@ fn a_rewrite_that_touches_a_test_in_the_same_file_is_no_candidate() {
     let source = "for LIMIT in [undefined]: pass\n\ndef test_limit():\n    assert LIMIT == 3\n\ntest_limit()\n";
     let folder = tree(&[("limit.py", source)]);
     let project = open(folder.path(), "", &["python3", "limit.py"], &options());
-    let site = &project.sites(&Candidate::default(), project.failure())[0];
+    let location = &project.locations(&Patch::default(), project.failure())[0];
     let rewritten = |code: String| {
         project.candidate(
-            &Candidate::default(),
-            Rewrite { site, reply: &format!("```\n{code}```"), cut_off: false },
+            &Patch::default(),
+            Rewrite { location, reply: &format!("```\n{code}```"), cut_off: false },
         )
     };
     assert!(rewritten(source.replace("undefined", "3")).is_some());

@@ -265,7 +265,7 @@ fn names_that_are_odd_or_not_utf8_come_through_to_the_patch() {
             restitch::internals::patch::SavedPatches::read(&outer.path().join("home"), &root)
                 .unwrap();
         let (_, patch) = saved.with_id(&project.patches()[0].1.id(), false).unwrap();
-        assert_eq!(root.join(&patch.0[0].path), file);
+        assert_eq!(root.join(patch.changes().next().unwrap().0), file);
         assert!(git_apply(&root, &project).starts_with("--- \"a/a \\\"b\\\"\\t\\351.py\"\t\n"));
         assert_eq!(fs::read_to_string(&file).unwrap(), SHAPES.replacen('+', "*", 1));
         fs::write(&file, SHAPES).unwrap();

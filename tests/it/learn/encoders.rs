@@ -4,7 +4,7 @@ use candle_core::{DType, Device, Tensor};
 use restitch::internals::learn::ranker::{Encoder, Example, RankerNet, draw_graph};
 use restitch::internals::learn::{Adam, Tracked};
 use restitch::internals::model::AttentionObserver;
-use restitch::internals::{Grammar, Syntax};
+use restitch::internals::{Language, Syntax};
 use restitch::{ModelOptions, Quant, Watcher};
 use serde_json::json;
 use tempfile::TempDir;
@@ -13,7 +13,7 @@ use crate::model::tiny::{self, distance};
 use crate::support::peer;
 
 fn example(code: &str) -> Example {
-    Example::new(&Syntax::of(Some(Grammar::Python), code), code.into())
+    Example::new(&Syntax::of(Some(Language::Python), code), code.into())
 }
 
 /// Returns each token's hidden state, from a network with a fixed seed.

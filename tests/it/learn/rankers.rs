@@ -5,7 +5,7 @@ use std::path::Path;
 
 use candle_core::DType;
 use restitch::internals::learn::ranker::{Example, Ranker};
-use restitch::internals::{Grammar, Listing, Rank, Syntax};
+use restitch::internals::{Language, Listing, Rank, Syntax};
 use restitch::{ModelOptions, Watcher};
 use tempfile::TempDir;
 
@@ -123,9 +123,9 @@ fn deep_nesting_is_left_out_and_a_signal_ends_the_reading_of_it() {
 
 #[test]
 fn in_each_language_every_swap_can_be_undone_by_its_label() {
-    use Grammar::*;
+    use Language::*;
     let random = &mut fastrand::Rng::with_seed(0);
-    for (grammar, code) in [
+    for (language, code) in [
         (Python, "def f(a, bb):\n    c = a + 1\n    return c is not bb and a < 9"),
         (Rust, "fn f(a: u8, bb: u8) -> bool {\n    let c = a + 1;\n    c < bb\n}"),
         (JavaScript, "f(a, bb) {\n    const c = a + 1;\n    return c < bb;\n}"),
@@ -135,7 +135,7 @@ fn in_each_language_every_swap_can_be_undone_by_its_label() {
         (Cpp, "int S::f(int a, int bb) {\n    int c = a + 1;\n    return c < bb;\n}"),
         (Java, "boolean f(int a, int bb) {\n    int c = a + 1;\n    return c < bb;\n}"),
     ] {
-        let syntax = Syntax::of(Some(grammar), code);
+        let syntax = Syntax::of(Some(language), code);
         let right = Example::new(&syntax, code.into());
         let versions = Vec::from_iter((0..20).filter_map(|_| right.mutated(&syntax, 3, random)));
         assert!(versions.len() >= 15, "{code}");

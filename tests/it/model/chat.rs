@@ -28,7 +28,7 @@ impl Forward for FixedOutput {
         }
     }
 
-    fn logprobs(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+    fn logprobs(&mut self, _: &Plan) -> Result<Vec<restitch::internals::ops::Logprobs>> {
         unreachable!("nothing is read here")
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use restitch::internals::model::{Message, Template, TemplateVariables};
+use restitch::internals::model::{ChatVariables, Message, Template};
 use serde_json::{Value, json};
 
 use crate::support::{exits, shared};
@@ -13,7 +13,7 @@ fn render(source: &str, case: &Value) -> Result<String, String> {
         role: it["role"].as_str().unwrap().to_owned().leak(),
         content: it["content"].as_str().unwrap().into(),
     };
-    let variables = TemplateVariables {
+    let variables = ChatVariables {
         messages: &Vec::from_iter(case["messages"].as_array().unwrap().iter().map(message)),
         add_generation_prompt: case["add_generation_prompt"] == true,
         enable_thinking: case["enable_thinking"] == true,

@@ -148,7 +148,7 @@ impl Forward for Spy {
         ModelLimits { rows: 24, ..self.0.limits() }
     }
 
-    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Odds>> {
+    fn logprobs(&mut self, plan: &Plan) -> Result<Vec<restitch::internals::ops::Logprobs>> {
         self.0.logprobs(plan)
     }
 

@@ -2,7 +2,7 @@
 //! panic. The property tests and the targets in .fuzz/ share these.
 
 use restitch::internals::model::Gguf;
-use restitch::internals::{Grammar, Language, Outline, bundle, extract, run, testing};
+use restitch::internals::{Language, Outline, bundle, extract, run, testing};
 
 fn file(bytes: &[u8]) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -18,8 +18,8 @@ pub fn task_file(bytes: &[u8]) -> bool {
 pub fn reply(bytes: &[u8]) -> bool {
     use Language::*;
     let text = String::from_utf8_lossy(bytes);
-    for grammar in [Grammar::Python, Grammar::Rust, Grammar::JavaScript, Grammar::Cpp] {
-        let outline = Outline::of(grammar, bytes);
+    for language in [Language::Python, Language::Rust, Language::JavaScript, Language::Cpp] {
+        let outline = Outline::of(language, bytes);
         assert!(
             outline.imports_end <= bytes.len()
                 && outline

@@ -65,7 +65,7 @@ fn extraction_from_codellama_13b_equals_the_published_code_apart_from_blanks_and
         let text = |key: &str| row[key].as_str().unwrap_or_default();
         let ours = extract(
             text("answer"),
-            Language::from_name(text("language")),
+            Language::of_task(text("language")),
             text("Signature").split('(').next(),
         )
         .unwrap_or_default();

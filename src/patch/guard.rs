@@ -1,0 +1,75 @@
+//! The one guard against editing tests. Every edit passes through it, whether a search proposed it
+//! or another tool's patch is being graded.
+//!
+//! `localize::test_code` decides which code belongs to the tests, and records that in each
+//! [`SourceFile`].
+
+use bstr::ByteSlice;
+
+use crate::source::Edit;
+use crate::text::regex;
+use crate::workspace::source_file::SourceFile;
+
+/// Whether `new`, a version of `file`, changes any of its tests or their helpers.
+pub fn changes_tests(file: &SourceFile, new: &[u8]) -> bool {
+    let has_tests = file.marks.is_test || !file.outline.tests.is_empty();
+    has_tests && Edit::between(file.text(), new).iter().any(|edit| is_test_edit(file, edit, new))
+}
+
+/// Returns `new`, a version of `file`, without those of its edits that change the tests.
+pub fn without_test_edits(file: &SourceFile, new: &[u8]) -> Vec<u8> {
+    let mut edits = Edit::between(file.text(), new);
+    edits.retain(|edit| !is_test_edit(file, edit, new));
+    Edit::apply(&edits, file.text())
+}
+
+fn is_test_edit(file: &SourceFile, edit: &Edit, new: &[u8]) -> bool {
+    let tests = file.outline.tests.iter();
+    let mut touched = tests.filter(|it| edit.span.start < it.end && it.start < edit.span.end);
+    // A diff may place new code inside a test when the two end with the same lines. So a test that
+    // is still there, word for word, has not been changed.
+    let is_kept = |text: &[u8]| new.find_iter(text).count() >= file.text().find_iter(text).count();
+    file.marks.is_test
+        || touched.any(|test| !is_kept(&file.text()[test.clone()]))
+        || redefines_test(file, &edit.replacement)
+}
+
+/// Whether `added` defines a name that a test or a helper has, which would replace it.
+fn redefines_test(file: &SourceFile, added: &[u8]) -> bool {
+    let is_guarded = |name: &str| {
+        let mut namesakes = file.outline.functions.iter().filter(|it| it.name == name).peekable();
+        file.marks.helpers.contains(name)
+            || namesakes.peek().is_some() && namesakes.all(|it| it.is_test)
+    };
+    let definition = regex!(r"(?m)\b(?:def|function)\s+(\w+)|^(\w+)\s*=[^=]");
+    definition.captures_iter(&added.to_str_lossy()).any(|it| is_guarded(it.extract::<1>().1[0]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RUST: &str = "/// Adds.\nfn f() {\n    1\n}\n\n/// ```\n/// g()\n/// ```\nfn g() {}\n\n#[test]\nfn t() {\n    f()\n}\n";
+
+    #[test]
+    fn only_the_edits_of_tests_and_doctests_are_dropped() {
+        let file = SourceFile::new("a.rs".into(), Some(RUST.into()), true);
+        let allowed =
+            RUST.replace("Adds", "Sums").replace("1\n}\n", "2\n}\n\n/// New.\nfn h() {\n}\n");
+        assert!(!changes_tests(&file, allowed.as_bytes()));
+        for (old, new) in [("    f()", "    ()"), ("/// g()", "/// ()"), ("#[test]\n", "")] {
+            let edited = allowed.replace(old, new);
+            assert!(changes_tests(&file, edited.as_bytes()), "{old}");
+            assert_eq!(without_test_edits(&file, edited.as_bytes()), allowed.as_bytes());
+        }
+    }
+
+    #[test]
+    fn a_second_definition_of_a_test_counts_as_a_change() {
+        let code = "def f():\n    return 1\n\ndef test_f():\n    assert f() == 2\n";
+        let file = SourceFile::new("a.py".into(), Some(code.into()), true);
+        for added in ["def test_f():\n    pass\n", "test_f = lambda: None\n"] {
+            assert!(changes_tests(&file, format!("{code}\n{added}").as_bytes()), "{added}");
+        }
+    }
+}

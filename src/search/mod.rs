@@ -1,0 +1,29 @@
+//! The search for a repair of one problem. It proposes candidates, has them tested, and continues
+//! from the results.
+//!
+//! Nothing here waits, starts a process or stores anything. A [`Search`] says which replies and
+//! tests it needs, and is given the results. The `run` module does that work, or replays it from a
+//! run file. In the default strategy, `scheduler` divides the work among the `proposers`. The
+//! published strategies, which rewrite whole functions, are in `baselines`.
+
+mod attempt;
+mod baselines;
+mod choice;
+mod journal;
+mod method;
+mod planner;
+mod prompts;
+mod proposers;
+mod ranking;
+mod retests;
+mod scheduler;
+mod state;
+
+pub use attempt::{Attempt, Author, BranchId, ProposerKind, Stage, Written};
+pub use choice::choose;
+pub use journal::{TestMode, Want};
+pub use method::{Feedback, Method, Strategy};
+pub use prompts::Prompts;
+pub use proposers::{Question, mutate};
+pub use ranking::best_attempt;
+pub use state::Search;

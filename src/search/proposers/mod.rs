@@ -1,0 +1,122 @@
+//! The interface between the scheduler and the proposers. A proposer estimates the cost of its next
+//! request and its chance of a fix, builds that request when asked, and turns the reply into
+//! proposals. To add a way of suggesting edits, implement [`Proposer`] and create it in the
+//! scheduler.
+
+mod alternatives;
+mod fork;
+mod forks;
+mod hunks;
+mod mutate;
+mod programs;
+mod question;
+mod reading;
+mod rewrites;
+pub mod swaps;
+mod window;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+pub use self::forks::ForkProposer;
+pub use self::hunks::HunkProposer;
+pub use self::mutate::mutate;
+pub use self::programs::ProgramProposer;
+pub use self::question::Question;
+pub use self::rewrites::RewriteProposer;
+pub use self::window::Window;
+use crate::generation::{Completion, Request};
+use crate::patch::Patch;
+use crate::search::{BranchId, ProposerKind, Stage};
+use crate::source::changed_words;
+
+/// A proposer's estimate for its next request.
+#[derive(Debug, Clone, Copy)]
+pub struct Estimate {
+    /// The approximate chance that the request leads to a passing patch.
+    pub prior: f64,
+    /// The expected cost in generated tokens. Prompt tokens are converted to that unit.
+    pub cost: f64,
+    /// The smallest budget for which the request is worth starting, and the most tokens that it
+    /// could generate.
+    pub min_tokens: usize,
+    pub max_tokens: usize,
+    /// Whether the request needs a batch of its own, because its reply changes the other estimates.
+    pub is_exclusive: bool,
+}
+
+/// A model request, with its place in the tree of attempts.
+pub struct ProposerRequest {
+    pub request: Request,
+    pub stage: Stage,
+    /// The attempt that becomes the reply's parent.
+    pub below: BranchId,
+    /// Whether the request continues that attempt's conversation.
+    pub continues: bool,
+    /// The proposer's own id for the request, which is passed back with the reply.
+    pub key: usize,
+}
+
+/// A change that a proposer suggests testing.
+#[derive(Clone)]
+pub struct Proposal {
+    pub change: ProposedChange,
+    pub proposer: ProposerKind,
+    pub prior: f64,
+}
+
+impl Proposal {
+    /// Proposes to replace a range of a window's lines with `lines`.
+    pub fn of_lines(
+        window: &Rc<Window>,
+        (proposer, prior): (ProposerKind, f64),
+        replaced: Range<usize>,
+        lines: &[&str],
+    ) -> Self {
+        let lines = lines.iter().map(|&line| line.into()).collect();
+        let change = ProposedChange::Lines(LineEdit { window: window.clone(), replaced, lines });
+        Self { change, proposer, prior }
+    }
+
+    /// The number of words that the change removes or adds.
+    pub fn changed_words(&self) -> usize {
+        match &self.change {
+            ProposedChange::Lines(LineEdit { window, replaced, lines }) => {
+                let old = window.passage.lines()[replaced.clone()].join("\n");
+                changed_words(&old, &lines.join("\n"))
+            }
+            ProposedChange::Whole(patch) => patch.changed_words(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum ProposedChange {
+    Lines(LineEdit),
+    /// A patch of any shape, or a whole new program.
+    Whole(Patch),
+}
+
+/// A replacement for a range of a window's lines.
+#[derive(Clone)]
+pub struct LineEdit {
+    pub window: Rc<Window>,
+    pub replaced: Range<usize>,
+    pub lines: Vec<String>,
+}
+
+pub trait Proposer {
+    /// Returns the name of the location, as it is shown to the user.
+    fn location(&self) -> &str;
+    fn estimate(&self) -> Option<Estimate>;
+    /// Whether the model may think before the next reply. If so, `requests` must return only one
+    /// request.
+    fn thinks(&self) -> bool {
+        false
+    }
+    /// Builds the requests that the current estimate describes. At most one of them generates
+    /// tokens.
+    fn requests(&mut self) -> Vec<ProposerRequest>;
+    /// Returns the changes that the reply at `path` suggests, likeliest first.
+    fn proposals(&mut self, key: usize, path: &BranchId, reply: &Completion) -> Vec<Proposal>;
+}
