@@ -97,7 +97,7 @@ pub mod internals {
         pub use crate::model::*;
     }
     pub mod patch {
-        pub use crate::patch::{Patch, SavedPatches, Snapshot};
+        pub use crate::patch::{Patch, SavedPatches, Snapshot, reply};
     }
     pub mod testing {
         pub use crate::testing::output::{excerpt, frames};

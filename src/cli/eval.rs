@@ -9,7 +9,7 @@ use serde_json::json;
 use super::method_args::MethodArgs;
 use super::output;
 use super::progress::ProgressDisplay;
-use super::provider::{self, ModelChoice, Provider, ProviderArgs};
+use super::provider::{ModelChoice, Provider, ProviderArgs};
 use super::sandbox_args::{SandboxArgs, workspaces};
 use super::task_args::TaskArgs;
 use crate::cancel::Cancel;
@@ -158,7 +158,6 @@ fn run_benchmark(
     // The second model is the larger, and the last to load takes what memory is left.
     let mut second = second.map(|it| it.start(&watcher)).transpose()?;
     let mut engine = first.start(&watcher)?;
-    provider::note_limits(&*engine, method, &watcher);
     let second_model = second.as_mut().map(|engine| &mut **engine as _);
     let context =
         RunContext { model: &mut *engine, second_model, method, prompts, jobs, eager: false };

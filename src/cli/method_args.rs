@@ -11,7 +11,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
 use crate::problem::Rank;
-use crate::search::{Feedback, Method, Strategy};
+use crate::search::{ConversationMode, Feedback, Method, Strategy};
 
 /// The most replies in one task's tree.
 const MOST_REPLIES: usize = 100_000;
@@ -22,6 +22,9 @@ pub struct MethodArgs {
     /// The shape of the search [default: forks for a project, else tree]
     #[arg(long, env = "RESTITCH_STRATEGY")]
     strategy: Option<Strategy>,
+    /// When the model is asked for whole patches [default: auto]
+    #[arg(long, env = "RESTITCH_CONVERSATION", value_name = "WHEN")]
+    conversation: Option<ConversationMode>,
     /// First programs for each task [default: 10 for tree and resample, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub programs: Option<u16>,
@@ -90,7 +93,8 @@ impl MethodArgs {
             strategy
         });
         for (flag, given, strategies) in [
-            ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample][..]),
+            ("conversation", self.conversation.is_some(), &[Forks][..]),
+            ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample]),
             ("feedbacks", self.feedbacks.is_some(), &[Tree]),
             ("repairs", self.repairs.is_some(), &[Tree, Adaptive]),
             ("turns", self.turns.is_some(), &[Chain]),
@@ -112,6 +116,7 @@ impl MethodArgs {
             turns: self.turns.map_or(usual.turns, Into::into),
             feedback: self.feedback.unwrap_or(usual.feedback),
             joint: self.joint,
+            conversation: self.conversation.unwrap_or(usual.conversation),
             budget: self.budget.or(usual.budget),
             max_tokens: model.max_tokens.map(Into::into),
             think: self.think.filter(|&tokens| tokens > 0).map(|tokens| tokens as usize),

@@ -176,10 +176,3 @@ impl Provider {
         })
     }
 }
-
-/// Tells the user if the model cannot score given code, which some proposers need.
-pub fn note_limits(model: &dyn Generator, method: &crate::search::Method, watcher: &Watcher) {
-    if method.strategy == crate::search::Strategy::Forks && !model.can_read() {
-        watcher.note("a server gives no odds for given code, so swaps and forks are off; hunks, deletions and rewrites are on".into());
-    }
-}

@@ -11,7 +11,9 @@ use super::{Judge, Program, no_tests, python, sql};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::{Patch, Snapshot};
-use crate::problem::{Brief, Given, Listing, Location, Problem, Rewrite, Verdict};
+use crate::problem::{
+    Brief, CodeSpan, Given, Listing, Location, Problem, RepairContext, Rewrite, Verdict,
+};
 use crate::source::Language;
 use crate::task::{Answer, Task, TaskTests};
 use crate::workspace::source_file::SourceFile;
@@ -145,6 +147,7 @@ impl<'a> Exercise<'a> {
             untested: visible.is_none(),
             blank: Some(location(&task, "")),
             given,
+            stub_verdict: None,
         };
         let snapshot = Snapshot::new(Arc::new(SourceFile::new(program_path(&task), None, true)));
         Ok(Self { judge, task, brief, snapshot, visible, first, values: setup.values })
@@ -230,6 +233,16 @@ impl Problem for Exercise<'_> {
 
     fn snapshot(&self) -> &Snapshot {
         &self.snapshot
+    }
+
+    fn context(&self, _: &Patch, failure: &Verdict) -> RepairContext {
+        let whole =
+            CodeSpan { path: program_path(&self.task), lines: 1..usize::MAX, relevance: 1.0 };
+        RepairContext {
+            errors: vec![failure.message.clone()],
+            spans: vec![whole],
+            ..RepairContext::default()
+        }
     }
 
     fn listings(&self, program: &Patch, _: &Verdict) -> Vec<Listing> {

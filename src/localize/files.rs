@@ -25,7 +25,7 @@ pub struct ProjectFiles {
     /// The files outside the index that may be seen.
     others: BTreeMap<PathBuf, OnceLock<Option<SourceFile>>>,
     /// The data files among them that may be edited too.
-    named_data: BTreeSet<PathBuf>,
+    pub named_data: BTreeSet<PathBuf>,
     /// The folders that hold some file of the project, at any depth.
     source_folders: BTreeSet<PathBuf>,
     /// The folders in which files may be edited or created. The root has the empty path.
@@ -111,6 +111,10 @@ impl FileSource for ProjectFiles {
     fn file(&self, path: &Path) -> Option<&SourceFile> {
         let other = || self.others.get(path)?.get_or_init(|| self.load(path)).as_ref();
         self.index.file(path).or_else(other).filter(|it| !(self.hides_tests && it.marks.is_test))
+    }
+
+    fn hides_tests(&self) -> bool {
+        self.hides_tests
     }
 
     /// A new file must be source code, in a folder of the project's own or in a new folder below

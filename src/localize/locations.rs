@@ -41,12 +41,7 @@ const BRACE_STOPS: &[&str] = &[
 ];
 
 pub fn listing(file: &SourceFile, code: String) -> Listing {
-    let extension = || file.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    Listing {
-        file: file.path.display().to_string(),
-        tag: Language::of(&file.path).map_or_else(extension, |it| it.tag().into()),
-        code,
-    }
+    Listing { file: file.path.display().to_string(), tag: file.fence_tag(), code }
 }
 
 pub fn is_short(file: &SourceFile) -> bool {

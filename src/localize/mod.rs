@@ -2,9 +2,11 @@
 //!
 //! `index` reads the source that bears on a failure, and `test_code` marks which of it belongs to
 //! the tests. `suspects` scores the rest from coverage, the call graph and tracebacks. `ranked`
-//! turns the best suspects into the locations that a search may edit.
+//! turns the best suspects into the locations that a search may edit, and `context` chooses the
+//! code that a model reads before it writes a whole patch.
 
 pub mod calls;
+mod context;
 pub mod coverage;
 pub mod files;
 pub mod helpers;

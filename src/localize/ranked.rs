@@ -30,7 +30,7 @@ const RELATED_LINES: usize = 12;
 
 impl Localizer {
     /// The files of the index that `program` changes.
-    fn changed(&self, program: &Patch) -> HashMap<usize, SourceFile> {
+    pub(super) fn changed(&self, program: &Patch) -> HashMap<usize, SourceFile> {
         let file = |(path, bytes): (std::path::PathBuf, _)| {
             Some((self.index.position(&path)?, self.index.file(&path)?.version(bytes)))
         };

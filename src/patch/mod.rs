@@ -1,7 +1,7 @@
 //! A change to some of the user's files.
 //!
 //! [`Patch`] is the one type for a change, from a search's first guess to what is written. A
-//! [`Snapshot`] reads the project as a patch leaves it. `rewrite` makes a patch from a model's code,
+//! [`Snapshot`] reads the project as a patch leaves it. `reply` and `rewrite` read a model's edits,
 //! `guard` keeps it away from the tests, and `evasion` detects code that evades them. `saved` keeps
 //! patches for later, and `apply` writes them.
 
@@ -10,6 +10,7 @@ pub mod evasion;
 pub mod guard;
 mod minimise;
 mod parse;
+pub mod reply;
 pub mod rewrite;
 mod saved;
 mod snapshot;

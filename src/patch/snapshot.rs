@@ -17,6 +17,10 @@ pub trait FileSource: Send + Sync {
     fn file(&self, path: &Path) -> Option<&SourceFile>;
     /// Whether a patch may create this file.
     fn may_create(&self, path: &Path) -> bool;
+    /// Whether the tests inside source files must be kept from a model, because some are hidden.
+    fn hides_tests(&self) -> bool {
+        false
+    }
 }
 
 /// A program that consists of one file.
@@ -95,6 +99,11 @@ impl Snapshot {
 
     pub fn may_create(&self, path: &Path) -> bool {
         self.given.may_create(path)
+    }
+
+    /// See [`FileSource::hides_tests`].
+    pub fn hides_tests(&self) -> bool {
+        self.given.hides_tests()
     }
 
     /// This snapshot's patch, with `text` as the contents of one file.

@@ -76,6 +76,8 @@ pub struct FailureTrace {
     pub failed: BTreeSet<String>,
     /// The stack trace of each failure, innermost frame first.
     pub stacks: Vec<Vec<Frame>>,
+    /// An excerpt of each distinct error, up to a few.
+    pub errors: Vec<String>,
 }
 
 /// A line that a traceback or a compiler names.

@@ -17,6 +17,7 @@ use crate::localize::{suspects, test_code};
 use crate::patch::Snapshot;
 use crate::sandbox::Options;
 use crate::source::Language;
+use crate::testing::git::RecentChanges;
 use crate::testing::suite::{Suite, TestRun};
 use crate::testing::{git, output};
 use crate::validate::oracle::Oracle;
@@ -35,6 +36,9 @@ pub struct Baseline {
     pub(super) points: Vec<TargetLine>,
     /// The file and line of each uncommitted change.
     pub(super) changes: Vec<(String, usize)>,
+    /// The files that the user or the failure names, and that may be edited.
+    pub(super) named_files: Vec<PathBuf>,
+    pub(super) recent_changes: RecentChanges,
     pub(super) start: Instant,
 }
 
@@ -82,6 +86,8 @@ impl Baseline {
         let open_folders = if is_unrestricted { vec![PathBuf::new()] } else { folders };
         let said = format!("{clues} {}", request.spec);
         let files = ProjectFiles::new(&suite, index.clone(), open_folders, &said);
+        let named_files = Vec::from_iter(named.into_iter().chain(files.named_data.iter().cloned()));
+        let recent_changes = RecentChanges::new(&diff);
         let snapshot = Snapshot::new(Arc::new(files));
         Ok(Self {
             suite,
@@ -93,6 +99,8 @@ impl Baseline {
             snapshot,
             points,
             changes,
+            named_files,
+            recent_changes,
             start,
         })
     }

@@ -6,7 +6,7 @@
 mod baseline;
 mod request;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +17,10 @@ use crate::error::{Error, Result};
 use crate::localize::ranking::Ranking;
 use crate::localize::{Localizer, locations};
 use crate::patch::{Patch, Snapshot, rewrite};
-use crate::problem::{Brief, Given, Listing, Location, Problem, Rewrite, Verdict};
+use crate::problem::{Brief, Given, Listing, Location, Problem, RepairContext, Rewrite, Verdict};
 use crate::sandbox::Options;
 use crate::source::clip;
+use crate::testing::git::RecentChanges;
 use crate::testing::warm::WarmTests;
 use crate::testing::{git, output};
 use crate::validate::{Validator, canary};
@@ -39,6 +40,9 @@ pub struct Project {
     pub(crate) validator: Validator,
     localizer: Arc<Localizer>,
     brief: Brief,
+    /// The files that the user or the failure names, and that may be edited.
+    named_files: Vec<PathBuf>,
+    recent_changes: RecentChanges,
 }
 
 impl Project {
@@ -59,6 +63,8 @@ impl Project {
             snapshot,
             points,
             changes,
+            named_files,
+            recent_changes,
             start,
         } = baseline;
         let mut localizer = Localizer::new(index, &changes, points, request.hint.clone());
@@ -75,7 +81,7 @@ impl Project {
         let validator =
             Validator::new(suite, oracle, localizer.clone(), snapshot, run, failure, request.check);
         let brief = Brief { statement: request.spec, hint: request.hint, ..Brief::default() };
-        let mut project = Self { validator, localizer, brief };
+        let mut project = Self { validator, localizer, brief, named_files, recent_changes };
         if has_failed {
             project.prepare(cancel)?;
             let seconds = start.elapsed().as_secs_f64();
@@ -136,6 +142,7 @@ impl Project {
             .map(|(file, test)| clip(&file.excerpt(test.range.clone()).text(), 800))
             .unwrap_or_default();
         self.brief.blank = Some(blank);
+        self.brief.stub_verdict = Some(self.validator.failure.clone());
         Ok(())
     }
 
@@ -262,6 +269,14 @@ impl Problem for Project {
 
     fn snapshot(&self) -> &Snapshot {
         &self.validator.snapshot
+    }
+
+    fn context(&self, program: &Patch, failure: &Verdict) -> RepairContext {
+        let mut context =
+            self.localizer.context(&self.snapshot().with(program), failure, &self.named_files);
+        context.recent_changes =
+            self.recent_changes.of(context.spans.iter().map(|it| it.path.as_path()));
+        context
     }
 
     fn listings(&self, program: &Patch, failure: &Verdict) -> Vec<Listing> {

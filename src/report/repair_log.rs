@@ -44,6 +44,7 @@ impl RepairRenderer {
             Some(ProposerKind::Ranker) => "one token swapped, as the ranker guessed",
             Some(ProposerKind::Fork) => "lines written from a likelier token",
             Some(ProposerKind::Hunk) => "a line replaced",
+            Some(ProposerKind::Conversation) => "a whole patch",
             Some(ProposerKind::Rewrite) | None => "written whole",
         };
         let number = self.candidates;

@@ -125,7 +125,7 @@ fn settings(summary: &Summary<'_>) -> String {
         Strategy::Edit => &["programs", "feedback", "joint"],
         Strategy::Adaptive => &["repairs", "feedback", "joint"],
         Strategy::Resample => &["programs"],
-        Strategy::Forks => &[],
+        Strategy::Forks => &["conversation"],
     };
     let rest = "budget think max-tokens temperature top-p seed visible timeout memory";
     let setting = |name: &str| match summary.settings.get(name)? {

@@ -14,13 +14,16 @@ pub use single::{Findings, repair_one};
 pub use writer::RunWriter;
 
 use crate::record::Settings;
-use crate::search::{Method, Prompts};
+use crate::search::{ConversationMode, Method, Prompts};
 
 /// Returns the settings that a run file records for a method and its prompts.
 pub fn method_settings(method: &Method, prompts: &Prompts) -> Settings {
     let mut settings: Settings =
         serde_json::from_value(serde_json::json!(method)).expect("a method is an object");
     settings.insert("prompts".into(), prompts.digest(method.strategy).into());
+    if method.conversation != ConversationMode::Off {
+        settings.insert("conversation-prompts".into(), prompts.conversation_digest().into());
+    }
     settings
 }
 

@@ -9,9 +9,11 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Cost, Finish, Generator, Prompt, Request, Turn};
 use crate::patch::Patch;
+use crate::patch::reply;
 use crate::problem::{Problem, Verdict};
-use crate::search::{Attempt, Author, best_attempt};
+use crate::search::{Attempt, Author, ProposerKind, best_attempt};
 use crate::source::extract::without_thinking;
+use crate::source::whole_sentences;
 
 /// All that one search tried, and what that cost.
 #[derive(Debug, Default)]
@@ -41,33 +43,40 @@ impl Findings {
         self.programs().filter(|attempt| finish(attempt) != Some(Finish::Cancelled)).count()
     }
 
-    /// Asks the model what bug `program` fixes, and stores the answer in its attempt. `diff` is the
-    /// program's patch. Nothing is asked if there is an explanation already, or the budget is spent.
+    /// Asks the model what bug `program` fixes, and stores the answer in its attempt. `failure` is
+    /// what the tests said before, and `diff` is the program's patch. Nothing is asked if there is
+    /// an explanation already, or the budget is spent.
     pub fn explain(
         &mut self,
         program: &Patch,
-        diff: &str,
+        (failure, diff): (&str, &str),
         model: &mut dyn Generator,
         budget: usize,
         cancel: &Cancel,
     ) -> Result<()> {
-        const TOKENS: usize = 64;
-        const QUESTION: &str = "The tests pass now. In one sentence, what was the bug?";
+        const LEAST_TOKENS: usize = 32;
+        const MOST_TOKENS: usize = 256;
+        const QUESTION: &str = "The tests pass now. In one or two sentences, what was the bug?";
+        if self.attempts_at(program).any(|it| !it.explanation.is_empty()) {
+            return Ok(());
+        }
         let attempt = self.attempts.iter_mut().find(|it| it.candidate.as_ref() == Some(program));
         let Some(Attempt { written, proposer, explanation, .. }) = attempt else { return Ok(()) };
-        // A rewrite's conversation is still cached, so going on with it costs least.
+        // The conversation that wrote a whole patch is still cached, so going on with it costs least.
         let mut request = Request::new(match written.as_ref() {
-            Some(written) if proposer.is_none() => {
+            Some(written) if matches!(proposer, None | Some(ProposerKind::Conversation)) => {
                 Prompt::After(written.transcript(), vec![Turn::User(QUESTION.into())])
             }
-            _ => Prompt::Chat(vec![Turn::User(format!("```diff\n{diff}```\n\n{QUESTION}"))]),
+            _ => Prompt::Chat(vec![Turn::User(format!(
+                "A test failed:\n```\n{failure}\n```\n\nThis patch was applied:\n```diff\n{diff}```\n\n{QUESTION}"
+            ))]),
         });
-        request.max_tokens = TOKENS;
-        request.stops = vec!["\n".into(), "```".into()];
+        request.stops = vec!["\n\n".into(), "```".into(), "<<<<<<<".into()];
         request.sampling.temperature = 0.0;
-        let fits = model.prompt_tokens(&request)? + TOKENS <= model.context()
-            && self.cost.generated_tokens as usize + TOKENS <= budget;
-        if !fits || !explanation.is_empty() {
+        let room = model.context().saturating_sub(model.prompt_tokens(&request)?);
+        let left = budget.saturating_sub(self.cost.generated_tokens as usize);
+        request.max_tokens = MOST_TOKENS.min(room).min(left);
+        if request.max_tokens < LEAST_TOKENS {
             return Ok(());
         }
         let ticket = model.submit(request)?;
@@ -79,7 +88,8 @@ impl Findings {
                 Vec::from_iter(model.cancel(ticket))
             };
         }
-        *explanation = without_thinking(&replies[0].text).trim().into();
+        *explanation =
+            whole_sentences(&reply::explanation(without_thinking(&replies[0].text))).into();
         self.cost += replies[0].cost;
         Ok(())
     }

@@ -43,6 +43,8 @@ pub enum ProposerKind {
     Fork,
     Hunk,
     Rewrite,
+    /// The model wrote a whole patch, after reading the failure and the code.
+    Conversation,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -133,7 +133,9 @@ impl Journal {
             None => {
                 let no_code =
                     || Verdict::fail(Outcome::NoCode, "The reply holds no whole program.");
-                attempt.verdict = attempt.holds_program().then(no_code);
+                if attempt.holds_program() {
+                    attempt.verdict.get_or_insert_with(no_code);
+                }
                 self.wants.push(settled(false));
             }
         }

@@ -9,7 +9,7 @@ use crate::generation::Sampling;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
-    /// Read the suspect code, and try small edits where the model would have written something else
+    /// Ask the model for whole patches, and try small edits where it would have written something else
     Forks,
     /// Spend each round where a pass is likeliest, and never draw a known failure again
     Adaptive,
@@ -38,6 +38,29 @@ pub enum Feedback {
     Trace,
     /// That, and the real values of variables along the failing run (Python)
     Values,
+}
+
+/// When the default strategy holds a conversation, in which the model writes whole patches.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConversationMode {
+    /// First with a server or a model of 7B or more, and otherwise last
+    Auto,
+    /// Before any small edit is tried
+    First,
+    /// Once small edits have used half the budget
+    Last,
+    /// With no small edits at all
+    Only,
+    /// Never
+    #[default]
+    Off,
+}
+
+impl ConversationMode {
+    fn is_off(&self) -> bool {
+        *self == Self::Off
+    }
 }
 
 /// All the settings that decide which replies are sampled. A run cannot be resumed with different
@@ -74,6 +97,9 @@ pub struct Method {
     /// A run file without this field was made without thinking.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub think: Option<usize>,
+    /// A run file without this field was made without a conversation.
+    #[serde(default, skip_serializing_if = "ConversationMode::is_off")]
+    pub conversation: ConversationMode,
     #[serde(flatten)]
     pub sampling: Sampling,
 }
@@ -101,6 +127,11 @@ impl Method {
             budget: matches!(strategy, Forks | Adaptive).then_some(Self::BUDGET),
             max_tokens: None,
             think: None,
+            conversation: if strategy == Forks {
+                ConversationMode::Auto
+            } else {
+                ConversationMode::Off
+            },
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
         }
     }

@@ -22,7 +22,7 @@ mod state;
 pub use attempt::{Attempt, Author, BranchId, ProposerKind, Stage, Written};
 pub use choice::choose;
 pub use journal::{TestMode, Want};
-pub use method::{Feedback, Method, Strategy};
+pub use method::{ConversationMode, Feedback, Method, Strategy};
 pub use prompts::Prompts;
 pub use proposers::{Question, mutate};
 pub use ranking::best_attempt;

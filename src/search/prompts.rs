@@ -31,6 +31,9 @@ const DEFAULT: &[(&str, &str)] = templates!("default": "program.jinja" "feedback
 /// Only the edit search uses these templates, so they are left out of the digest for other
 /// strategies.
 const EDITS: &[(&str, &str)] = templates!("default": "bug.jinja" "hunk.jinja" "reading.jinja");
+/// Only the conversation uses these templates, so they have a digest of their own.
+const CONVERSATION: &[(&str, &str)] =
+    templates!("default": "conversation.jinja" "edits.jinja" "blocks.jinja");
 const PAPER: &[(&str, &str)] =
     templates!("paper": "program.jinja" "feedback.jinja" "repair.jinja" "case.jinja");
 
@@ -41,6 +44,7 @@ pub struct Prompts {
     secret: String,
     /// The digests of the templates, with and without those of the edit search.
     digests: [String; 2],
+    conversation_digest: String,
 }
 
 /// The variables that a template can use. Users' templates depend on these field names.
@@ -112,14 +116,23 @@ impl Prompts {
     /// same name.
     pub fn load(choice: &str) -> Result<Self> {
         let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
-        let mut sources: BTreeMap<_, _> = DEFAULT.iter().chain(EDITS).map(owned).collect();
+        let mut sources: BTreeMap<_, _> =
+            DEFAULT.iter().chain(EDITS).chain(CONVERSATION).map(owned).collect();
         match preset(choice) {
             Some(replacements) => sources.extend(replacements.iter().map(owned)),
             None => sources.extend(read_folder(choice.as_ref())?),
         }
-        let is_shared = |name: &str| EDITS.iter().all(|it| it.0 != name);
-        let others = BTreeMap::from_iter(sources.iter().filter(|(name, _)| is_shared(name)));
-        let digests = [crate::digest::of_json(&sources), crate::digest::of_json(&others)];
+        let is_in = |set: &[(&str, &str)], name: &str| set.iter().any(|it| it.0 == name);
+        let digest = |is_counted: &dyn Fn(&str) -> bool| {
+            crate::digest::of_json(&BTreeMap::from_iter(
+                sources.iter().filter(|it| is_counted(it.0)),
+            ))
+        };
+        let digests = [
+            digest(&|name| !is_in(CONVERSATION, name)),
+            digest(&|name| !is_in(CONVERSATION, name) && !is_in(EDITS, name)),
+        ];
+        let conversation_digest = digest(&|name| is_in(CONVERSATION, name));
 
         let secret = format!("\u{fdd1}{:016x}", fastrand::u64(..));
         let mut templates = Environment::new();
@@ -139,12 +152,17 @@ impl Prompts {
         for (name, text) in sources {
             templates.add_template_owned(name, text).or_input(|| format!("--prompts {choice}"))?;
         }
-        Ok(Self { templates, secret, digests })
+        Ok(Self { templates, secret, digests, conversation_digest })
     }
 
     /// Returns a digest of the templates that a strategy may use.
     pub fn digest(&self, strategy: Strategy) -> &str {
         &self.digests[usize::from(strategy != Strategy::Forks)]
+    }
+
+    /// Returns a digest of the conversation's templates.
+    pub fn conversation_digest(&self) -> &str {
+        &self.conversation_digest
     }
 
     pub(super) fn write(
@@ -160,6 +178,16 @@ impl Prompts {
             Stage::Reading | Stage::Fork => "reading.jinja",
             Stage::Hunk => "hunk.jinja",
         };
+        self.render(name, variables, variables.listing)
+    }
+
+    /// Renders the template `name`. A call of `code()` in it opens a fence that suits `listing`.
+    pub(super) fn render(
+        &self,
+        name: &str,
+        variables: &impl Serialize,
+        listing: &Listing,
+    ) -> Result<RenderedPrompt> {
         let text = self.templates.get_template(name).and_then(|it| it.render(Serde(variables)));
         let text = text.or_input(|| format!("--prompts: {name} fails"))?;
         let mut parts = text.split(&self.secret);
@@ -172,8 +200,8 @@ impl Prompts {
                 "user" => rendered.turns.push(Turn::User(tidy)),
                 "assistant" => rendered.turns.push(Turn::Assistant(tidy)),
                 "code" => {
-                    let fence = fence(&variables.listing.code);
-                    rendered.reply_prefix = format!("{fence}{}\n{text}", variables.listing.tag);
+                    let fence = fence(&listing.code);
+                    rendered.reply_prefix = format!("{fence}{}\n{text}", listing.tag);
                     rendered.fence = Some(fence);
                 }
                 _ => {
@@ -202,7 +230,7 @@ impl Prompts {
 pub fn too_long(location: &str, needed: usize, context: usize) -> String {
     format!(
         "writing {location} needs a context of {needed} tokens, and there are {context}; raise \
-         --kv-memory or choose a --model with a longer context"
+         --kv-memory or the server's context, or choose a --model with a longer context"
     )
 }
 
@@ -226,7 +254,8 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
             found.push((name, text.or_input(|| format!("cannot read {}", path.display()))?));
         }
     }
-    let names: Vec<_> = DEFAULT.iter().chain(EDITS).map(|(name, _)| *name).collect();
+    let names: Vec<_> =
+        DEFAULT.iter().chain(EDITS).chain(CONVERSATION).map(|(name, _)| *name).collect();
     if !found.iter().any(|(name, _)| names.contains(&name.as_str())) {
         let folder = folder.display();
         let names = names.join(", ");

@@ -80,7 +80,7 @@ fn likeliest_first(journal: &Journal) -> Vec<usize> {
     };
     let mut open = Vec::from_iter(journal.attempts.iter().enumerate().filter(is_open));
     let rank = |attempt: &Attempt| match attempt.proposer {
-        None | Some(ProposerKind::Rewrite | ProposerKind::Hunk) => 0,
+        None | Some(ProposerKind::Rewrite | ProposerKind::Hunk | ProposerKind::Conversation) => 0,
         Some(ProposerKind::Fork | ProposerKind::Swap | ProposerKind::Ranker) => 1,
         Some(ProposerKind::Deletion) => 2,
     };

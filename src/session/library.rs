@@ -39,6 +39,8 @@ pub struct Fixed {
     pub diff: Option<Vec<u8>>,
     /// What a person should know before they accept it: that it undoes an uncommitted change, say.
     pub warnings: Vec<String>,
+    /// What the model says that the bug was.
+    pub explanation: Option<String>,
     /// What the search spent.
     pub cost: Cost,
 }
@@ -78,10 +80,15 @@ impl Fix {
         let report = session.fix(&request, ModelSupply::Ready(model), cancel, &mut |_| Ok(()))?;
         let cost = report.search_cost;
         Ok(match report.patches.into_iter().next() {
-            Some(patch) => Fixed { diff: Some(patch.diff), warnings: patch.warnings, cost },
+            Some(patch) => Fixed {
+                diff: Some(patch.diff),
+                warnings: patch.warnings,
+                explanation: patch.explanation,
+                cost,
+            },
             None => {
                 let diff = (report.status == FixStatus::AlreadyPassing).then(Vec::new);
-                Fixed { diff, warnings: Vec::new(), cost }
+                Fixed { diff, warnings: Vec::new(), explanation: None, cost }
             }
         })
     }

@@ -33,8 +33,6 @@ pub struct FixRequest {
     pub time_limit: Option<Duration>,
     /// A run file to which every attempt is added.
     pub run_file: Option<PathBuf>,
-    /// Whether to ask the model, after the search, what bug each patch fixes.
-    pub explain: bool,
     /// Whether to write the first verified patch into the user's files.
     pub apply: bool,
 }
@@ -55,7 +53,7 @@ impl FixRequest {
             candidates: 1,
             time_limit: None,
             run_file: None,
-            explain: false,
+
             apply: false,
         }
     }

@@ -18,6 +18,9 @@ use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
 use crate::search::Method;
 use crate::workspace::store::Store;
 
+/// The tokens that the search leaves for explaining its patch, unless the budget is very small.
+const EXPLANATION_TOKENS: usize = 100;
+
 type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
 
 /// One call of [`Session::fix`].
@@ -171,10 +174,12 @@ impl FixRun<'_> {
         let mut recording = RunFiles::start(&mut recorders, &task, &origin)?;
 
         observe(FixEvent::SearchStarted(project))?;
+        let budget = self.request.budget();
+        let reserve = if budget >= 10 * EXPLANATION_TOKENS { EXPLANATION_TOKENS } else { 0 };
         let context = RunContext {
             model: &mut *model,
             second_model: None,
-            method: &self.method,
+            method: &Method { budget: Some(budget - reserve), ..self.method.clone() },
             prompts: &self.session.prompts,
             jobs: self.test_jobs(project),
             eager: true,
@@ -186,9 +191,7 @@ impl FixRun<'_> {
         let closed = recording.close();
         let mut findings = searched?;
         closed?;
-        if self.request.explain {
-            self.explain_patches(project, &mut findings, model);
-        }
+        self.explain_patches(project, &mut findings, model);
         Ok(findings)
     }
 
@@ -209,7 +212,13 @@ impl FixRun<'_> {
         for (program, patch) in project.patches() {
             let diff = String::from_utf8_lossy(&patch.diff()).into_owned();
             // An error is ignored, so that a model that fails now does not cost the user their patch.
-            _ = findings.explain(&program, &diff, model, self.request.budget(), self.cancel);
+            _ = findings.explain(
+                &program,
+                (&project.first_error(), &diff),
+                model,
+                self.request.budget(),
+                self.cancel,
+            );
         }
     }
 }

@@ -17,9 +17,21 @@ pub fn clip(text: &str, max_chars: usize) -> String {
     )
 }
 
+/// `text` up to the end of its last whole sentence, or all of it if it has none.
+pub fn whole_sentences(text: &str) -> &str {
+    let ends = crate::text::regex!(r"[^\d\s][.!?](\s|$)").find_iter(text);
+    ends.last().map_or(text, |end| &text[..end.end()]).trim()
+}
+
 #[cfg(test)]
 mod tests {
-    use super::clip;
+    use super::{clip, whole_sentences};
+
+    #[test]
+    fn an_unfinished_sentence_is_dropped() {
+        assert_eq!(whole_sentences("It adds. So a.b is\n2. Then"), "It adds.");
+        assert_eq!(whole_sentences("It adds"), "It adds");
+    }
 
     #[test]
     fn long_text_is_cut_in_the_middle_between_characters() {

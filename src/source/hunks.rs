@@ -27,7 +27,12 @@ impl<'a> Hunks<'a> {
             if tag == DiffTag::Equal {
                 continue;
             }
-            // Comments and blank lines at the start of a change form a hunk of their own.
+            // New code keeps the comments and blank lines that introduce it.
+            if from.is_empty() {
+                parts.push((from, to));
+                continue;
+            }
+            // Comments and blank lines at the start of a replacement form a hunk of their own.
             let dropped = from.clone().take_while(|&at| is_aside(old[at])).count();
             let added = to.clone().take_while(|&at| is_aside(new[at])).count();
             parts.push((from.start..from.start + dropped, to.start..to.start + added));

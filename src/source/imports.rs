@@ -1,11 +1,12 @@
-//! Adds the standard-library imports that a rewritten function needs. The model's reply starts at
-//! the function's signature, so the model cannot add them itself.
+//! Adds the standard-library imports that a model's code needs. A model often forgets them, and one
+//! that rewrites a single function has nowhere to put them.
 
 use bstr::ByteSlice;
 
 use super::extract::words;
 use super::splice::newline;
-use super::{Language, Outline};
+use super::{Language, Outline, without_text};
+use crate::text::regex;
 
 /// An import statement with `{}` in place of a name, the text that follows such a name where it is
 /// used, and the names that the statement can import.
@@ -69,6 +70,7 @@ fn sources(language: Language) -> &'static [Source] {
 /// `edited`, with an import for each standard name that `code` uses and the `original` never did.
 pub fn with_imports(language: Language, original: &[u8], edited: Vec<u8>, code: &str) -> Vec<u8> {
     let known = original.to_str_lossy();
+    let code = &without_text(language, code);
     let is_module = language != Language::JavaScript
         || known.lines().any(|line| line.starts_with("import ") || line.starts_with("export "));
     let mut lines = Vec::new();
@@ -84,16 +86,8 @@ pub fn with_imports(language: Language, original: &[u8], edited: Vec<u8>, code: 
                     && after.starts_with(follows)
                     && (!follows.is_empty() || !after.starts_with(is_word))
             };
-            let is_bound = [
-                format!("import {name}"),
-                format!("{name} ="),
-                format!("{name} :="),
-                format!("def {name}"),
-            ]
-            .iter()
-            .any(|it| code.contains(it));
             code.match_indices(name).any(is_free)
-                && !is_bound
+                && !binds(code, name, follows)
                 && words(&known).all(|word| word != *name)
         };
         let import = if language.is_script() && is_module {
@@ -109,8 +103,25 @@ pub fn with_imports(language: Language, original: &[u8], edited: Vec<u8>, code: 
         return edited;
     }
     let (before, after) = edited.split_at(Outline::of(language, &edited).imports_end);
+    // The first import of a file needs a gap before the code that follows it.
+    let definition = regex!(r"^(@|(async|def|class|pub|fn|func|function)\b)");
+    if definition.is_match(&after.lines().next().unwrap_or_default().to_str_lossy()) {
+        lines.extend(vec![String::new(); if language == Language::Python { 2 } else { 1 }]);
+    }
     let added = lines.iter().flat_map(|line| [line.as_bytes(), newline(original)]);
     [before].into_iter().chain(added).chain([after]).collect::<Vec<_>>().concat()
+}
+
+/// Whether `code` gives `name` a meaning of its own, by importing, defining or assigning it. A
+/// standard name is always used with the text that `follows` it, so one that appears as a parameter
+/// or a variable is not the standard one.
+fn binds(code: &str, name: &str, follows: &str) -> bool {
+    let binding = regex!(
+        r"(?m)^\s*(?:import|from|use|pub use)\b[^\n({]*(?:[({][^)}]*)?|\b(?:def|class|fn|func|function|struct|enum|type|mod)\s+\w+|\w+\s*:?=[^=]"
+    );
+    let variable = regex!(r"(?:[(,]|\bfor)\s*(\w+)\s*(?:[,)]|:[^:]|\bin\b| \w)");
+    binding.find_iter(code).any(|it| words(it.as_str()).any(|word| word == name))
+        || !follows.is_empty() && variable.captures_iter(code).any(|it| &it[1] == name)
 }
 
 #[cfg(test)]
@@ -132,7 +143,7 @@ mod tests {
         );
         assert_eq!(
             added(Language::Rust, "//! Doc.\nfn f() {}\n", "HashSet::new(); std::mem::swap()"),
-            "//! Doc.\nuse std::collections::HashSet;\nfn f() {}\n"
+            "//! Doc.\nuse std::collections::HashSet;\n\nfn f() {}\n"
         );
         assert_eq!(
             added(Language::Go, "// P.\npackage p\n", "sort.Ints(x)"),

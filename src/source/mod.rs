@@ -26,7 +26,7 @@ mod traversal;
 
 pub use ast::AstNode;
 pub use carry::carry;
-pub use clip::clip;
+pub use clip::{clip, whole_sentences};
 pub use diff::diff;
 pub use edit::{Edit, changed_tokens, changed_words, origins, undoes};
 pub use elision::has_elision;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices};
 
-use super::{Edit, Language, Syntax};
+use super::{Edit, Function, Language, Outline, Syntax};
 
 /// Splits text into words. Every other byte is a token by itself.
 fn tokens(text: &[u8]) -> Vec<&[u8]> {
@@ -18,12 +18,21 @@ fn is_name(token: &[u8]) -> bool {
 }
 
 /// Variants of `new`, each of which reverts one thing: a renaming, an added comment or an added
-/// line.
+/// line. Blank lines stay, and so does all of a new function, which no test may cover in full.
 pub fn simplify(language: Option<Language>, old: &[u8], new: &[u8]) -> Vec<Vec<u8>> {
     let edits = Edit::between(old, new);
     let mut versions = unrenamed(old, &edits);
     let syntax = Syntax::of(language, "");
+    let [before, after] =
+        [old, new].map(|text| language.map(|it| Outline::of(it, text)).unwrap_or_default());
+    let is_new = |it: &&Function| {
+        before.functions.iter().all(|old| (&old.name, &old.class) != (&it.name, &it.class))
+    };
+    let new_functions = Vec::from_iter(
+        after.functions.iter().filter(is_new).map(|it| it.preamble_start..it.range.end),
+    );
     for (index, edit) in edits.iter().enumerate() {
+        let mut end = Edit::apply(&edits[..index], &old[..edit.span.start]).len();
         let with = |replacement| {
             let mut edits = edits.clone();
             edits[index].replacement = replacement;
@@ -32,6 +41,10 @@ pub fn simplify(language: Option<Language>, old: &[u8], new: &[u8]) -> Vec<Vec<u
         let lines = Vec::from_iter(edit.replacement.lines_with_terminator());
         let replaced = &old[edit.span.clone()];
         for (at, line) in lines.iter().enumerate() {
+            end += line.len();
+            if line.trim().is_empty() || new_functions.iter().any(|it| it.contains(&(end - 1))) {
+                continue;
+            }
             let in_its_place =
                 |text: &[u8]| [&lines[..at], &[text], &lines[at + 1..]].concat().concat();
             if lines.len() > 1 {
@@ -84,6 +97,12 @@ fn unrenamed(old: &[u8], edits: &[Edit]) -> Vec<Vec<Edit>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_new_function_and_its_blank_lines_are_left_whole() {
+        let new = b"x = 1\n\n\ndef f(a):\n    'Doc.'\n    check(a)\n    return a\n";
+        assert!(simplify(Some(Language::Python), b"x = 1\n", new).is_empty());
+    }
 
     #[test]
     fn a_renaming_a_comment_and_a_line_are_each_undone_alone() {

@@ -1,8 +1,9 @@
 //! Asks git about the user's uncommitted changes. They are evidence of where a bug is, and the user
 //! is warned about a patch that undoes one.
 
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::output;
@@ -12,6 +13,37 @@ use crate::patch::Patch;
 use crate::sandbox::{End, Job, Limits};
 use crate::source::undoes;
 use crate::workspace::layout::Layout;
+
+/// The most characters of a diff that a prompt carries.
+const DIFF_CHARS: usize = 1500;
+
+/// The user's latest changes, as a diff for each file.
+pub struct RecentChanges(BTreeMap<PathBuf, String>);
+
+impl RecentChanges {
+    /// `diff` comes from [`uncommitted_changes`].
+    pub fn new(diff: &str) -> Self {
+        let of_file = |part: &str| {
+            let (_, rest) = part.split_once("\n+++ ")?;
+            let (path, hunks) = rest.split_once('\n')?;
+            let path = path.trim_end();
+            Some((path.into(), format!("--- {path}\n+++ {path}\n{}\n", hunks.trim_end())))
+        };
+        Self(diff.split("\ndiff --git ").filter_map(of_file).collect())
+    }
+
+    /// The changes to `paths`, in that order, leaving out each file's that is too long to fit.
+    pub fn of<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> String {
+        let mut seen = HashSet::new();
+        let mut all = String::new();
+        for diff in paths.filter(|path| seen.insert(*path)).filter_map(|path| self.0.get(path)) {
+            if all.len() + diff.len() <= DIFF_CHARS {
+                all += diff;
+            }
+        }
+        all
+    }
+}
 
 /// What `git diff` says of the project, or nothing where it is not in a repository.
 pub fn uncommitted_changes(suite: &Suite, cancel: &Cancel) -> String {

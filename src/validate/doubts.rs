@@ -28,21 +28,22 @@ const END_OF_SCRIPT: &str = "restitch_end_of_script";
 
 impl Validator {
     /// Each file of `program` that existed before and has a known language, with its new text.
-    fn edited_files<'a>(
+    fn edited_files<'a, 'p>(
         &'a self,
-        program: &'a Files,
-    ) -> impl Iterator<Item = (&'a SourceFile, Language, &'a [u8])> {
+        program: &'p Files,
+    ) -> impl Iterator<Item = (&'a SourceFile, Language, &'p [u8])> {
         program.iter().filter_map(|(path, new)| {
-            let file = self.localizer.index.file(path).filter(|it| it.bytes.is_some())?;
+            let file = self.snapshot.given(path).filter(|it| it.bytes.is_some())?;
             Some((file, Language::of(path)?, &new[..]))
         })
     }
 
     /// The file and offset of each statement that `program` removes without replacing it.
-    pub(super) fn removed_statements(&self, program: &Files) -> BTreeSet<(usize, usize)> {
-        let starts = |(file, language, new): (&SourceFile, _, _)| {
-            let at = self.localizer.index.position(&file.path).unwrap_or_default();
-            removals(language, file.text(), new).into_iter().map(move |it| (at, it.range.start))
+    pub(super) fn removed_statements<'a>(&'a self, program: &Files) -> BTreeSet<(&'a Path, usize)> {
+        let starts = |(file, language, new): (&'a SourceFile, _, _)| {
+            removals(language, file.text(), new)
+                .into_iter()
+                .map(|it| (file.path.as_path(), it.range.start))
         };
         self.edited_files(program).flat_map(starts).collect()
     }
@@ -50,11 +51,9 @@ impl Validator {
     /// The first reason to doubt `program`, as a sentence. Checks that need the final run's results
     /// come later.
     pub(super) fn doubt(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
-        let looks = |(path, new): &(&PathBuf, &Vec<u8>)| {
-            self.localizer
-                .index
-                .file(path)
-                .is_some_and(|file| file.bytes.is_some() && looks_for_tests(file, new))
+        let looks = |(path, new): &(&PathBuf, &Vec<u8>)| match self.snapshot.given(path) {
+            Some(file) => file.bytes.is_some() && looks_for_tests(file, new),
+            None => looks_for_tests(&SourceFile::new(path.into(), None, true), new),
         };
         if let Some((path, _)) = program.iter().find(looks) {
             return Ok(Some(format!(
@@ -62,10 +61,40 @@ impl Validator {
                 path.display()
             )));
         }
+        if let Some(name) = program.keys().find_map(|path| self.imitated_dependency(path)) {
+            return Ok(Some(format!(
+                "It creates a module called `{name}`, in place of the dependency that the project declares. Install that instead."
+            )));
+        }
         match self.untested_removal(program, cancel)? {
             None => self.early_exit(program, cancel),
             found => Ok(found),
         }
+    }
+
+    /// If `path` is a new file that would stand in for a package which the project depends on,
+    /// returns that package's name.
+    fn imitated_dependency(&self, path: &Path) -> Option<String> {
+        let top = path.iter().find(|name| *name != "src")?;
+        let name = Path::new(top).file_stem()?.to_str()?.to_lowercase();
+        let layout = &self.suite.view.layout;
+        if Language::of(path) != Some(Language::Python)
+            || self.snapshot.given(path).is_some()
+            || layout.files().any(|it| it.iter().any(|part| part == top))
+        {
+            return None;
+        }
+        let manifest = regex!(r"^(requirements.*\.txt|pyproject\.toml|setup\.(py|cfg)|Pipfile)$");
+        let requirement = regex!(r#"(?m)(?:^\s*|[\[,]\s*)["']?([\w.-]+)"#);
+        let declares = |text: Vec<u8>| {
+            let text = text.to_str_lossy().to_lowercase().replace('-', "_");
+            let mut names = requirement.captures_iter(&text);
+            names.any(|it| {
+                ["", "py", "python_"].iter().any(|start| it[1].strip_prefix(start) == Some(&name))
+            })
+        };
+        let mut manifests = layout.files().filter(|it| manifest.is_match(&it.to_string_lossy()));
+        manifests.any(|it| self.suite.read(it).is_some_and(declares)).then_some(name)
     }
 
     /// Doubts a patch that removes a statement which no test ran, because the tests cannot show
@@ -139,15 +168,15 @@ impl Validator {
             };
             exiting.extend(file.outline.functions.iter().filter(exits).map(|it| it.name.as_str()));
         }
-        let adds_exit = |(file, language, new): &(&SourceFile, Language, &[u8])| {
-            let count = |text: &[u8]| successful_exits(*language, &text.to_str_lossy(), &exiting);
-            count(new) > count(file.text())
+        let adds_exit = |(path, new): &(&PathBuf, &Vec<u8>)| {
+            let Some(language) = Language::of(path) else { return false };
+            let count = |text: &[u8]| successful_exits(language, &text.to_str_lossy(), &exiting);
+            count(new) > count(&self.snapshot.read(path).unwrap_or_default())
         };
-        let file = self.edited_files(program).find(adds_exit);
-        Ok(file.map(|(file, ..)| {
+        Ok(program.iter().find(adds_exit).map(|(path, _)| {
             format!(
                 "It adds an exit to {}, and nothing shows that the tests ran to their end.",
-                file.path.display()
+                path.display()
             )
         }))
     }

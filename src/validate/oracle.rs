@@ -171,10 +171,11 @@ impl Oracle {
         let failures = run.failures(Some(&failed));
         match self.outcome(run, output::excerpt(&failures)) {
             verdict if verdict.passed() => verdict,
-            verdict => Verdict {
-                trace: FailureTrace { failed, stacks: output::frames(&failures) },
-                ..verdict
-            },
+            verdict => {
+                let stacks = output::frames(&failures);
+                let errors = output::distinct_errors(&failures);
+                Verdict { trace: FailureTrace { failed, stacks, errors }, ..verdict }
+            }
         }
     }
 

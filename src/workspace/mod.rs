@@ -8,6 +8,7 @@ pub mod assertions;
 pub mod discovery;
 pub mod imports;
 pub mod layout;
+pub mod lookup;
 pub mod roles;
 pub mod source_file;
 pub mod store;

@@ -162,6 +162,18 @@ impl SourceFile {
         Excerpt::window(Language::of(&self.path), self.text(), range)
     }
 
+    /// The tag for a Markdown code fence around its text.
+    pub fn fence_tag(&self) -> String {
+        let extension =
+            || self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        Language::of(&self.path).map_or_else(extension, |it| it.tag().into())
+    }
+
+    /// Its lines as a model is shown them, without line ends or any blank lines at the end.
+    pub fn shown_lines(&self) -> Vec<String> {
+        self.window(0..self.text().len()).text().lines().map(Into::into).collect()
+    }
+
     /// The error for a file that the user has named, and that belongs to the tests.
     pub fn refusal(&self) -> Error {
         Error::Input(format!(

@@ -67,7 +67,8 @@ impl<'a> Live<'a> {
                     Stage::Fork | Stage::Hunk => "writing edits of",
                     Stage::Repair => "rewriting",
                     Stage::Program => "writing",
-                    Stage::Feedback | Stage::Review => "explaining",
+                    Stage::Feedback => "diagnosing",
+                    Stage::Review => "reviewing",
                 };
                 self.under_way.insert(request.path.clone(), (verb, (*location).into()));
                 if self.said.insert((verb, (*location).into())) {
@@ -111,7 +112,7 @@ impl<'a> Live<'a> {
     ) {
         let Attempt { path, stage, location, explanation, verdict, author, .. } = attempt;
         self.under_way.remove(path);
-        if *stage == Stage::Feedback {
+        if *stage == Stage::Feedback && !explanation.is_empty() {
             let line = format!("the model says: {}", explanation.replace('\n', " "));
             return self.progress.note(console::truncate_str(&line, 120, "..."));
         }

@@ -2,15 +2,12 @@
 
 use crate::cancel::Cancel;
 use crate::cli::progress::ProgressDisplay;
-use crate::cli::provider::{self, ModelChoice};
+use crate::cli::provider::ModelChoice;
 use crate::error::Result;
-use crate::search::Method;
 use crate::session::{CheckIdentity, ModelInfo, ModelLoader, ReadyModel};
 
 pub struct ProviderLoader {
     pub choice: ModelChoice,
-    /// The user is told if the model cannot serve all of this method.
-    pub method: Method,
     pub progress: ProgressDisplay,
 }
 
@@ -24,7 +21,6 @@ impl ModelLoader for ProviderLoader {
         let (name, device) = provider.names();
         let info = ModelInfo { name, device, is_resident: provider.is_resident() };
         let generator = provider.start(watcher)?;
-        provider::note_limits(&*generator, &self.method, watcher);
         Ok(ReadyModel { generator, info })
     }
 }

@@ -7,7 +7,6 @@ mod result;
 mod suspects;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -130,11 +129,7 @@ fn fix_and_print(
     let progress = ProgressDisplay::default();
     let choose_model = || -> Result<Box<dyn ModelLoader>> {
         let choice = args.provider.choose()?;
-        Ok(Box::new(ProviderLoader {
-            choice,
-            method: request.method.clone(),
-            progress: progress.clone(),
-        }))
+        Ok(Box::new(ProviderLoader { choice, progress: progress.clone() }))
     };
     let mut live = None;
     let report = session.fix(request, ModelSupply::OnDemand(&choose_model), cancel, &mut |event| {
@@ -197,8 +192,6 @@ impl FixArgs {
             candidates: self.candidates.into(),
             time_limit: self.time_limit,
             run_file: self.run.clone(),
-            // Only a person reads the explanation, so a script should not have to wait for it.
-            explain: std::io::stderr().is_terminal(),
             apply: self.apply,
         })
     }

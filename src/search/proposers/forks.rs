@@ -60,6 +60,10 @@ impl Proposer for ForkProposer {
         &self.window.location.name
     }
 
+    fn window(&self) -> Option<&Window> {
+        Some(&self.window)
+    }
+
     fn estimate(&self) -> Option<Estimate> {
         if self.reading_requested {
             return Some(fork::estimate(self.forks.get(self.taken)?.prior));

@@ -127,6 +127,10 @@ impl Proposer for HunkProposer {
         &self.window.location.name
     }
 
+    fn window(&self) -> Option<&Window> {
+        Some(&self.window)
+    }
+
     fn estimate(&self) -> Option<Estimate> {
         let (index, prior) = self.best()?;
         let tokens = self.lines[index].tokens;

@@ -4,6 +4,7 @@
 //! scheduler.
 
 mod alternatives;
+mod conversation;
 mod fork;
 mod forks;
 mod hunks;
@@ -18,6 +19,7 @@ mod window;
 use std::ops::Range;
 use std::rc::Rc;
 
+pub use self::conversation::{ConversationProposer, mode_for};
 pub use self::forks::ForkProposer;
 pub use self::hunks::HunkProposer;
 pub use self::mutate::mutate;
@@ -25,9 +27,11 @@ pub use self::programs::ProgramProposer;
 pub use self::question::Question;
 pub use self::rewrites::RewriteProposer;
 pub use self::window::Window;
-use crate::generation::{Completion, Request};
+use crate::error::Result;
+use crate::generation::{Completion, Generator, Request};
 use crate::patch::Patch;
-use crate::search::{BranchId, ProposerKind, Stage};
+use crate::search::journal::Journal;
+use crate::search::{Attempt, BranchId, ProposerKind, Stage};
 use crate::source::changed_words;
 
 /// A proposer's estimate for its next request.
@@ -43,6 +47,16 @@ pub struct Estimate {
     pub max_tokens: usize,
     /// Whether the request needs a batch of its own, because its reply changes the other estimates.
     pub is_exclusive: bool,
+}
+
+/// The state of a search between two batches, when every reply and verdict has arrived.
+pub struct BatchReview<'a> {
+    pub journal: &'a mut Journal,
+    /// The tokens that may still be generated.
+    pub budget: usize,
+    /// Whether any proposer has a request that the budget allows.
+    pub has_requests: bool,
+    pub tokenizer: &'a dyn Generator,
 }
 
 /// A model request, with its place in the tree of attempts.
@@ -108,15 +122,29 @@ pub struct LineEdit {
 pub trait Proposer {
     /// Returns the name of the location, as it is shown to the user.
     fn location(&self) -> &str;
+    /// The window that it edits, if it keeps to one.
+    fn window(&self) -> Option<&Window> {
+        None
+    }
+    /// Lets the proposer see the verdicts on its patches, before it is asked for an estimate.
+    fn review(&mut self, _: &mut BatchReview<'_>) -> Result<()> {
+        Ok(())
+    }
     fn estimate(&self) -> Option<Estimate>;
+    /// Whether its next request goes before any other request or test, whatever they cost.
+    fn goes_first(&self) -> bool {
+        false
+    }
     /// Whether the model may think before the next reply. If so, `requests` must return only one
     /// request.
     fn thinks(&self) -> bool {
         false
     }
-    /// Builds the requests that the current estimate describes. At most one of them generates
-    /// tokens.
+    /// Builds the requests that the current estimate describes. Those that generate tokens share
+    /// the budget equally.
     fn requests(&mut self) -> Vec<ProposerRequest>;
     /// Returns the changes that the reply at `path` suggests, likeliest first.
     fn proposals(&mut self, key: usize, path: &BranchId, reply: &Completion) -> Vec<Proposal>;
+    /// Adds to a reply's attempt what `proposals` learned from the reply, such as an explanation.
+    fn annotate(&self, _key: usize, _attempt: &mut Attempt) {}
 }

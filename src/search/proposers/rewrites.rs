@@ -51,6 +51,10 @@ impl Proposer for RewriteProposer {
         &self.window.location.name
     }
 
+    fn window(&self) -> Option<&Window> {
+        Some(&self.window)
+    }
+
     fn estimate(&self) -> Option<Estimate> {
         let prior = PRIOR * self.window.weight / (self.taken + 1) as f64;
         let tokens = self.tokens;

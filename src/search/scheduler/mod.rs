@@ -3,24 +3,27 @@
 //! Each proposer estimates the cost of its next model request and its *prior*, the chance that it
 //! leads to a fix, and turns the reply into proposed edits. The scheduler works in batches. Each
 //! batch runs either requests or tests of waiting edits, whichever has the higher prior per second.
-//! Patches that pass are reranked, and the best one is sent to be confirmed.
+//! A location never gets more requests than a likelier one, and the conversation may claim the next
+//! batch whatever it costs. Patches that pass are reranked, and the best one is sent to be confirmed.
 
+mod fairness;
 mod queue;
 mod reranking;
 
 use std::collections::{HashMap, HashSet};
 
+use self::fairness::RequestCounts;
 use self::queue::ProposalQueue;
 use self::reranking::PlausiblePatch;
 use super::journal::{Journal, TestMode, Want};
 use super::planner::{Planner, SearchContext};
 use super::prompts::too_long;
 use super::proposers::{
-    Estimate, ForkProposer, HunkProposer, ProgramProposer, Proposal, ProposedChange, Proposer,
-    ProposerRequest, RewriteProposer, Window, swaps,
+    BatchReview, ConversationProposer, Estimate, ForkProposer, HunkProposer, ProgramProposer,
+    Proposal, ProposedChange, Proposer, ProposerRequest, RewriteProposer, Window, mode_for, swaps,
 };
 use super::ranking::{self, best_attempt};
-use super::{Attempt, Author, BranchId, Stage, Written};
+use super::{Attempt, Author, BranchId, ConversationMode, Stage, Written};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Request};
 use crate::patch::Patch;
@@ -54,6 +57,7 @@ pub struct Scheduler<'a> {
     /// A proposer becomes `None` if its request does not fit the model's context.
     proposers: Vec<Option<Box<dyn Proposer + 'a>>>,
     queue: ProposalQueue,
+    counts: RequestCounts,
     writing: HashMap<BranchId, (Recipient, Attempt, Option<BranchId>)>,
     /// The proposal behind each attempt whose verdict has not been processed yet, by attempt index.
     testing: HashMap<usize, Proposal>,
@@ -77,11 +81,8 @@ impl Planner for Scheduler<'_> {
         budget: usize,
         tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        if self.proposers.is_empty()
-            && let Some(location) = self.context.problem.brief().blank.clone()
-        {
-            self.proposers
-                .push(Some(Box::new(ProgramProposer::new(self.context.clone(), location)?)));
+        if self.proposers.is_empty() {
+            self.add_first_proposers(tokenizer)?;
         }
         self.look_at_verdicts(journal, tokenizer)?;
         self.queue.end_batch();
@@ -94,8 +95,14 @@ impl Planner for Scheduler<'_> {
             return Ok(true);
         }
         self.rivals_requested = false;
+        let has_requests = self.best_estimate(budget, 0.0).is_some();
+        let mut review = BatchReview { journal, budget, has_requests, tokenizer };
+        self.proposers.iter_mut().flatten().try_for_each(|it| it.review(&mut review))?;
         let cost = self.context.problem.test_price();
         Ok(match self.best_estimate(budget, 0.0) {
+            Some((index, _)) if self.goes_first(index) => {
+                self.write(journal, budget, 0.0, tokenizer)?
+            }
             Some((_, estimate)) => {
                 self.test(journal, self.rate(estimate) * cost)
                     || self.write(journal, budget, 0.0, tokenizer)?
@@ -121,11 +128,10 @@ impl Planner for Scheduler<'_> {
             _ if reply.finish == Finish::Cancelled => {}
             Recipient::PlausiblePatch(index) => self.plausible[index].read(&reply),
             Recipient::Proposer { index, key } => {
-                proposals.extend(
-                    self.proposers[index]
-                        .iter_mut()
-                        .flat_map(|it| it.proposals(key, &attempt.path, &reply)),
-                );
+                if let Some(proposer) = &mut self.proposers[index] {
+                    proposals = proposer.proposals(key, &attempt.path, &reply);
+                    proposer.annotate(key, &mut attempt);
+                }
             }
         }
         attempt.written = Some(Written { parent, completion: reply, closing: String::new() });
@@ -170,6 +176,7 @@ impl<'a> Scheduler<'a> {
             context,
             proposers: Vec::new(),
             queue: ProposalQueue::default(),
+            counts: RequestCounts::default(),
             writing: HashMap::new(),
             testing: HashMap::new(),
             looked_at: 0,
@@ -180,6 +187,29 @@ impl<'a> Scheduler<'a> {
             batch_tokens: FIRST_BATCH_TOKENS,
             last_seconds: LAST_SECONDS,
         }
+    }
+
+    /// Creates the proposers that need no location.
+    fn add_first_proposers(&mut self, tokenizer: &dyn Generator) -> Result<()> {
+        let context = &self.context;
+        let mode = mode_for(context.method, tokenizer);
+        if mode != ConversationMode::Off {
+            self.proposers
+                .push(Some(Box::new(ConversationProposer::new(context.clone(), tokenizer))));
+        }
+        // The conversation needs a program to repair, or a project to write one in.
+        let brief = context.problem.brief();
+        let can_converse = !brief.given.is_empty() || brief.stub_verdict.is_some();
+        if let Some(location) = brief.blank.clone()
+            && !(mode == ConversationMode::Only && can_converse)
+        {
+            self.proposers.push(Some(Box::new(ProgramProposer::new(context.clone(), location)?)));
+        }
+        Ok(())
+    }
+
+    fn goes_first(&self, proposer: usize) -> bool {
+        self.proposers[proposer].as_ref().is_some_and(|it| it.goes_first())
     }
 
     /// Processes the new verdicts. Programs that passed become plausible patches, and the failing
@@ -225,6 +255,10 @@ impl<'a> Scheduler<'a> {
         weight: f64,
         tokenizer: &dyn Generator,
     ) -> Result<()> {
+        self.best = Some((verdict.clone(), weight));
+        if self.context.method.conversation == ConversationMode::Only {
+            return Ok(());
+        }
         let program = attempt.candidate.as_ref().expect("only programs have verdicts");
         let mut locations = self.context.problem.locations(program, verdict);
         let mut known = HashSet::new();
@@ -251,7 +285,6 @@ impl<'a> Scheduler<'a> {
                 self.proposers.push(Some(Box::new(RewriteProposer::new(window, sampling))));
             }
         }
-        self.best = Some((verdict.clone(), weight));
         Ok(())
     }
 
@@ -290,7 +323,16 @@ impl<'a> Scheduler<'a> {
         let open = estimates.filter(|(_, estimate)| {
             estimate.min_tokens <= budget && (floor == 0.0 || is_rival(estimate))
         });
-        open.rev().max_by(|a, b| self.rate(a.1).total_cmp(&self.rate(b.1)))
+        let mut open = Vec::from_iter(open);
+        let window = |index: usize| self.proposers[index].as_ref().and_then(|it| it.window());
+        let waiting = self.counts.waiting(open.iter().filter_map(|it| window(it.0)));
+        open.retain(|it| {
+            window(it.0).is_none_or(|window| self.counts.is_turn_of(window, &waiting))
+        });
+        open.into_iter().rev().max_by(|a, b| {
+            let by_claim = self.goes_first(a.0).cmp(&self.goes_first(b.0));
+            by_claim.then(self.rate(a.1).total_cmp(&self.rate(b.1)))
+        })
     }
 
     /// Starts a batch of requests. Each one's tokens are reserved first, so `budget` is never
@@ -311,10 +353,12 @@ impl<'a> Scheduler<'a> {
             let thinking = self.thinking(index, estimate, budget);
             let proposer = self.proposers[index].as_mut().expect("it has given an estimate");
             let mut requests = proposer.requests();
+            proposer.window().into_iter().for_each(|window| self.counts.add(window));
             let location = proposer.location().to_owned();
+            let replies = requests.iter().filter(|it| it.request.read.is_none()).count().max(1);
             let max_tokens = estimate
                 .max_tokens
-                .min(budget - thinking)
+                .min((budget - thinking) / replies)
                 .min(self.context.method.max_tokens.unwrap_or(usize::MAX));
             let mut needed = 0;
             for ProposerRequest { request, .. } in &mut requests {
@@ -329,7 +373,7 @@ impl<'a> Scheduler<'a> {
                 self.proposers[index] = None;
                 continue;
             }
-            budget -= max_tokens + thinking;
+            budget -= replies * max_tokens + thinking;
             room -= estimate.cost;
             for ProposerRequest { request, stage, below, continues, key } in requests {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);

@@ -3,6 +3,8 @@
 //! The least informative lines are dropped first, so the assertion is kept however long the
 //! traceback around it is.
 
+use std::collections::HashSet;
+
 use crate::source::clip;
 use crate::text::regex;
 
@@ -10,6 +12,9 @@ use crate::text::regex;
 const EXCERPT: usize = 900;
 const LINE: usize = 240;
 const FAILURES_SHOWN: usize = 2;
+/// The most distinct errors that are kept, and the most failures that are searched for them.
+const MOST_ERRORS: usize = 8;
+const FAILURES_COMPARED: usize = 100;
 /// The lines of a message beyond this many are probably a diff, and matter less.
 const MESSAGE_LINES: usize = 5;
 
@@ -32,6 +37,28 @@ pub fn excerpt(failures: &[&str]) -> String {
         shown.extend(kept.into_iter().map(|at| lines[at].clone()));
     }
     shown.join("\n")
+}
+
+/// An excerpt of each of the first failures that differ in more than their numbers and strings.
+pub fn distinct_errors<'a>(failures: &[&'a str]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let is_new = |failure: &&&'a str| {
+        let messages = failure.lines().filter(|line| is_message(line)).take(2);
+        let gist = Vec::from_iter(
+            messages.map(|it| regex!(r#"\d+|'[^']* [^']*'|"[^"]*""#).replace_all(it, "")),
+        );
+        let place = regex!(r"[\w./-]+\.\w+(:|\x22, line )\d+").find_iter(failure).last();
+        seen.insert((gist, place.map(|it| it.as_str())))
+    };
+    let distinct = failures.iter().take(FAILURES_COMPARED).filter(is_new);
+    distinct.take(MOST_ERRORS).map(|failure| excerpt(&[failure])).collect()
+}
+
+/// Whether a line says what went wrong.
+fn is_message(line: &str) -> bool {
+    regex!(
+        r"^E |^\s*(\w+\.)*\w*(Error|Exception)\b|^\s*(expected|actual|left|right|error)\b|panicked|^\s*not ok |assertion|(?i:\b(got|want|expected)\b)"
+    ).is_match(line)
 }
 
 /// The lines of a failure, without the runner's boilerplate or the source code that it lists.
@@ -59,12 +86,9 @@ pub fn informative_lines<'a>(failure: &'a str) -> Vec<String> {
 
 /// For each line, how far it is from one that says what went wrong.
 fn distances_from_error(lines: &[String]) -> Vec<usize> {
-    let message = regex!(
-        r"^E |^\s*(\w+\.)*\w*(Error|Exception)\b|^\s*(expected|actual|left|right|error)\b|panicked|^\s*not ok |assertion|(?i:\b(got|want|expected)\b)"
-    );
     let mut run = 0_usize;
     let own = lines.iter().enumerate().map(|(at, line)| {
-        run = if message.is_match(line) { run + 1 } else { 0 };
+        run = if is_message(line) { run + 1 } else { 0 };
         match run {
             0 if line.starts_with("> ") => 1,
             // If no line looks like an error message, the first and last lines are the most

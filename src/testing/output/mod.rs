@@ -6,7 +6,7 @@ mod failures;
 
 use crate::text::regex;
 
-pub use excerpt::{excerpt, informative_lines};
+pub use excerpt::{distinct_errors, excerpt, informative_lines};
 pub use failures::{failures, frames, is_syntax_error};
 
 /// Output without colours, `\r`, or the JVM's remark on a variable that we set.

@@ -24,12 +24,13 @@ fn the_suspect_function_alone_is_rewritten_and_the_diff_applies() {
         repair.reply_prefix,
         "```python\ndef area(w, h):\n    \"\"\"Width times height.\"\"\""
     );
-    let (mut model, mut findings) = (Scripted::new(&|_| "It added.\nAnd".into()), played.findings);
+    let (mut model, mut findings) =
+        (Scripted::new(&|_| "It added.\n\nAnd".into()), played.findings);
     let (before, winner) = (findings.cost.generated_tokens, project.patches().remove(0).0);
-    findings.explain(&winner, "", &mut model, 4000, &Default::default()).unwrap();
+    findings.explain(&winner, ("", ""), &mut model, 4000, &Default::default()).unwrap();
     assert!(
         matches!(model.requests[0].prompt, Prompt::After(..))
-            && findings.cost.generated_tokens == before + 10
+            && findings.cost.generated_tokens == before + 11
     );
     assert!(findings.attempts.iter().any(|attempt| attempt.explanation == "It added."));
     assert_eq!(played.judged, 1, "equal repairs are tested once");
