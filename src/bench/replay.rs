@@ -121,6 +121,7 @@ pub fn replay(
             max_tokens: usize::MAX,
             stop: Box::new(move |ids| (ids.len() == length).then_some(Finish::End)),
             reject: None,
+            constraint: None,
         };
         if recording.read > 0 {
             scheduler.submit(DecodeJob { read: recording.read, ..job(0, &recording.prompt, 0) })?;

@@ -164,6 +164,7 @@ impl RowsBench {
                 max_tokens,
                 stop: Box::new(|_| None),
                 reject: None,
+                constraint: None,
             })?;
         }
         Ok(())

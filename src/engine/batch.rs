@@ -10,6 +10,11 @@ use super::tree::{KvTree, Slot};
 use crate::generation::Sampling;
 use crate::ops::{Bias, Draw, Plan, Query, Segment};
 
+/// The bias that restricts sampling to a few ids. It is far more than logits differ by, so the
+/// weights of all other ids become 0, and it is small enough for an `f32` to keep the differences
+/// among the allowed logits to about 0.0001.
+const ALLOWED_BIAS: f32 = 1024.0;
+
 #[derive(Default)]
 pub struct Batch {
     /// The nodes to compute, each with what is needed from its logits.
@@ -53,20 +58,28 @@ impl Batch {
         self.rows.len() > before
     }
 
-    /// Requests one sampled token for each pair of a slot and a random key. Returns the index of
-    /// the first of these draws.
+    /// Returns the number of draws so far, which is the index of the next.
+    pub fn draws(&self) -> usize {
+        self.draws.len()
+    }
+
+    /// Requests one token from the row of `slot` for each random key. If `allowed` is not empty,
+    /// only those ids are sampled from.
     pub fn add_draws(
         &mut self,
         sampling: &Sampling,
-        draws: impl Iterator<Item = (Slot, u64)>,
-    ) -> usize {
+        allowed: &[u32],
+        slot: Slot,
+        keys: impl Iterator<Item = u64>,
+    ) {
         let first_bias = self.biases.len() as u32;
-        let bias_count = sampling.biases.len() as u32;
         self.biases.extend(sampling.biases.iter().map(|&(id, amount)| Bias { id, amount }));
-        let first = self.draws.len();
+        let amount = ALLOWED_BIAS * sampling.temperature.max(1.0);
+        self.biases.extend(allowed.iter().map(|&id| Bias { id, amount }));
+        let bias_count = self.biases.len() as u32 - first_bias;
         let temperature = sampling.temperature;
         let top_p = sampling.top_p;
-        for (slot, key) in draws {
+        for key in keys {
             self.rows.entry(slot).or_default().draws.push(self.draws.len());
             self.draws.push(Draw {
                 key,
@@ -78,7 +91,6 @@ impl Batch {
                 padding: 0,
             });
         }
-        first
     }
 
     /// Requests, on behalf of `branch`, the log-probability that `id` follows `slot`.

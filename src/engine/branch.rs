@@ -1,8 +1,11 @@
 //! The state of one sequence that is being decoded, which is called a branch. Everything here works
 //! on token ids and not on text.
 
+use std::iter::{repeat, successors};
+
 use sha2::{Digest, Sha256};
 
+use super::constraint::{Constraint, Ruling};
 use super::tree::Cursor;
 use crate::generation::{Cost, Finish, Sampling, Ticket};
 use crate::ops::Logprobs;
@@ -28,6 +31,8 @@ pub struct DecodeJob {
     pub max_tokens: usize,
     pub stop: Stop,
     pub reject: Option<RejectFn>,
+    /// The form that the reply must have. A job that has one has no `reject`.
+    pub constraint: Option<Constraint>,
 }
 
 /// The result of a job that has ended.
@@ -73,6 +78,16 @@ impl RandomStream {
     }
 }
 
+/// What a draw did to a reply.
+pub(super) enum Appended {
+    /// This token was appended. Forced tokens may follow it.
+    Token(u32),
+    /// Forced tokens were appended in place of the one that was drawn.
+    Substitute,
+    /// The reply was cut back, so the branch's cursor is no longer valid.
+    Rewound,
+}
+
 pub(super) struct Branch {
     pub ticket: Ticket,
     /// The prompt, then the reply so far.
@@ -94,6 +109,9 @@ pub(super) struct Branch {
     attempt: usize,
     /// The token that every attempt drew at every position of the reply, as `[position][attempt]`.
     draws: Vec<u32>,
+    constraint: Option<Constraint>,
+    /// The indices into `ids` of the tokens that the constraint forced, in ascending order.
+    forced: Vec<usize>,
     pub finish: Option<Finish>,
     pub cost: Cost,
     /// The number of rows that are charged to this branch in the current step.
@@ -103,13 +121,14 @@ pub(super) struct Branch {
 impl Branch {
     /// Creates a branch whose prompt and reply together may have at most `longest` tokens.
     pub fn new(ticket: Ticket, job: DecodeJob, longest: usize) -> Self {
-        let DecodeJob { prompt: ids, read, stream, sampling, max_tokens, stop, reject } = job;
+        let DecodeJob { prompt: ids, read, stream, sampling, max_tokens, stop, reject, constraint } =
+            job;
         let prompt_len = ids.len();
         let cost = Cost { prompt_tokens: prompt_len as u64, ..Cost::default() };
         // Greedy decoding gives the same reply every time, so rejecting it would be pointless.
         let reject = if sampling.temperature > 0.0 { reject } else { None };
 
-        Self {
+        let mut branch = Self {
             ticket,
             ids,
             prompt_len,
@@ -125,10 +144,14 @@ impl Branch {
             reject,
             attempt: 0,
             draws: Vec::new(),
+            constraint,
+            forced: Vec::new(),
             finish: None,
             cost,
             rows: 0,
-        }
+        };
+        branch.force();
+        branch
     }
 
     /// Returns whether this branch scores a given text instead of generating one.
@@ -166,23 +189,42 @@ impl Branch {
             .map(move |attempt| self.stream.attempt(attempt).key(self.generated() + ahead))
     }
 
+    /// Returns how many tokens of a draft the branch could accept one after another.
+    pub fn draftable(&self, draft: impl ExactSizeIterator<Item = u32>) -> usize {
+        match &self.constraint {
+            Some(constraint) => constraint.draftable(draft),
+            None => draft.len(),
+        }
+    }
+
+    /// Returns the ids that the next token must be sampled from, and then the same after each token
+    /// of a [draftable](Self::draftable) draft. An empty list allows every id.
+    pub fn allowed(&self, mut draft: impl Iterator<Item = u32>) -> impl Iterator<Item = Vec<u32>> {
+        let states = successors(self.constraint.clone(), move |state| state.after(draft.next()?));
+        states.map(|state| state.allowed()).chain(repeat(Vec::new()))
+    }
+
     fn generated(&self) -> usize {
         self.ids.len() - self.prompt_len
     }
 
     /// Records that the cursor has reached the token at `index`. Only the first visit to a prompt
     /// token can count as a cache hit, because finding it again after preemption saves the request
-    /// nothing.
+    /// nothing. Forced tokens count as prompt tokens.
     pub fn reach(&mut self, index: usize, cached: bool) {
         if index >= self.reached {
             self.reached = index + 1;
-            self.cost.cached_tokens += u64::from(cached && index < self.prompt_len);
+            let is_prompt = index < self.prompt_len || self.forced.binary_search(&index).is_ok();
+            self.cost.cached_tokens += u64::from(cached && is_prompt);
         }
     }
 
-    /// Appends the token that the current attempt drew, out of one row's `draws`. Returns that
-    /// token, or `None` if the reply ended, was rejected, and has been rewound.
-    pub fn append(&mut self, draws: &[u32]) -> Option<u32> {
+    /// Appends the token that the current attempt drew, out of one row's `draws`.
+    pub fn append(&mut self, draws: &[u32]) -> Appended {
+        if let Some(constraint) = &mut self.constraint {
+            let ruling = constraint.accept(&self.ids[self.prompt_len..], draws[0]);
+            return self.obey(ruling);
+        }
         if self.reject.is_some() {
             self.draws.extend(draws);
         }
@@ -192,7 +234,45 @@ impl Branch {
         while matches!(self.finish, Some(Finish::End | Finish::Stop)) && self.redraw() {
             is_kept = false;
         }
-        is_kept.then_some(id)
+        if is_kept { Appended::Token(id) } else { Appended::Rewound }
+    }
+
+    /// Changes the reply as the constraint has ruled, and appends any tokens that are then forced.
+    fn obey(&mut self, ruling: Ruling) -> Appended {
+        let before = self.ids.len();
+        let kept = match ruling {
+            Ruling::Append(id) => {
+                self.push(id);
+                self.force();
+                return Appended::Token(id);
+            }
+            Ruling::Close { kept } => self.prompt_len + kept,
+            Ruling::Stuck => {
+                self.finish = Some(Finish::Length);
+                before
+            }
+        };
+        self.cost.generated_tokens += 1;
+        self.finish = self.finish.or(self.is_spent().then_some(Finish::Length));
+        self.ids.truncate(kept);
+        self.forced.retain(|&index| index < kept);
+        self.reached = self.reached.min(kept);
+        self.force();
+        let has_grown = kept == before && self.ids.len() > before;
+        if has_grown { Appended::Substitute } else { Appended::Rewound }
+    }
+
+    /// Appends the tokens that the constraint leaves no choice about. They leave space in the
+    /// context for one more, so that only a sampled token can fill it.
+    fn force(&mut self) {
+        let Some(constraint) = &mut self.constraint else { return };
+        let ids = constraint.force(self.max_len.saturating_sub(self.ids.len() + 1));
+        self.cost.prompt_tokens += ids.len() as u64;
+        self.forced.extend(self.ids.len()..self.ids.len() + ids.len());
+        self.ids.extend(ids);
+        if constraint.must_end() {
+            self.finish = Some(Finish::End);
+        }
     }
 
     fn push(&mut self, id: u32) {

@@ -6,6 +6,7 @@
 
 mod batch;
 mod branch;
+mod constraint;
 mod cost_model;
 mod draft;
 mod prompt;
@@ -20,6 +21,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 pub use branch::{DecodeJob, RandomStream, RejectFn, Reply};
+pub use constraint::Constraint;
+use constraint::Vocabulary;
 pub use prompt::PromptTokenizer;
 pub use scheduler::{BatchScheduler, Techniques};
 
@@ -34,6 +37,8 @@ use crate::model::{Chat, ModelOptions, ModelSource, Tokenizer};
 pub struct Engine {
     scheduler: BatchScheduler,
     chat: Arc<Chat>,
+    /// This is built for the first constrained request.
+    vocabulary: Option<Arc<Vocabulary>>,
     requests: HashMap<Ticket, Pending>,
     load_seconds: f64,
 }
@@ -44,6 +49,8 @@ struct Pending {
     owner: u64,
     request: Request,
     avoided: Option<AvoidSet>,
+    /// The constraint as it is at the start of the reply.
+    constraint: Option<Constraint>,
     /// The cost of the request's thinking phase, or `None` while that phase is still running.
     thought: Option<Cost>,
 }
@@ -75,7 +82,13 @@ impl Engine {
 
     #[doc(hidden)]
     pub fn new(scheduler: BatchScheduler, chat: Chat) -> Self {
-        Self { scheduler, chat: Arc::new(chat), requests: HashMap::new(), load_seconds: 0.0 }
+        Self {
+            scheduler,
+            chat: Arc::new(chat),
+            vocabulary: None,
+            requests: HashMap::new(),
+            load_seconds: 0.0,
+        }
     }
 
     pub(crate) fn prompt_tokenizer(&self) -> PromptTokenizer {
@@ -95,10 +108,15 @@ impl Engine {
         if is_chat {
             request.stops.extend(self.chat.base_stop().map(Into::into));
         }
+        let constraint = self.constraint(&request)?;
+        if constraint.is_some() {
+            request.stops.clear();
+            request.avoid = None;
+        }
         let avoided = self.avoided(owner, &request);
         let prompt = prompt::start(&self.chat, &request)?;
         let job = match request.thinking {
-            0 => self.job(&request, prompt, avoided.clone())?,
+            0 => self.job(&request, prompt, avoided.clone(), constraint.clone())?,
             _ if self.prompt_tokens(&request)? < self.context() => {
                 thought::job(&self.chat, prompt, &request)?
             }
@@ -111,8 +129,30 @@ impl Engine {
         };
         let ticket = self.scheduler.submit(job)?;
         let thought = (request.thinking == 0).then(Cost::default);
-        self.requests.insert(ticket, Pending { owner, request, avoided, thought });
+        self.requests.insert(ticket, Pending { owner, request, avoided, constraint, thought });
         Ok(ticket)
+    }
+
+    /// Returns the constraint on the reply of a request that has editable files.
+    fn constraint(&mut self, request: &Request) -> Result<Option<Constraint>> {
+        if request.editable.is_empty() {
+            return Ok(None);
+        }
+        if !request.reply_prefix.is_empty()
+            || request.read.is_some()
+            || !opening(request).is_empty()
+        {
+            return Err(Error::Input(
+                "a reply that edits files cannot have a prefix, an opening or a text to read; leave out either that or the editable files".into(),
+            ));
+        }
+        let follows_template =
+            request.thinking == 0 && matches!(request.prompt, Prompt::Chat(_) | Prompt::After(..));
+        let lead = if follows_template { self.chat.reply_lead() } else { String::new() };
+        let size = self.scheduler.limits().vocabulary;
+        let build = || Arc::new(Vocabulary::new(Arc::clone(&self.chat), size));
+        let vocabulary = Arc::clone(self.vocabulary.get_or_insert_with(build));
+        Constraint::new(vocabulary, &request.editable, &lead).map(Some)
     }
 
     /// Builds the job that generates a request's reply. `prompt` already ends with the reply's
@@ -122,6 +162,7 @@ impl Engine {
         request: &Request,
         mut prompt: Vec<u32>,
         avoided: Option<AvoidSet>,
+        constraint: Option<Constraint>,
     ) -> Result<DecodeJob> {
         let chat = Arc::clone(&self.chat);
         let stops = request.stops.clone();
@@ -148,14 +189,16 @@ impl Engine {
             max_tokens: request.max_tokens,
             stop: Box::new(stop),
             reject: avoided.map(|avoided| self.reject(request, avoided)),
+            constraint,
         })
     }
 
     /// Starts generating the reply of a request whose thinking phase has ended.
     fn answer(&mut self, thought: &Reply) -> Result<()> {
-        let Pending { request, avoided, .. } = &self.requests[&thought.ticket];
+        let Pending { request, avoided, constraint, .. } = &self.requests[&thought.ticket];
         let prompt = thought::before_reply(&self.chat.tokenizer, thought, &request.reply_prefix)?;
-        self.scheduler.resubmit(thought.ticket, self.job(request, prompt, avoided.clone())?)?;
+        let job = self.job(request, prompt, avoided.clone(), constraint.clone())?;
+        self.scheduler.resubmit(thought.ticket, job)?;
         self.requests.entry(thought.ticket).and_modify(|it| it.thought = Some(thought.cost));
         Ok(())
     }
@@ -192,7 +235,7 @@ impl Engine {
 
     fn complete(&mut self, reply: Reply) -> Completion {
         let Reply { ticket, prompt: mut prompt_ids, mut ids, logprobs, finish, mut cost } = reply;
-        let Pending { request, thought, .. } =
+        let Pending { request, constraint, thought, .. } =
             self.requests.remove(&ticket).expect("every reply had a request");
         match thought {
             Some(thought) => cost += thought,
@@ -208,8 +251,14 @@ impl Engine {
                 &logprobs,
             ),
         };
-        let TruncatedReply { text, kept, unencoded, stop } =
-            cut_at_stop(tokenizer, &[opening, &ids].concat(), &request.stops);
+        let TruncatedReply { text, kept, unencoded, stop } = match constraint {
+            Some(constraint) => TruncatedReply {
+                text: constraint.text(&ids),
+                kept: ids.len(),
+                ..Default::default()
+            },
+            None => cut_at_stop(tokenizer, &[opening, &ids].concat(), &request.stops),
+        };
         let kept = kept.saturating_sub(opening.len());
         let text = request.reply_prefix + request.read.as_deref().unwrap_or(&text);
         let mut turns = request.prompt.turns();
@@ -256,11 +305,19 @@ impl Generator for Engine {
     }
 
     fn cache_tokens(&self) -> usize {
-        self.scheduler.slots()
+        self.scheduler.limits().slots
     }
 
     fn can_read(&self) -> bool {
         true
+    }
+
+    fn can_constrain(&self) -> bool {
+        true
+    }
+
+    fn parameters(&self) -> Option<u64> {
+        Some(self.scheduler.limits().parameters)
     }
 
     fn cost(&self) -> Cost {
@@ -296,6 +353,7 @@ fn first_stop<'a>(text: &str, stops: &'a [String]) -> Option<(usize, &'a String)
 }
 
 /// A reply that has been cut at its first stop string.
+#[derive(Default)]
 struct TruncatedReply {
     text: String,
     /// The number of ids whose text lies wholly within `text`.

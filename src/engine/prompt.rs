@@ -42,8 +42,9 @@ impl PromptTokenizer {
 pub fn start(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
     let prefix = &request.reply_prefix;
     // A request with stop strings or a text to score wants a short answer. Thinking is switched off
-    // for it, because it would use up the token limit.
-    let is_short = !request.stops.is_empty() || request.read.is_some();
+    // for it, because it would use up the token limit. A constrained reply has no place for it.
+    let is_short =
+        !request.stops.is_empty() || request.read.is_some() || !request.editable.is_empty();
     let start = match request.thinking {
         0 if is_short => ReplyStart { prefix, thinking: Thinking::Off },
         0 => ReplyStart { prefix, thinking: Thinking::Free },

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::batch::{Batch, StepLayout};
-use super::branch::{Branch, DecodeJob, Reply};
+use super::branch::{Appended, Branch, DecodeJob, Reply};
 use super::cost_model::StepCostModel;
 use super::draft::{DraftToken, Drafter};
 use super::recurrent::RecurrentCache;
@@ -101,8 +101,8 @@ impl BatchScheduler {
         self.limits.context.min(self.limits.slots)
     }
 
-    pub fn slots(&self) -> usize {
-        self.limits.slots
+    pub fn limits(&self) -> ModelLimits {
+        self.limits
     }
 
     /// Returns how many branches make full use of a step, limited to the number that the cache has
@@ -371,6 +371,10 @@ impl BatchScheduler {
         for (group, twins) in ready.iter_mut().enumerate() {
             let room = self.context() - self.tree.depth(&twins.cursor);
             twins.draft_tokens = self.drafter.propose(&self.tree, twins.rows[0], most.min(room));
+            for &(index, _) in &twins.members {
+                let tokens = twins.draft_tokens.iter().map(|draft_token| draft_token.token);
+                twins.draft_tokens.truncate(self.branches[index].draftable(tokens));
+            }
             candidates.extend(
                 twins.draft_tokens.iter().map(|draft_token| (draft_token.probability, group)),
             );
@@ -405,9 +409,11 @@ impl BatchScheduler {
         for TwinGroup { members, rows, .. } in ready.iter_mut() {
             for (index, first_draw) in members {
                 let branch = &self.branches[*index];
-                let draws = |(ahead, &row)| branch.keys(ahead).map(move |key| (row, key));
-                *first_draw =
-                    batch.add_draws(&branch.sampling, rows.iter().enumerate().flat_map(draws));
+                let allowed = branch.allowed(rows[1..].iter().map(|&row| self.tree.token(row)));
+                *first_draw = batch.draws();
+                for (ahead, (&row, allowed)) in rows.iter().zip(allowed).enumerate() {
+                    batch.add_draws(&branch.sampling, &allowed, row, branch.keys(ahead));
+                }
             }
         }
         let StepLayout { mut plan, draw_indices, readers } = batch.lay_out(&self.tree);
@@ -442,11 +448,14 @@ impl BatchScheduler {
             let branch = &mut self.branches[index];
             let draws = sampled[first_draw..].chunks(branch.attempts()).take(twins.rows.len());
             for (depth, draws) in draws.enumerate() {
-                let Some(id) = branch.append(draws) else {
-                    // The reply was rejected and rewound. The branch finds its shorter path in the
-                    // tree in the next step.
-                    self.tree.rewind(&mut branch.cursor);
-                    break;
+                let id = match branch.append(draws) {
+                    Appended::Token(id) => id,
+                    Appended::Substitute => break,
+                    // The branch finds its shorter path in the tree in the next step.
+                    Appended::Rewound => {
+                        self.tree.rewind(&mut branch.cursor);
+                        break;
+                    }
                 };
                 checked = checked.max(depth + 1);
                 if twins.draft_tokens.get(depth).is_none_or(|draft_token| draft_token.token != id) {

@@ -38,6 +38,7 @@ pub fn job(chat: &Arc<Chat>, prompt: Vec<u32>, request: &Request) -> Result<Deco
         max_tokens: request.thinking,
         stop: Box::new(stop),
         reject: None,
+        constraint: None,
     })
 }
 

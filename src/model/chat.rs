@@ -105,6 +105,17 @@ impl Chat {
         Ok(ids)
     }
 
+    /// Returns the spaces that the template puts before a reply but leaves out of its generation
+    /// prompt, as CodeLlama's does. The model expects to write them itself.
+    pub fn reply_lead(&self) -> String {
+        let render = |prefix| {
+            let messages = vec![Message { role: "user", content: "?".into() }];
+            self.render(messages, ReplyStart { prefix, thinking: Thinking::Off }).ok()
+        };
+        let lead = || Some(render("!")?.strip_prefix(&render("")?)?.strip_suffix('!')?.to_owned());
+        lead().filter(|lead| lead.trim().is_empty()).unwrap_or_default()
+    }
+
     /// Renders the template. In the result, only the control tokens that the template itself wrote
     /// are enabled, and those inside messages remain plain text.
     fn render(&self, mut messages: Vec<Message>, start: ReplyStart<'_>) -> Result<String> {

@@ -83,4 +83,6 @@ pub struct ModelLimits {
     pub cheap_rows: usize,
     pub context: usize,
     pub vocabulary: usize,
+    /// The number of the model's parameters, counting every expert.
+    pub parameters: u64,
 }

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use regex::{Captures, Regex};
-use tokenizers::{AddedToken, DecoderWrapper};
+use tokenizers::{AddedToken, Decoder, DecoderWrapper};
 
 use crate::error::{Blame, Result};
 
@@ -136,6 +136,28 @@ impl Tokenizer {
         .collect()
     }
 
+    /// Returns the bytes that each of `ids` stands for, which may be part of a character. A control
+    /// token has none, and nor has an id that is outside the vocabulary.
+    pub fn token_bytes(&self, ids: Range<u32>) -> Vec<Vec<u8>> {
+        let decoded = self.inner.get_decoder().and_then(|it| it.decode(vec!["aĠa".into()]).ok());
+        let alphabet = (decoded.as_deref() == Some("a a")).then(byte_level_alphabet);
+        let bytes = |id: u32| {
+            let token = self.inner.id_to_token(id).filter(|_| !self.aliases.contains_key(&id))?;
+            if self.is_end(id) || self.inner.get_added_vocabulary().is_special_token(&token) {
+                return None;
+            }
+            Some(match &alphabet {
+                _ if self.literals.contains_key(&id) => token.into_bytes(),
+                Some(alphabet) => {
+                    let bytes = token.chars().map(|it| alphabet.get(&it).copied());
+                    bytes.collect::<Option<_>>().unwrap_or_else(|| token.into_bytes())
+                }
+                None => sentencepiece_bytes(&token),
+            })
+        };
+        ids.map(|id| bytes(id).unwrap_or_default()).collect()
+    }
+
     fn decode(&self, ids: &[u32]) -> String {
         // A model may have more logits than real tokens, so it can sample an id that was given to
         // an alias. Those ids are dropped.
@@ -147,6 +169,22 @@ impl Tokenizer {
             _ => text,
         }
     }
+}
+
+/// Maps the characters that byte-level BPE writes its tokens in to their bytes. A printable byte
+/// stands for itself, and the others are numbered from U+0100.
+fn byte_level_alphabet() -> HashMap<char, u8> {
+    let (printable, others): (Vec<u8>, Vec<u8>) =
+        (0..=u8::MAX).partition(|byte| matches!(byte, 0x21..=0x7e | 0xa1..=0xac | 0xae..));
+    let printable = printable.into_iter().map(|byte| (char::from(byte), byte));
+    printable.chain(('\u{100}'..).zip(others)).collect()
+}
+
+/// SentencePiece writes a space as `▁`, and a single byte in the form `<0x0A>`.
+fn sentencepiece_bytes(token: &str) -> Vec<u8> {
+    let digits = token.strip_prefix("<0x").and_then(|it| it.strip_suffix('>'));
+    let byte = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
+    byte.map_or_else(|| token.replace('▁', " ").into_bytes(), |byte| vec![byte])
 }
 
 /// Returns the alias of a control token. The token is written in hex, so that searching for its

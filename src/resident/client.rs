@@ -153,6 +153,14 @@ impl Generator for Client {
         true
     }
 
+    fn can_constrain(&self) -> bool {
+        true
+    }
+
+    fn parameters(&self) -> Option<u64> {
+        self.greeting.loaded_model.parameters
+    }
+
     fn cost(&self) -> Cost {
         self.cost
     }

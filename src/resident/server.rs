@@ -54,7 +54,9 @@ pub fn serve(
     let context = engine.context();
     let concurrency = engine.appetite();
     let cache_tokens = engine.cache_tokens();
-    let loaded_model = LoadedModel { context, concurrency, cache_tokens, ..loaded_model };
+    let parameters = engine.parameters();
+    let loaded_model =
+        LoadedModel { context, concurrency, cache_tokens, parameters, ..loaded_model };
     let greeting = Greeting {
         build: build(),
         pid: std::process::id(),

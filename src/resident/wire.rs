@@ -42,6 +42,7 @@ pub struct LoadedModel {
     #[serde(rename = "appetite")]
     pub concurrency: usize,
     pub cache_tokens: usize,
+    pub parameters: Option<u64>,
     /// The options that the model was loaded with.
     #[serde(rename = "wish")]
     pub spec: ModelSpec,

@@ -56,6 +56,7 @@ impl<B: Backend> Decoder<B> {
                 }
             }
         }
+        let shapes = Tensor::all(config).map(|tensor| tensor.shape(config));
         let limits = ModelLimits {
             slots: pools.slots,
             traces: pools.traces,
@@ -64,6 +65,7 @@ impl<B: Backend> Decoder<B> {
             cheap_rows: backend.cheap_rows(),
             context: config.context,
             vocabulary: config.vocabulary,
+            parameters: shapes.map(|(rows, columns)| (rows * columns) as u64).sum(),
         };
         // The residual stream is read only through norms, which ignore its scale apart from
         // epsilon. It is therefore stored divided by the residual multiplier, so that no block's

@@ -42,8 +42,12 @@ pub fn logprobs(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<
     cpu().odds(plan, &Rows::new(logits, vocabulary))
 }
 
+/// Computes the logits that follow a context.
+type LogitsFn = Box<dyn Fn(&[u32]) -> Vec<f32> + Send>;
+
 pub struct Fake {
     limits: ModelLimits,
+    logits_after: LogitsFn,
     /// The context that each slot's token was computed in.
     pool: Vec<Vec<u32>>,
     /// The context that each trace was computed in. `states` holds the same for each state.
@@ -61,7 +65,26 @@ impl Fake {
             vocabulary: VOCABULARY,
             ..ModelLimits::default()
         };
-        Self { limits, pool: vec![vec![]; slots], traces: vec![], states: vec![] }
+        Self {
+            limits,
+            logits_after: Box::new(logits),
+            pool: vec![vec![]; slots],
+            traces: vec![],
+            states: vec![],
+        }
+    }
+
+    /// Replaces the model's logits, of which there are `vocabulary`.
+    pub fn with_logits(
+        self,
+        vocabulary: usize,
+        logits: impl Fn(&[u32]) -> Vec<f32> + Send + 'static,
+    ) -> Self {
+        Self {
+            limits: ModelLimits { vocabulary, ..self.limits },
+            logits_after: Box::new(logits),
+            ..self
+        }
     }
 
     pub fn recurrent(self, traces: usize, states: usize) -> Self {
@@ -109,7 +132,7 @@ impl Fake {
 
     fn logits(&self, plan: &Plan) -> Vec<f32> {
         let context = |row: &u32| &self.pool[plan.slots[*row as usize] as usize];
-        plan.outputs.iter().flat_map(|row| logits(context(row))).collect()
+        plan.outputs.iter().flat_map(|row| (self.logits_after)(context(row))).collect()
     }
 
     pub fn scheduler(slots: usize, rows: usize, techniques: Techniques) -> BatchScheduler {
@@ -141,11 +164,11 @@ impl Forward for Fake {
         if !self.traces.is_empty() {
             self.recur(plan);
         }
-        Ok(sample(plan, self.logits(plan), VOCABULARY))
+        Ok(sample(plan, self.logits(plan), self.limits.vocabulary))
     }
 
     fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
-        logprobs(plan, self.logits(plan), VOCABULARY)
+        logprobs(plan, self.logits(plan), self.limits.vocabulary)
     }
 }
 
@@ -166,6 +189,7 @@ pub fn job(prompt: &[u32], branch: u32, temperature: f32, max_tokens: usize) -> 
         max_tokens,
         stop: Box::new(|_| None),
         reject: None,
+        constraint: None,
     }
 }
 

@@ -1,5 +1,7 @@
 //! The scheduler, on a deterministic model.
 
+pub mod blocks;
+mod constraint;
 mod exactness;
 pub mod fake;
 mod recurrence;

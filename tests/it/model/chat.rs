@@ -44,7 +44,7 @@ fn fixed_output(chat: Chat, says: &str) -> Engine {
     Engine::new(BatchScheduler::new(Box::new(FixedOutput(ids)), NO_DRAFTS), chat)
 }
 
-fn complete(engine: &mut Engine, request: Request) -> Completion {
+pub fn complete(engine: &mut Engine, request: Request) -> Completion {
     engine.submit(request).unwrap();
     std::iter::repeat_with(|| engine.step().unwrap().pop()).flatten().next().unwrap()
 }
@@ -54,7 +54,7 @@ fn user(text: &str) -> Vec<Turn> {
 }
 
 /// CodeLlama's real tokenizer, with the instruct model's template.
-fn codellama() -> Chat {
+pub fn codellama() -> Chat {
     let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/model-files");
     let folder = tempfile::tempdir().unwrap();
     for (model, file) in

@@ -1,7 +1,8 @@
 //! Kernels, the decoder, tokenizers and model files.
 
 mod bundles;
-mod chat;
+pub mod chat;
+pub mod conversations;
 #[cfg(feature = "hub")]
 mod downloads;
 mod families;

@@ -1,7 +1,13 @@
-//! A real model against transformers. `benches/transformers_reference.py` writes the fixture.
+//! Tests with a real model. `benches/transformers_reference.py` writes the fixture that compares it
+//! with transformers.
 
-use restitch::{Device, Engine, Generator, ModelOptions, Prompt, Quant, Request, Turn, Watcher};
+use restitch::{
+    Device, EditableFile, Engine, Finish, Generator, ModelOptions, Prompt, Quant, Request, Turn,
+    Watcher,
+};
 use serde::Deserialize;
+
+use crate::engine::blocks::check_blocks;
 
 #[derive(Deserialize)]
 struct Reference {
@@ -34,4 +40,31 @@ fn prompt_ids_and_32_greedy_tokens_equal_transformers_on_ten_prompts() {
         assert_eq!(reply.prompt_ids, reference.prompt_ids, "{}", reference.prompt);
         assert_eq!(reply.ids, reference.ids, "{}", reference.prompt);
     }
+}
+
+#[test]
+#[ignore = "downloads SmolLM2-135M-Instruct (270 MB)"]
+fn a_small_real_model_writes_only_blocks_that_match() {
+    let code = "def add(a, b):\n    return a - b\n";
+    let question = format!(
+        "calc.py\n{code}\nThe function subtracts. Make it add, with a block of this form:\n\n\
+         path\n<<<<<<< SEARCH\nold lines\n=======\nnew lines\n>>>>>>> REPLACE"
+    );
+    let files = [EditableFile { path: "calc.py".into(), excerpts: vec![code.into()] }];
+    let mut options = ModelOptions::new("smollm2-135m");
+    options.quant = Quant::None;
+    options.device = Device::Cpu;
+    let mut engine = Engine::load(&options, &Watcher::default()).unwrap();
+    assert_eq!(engine.parameters(), Some(134_515_008));
+    for branch in 0..3 {
+        let mut request = Request::new(Prompt::Chat(vec![Turn::User(question.clone())]));
+        request.editable = files.to_vec();
+        request.max_tokens = 48;
+        request.path = vec![branch];
+        engine.submit(request).unwrap();
+    }
+    let replies = std::iter::repeat_with(|| engine.step().unwrap()).flatten().take(3);
+    let ended =
+        replies.inspect(|it| println!("{}\n", it.text)).filter(|it| it.finish == Finish::End);
+    assert!(ended.map(|reply| check_blocks(&files, &reply.text)).sum::<usize>() > 0);
 }

@@ -97,19 +97,26 @@ pub fn write(config: &Value, dtype: DType) -> TempDir {
     }
     save("model.safetensors.index.json", json!({ "metadata": {}, "weight_map": index }));
     save("config.json", config.clone());
+    write_tokenizer(folder.path(), tokens(), Vec::new());
+    folder
+}
+
+/// Writes the chat template, and a byte-level tokenizer whose first tokens are [`tokens`].
+pub fn write_tokenizer(folder: &Path, tokens: Vec<String>, merges: Vec<Value>) {
+    let save =
+        |name: &str, json: Value| std::fs::write(folder.join(name), json.to_string()).unwrap();
     save("tokenizer_config.json", json!({ "chat_template": TEMPLATE, "eos_token": "</s>" }));
     let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false });
     let control = |(id, content)| json!({ "id": id, "content": content, "special": true, "normalized": false, "lstrip": false, "rstrip": false, "single_word": false });
     save(
         "tokenizer.json",
         json!({
-            "model": { "type": "BPE", "vocab": tokens().into_iter().zip(0..).collect::<HashMap<_, u32>>(), "merges": [] },
+            "model": { "type": "BPE", "vocab": tokens.into_iter().zip(0..).collect::<HashMap<_, u32>>(), "merges": merges },
             "added_tokens": ([(256, "<s>"), (257, "</s>")].map(control)),
             "pre_tokenizer": bytes,
             "decoder": bytes,
         }),
     );
-    folder
 }
 
 /// The binary, with its caches and settings in `home`.

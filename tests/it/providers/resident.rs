@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use candle_core::DType;
 use restitch::internals::resident::{Client, LoadedModel, SocketDir, serve};
-use restitch::{Cancel, Completion, Cost, Generator, Prompt, Request};
+use restitch::{Cancel, Completion, Cost, EditableFile, Generator, Prompt, Request};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -90,6 +90,31 @@ fn each_of_four_clients_gets_what_it_gets_alone_though_one_dies() {
         assert_eq!(shared, finish(&mut alone));
         assert!(shared.0.iter().any(|it| *it != shared.0[0]), "no reply was rejected: {shared:?}");
     }
+}
+
+#[test]
+fn a_client_has_its_replies_constrained_and_knows_the_size_of_the_model() {
+    let folder = TempDir::new().unwrap();
+    let home = &SocketDir::at(folder.path());
+    let listener = &home.claim().unwrap().unwrap();
+    let blocks = "a.py\n<<<<<<< SEARCH\n=======\nx = 1\n>>>>>>> REPLACE";
+    let mut request = Request::new(Prompt::Raw("Edit it.".into()));
+    request.editable = vec![EditableFile { path: "a.py".into(), excerpts: Vec::new() }];
+    let (abilities, reply) = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let engine = mock_model(&["=======\nx = 1\n```\nThat is all."]);
+            let keep = Duration::from_secs(60);
+            serve(engine, LoadedModel::default(), listener, keep, &Cancel::default())
+        });
+        eventually(|| Client::connect(home).unwrap().is_some());
+        let mut client = Client::connect(home).unwrap().unwrap();
+        client.submit(request).unwrap();
+        let reply = std::iter::repeat_with(|| client.step().unwrap()).flatten().next().unwrap();
+        let abilities = (client.can_constrain(), client.parameters());
+        client.stop();
+        (abilities, reply)
+    });
+    assert_eq!((abilities, reply.text.as_str()), ((true, Some(0)), blocks));
 }
 
 /// The tiny model's folder, whose resident model is stopped when this is dropped.
