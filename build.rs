@@ -16,7 +16,7 @@ fn main() {
 }
 
 /// Makes machine code for `CUDA_COMPUTE_CAP`, or else for each capability that this nvcc knows, and
-/// PTX that the driver can compile for any other card.
+/// PTX that the driver can compile for any other GPU.
 fn compile() -> Result<(), String> {
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rerun-if-env-changed=CUDA_COMPUTE_CAP");

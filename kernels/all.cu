@@ -1,9 +1,10 @@
-// Every kernel, as one module. Each has a twin in src/ops/cpu, and src/ops/cuda launches them.
+// All kernels, compiled as one module. The code in src/ops/cuda launches them, and each is checked
+// against a CPU version in src/ops/cpu.
 
 #include "attention.cuh"
 #include "experts.cuh"
+#include "logprobs.cuh"
 #include "matmul.cuh"
-#include "odds.cuh"
 #include "recurrent.cuh"
 #include "rows.cuh"
 #include "sample.cuh"

@@ -1,5 +1,5 @@
-// How the KV cache holds one head's key or value: as bf16, or as signed bytes that are followed by
-// a bf16 scale for each sixteen.
+// The layout of one head's key or value in the KV cache. It is either bf16, or signed bytes
+// followed by one bf16 scale for every sixteen.
 
 #pragma once
 
@@ -7,7 +7,8 @@
 
 __device__ constexpr u32 entry_bytes(u32 dim, bool as_bytes) { return as_bytes ? dim + dim / 8 : 2 * dim; }
 
-// The scale for the sixteen values of two neighbouring lanes. The whole warp must ask.
+// Returns the scale for the sixteen values of two adjacent lanes. It uses a shuffle, so every lane
+// of the warp must call it.
 __device__ inline float byte_scale(const Eight& x) {
     float largest = 0;
     UNROLL for (u32 i = 0; i < 8; i++) largest = fmaxf(largest, fabsf(x.at[i]));

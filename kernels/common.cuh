@@ -1,4 +1,5 @@
-// What all kernels use: short type names, eight values at a time, and reductions.
+// Helpers for all kernels: short type names, vector loads and stores of eight values, and
+// reductions.
 
 #pragma once
 
@@ -14,7 +15,8 @@ using bf16 = u16;
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define UNROLL _Pragma("unroll")
 
-constexpr u32 WARP = 32, ALL_LANES = ~0u;
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = ~0u;
 constexpr float LOG2_E = 1.44269504f;
 
 __device__ inline float low_half(u32 pair) { return __uint_as_float(pair << 16); }
@@ -34,7 +36,8 @@ struct Eight {
 
     __device__ static Eight load(const float* from) {
         const float4* halves = reinterpret_cast<const float4*>(from);
-        const float4 a = halves[0], b = halves[1];
+        const float4 a = halves[0];
+        const float4 b = halves[1];
         return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
     }
 
@@ -49,7 +52,8 @@ struct Eight {
     }
 };
 
-// The first of this thread's eight columns, where a row is spread over the grid's y.
+// Returns the first of this thread's eight columns, for kernels that spread a row over the grid's y
+// dimension.
 __device__ inline u32 own_column() { return 8 * (blockIdx.y * blockDim.x + threadIdx.x); }
 
 struct Sum {
@@ -62,7 +66,7 @@ struct Least {
     __device__ u32 operator()(u32 a, u32 b) const { return min(a, b); }
 };
 
-// Combines each run of `LANES` lanes, and gives all of them the result.
+// Reduces each group of `LANES` adjacent lanes, and returns the result in all of them.
 template <u32 LANES, class T, class Op> __device__ inline T across_lanes(T value, Op op) {
     UNROLL for (u32 apart = LANES / 2; apart > 0; apart /= 2) {
         value = op(value, __shfl_xor_sync(ALL_LANES, value, apart));
@@ -73,7 +77,8 @@ template <u32 LANES, class T, class Op> __device__ inline T across_lanes(T value
 // The block size at which one warp can combine the results of all warps.
 constexpr u32 FULL_BLOCK = WARP * WARP;
 
-// Combines a block of `FULL_BLOCK` threads, in a fixed order, and gives all of them the result.
+// Reduces a block of `FULL_BLOCK` threads, and returns the result in all of them. The order is
+// fixed, so the rounding is reproducible.
 template <class T, class Op> __device__ inline T across_block(T value, Op op) {
     __shared__ T by_warp[WARP];
     value = across_lanes<WARP>(value, op);

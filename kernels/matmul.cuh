@@ -1,25 +1,29 @@
 // Products with quantised weights, on tensor cores.
 //
-// A matrix is repacked once into `[strip][depth][warp]` tiles: a strip is 128 outputs, and a unit,
-// which is one strip at one depth, gives each of a block's 8 warps a tile. Weights go from memory
-// straight to registers and are `mma`'s 16-row operand, so a batch is padded only to 8 rows.
+// A matrix is repacked once into tiles, laid out as `[strip][depth][warp]`. A strip is 128 outputs,
+// and a depth is 256 columns. One strip at one depth is a unit of work, which has a tile for each
+// of a block's 8 warps. Weights go directly from global memory to registers. They are the 16-row
+// operand of `mma`, so a batch needs padding only to a multiple of 8 rows.
 //
-// The grid is as many blocks as the card runs at once, and each takes an equal run of units, so no
-// shape leaves multiprocessors idle (Stream-K, arXiv 2301.03598). Where blocks share a strip, the
-// last to finish adds up their sums in a fixed order: no block ever waits, and results repeat.
+// The grid has as many blocks as the GPU runs at once, and each block takes an equal range of
+// units, so no matrix shape leaves multiprocessors idle (Stream-K, arXiv 2301.03598). If several
+// blocks share a strip, the last to finish adds their sums in a fixed order. No block has to wait,
+// and the results are reproducible.
 
 #pragma once
 
 #include "formats.cuh"
 
-constexpr u32 STRIP_WARPS = 8, STRIP = STRIP_WARPS * TILE_ROWS, STRIP_THREADS = STRIP_WARPS * WARP;
+constexpr u32 STRIP_WARPS = 8;
+constexpr u32 STRIP = STRIP_WARPS * TILE_ROWS;
+constexpr u32 STRIP_THREADS = STRIP_WARPS * WARP;
 
-// A lane's first output within a strip; its other is 8 on.
+// Returns this lane's first output within a strip. Its second output is 8 further on.
 __device__ inline u32 own_output() {
     return threadIdx.x / WARP * TILE_ROWS + threadIdx.x % WARP / 4;
 }
 
-// The place of a warp's tile among all, in a grid of `[depths, strips]`.
+// Returns the index of this warp's tile, in a grid of `[depths, strips]`.
 __device__ inline u64 own_tile() {
     return u64(blockIdx.y * gridDim.x + blockIdx.x) * STRIP_WARPS + threadIdx.x / WARP;
 }
@@ -46,7 +50,8 @@ __device__ void repack(const u8* stored, u32 row_bytes, u32 outputs, u32 columns
     }
 }
 
-// Widens whole strips into `out[outputs, columns]`, for batches so tall that cuBLAS repays it.
+// Dequantises whole strips into `out[outputs, columns]`. This is for steps with so many rows that
+// cuBLAS is faster.
 template <class Format> __device__ void expand(const Tile<Format>* tiles, u32 columns, bf16* out) {
     UNROLL for (u32 h = 0; h < 2; h++) {
         const auto lane = tiles[own_tile()].load(h);
@@ -61,8 +66,8 @@ template <class Format> __device__ void expand(const Tile<Format>* tiles, u32 co
     }
 }
 
-// The activations that one unit meets, in shared memory. The padding puts the 64 bytes that each
-// of two neighbouring quads reads in different banks.
+// The activations for one unit, in shared memory. Two adjacent quads each read 64 bytes, and the
+// padding puts those in different banks.
 template <u32 ROWS> struct Inputs {
     uint4 at[ROWS][TILE_COLUMNS / 8 + 4];
 
@@ -70,11 +75,12 @@ template <u32 ROWS> struct Inputs {
         gather(input, columns, depth, ROWS, [](u32 i) { return i * STRIP_WARPS + threadIdx.x / WARP; });
     }
 
-    // Fills the eights that hold the first `count` rows. `source(i)` is the row of `input` that
-    // becomes this warp's row of eight number `i`.
+    // Loads the first `count` rows, rounded up to a multiple of eight. Each warp loads one row of
+    // every eight, and `source(i)` says which row of `input` it loads in round `i`.
     template <class Source>
     __device__ void gather(const bf16* input, u32 columns, u32 depth, u32 count, Source source) {
-        const u32 lane = threadIdx.x % WARP, column = depth * TILE_COLUMNS + 8 * lane;
+        const u32 lane = threadIdx.x % WARP;
+        const u32 column = depth * TILE_COLUMNS + 8 * lane;
         const bool real = column < columns;
         UNROLL for (u32 i = 0; i < ROWS / STRIP_WARPS; i++) {
             if (i * STRIP_WARPS >= count) continue;
@@ -93,13 +99,13 @@ struct Division {
     __device__ u32 owner(u32 unit) const { return ((unit + 1) * gridDim.x - 1) / units; }
 };
 
-// One warp's `[16 outputs, ROWS]`, as results of `mma`.
+// One warp's sums, `[16 outputs, ROWS]`, in the result layout of `mma`.
 template <u32 ROWS> struct Sums {
     float at[ROWS / 8][4] = {};
 
-    // A sum does not mind the order of its terms. So a lane takes 8 consecutive columns of both
-    // operands, and not the two pairs apart that `mma` would give it.
-    // `inputs` holds `count` rows, from row `first` on.
+    // Adds one unit's products. `inputs` holds `count` rows, starting at row `first`. The order of
+    // a sum's terms does not matter, so each lane takes 8 consecutive columns of both operands,
+    // rather than the separate pairs that the layout of `mma` would assign to it.
     template <class Format, u32 STAGED>
     __device__ void add(const typename Format::Lane (&weights)[2], const Inputs<STAGED>& inputs,
                         u32 count, u32 first = 0) {
@@ -118,15 +124,19 @@ template <u32 ROWS> struct Sums {
         }
     }
 
-    // Hands in the sums of `done` of a strip's units. Returns true, with the whole strip's sums, if
-    // they were the last. `parked` is `[block][its first strip, its last][ROWS / 8][thread]`.
-    __device__ bool pool(Division division, u32 strip, u32 done, float4* parked, u32* arrivals) {
-        // Only the block that starts a strip can have been in another before it.
-        const u32 first = strip * division.depths, opener = division.owner(first);
-        const bool is_openers_last = division.start(opener) < first;
+    // Stores this block's sums for `done` units of a strip. If they complete the strip, it adds the
+    // sums of all its blocks and returns true. `partial_sums` is laid out as
+    // `[block][its first strip, its last][ROWS / 8][thread]`.
+    __device__ bool combine(Division division, u32 strip, u32 done, float4* partial_sums,
+                            u32* arrivals) {
+        // Only a strip's first block can have worked on an earlier strip, so only that block may be
+        // using its second entry.
+        const u32 first = strip * division.depths;
+        const u32 first_block = division.owner(first);
+        const bool started_earlier = division.start(first_block) < first;
         const auto place = [&](u32 block) {
-            const u32 index = 2 * block + (block == opener && is_openers_last);
-            return parked + index * (ROWS / 8) * STRIP_THREADS + threadIdx.x;
+            const u32 index = 2 * block + (block == first_block && started_earlier);
+            return partial_sums + index * (ROWS / 8) * STRIP_THREADS + threadIdx.x;
         };
         float4* own = place(blockIdx.x);
         UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
@@ -142,9 +152,9 @@ template <u32 ROWS> struct Sums {
         if (threadIdx.x % WARP == 0) *count = 0;  // For the next launch.
         *this = {};
         const u32 last = division.owner(first + division.depths - 1);
-        // Several blocks' sums are asked for at once, so that their waits overlap.
+        // Load the sums of several blocks at once, so that their memory latencies overlap.
         constexpr u32 TOGETHER = ROWS <= 16 ? 64 / ROWS : 1;
-        for (u32 block = opener; block <= last; block += TOGETHER) {
+        for (u32 block = first_block; block <= last; block += TOGETHER) {
             float4 parts[TOGETHER][ROWS / 8];
             UNROLL for (u32 i = 0; i < TOGETHER; i++) {
                 UNROLL for (u32 n = 0; n < ROWS / 8; n++) {
@@ -181,18 +191,23 @@ template <u32 ROWS> struct Sums {
 // if `precise`. `arrivals` has a count for each tile of outputs, zero before and after.
 template <class Format, u32 ROWS>
 __device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outputs, u32 columns,
-                         void* out, u32 stride, bool precise, float4* parked, u32* arrivals) {
+                         void* out, u32 stride, bool precise, float4* partial_sums, u32* arrivals) {
     const u32 depths = (columns + TILE_COLUMNS - 1) / TILE_COLUMNS;
     const Division division = {depths, (outputs + STRIP - 1) / STRIP * depths};
-    const u32 start = division.start(blockIdx.x), end = division.start(blockIdx.x + 1);
-    // Shared memory holds two stages of 64 rows. A taller batch meets each unit's weights in two halves.
-    constexpr u32 HALVES = ROWS > 64 ? 2 : 1, STAGED = ROWS / HALVES;
+    const u32 start = division.start(blockIdx.x);
+    const u32 end = division.start(blockIdx.x + 1);
+    // Shared memory holds two buffers of at most 64 rows. A larger batch is multiplied by each
+    // unit's weights in two halves.
+    constexpr u32 HALVES = ROWS > 64 ? 2 : 1;
+    constexpr u32 STAGED = ROWS / HALVES;
     auto* inputs = reinterpret_cast<Inputs<STAGED>*>(launch_shared());
     const Tile<Format>* tile = tiles + u64(start) * STRIP_WARPS + threadIdx.x / WARP;
 
     // Each unit's weights and inputs are fetched while the unit before it is multiplied.
     typename Format::Lane next[2] = {tile->load(0), tile->load(1)};
-    u32 depth = start % depths, done = 0, stage = 0;
+    u32 depth = start % depths;
+    u32 done = 0;
+    u32 stage = 0;
     inputs[stage].fetch(input, columns, depth);
     Sums<ROWS> sums;
     for (u32 unit = start; unit < end; unit++) {
@@ -214,7 +229,7 @@ __device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outpu
         done++;
         if (more && depth > 0) continue;
         const u32 strip = unit / depths;
-        if (done == depths || sums.pool(division, strip, done, parked, arrivals)) {
+        if (done == depths || sums.combine(division, strip, done, partial_sums, arrivals)) {
             sums.store(strip, outputs, out, stride, precise);
         }
         sums = {};
@@ -222,17 +237,18 @@ __device__ void multiply(const Tile<Format>* tiles, const bf16* input, u32 outpu
     }
 }
 
-// Two blocks on a multiprocessor have 128 registers a thread. Where the sums and two units' weights
-// would not fit those, a prefetched weight would be spilled, and so waited for at once.
+// The number of blocks to run on each multiprocessor. With two, a thread has 128 registers. If the
+// sums and two units' weights do not fit in those, prefetched weights would be spilled, which
+// forces an immediate wait for them. One block is used in that case.
 template <class Format, u32 ROWS>
 constexpr u32 BLOCKS = ROWS / 2 + sizeof(typename Format::Lane) < 96 && ROWS <= 32 ? 2 : 1;
 
 #define MULTIPLY(name, Format, ROWS)                                                               \
     KERNEL(STRIP_THREADS, (BLOCKS<Format, ROWS>))                                                  \
     multiply_##name##_##ROWS(const Tile<Format>* tiles, const bf16* input, u32 outputs,            \
-                             u32 columns, void* out, u32 stride, u32 precise, float4* parked,      \
-                             u32* arrivals) {                                                      \
-        multiply<Format, ROWS>(tiles, input, outputs, columns, out, stride, precise, parked,       \
+                             u32 columns, void* out, u32 stride, u32 precise,                      \
+                             float4* partial_sums, u32* arrivals) {                                \
+        multiply<Format, ROWS>(tiles, input, outputs, columns, out, stride, precise, partial_sums, \
                                arrivals);                                                          \
     }
 

@@ -1,8 +1,9 @@
-// All the inline PTX, none of it newer than compute capability 8.0. The emulator in tests/it/cuda
-// replaces this file, and only this file, to run the kernels on a CPU.
+// All the inline PTX assembly. It needs compute capability 8.0 and nothing newer. To run the
+// kernels on a CPU, the emulator in tests/it/cuda replaces only this file.
 //
-// A `u32` here is two bf16, the first in the low half. In a warp, lane `4 g + t` is member `t` of
-// quad `g`.
+// A `u32` here holds two bf16 values, the first in its low half. A quad is four adjacent lanes of a
+// warp. Throughout the kernels, `g` is a lane's quad and `t` is its index in that quad, so its lane
+// number is `4 g + t`.
 
 #ifndef RESTITCH_PTX
 #define RESTITCH_PTX

@@ -1,14 +1,17 @@
-// Gated DeltaNet over the KV tree. `RecurrentShape` in src/ops has the arithmetic.
+// Gated DeltaNet layers over the KV tree. In src/ops, `RecurrentShape` gives the formulas, and
+// `Recall` explains trails and folds.
 //
 // A trace is `[channels before the convolution, keys, updates]`, and has a decay for each value
-// head. A state is `[value head][key element][column]`. Columns never meet until the final norm, so
-// a block takes 32 of one head's through all the step's recalls, in order.
+// head. A state is `[value head][key element][column]`. Columns are independent until the final
+// norm, so each block takes 32 columns of one head through all the step's recalls, in order.
 
 #pragma once
 
 #include "rows.cuh"
 
-constexpr u32 HEAD = 128, RECURRENT_WARPS = ROW_THREADS / WARP, LONGEST_TRAIL = 192;
+constexpr u32 HEAD = 128;
+constexpr u32 RECURRENT_WARPS = ROW_THREADS / WARP;
+constexpr u32 LONGEST_TRAIL = 192;
 
 struct Widths {
     u32 key_heads, value_heads;
@@ -26,7 +29,9 @@ KERNEL(ROW_THREADS)
 start_traces(const Step* step, const bf16* input, const float* rates, const float* biases,
              u32 key_heads, u32 value_heads, bf16* traces, float* decays) {
     const Widths widths = {key_heads, value_heads};
-    const u32 row = blockIdx.x, column = own_column(), head = column / 8;
+    const u32 row = blockIdx.x;
+    const u32 column = own_column();
+    const u32 head = column / 8;
     if (row >= step->windows.count || column >= widths.channels()) return;
     const u32 trace = step->windows[row].traces[WINDOW - 1];
     input += row * widths.input();
@@ -37,13 +42,15 @@ start_traces(const Step* step, const bf16* input, const float* rates, const floa
     decays[u64(trace) * value_heads + head] = expf(rates[head] * softplus);
 }
 
-// Makes `mixed[rows, channels]`, with queries and keys normalised, and puts the keys in the traces.
-// A head is 16 neighbouring lanes. Threads past the row's end stay for the shuffles.
+// Applies the convolution to make `mixed[rows, channels]`, normalises the queries and keys, and
+// stores the keys in the traces. Each head takes 16 adjacent lanes. Threads past the row's end must
+// not return early, because they take part in the shuffles.
 KERNEL(ROW_THREADS)
 convolve(const Step* step, const float* weights, u32 key_heads, u32 value_heads, bf16* traces,
          float* mixed) {
     const Widths widths = {key_heads, value_heads};
-    const u32 row = blockIdx.x, column = own_column();
+    const u32 row = blockIdx.x;
+    const u32 column = own_column();
     if (row >= step->windows.count) return;
     const Window window = step->windows[row];
     const bool inside = column < widths.channels();
@@ -70,26 +77,30 @@ convolve(const Step* step, const float* weights, u32 key_heads, u32 value_heads,
     x.store(traces + own * widths.trace() + widths.channels() + column - widths.keys());
 }
 
-// The product of a kept key with a vector of which each lane has four elements.
+// Returns the dot product of a stored key and another vector. Each lane holds four elements of
+// both.
 __device__ inline float overlap(uint2 key, float4 other) {
     const float front = low_half(key.x) * other.x + high_half(key.x) * other.y;
     return across_lanes<WARP>(front + low_half(key.y) * other.z + high_half(key.y) * other.w, Sum());
 }
 
-// Finishes each row's trace, and puts its reading in place of its value in `mixed`. The grid is
-// `[value heads, HEAD / WARP]`. A lane is a column, and the warps share out a state's key elements
-// and a trail's traces.
+// Stores each row's update in its trace, and replaces its value in `mixed` with the head's output.
+// The grid is `[value heads, HEAD / WARP]`. Each lane takes one column, and the warps divide a
+// state's key elements and a trail's traces among them.
 KERNEL(ROW_THREADS)
 recur(const Step* step, const bf16* input, u32 key_heads, u32 value_heads, u32 tiled, bf16* traces,
       const float* decays, float* states, float* mixed) {
     constexpr u32 ELEMENTS = HEAD / RECURRENT_WARPS;
-    // What is left, by the row's time, of the state and then of each trace.
+    // `left` holds the total decay up to this row, first for the state and then for each trace.
     __shared__ float left[LONGEST_TRAIL + 1], steps[LONGEST_TRAIL + 1];
     __shared__ float by_key[RECURRENT_WARPS][WARP], by_query[RECURRENT_WARPS][WARP];
     const Widths widths = {key_heads, value_heads};
-    const u32 head = blockIdx.x, lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const u32 head = blockIdx.x;
+    const u32 lane = threadIdx.x % WARP;
+    const u32 warp = threadIdx.x / WARP;
     const u32 key_head = tiled ? head % key_heads : head / (value_heads / key_heads);
-    const u32 column = blockIdx.y * WARP + lane, first = warp * ELEMENTS;
+    const u32 column = blockIdx.y * WARP + lane;
+    const u32 first = warp * ELEMENTS;
     const auto key_of = [&](u32 trace) {
         return traces + trace * widths.trace() + widths.channels() + key_head * HEAD;
     };
@@ -111,7 +122,8 @@ recur(const Step* step, const bf16* input, u32 key_heads, u32 value_heads, u32 t
         // A thread reads only the elements of a state that it wrote, so a fold needs no barrier.
         if (recall.row == NOTHING) {
             for (u32 at = 0; at < recall.trace_count; at++) {
-                const float decay = decay_of(trail[at]), update = low_half(*update_of(trail[at]));
+                const float decay = decay_of(trail[at]);
+                const float update = low_half(*update_of(trail[at]));
                 UNROLL for (u32 i = 0; i < ELEMENTS; i += 8) {
                     const Eight key = Eight::load(key_of(trail[at]) + first + i);
                     UNROLL for (u32 j = 0; j < 8; j++) state[i + j] = decay * state[i + j] + key.at[j] * update;
@@ -121,7 +133,8 @@ recur(const Step* step, const bf16* input, u32 key_heads, u32 value_heads, u32 t
             continue;
         }
 
-        const u32 own = step->windows[recall.row].traces[WINDOW - 1], count = recall.trace_count;
+        const u32 own = step->windows[recall.row].traces[WINDOW - 1];
+        const u32 count = recall.trace_count;
         if (threadIdx.x <= count) steps[threadIdx.x] = decay_of(threadIdx.x < count ? trail[threadIdx.x] : own);
         __syncthreads();
         if (threadIdx.x <= count) {
@@ -133,12 +146,13 @@ recur(const Step* step, const bf16* input, u32 key_heads, u32 value_heads, u32 t
 
         float* row = mixed + u64(recall.row) * widths.channels();
         const float *query = row + key_head * HEAD, *key = query + widths.keys();
-        float recalled = 0, reading = 0;
+        float recalled = 0;
+        float readout = 0;
         UNROLL for (u32 i = 0; i < ELEMENTS; i++) {
             recalled += state[i] * key[first + i];
-            reading += state[i] * query[first + i];
+            readout += state[i] * query[first + i];
         }
-        recalled *= left[0], reading *= left[0];
+        recalled *= left[0], readout *= left[0];
         const float4 own_key = reinterpret_cast<const float4*>(key)[lane];
         const float4 own_query = reinterpret_cast<const float4*>(query)[lane];
         const auto share_of = [&](u32 trace) { return reinterpret_cast<const uint2*>(key_of(trace))[lane]; };
@@ -146,32 +160,34 @@ recur(const Step* step, const bf16* input, u32 key_heads, u32 value_heads, u32 t
             const uint2 earlier = share_of(trail[at]);
             const float update = left[at + 1] * low_half(*update_of(trail[at]));
             recalled += overlap(earlier, own_key) * update;
-            reading += overlap(earlier, own_query) * update;
+            readout += overlap(earlier, own_query) * update;
         }
-        by_key[warp][lane] = recalled, by_query[warp][lane] = reading;
+        by_key[warp][lane] = recalled, by_query[warp][lane] = readout;
         __syncthreads();
 
         if (warp == 0) {
             UNROLL for (u32 other = 1; other < RECURRENT_WARPS; other++) {
-                recalled += by_key[other][lane], reading += by_query[other][lane];
+                recalled += by_key[other][lane], readout += by_query[other][lane];
             }
             float* value = row + 2 * widths.keys() + head * HEAD + column;
             const float strength = sigmoid(low_half(input[recall.row * widths.input() + widths.strengths() + head]));
             const float update = strength * (*value - recalled);
             *update_of(own) = bf16(pack(update, 0));
-            *value = reading + overlap(share_of(own), own_query) * update;
+            *value = readout + overlap(share_of(own), own_query) * update;
         }
         __syncthreads();
     }
 }
 
-// `out = rms_norm(reading) * gains * silu(gate)` for each head, and zeros for a padding row.
+// `out = rms_norm(readout) * gains * silu(gate)` for each head, and zeros for a padding row.
 KERNEL(ROW_THREADS)
-gate_readings(const Step* step, const float* mixed, const bf16* input, const float* gains,
+gate_readouts(const Step* step, const float* mixed, const bf16* input, const float* gains,
               float epsilon, u32 key_heads, u32 value_heads, bf16* out) {
     const Widths widths = {key_heads, value_heads};
-    const u32 row = blockIdx.x, column = own_column();
-    Eight x = {}, gate = {};
+    const u32 row = blockIdx.x;
+    const u32 column = own_column();
+    Eight x = {};
+    Eight gate = {};
     if (column < widths.values() && row < step->windows.count) {
         x = Eight::load(mixed + u64(row) * widths.channels() + 2 * widths.keys() + column);
         gate = Eight::load(input + row * widths.input() + widths.channels() + column);

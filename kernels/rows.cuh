@@ -1,4 +1,5 @@
-// The steps between the products, each of which treats every row alone. The grid's x is the row.
+// The operations between the matrix products. Each treats its rows independently, and the grid's x
+// dimension is the row.
 
 #pragma once
 
@@ -12,7 +13,8 @@ constexpr u32 ROW_THREADS = 256;
 template <class Format>
 __device__ void embed(const Step* step, const u8* table, u32 row_bytes, float scale, u32 width,
                       float* out) {
-    const u32 row = blockIdx.x, column = own_column();
+    const u32 row = blockIdx.x;
+    const u32 column = own_column();
     if (column >= width) return;
     const u8* stored = table + u64(step->tokens[row]) * row_bytes;
     Eight x;
@@ -53,12 +55,15 @@ add_norm(float* residual, const bf16* delta, const float* weight, float epsilon,
     }
 }
 
-// `qkv += bias`, then an RMS norm of each query and key head; either vector may be null. A head is
-// 8, 16 or 32 neighbouring lanes. Threads past the row's end stay for the shuffles.
+// `qkv += bias`, then an RMS norm of each query and key head. `bias` and `gains` may each be null.
+// A head takes 8, 16 or 32 adjacent lanes. Threads past the row's end must not return early,
+// because they take part in the shuffles.
 KERNEL(ROW_THREADS)
 adjust_heads(const float* bias, const float* gains, float epsilon, u32 queries, u32 kv, u32 dim,
              bf16* qkv) {
-    const u32 width = (queries + 2 * kv) * dim, column = own_column(), head = column / dim;
+    const u32 width = (queries + 2 * kv) * dim;
+    const u32 column = own_column();
+    const u32 head = column / dim;
     const bool inside = column < width;
     bf16* place = qkv + u64(blockIdx.x) * width + column;
     Eight x = {};
@@ -80,14 +85,16 @@ adjust_heads(const float* bias, const float* gains, float epsilon, u32 queries, 
     if (inside) x.store(place);
 }
 
-// Rotates queries in place, and writes rotated keys and plain values to `cache`, which is
-// `[kv head][slot][key, value]`. A thread takes eight elements from each half of one head.
-// Threads past the row's end stay for the shuffles.
+// Applies RoPE to the queries in place, and writes rotated keys and unchanged values to `cache`,
+// which is `[kv head][slot][key, value]`. A thread takes eight elements from each half of one head.
+// Threads past the row's end must not return early, because they take part in the shuffles.
 KERNEL(ROW_THREADS)
 rotate_and_store(const Step* step, const float* frequencies, u32 queries, u32 kv, u32 dim,
                  bf16* qkv, u8* cache, u32 slots, u32 as_bytes) {
     __shared__ float sines[128], cosines[128];
-    const u32 row = blockIdx.x, half = dim / 2, slot = step->slots[row];
+    const u32 row = blockIdx.x;
+    const u32 half = dim / 2;
+    const u32 slot = step->slots[row];
     if (slot == NO_SLOT) return;
     if (threadIdx.x < half) {
         const float angle = float(step->positions[row]) * frequencies[threadIdx.x];
@@ -95,19 +102,24 @@ rotate_and_store(const Step* step, const float* frequencies, u32 queries, u32 kv
     }
     __syncthreads();
 
-    const u32 heads = queries + 2 * kv, head = own_column() / half, column = own_column() % half;
+    const u32 heads = queries + 2 * kv;
+    const u32 head = own_column() / half;
+    const u32 column = own_column() % half;
     bf16* place = qkv + (u64(row) * heads + head) * dim + column;
-    Eight front = {}, back = {};
+    Eight front = {};
+    Eight back = {};
     if (head < heads) front = Eight::load(place), back = Eight::load(place + half);
     const bool is_value = head >= queries + kv;
     if (!is_value) {
         UNROLL for (u32 i = 0; i < 8; i++) {
-            const float x = front.at[i], y = back.at[i];
+            const float x = front.at[i];
+            const float y = back.at[i];
             front.at[i] = x * cosines[column + i] - y * sines[column + i];
             back.at[i] = y * cosines[column + i] + x * sines[column + i];
         }
     }
-    const float front_scale = as_bytes ? byte_scale(front) : 0, back_scale = as_bytes ? byte_scale(back) : 0;
+    const float front_scale = as_bytes ? byte_scale(front) : 0;
+    const float back_scale = as_bytes ? byte_scale(back) : 0;
     if (head >= heads) return;
     if (head >= queries) {
         const u64 index = u64((head - queries) % kv) * slots + slot;
@@ -136,16 +148,18 @@ KERNEL(ROW_THREADS) gate(const bf16* gate_up, u32 width, bf16* out) {
     x.store(out + row + column);
 }
 
-// `out[rows, width] = [cos p, sin p, g]`, where a row of `input + bias` is `[p, g]` and `p` has `waves`.
-KERNEL(ROW_THREADS) fan(const float* input, const float* bias, u32 waves, u32 width, bf16* out) {
+// `out[rows, width] = [cos p, sin p, g]`, where a row of `input + bias` is `[p, g]` and `p` has
+// `periodic` elements.
+KERNEL(ROW_THREADS) fan(const float* input, const float* bias, u32 periodic, u32 width, bf16* out) {
     const u32 column = own_column();
     if (column >= width) return;
-    const float* row = input + u64(blockIdx.x) * (width - waves);
+    const float* row = input + u64(blockIdx.x) * (width - periodic);
     Eight x;
     UNROLL for (u32 i = 0; i < 8; i++) {
-        const u32 to = column + i, from = to < waves ? to : to - waves;
+        const u32 to = column + i;
+        const u32 from = to < periodic ? to : to - periodic;
         const float sum = row[from] + bias[from];
-        x.at[i] = to < waves ? cosf(sum) : to < 2 * waves ? sinf(sum) : sum;
+        x.at[i] = to < periodic ? cosf(sum) : to < 2 * periodic ? sinf(sum) : sum;
     }
     x.store(out + u64(blockIdx.x) * width + column);
 }
@@ -169,10 +183,12 @@ KERNEL(ROW_THREADS) add_rows(const bf16* delta, u32 width, bf16* rows) {
     x.store(rows + place);
 }
 
-// Moves the output rows to the top, in place; `width` counts 16 bytes. No row moves down, so a
-// thread that owns a column can go down it. The padded count of outputs is a multiple of eight.
+// Moves the output rows to the start, in place. `width` is in units of 16 bytes. A row only ever
+// moves to a lower index, so a thread can copy its column in order without overwriting a row that
+// it still needs. The padded number of outputs is a multiple of eight.
 KERNEL(ROW_THREADS) keep_outputs(const Step* step, uint4* rows, u32 width) {
-    const u32 column = blockIdx.x * ROW_THREADS + threadIdx.x, count = step->outputs.count;
+    const u32 column = blockIdx.x * ROW_THREADS + threadIdx.x;
+    const u32 count = step->outputs.count;
     const u32* outputs = step->outputs.data();
     if (column >= width) return;
     for (u32 first = 0; first < count; first += 8) {

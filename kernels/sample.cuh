@@ -1,8 +1,8 @@
 // Sampling, as `Draw` in src/ops/plan.rs defines it.
 //
-// A block finds one nucleus and then makes all the draws from it, a thread to each, so twins share
-// the work. Nothing is sorted: the edge of the nucleus is found by radix selection. Every sum is
-// taken in integers, so the same logits and key always give the same id.
+// Draws that differ only in their random key share a nucleus. A block computes one nucleus, and
+// then each thread makes one draw from it. The edge of the nucleus is found by radix selection, so
+// nothing is sorted. All sums are in integers, so the same logits and key always give the same id.
 
 #pragma once
 
@@ -11,7 +11,8 @@
 // The sum of `value` over this thread and all before it.
 __device__ inline u64 running_sum(u64 value) {
     __shared__ u64 by_warp[WARP];
-    const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const u32 lane = threadIdx.x % WARP;
+    const u32 warp = threadIdx.x / WARP;
     UNROLL for (u32 apart = 1; apart < WARP; apart *= 2) {
         const u64 earlier = __shfl_up_sync(ALL_LANES, value, apart);
         if (lane >= apart) value += earlier;
@@ -24,16 +25,18 @@ __device__ inline u64 running_sum(u64 value) {
 // A weight in units of 2^-40. Weights are at most 1 and a vocabulary is below 2^24, so any sum fits.
 __device__ inline u64 units(float weight) { return u64(weight * 0x1p40f); }
 
-// The weight of the least likely id in the nucleus: the greatest such that it and all above it hold
-// `top_p` of the total. Weights lie in [0, 1], where floats are ordered as their 30 bits are. Each
-// of three passes finds ten of those bits, from the mass that has each value of them.
+// Returns the weight of the least likely id in the nucleus. That is the largest weight such that
+// all weights at or above it add up to `top_p` of the total. Weights lie in [0, 1], where floats
+// have the same order as their low 30 bits. Each of three passes finds ten of those bits, from a
+// histogram of the total weight for each value of them.
 __device__ inline float least_weight(const float* weights, u32 vocabulary, float top_p) {
-    constexpr u32 BITS = 10, LAST = (1 << BITS) - 1;
+    constexpr u32 BITS = 10;
+    constexpr u32 LAST = (1 << BITS) - 1;
     static_assert(LAST + 1 == FULL_BLOCK);
     __shared__ u64 masses[FULL_BLOCK], still_needed;
     __shared__ u32 edge;
     if (top_p >= 1) return 0;
-    // The total is at least 1, so all ids below this hold less than top-p leaves out.
+    // The total is at least 1, so the ids below this weight add up to less than top-p excludes.
     const float negligible = (1 - top_p) / (2 * vocabulary);
     u32 known = 0;
     u64 needed = 0;
@@ -49,7 +52,8 @@ __device__ inline float least_weight(const float* weights, u32 vocabulary, float
         }
         if (below == 3 * BITS) needed = u64(ceil(double(top_p) * across_block(all, Sum())));
         __syncthreads();
-        const u64 own = masses[threadIdx.x], above = running_sum(own) - own;
+        const u64 own = masses[threadIdx.x];
+        const u64 above = running_sum(own) - own;
         if (above < needed && needed <= above + own) edge = LAST - threadIdx.x, still_needed = needed - above;
         __syncthreads();
         known = known << BITS | edge, needed = still_needed;
@@ -76,15 +80,15 @@ __device__ inline void draw_alike(const Draw* draws, u32 count, const Bias* bias
     for (u32 id = thread; id < vocabulary; id += FULL_BLOCK) {
         if (weights[id] > best) best = weights[id], best_id = id;
     }
-    const float peak = across_block(best, Largest());
-    const u32 likeliest = across_block(best == peak ? best_id : ~0u, Least());
-    if (first.temperature == 0 || isinf(peak)) {
+    const float maximum = across_block(best, Largest());
+    const u32 likeliest = across_block(best == maximum ? best_id : ~0u, Least());
+    if (first.temperature == 0 || isinf(maximum)) {
         for (u32 index = thread; index < count; index += FULL_BLOCK) ids[index] = likeliest;
         return;
     }
 
     for (u32 id = thread; id < vocabulary; id += FULL_BLOCK) {
-        weights[id] = fmaxf(expf((weights[id] - peak) / first.temperature), 0);  // NaN becomes 0.
+        weights[id] = fmaxf(expf((weights[id] - maximum) / first.temperature), 0);  // NaN becomes 0.
     }
     __syncthreads();
     const float least = least_weight(weights, vocabulary, first.top_p);
@@ -97,12 +101,12 @@ __device__ inline void draw_alike(const Draw* draws, u32 count, const Bias* bias
     run_ends[thread] = running_sum(own);
     __syncthreads();
 
-    // The likeliest id weighs 1, so the total is above every target.
+    // The most likely id has weight 1, so the total is never zero and always exceeds the target.
     for (u32 index = thread; index < count; index += FULL_BLOCK) {
         const u64 target = __umul64hi(run_ends[FULL_BLOCK - 1], draws[index].key >> 40 << 40);
         u32 passed = 0;
-        for (u32 leap = FULL_BLOCK / 2; leap > 0; leap /= 2) {
-            if (run_ends[passed + leap - 1] <= target) passed += leap;
+        for (u32 stride = FULL_BLOCK / 2; stride > 0; stride /= 2) {
+            if (run_ends[passed + stride - 1] <= target) passed += stride;
         }
         u32 id = passed * run;
         for (u64 sum = passed ? run_ends[passed - 1] : 0; (sum += mass(id)) <= target;) id++;
@@ -116,7 +120,8 @@ KERNEL(FULL_BLOCK)
 sample(const Step* step, const float* logits, u32 vocabulary, float* scratch, u32* ids) {
     float* weights = scratch + u64(blockIdx.x) * vocabulary;
     for (u32 nucleus = blockIdx.x; nucleus + 1 < step->nucleus_starts.count; nucleus += gridDim.x) {
-        const u32 first = step->nucleus_starts[nucleus], end = step->nucleus_starts[nucleus + 1];
+        const u32 first = step->nucleus_starts[nucleus];
+        const u32 end = step->nucleus_starts[nucleus + 1];
         draw_alike(&step->draws[first], end - first, step->biases.data(), logits, vocabulary,
                    weights, ids + first);
         __syncthreads();

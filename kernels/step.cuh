@@ -1,5 +1,5 @@
-// One step's plan, as src/ops/cuda/step.rs lays it out. All that changes between two replays of a
-// graph is in here. The Rust types of the same names say what the fields mean.
+// One step's plan, in the layout that src/ops/cuda/step.rs writes. It holds everything that changes
+// between two replays of a graph. The Rust types of the same names document the fields.
 
 #pragma once
 
@@ -33,7 +33,7 @@ struct Visit {
     Span any, all;
 };
 
-struct alignas(16) Task {
+struct alignas(16) BlockTask {
     Span rows;
     u32 first_visit, visit_count, first_partial;
 };
@@ -50,7 +50,9 @@ struct Bias {
     float amount;
 };
 
-constexpr u32 NO_SLOT = ~0u, NOTHING = ~0u, WINDOW = 4;
+constexpr u32 NO_SLOT = ~0u;
+constexpr u32 NOTHING = ~0u;
+constexpr u32 WINDOW = 4;
 
 struct alignas(16) Window {
     u32 traces[WINDOW];
@@ -64,7 +66,7 @@ struct Step {
     List<u32> tokens, positions, slots, outputs;
     List<Key> keys;
     List<Visit> visits;
-    List<Task> tasks;
+    List<BlockTask> tasks;
     List<u32> merge_starts, merges;
     List<Draw> draws;
     List<Bias> biases;

@@ -1,4 +1,5 @@
-//! Timing the engine, through the same scheduler that repairs use and with no tokenizer.
+//! The benchmarks of `restitch bench`. They time the engine through the same scheduler that repairs
+//! use. They work on token ids, so they need no tokenizer.
 
 mod replay;
 mod rows;

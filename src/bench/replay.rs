@@ -1,5 +1,6 @@
-//! Replays recorded branches. The model does all its work, and then the recorded token takes the
-//! sampler's place. The scheduler never sees the recording, so no draft can know a branch's future.
+//! Times the engine on recorded branches. The model does all its usual work, but each sampled token
+//! is replaced by the recorded one, so every run generates the same text. The scheduler never sees
+//! the recording, so its drafts cannot benefit from knowing the future.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -21,7 +22,8 @@ pub struct Workload(pub Vec<Recording>);
 #[derive(Deserialize)]
 pub struct Recording {
     pub prompt: Vec<u32>,
-    /// How many of the prompt's last ids are read for their odds, before anything is written.
+    /// The number of ids at the end of the prompt whose log-probabilities are computed before any
+    /// branch is generated.
     #[serde(default)]
     pub read: usize,
     #[serde(default)]
@@ -30,7 +32,8 @@ pub struct Recording {
     pub forks: Vec<Fork>,
 }
 
-/// A branch that leaves the prompt: it has `token` in place `at`, and then writes `ids`.
+/// A branch that starts inside the prompt. It has `token` at position `at`, and then generates
+/// `ids`.
 #[derive(Deserialize)]
 pub struct Fork {
     pub at: usize,
@@ -39,14 +42,14 @@ pub struct Fork {
 }
 
 impl Recording {
-    /// Each branch and fork, as its prompt and what it writes.
+    /// Returns the prompt and the generated ids of each branch and each fork.
     fn replies(&self) -> impl Iterator<Item = (Vec<u32>, &[u32])> {
         let branches = self.branches.iter().map(|ids| (self.prompt.clone(), &ids[..]));
         let forks = self.forks.iter();
         branches.chain(forks.map(|it| ([&self.prompt[..it.at], &[it.token]].concat(), &it.ids[..])))
     }
 
-    fn fault(&self) -> Option<&'static str> {
+    fn problem(&self) -> Option<&'static str> {
         let length = self.prompt.len();
         if self.forks.iter().any(|fork| fork.at > length) {
             Some("a fork beyond the end of its prompt")
@@ -62,14 +65,14 @@ impl Recording {
     }
 }
 
-/// Days of work for any device.
-const MOST_MIB: usize = 256;
+/// The size limit of a workload file. A larger one would take days to replay on any device.
+const MAX_MIB: usize = 256;
 
 impl Workload {
     /// Reads JSON lines, or one JSON array.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display();
-        let text = crate::text::read(path, MOST_MIB).or_input(|| format!("cannot read {name}"))?;
+        let text = crate::text::read(path, MAX_MIB).or_input(|| format!("cannot read {name}"))?;
         let tasks: serde_json::Result<Vec<Recording>> = if text.trim_start().starts_with('[') {
             serde_json::from_str(&text)
         } else {
@@ -80,16 +83,17 @@ impl Workload {
         if tasks.is_empty() {
             return Err(Error::Input(format!("{name} is empty; each line must be {form}")));
         }
-        match tasks.iter().zip(1..).find_map(|(task, number)| Some((task.fault()?, number))) {
-            Some((fault, number)) => {
-                Err(Error::Input(format!("task {number} of {name} has {fault}")))
+        match tasks.iter().zip(1..).find_map(|(task, number)| Some((task.problem()?, number))) {
+            Some((problem, number)) => {
+                Err(Error::Input(format!("task {number} of {name} has {problem}")))
             }
             None => Ok(Self(tasks)),
         }
     }
 }
 
-/// Each task starts with an empty cache, as a `fix` does. `done` hears of each one finished.
+/// Replays the workload and returns its cost. Each task starts with an empty cache, as a `fix`
+/// does. After each task, `done` is called with the number that have finished.
 pub fn replay(
     model: Box<dyn Forward>,
     workload: &Workload,
@@ -146,7 +150,8 @@ pub fn replay(
     Ok(Cost { seconds: start.elapsed().as_secs_f64(), ..scheduler.cost() })
 }
 
-/// A model whose samples are replaced by the recording's, found by their sampling keys.
+/// A model whose sampled tokens are replaced by recorded ones. Each draw's random key identifies
+/// its recorded token.
 struct ReplayModel {
     model: Box<dyn Forward>,
     recorded: HashMap<u64, u32>,

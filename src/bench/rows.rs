@@ -26,12 +26,12 @@ pub struct RowsBench {
     pub prompt: PromptTiming,
 }
 
-/// The reading of one whole prompt, prefix and suffix, into an empty cache.
+/// The time to prefill one whole prompt, both prefix and suffix, into an empty cache.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct PromptTiming {
     pub prompt_tokens: usize,
     pub prompt_ms: f64,
-    /// The rate of its products with weights, as a share of the device's peak.
+    /// The rate of its matrix products with weights, as a fraction of the device's peak.
     pub prompt_peak_share: f64,
 }
 
@@ -41,7 +41,8 @@ pub struct RowsTiming {
     /// The median of the timed steps.
     pub step_ms: f64,
     pub floor_ms: f64,
-    /// What the step must read and multiply, as shares of what the device could in that time.
+    /// This field and the next give the memory traffic and the arithmetic that the step needs, as
+    /// fractions of what the device could do in the same time.
     pub bandwidth_share: f64,
     pub peak_share: f64,
     #[serde(flatten)]
@@ -62,8 +63,9 @@ impl fmt::Display for PromptTiming {
 impl fmt::Display for RowsTiming {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rows, step_ms, floor_ms, .. } = self;
-        let (ratio, bandwidth, peak) =
-            (step_ms / floor_ms, 100.0 * self.bandwidth_share, 100.0 * self.peak_share);
+        let ratio = step_ms / floor_ms;
+        let bandwidth = 100.0 * self.bandwidth_share;
+        let peak = 100.0 * self.peak_share;
         write!(out, "rows {rows:4}  step {step_ms:8.2} ms  floor {floor_ms:8.2} ms  {ratio:.2}x")?;
         write!(out, "  bandwidth {bandwidth:3.0}%  peak {peak:3.0}%")
     }
@@ -77,7 +79,8 @@ impl RowsBench {
         suffix: usize,
         cancel: &Cancel,
     ) -> Result<Self> {
-        let (limits, size) = (model.limits(), model.size());
+        let limits = model.limits();
+        let size = model.size();
         if prefix.saturating_add(suffix).saturating_add(WARM_UP + TIMED) > limits.context {
             let context = limits.context;
             return Err(Error::Input(format!(
@@ -98,7 +101,7 @@ impl RowsBench {
             suffix,
             prompt: PromptTiming::default(),
         };
-        // The first reading warms up.
+        // Run twice and keep the second timing, because the first run is a warm-up.
         for _ in 0..2 {
             bench.scheduler.clear_cache();
             let start = Instant::now();
@@ -113,7 +116,7 @@ impl RowsBench {
     }
 
     pub fn time(&mut self, rows: usize, cancel: &Cancel) -> Result<RowsTiming> {
-        // Started so that the middle timed step is at the full suffix.
+        // Start with a shorter suffix, so that it reaches its full length at the middle timed step.
         let own = self.suffix.saturating_sub(WARM_UP + TIMED / 2).max(1);
         let ModelLimits { slots, rows: most, .. } = self.limits;
         if rows > most {
@@ -140,8 +143,8 @@ impl RowsBench {
         let timed = &mut times[WARM_UP..];
         timed.sort_by(f64::total_cmp);
         let least = self.size.step_seconds(self.ceilings, rows, self.prefix.len(), self.suffix);
-        let ([reading, multiplying], step_ms) =
-            (least.map(|seconds| 1e3 * seconds), timed[TIMED / 2]);
+        let [reading, multiplying] = least.map(|seconds| 1e3 * seconds);
+        let step_ms = timed[TIMED / 2];
         Ok(RowsTiming {
             rows,
             step_ms,
@@ -152,7 +155,8 @@ impl RowsBench {
         })
     }
 
-    /// Submits branches that share the prefix, and then each have `own` tokens that no other has there.
+    /// Submits branches that share the prefix. Each then has `own` tokens that differ from those of
+    /// the other branches.
     fn submit(&mut self, branches: usize, own: usize, max_tokens: usize) -> Result<()> {
         for branch in 0..branches {
             let suffix = (0..own).map(|at| ((branch + at * 131) % self.limits.vocabulary) as u32);

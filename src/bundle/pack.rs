@@ -51,7 +51,8 @@ pub fn pack(options: &ModelOptions, to: &Path, watcher: &Watcher) -> Result<Bund
 fn name_of(model: &str) -> String {
     let real =
         Path::new(model).canonicalize().map_or(model.into(), |path| path.display().to_string());
-    Some(hub::short_name(&real)).filter(|name| !name.is_empty()).unwrap_or("model".into())
+    let name = hub::short_name(&real);
+    if name.is_empty() { "model".into() } else { name }
 }
 
 /// Returns the text for the bundle's `LICENSE`: the model's own licence file if it has one, and
@@ -165,7 +166,7 @@ impl Packer<'_> {
             _ => "model.gguf".into(),
         };
         let file = File::open(path).or_environment(|| hub::missing(path))?;
-        let size = file.metadata().map_or(0, |facts| facts.len());
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
         self.add(&format!("model/{}", name.display()), size, |out| {
             io::copy(&mut BufReader::with_capacity(1 << 20, file), out)
                 .map(drop)

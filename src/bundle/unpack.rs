@@ -11,8 +11,8 @@ use crate::digest::hex;
 use crate::error::{Blame, Error, Result};
 use crate::hub::{self, Watcher};
 
-const MOST_FILES: usize = 1000;
-const LONGEST_TEXT: u64 = 1 << 20;
+const MAX_FILES: usize = 1000;
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 const STAGING: &str = ".unpacking";
 
 /// Unpacks the bundle at `path`. Returns its manifest and the folder that now holds it.
@@ -82,8 +82,8 @@ pub fn read(
         if !is_inside
             || !entry.header().entry_type().is_file()
             || digests.contains_key(&name)
-            || digests.len() > MOST_FILES
-            || is_text && size > LONGEST_TEXT
+            || digests.len() > MAX_FILES
+            || is_text && size > MAX_TEXT_BYTES
         {
             return Err(refuse(&format!("it holds `{name}`")));
         }

@@ -6,7 +6,7 @@ use super::output;
 use super::progress::ProgressDisplay;
 use super::sandbox_args::SandboxArgs;
 use crate::cancel::Cancel;
-use crate::doctor::{self, Check, Status};
+use crate::doctor::{self, Diagnostic, Status};
 use crate::error::Result;
 use crate::model::Device;
 
@@ -28,8 +28,9 @@ pub struct DoctorArgs {
 
 pub fn run(args: &DoctorArgs, cancel: &Cancel) -> Result<ExitCode> {
     let checks = doctor::examine(args.device, &args.sandbox.options()?, cancel)?;
-    let tell =
-        |check: &Check| if args.json { output::json(check) } else { output::result(line(check)) };
+    let tell = |check: &Diagnostic| {
+        if args.json { output::json(check) } else { output::result(line(check)) }
+    };
     checks.iter().try_for_each(tell)?;
     let is_sound = checks.iter().any(|check| check.name == "device" && check.status == Status::Ok);
     if is_sound && let Some(shape) = args.bench.as_ref() {
@@ -40,7 +41,7 @@ pub fn run(args: &DoctorArgs, cancel: &Cancel) -> Result<ExitCode> {
     Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn line(Check { name, status, detail }: &Check) -> String {
+fn line(Diagnostic { name, status, detail }: &Diagnostic) -> String {
     let status = match status {
         Status::Ok => "ok",
         Status::Warn => "warn",

@@ -1,42 +1,46 @@
-//! Whether a device's kernels give the results of their portable twins, and what it has room for.
+//! Checks that a device's kernels agree with the portable CPU kernels, and reports which models fit
+//! in its memory.
 
-use super::{Check, Status};
+use super::{Diagnostic, Status};
 use crate::hub::catalogue::{CATALOGUE, CatalogueEntry};
 use crate::hub::on_disk;
 use crate::model::choice::MemoryBudget;
 use crate::model::{Device, check_device};
 
-pub fn checks(device: Device) -> Vec<Check> {
+pub fn checks(device: Device) -> Vec<Diagnostic> {
     let (name, kernels) = match check_device(device) {
         Ok(found) => found,
-        Err(error) => return vec![Check::new("device", Status::Fail, error.to_string())],
+        Err(error) => return vec![Diagnostic::new("device", Status::Fail, error.to_string())],
     };
-    let (count, passed) = (kernels.len(), kernels.iter().filter(|check| check.passed()).count());
+    let count = kernels.len();
+    let passed = kernels.iter().filter(|check| check.passed()).count();
     let status = if passed == count { Status::Ok } else { Status::Fail };
     let summary = format!("{name}; {passed} of {count} kernel checks pass");
-    // A CPU's kernels are listed only where they fail.
+    // On a CPU, only the kernels that fail are listed.
     let on_gpu = device.gpu().is_ok_and(|gpu| gpu.is_some());
     let listed = kernels.iter().filter(|kernel| on_gpu || !kernel.passed()).map(|kernel| {
         let status = if kernel.passed() { Status::Ok } else { Status::Fail };
-        let (error, allowed) = (kernel.error, kernel.tolerance);
-        Check::new(
+        let error = kernel.error;
+        let allowed = kernel.tolerance;
+        Diagnostic::new(
             "kernel",
             status,
             format!("{}: off by {error:.1e} of {allowed:.1e} allowed", kernel.name),
         )
     });
-    [Check::new("device", status, summary)]
+    [Diagnostic::new("device", status, summary)]
         .into_iter()
         .chain(listed)
         .chain(memory(device))
         .collect()
 }
 
-/// How much there is, which models fit it, and which are here.
-fn memory(device: Device) -> Vec<Check> {
-    let room = match MemoryBudget::on(device) {
-        Ok(room) => room,
-        Err(error) => return vec![Check::new("memory", Status::Fail, error.to_string())],
+/// Reports the device's memory, the catalogue models that fit in it, and which of those are on
+/// disk.
+fn memory(device: Device) -> Vec<Diagnostic> {
+    let budget = match MemoryBudget::on(device) {
+        Ok(budget) => budget,
+        Err(error) => return vec![Diagnostic::new("memory", Status::Fail, error.to_string())],
     };
     let names = |keep: &dyn Fn(&CatalogueEntry) -> bool| {
         Vec::from_iter(
@@ -44,25 +48,23 @@ fn memory(device: Device) -> Vec<Check> {
         )
         .join(", ")
     };
-    let (fitting, here) = (
-        names(&|entry| room.holds(entry)),
-        names(&|entry| room.holds(entry) && on_disk(&entry.name).is_some()),
-    );
+    let fitting = names(&|entry| budget.holds(entry));
+    let here = names(&|entry| budget.holds(entry) && on_disk(&entry.name).is_some());
     let listing = |name, found: String, otherwise| {
         if found.is_empty() {
-            Check::new(name, Status::Warn, otherwise)
+            Diagnostic::new(name, Status::Warn, otherwise)
         } else {
-            Check::new(name, Status::Ok, found)
+            Diagnostic::new(name, Status::Ok, found)
         }
     };
     vec![
-        Check::new(
+        Diagnostic::new(
             "memory",
             Status::Ok,
             format!(
                 "{} {}",
-                bytesize::ByteSize(room.bytes),
-                if room.is_gpu { "free on the card" } else { "of main memory" }
+                bytesize::ByteSize(budget.bytes),
+                if budget.is_gpu { "free on the card" } else { "of main memory" }
             ),
         ),
         listing("models fit", fitting, "none of the catalogue"),

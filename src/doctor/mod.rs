@@ -1,4 +1,5 @@
-//! Checks the host: a list of named findings, each tried for real.
+//! The checks of `restitch doctor`, which reports whether this host can run models and tests. Each
+//! check tries the feature itself rather than inferring that it works.
 
 mod device;
 mod sandbox;
@@ -21,31 +22,32 @@ pub enum Status {
     Fail,
 }
 
+/// One line of the report.
 #[derive(Debug, Serialize)]
-pub struct Check {
+pub struct Diagnostic {
     pub name: String,
     pub status: Status,
     pub detail: String,
 }
 
-impl Check {
+impl Diagnostic {
     pub fn new(name: impl Into<String>, status: Status, detail: impl Into<String>) -> Self {
         Self { name: name.into(), status, detail: detail.into() }
     }
 }
 
-/// Whether models can run here, and then whether tests can.
-pub fn examine(device: Device, options: &Options, cancel: &Cancel) -> Result<Vec<Check>> {
+/// Checks whether models can run on `device`, and then whether tests can run in the sandbox.
+pub fn examine(device: Device, options: &Options, cancel: &Cancel) -> Result<Vec<Diagnostic>> {
     let mut checks = device::checks(device);
-    checks.extend(testing(options, cancel)?);
+    checks.extend(sandbox_and_toolchains(options, cancel)?);
     Ok(checks)
 }
 
-/// The sandbox's layers, and then the toolchains inside it.
-fn testing(options: &Options, cancel: &Cancel) -> Result<Vec<Check>> {
+/// Checks the sandbox's layers, and then the language toolchains inside it.
+fn sandbox_and_toolchains(options: &Options, cancel: &Cancel) -> Result<Vec<Diagnostic>> {
     let started = match Sandbox::start(options) {
         Ok(started) => started,
-        Err(error) => return Ok(vec![Check::new("sandbox", Status::Fail, error.to_string())]),
+        Err(error) => return Ok(vec![Diagnostic::new("sandbox", Status::Fail, error.to_string())]),
     };
     let mut checks = sandbox::checks(&started, cancel)?;
     checks.extend(toolchains::checks(&started, options, cancel)?);

@@ -1,14 +1,15 @@
-//! Which of the sandbox's layers hold, and whether together they stop a write.
+//! Reports which of the sandbox's layers are available, and checks that a sandboxed command cannot
+//! write outside its folder.
 
 use std::time::Duration;
 
-use super::{Check, Status};
+use super::{Diagnostic, Status};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::sandbox::{Confinement, Job, Limits, Sandbox};
 
-pub fn checks(sandbox: &Sandbox, cancel: &Cancel) -> Result<Vec<Check>> {
-    let check = match (sandbox.confinement(), stops_a_write(sandbox, cancel)?) {
+pub fn checks(sandbox: &Sandbox, cancel: &Cancel) -> Result<Vec<Diagnostic>> {
+    let (status, detail) = match (sandbox.confinement(), stops_a_write(sandbox, cancel)?) {
         (Confinement::None, _) => {
             (Status::Warn, "off: with --no-sandbox, tests have all your rights")
         }
@@ -18,30 +19,36 @@ pub fn checks(sandbox: &Sandbox, cancel: &Cancel) -> Result<Vec<Check>> {
         }
         (Confinement::BuiltIn, false) => (Status::Fail, "a test can write outside its folder"),
     };
-    let mut checks = vec![Check::new("sandbox", check.0, check.1)];
+    let mut checks = vec![Diagnostic::new("sandbox", status, detail)];
     if *sandbox.confinement() == Confinement::BuiltIn {
         let layers = sandbox.layers();
         checks.push(match layers.landlock {
-            0 => Check::new("landlock", Status::Warn, "not available; namespaces guard the files"),
-            abi => Check::new("landlock", Status::Ok, format!("ABI {abi}")),
+            0 => Diagnostic::new(
+                "landlock",
+                Status::Warn,
+                "not available; namespaces guard the files",
+            ),
+            abi => Diagnostic::new("landlock", Status::Ok, format!("ABI {abi}")),
         });
         checks.push(if layers.namespaces {
-            Check::new("namespaces", Status::Ok, "user, mount, pid, network and IPC")
+            Diagnostic::new("namespaces", Status::Ok, "user, mount, pid, network and IPC")
         } else {
-            Check::new(
+            Diagnostic::new(
                 "namespaces",
                 Status::Warn,
                 "not available; tests have no loopback of their own",
             )
         });
-        // A sandbox does not start unless a trial job ran under its filters.
-        checks.push(Check::new("seccomp", Status::Ok, "filters applied"));
+        // No separate check is needed, because a sandbox starts only after a test job has run under
+        // its seccomp filters.
+        checks.push(Diagnostic::new("seccomp", Status::Ok, "filters applied"));
     }
     Ok(checks)
 }
 
 fn stops_a_write(sandbox: &Sandbox, cancel: &Cancel) -> Result<bool> {
-    let (own, other) = (sandbox.scratch()?, sandbox.scratch()?);
+    let own = sandbox.scratch()?;
+    let other = sandbox.scratch()?;
     let target = other.path().join("written");
     let script = r#": > "$0""#;
     let argv = vec!["/bin/sh".into(), "-c".into(), script.into(), target.clone().into()];

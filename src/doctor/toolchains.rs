@@ -1,25 +1,27 @@
-//! Which languages can be judged here, and which of the libraries that published tasks use.
+//! Reports which languages have a working toolchain in the sandbox, and which of the libraries that
+//! published benchmarks use are installed.
 
-use super::{Check, Status};
+use super::{Diagnostic, Status};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::judge::{Judge, NEEDS, Need};
 use crate::sandbox::{Options, Sandbox};
 use crate::source::Language;
 
-pub fn checks(sandbox: &Sandbox, options: &Options, cancel: &Cancel) -> Result<Vec<Check>> {
+pub fn checks(sandbox: &Sandbox, options: &Options, cancel: &Cancel) -> Result<Vec<Diagnostic>> {
     let judge = Judge::new(sandbox, options, cancel);
-    let (mut checks, mut missing) = (Vec::new(), None);
+    let mut checks = Vec::new();
+    let mut missing = None;
     for need in &NEEDS {
         if missing == Some(need.language) {
             continue;
         }
         checks.push(match judge.require(need).and_then(|()| describe(sandbox, need, cancel)) {
-            Ok(detail) => Check::new(need.name, Status::Ok, detail),
+            Ok(detail) => Diagnostic::new(need.name, Status::Ok, detail),
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(error) => {
                 missing = need.sign.is_empty().then_some(need.language);
-                Check::new(
+                Diagnostic::new(
                     need.name,
                     Status::Warn,
                     error.to_string().lines().next().unwrap_or_default(),

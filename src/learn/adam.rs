@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::Tensors;
 use super::custom_backward::{tensor, values};
-use crate::ops::cpu::simd::reduce;
+use crate::ops::simd::reduce;
 
 const BETAS: [f32; 2] = [0.9, 0.99];
 const EPSILON: f32 = 1e-8;

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::custom_backward::{tensor, values, with_backward};
 use crate::ops::cpu::Isa;
-use crate::ops::cpu::simd::{LANES, Lanes, Simd, larger, reduce, vectorised};
+use crate::ops::simd::{LANES, Lanes, Simd, larger, reduce, vectorised};
 
 /// The number of keys that the inner loops process together.
 const KEYS_PER_GROUP: usize = 4;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::custom_backward::{tensor, values, with_backward};
 use crate::ops::cpu::Rows;
-use crate::ops::cpu::simd::{Portable, Simd, reduce};
+use crate::ops::simd::{Portable, Simd, reduce};
 
 /// Builds a row-wise operation. `forward` fills an output row of `width` from an input row. `back`
 /// is given an input row and the gradient of its output row, and fills in the input row's gradient.

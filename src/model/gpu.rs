@@ -28,7 +28,7 @@ impl Gpu {
         let tuning = Tuning::parse(&std::env::var(Tuning::VARIABLE).unwrap_or_default())?;
         #[cfg(feature = "cuda")]
         {
-            let card = crate::ops::cuda::Card::open(number)?;
+            let card = crate::ops::cuda::CudaDevice::open(number)?;
             let name = card.name().to_owned();
             let fingerprint = card.fingerprint()?;
             Ok(Self { driver: card, name, fingerprint, tuning })

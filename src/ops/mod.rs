@@ -1,10 +1,12 @@
-//! The arithmetic of a forward pass. [`Backend`] lists the few fused steps that a decoder is made
-//! of, and each device implements them. Nothing here knows what a branch, a chat or a file is.
+//! The arithmetic of a model's forward pass. [`Backend`] lists the operations that a decoder is
+//! made of, and the `cpu` and `cuda` modules each implement them. A [`Plan`] says what one pass
+//! must compute, so this module knows nothing about branches, chats or files.
 
 pub mod check;
 pub mod cpu;
 pub mod cuda;
 mod plan;
+pub(crate) mod simd;
 mod stored;
 
 pub use plan::{Bias, Draw, LIKELIEST, Logprobs, NOTHING, Plan, Query, Recall, Segment, WINDOW};
@@ -16,7 +18,7 @@ use crate::error::Result;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Heads {
     pub queries: usize,
-    /// Key and value heads. Each serves `queries / kv` consecutive query heads.
+    /// The number of key and value heads. Each serves `queries / kv` consecutive query heads.
     pub kv: usize,
     pub dim: usize,
 }
@@ -28,24 +30,27 @@ impl Heads {
     }
 }
 
-/// What sets one layer's attention apart from another's.
+/// The parameters of one layer's attention, which may differ from layer to layer.
 #[derive(Debug, Clone, PartialEq)]
 pub struct AttentionShape {
     pub heads: Heads,
-    /// RoPE's, in radians a position, for each pair of a head's elements. A layer that has no RoPE
-    /// has zeros, which turn nothing.
+    /// The frequency of the rotary position embedding (RoPE) for each pair of a head's elements, in
+    /// radians per position. A layer without RoPE has zeros, so nothing is rotated.
     pub frequencies: Vec<f32>,
     /// Multiplies the product of a query and a key.
     pub scale: f32,
 }
 
-/// The heads of a gated DeltaNet layer.
+/// The sizes of a gated DeltaNet layer, which is a recurrent replacement for attention.
 ///
-/// Each value head has a state `S[dim, dim]`. A token shrinks it by its `decay`, adds `key · updateᵀ`
-/// to it, and reads `Sᵀ query`, where `update = strength (value - decay Sᵀ key)`. Once a token's
-/// update is known, the state is linear in it. So a token's key, update and decay are kept as its
-/// *trace*, and a row reads an earlier state plus a correction for each trace since. No row ever
-/// changes a state, which is what lets the tree fork and be cut back at any token.
+/// Each value head has a state matrix `S[dim, dim]`. For each token, the layer multiplies `S` by
+/// the token's `decay`, adds `key · updateᵀ`, and outputs `Sᵀ query`, where
+/// `update = strength (value - decay Sᵀ key)`.
+///
+/// Changing `S` in place would make it impossible to branch from an earlier token. The state is
+/// linear in the updates, so we store each token's key, update and decay instead, and call them its
+/// *trace*. A row reads an earlier state and adds a correction for each trace since then. No row
+/// changes a state, so the KV tree can fork or be cut back at any token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RecurrentShape {
     pub key_heads: usize,
@@ -53,12 +58,13 @@ pub struct RecurrentShape {
     pub value_heads: usize,
     /// A multiple of 32.
     pub dim: usize,
-    /// Value heads take turns at the key heads, as in a GGUF file. Otherwise neighbours share one.
+    /// If this is true, value head `i` uses key head `i % key_heads`, as in a GGUF file. Otherwise
+    /// consecutive value heads share a key head.
     pub tiled: bool,
 }
 
 impl RecurrentShape {
-    /// The value heads that share a key head.
+    /// The number of value heads that share a key head.
     pub fn group(self) -> usize {
         self.value_heads / self.key_heads
     }
@@ -72,45 +78,50 @@ impl RecurrentShape {
         self.value_heads * self.dim
     }
 
-    /// The channels, the output's gates, then each value head's logits of strength and of decay.
+    /// The width of an input row. It holds the channels, the output's gates, each value head's
+    /// strength logit, and then each value head's decay logit.
     pub fn input_width(self) -> usize {
         self.channels() + self.output_width() + 2 * self.value_heads
     }
 
-    /// The channels before the convolution, the keys and the updates.
+    /// The width of a trace. It holds the channels before the convolution, the keys and the
+    /// updates.
     pub fn trace_width(self) -> usize {
         self.channels() + self.key_heads * self.dim + self.output_width()
     }
 }
 
-/// A recurrent layer's small weights.
+/// The weights of a recurrent layer, other than its input and output matrices.
 pub struct RecurrentWeights {
     /// `[WINDOW][channel]`, the oldest token's first.
     pub convolution: Vec<f32>,
-    /// `[value head]`, as are the biases. A decay is `exp(rate · softplus(logit + bias))`.
+    /// There is one rate and one bias for each value head. The decay is
+    /// `exp(rate · softplus(logit + bias))`.
     pub rates: Vec<f32>,
     pub biases: Vec<f32>,
     /// `[dim]`, for the RMS norm of each head's output.
     pub gains: Vec<f32>,
 }
 
-/// A layer's experts, each a small feed-forward block.
+/// The sizes of a mixture-of-experts layer. Each expert is a small feed-forward block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ExpertShape {
     pub count: usize,
-    /// How many a row goes through: those with the highest logits, and of equals the first.
+    /// The number of experts that each row uses. Those with the highest logits are chosen, and a
+    /// tie goes to the lower index.
     pub chosen: usize,
-    /// Of one expert's hidden layer.
+    /// The width of one expert's hidden layer.
     pub width: usize,
-    /// Their weights are a softmax over the chosen alone, not over all.
+    /// If this is true, the experts' weights are a softmax over the chosen experts only. Otherwise
+    /// the softmax is over all experts.
     pub normalised: bool,
 }
 
-/// What keys and values are rounded to.
+/// The type in which the KV cache stores keys and values.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CacheType {
     Floats,
-    /// Signed bytes, with a bf16 scale for each sixteen.
+    /// Signed bytes, with one bf16 scale for every sixteen values.
     Bytes,
 }
 
@@ -124,7 +135,8 @@ impl CacheType {
     }
 }
 
-/// The most that a device was seen to do.
+/// A device's measured memory bandwidth and peak arithmetic rate. These are the two ceilings of the
+/// roofline model, which gives the least time that a step could take.
 #[derive(Debug, Clone, Copy)]
 pub struct Ceilings {
     pub bytes_per_second: f64,
@@ -133,7 +145,8 @@ pub struct Ceilings {
 
 impl std::fmt::Display for Ceilings {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (bytes, sums) = (self.bytes_per_second / 1e9, self.flops_per_second / 2e9);
+        let bytes = self.bytes_per_second / 1e9;
+        let sums = self.flops_per_second / 2e9;
         write!(out, "{bytes:.1} GB and {sums:.0} billion multiply-adds a second")
     }
 }
@@ -147,8 +160,9 @@ pub struct Replays {
 
 /// A device that can run a decoder.
 ///
-/// Weights, caches and activations are allocated while loading and only overwritten afterwards,
-/// so that a GPU can record a pass once and replay it. Every operation sets its output's row count.
+/// Weights, caches and activations are allocated while the model loads, and are only overwritten
+/// afterwards. Their addresses therefore never change, so a GPU can record a pass once and replay
+/// it. Every operation sets the row count of its output.
 pub trait Backend: Send + Sized + 'static {
     /// Token embeddings, read a row at a time.
     type Table: Send + Sync;
@@ -161,7 +175,7 @@ pub trait Backend: Send + Sized + 'static {
     type Attention: Send + Sync;
     /// One layer's keys and values, addressed by slot.
     type Cache: Send;
-    /// A [`RecurrentShape`] with its small weights.
+    /// A [`RecurrentShape`] with its [`RecurrentWeights`].
     type Recurrent: Send + Sync;
     /// One recurrent layer's traces and states.
     type Memory: Send;
@@ -170,24 +184,27 @@ pub trait Backend: Send + Sized + 'static {
 
     /// The most rows that a plan may hold.
     fn max_rows(&self) -> usize;
-    /// About how many rows cost as much as reading the weights does: a first guess, until measured.
+    /// An estimate of the row count at which arithmetic takes as long as reading the weights. The
+    /// scheduler uses it until it has measured real steps.
     fn cheap_rows(&self) -> usize;
     /// The bytes of one float in a cache or a trace.
     fn cache_element_bytes(&self) -> usize;
-    /// The bytes to give to caches when the user names no figure. Asked once all else is allocated.
+    /// The memory to give to the caches when the user sets no limit. Call this after everything
+    /// else has been allocated.
     fn spare_memory(&self) -> Result<u64>;
 
-    /// `None` on a device that records nothing.
+    /// Returns `None` on a device that does not record graphs.
     fn replays(&self) -> Option<Replays> {
         None
     }
 
     fn table(&mut self, weights: Stored) -> Result<Self::Table>;
-    /// One matrix whose outputs are those of `parts`, side by side. Their types may differ.
+    /// Joins `parts` into one matrix, whose outputs are those of each part in turn. The parts may
+    /// be stored in different types.
     fn matrix(&mut self, parts: Vec<Stored>) -> Result<Self::Matrix>;
     fn vector(&mut self, values: Vec<f32>) -> Result<Self::Vector>;
     fn rows(&mut self, width: usize) -> Result<Self::Rows>;
-    /// Rows that stay f32 on any device, as the residual and the logits must.
+    /// Allocates rows that are f32 on every device, which the residual stream and the logits need.
     fn precise_rows(&mut self, width: usize) -> Result<Self::Rows> {
         self.rows(width)
     }
@@ -209,7 +226,8 @@ pub trait Backend: Send + Sized + 'static {
         traces: usize,
         states: usize,
     ) -> Result<Self::Memory>;
-    /// The gate, up and down matrices, each with one expert's rows after another's.
+    /// Loads a layer's experts from its gate, up and down matrices. Each matrix holds the rows of
+    /// all experts, one expert after another.
     fn experts(&mut self, shape: ExpertShape, matrices: [Stored; 3]) -> Result<Self::Experts>;
 
     /// Runs `pass`, which must issue the same operations on the same buffers every time and end
@@ -272,15 +290,16 @@ pub trait Backend: Send + Sized + 'static {
     ) -> Result<()>;
     /// `out = silu(gate) * up`, where a row of `gate_up` is the gate, then the up projection.
     fn gate(&mut self, gate_up: &Self::Rows, out: &mut Self::Rows) -> Result<()>;
-    /// FANformer's layer. Of `input + bias`, which is precise, the first `waves` become their cosines
-    /// and then their sines, and the rest follow as they are. So `out` is wider by `waves`.
+    /// Applies FANformer's Fourier layer to `input + bias`, where `input` is f32. If `out` is wider
+    /// than `input` by `n`, it gets the cosines of the first `n` values, their sines, and then the
+    /// remaining values unchanged.
     fn fan(&mut self, input: &Self::Rows, bias: &Self::Vector, out: &mut Self::Rows) -> Result<()>;
     /// `rows += delta`.
     fn add(&mut self, delta: &Self::Rows, rows: &mut Self::Rows) -> Result<()>;
     /// `rows *= sigmoid(gates)`.
     fn attenuate(&mut self, gates: &Self::Rows, rows: &mut Self::Rows) -> Result<()>;
-    /// Carries out the plan's recalls and leaves each row's trace. `out` is each head's reading
-    /// after its RMS norm, times the silu of its gate.
+    /// Runs a recurrent layer: it carries out the plan's recalls and stores each row's trace. `out`
+    /// gets the RMS norm of each head's output, multiplied by the SiLU of its gate.
     fn recur(
         &mut self,
         plan: &Plan,
@@ -290,9 +309,9 @@ pub trait Backend: Send + Sized + 'static {
         memory: &mut Self::Memory,
         out: &mut Self::Rows,
     ) -> Result<()>;
-    /// Sends each row through the experts that its precise `logits` choose, and sums their results
-    /// by weight. If there is one more logit than experts, `out` holds a shared expert's result,
-    /// which is weighted by that logit's sigmoid.
+    /// Sends each row through the experts that its f32 `logits` choose, and sums their results by
+    /// weight. If there is one more logit than there are experts, the model has a shared expert.
+    /// `out` must then already hold its result, which is weighted by that logit's sigmoid.
     fn mix_experts(
         &mut self,
         experts: &Self::Experts,
@@ -302,15 +321,15 @@ pub trait Backend: Send + Sized + 'static {
     ) -> Result<()>;
     /// Drops all rows but the plan's outputs.
     fn keep_outputs(&mut self, plan: &Plan, rows: &mut Self::Rows) -> Result<()>;
-    /// Makes the plan's draws from `logits`, which has a row for each output.
+    /// Samples a token for each of the plan's draws. `logits` has a row for each output.
     fn sample(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<()>;
 
-    /// Answers the plan's queries from the `logits` that its step left. Few steps have any, so this
-    /// is no part of the pass that a GPU records.
-    fn odds(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<Vec<Logprobs>>;
+    /// Answers the plan's queries from the `logits` of the step that has just run. Few steps have
+    /// queries, so this is not part of the pass that a GPU records.
+    fn logprobs(&mut self, plan: &Plan, logits: &Self::Rows) -> Result<Vec<Logprobs>>;
 
     /// Copies the first `count` rows to the host.
     fn read(&mut self, rows: &Self::Rows, count: usize) -> Result<Vec<f32>>;
-    /// Replaces the rows with these from the host, between steps.
+    /// Replaces the rows with values from the host. Call this only between steps.
     fn write(&mut self, rows: &mut Self::Rows, values: &[f32]) -> Result<()>;
 }

@@ -1,4 +1,5 @@
-//! What one forward pass is to compute, as flat arrays that a device can copy as they are.
+//! The description of one forward pass. It consists of flat arrays, so that it can be copied to a
+//! GPU without conversion.
 
 use std::ops::Range;
 
@@ -6,56 +7,60 @@ use bytemuck::{Pod, Zeroable};
 
 /// One step's work. A row is one token going through the model.
 ///
-/// Rows are listed depth first through the KV tree, so those that read a run of the cache are
-/// consecutive. Prompt chunks, decoded tokens and drafts are all just rows.
+/// The KV tree is the KV cache arranged so that branches share their common prefix. Rows are listed
+/// in depth-first order of that tree, so the rows that read any part of the cache are consecutive.
+/// Prompt tokens, decoded tokens and draft tokens are all rows of the same kind.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Plan {
     pub tokens: Vec<u32>,
     pub positions: Vec<u32>,
-    /// Where each row's keys and values are written, before any row attends.
+    /// The cache slot for each row's keys and values. All rows are written before any row attends.
     pub slots: Vec<u32>,
-    /// Parents before children.
+    /// The segments that the rows read. A parent is listed before its children.
     pub segments: Vec<Segment>,
-    /// The slots of all segments, end to end.
+    /// The cache slots of all segments, concatenated.
     pub keys: Vec<u32>,
     /// The rows whose logits are needed, ascending.
     pub outputs: Vec<u32>,
-    /// Ascending by output.
+    /// The tokens to sample, in ascending order of output.
     pub draws: Vec<Draw>,
-    /// The biases of all draws, end to end.
+    /// The logit biases of all draws, concatenated.
     pub biases: Vec<Bias>,
     pub queries: Vec<Query>,
-    /// For each row, the traces of the tokens that its convolution reads, ending with its own,
-    /// which is written before any is read. This and the next two are for recurrent layers only.
+    /// For each row, the traces that its convolution reads. The last is the row's own, and all rows
+    /// write theirs before any is read. Only recurrent layers use `windows`, `recalls` and
+    /// `trails`.
     pub windows: Vec<[u32; WINDOW]>,
-    /// To be carried out in order. Each row has one.
+    /// The recalls, in the order in which they must run. There is one for each row and one for each
+    /// fold.
     pub recalls: Vec<Recall>,
-    /// The traces of all recalls, end to end.
+    /// The trails of all recalls, concatenated.
     pub trails: Vec<u32>,
 }
 
-/// The tokens that a recurrent layer's convolution reads.
+/// The number of tokens that a recurrent layer's convolution reads.
 pub const WINDOW: usize = 4;
 
 /// Stands for a trace or a state from before the first token, which is all zeros.
 pub const NOTHING: u32 = u32::MAX;
 
-/// What a recurrent layer knows at some node: a state, and the trail of traces since, oldest first.
-/// Either a row that follows the node reads it, or it is folded into a state.
+/// Says how to reconstruct a recurrent layer's state at one node of the KV tree: start from a saved
+/// `state`, and apply the *trail*, which is the traces of the tokens since then, oldest first. The
+/// result is either read by a row or saved as a new state, which is called a *fold*.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Recall {
     pub state: u32,
     pub first_trace: u32,
     pub trace_count: u32,
-    /// [`NOTHING`] for a fold.
+    /// The row that reads the result, or [`NOTHING`] for a fold.
     pub row: u32,
     /// The state that a fold writes, which may be the one that it reads.
     pub into: u32,
 }
 
 impl Recall {
-    /// The most traces that a row reads. A fold may have any number.
+    /// The longest trail that a row may read. A fold's trail may have any length.
     pub const LONGEST_TRAIL: usize = 192;
 
     /// Indices into [`Plan::trails`].
@@ -64,14 +69,15 @@ impl Recall {
     }
 }
 
-/// An unbranched run of the KV tree and the rows at or below it. A row attends to those of the
-/// run's keys whose position is not after its own, which is always at least the first.
+/// A stretch of the KV tree with no branching, together with the rows that are in it or descend
+/// from it. A row attends to the keys whose position is not after its own, and that always includes
+/// the segment's first key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Segment {
     pub first_key: u32,
     pub key_count: u32,
-    /// The position of the first key; the others follow on.
+    /// The position of the first key. The other keys have consecutive positions.
     pub position: u32,
     pub first_row: u32,
     pub row_count: u32,
@@ -90,13 +96,15 @@ impl Segment {
 
 /// One token to sample from one output's logits.
 ///
-/// The nucleus is the least set of likeliest ids that holds `top_p` of the probability, ties
-/// included. The draw is the id at which its running sum, taken in order of id, passes
-/// [`uniform`](Self::uniform). At temperature 0 it is the first of the likeliest ids.
+/// The nucleus is the smallest set of most likely ids whose probabilities add up to `top_p`,
+/// including any ids that tie with the last. The sampler adds up the nucleus in order of id, and
+/// picks the id at which the running share passes [`uniform`](Self::uniform). At temperature 0 it
+/// picks the most likely id, and a tie goes to the lowest.
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Draw {
-    /// Random bits, fixed by the branch and the position alone.
+    /// Random bits that depend only on the branch and the position, so that the result does not
+    /// depend on how rows are batched.
     pub key: u64,
     /// An index into [`Plan::outputs`].
     pub output: u32,
@@ -127,7 +135,7 @@ pub struct Bias {
     pub amount: f32,
 }
 
-/// Asks how likely one output's logits make an id, and which ids they make likeliest.
+/// A request for the log-probability of `id` at one output, and for the most likely ids there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Query {
@@ -143,10 +151,10 @@ pub const LIKELIEST: usize = 8;
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Logprobs {
-    /// Of the id that was asked about.
+    /// The log-probability of the id in the query.
     pub logprob: f32,
-    /// Likeliest first, and of equals the lowest first. Where the vocabulary runs out of possible
-    /// ids, the rest have a log-probability of minus infinity.
+    /// The most likely ids, in descending order of probability. A tie goes to the lower id. If too
+    /// few ids are possible, the remaining entries have a log-probability of minus infinity.
     pub ids: [u32; LIKELIEST],
     pub logprobs: [f32; LIKELIEST],
 }

@@ -1,6 +1,6 @@
 //! The code keeps to the table of modules in docs/architecture.md.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -68,8 +68,6 @@ fn paths_named(module: &ItemPath, code: &str) -> Vec<ItemPath> {
 /// parent counts as its own module's.
 #[test]
 fn no_two_siblings_import_each_other() {
-    // The rule is not enforced inside this module.
-    const EXEMPT: &str = "ops";
     let sources = sources();
     let mut imports = Vec::new();
     for (module, code) in &sources {
@@ -98,19 +96,48 @@ fn no_two_siblings_import_each_other() {
         }
     }
     for &(parent, from, to) in &edges {
-        let is_exempt = parent.first().is_some_and(|it| it == EXEMPT);
         let is_mutual = from != to && edges.contains(&(parent, to, from));
-        assert!(
-            is_exempt || !is_mutual,
-            "`{from}` and `{to}` import each other, in `{}`",
-            parent.join("::")
-        );
+        assert!(!is_mutual, "`{from}` and `{to}` import each other, in `{}`", parent.join("::"));
     }
+}
+
+/// Two types may share a name only if they do the same job for different devices or platforms.
+#[test]
+fn no_two_unrelated_types_share_a_name() {
+    let definition =
+        Regex::new(r"(?m)^\s*(?:pub(?:\([^)]*\))? )?(?:unsafe )?(?:struct|enum|trait) (\w+)")
+            .unwrap();
+    let sources = sources();
+    let mut modules_by_name = BTreeMap::<&str, Vec<&ItemPath>>::new();
+    for (module, code) in &sources {
+        for (_, [name]) in definition.captures_iter(code).map(|found| found.extract()) {
+            modules_by_name.entry(name).or_default().push(module);
+        }
+    }
+
+    // A module may name a type after the associated type that it fills, as each backend does with
+    // `type Rows = Rows;`. That line must be in the type's own module or in one that contains it.
+    let fills_associated_type = |name: &str, module: &ItemPath| {
+        let assignment = format!("type {name} = {name};");
+        sources.iter().any(|(outer, code)| module.starts_with(outer) && code.contains(&assignment))
+    };
+    // A module called `unsupported` replaces the types of one that only some platforms compile.
+    let is_platform_stub = |module: &ItemPath| module.last().is_some_and(|it| it == "unsupported");
+
+    let mut clashes = Vec::new();
+    for (name, mut modules) in modules_by_name {
+        modules.retain(|module| !is_platform_stub(module));
+        if modules.len() > 1 && !modules.iter().all(|it| fills_associated_type(name, it)) {
+            clashes.push((name, Vec::from_iter(modules.iter().map(|it| it.join("::")))));
+        }
+    }
+    assert!(clashes.is_empty(), "rename one type of each name: {clashes:?}");
 }
 
 #[test]
 fn modules_import_only_what_the_table_allows() {
-    let (table, import) = (table(), Regex::new(r"crate::(\w+)").unwrap());
+    let table = table();
+    let import = Regex::new(r"crate::(\w+)").unwrap();
     for (path, code) in sources() {
         let module = &path[0];
         let allowed =
@@ -140,10 +167,8 @@ fn the_repository_shows_one_package() {
 
 #[test]
 fn only_the_sandbox_spawns_and_only_the_command_line_prints() {
-    let (spawns, prints) = (
-        Regex::new(r"process::(\{[^}]*)?Command").unwrap(),
-        Regex::new(r"(?m)^[^/\x22]*\be?print(ln)?!").unwrap(),
-    );
+    let spawns = Regex::new(r"process::(\{[^}]*)?Command").unwrap();
+    let prints = Regex::new(r"(?m)^[^/\x22]*\be?print(ln)?!").unwrap();
     for (path, code) in sources() {
         let module = &path[0];
         assert!(module == "sandbox" || !spawns.is_match(&code), "`{module}` spawns");

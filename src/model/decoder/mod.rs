@@ -197,7 +197,7 @@ impl<B: Backend> Forward for Decoder<B> {
     }
 
     fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
-        self.backend.odds(plan, &self.network.x.logits)
+        self.backend.logprobs(plan, &self.network.x.logits)
     }
 
     fn replays(&self) -> Option<Replays> {

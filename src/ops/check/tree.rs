@@ -1,4 +1,4 @@
-//! Random ragged KV trees, and the plans that compute some of their nodes.
+//! Random KV trees for tests, and plans that compute some of their nodes.
 
 use std::ops::Range;
 
@@ -8,24 +8,25 @@ use crate::ops::{Plan, Segment};
 
 /// A forest whose nodes are numbered depth first.
 pub struct Tree {
-    runs: Vec<Run>,
-    /// By node, in no order.
+    runs: Vec<NodeRun>,
+    /// The cache slot of each node. The slots are shuffled.
     slots: Vec<u32>,
 }
 
-/// Nodes in a line.
-struct Run {
+/// A chain of nodes with no branching.
+struct NodeRun {
     nodes: Range<usize>,
     position: usize,
-    /// The first node that is not in or below it.
+    /// The first node that is neither in this run nor descended from it.
     end: usize,
 }
 
 impl Tree {
     /// Most runs are a few nodes long, and some span several tiles of keys.
     pub fn random(random: &mut Rng, size: usize) -> Self {
-        let mut runs: Vec<Run> = Vec::new();
-        let (mut path, mut first) = (Vec::<usize>::new(), 0);
+        let mut runs: Vec<NodeRun> = Vec::new();
+        let mut path = Vec::<usize>::new();
+        let mut first = 0;
         while first < size {
             let longest = [3, 3, 12, 12, 40, 200][random.usize(..6)];
             let nodes = first..size.min(first + random.usize(1..=longest));
@@ -34,7 +35,7 @@ impl Tree {
             let position = path.iter().map(|&run| runs[run].nodes.len()).sum();
             first = nodes.end;
             path.push(runs.len());
-            runs.push(Run { nodes, position, end: first });
+            runs.push(NodeRun { nodes, position, end: first });
             path.iter().for_each(|&run| runs[run].end = first);
         }
         let mut slots: Vec<_> = (0..size as u32).collect();
@@ -42,14 +43,15 @@ impl Tree {
         Self { runs, slots }
     }
 
-    /// Up to `count` nodes from anywhere, ascending.
+    /// Returns up to `count` random nodes, in ascending order.
     pub fn pick(&self, random: &mut Rng, count: usize) -> Vec<usize> {
         let mut nodes = random.choose_multiple(0..self.slots.len(), count);
         nodes.sort();
         nodes
     }
 
-    /// A plan with a row for each of `nodes`, which ascend. A row's token is its node's number.
+    /// Returns a plan with a row for each of `nodes`, which must be in ascending order. Each row's
+    /// token is the number of its node.
     pub fn plan(&self, nodes: &[usize]) -> Plan {
         let mut plan = Plan::default();
         let row = |node| nodes.partition_point(|&other| other < node);

@@ -1,4 +1,4 @@
-//! How fast these cores can read memory and multiply.
+//! Measures the CPU's memory bandwidth and peak arithmetic rate.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -6,24 +6,25 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::memory::huge_pages;
-#[cfg(target_arch = "x86_64")]
-use super::simd::Dot;
-use super::simd::{Isa, prefetch};
 use crate::error::{Blame, Result};
 use crate::ops::Ceilings;
+#[cfg(target_arch = "x86_64")]
+use crate::ops::simd::Dot;
+use crate::ops::simd::{Isa, prefetch};
 
 const ROUNDS: usize = 100_000;
-const TRYING: Duration = Duration::from_secs(2);
+const MEASURING_TIME: Duration = Duration::from_secs(2);
 
-/// Bandwidth is that of touching every line of an array far larger than the caches. The rate is the
-/// integer peak: that of the instruction set's byte product, with nothing to unpack, scale or wait for.
+/// Measures bandwidth by reading every cache line of an array that is far larger than the caches.
+/// Measures the arithmetic rate by running the instruction set's 8-bit dot product alone, with no
+/// unpacking, scaling or waiting for memory.
 pub fn measure(isa: Isa) -> Result<Ceilings> {
     let mut memory =
         huge_pages(512 << 20).or_environment(|| "no memory to measure bandwidth with")?;
     memory.fill(1);
     let read = best_seconds(|| {
         let sum = |bytes: &[u8]| {
-            // Two streams, since one does not keep a core's memory queue full.
+            // Read two streams, because one does not keep a core's memory queue full.
             let (front, back) = bytes.split_at(bytes.len() / 2);
             front.chunks_exact(64).zip(back.chunks_exact(64)).fold(0, |sum, (a, b)| {
                 prefetch(a.as_ptr().wrapping_add(1024));
@@ -49,18 +50,21 @@ pub fn measure(isa: Isa) -> Result<Ceilings> {
     })
 }
 
-/// `work` returns how many multiply-adds it did.
+/// Runs `work` on every core, and returns the multiply-adds per second. `work` returns how many it
+/// did.
 fn on_all_cores(work: impl Fn() -> usize + Sync) -> f64 {
     let mut count = 0;
     let seconds = best_seconds(|| count = rayon::broadcast(|_| work()).into_iter().sum());
     count as f64 / seconds
 }
 
-/// Three vectors of weights by `R` rows make as many sums as the registers hold, so that none waits for its last product.
+/// Multiplies three vectors of weights by `R` rows. That makes as many independent sums as the
+/// registers hold, so no instruction has to wait for the previous one's result.
 #[cfg(target_arch = "x86_64")]
 fn products<S: Dot, const R: usize>(simd: S) -> usize {
     const QUADS: usize = 64;
-    let (weights, inputs) = ([[simd.bytes(&[[1; 4]; _]); 3]; QUADS], [[[1; 4]; R]; QUADS]);
+    let weights = [[simd.bytes(&[[1; 4]; _]); 3]; QUADS];
+    let inputs = [[[1; 4]; R]; QUADS];
     simd.enter(
         #[inline(always)]
         || {
@@ -78,7 +82,7 @@ fn products<S: Dot, const R: usize>(simd: S) -> usize {
     ROUNDS * R * size_of_val(&weights)
 }
 
-/// Whatever the compiler makes of a dot product of bytes.
+/// A dot product of bytes in plain Rust, for processors that have no kernel of ours.
 fn plain_products() -> usize {
     let bytes = [1i8; 4096];
     for _ in 0..ROUNDS {
@@ -88,11 +92,12 @@ fn plain_products() -> usize {
     ROUNDS * bytes.len()
 }
 
-/// The best of many tries. On a shared host, a neighbour can slow all those of a shorter while, and
-/// a ceiling that is too low flatters every share of it.
+/// Returns the shortest of many runs. On a shared host, other work can slow every run of a brief
+/// measurement, and a ceiling that is too low would make the kernels look better than they are.
 fn best_seconds(mut work: impl FnMut()) -> f64 {
-    let (first, mut best) = (Instant::now(), f64::INFINITY);
-    while first.elapsed() < TRYING {
+    let first = Instant::now();
+    let mut best = f64::INFINITY;
+    while first.elapsed() < MEASURING_TIME {
         let start = Instant::now();
         work();
         best = best.min(start.elapsed().as_secs_f64());

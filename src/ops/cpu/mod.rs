@@ -1,17 +1,15 @@
 //! The CPU backend. Activations are f32, and vector instructions are chosen at run time.
 
 mod attention;
+mod cache_element;
 pub mod ceilings;
 mod experts;
-mod kept;
+mod logprobs;
 mod matmul;
 mod memory;
-mod odds;
-pub mod quantise;
 mod recurrent;
 mod rows;
 mod sample;
-pub(crate) mod simd;
 
 use std::sync::Arc;
 
@@ -24,8 +22,8 @@ pub use self::matmul::Matrix;
 pub use self::memory::total_memory;
 use self::recurrent::{Memory, Recurrent};
 pub use self::rows::Rows;
-pub use self::simd::Isa;
-use self::simd::{Simd, reduce, vectorised};
+pub use super::simd::Isa;
+use super::simd::{Simd, reduce, vectorised};
 use super::{
     AttentionShape, Backend, CacheType, ExpertShape, Heads, Logprobs, Plan, RecurrentShape,
     RecurrentWeights, Stored,
@@ -36,7 +34,7 @@ pub struct Cpu {
     isa: Isa,
     threads: Arc<ThreadPool>,
     full_cache: bool,
-    /// One for each set of frequencies that some layer has.
+    /// There is one entry for each distinct set of RoPE frequencies among the layers.
     ropes: Vec<Rope>,
     sampled: Vec<u32>,
 }
@@ -88,7 +86,8 @@ impl Backend for Cpu {
     type Memory = Memory;
     type Experts = Experts;
 
-    /// Products reach full speed well below this, and a longer step only delays cancellation.
+    /// Matrix products reach full speed well below this, and a longer step would only delay
+    /// cancellation.
     fn max_rows(&self) -> usize {
         128
     }
@@ -147,7 +146,8 @@ impl Backend for Cpu {
         self.threads.install(|| Experts::new(self.isa, shape, &matrices))
     }
 
-    /// The whole pass runs on a worker, so the others stay awake between its operations.
+    /// The whole pass runs inside the thread pool, so that its threads do not go to sleep between
+    /// operations.
     fn step(
         &mut self,
         plan: &Plan,
@@ -266,12 +266,13 @@ impl Backend for Cpu {
     }
 
     fn fan(&mut self, input: &Rows, bias: &Vec<f32>, out: &mut Rows) -> Result<()> {
-        let waves = out.width() - input.width();
+        let periodic = out.width() - input.width();
         out.set_len(input.len());
         out.par_iter_mut().enumerate().for_each(|(index, out)| {
             let sums = input.row(index).iter().zip(bias).map(|(x, bias)| x + bias);
-            out[waves..].iter_mut().zip(sums).for_each(|(out, sum)| *out = sum);
-            (0..waves).for_each(|at| (out[waves + at], out[at]) = out[waves + at].sin_cos());
+            out[periodic..].iter_mut().zip(sums).for_each(|(out, sum)| *out = sum);
+            (0..periodic)
+                .for_each(|at| (out[periodic + at], out[at]) = out[periodic + at].sin_cos());
         });
         Ok(())
     }
@@ -327,8 +328,8 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Logprobs>> {
-        Ok(self.threads.install(|| odds::odds(self.isa, &plan.queries, logits)))
+    fn logprobs(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Logprobs>> {
+        Ok(self.threads.install(|| logprobs::logprobs(self.isa, &plan.queries, logits)))
     }
 
     fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {

@@ -47,7 +47,7 @@ impl Rows {
         self.values.par_chunks_exact_mut(self.width).with_min_len(Self::GRAIN.div_ceil(self.width))
     }
 
-    /// Keeps the given rows, which ascend.
+    /// Keeps only the given rows, which must be in ascending order.
     pub fn keep(&mut self, rows: &[u32]) {
         for (to, &from) in rows.iter().enumerate() {
             let from = from as usize * self.width;
@@ -57,12 +57,13 @@ impl Rows {
     }
 
     pub fn strip(&mut self) -> Strip<'_> {
-        let (rows, width) = (self.len(), self.width);
+        let rows = self.len();
+        let width = self.width;
         Strip { first: self.values.as_mut_ptr(), rows, width, stride: width, owner: PhantomData }
     }
 }
 
-/// Sole access to some columns of every row.
+/// Exclusive access to a range of columns in every row.
 pub struct Strip<'a> {
     first: *mut f32,
     rows: usize,
@@ -71,7 +72,7 @@ pub struct Strip<'a> {
     owner: PhantomData<&'a mut [f32]>,
 }
 
-// SAFETY: a strip stands for one `&mut [f32]` in each row, and those may be sent.
+// SAFETY: a strip is equivalent to one `&mut [f32]` for each row, and those are `Send`.
 unsafe impl Send for Strip<'_> {}
 
 impl<'a> Strip<'a> {
@@ -81,8 +82,8 @@ impl<'a> Strip<'a> {
 
     pub fn row(&mut self, index: usize) -> &mut [f32] {
         assert!(index < self.rows);
-        // SAFETY: the row exists and these columns lie within it. No other strip has them, since
-        // `take` gives up whatever it hands out.
+        // SAFETY: the row exists and these columns lie within it. No other strip covers them,
+        // because `take` removes the columns that it returns from the original strip.
         unsafe { std::slice::from_raw_parts_mut(self.first.add(index * self.stride), self.width) }
     }
 

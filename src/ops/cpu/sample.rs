@@ -1,9 +1,10 @@
-//! Sampling, as [`Draw`] defines it. Twins share the work on their row and differ only in the key.
+//! Samples tokens, as [`Draw`] defines it. Draws that differ only in their random key share one
+//! nucleus, which is computed once.
 
 use rayon::prelude::*;
 
 use super::rows::Rows;
-use super::simd::{Isa, Simd, larger, reduce, vectorised};
+use crate::ops::simd::{Isa, Simd, larger, reduce, vectorised};
 use crate::ops::{Bias, Draw, Plan};
 
 pub fn sample(isa: Isa, plan: &Plan, logits: &Rows) -> Vec<u32> {
@@ -13,14 +14,16 @@ pub fn sample(isa: Isa, plan: &Plan, logits: &Rows) -> Vec<u32> {
             == (b.output, b.temperature, b.top_p, biases(b))
     };
     let ids = plan.draws.par_chunk_by(alike).flat_map_iter(|draws| {
-        let (first, logits) = (&draws[0], logits.row(draws[0].output as usize));
+        let first = &draws[0];
+        let logits = logits.row(draws[0].output as usize);
         let nucleus = vectorised!(isa, |simd| Nucleus::new(simd, logits, first, biases(first)));
         draws.iter().map(move |draw| nucleus.pick(draw.uniform()))
     });
     ids.collect()
 }
 
-/// The ids that may be drawn, ascending, each with the weight of it and all before it. Never empty.
+/// The ids that may be drawn, in ascending order, each with the cumulative weight up to and
+/// including it. The list is never empty.
 struct Nucleus(Vec<(u32, f64)>);
 
 impl Nucleus {
@@ -30,14 +33,14 @@ impl Nucleus {
         for bias in biases {
             weights[bias.id as usize] += bias.amount;
         }
-        let peak = reduce(&weights, f32::NEG_INFINITY, |logit| logit, larger);
-        let likeliest = weights.iter().position(|&logit| logit == peak).unwrap_or(0);
+        let maximum = reduce(&weights, f32::NEG_INFINITY, |logit| logit, larger);
+        let likeliest = weights.iter().position(|&logit| logit == maximum).unwrap_or(0);
         let greedy = Self(vec![(likeliest as u32, 1.0)]);
         if draw.temperature == 0.0 {
             return greedy;
         }
         for weight in &mut weights {
-            *weight = simd.exp((*weight - peak) / draw.temperature);
+            *weight = simd.exp((*weight - maximum) / draw.temperature);
         }
         let least = least_weight(&weights, draw.top_p);
         let mut sum = 0.0;
@@ -46,7 +49,8 @@ impl Nucleus {
             sum += f64::from(weight);
             (id, sum)
         });
-        Some(Self(members.collect())).filter(|all| !all.0.is_empty()).unwrap_or(greedy)
+        let members = Vec::from_iter(members);
+        if members.is_empty() { greedy } else { Self(members) }
     }
 
     fn pick(&self, uniform: f32) -> u32 {
@@ -62,7 +66,8 @@ fn least_weight(weights: &[f32], top_p: f32) -> f32 {
         return 0.0;
     }
     let total = reduce(weights, 0.0, |weight| weight, |a, b| a + b);
-    // All ids under this weight together hold less than what top-p leaves out: no need to sort them.
+    // The ids below this weight add up to less than top-p excludes, so they cannot be in the
+    // nucleus and need not be sorted.
     let floor = (1.0 - top_p) * total / weights.len() as f32;
     let mut heavy: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= floor).collect();
     heavy.sort_unstable_by(|a, b| b.total_cmp(a));

@@ -1,9 +1,12 @@
-//! Turns a plan's tree into even shares of attention for kernels/attention.cuh.
+//! Divides a plan's attention into tasks of similar size for kernels/attention.cuh.
 //!
-//! Rows are listed depth first, so the rows that read any one key are consecutive, whether it is
-//! causality or branching that shuts the others out. The tree is thus a flat list of keys with a
-//! span of readers each, and is cut into full tiles with no regard for where its segments end. A
-//! band of rows visits only the tiles that it has a reader of, and reads each once for all its rows.
+//! Rows are listed depth first, so the rows that may read a key are always consecutive. That holds
+//! for both the causal mask and the separation of branches. The tree can therefore be flattened
+//! into one list of keys, each with a range of rows that read it, and the list is cut into full
+//! tiles regardless of where segments end.
+//!
+//! A *band* is as many consecutive rows as one thread block takes. It visits only the tiles that
+//! one of its rows reads, and loads each of them once for all its rows.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -12,11 +15,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::ops::Plan;
 
-/// The queries that a block takes.
+/// The number of queries that one thread block takes.
 pub const QUERY_TILE: usize = 64;
 pub const KEY_TILE: usize = 64;
 
-/// Some consecutive rows. There are none unless `first < end`.
+/// A range of rows. It is empty unless `first < end`.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Span {
@@ -42,8 +45,8 @@ impl Span {
     }
 }
 
-/// No rows, and nothing to a hull.
-const NOBODY: Span = Span { first: u16::MAX, end: 0 };
+/// The empty span. Its hull with any other span is that other span.
+const NO_ROWS: Span = Span { first: u16::MAX, end: 0 };
 
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -52,21 +55,22 @@ pub struct Key {
     readers: Span,
 }
 
-/// A tile of keys.
+/// A tile of keys that a task reads.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Visit {
     first_key: u32,
-    /// Holds every row that reads any of them.
+    /// A span that includes every row that reads any key of the tile.
     any: Span,
-    /// The rows that read them all, and so need no mask.
+    /// The rows that read every key of the tile, and so need no mask.
     all: Span,
 }
 
-/// One block's work, for each KV head. It leaves a partial result for each of its rows.
+/// The work of one thread block, which is repeated for each KV head. It writes a partial result for
+/// each of its rows.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Task {
+pub struct BlockTask {
     rows: Span,
     first_visit: u32,
     visit_count: u32,
@@ -75,35 +79,38 @@ pub struct Task {
 
 #[derive(Debug, Default)]
 pub struct Work {
-    /// Whole tiles.
+    /// The keys, padded to whole tiles.
     pub keys: Vec<Key>,
     pub visits: Vec<Visit>,
-    /// Longest first, as the card starts them in order.
-    pub tasks: Vec<Task>,
+    /// The tasks, longest first. The GPU starts them in order, so the short ones fill the gaps at
+    /// the end.
+    pub tasks: Vec<BlockTask>,
     /// Row `r` has the partials `merges[merge_starts[r]..merge_starts[r + 1]]`.
     pub merge_starts: Vec<u32>,
     pub merges: Vec<u32>,
 }
 
-/// How work is divided, which bounds the tasks and partials of any tree however deep.
+/// How attention is divided among thread blocks. It limits the number of tasks and partial results
+/// for a tree of any depth, so their buffers can be allocated in advance.
 #[derive(Debug, Clone, Copy)]
 pub struct Division {
-    /// The rows whose queries for one KV head fill a block.
+    /// The number of rows whose queries for one KV head fill a thread block.
     pub band: usize,
-    /// The tasks that fill the card. Bands are split along their keys until there are about so many.
+    /// The number of tasks that keeps the whole GPU busy. Bands are split along their keys until
+    /// there are about this many.
     pub wanted: usize,
 }
 
 impl Division {
-    pub fn most_tasks(self, rows: usize) -> usize {
+    pub fn max_tasks(self, rows: usize) -> usize {
         rows.div_ceil(self.band) + self.wanted
     }
 
-    pub fn most_partials(self, rows: usize) -> usize {
-        self.most_tasks(rows) * self.band
+    pub fn max_partials(self, rows: usize) -> usize {
+        self.max_tasks(rows) * self.band
     }
 
-    /// `padded_rows` is at least the plan's.
+    /// Divides the plan into tasks. `padded_rows` must be at least the plan's row count.
     pub fn work(self, plan: &Plan, padded_rows: usize) -> Work {
         let mut work = Work { keys: flatten(plan), ..Work::default() };
         let tiles: Vec<_> = work.keys.chunks(KEY_TILE).enumerate().map(tile).collect();
@@ -123,9 +130,15 @@ impl Division {
             for part in 0..parts {
                 let [start, end] = [part, part + 1].map(|part| visits.start + count * part / parts);
                 let readers = work.visits[start..end].iter().map(|visit| visit.any);
-                let rows = readers.fold(NOBODY, Span::hull).common(band);
-                let (first_visit, visit_count) = (start as u32, (end - start) as u32);
-                work.tasks.push(Task { rows, first_visit, visit_count, first_partial: partials });
+                let rows = readers.fold(NO_ROWS, Span::hull).common(band);
+                let first_visit = start as u32;
+                let visit_count = (end - start) as u32;
+                work.tasks.push(BlockTask {
+                    rows,
+                    first_visit,
+                    visit_count,
+                    first_partial: partials,
+                });
                 partials += rows.rows().len() as u32;
             }
         }
@@ -144,7 +157,8 @@ impl Division {
 fn flatten(plan: &Plan) -> Vec<Key> {
     let mut keys = Vec::with_capacity(plan.keys.len() + KEY_TILE);
     for segment in &plan.segments {
-        // A segment's own rows come first, in order, and all rows below it are after its last key.
+        // The segment's own rows are listed first, in order of position, and its descendants all
+        // come after its last key. So the readers of each key are a suffix of the segment's rows.
         let mut readers = segment.rows();
         for (&slot, position) in plan.keys[segment.keys()].iter().zip(segment.position..) {
             while !readers.is_empty() && plan.positions[readers.start] < position {
@@ -153,9 +167,10 @@ fn flatten(plan: &Plan) -> Vec<Key> {
             keys.push(Key { slot, readers: Span::new(readers.clone()) });
         }
     }
-    // Padding is fetched and multiplied by zero, so it must be a slot that has been written.
+    // The kernel loads padding and multiplies it by zero. An unwritten slot could hold NaN, so
+    // padding repeats a slot that has been written.
     if let Some(&last) = keys.last() {
-        keys.resize(keys.len().next_multiple_of(KEY_TILE), Key { readers: NOBODY, ..last });
+        keys.resize(keys.len().next_multiple_of(KEY_TILE), Key { readers: NO_ROWS, ..last });
     }
     keys
 }
@@ -164,7 +179,7 @@ fn tile((index, keys): (usize, &[Key])) -> Visit {
     let readers = || keys.iter().map(|key| key.readers);
     Visit {
         first_key: (index * KEY_TILE) as u32,
-        any: readers().fold(NOBODY, Span::hull),
+        any: readers().fold(NO_ROWS, Span::hull),
         all: readers().fold(keys[0].readers, Span::common),
     }
 }
@@ -177,12 +192,13 @@ mod tests {
     use crate::ops::Segment;
     use crate::ops::check::Tree;
 
-    /// The slots that the kernel would weigh for a row, found by way of its partials.
+    /// Returns the slots that the kernel would attend to for a row, by following the row's partial
+    /// results.
     fn seen(work: &Work, row: usize) -> Vec<u32> {
         let merges = work.merge_starts[row] as usize..work.merge_starts[row + 1] as usize;
         let mut slots = Vec::new();
         for &partial in &work.merges[merges] {
-            let writes = |task: &&Task| {
+            let writes = |task: &&BlockTask| {
                 task.rows.rows().zip(task.first_partial..).any(|pair| pair == (row, partial))
             };
             let task = work.tasks.iter().find(writes).unwrap();
@@ -202,13 +218,14 @@ mod tests {
     fn each_row_meets_the_keys_of_its_path_once_and_no_others_within_the_stated_bounds() {
         for seed in 0..100 {
             let random = &mut Rng::with_seed(seed);
-            let (size, rows) = (random.usize(1..900), random.usize(1..200));
+            let size = random.usize(1..900);
+            let rows = random.usize(1..200);
             let tree = Tree::random(random, size);
             let plan = tree.plan(&tree.pick(random, rows));
             let division = Division { band: 64 / random.usize(1..9), wanted: random.usize(1..40) };
             let work = division.work(&plan, plan.rows() + 1);
-            assert!(work.tasks.len() <= division.most_tasks(plan.rows()));
-            assert!(work.merges.len() <= division.most_partials(plan.rows()));
+            assert!(work.tasks.len() <= division.max_tasks(plan.rows()));
+            assert!(work.merges.len() <= division.max_partials(plan.rows()));
             assert!(work.tasks.iter().all(|task| task.rows.rows().len() <= division.band));
             assert!(seen(&work, plan.rows()).is_empty());
             for row in 0..plan.rows() {

@@ -1,32 +1,35 @@
-//! How fast this card can copy memory and multiply bf16, as PyTorch would show it.
+//! Measures a GPU's memory bandwidth and its bf16 arithmetic rate, by a copy and a cuBLAS product.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use half::bf16;
 
-use super::driver::{Buffer, Command, Driver, Gemm};
+use super::driver::{Buffer, Driver, Gemm, GpuCommand};
 use crate::error::Result;
 use crate::ops::Ceilings;
 
 const COPIED: usize = 4 << 30;
 const SIDE: usize = 8192;
 
-/// Bandwidth is that of copying 4 GiB, reads and writes both counted. Where the card has no
-/// room for that, a smaller buffer is copied several times over. The rate is that of squaring a
-/// matrix of side 8,192.
+/// Measures bandwidth by copying 4 GiB, and counts both the reads and the writes. If that does not
+/// fit, a smaller buffer is copied several times. Measures the arithmetic rate by multiplying two
+/// matrices of 8,192 by 8,192.
 pub fn measure(driver: &Arc<dyn Driver>) -> Result<Ceilings> {
     let room = (driver.free_memory()? as usize / 5 * 2) >> 20 << 20;
     let bytes = room.clamp(2 * SIDE * SIDE, COPIED);
-    let (source, target) = (Buffer::new(driver, bytes)?, Buffer::new(driver, bytes)?);
-    // Zeros would flatter the card: they draw less power, so it would keep a higher clock.
+    let source = Buffer::new(driver, bytes)?;
+    let target = Buffer::new(driver, bytes)?;
+    // Use random values. Zeros draw less power, so the GPU would run at a higher clock than it does
+    // on real data.
     let mut random = fastrand::Rng::with_seed(0);
     let mut bell = || bf16::from_f32(2.0 * (random.f32() + random.f32() + random.f32() - 1.5));
     let mebibyte: Vec<_> = (0..1 << 19).map(|_| bell()).collect();
     (0..bytes).step_by(1 << 20).try_for_each(|offset| source.write(offset, &mebibyte))?;
 
-    let (from, to) = (source.at(0), target.at(0));
-    let copies = vec![Command::Copy { to, from, bytes }; COPIED / bytes];
+    let from = source.at(0);
+    let to = target.at(0);
+    let copies = vec![GpuCommand::Copy { to, from, bytes }; COPIED / bytes];
     let [rows, outputs, columns, stride] = [SIDE; 4];
     let square = Gemm {
         weights: from,
@@ -38,7 +41,7 @@ pub fn measure(driver: &Arc<dyn Driver>) -> Result<Ceilings> {
         stride,
         precise: false,
     };
-    let median_seconds = |commands: &[Command]| {
+    let median_seconds = |commands: &[GpuCommand]| {
         let timed = |_| {
             let start = Instant::now();
             // SAFETY: each buffer holds `bytes`, which is at least a square.
@@ -51,6 +54,6 @@ pub fn measure(driver: &Arc<dyn Driver>) -> Result<Ceilings> {
     };
     Ok(Ceilings {
         bytes_per_second: (2 * bytes * copies.len()) as f64 / median_seconds(&copies)?,
-        flops_per_second: (2 * SIDE.pow(3)) as f64 / median_seconds(&[Command::Gemm(square)])?,
+        flops_per_second: (2 * SIDE.pow(3)) as f64 / median_seconds(&[GpuCommand::Gemm(square)])?,
     })
 }

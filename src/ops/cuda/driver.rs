@@ -1,5 +1,6 @@
-//! All that the backend asks of a card: memory, and lists of commands to run or to record. The real
-//! one and the tests' emulator both stand behind this seam, so everything above it runs anywhere.
+//! The interface between the backend and a GPU: it allocates memory, and runs or records lists of
+//! commands. Both the real GPU and the tests' emulator implement it, so the rest of the backend can
+//! be tested without a GPU.
 
 use std::sync::Arc;
 
@@ -8,15 +9,15 @@ use bytesize::ByteSize;
 
 use crate::error::{Error, Result};
 
-/// A place in device memory. Zero is null.
+/// An address in device memory. Zero is null.
 pub type Address = u64;
 
-/// A function in kernels/, with the block that it was written for.
+/// A function in kernels/, with the thread block size that it was written for.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub name: String,
     pub threads: usize,
-    /// Shared memory beyond what it declares.
+    /// The dynamic shared memory that it needs, in addition to what it declares statically.
     pub shared_bytes: usize,
 }
 
@@ -25,13 +26,13 @@ impl Kernel {
         Self { name: name.into(), threads, shared_bytes: 0 }
     }
 
-    pub fn on(self, grid: [usize; 2], arguments: &[&dyn Argument]) -> Command {
+    pub fn on(self, grid: [usize; 2], arguments: &[&dyn Argument]) -> GpuCommand {
         let arguments = arguments.iter().map(|argument| argument.word()).collect();
-        Command::Launch { kernel: self, grid, arguments }
+        GpuCommand::Launch { kernel: self, grid, arguments }
     }
 }
 
-/// A kernel's argument, which travels in the low bytes of a word.
+/// A kernel argument, which is passed in the low bytes of a 64-bit word.
 pub trait Argument {
     fn word(&self) -> u64;
 }
@@ -71,22 +72,22 @@ pub struct Gemm {
     pub columns: usize,
     /// The elements from one row of `out` to the next.
     pub stride: usize,
-    /// `out` is f32, not bf16.
+    /// Whether `out` is f32 rather than bf16.
     pub precise: bool,
 }
 
 #[derive(Debug, Clone)]
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a driver reads them"))]
-pub enum Command {
+pub enum GpuCommand {
     Launch { kernel: Kernel, grid: [usize; 2], arguments: Vec<u64> },
     Gemm(Gemm),
     Copy { to: Address, from: Address, bytes: usize },
 }
 
-/// One card, with one queue: work runs in the order in which it was asked for.
+/// One GPU with one queue. Work runs in the order in which it is submitted.
 pub trait Driver: Send + Sync {
     fn free_memory(&self) -> Result<u64>;
-    /// How many of a kernel's blocks the whole card runs at once.
+    /// How many of a kernel's blocks the whole GPU runs at once.
     fn resident_blocks(&self, kernel: &Kernel) -> Result<usize>;
 
     /// `None` if memory has run out.
@@ -110,17 +111,17 @@ pub trait Driver: Send + Sync {
     ///
     /// # Safety
     /// Each has the arguments that its kernel declares, and stays within live allocations.
-    unsafe fn run(&self, commands: &[Command]) -> Result<()>;
+    unsafe fn run(&self, commands: &[GpuCommand]) -> Result<()>;
     /// Makes a graph of commands that have been run before, and runs nothing.
     ///
     /// # Safety
     /// As for [`run`](Self::run), whenever the graph is replayed.
-    unsafe fn record(&self, commands: &[Command]) -> Result<Box<dyn Graph>>;
+    unsafe fn record(&self, commands: &[GpuCommand]) -> Result<Box<dyn Graph>>;
     /// Waits for the queue.
     fn finish(&self) -> Result<()>;
 }
 
-/// Commands that are queued as one.
+/// A CUDA graph: recorded commands that are launched with one call.
 pub trait Graph: Send {
     fn replay(&self) -> Result<()>;
 }
@@ -133,10 +134,11 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// What it holds is undefined.
+    /// Allocates a buffer whose contents are undefined.
     pub fn new(driver: &Arc<dyn Driver>, bytes: usize) -> Result<Self> {
         let Some(address) = driver.allocate(bytes.max(1))? else {
-            let (wanted, free) = (ByteSize(bytes as u64), ByteSize(driver.free_memory()?));
+            let wanted = ByteSize(bytes as u64);
+            let free = ByteSize(driver.free_memory()?);
             return Err(Error::Environment(format!(
                 "the GPU is out of memory: {wanted} more is needed and {free} is free; choose a \
                  smaller --quant, --kv-memory or --model, or stop other programs that use the card"
@@ -150,7 +152,8 @@ impl Buffer {
         buffer.write(0, values).map(|()| buffer)
     }
 
-    /// Makes room for `bytes`. If it had to move, what it held is lost, and it returns true.
+    /// Grows the buffer to at least `bytes`. Returns true if it was reallocated, in which case its
+    /// address has changed and its contents are lost.
     pub fn reserve(&mut self, bytes: usize) -> Result<bool> {
         let moves = bytes > self.bytes;
         if moves {
@@ -171,7 +174,7 @@ impl Buffer {
         unsafe { self.driver.upload(self.at(offset), bytemuck::cast_slice(values)) }
     }
 
-    /// The first `count` values, once all that is queued has run.
+    /// Waits for the queued work, and returns the first `count` values.
     pub fn read<T: Pod>(&self, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
         assert!(size_of_val(&values[..]) <= self.bytes);

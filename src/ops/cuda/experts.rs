@@ -1,26 +1,28 @@
-//! A layer's experts on the card, and the commands of kernels/experts.cuh.
+//! A layer's experts on the GPU, and the commands of kernels/experts.cuh.
 
 use std::sync::Arc;
 
-use super::driver::{Argument, Buffer, Command, Driver, Kernel};
+use super::driver::{Argument, Buffer, Driver, GpuCommand, Kernel};
 use super::matmul::{Format, STRIP, tiled};
 use super::{FULL_BLOCK, ROW_THREADS, Rows};
 use crate::error::{Error, Result};
 use crate::ops::{ExpertShape, Stored};
 
-/// The most calls in a batch, and the most experts that a row can choose.
-const BATCH_CALLS: usize = 32;
+/// The most assignments in a batch. An assignment sends one row to one expert.
+const BATCH_SIZE: usize = 32;
 const WARP: usize = 32;
 
 pub struct Experts {
     shape: ExpertShape,
-    /// Gate, up and down, each as one tall matrix of tiles.
+    /// The gate, up and down matrices. Each holds the tiles of all experts, one expert after
+    /// another.
     matrices: [(Format, Buffer); 3],
 }
 
-/// What a step's calls on experts leave on their way. All layers share it.
-pub struct Calls {
-    /// By call: the expert, its weight, and the call's activations.
+/// Scratch memory for one step's assignments of rows to experts. All layers share it.
+pub struct Assignments {
+    /// Each of the next five buffers has an entry for each assignment: its expert, its weight, and
+    /// its activations at three stages.
     experts: Buffer,
     weights: Buffer,
     gate_up: Buffer,
@@ -36,7 +38,8 @@ impl Experts {
         shape: ExpertShape,
         matrices: [Stored; 3],
     ) -> Result<Self> {
-        let (ExpertShape { count, chosen, width, .. }, hidden) = (shape, matrices[0].columns);
+        let ExpertShape { count, chosen, width, .. } = shape;
+        let hidden = matrices[0].columns;
         if count > FULL_BLOCK
             || chosen > WARP
             || !width.is_multiple_of(STRIP)
@@ -51,32 +54,33 @@ impl Experts {
         Ok(Self { shape, matrices: [gate?, up?, down?] })
     }
 
-    fn most_batches(&self, calls: usize) -> usize {
-        calls.min(self.shape.count + calls / BATCH_CALLS)
+    fn max_batches(&self, assignments: usize) -> usize {
+        assignments.min(self.shape.count + assignments / BATCH_SIZE)
     }
 
     pub fn commands(
         &self,
         plan: &Buffer,
-        scratch: &Calls,
+        scratch: &Assignments,
         logits: &Rows,
         input: &Rows,
         out: &Rows,
-    ) -> Vec<Command> {
+    ) -> Vec<GpuCommand> {
         let ExpertShape { count, chosen, width, normalised } = self.shape;
-        let Calls { experts, weights, gate_up, gated, results, order, batches } = scratch;
-        let (calls, hidden) = (input.len * chosen, input.width);
-        let most = self.most_batches(calls);
+        let Assignments { experts, weights, gate_up, gated, results, order, batches } = scratch;
+        let assignments = input.len * chosen;
+        let hidden = input.width;
+        let most = self.max_batches(assignments);
         let multiply = |index: usize,
                         [outputs, columns]: [usize; 2],
                         input: &dyn Argument,
-                        calls_an_input: usize,
+                        uses_per_input: usize,
                         out: u64,
                         stride: usize| {
             let (format, tiles) = &self.matrices[index];
-            Format::staged(format!("multiply_experts_{}", format.name()), BATCH_CALLS).on(
+            Format::staged(format!("multiply_experts_{}", format.name()), BATCH_SIZE).on(
                 [outputs / STRIP, most],
-                &[tiles, batches, order, input, &calls_an_input, &columns, &out, &stride],
+                &[tiles, batches, order, input, &uses_per_input, &columns, &out, &stride],
             )
         };
         let shared_logits = if logits.width > count { logits.at(0, count) } else { 0 };
@@ -94,12 +98,12 @@ impl Experts {
                     weights,
                 ],
             ),
-            Kernel::new("batch_calls", FULL_BLOCK)
-                .on([1, 1], &[experts, &calls, order, batches, &most]),
+            Kernel::new("batch_assignments", FULL_BLOCK)
+                .on([1, 1], &[experts, &assignments, order, batches, &most]),
             multiply(0, [width, hidden], input, chosen, gate_up.at(0), 2 * width),
             multiply(1, [width, hidden], input, chosen, gate_up.at(2 * width), 2 * width),
             Kernel::new("gate", ROW_THREADS)
-                .on([calls, width.div_ceil(8 * ROW_THREADS)], &[gate_up, &width, gated]),
+                .on([assignments, width.div_ceil(8 * ROW_THREADS)], &[gate_up, &width, gated]),
             multiply(2, [hidden, width], gated, 1, results.at(0), hidden),
             Kernel::new("mix_experts", ROW_THREADS).on(
                 out.grid(),
@@ -109,10 +113,13 @@ impl Experts {
     }
 }
 
-impl Calls {
+impl Assignments {
     pub fn new(driver: &Arc<dyn Driver>) -> Result<Self> {
         let empty = || Buffer::new(driver, 0);
-        let (experts, weights, order, batches) = (empty()?, empty()?, empty()?, empty()?);
+        let experts = empty()?;
+        let weights = empty()?;
+        let order = empty()?;
+        let batches = empty()?;
         Ok(Self {
             experts,
             weights,
@@ -124,17 +131,19 @@ impl Calls {
         })
     }
 
-    /// Makes room for `rows` to go through `layer`. Buffers may move, which voids all earlier commands.
+    /// Grows the buffers so that `rows` rows can go through `layer`. They may be reallocated, which
+    /// invalidates all earlier commands.
     pub fn reserve(&mut self, layer: &Experts, rows: usize, hidden: usize) -> Result<()> {
-        let (calls, width) = (rows * layer.shape.chosen, layer.shape.width);
+        let assignments = rows * layer.shape.chosen;
+        let width = layer.shape.width;
         let sizes = [
-            (&mut self.experts, 4 * calls),
-            (&mut self.weights, 4 * calls),
-            (&mut self.order, 4 * calls),
-            (&mut self.batches, 16 * layer.most_batches(calls)),
-            (&mut self.gate_up, 4 * calls * width),
-            (&mut self.gated, 2 * calls * width),
-            (&mut self.results, 2 * calls * hidden),
+            (&mut self.experts, 4 * assignments),
+            (&mut self.weights, 4 * assignments),
+            (&mut self.order, 4 * assignments),
+            (&mut self.batches, 16 * layer.max_batches(assignments)),
+            (&mut self.gate_up, 4 * assignments * width),
+            (&mut self.gated, 2 * assignments * width),
+            (&mut self.results, 2 * assignments * hidden),
         ];
         sizes.into_iter().try_for_each(|(buffer, bytes)| buffer.reserve(bytes).map(drop))
     }

@@ -1,65 +1,68 @@
-//! The recorded steps. A graph takes device memory for each of its nodes, and a large model has
-//! more shapes than that memory would hold, so those that were replayed longest ago make way.
+//! A cache of CUDA graphs, with one for each shape of step. Each node of a graph takes device
+//! memory, and the graphs of a large model would not all fit, so the least recently used are
+//! evicted.
 
-use super::driver::{Command, Driver, Graph};
+use super::driver::{Driver, GpuCommand, Graph};
 use super::step::Shape;
 
 pub struct Graphs {
     /// The most recently used is last.
-    kept: Vec<Kept>,
-    most_nodes: usize,
+    cached: Vec<CachedGraph>,
+    max_nodes: usize,
 }
 
-struct Kept {
+struct CachedGraph {
     shape: Shape,
     nodes: usize,
     graph: Box<dyn Graph>,
 }
 
 impl Graphs {
-    pub fn new(most_nodes: usize) -> Self {
-        Self { kept: Vec::new(), most_nodes }
+    pub fn new(max_nodes: usize) -> Self {
+        Self { cached: Vec::new(), max_nodes }
     }
 
     pub fn get(&mut self, shape: Shape) -> Option<&dyn Graph> {
-        let at = self.kept.iter().position(|kept| kept.shape == shape)?;
-        self.kept[at..].rotate_left(1);
-        self.kept.last().map(|kept| &*kept.graph)
+        let at = self.cached.iter().position(|cached| cached.shape == shape)?;
+        self.cached[at..].rotate_left(1);
+        self.cached.last().map(|cached| &*cached.graph)
     }
 
-    /// They hold addresses, so this is due whenever a buffer moves.
+    /// Drops all graphs. They contain buffer addresses, so this must be called whenever a buffer is
+    /// reallocated.
     pub fn clear(&mut self) {
-        self.kept.clear();
+        self.cached.clear();
     }
 
-    /// A step needs no graph to be right. So a failure, which is most likely a want of memory, only
-    /// halves the room for graphs. A card that has really failed says so at the next download.
+    /// Records a graph for `shape`. A step gives the same result without a graph, so a failure is
+    /// not an error. Its most likely cause is a lack of memory, so it halves the cache's capacity.
+    /// If the GPU has really failed, the next download reports that.
     ///
     /// # Safety
     /// As for [`Driver::record`], until the next [`clear`](Self::clear).
-    pub unsafe fn record(&mut self, driver: &dyn Driver, shape: Shape, commands: &[Command]) {
+    pub unsafe fn record(&mut self, driver: &dyn Driver, shape: Shape, commands: &[GpuCommand]) {
         let nodes = commands.len();
-        if !(1..=self.most_nodes).contains(&nodes) {
+        if !(1..=self.max_nodes).contains(&nodes) {
             return;
         }
-        self.shrink_to(self.most_nodes - nodes);
-        // SAFETY: the caller vouches for the commands.
+        self.shrink_to(self.max_nodes - nodes);
+        // SAFETY: the caller guarantees the validity of the commands.
         match unsafe { driver.record(commands) } {
-            Ok(graph) => self.kept.push(Kept { shape, nodes, graph }),
+            Ok(graph) => self.cached.push(CachedGraph { shape, nodes, graph }),
             Err(_) => {
-                self.most_nodes = (self.nodes() + nodes) / 2;
-                self.shrink_to(self.most_nodes);
+                self.max_nodes = (self.nodes() + nodes) / 2;
+                self.shrink_to(self.max_nodes);
             }
         }
     }
 
     fn nodes(&self) -> usize {
-        self.kept.iter().map(|kept| kept.nodes).sum()
+        self.cached.iter().map(|cached| cached.nodes).sum()
     }
 
     fn shrink_to(&mut self, nodes: usize) {
         while self.nodes() > nodes {
-            self.kept.remove(0);
+            self.cached.remove(0);
         }
     }
 }

@@ -1,23 +1,24 @@
-//! Weights on the card, and the commands that multiply by them: cuBLAS for bf16, and
+//! Weights on the GPU, and the commands that multiply by them: cuBLAS for bf16, and
 //! kernels/matmul.cuh for quantised blocks.
 
 use std::sync::Arc;
 
 use super::Rows;
-use super::driver::{Buffer, Command, Driver, Gemm, Kernel};
+use super::driver::{Buffer, Driver, Gemm, GpuCommand, Kernel};
 use super::tuning::{Tuning, blocks};
 use crate::error::Result;
 use crate::ops::{Dtype, Stored};
 
-/// The outputs and the columns of a unit of work, and the threads that take it.
+/// A unit of work is `STRIP` outputs by `DEPTH` columns, and a block of `THREADS` threads computes
+/// it.
 pub const STRIP: usize = 128;
 const DEPTH: usize = 256;
 const THREADS: usize = 256;
 /// The row counts that there are kernels for.
 const BATCHES: [usize; 7] = [8, 16, 32, 48, 64, 96, 128];
-const TALLEST: usize = 128;
-/// A taller batch goes through shared memory in two halves.
-const MOST_STAGED: usize = 64;
+const MAX_BATCH: usize = 128;
+/// A batch with more rows than this goes through shared memory in two halves.
+const MAX_STAGED: usize = 64;
 
 /// The types that the kernels read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,8 +33,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// What a type is held as. Q6_K holds IQ3_S exactly. Other floats become bf16, and other blocks
-    /// Q8_0, which loses least.
+    /// Returns the format in which the GPU stores `dtype`. Q6_K can hold IQ3_S exactly. Other
+    /// floats become bf16, and other quantised types become Q8_0, which loses the least precision.
     pub fn holding(dtype: Dtype) -> Self {
         match dtype {
             Dtype::Q4K => Self::Q4K,
@@ -58,12 +59,13 @@ impl Format {
         }
     }
 
-    /// As in the names of kernels.
+    /// The format's name, as it appears in the names of kernels.
     pub fn name(self) -> &'static str {
         self.dtype().name()
     }
 
-    /// The memory that a matrix takes on the card, where cuBLAS reads bf16 as it is.
+    /// The memory that a matrix takes on the GPU. A bf16 matrix is not tiled, because cuBLAS reads
+    /// it directly.
     pub fn bytes(self, outputs: usize, columns: usize) -> usize {
         if self == Self::Bf16 { 2 * outputs * columns } else { self.tiled_bytes(outputs, columns) }
     }
@@ -85,25 +87,26 @@ impl Format {
     }
 
     fn multiply(self, rows: usize) -> Kernel {
-        Self::staged(format!("multiply_{}_{rows}", self.name()), rows / rows.div_ceil(MOST_STAGED))
+        Self::staged(format!("multiply_{}_{rows}", self.name()), rows / rows.div_ceil(MAX_STAGED))
     }
 
-    /// A kernel that has two stages of `Inputs<ROWS>`.
+    /// Describes a kernel whose shared memory holds two buffers of `Inputs<ROWS>`.
     pub(super) fn staged(name: String, rows: usize) -> Kernel {
         Kernel { name, threads: THREADS, shared_bytes: 2 * rows * (2 * DEPTH + 64) }
     }
 }
 
-/// Converts weights to the type that they are held as.
+/// Converts weights to the type in which the GPU stores them.
 pub fn held(stored: Stored) -> Result<Stored> {
     let dtype = Format::holding(stored.dtype).dtype();
     if dtype == stored.dtype { Ok(stored) } else { stored.convert(dtype) }
 }
 
-/// Puts a matrix on the card as tiles, whatever its type.
+/// Uploads a matrix and repacks it into tiles, even if it is bf16.
 pub fn tiled(driver: &Arc<dyn Driver>, stored: Stored) -> Result<(Format, Buffer)> {
     let stored = held(stored)?;
-    let (format, plain) = (Format::holding(stored.dtype), Buffer::holding(driver, &stored.bytes)?);
+    let format = Format::holding(stored.dtype);
+    let plain = Buffer::holding(driver, &stored.bytes)?;
     Ok((format, repack(driver, format, &plain, stored.rows, stored.columns)?))
 }
 
@@ -114,8 +117,8 @@ fn repack(
     outputs: usize,
     columns: usize,
 ) -> Result<Buffer> {
-    let (tiles, row_bytes) =
-        (Buffer::new(driver, format.tiled_bytes(outputs, columns))?, format.dtype().bytes(columns));
+    let tiles = Buffer::new(driver, format.tiled_bytes(outputs, columns))?;
+    let row_bytes = format.dtype().bytes(columns);
     let grid = [columns.div_ceil(DEPTH), outputs.div_ceil(STRIP)];
     let command =
         format.kernel("repack").on(grid, &[plain, &row_bytes, &outputs, &columns, &tiles]);
@@ -137,22 +140,25 @@ struct Part {
 pub struct Products {
     driver: Arc<dyn Driver>,
     tuning: Tuning,
-    /// Sums of strips that several blocks share.
-    parked: Buffer,
-    /// A count for each 16 outputs, zero between launches.
+    /// The partial sums of strips that are divided among several thread blocks.
+    partial_sums: Buffer,
+    /// For every 16 outputs, a count of the units that are finished. It is zero between launches.
     arrivals: Buffer,
-    /// Some strips as bf16.
+    /// A part of a matrix, dequantised to bf16 for cuBLAS.
     widened: Buffer,
 }
 
 impl Products {
     pub fn new(driver: &Arc<dyn Driver>, tuning: Tuning) -> Result<Self> {
         let empty = || Buffer::new(driver, 0);
-        let (parked, arrivals, widened) = (empty()?, empty()?, empty()?);
-        Ok(Self { driver: driver.clone(), tuning, parked, arrivals, widened })
+        let partial_sums = empty()?;
+        let arrivals = empty()?;
+        let widened = empty()?;
+        Ok(Self { driver: driver.clone(), tuning, partial_sums, arrivals, widened })
     }
 
-    /// Scratch memory may move, which voids all earlier commands.
+    /// Uploads a matrix. The scratch buffers may be reallocated, which invalidates all earlier
+    /// commands.
     pub fn matrix(&mut self, parts: Vec<Stored>) -> Result<Matrix> {
         let parts: Vec<_> = parts.into_iter().map(held).collect::<Result<_>>()?;
         let runs = parts.chunk_by(|a, b| a.dtype == b.dtype);
@@ -160,8 +166,10 @@ impl Products {
     }
 
     fn part(&mut self, run: &[Stored]) -> Result<Part> {
-        let (format, columns) = (Format::holding(run[0].dtype), run[0].columns);
-        let (outputs, row_bytes) = (run.iter().map(|part| part.rows).sum(), run[0].row_bytes());
+        let format = Format::holding(run[0].dtype);
+        let columns = run[0].columns;
+        let outputs = run.iter().map(|part| part.rows).sum();
+        let row_bytes = run[0].row_bytes();
         let stored = Buffer::new(&self.driver, outputs * row_bytes)?;
         run.iter().try_fold(0, |offset, part| {
             stored.write(offset, &part.bytes).map(|()| offset + part.bytes.len())
@@ -173,7 +181,7 @@ impl Products {
         let weights = repack(&self.driver, format, &stored, outputs, columns)?;
         for rows in BATCHES {
             let blocks = self.blocks(&format.multiply(rows))?;
-            self.parked.reserve(2 * blocks * STRIP * rows * size_of::<f32>())?;
+            self.partial_sums.reserve(2 * blocks * STRIP * rows * size_of::<f32>())?;
         }
         let counts = vec![0u32; outputs.next_multiple_of(STRIP) / 16];
         if self.arrivals.reserve(size_of_val(&counts[..]))? {
@@ -187,7 +195,8 @@ impl Products {
         blocks(&*self.driver, kernel, self.tuning.product_blocks)
     }
 
-    /// The outputs that are widened at a time: whole strips, in pieces of about one size.
+    /// Returns the number of outputs to dequantise at a time. It is a multiple of `STRIP`, chosen
+    /// so that the pieces have about the same size.
     fn piece(&self, outputs: usize, columns: usize) -> usize {
         let pieces = (2 * outputs * columns).div_ceil(self.tuning.widened_bytes.max(1));
         outputs.div_ceil(pieces).next_multiple_of(STRIP)
@@ -199,7 +208,7 @@ impl Products {
         matrix: &Matrix,
         input: &Rows,
         out: &Rows,
-        commands: &mut Vec<Command>,
+        commands: &mut Vec<GpuCommand>,
     ) -> Result<()> {
         let mut first = 0;
         for part in &matrix.0 {
@@ -214,24 +223,27 @@ impl Products {
                 precise: out.precise,
             };
             match part.format {
-                Format::Bf16 => commands.push(Command::Gemm(product)),
+                Format::Bf16 => commands.push(GpuCommand::Gemm(product)),
                 format if input.len <= self.tuning.fused_rows => {
-                    for row in (0..input.len).step_by(TALLEST) {
-                        let rows = TALLEST.min(input.len - row);
-                        let (input, out) = (input.at(row, 0), out.at(row, first));
+                    for row in (0..input.len).step_by(MAX_BATCH) {
+                        let rows = MAX_BATCH.min(input.len - row);
+                        let input = input.at(row, 0);
+                        let out = out.at(row, first);
                         commands.push(self.fused(format, Gemm { input, out, rows, ..product })?);
                     }
                 }
                 format => {
-                    let (columns, piece) = (input.width, self.piece(part.outputs, input.width));
+                    let columns = input.width;
+                    let piece = self.piece(part.outputs, input.width);
                     for start in (0..part.outputs).step_by(piece) {
                         let outputs = piece.min(part.outputs - start);
                         let tiles = part.weights.at(format.bytes(start, columns));
                         let grid = [columns.div_ceil(DEPTH), outputs.div_ceil(STRIP)];
-                        let (weights, out) = (self.widened.at(0), out.at(0, first + start));
+                        let weights = self.widened.at(0);
+                        let out = out.at(0, first + start);
                         commands.extend([
                             format.kernel("expand").on(grid, &[&tiles, &columns, &weights]),
-                            Command::Gemm(Gemm { weights, out, outputs, ..product }),
+                            GpuCommand::Gemm(Gemm { weights, out, outputs, ..product }),
                         ]);
                     }
                 }
@@ -241,15 +253,28 @@ impl Products {
         Ok(())
     }
 
-    /// One batch of rows, against tiles that are widened in registers.
-    fn fused(&self, format: Format, product: Gemm) -> Result<Command> {
+    /// Returns the command that multiplies one batch of rows by quantised tiles, which the kernel
+    /// dequantises in registers.
+    fn fused(&self, format: Format, product: Gemm) -> Result<GpuCommand> {
         let Gemm { weights, input, out, rows, outputs, columns, stride, precise } = product;
         let kernel = format.multiply(rows);
         let blocks = self.blocks(&kernel)?.min(outputs.div_ceil(STRIP) * columns.div_ceil(DEPTH));
-        let (precise, parked, arrivals) = (usize::from(precise), &self.parked, &self.arrivals);
+        let precise = usize::from(precise);
+        let partial_sums = &self.partial_sums;
+        let arrivals = &self.arrivals;
         Ok(kernel.on(
             [blocks, 1],
-            &[&weights, &input, &outputs, &columns, &out, &stride, &precise, parked, arrivals],
+            &[
+                &weights,
+                &input,
+                &outputs,
+                &columns,
+                &out,
+                &stride,
+                &precise,
+                partial_sums,
+                arrivals,
+            ],
         ))
     }
 }

@@ -1,14 +1,15 @@
 //! The CUDA backend. Activations and the KV cache are bf16; the residual, the logits and every sum
 //! are f32.
 //!
-//! An operation computes nothing: it adds commands to a list, which depends only on the step's
-//! padded [`Shape`]. The first step of a shape runs its list and records it as a graph. From then
-//! on such a step is one upload of the plan, one replay and one download of the ids.
+//! A [`Backend`] operation does not compute anything itself. It appends commands to a list, which
+//! depends only on the step's padded [`Shape`]. The first step of each shape runs its list and
+//! records it as a CUDA graph. Later steps of that shape only upload the plan, replay the graph and
+//! download the sampled ids.
 
 mod attention;
-#[cfg(feature = "cuda")]
-mod card;
 pub mod ceilings;
+#[cfg(feature = "cuda")]
+mod device;
 pub mod driver;
 mod experts;
 mod graphs;
@@ -23,48 +24,49 @@ use half::bf16;
 
 use self::attention::{Division, KEY_TILE, QUERY_TILE};
 #[cfg(feature = "cuda")]
-pub use self::card::Card;
-use self::driver::{Address, Argument, Buffer, Command, Driver, Kernel};
-use self::experts::{Calls, Experts};
+pub use self::device::CudaDevice;
+use self::driver::{Address, Argument, Buffer, Driver, GpuCommand, Kernel};
+use self::experts::{Assignments, Experts};
 use self::graphs::Graphs;
 pub use self::matmul::Format;
 use self::matmul::{Matrix, Products};
 use self::recurrent::{Memory, Recurrent};
 use self::step::Shape;
 pub use self::tuning::Tuning;
-use super::check::{self, Check, Rigour};
+use super::check::{self, Check, Rounding};
 use super::{
     AttentionShape, Backend, CacheType, ExpertShape, Heads, Logprobs, Plan, RecurrentShape,
     RecurrentWeights, Replays, Stored,
 };
 use crate::error::{Error, Result};
 
-/// Block sizes, as in kernels/.
+/// These thread block sizes must match those in kernels/.
 const ROW_THREADS: usize = 256;
 const ATTENTION_THREADS: usize = 128;
 const FULL_BLOCK: usize = 1024;
 
-/// Left free for what comes after the KV pool: graphs, cuBLAS's own kernels and growing plans.
+/// The memory that is left free for allocations after the KV cache: graphs, cuBLAS's own kernels,
+/// and larger plans.
 pub const RESERVE: u64 = 640 << 20;
 
 pub struct Cuda {
     driver: Arc<dyn Driver>,
     tuning: Tuning,
     products: Products,
-    /// Made for the first layer that is described.
+    /// This is allocated when the first attention layer is loaded.
     partials: Option<Partials>,
-    calls: Calls,
+    assignments: Assignments,
     /// A recurrent layer's channels after its convolution.
     mixed: Buffer,
     /// This step's plan, the sampler's scratch, and the ids that it draws.
     plan: Buffer,
     weights: Buffer,
     ids: Buffer,
-    /// A reading's queries, and their answers.
+    /// The plan's log-probability queries, and their answers.
     queries: Buffer,
-    odds: Buffer,
+    logprobs: Buffer,
     shape: Shape,
-    commands: Vec<Command>,
+    commands: Vec<GpuCommand>,
     graphs: Graphs,
     replays: Replays,
 }
@@ -92,13 +94,13 @@ pub struct Table {
     weights: Buffer,
 }
 
-/// Activations, with room for the tallest step.
+/// Activations, with room for the largest step.
 pub struct Rows {
     values: Buffer,
-    /// Padded.
+    /// The number of rows, including padding.
     len: usize,
     width: usize,
-    /// They are f32, not bf16.
+    /// Whether the values are f32 rather than bf16.
     precise: bool,
 }
 
@@ -111,7 +113,7 @@ impl Rows {
         self.values.at(self.bytes(row * self.width + column))
     }
 
-    /// A thread for every eight values.
+    /// Returns a grid that has one thread for every eight values.
     fn grid(&self) -> [usize; 2] {
         [self.len, self.width.div_ceil(8 * ROW_THREADS)]
     }
@@ -137,13 +139,13 @@ impl Cuda {
             tuning,
             products: Products::new(&driver, tuning)?,
             partials: None,
-            calls: Calls::new(&driver)?,
+            assignments: Assignments::new(&driver)?,
             mixed: Buffer::new(&driver, 0)?,
             plan: Buffer::new(&driver, 2 << 20)?,
             weights: Buffer::new(&driver, 0)?,
             ids: Buffer::new(&driver, 1 << 16)?,
             queries: Buffer::new(&driver, 0)?,
-            odds: Buffer::new(&driver, 0)?,
+            logprobs: Buffer::new(&driver, 0)?,
             shape: Shape::default(),
             commands: Vec::new(),
             graphs: Graphs::new(tuning.graph_nodes),
@@ -152,12 +154,14 @@ impl Cuda {
         })
     }
 
-    /// Compares every kernel with the CPU's, twice: as it will run, and then on so few blocks that
-    /// small inputs take the paths that large ones do.
+    /// Compares every kernel with its CPU version, twice. The first run uses the usual settings.
+    /// The second uses very few thread blocks, so that the small test inputs take the code paths
+    /// that large inputs do.
     pub fn check(driver: &Arc<dyn Driver>) -> Result<Vec<Check>> {
         let usual = Tuning { max_rows: 128, ..Tuning::default() };
-        let (product_blocks, attention_blocks) = (Some(5), Some(1));
-        let cramped = Tuning {
+        let product_blocks = Some(5);
+        let attention_blocks = Some(1);
+        let few_blocks = Tuning {
             fused_rows: 96,
             widened_bytes: 1 << 18,
             product_blocks,
@@ -165,9 +169,9 @@ impl Cuda {
             ..usual
         };
         let mut checks = Vec::new();
-        for (tuning, suffix) in [(usual, ""), (cramped, ", few blocks")] {
+        for (tuning, suffix) in [(usual, ""), (few_blocks, ", few blocks")] {
             let make = || Self::new(driver.clone(), tuning);
-            let found = check::against_portable(make, Rigour::Bf16)?.into_iter();
+            let found = check::against_portable(make, Rounding::Bf16)?.into_iter();
             checks.extend(found.map(|check| Check { name: check.name + suffix, ..check }));
         }
         Ok(checks)
@@ -188,7 +192,7 @@ impl Cuda {
             self.tuning.attention_blocks,
         )?;
         let division = Division { band: QUERY_TILE / (queries / kv), wanted: (blocks / kv).max(1) };
-        let count = division.most_partials(self.max_rows()) * queries;
+        let count = division.max_partials(self.max_rows()) * queries;
         Ok(Partials {
             heads,
             division,
@@ -203,9 +207,10 @@ impl Cuda {
         Ok(Rows { values, len: 0, width, precise })
     }
 
-    /// A step with no outputs has no rows left towards its end, and so nothing to launch.
-    fn push(&mut self, command: Command) -> Result<()> {
-        if !matches!(command, Command::Launch { grid: [0, _], .. }) {
+    /// Appends a command, unless its grid is empty. That happens after `keep_outputs` in a step
+    /// that has no outputs.
+    fn push(&mut self, command: GpuCommand) -> Result<()> {
+        if !matches!(command, GpuCommand::Launch { grid: [0, _], .. }) {
             self.commands.push(command);
         }
         Ok(())
@@ -217,11 +222,11 @@ fn attend(Heads { dim, .. }: Heads, held_as: CacheType) -> Kernel {
         CacheType::Floats => format!("attend_{dim}"),
         CacheType::Bytes => format!("attend_bytes_{dim}"),
     };
-    // Two of `KvTile<DIM>`.
+    // The shared memory holds one `KvTile<DIM>` of keys and one of values.
     Kernel { name, threads: ATTENTION_THREADS, shared_bytes: 4 * KEY_TILE * (dim + 8) }
 }
 
-/// Kernels move eight values at a time.
+/// Refuses a width that the kernels cannot handle, since they load eight values at a time.
 fn check_width(width: usize) -> Result<()> {
     if width.is_multiple_of(8) {
         return Ok(());
@@ -321,10 +326,11 @@ impl Backend for Cuda {
     }
 
     fn experts(&mut self, shape: ExpertShape, matrices: [Stored; 3]) -> Result<Experts> {
-        let (hidden, rows) = (matrices[0].columns, step::padded(self.max_rows()));
+        let hidden = matrices[0].columns;
+        let rows = step::padded(self.max_rows());
         let experts = Experts::new(&self.driver, shape, matrices)?;
         self.graphs.clear();
-        self.calls.reserve(&experts, rows, hidden).map(|()| experts)
+        self.assignments.reserve(&experts, rows, hidden).map(|()| experts)
     }
 
     fn step(
@@ -353,9 +359,10 @@ impl Backend for Cuda {
         } else {
             self.commands.clear();
             pass(self)?;
-            // SAFETY: the operations below give each kernel its arguments, in buffers sized for the
-            // tallest step. Every pass uses the same ones, and ours take the graphs along if they
-            // move. The host records while the card is busy with the run.
+            // SAFETY: the `Backend` operations give each kernel the arguments that it declares, in
+            // buffers that are sized for the largest step. Every pass uses the same buffers, and
+            // the graphs are cleared whenever one of ours is reallocated. Recording comes second so
+            // that it overlaps with the GPU's work.
             unsafe {
                 self.driver.run(&self.commands)?;
                 if plan.rows() <= self.tuning.graph_rows {
@@ -384,7 +391,8 @@ impl Backend for Cuda {
     ) -> Result<()> {
         assert!(residual.precise);
         out.len = residual.len;
-        let (kernel, delta) = (Kernel::new("add_norm", FULL_BLOCK), delta.map_or(0, Rows::word));
+        let kernel = Kernel::new("add_norm", FULL_BLOCK);
+        let delta = delta.map_or(0, Rows::word);
         self.push(kernel.on([out.len, 1], &[residual, &delta, weight, &epsilon, &out.width, out]))
     }
 
@@ -404,8 +412,8 @@ impl Backend for Cuda {
         gains: Option<&Buffer>,
         epsilon: f32,
     ) -> Result<()> {
-        let (Heads { queries, kv, dim }, [bias, gains]) =
-            (&attention.heads, [bias, gains].map(|it| it.map_or(0, Buffer::word)));
+        let Heads { queries, kv, dim } = &attention.heads;
+        let [bias, gains] = [bias, gains].map(|it| it.map_or(0, Buffer::word));
         self.push(
             Kernel::new("adjust_heads", ROW_THREADS)
                 .on(qkv.grid(), &[&bias, &gains, &epsilon, queries, kv, dim, qkv]),
@@ -419,8 +427,8 @@ impl Backend for Cuda {
         qkv: &mut Rows,
         cache: &mut Cache,
     ) -> Result<()> {
-        let (Heads { queries, kv, dim }, Cache { entries, slots, held_as }) =
-            (&attention.heads, &*cache);
+        let Heads { queries, kv, dim } = &attention.heads;
+        let Cache { entries, slots, held_as } = &*cache;
         let as_bytes = usize::from(*held_as == CacheType::Bytes);
         let grid = [qkv.len, qkv.width.div_ceil(16 * ROW_THREADS)];
         self.push(Kernel::new("rotate_and_store", ROW_THREADS).on(
@@ -438,12 +446,13 @@ impl Backend for Cuda {
         out: &mut Rows,
     ) -> Result<()> {
         out.len = qkv.len;
-        let (Heads { queries, kv, dim }, Cache { entries, slots, held_as }) =
-            (attention.heads, cache);
+        let Heads { queries, kv, dim } = attention.heads;
+        let Cache { entries, slots, held_as } = cache;
         let plan = &self.plan;
         let Partials { division, means, log_masses, .. } =
             self.partials.as_ref().expect("they were made with `attention`");
-        let (grid, group) = ([kv, division.most_tasks(qkv.len)], queries / kv);
+        let grid = [kv, division.max_tasks(qkv.len)];
+        let group = queries / kv;
         let commands = [
             attend(attention.heads, *held_as).on(
                 grid,
@@ -464,8 +473,9 @@ impl Backend for Cuda {
     fn fan(&mut self, input: &Rows, bias: &Buffer, out: &mut Rows) -> Result<()> {
         assert!(input.precise);
         out.len = input.len;
-        let (kernel, waves) = (Kernel::new("fan", ROW_THREADS), out.width - input.width);
-        self.push(kernel.on(out.grid(), &[input, bias, &waves, &out.width, out]))
+        let kernel = Kernel::new("fan", ROW_THREADS);
+        let periodic = out.width - input.width;
+        self.push(kernel.on(out.grid(), &[input, bias, &periodic, &out.width, out]))
     }
 
     fn add(&mut self, delta: &Rows, rows: &mut Rows) -> Result<()> {
@@ -503,7 +513,13 @@ impl Backend for Cuda {
         assert!(logits.precise);
         out.len = input.len;
         if input.len > 0 {
-            self.commands.extend(experts.commands(&self.plan, &self.calls, logits, input, out));
+            self.commands.extend(experts.commands(
+                &self.plan,
+                &self.assignments,
+                logits,
+                input,
+                out,
+            ));
         }
         Ok(())
     }
@@ -516,31 +532,34 @@ impl Backend for Cuda {
     }
 
     fn sample(&mut self, _: &Plan, logits: &Rows) -> Result<()> {
-        /// About one to a multiprocessor, so that each one's weights stay in its own cache.
+        /// This is about one block for each multiprocessor, so that each block's weights stay in
+        /// that multiprocessor's cache.
         const BLOCKS: usize = 128;
         assert!(logits.precise);
         if self.weights.reserve(BLOCKS * logits.bytes(logits.width))? {
             self.graphs.clear();
         }
-        let (kernel, grid) = (Kernel::new("sample", FULL_BLOCK), [BLOCKS.min(logits.len), 1]);
+        let kernel = Kernel::new("sample", FULL_BLOCK);
+        let grid = [BLOCKS.min(logits.len), 1];
         self.push(kernel.on(grid, &[&self.plan, logits, &logits.width, &self.weights, &self.ids]))
     }
 
-    fn odds(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Logprobs>> {
+    fn logprobs(&mut self, plan: &Plan, logits: &Rows) -> Result<Vec<Logprobs>> {
         assert!(logits.precise);
         let count = plan.queries.len();
         if count == 0 {
             return Ok(Vec::new());
         }
         self.queries.reserve(size_of_val(&plan.queries[..]).next_power_of_two())?;
-        self.odds.reserve((count * size_of::<Logprobs>()).next_power_of_two())?;
+        self.logprobs.reserve((count * size_of::<Logprobs>()).next_power_of_two())?;
         self.queries.write(0, &plan.queries)?;
-        let kernel = Kernel::new("odds", FULL_BLOCK);
-        let command = kernel.on([count, 1], &[&self.queries, logits, &logits.width, &self.odds]);
+        let kernel = Kernel::new("logprobs", FULL_BLOCK);
+        let command =
+            kernel.on([count, 1], &[&self.queries, logits, &logits.width, &self.logprobs]);
         // SAFETY: both buffers have just been given room for a block's query and answer each, and a
         // plan's queries name only its own outputs, and ids of the vocabulary.
         unsafe { self.driver.run(&[command])? };
-        self.odds.read(count)
+        self.logprobs.read(count)
     }
 
     fn read(&mut self, rows: &Rows, count: usize) -> Result<Vec<f32>> {

@@ -1,10 +1,10 @@
-//! A recurrent layer on the card, and the commands of kernels/recurrent.cuh.
+//! A recurrent layer on the GPU, and the commands of kernels/recurrent.cuh.
 
 use std::sync::Arc;
 
 use half::bf16;
 
-use super::driver::{Buffer, Command, Driver, Kernel};
+use super::driver::{Buffer, Driver, GpuCommand, Kernel};
 use super::{ROW_THREADS, Rows};
 use crate::error::{Error, Result};
 use crate::ops::{RecurrentShape, RecurrentWeights};
@@ -59,7 +59,8 @@ impl Recurrent {
         })
     }
 
-    /// `mixed` has room for each row's channels, as f32.
+    /// Returns the layer's commands for one step. `mixed` must have room for each row's channels as
+    /// f32.
     pub fn commands(
         &self,
         plan: &Buffer,
@@ -68,12 +69,10 @@ impl Recurrent {
         memory: &Memory,
         mixed: &Buffer,
         out: &Rows,
-    ) -> [Command; 4] {
+    ) -> [GpuCommand; 4] {
         let Self { shape, convolution, rates, biases, gains } = self;
-        let (
-            RecurrentShape { key_heads, value_heads, tiled, .. },
-            Memory { traces, decays, states },
-        ) = (shape, memory);
+        let RecurrentShape { key_heads, value_heads, tiled, .. } = shape;
+        let Memory { traces, decays, states } = memory;
         let kernel = |name| Kernel::new(name, ROW_THREADS);
         let channels = [input.len, shape.channels().div_ceil(8 * ROW_THREADS)];
         [
@@ -97,7 +96,7 @@ impl Recurrent {
                     mixed,
                 ],
             ),
-            kernel("gate_readings").on(
+            kernel("gate_readouts").on(
                 out.grid(),
                 &[plan, mixed, input, gains, &epsilon, key_heads, value_heads, out],
             ),

@@ -1,4 +1,5 @@
-//! A plan as the kernels read it: padded to one of a few shapes, and packed for one upload.
+//! Converts a plan to the form that the kernels read. It is padded to one of a few shapes, so that
+//! graphs can be reused, and packed into one array for a single upload.
 //!
 //! A padding row goes through the model like any other, but stores no key and attends to none.
 
@@ -9,7 +10,8 @@ use crate::ops::{Draw, Plan};
 
 const NO_SLOT: u32 = u32::MAX;
 
-/// All that a step's commands depend on, and so the name of its graph.
+/// The padded size of a step. A step's commands depend on nothing else, so this is the key for its
+/// graph.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub rows: usize,
@@ -27,7 +29,8 @@ impl Shape {
     }
 }
 
-/// Rounds up to a count that is whole batches of 128 and at most one lower one that has a kernel.
+/// Rounds a row count up so that it divides into batches of 128 and at most one smaller batch of a
+/// size that has a kernel.
 pub fn padded(rows: usize) -> usize {
     rows.next_multiple_of(match rows {
         ..=8 => 8,
@@ -37,7 +40,8 @@ pub fn padded(rows: usize) -> usize {
     })
 }
 
-/// The bytes of a `Step` in kernels/step.cuh: where each list is, then the lists.
+/// Packs a plan as the `Step` of kernels/step.cuh: first the offset and length of each list, and
+/// then the lists.
 pub fn pack(plan: &Plan, shape: Shape, work: &Work) -> Vec<u32> {
     let pad = |values: &[u32], filler| {
         let mut values = values.to_vec();
@@ -46,8 +50,10 @@ pub fn pack(plan: &Plan, shape: Shape, work: &Work) -> Vec<u32> {
     };
     let mut outputs = plan.outputs.clone();
     outputs.extend(outputs.len() as u32..shape.outputs as u32);
-    let (tokens, positions) = (pad(&plan.tokens, 0), pad(&plan.positions, 0));
-    let (slots, nucleus_starts) = (pad(&plan.slots, NO_SLOT), nucleus_starts(plan));
+    let tokens = pad(&plan.tokens, 0);
+    let positions = pad(&plan.positions, 0);
+    let slots = pad(&plan.slots, NO_SLOT);
+    let nucleus_starts = nucleus_starts(plan);
 
     fn list<T: bytemuck::Pod>(items: &[T]) -> (&[u32], usize) {
         (cast_slice(items), items.len())
@@ -79,7 +85,8 @@ pub fn pack(plan: &Plan, shape: Shape, work: &Work) -> Vec<u32> {
     words
 }
 
-/// Where each run of draws that differ only in their keys starts, and then where the last ends.
+/// Returns the start of each run of draws that differ only in their random keys, followed by the
+/// end of the last run.
 fn nucleus_starts(plan: &Plan) -> Vec<u32> {
     let nucleus = |draw: &Draw| (draw.output, draw.temperature, draw.top_p);
     let alike = |a: &Draw, b: &Draw| {

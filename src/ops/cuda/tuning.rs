@@ -1,4 +1,5 @@
-//! The backend's few free choices. None changes a result beyond rounding.
+//! Settings that affect the backend's speed and memory use. They change results only through
+//! rounding.
 
 use serde::Deserialize;
 
@@ -10,17 +11,20 @@ use crate::error::{Blame, Result};
 pub struct Tuning {
     /// The most rows in a step. Activations and logits take memory in proportion.
     pub max_rows: u16,
-    /// Taller steps are launched kernel by kernel: the host stays far ahead of the card anyway.
+    /// A step with more rows is launched kernel by kernel. Its kernels run for so long that a graph
+    /// would save nothing.
     pub graph_rows: usize,
-    /// The most launches in all graphs together. The usual number leaves 16 KiB of the reserve to each.
+    /// The most kernel launches in all graphs together. The default allows each launch 16 KiB of
+    /// the reserved memory.
     pub graph_nodes: usize,
-    /// Taller steps widen quantised weights into memory and use cuBLAS.
+    /// A step with more rows dequantises the weights into memory and uses cuBLAS.
     pub fused_rows: usize,
-    /// How many bytes of weights are widened at a time.
+    /// How many bytes of dequantised weights are held at a time.
     pub widened_bytes: usize,
-    /// The blocks of a quantised product, if not as many as the card runs at once.
+    /// The number of thread blocks for a quantised product. The default is as many as the GPU runs
+    /// at once.
     pub product_blocks: Option<u16>,
-    /// The same, for attention.
+    /// The number of thread blocks for attention, with the same default.
     pub attention_blocks: Option<u16>,
 }
 
@@ -47,7 +51,7 @@ impl Tuning {
     }
 }
 
-/// The blocks to divide a kernel's work among.
+/// Returns the number of thread blocks among which to divide a kernel's work.
 pub fn blocks(driver: &dyn Driver, kernel: &Kernel, chosen: Option<u16>) -> Result<usize> {
     chosen.map_or_else(|| driver.resident_blocks(kernel), |count| Ok(usize::from(count).max(1)))
 }

@@ -8,8 +8,9 @@ use super::Dtype;
 pub const IQ4_VALUES: [i8; 16] =
     [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 
-/// The scale of 32 weights, in a block of IQ4_XS: f16 d, the top two bits of eight scales, their
-/// low four, then 16 bytes for each scale.
+/// Returns the scale of one group of 32 weights in an IQ4_XS block. The block holds an f16 factor,
+/// the top two bits of eight scales, their low four bits, and then 16 bytes of codes for each
+/// group.
 pub fn iq4_xs_scale(block: &[u8], group: usize) -> i8 {
     let high = block[2 + group / 4] >> (group % 4 * 2) & 3;
     let low = block[4 + group / 2] >> (group % 2 * 4) & 15;
@@ -22,8 +23,9 @@ fn iq4_values(bytes: &[u8]) -> impl Iterator<Item = f32> {
     half(0).chain(half(4)).map(|code: u8| IQ4_VALUES[usize::from(code)].into())
 }
 
-/// The value of each weight of an IQ3_S block, before its scale: f16 d, the low byte of an index
-/// for each four weights, their ninth bits, a sign for each weight, then four bits of scale for each 32.
+/// Returns the unscaled value of weight `at` in an IQ3_S block. Every four weights share a 9-bit
+/// index into the grid. The block holds an f16 factor, the low bytes of the indices, their ninth
+/// bits, a sign for each weight, and then a 4-bit scale for every 32 weights.
 fn iq3_s_value(block: &[u8], at: usize) -> i8 {
     let bit = |start: usize, index: usize| block[start + index / 8] >> (index % 8) & 1;
     let index = usize::from(block[2 + at / 4]) | usize::from(bit(66, at / 4)) << 8;
@@ -53,10 +55,13 @@ pub fn expand(dtype: Dtype, block: &[u8], out: &mut Vec<f32>) {
     }
 }
 
-/// Writes a block of IQ3_S into a zeroed one of Q6_K, which can hold its very numbers.
+/// Converts a block of IQ3_S to Q6_K, which can hold the same numbers exactly. `out` must be
+/// zeroed.
 pub fn iq3_s_as_q6_k(block: &[u8], out: &mut [u8]) {
     for at in 0..256 {
-        let (quant, half, quarter) = ((iq3_s_value(block, at) + 32) as u8, at / 128, at / 32 % 4);
+        let quant = (iq3_s_value(block, at) + 32) as u8;
+        let half = at / 128;
+        let quarter = at / 32 % 4;
         out[64 * half + at % 64] |= (quant & 15) << (quarter / 2 * 4);
         out[128 + 32 * half + at % 32] |= quant >> 4 << (quarter * 2);
         out[192 + at / 16] = iq3_s_scale(block, at / 32);
@@ -64,7 +69,8 @@ pub fn iq3_s_as_q6_k(block: &[u8], out: &mut [u8]) {
     out[208..].copy_from_slice(&block[..2]);
 }
 
-/// Each octal digit `n` is a weight of size `2 n + 1`, the last digit first.
+/// Each entry holds four weights, starting from its last octal digit. The digit `n` stands for a
+/// magnitude of `2 n + 1`.
 #[rustfmt::skip]
 const IQ3_S_GRID: [u16; 512] = [
     0o0000, 0o0001, 0o0002, 0o0005, 0o0007, 0o0010, 0o0011, 0o0012, 0o0014, 0o0016, 0o0020, 0o0021,

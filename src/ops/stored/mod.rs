@@ -2,6 +2,7 @@
 
 mod codebooks;
 mod dtype;
+mod quantise;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use rayon::prelude::*;
 
 pub use self::codebooks::{IQ4_VALUES, iq4_xs_scale};
 pub use self::dtype::Dtype;
-use super::cpu::{Isa, quantise};
+use super::simd::Isa;
 use crate::error::{Blame, Result};
 
 /// A matrix in host memory, row after row. A vector is a matrix of one row.
@@ -31,11 +32,12 @@ impl Stored {
         Self { dtype: Dtype::F32, rows: values.len() / columns, columns, bytes }
     }
 
-    /// Seeded blocks of a type that nothing here can quantise to. Any bits are valid after the f16
-    /// that starts a block, which is chosen so that the weights are of about size `spread`.
+    /// Returns random blocks of a type for which there is no quantiser here. Such a block starts
+    /// with an f16 scale, and any bits after it are valid. The scale is chosen so that a typical
+    /// weight has magnitude `spread`.
     pub fn random_codes(dtype: Dtype, rows: usize, columns: usize, spread: f32, seed: u64) -> Self {
-        let (mut random, mut bytes) =
-            (fastrand::Rng::with_seed(seed), vec![0; dtype.bytes(rows * columns)]);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut bytes = vec![0; dtype.bytes(rows * columns)];
         random.fill(&mut bytes);
         let typical = if dtype == Dtype::IQ4XS { 1300.0 } else { 100.0 };
         for block in bytes.chunks_mut(dtype.type_size()) {
@@ -45,7 +47,7 @@ impl Stored {
         Self { dtype, rows, columns, bytes }
     }
 
-    /// Joins neighbours of one type into taller matrices. All have the same columns.
+    /// Joins adjacent matrices of the same type into one. All must have the same number of columns.
     pub fn stack(mut parts: Vec<Self>) -> Vec<Self> {
         parts.dedup_by(|next, above| {
             let joins = next.dtype == above.dtype;
@@ -97,7 +99,8 @@ impl Stored {
         values.and_then(|v| v.flatten_all()?.to_vec1()).or_environment(|| "cannot expand weights")
     }
 
-    /// The same weights in another of candle's types, converted on all cores a few rows at a time.
+    /// Converts the weights to another type that candle supports. All cores work on a few rows
+    /// each, so the whole matrix is never held as f32.
     pub fn convert(&self, dtype: Dtype) -> Result<Self> {
         const ROWS: usize = 16;
         let mut converted = Self { dtype, bytes: Vec::new(), ..*self };
@@ -109,8 +112,8 @@ impl Stored {
             pairs.for_each(|(block, out)| codebooks::iq3_s_as_q6_k(block, out));
             return Ok(converted);
         }
-        let (isa, theirs) =
-            (Isa::best(), dtype.candle().expect("only candle's types are made here"));
+        let isa = Isa::best();
+        let theirs = dtype.candle().expect("only candle's types are made here");
         converted.bytes.par_chunks_mut(ROWS * row_bytes).enumerate().try_for_each(|(i, out)| {
             let count = out.len() / row_bytes;
             let values = self.to_f32(i * ROWS..i * ROWS + count)?;

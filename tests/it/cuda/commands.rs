@@ -1,4 +1,5 @@
-//! The binary, through the driver. `.ci/cuda` runs these against the stand-in for one.
+//! Tests of the binary that go through the CUDA driver. `.ci/cuda` runs them against the mock
+//! driver in stand_in.cpp.
 
 use std::process::Command;
 
@@ -14,7 +15,7 @@ fn on_cuda(home: &std::path::Path, line: &str) -> Command {
     command
 }
 
-/// Records the card as checked in `home`, as its first use would have.
+/// Records the GPU as checked in `home`, as its first use would have.
 fn trust(home: &std::path::Path) {
     let checked = home.join("restitch/checked");
     std::fs::create_dir_all(&checked).unwrap();
@@ -48,7 +49,8 @@ fn generate_says_the_same_whether_or_not_its_steps_can_be_recorded() {
 #[test]
 #[ignore = "needs the stand-in driver"]
 fn the_manuals_bench_fits_a_16_gb_card_at_its_true_shape() {
-    let (home, manual) = (tempfile::tempdir().unwrap(), include_str!("../../../docs/cuda.md"));
+    let home = tempfile::tempdir().unwrap();
+    let manual = include_str!("../../../docs/cuda.md");
     trust(home.path());
     let line =
         manual.lines().find(|line| line.starts_with("restitch bench") && line.contains("--rows"));

@@ -1,9 +1,10 @@
 // Runs kernels/ on the CPU. It stands in for CUDA's built-ins and for kernels/ptx.cuh, with the
 // fragment layouts of the PTX manual.
 //
-// Each thread of a block is a coroutine. It is made as awkward as the rules allow: a warp runs on
-// alone until it meets a barrier, blocks and warps go in shuffled orders, and an asynchronous copy
-// spoils its target at once but delivers only when it is awaited.
+// Each thread of a block is a coroutine. To expose missing synchronisation, the emulator picks the
+// least convenient order that CUDA allows. A warp runs alone until it reaches a barrier, and blocks
+// and warps run in shuffled order. An asynchronous copy overwrites its target with garbage at once,
+// and delivers the data only when it is awaited.
 
 #include <math.h>
 #include <setjmp.h>
@@ -60,7 +61,7 @@ struct Thread {
 static Thread threads[1024];
 static jmp_buf scheduler;
 static std::function<void()> kernel;
-static std::minstd_rand dice;
+static std::minstd_rand rng;
 static std::vector<uint4> shared_memory;
 
 static Thread& me() { return threads[threadIdx.x]; }
@@ -88,7 +89,7 @@ __attribute__((noinline)) static void resume(u32 thread) {
 static std::vector<u32> shuffled(u32 count) {
     std::vector<u32> order(count);
     std::iota(order.begin(), order.end(), 0);
-    std::shuffle(order.begin(), order.end(), dice);
+    std::shuffle(order.begin(), order.end(), rng);
     return order;
 }
 
@@ -115,8 +116,8 @@ static void run_block() {
     }
 }
 
-// Every lane shows a value and gets to see all 32. Two sets alternate, since the first lane may
-// show its next value before the last has looked.
+// Publishes this lane's value, and returns the values of all 32 lanes. Two buffers alternate,
+// because the first lane may publish its next value before the last lane has read this one.
 template <class T> static const T* exchange(const T& value) {
     static T shown[2][32];
     T* all = shown[me().exchanges++ % 2];
@@ -256,9 +257,9 @@ static const std::map<std::string, Binder> kernels = {
     ENTRY(attend_64) ENTRY(attend_128) ENTRY(attend_256) ENTRY(attend_bytes_64)
     ENTRY(attend_bytes_128) ENTRY(attend_bytes_256) ENTRY(merge) ENTRY(gate) ENTRY(attenuate)
     ENTRY(add_rows) ENTRY(fan)
-    ENTRY(start_traces) ENTRY(convolve) ENTRY(recur) ENTRY(gate_readings) ENTRY(route)
-    ENTRY(batch_calls) ENTRY(repack_bf16) ENTRY(multiply_experts_bf16) ENTRY(mix_experts)
-    ENTRY(keep_outputs) ENTRY(sample) ENTRY(odds) QUANTISED_FORMATS(ENTRIES)};
+    ENTRY(start_traces) ENTRY(convolve) ENTRY(recur) ENTRY(gate_readouts) ENTRY(route)
+    ENTRY(batch_assignments) ENTRY(repack_bf16) ENTRY(multiply_experts_bf16) ENTRY(mix_experts)
+    ENTRY(keep_outputs) ENTRY(sample) ENTRY(logprobs) QUANTISED_FORMATS(ENTRIES)};
 
 static bool is_launchable(u32 x, u32 y, u32 block) {
     return x > 0 && x < 1u << 31 && y > 0 && y <= 65535 && block > 0 && block <= 1024;
@@ -267,8 +268,8 @@ static bool is_launchable(u32 x, u32 y, u32 block) {
 extern "C" void emulate_launch(const char* name, u32 x, u32 y, u32 block, size_t shared_bytes,
                                const u64* words, size_t count) {
     if (!kernels.count(name)) fail("there is no such kernel");
-    if (!is_launchable(x, y, block)) fail("a card would refuse this grid");
-    if (shared_bytes > 99 << 10) fail("some cards have less shared memory than this");
+    if (!is_launchable(x, y, block)) fail("a GPU would refuse this grid");
+    if (shared_bytes > 99 << 10) fail("some GPUs have less shared memory than this");
     if (count != kernels.at(name).parameter_sizes.size()) fail("a kernel got the wrong number of arguments");
     kernels.at(name).bind(words);
     gridDim = {x, y}, blockDim = {block, 1};
@@ -279,7 +280,7 @@ extern "C" void emulate_launch(const char* name, u32 x, u32 y, u32 block, size_t
     }
 }
 
-// What cuBLAS does on a card.
+// What cuBLAS does on a GPU.
 extern "C" void emulate_gemm(const bf16* weights, const bf16* input, void* out, size_t rows,
                              size_t outputs, size_t columns, size_t stride, bool precise) {
     for (size_t row = 0; row < rows; row++) {

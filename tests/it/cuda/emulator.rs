@@ -1,12 +1,13 @@
-//! A [`Driver`] that runs the kernels' own sources on the CPU, through emulator.cpp. Fresh memory is
-//! full of NaNs and ends at a page that cannot be touched, and so does freed memory as a whole.
+//! A [`Driver`] that runs the kernels' source code on the CPU, through emulator.cpp. To expose
+//! memory errors, each allocation starts full of NaNs and ends at a guard page, and freed memory
+//! becomes inaccessible.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use restitch::Result;
-use restitch::internals::ops::cuda::driver::{Address, Command, Driver, Gemm, Graph, Kernel};
+use restitch::internals::ops::cuda::driver::{Address, Driver, Gemm, GpuCommand, Graph, Kernel};
 
 type Launch = unsafe extern "C" fn(*const c_char, u32, u32, u32, usize, *const u64, usize);
 type Multiply = unsafe extern "C" fn(Address, Address, Address, usize, usize, usize, usize, bool);
@@ -17,7 +18,7 @@ static LIBRARY: LazyLock<Mutex<(Launch, Multiply)>> = LazyLock::new(|| {
     let library = folder.path().join("emulator.so");
     let compiled = std::process::Command::new("c++")
         .args(["-std=c++17", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-fno-strict-aliasing"])
-        // Fortified `longjmp` refuses to change stacks. A misaligned access is a fault on a card.
+        // Fortified `longjmp` refuses to change stacks. A misaligned access is a fault on a GPU.
         .args(["-U_FORTIFY_SOURCE", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"])
         .args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/cuda/emulator.cpp"), "-o"])
         .arg(&library)
@@ -90,23 +91,23 @@ impl Driver for Emulator {
     }
 
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
-        // SAFETY: the caller vouches for the range.
+        // SAFETY: the caller guarantees the validity of the range.
         unsafe { (to as *mut u8).copy_from(from.as_ptr(), from.len()) };
         Ok(())
     }
 
     unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
-        // SAFETY: the caller vouches for the range.
+        // SAFETY: the caller guarantees the validity of the range.
         unsafe { (from as *const u8).copy_to(to.as_mut_ptr(), to.len()) };
         Ok(())
     }
 
-    unsafe fn run(&self, commands: &[Command]) -> Result<()> {
-        Recording(commands.to_vec()).replay()
+    unsafe fn run(&self, commands: &[GpuCommand]) -> Result<()> {
+        EmulatedGraph(commands.to_vec()).replay()
     }
 
-    unsafe fn record(&self, commands: &[Command]) -> Result<Box<dyn Graph>> {
-        Ok(Box::new(Recording(commands.to_vec())))
+    unsafe fn record(&self, commands: &[GpuCommand]) -> Result<Box<dyn Graph>> {
+        Ok(Box::new(EmulatedGraph(commands.to_vec())))
     }
 
     fn finish(&self) -> Result<()> {
@@ -114,22 +115,23 @@ impl Driver for Emulator {
     }
 }
 
-struct Recording(Vec<Command>);
+struct EmulatedGraph(Vec<GpuCommand>);
 
-impl Graph for Recording {
+impl Graph for EmulatedGraph {
     fn replay(&self) -> Result<()> {
         let library = LIBRARY.lock().unwrap();
         let (launch, multiply) = *library;
-        // SAFETY: whoever ran or recorded the commands vouched for them.
+        // SAFETY: the caller of `run` or `record` guaranteed that the commands are valid.
         self.0.iter().for_each(|command| unsafe {
             match *command {
-                Command::Launch { ref kernel, grid, ref arguments } => {
+                GpuCommand::Launch { ref kernel, grid, ref arguments } => {
                     let name = CString::new(kernel.name.as_str()).unwrap();
                     let [x, y, threads] = [grid[0], grid[1], kernel.threads].map(|n| n as u32);
-                    let (words, count) = (arguments.as_ptr(), arguments.len());
+                    let words = arguments.as_ptr();
+                    let count = arguments.len();
                     launch(name.as_ptr(), x, y, threads, kernel.shared_bytes, words, count);
                 }
-                Command::Gemm(Gemm {
+                GpuCommand::Gemm(Gemm {
                     weights,
                     input,
                     out,
@@ -141,7 +143,7 @@ impl Graph for Recording {
                 }) => {
                     multiply(weights, input, out, rows, outputs, columns, stride, precise);
                 }
-                Command::Copy { to, from, bytes } => (to as *mut u8).copy_from(from as _, bytes),
+                GpuCommand::Copy { to, from, bytes } => (to as *mut u8).copy_from(from as _, bytes),
             }
         });
         Ok(())

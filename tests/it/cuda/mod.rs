@@ -1,4 +1,5 @@
-//! The CUDA backend, kernels and all: on an emulated card, or on a real one in a build with `cuda`.
+//! Tests of the CUDA backend and its kernels. They run on the emulator, or on a real GPU in a build
+//! with the `cuda` feature.
 
 #[cfg(feature = "cuda")]
 mod commands;
@@ -22,9 +23,13 @@ const VOCABULARY: usize = 301;
 const KV_MEMORY: CacheOptions = CacheOptions { bytes: Some(1 << 20), held_as: None };
 
 fn emulated(memory: usize) -> Gpu {
-    let (name, fingerprint) = Default::default();
     let tuning = Tuning { max_rows: 128, ..Tuning::default() };
-    Gpu { driver: Emulator::with_memory(memory), name, fingerprint, tuning }
+    Gpu {
+        driver: Emulator::with_memory(memory),
+        name: String::new(),
+        fingerprint: String::new(),
+        tuning,
+    }
 }
 
 fn gpu() -> Gpu {
@@ -44,7 +49,7 @@ fn load(gpu: &Gpu, config: &Config, quant: Quant) -> Result<Box<dyn Model>> {
     gpu.load(config, &mut Random { config, quant }, KV_MEMORY, &Cancel::default())
 }
 
-/// Other weights, with their matrices in one type.
+/// Wraps other weights, and converts their matrices to one type.
 struct Converted<'a>(&'a mut dyn Weights, Dtype);
 
 impl Weights for Converted<'_> {
@@ -70,7 +75,8 @@ fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
     let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
     let cpu = Cpu::new(Isa::best(), threads, true);
     let exact = &mut Converted(weights, Dtype::F32);
-    let twin: &mut dyn Model = &mut Decoder::load(cpu, config, exact, KV_MEMORY, &cancel).unwrap();
+    let reference: &mut dyn Model =
+        &mut Decoder::load(cpu, config, exact, KV_MEMORY, &cancel).unwrap();
 
     let random = &mut Rng::with_seed(1);
     let tree = Tree::random(random, 100);
@@ -83,14 +89,17 @@ fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
     for (nodes, outputs) in steps {
         let draws = (0..outputs.len() as u32).map(|output| greedy(output, 0)).collect();
         let plan = Plan { outputs, draws, ..tree.plan(&nodes) };
-        let (ids, _) = (model.forward(&plan).unwrap(), twin.forward(&plan).unwrap());
-        let (found, expected) = (model.logits(&plan).unwrap(), twin.logits(&plan).unwrap());
+        let ids = model.forward(&plan).unwrap();
+        reference.forward(&plan).unwrap();
+        let found = model.logits(&plan).unwrap();
+        let expected = reference.logits(&plan).unwrap();
         assert_eq!((ids.len(), found.len()), (plan.outputs.len(), expected.len()));
-        // The logits have a spread of about 1, and the card rounds activations at every step.
+        // The logits have a spread of about 1, and the GPU rounds activations at every step.
         let errors = found.iter().zip(&expected).map(|(found, expected)| (found - expected).abs());
         let mean_square =
             errors.clone().map(|error| error * error).sum::<f32>() / found.len().max(1) as f32;
-        let (typical, worst) = (mean_square.sqrt(), errors.fold(0.0, f32::max));
+        let typical = mean_square.sqrt();
+        let worst = errors.fold(0.0, f32::max);
         assert!(typical < 0.03 && worst < 0.12, "off by {typical} typically, and {worst} at worst");
         for (id, row) in ids.into_iter().zip(found.chunks(VOCABULARY)) {
             assert!(row.iter().all(|&logit| logit <= row[id as usize]));
@@ -100,7 +109,7 @@ fn assert_matches_the_cpu(config: &Config, weights: &mut dyn Weights) {
 }
 
 #[test]
-fn every_kernel_matches_its_twin() {
+fn every_kernel_matches_its_cpu_version() {
     let checks = gpu().check().unwrap();
     checks.iter().for_each(|check| println!("{check:?}"));
     assert!(!checks.is_empty() && checks.iter().all(|check| check.passed()));
@@ -108,7 +117,8 @@ fn every_kernel_matches_its_twin() {
 
 #[test]
 fn a_decoder_with_an_adapter_gives_the_logits_of_the_cpu() {
-    let (config, random) = (config(64, 512), &mut Rng::with_seed(2));
+    let config = config(64, 512);
+    let random = &mut Rng::with_seed(2);
     let mut matrix = |rows: usize, columns| {
         Stored::from_f32(
             &Vec::from_iter((0..rows * columns).map(|_| 0.3 * (random.f32() - 0.5))),
@@ -116,7 +126,8 @@ fn a_decoder_with_an_adapter_gives_the_logits_of_the_cpu() {
         )
     };
     let pair = |part| {
-        let (tensor, rank) = (Tensor::Layer(0, part), 3);
+        let tensor = Tensor::Layer(0, part);
+        let rank = 3;
         let (rows, columns) = tensor.shape(&config);
         (tensor, weights::LowRank { down: matrix(rank, columns), up: matrix(rows, rank) })
     };
@@ -135,21 +146,23 @@ fn a_decoder_gives_the_logits_of_the_cpu_at_16_and_at_4_bits() {
     }
 }
 
-/// Every row chooses every expert, since bf16 would tip a close choice. The checks cover choosing.
+/// Every row uses every expert here, because bf16 rounding could change a close routing decision.
+/// The kernel checks cover the routing itself.
 #[test]
 fn experts_and_recurrent_layers_give_the_logits_of_the_cpu_from_replayed_graphs() {
     use crate::engine::fake::{NO_DRAFTS, job, run};
     use crate::model::tiny;
     for (mut shape, experts) in [(tiny::granite(), 5), (tiny::hybrid(), 4)] {
         shape["num_experts_per_tok"] = json!(experts);
-        let (config, cancel) = (&Config::from_json(&shape).unwrap(), &Cancel::default());
+        let config = &Config::from_json(&shape).unwrap();
+        let cancel = &Cancel::default();
         let cache = CacheOptions { bytes: Some(16 << 20), held_as: None };
         let weights = &mut Random { config, quant: Quant::None };
         let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
-        let twin =
+        let reference =
             Decoder::load(Cpu::new(Isa::best(), threads, true), config, weights, cache, cancel);
         let models: [Box<dyn Model>; 2] =
-            [gpu().load(config, weights, cache, cancel).unwrap(), Box::new(twin.unwrap())];
+            [gpu().load(config, weights, cache, cancel).unwrap(), Box::new(reference.unwrap())];
         let [(found, replayed), (expected, _)] = models.map(|model| {
             let (mut scheduler, seen) = tiny::spy(model, NO_DRAFTS);
             let ids = Vec::from_iter((0..104).map(|at| at * at % 251));
@@ -168,17 +181,20 @@ fn experts_and_recurrent_layers_give_the_logits_of_the_cpu_from_replayed_graphs(
 
 #[test]
 fn the_heads_that_an_observer_reads_are_the_cpus_from_a_replayed_graph_too() {
-    let (config, cancel) = (&config(64, 256), &Cancel::default());
-    let (weights, width) = (&mut Random { config, quant: Quant::None }, config.heads().qkv_width());
+    let config = &config(64, 256);
+    let cancel = &Cancel::default();
+    let weights = &mut Random { config, quant: Quant::None };
+    let width = config.heads().qkv_width();
     let threads = Arc::new(rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap());
-    let twin =
+    let reference =
         Decoder::load(Cpu::new(Isa::best(), threads, true), config, weights, KV_MEMORY, cancel);
-    let (mut model, mut twin) = (load(&gpu(), config, Quant::None).unwrap(), twin.unwrap());
+    let mut model = load(&gpu(), config, Quant::None).unwrap();
+    let mut reference = reference.unwrap();
     let tree = Tree::random(&mut Rng::with_seed(0), 10);
     for rows in [0..5, 5..10] {
         let plan = tree.plan(&Vec::from_iter(rows));
-        let [found, expected] =
-            [model.heads(&plan, width), twin.heads(&plan, width)].map(|it| it.unwrap().concat());
+        let [found, expected] = [model.heads(&plan, width), reference.heads(&plan, width)]
+            .map(|it| it.unwrap().concat());
         assert!(
             found.len() == 2 * 5 * width && crate::model::tiny::distance(&found, &expected) < 0.1
         );
@@ -210,7 +226,7 @@ fn a_plan_that_outgrows_its_buffers_gets_new_graphs() {
 }
 
 #[test]
-fn the_graph_that_was_used_longest_ago_makes_way() {
+fn the_least_recently_used_graph_is_evicted() {
     let gpu = gpu();
     let gpu = Gpu { tuning: Tuning { graph_nodes: 60, ..gpu.tuning }, ..gpu };
     let mut model = load(&gpu, &config(64, 256), Quant::None).unwrap();

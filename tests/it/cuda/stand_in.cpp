@@ -1,8 +1,9 @@
-// Stands in for libcuda.so and libcublas.so, over the emulator, so that the real host code runs where
-// there is no card. It is one card of compute capability 8.6, and refuses what such a card's driver
-// does. Where the manuals leave a call's fate to chance, as with freeing during a capture, it refuses too.
+// A mock of libcuda.so and libcublas.so that computes on the emulator, so that the real host code
+// can run without a GPU. It acts as one GPU of compute capability 8.6, and refuses the calls that a
+// real driver would refuse. It also refuses calls whose outcome the manuals leave undefined, such
+// as freeing memory during a graph capture.
 //
-//   STAND_IN_MIB       the card's memory
+//   STAND_IN_MIB       the GPU's memory
 //   STAND_IN_NODES     the most nodes that all graphs may have; beyond that, instantiating one fails
 //   STAND_IN_DRY_MIB   while more than this is allocated, commands are checked but not run, which
 //                      lets a model have its true shape
@@ -54,7 +55,7 @@ size_t setting(const char* name, size_t usual) {
     return getenv(name) ? strtoull(getenv(name), nullptr, 10) : usual;
 }
 
-const size_t capacity = setting("STAND_IN_MIB", 4096) << 20, most_nodes = setting("STAND_IN_NODES", -1);
+const size_t capacity = setting("STAND_IN_MIB", 4096) << 20, max_nodes = setting("STAND_IN_NODES", -1);
 const size_t dry_above = setting("STAND_IN_DRY_MIB", capacity >> 20) << 20;
 
 // The emulator's state is global, so one call runs at a time.
@@ -72,7 +73,8 @@ size_t allocated, nodes;
 
 bool is_dry() { return allocated > dry_above; }
 
-// What waits for the whole context, or may, spoils every capture in it.
+// Invalidates every capture in progress, as any call that may synchronise the whole context does.
+// Returns whether there was one.
 bool spoils_captures() {
     bool any = false;
     for (Stream* stream : streams) {
@@ -222,7 +224,7 @@ Result cuStreamEndCapture(Stream* stream, Graph** graph) {
 Result cuGraphInstantiateWithFlags(Graph** instance, const Graph* graph, u64 flags) {
     ENTER;
     if (flags) return INVALID_VALUE;
-    if (graph->size() > most_nodes - nodes) return OUT_OF_MEMORY;
+    if (graph->size() > max_nodes - nodes) return OUT_OF_MEMORY;
     return nodes += graph->size(), *instance = new Graph(*graph), SUCCESS;
 }
 

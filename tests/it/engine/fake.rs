@@ -39,7 +39,7 @@ pub fn sample(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Vec<u32> {
 
 /// Answers queries as the CPU backend does.
 pub fn logprobs(plan: &Plan, logits: Vec<f32>, vocabulary: usize) -> Result<Vec<Logprobs>> {
-    cpu().odds(plan, &Rows::new(logits, vocabulary))
+    cpu().logprobs(plan, &Rows::new(logits, vocabulary))
 }
 
 pub struct Fake {

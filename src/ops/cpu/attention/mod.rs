@@ -1,4 +1,5 @@
-//! Attention over the KV tree: a layer's cache, and the sharing of its heads among threads.
+//! Attention over the KV tree. This module holds a layer's cache and divides its heads among
+//! threads.
 
 mod product;
 mod task;
@@ -7,17 +8,18 @@ mod tile;
 use half::f16;
 use rayon::prelude::*;
 
-use self::task::Task;
-use super::kept::{Bytes, Kept};
+use self::task::AttentionTask;
+use super::cache_element::{CacheElement, ScaledBytes};
 use super::rows::Rows;
-use super::simd::{Isa, LANES, Lanes, vectorised};
+use crate::ops::simd::{Isa, LANES, Lanes, vectorised};
 use crate::ops::{CacheType, Heads, Plan};
 
-/// One layer's `[kv head][slot][key, value]`. Pages that no slot has used yet take no memory.
+/// One layer's KV cache, laid out as `[kv head][slot][key, value]`. The system commits its pages
+/// only when they are first written.
 pub enum Cache {
     Full(Vec<Lanes<f32>>),
     Half(Vec<Lanes<f16>>),
-    Bytes(Vec<Bytes>),
+    Bytes(Vec<ScaledBytes>),
 }
 
 impl Cache {
@@ -56,19 +58,20 @@ impl Cache {
     }
 }
 
-fn store<T: Kept>(cache: &mut [T], heads: Heads, slots: &[u32], qkv: &Rows) {
-    let (dim, n) = (heads.dim, heads.dim / LANES);
+fn store<T: CacheElement>(cache: &mut [T], heads: Heads, slots: &[u32], qkv: &Rows) {
+    let dim = heads.dim;
+    let n = heads.dim / LANES;
     let by_head = cache.par_chunks_mut(cache.len() / heads.kv).enumerate();
     by_head.with_min_len(Rows::GRAIN.div_ceil(slots.len() * 2 * dim)).for_each(|(head, cache)| {
         for (&slot, row) in slots.iter().zip(qkv.iter()) {
             let (key, value) = cache[slot as usize * 2 * n..][..2 * n].split_at_mut(n);
-            T::keep(key, &row[(heads.queries + head) * dim..][..dim]);
-            T::keep(value, &row[(heads.queries + heads.kv + head) * dim..][..dim]);
+            T::store(key, &row[(heads.queries + head) * dim..][..dim]);
+            T::store(value, &row[(heads.queries + heads.kv + head) * dim..][..dim]);
         }
     });
 }
 
-fn attend<T: Kept>(
+fn attend<T: CacheElement>(
     cache: &[T],
     isa: Isa,
     heads: Heads,
@@ -85,7 +88,7 @@ fn attend<T: Kept>(
     out.strip().par_split(together * heads.dim).enumerate().for_each(|(task, out)| {
         let first = task * together;
         let cache = &cache[first / group * head_len..][..head_len];
-        let task = Task { plan, qkv, cache, scale, heads: first..first + together };
+        let task = AttentionTask { plan, qkv, cache, scale, heads: first..first + together };
         vectorised!(isa, |simd| task.run(simd, heads.dim / LANES, out));
     });
 }

@@ -1,23 +1,25 @@
-//! The small product of floats with which queries score a tile's keys, and then mix its values.
+//! A small f32 matrix product. Attention uses it to multiply queries by keys, and then weights by
+//! values.
 
-use crate::ops::cpu::simd::{LANES, Lanes, Simd};
+use crate::ops::simd::{LANES, Lanes, Simd};
 
-/// The rows that share each load of the right factor.
-const TALL: usize = 4;
-/// The vectors that share each broadcast of the left factor, where there are registers for them.
-const WIDE: usize = 4;
+/// The number of rows that share each load of the right matrix.
+const TILE_ROWS: usize = 4;
+/// The number of vectors that share each broadcast of the left matrix, if there are enough
+/// registers.
+const TILE_VECTORS: usize = 4;
 
-/// The right factor, in squares of sixteen by sixteen.
+/// The right matrix of a product, stored in squares of 16 by 16.
 pub struct Squares<S: Simd> {
-    /// One column after another.
+    /// The squares, in column-major order.
     pub squares: Vec<Lanes<S::F32>>,
-    /// The squares in a column.
+    /// The number of squares in a column.
     pub depth: usize,
 }
 
 impl<S: Simd> Squares<S> {
-    /// Adds the product of `left` and these to `sums`. Both come with the length of their rows,
-    /// of which the end may be unused.
+    /// Adds `left · self` to `sums`. Each argument is a slice with its row stride, which may be
+    /// longer than the part of a row that is used.
     #[inline(always)]
     pub fn multiply(
         &self,
@@ -25,26 +27,31 @@ impl<S: Simd> Squares<S> {
         (left, left_length): (&[Lanes<f32>], usize),
         (sums, length): (&mut [S::F32], usize),
     ) {
-        let (rows, columns, mut row) = (sums.len() / length, self.squares.len() / self.depth, 0);
+        let rows = sums.len() / length;
+        let columns = self.squares.len() / self.depth;
+        let mut row = 0;
         while row < rows {
-            let (height, mut column) = (if rows - row >= TALL { TALL } else { 1 }, 0);
+            let height = if rows - row >= TILE_ROWS { TILE_ROWS } else { 1 };
+            let mut column = 0;
             let left = (&left[row * left_length..], left_length);
             while column < columns {
-                let is_wide = columns - column >= WIDE && height * WIDE < S::REGISTERS;
+                let is_wide =
+                    columns - column >= TILE_VECTORS && height * TILE_VECTORS < S::REGISTERS;
                 let sums = (&mut sums[row * length + column..], length);
                 match (height, is_wide) {
-                    (1, true) => self.add_part::<1, WIDE>(simd, left, column, sums),
+                    (1, true) => self.add_part::<1, TILE_VECTORS>(simd, left, column, sums),
                     (1, false) => self.add_part::<1, 1>(simd, left, column, sums),
-                    (_, true) => self.add_part::<TALL, WIDE>(simd, left, column, sums),
-                    (_, false) => self.add_part::<TALL, 1>(simd, left, column, sums),
+                    (_, true) => self.add_part::<TILE_ROWS, TILE_VECTORS>(simd, left, column, sums),
+                    (_, false) => self.add_part::<TILE_ROWS, 1>(simd, left, column, sums),
                 }
-                column += if is_wide { WIDE } else { 1 };
+                column += if is_wide { TILE_VECTORS } else { 1 };
             }
             row += height;
         }
     }
 
-    /// The first `R` rows by `C` columns from the `first`, whose sums stay in registers.
+    /// Computes `R` rows by `C` vectors of the product, starting at column `first`. The part is
+    /// small enough for its sums to stay in registers.
     #[inline(always)]
     fn add_part<const R: usize, const C: usize>(
         &self,
@@ -58,7 +65,8 @@ impl<S: Simd> Squares<S> {
             part[r].copy_from_slice(&sums[r * length..][..C]);
         }
         for at in 0..self.depth {
-            let (mut rows, mut squares) = ([&left[0]; R], [&self.squares[0]; C]);
+            let mut rows = [&left[0]; R];
+            let mut squares = [&self.squares[0]; C];
             for r in 0..R {
                 rows[r] = &left[r * left_length + at];
             }

@@ -1,21 +1,21 @@
 //! Attention for the query heads that share one KV head.
 //!
-//! Keys and values come a tile at a time, which every query below them then meets, so a node that
-//! all branches share is read from memory once. Each query keeps a running softmax, which is how the
-//! segments of its path merge.
+//! Keys and values are read one tile at a time, and every query that can see a tile uses it before
+//! the next is read. A prefix that all branches share is therefore read from memory once. Each
+//! query keeps an online softmax, as in FlashAttention, which combines the tiles on its path.
 
 use std::ops::Range;
 
 use super::tile::{KEYS, Tile, VECTORS, Widened};
 use crate::ops::Plan;
-use crate::ops::cpu::kept::Kept;
+use crate::ops::cpu::cache_element::CacheElement;
 use crate::ops::cpu::rows::{Rows, Strip};
-use crate::ops::cpu::simd::{LANES, Lanes, Simd};
+use crate::ops::simd::{LANES, Lanes, Simd};
 
-/// The fewest queries that repay widening a tile.
+/// With at least this many queries, it is faster to convert a tile to f32 first.
 const WORTH_WIDENING: usize = 5;
 
-pub struct Task<'a, T> {
+pub struct AttentionTask<'a, T> {
     pub plan: &'a Plan,
     pub qkv: &'a Rows,
     pub cache: &'a [T],
@@ -23,22 +23,26 @@ pub struct Task<'a, T> {
     pub heads: Range<usize>,
 }
 
-/// One query's softmax so far: its weights are `exp(score - peak)`, and `mass` is their sum by lane.
+/// One query's online softmax. Its weights are `exp(score - maximum)`, and `mass` holds their sum
+/// in each lane.
 #[derive(Clone)]
 struct Softmax {
-    peak: f32,
+    maximum: f32,
     mass: Lanes<f32>,
 }
 
-impl<T: Kept> Task<'_, T> {
+impl<T: CacheElement> AttentionTask<'_, T> {
     /// `n` is the number of vectors in a head.
     #[inline(always)]
     pub fn run<S: Simd>(&self, simd: S, n: usize, mut out: Strip<'_>) {
-        let (plan, heads, zero) = (self.plan, self.heads.len(), simd.splat(0.0));
-        let fresh = Softmax { peak: f32::NEG_INFINITY, mass: [0.0; LANES] };
+        let plan = self.plan;
+        let heads = self.heads.len();
+        let zero = simd.splat(0.0);
+        let fresh = Softmax { maximum: f32::NEG_INFINITY, mass: [0.0; LANES] };
         let mut softmaxes = vec![fresh; plan.rows() * heads];
         let mut mixes = vec![zero; softmaxes.len() * n];
-        // Side by side, or the rows' queries would all fall in the same few cache sets.
+        // Copy the queries into one array. In place they are a whole row apart, so they would
+        // compete for the same few sets of the CPU's cache.
         let mut queries = Vec::with_capacity(mixes.len());
         for row in self.qkv.iter() {
             for vector in &row.as_chunks().0[self.heads.start * n..self.heads.end * n] {
@@ -47,7 +51,8 @@ impl<T: Kept> Task<'_, T> {
         }
 
         let mut scores = vec![[zero; VECTORS]; softmaxes.len()];
-        let (mut weights, mut widened) = (vec![[0.0; KEYS]; softmaxes.len()], Widened::new(n));
+        let mut weights = vec![[0.0; KEYS]; softmaxes.len()];
+        let mut widened = Widened::new(n);
         for segment in &plan.segments {
             for first in segment.keys().step_by(KEYS) {
                 let end = segment.keys().end.min(first + KEYS);
@@ -57,20 +62,22 @@ impl<T: Kept> Task<'_, T> {
                 let visible = |row: usize| {
                     (plan.positions[row] as usize + 1).saturating_sub(position).min(end - first)
                 };
-                // The first rows of a prompt come before its later tiles.
+                // Skip the rows that come before this tile, since attention is causal.
                 let Some(top) = segment.rows().find(|&row| visible(row) > 0) else { break };
-                let seers = top * heads..segment.rows().end * heads;
-                let (vectors, count) = (seers.start * n..seers.end * n, seers.len());
+                let readers = top * heads..segment.rows().end * heads;
+                let vectors = readers.start * n..readers.end * n;
+                let count = readers.len();
 
                 if count < WORTH_WIDENING {
-                    for (turn, q) in seers.enumerate() {
-                        // The queries take turns to ask for the next tile, since a burst would stall the core.
-                        let ask = |key: usize| {
+                    for (turn, q) in readers.enumerate() {
+                        // Each query prefetches a share of the next tile, because a burst of
+                        // prefetches would stall the core.
+                        let prefetch_share = |key: usize| {
                             if key % 4 * count / 4 == turn {
                                 next.prefetch(key, KEYS)
                             }
                         };
-                        tile.score(simd, &queries[q * n..][..n], &mut scores[q], ask);
+                        tile.score(simd, &queries[q * n..][..n], &mut scores[q], prefetch_share);
                         let mix = &mut mixes[q * n..][..n];
                         softmaxes[q].weigh(
                             simd,
@@ -84,13 +91,13 @@ impl<T: Kept> Task<'_, T> {
                     continue;
                 }
                 widened.set(simd, &tile);
-                widened.score(simd, &queries[vectors.clone()], &mut scores[seers.clone()]);
-                for (turn, q) in seers.clone().enumerate() {
+                widened.score(simd, &queries[vectors.clone()], &mut scores[readers.clone()]);
+                for (turn, q) in readers.clone().enumerate() {
                     next.prefetch(turn, count);
                     let mix = &mut mixes[q * n..][..n];
                     softmaxes[q].weigh(simd, &scores[q], visible(q / heads), &mut weights[q], mix);
                 }
-                widened.mix(simd, &weights[seers], &mut mixes[vectors]);
+                widened.mix(simd, &weights[readers], &mut mixes[vectors]);
             }
         }
 
@@ -105,8 +112,8 @@ impl<T: Kept> Task<'_, T> {
 }
 
 impl Softmax {
-    /// Turns the first `visible` scores into weights, having raised the peak to theirs and shrunk
-    /// `mix` to match. The other weights are zero.
+    /// Turns the first `visible` scores into weights, and sets the other weights to zero. If the
+    /// maximum rises, `mix` and the sum of the earlier weights are rescaled to match.
     #[inline(always)]
     fn weigh<S: Simd>(
         &mut self,
@@ -122,24 +129,25 @@ impl Softmax {
         if visible < KEYS {
             weights[visible..].fill(f32::NEG_INFINITY);
         }
-        let mut peaks = simd.splat(self.peak);
+        let mut maxima = simd.splat(self.maximum);
         for weights in weights.as_chunks().0 {
-            peaks = simd.larger(peaks, simd.load(weights));
+            maxima = simd.larger(maxima, simd.load(weights));
         }
-        let (peak, mut mass) = (simd.largest(peaks), simd.load(&self.mass));
-        if peak > self.peak {
-            let shrink = simd.splat(simd.exp(self.peak - peak));
+        let maximum = simd.largest(maxima);
+        let mut mass = simd.load(&self.mass);
+        if maximum > self.maximum {
+            let shrink = simd.splat(simd.exp(self.maximum - maximum));
             mass = simd.mul(mass, shrink);
             for mix in mix.iter_mut() {
                 *mix = simd.mul(*mix, shrink);
             }
         }
         for weight in weights.iter_mut() {
-            *weight = simd.exp(*weight - peak);
+            *weight = simd.exp(*weight - maximum);
         }
         for weights in weights.as_chunks().0 {
             mass = simd.mul_add(simd.load(weights), simd.splat(1.0), mass);
         }
-        *self = Self { peak, mass: simd.store(mass) };
+        *self = Self { maximum, mass: simd.store(mass) };
     }
 }

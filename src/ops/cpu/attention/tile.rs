@@ -1,13 +1,14 @@
-//! A run of keys and values, and the two ways in which queries meet it.
+//! A tile of cached keys and values, and the two ways to compute attention over it.
 //!
-//! A few queries read it where it is cached. For more, it is widened once and its keys are
-//! transposed, which makes scoring and mixing the same matrix product, with nothing summed across lanes.
+//! A few queries read a [`Tile`] directly from the cache. For more queries it is converted once to
+//! a [`Widened`], which holds f32 values and transposed keys. The scores and the weighted sum are
+//! then both plain matrix products, which need no slow sums across SIMD lanes.
 
 use super::product::Squares;
-use crate::ops::cpu::kept::Kept;
-use crate::ops::cpu::simd::{LANES, Lanes, Simd, prefetch};
+use crate::ops::cpu::cache_element::CacheElement;
+use crate::ops::simd::{LANES, Lanes, Simd, prefetch};
 
-/// The vectors that a query's scores for one tile fill.
+/// The number of SIMD vectors that hold one query's scores for a tile.
 pub const VECTORS: usize = 4;
 /// The most keys in a tile.
 pub const KEYS: usize = VECTORS * LANES;
@@ -15,18 +16,19 @@ pub const KEYS: usize = VECTORS * LANES;
 pub struct Tile<'a, T> {
     /// `[slot][key, value]`.
     pub cache: &'a [T],
-    /// The vectors in a head.
+    /// The number of SIMD vectors in a head.
     pub n: usize,
     pub slots: &'a [u32],
 }
 
-impl<T: Kept> Tile<'_, T> {
+impl<T: CacheElement> Tile<'_, T> {
     #[inline(always)]
     fn entry(&self, slot: u32) -> &[T] {
         &self.cache[slot as usize * 2 * self.n..][..2 * self.n]
     }
 
-    /// The last of `slots` fills the places that are left over, which no query sees.
+    /// Returns the cache entries of `slots`. If there are fewer than `N`, the last is repeated as
+    /// padding, and its scores are masked later.
     #[inline(always)]
     fn entries<const N: usize>(&self, slots: &[u32]) -> [&[T]; N] {
         let mut entries = [self.entry(slots[slots.len() - 1]); N];
@@ -36,7 +38,7 @@ impl<T: Kept> Tile<'_, T> {
         entries
     }
 
-    /// Asks memory for every `stride`th entry from the `first`, if there is one.
+    /// Prefetches every `stride`th entry, starting at `first`.
     #[inline(always)]
     pub fn prefetch(&self, first: usize, stride: usize) {
         for &slot in self.slots.iter().skip(first).step_by(stride) {
@@ -46,7 +48,8 @@ impl<T: Kept> Tile<'_, T> {
         }
     }
 
-    /// Calls `each` with the number of every key that it scores.
+    /// Computes one query's score for each key. It calls `each` with each key's index, so that the
+    /// caller can spread prefetches over the loop.
     #[inline(always)]
     pub fn score<S: Simd>(
         &self,
@@ -59,7 +62,8 @@ impl<T: Kept> Tile<'_, T> {
             let mut lanes = [[0.0; 4]; 4];
             for (quarter, (lanes, slots)) in lanes.iter_mut().zip(slots.chunks(4)).enumerate() {
                 (0..4).for_each(|key| each(vector * LANES + quarter * 4 + key));
-                let ([a, b, c, d], mut sums) = (self.entries(slots), [simd.splat(0.0); 4]);
+                let [a, b, c, d] = self.entries(slots);
+                let mut sums = [simd.splat(0.0); 4];
                 for (at, query) in query.iter().enumerate() {
                     for (sum, key) in sums.iter_mut().zip([a, b, c, d]) {
                         *sum = simd.mul_add(simd.load(query), key[at].load(simd), *sum);
@@ -73,7 +77,7 @@ impl<T: Kept> Tile<'_, T> {
 
     #[inline(always)]
     pub fn mix<S: Simd>(&self, simd: S, weights: &[f32; KEYS], mix: &mut [S::F32]) {
-        // Four vectors at a time stay in registers.
+        // Take four vectors at a time, because that many sums stay in registers.
         let (fours, rest) = mix.as_chunks_mut::<4>();
         for (at, four) in fours.iter_mut().enumerate() {
             self.mix_part(simd, weights, 4 * at, four);
@@ -102,7 +106,7 @@ impl<T: Kept> Tile<'_, T> {
     }
 }
 
-/// A tile as floats.
+/// A tile that has been converted to f32.
 pub struct Widened<S: Simd> {
     /// A row for each dimension.
     keys: Squares<S>,
@@ -118,8 +122,9 @@ impl<S: Simd> Widened<S> {
     }
 
     #[inline(always)]
-    pub fn set<T: Kept>(&mut self, simd: S, tile: &Tile<'_, T>) {
-        let (n, vectors) = (self.n, tile.slots.len().div_ceil(LANES));
+    pub fn set<T: CacheElement>(&mut self, simd: S, tile: &Tile<'_, T>) {
+        let n = self.n;
+        let vectors = tile.slots.len().div_ceil(LANES);
         let mut square = [simd.splat(0.0); LANES];
         self.keys.squares.resize(vectors * n, square);
         self.values.squares.resize(vectors * n, square);

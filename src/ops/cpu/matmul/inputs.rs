@@ -1,12 +1,12 @@
-//! Activations rounded to 8 bits for the integer products, with the sums that those need.
-//! Scales cover the same spans as in llama.cpp.
+//! Activations that are rounded to 8 bits for the integer dot products, with the sums that those
+//! products need. Each scale covers the same number of values as in llama.cpp.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ops::cpu::simd::{Dot, LANES, larger, reduce};
+use crate::ops::simd::{Dot, LANES, larger, reduce};
 
-/// A run of one row's activations, in the form that a kind of block multiplies.
-pub trait Input: Pod + Send + Sync {
+/// Consecutive activations of one row, in the form that a weight format multiplies.
+pub trait InputBlock: Pod + Send + Sync {
     const WIDTH: usize;
 
     fn new<S: Dot>(simd: S, values: &[f32]) -> Self;
@@ -15,20 +15,22 @@ pub trait Input: Pod + Send + Sync {
 /// 256 activations, for the K-quants.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Long {
+pub struct Input256 {
     pub quads: [[i8; 4]; 64],
-    /// The sum of each 32, in pairs.
+    /// The sum of each 32 quants, stored in pairs.
     pub sums: [[i16; 2]; 4],
-    /// For each 16, the start of a partial sum that takes 32 off every weight.
+    /// For each 16 quants, the initial partial sum that has the effect of subtracting 32 from every
+    /// weight.
     pub centring: [i32; 16],
     pub scale: f32,
 }
 
-impl Long {
-    /// The most that the magnitudes of 16 quants add up to, so that a group's product with a
-    /// K-quant's weights fits 16 bits, and one instruction can scale and add it. A block that would
-    /// exceed it is rounded to fewer levels, which costs at most one bit. Only nearly equal magnitudes do.
-    pub const HEAVIEST: f32 = 1023.0;
+impl Input256 {
+    /// The limit on the sum of the magnitudes of 16 quants. It keeps a group's product with K-quant
+    /// weights within 16 bits, so that one instruction can scale and add it. A block that would
+    /// exceed the limit is rounded to fewer levels, which costs at most one bit of precision. That
+    /// happens only if the values have nearly equal magnitudes.
+    pub const MAX_GROUP_SUM: f32 = 1023.0;
 
     /// Fills all fields, and returns the largest sum of a group's magnitudes.
     #[inline(always)]
@@ -38,8 +40,9 @@ impl Long {
         for (group, quants) in groups.iter_mut().zip(self.quads.as_flattened().as_chunks().0) {
             *group = simd.load_i8(quants);
         }
-        // Transposed, a lane is a group, so nothing is summed across lanes.
-        let (mut halves, mut magnitudes) = ([[0.0; LANES]; 2], [0.0; LANES]);
+        // After the transpose each lane holds one group, so no sum across lanes is needed.
+        let mut halves = [[0.0; LANES]; 2];
+        let mut magnitudes = [0.0; LANES];
         for (at, quants) in simd.transpose(groups).into_iter().enumerate() {
             for (group, quant) in simd.store(quants).into_iter().enumerate() {
                 halves[at / 2 % 2][group] += quant;
@@ -48,8 +51,10 @@ impl Long {
         }
         let mut sums = [0; LANES];
         for group in 0..LANES {
-            let (low, high) = (nearest(halves[0][group]) as i16, nearest(halves[1][group]) as i16);
-            (self.centring[group], sums[group]) = (S::start([-32 * low, -32 * high]), low + high);
+            let low = nearest(halves[0][group]) as i16;
+            let high = nearest(halves[1][group]) as i16;
+            self.centring[group] = S::start([-32 * low, -32 * high]);
+            sums[group] = low + high;
         }
         for (sum, [a, b]) in self.sums.as_flattened_mut().iter_mut().zip(sums.as_chunks().0) {
             *sum = a + b;
@@ -58,16 +63,20 @@ impl Long {
     }
 }
 
-impl Input for Long {
+impl InputBlock for Input256 {
     const WIDTH: usize = 256;
 
     #[inline(always)]
     fn new<S: Dot>(simd: S, values: &[f32]) -> Self {
         let mut new = Self::zeroed();
-        let heaviest = new.set(simd, values, 127.0);
-        if heaviest > Self::HEAVIEST {
-            // Each of the two roundings moves a group's sum by at most 8.
-            new.set(simd, values, (127.0 * (Self::HEAVIEST - 8.0) / (heaviest + 8.0)).floor());
+        let largest_sum = new.set(simd, values, 127.0);
+        if largest_sum > Self::MAX_GROUP_SUM {
+            // Leave a margin, because each of the two roundings can move a group's sum by up to 8.
+            new.set(
+                simd,
+                values,
+                (127.0 * (Self::MAX_GROUP_SUM - 8.0) / (largest_sum + 8.0)).floor(),
+            );
         }
         new
     }
@@ -76,14 +85,14 @@ impl Input for Long {
 /// 32 activations, for Q8_0.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Short {
+pub struct Input32 {
     pub quads: [[i8; 4]; 8],
-    /// The start of a sum that undoes [`Dot::SIGNED_BIAS`].
+    /// The initial sum that cancels [`Dot::SIGNED_BIAS`].
     pub centring: i32,
     pub scale: f32,
 }
 
-impl Input for Short {
+impl InputBlock for Input32 {
     const WIDTH: usize = 32;
 
     #[inline(always)]
@@ -97,7 +106,7 @@ impl Input for Short {
 }
 
 /// 32 activations as they are, for float weights.
-impl Input for [f32; 32] {
+impl InputBlock for [f32; 32] {
     const WIDTH: usize = 32;
 
     #[inline(always)]
@@ -119,7 +128,8 @@ fn round(values: &[f32], top: f32, out: &mut [i8]) -> f32 {
     scale
 }
 
-/// The nearest integer, in the low 22 bits. Unlike a cast, which saturates, it vectorises.
+/// Returns the nearest integer in the low 22 bits. A cast would saturate, which stops the compiler
+/// from vectorising the loop.
 #[inline(always)]
 fn nearest(value: f32) -> u32 {
     (value + 12_582_912.0).to_bits()

@@ -1,4 +1,5 @@
-//! Matrix products: ours for the common formats on x86, candle's for the rest.
+//! Matrix products on the CPU. The common formats use our own kernels on x86-64, and everything
+//! else uses candle's.
 
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
@@ -13,8 +14,8 @@ use half::{bf16, f16};
 use self::blocks::{Block, IQ4NL, IQ4XS, Q4K, Q5K, Q6K, Q8};
 use self::panels::Panels;
 use super::rows::{Rows, Strip};
-use super::simd::{Dot, Isa, Lanes};
 use crate::error::{Blame, Result};
+use crate::ops::simd::{Dot, Isa, Lanes};
 use crate::ops::{Dtype, Stored};
 
 /// Matrices of one type and shape, each of which can multiply rows.
@@ -33,8 +34,8 @@ impl Matrix {
         products.collect::<Result<_>>().map(Self)
     }
 
-    /// `count` matrices in one allocation, so that small ones share huge pages. Each of `parts`
-    /// holds their rows one matrix after another.
+    /// Loads `count` matrices together, so that small ones share huge pages. Each of `parts` holds
+    /// the rows of all the matrices, one matrix after another.
     pub fn several(isa: Isa, parts: &[Stored], count: usize) -> Result<Self> {
         parts.iter().map(|part| product(isa, part, count)).collect::<Result<_>>().map(Self)
     }
@@ -43,7 +44,7 @@ impl Matrix {
         self.multiply_by(0, input, out)
     }
 
-    /// Multiplies by one of [`several`](Self::several).
+    /// Multiplies by matrix `index` of those that [`several`](Self::several) loaded.
     pub fn multiply_by(&self, index: usize, input: &Rows, out: &mut Rows) -> Result<()> {
         out.set_len(input.len());
         if input.len() == 0 {

@@ -1,14 +1,15 @@
-//! The IQ4 types, whose four bits pick one of sixteen signed bytes.
+//! The IQ4 formats, in which each 4-bit code is an index into a table of sixteen signed bytes.
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::{Ahead, Block, add, half_at};
-use crate::ops::cpu::matmul::inputs::{Long, Short};
-use crate::ops::cpu::simd::{Dot, Lanes};
+use super::{Block, Prefetcher, add, half_at};
+use crate::ops::cpu::matmul::inputs::{Input32, Input256};
+use crate::ops::simd::{Dot, Lanes};
 use crate::ops::stored::{IQ4_VALUES, iq4_xs_scale};
 
-/// 32 weights. A byte's high half is the weight sixteen after that of its low half.
+/// The codes of 32 weights. Byte `i` holds weight `i` in its low half and weight `i + 16` in its
+/// high half.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Codes([Lanes<[u8; 4]>; 4]);
@@ -27,10 +28,10 @@ impl Codes {
         simd: S,
         totals: &mut [S::I32; R],
         quads: impl Fn(usize) -> &'a [[i8; 4]; 8],
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
     ) {
         for (i, codes) in self.0.iter().enumerate() {
-            ahead.fetch(64);
+            prefetcher.fetch(64);
             let low = simd.look_up(&IQ4_VALUES, simd.bits::<0>(simd.bytes(codes), 15));
             for (r, total) in totals.iter_mut().enumerate() {
                 *total = simd.dot_signed(*total, low, &quads(r)[i]);
@@ -52,7 +53,7 @@ pub struct IQ4NL {
 }
 
 impl Block for IQ4NL {
-    type Input = Short;
+    type Input = Input32;
 
     fn set(&mut self, lane: usize, stored: &[u8]) {
         self.step[lane] = half_at(stored, 0);
@@ -63,16 +64,16 @@ impl Block for IQ4NL {
     fn accumulate<S: Dot, const R: usize>(
         &self,
         simd: S,
-        inputs: &[Short; R],
+        inputs: &[Input32; R],
         sums: &mut [S::F32; R],
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
     ) {
         let mut totals = [simd.splat_i32(0); R];
         for r in 0..R {
             totals[r] = simd.splat_i32(inputs[r].centring);
         }
-        self.codes.dot(simd, &mut totals, |r| &inputs[r].quads, ahead);
-        ahead.fetch(size_of_val(&self.step));
+        self.codes.dot(simd, &mut totals, |r| &inputs[r].quads, prefetcher);
+        prefetcher.fetch(size_of_val(&self.step));
         let step = simd.load_f16(&self.step);
         for r in 0..R {
             add(simd, &mut sums[r], simd.mul(simd.to_f32(totals[r]), step), inputs[r].scale);
@@ -87,12 +88,12 @@ pub struct IQ4XS {
     codes: [Codes; 8],
     scales: [Lanes<i8>; 8],
     step: Lanes<f16>,
-    /// Keeps the next block on a cache line.
+    /// Aligns the next block to a cache line.
     padding: [u8; 32],
 }
 
 impl Block for IQ4XS {
-    type Input = Long;
+    type Input = Input256;
 
     fn set(&mut self, lane: usize, stored: &[u8]) {
         self.step[lane] = half_at(stored, 0);
@@ -106,9 +107,9 @@ impl Block for IQ4XS {
     fn accumulate<S: Dot, const R: usize>(
         &self,
         simd: S,
-        inputs: &[Long; R],
+        inputs: &[Input256; R],
         sums: &mut [S::F32; R],
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
     ) {
         let step = simd.load_f16(&self.step);
         for (group, codes) in self.codes.iter().enumerate() {
@@ -117,12 +118,12 @@ impl Block for IQ4XS {
                 let sum = i32::from(inputs[r].sums[group / 2][group % 2]);
                 totals[r] = simd.splat_i32(-S::SIGNED_BIAS * sum);
             }
-            codes.dot(simd, &mut totals, |r| &inputs[r].quads.as_chunks().0[group], ahead);
+            codes.dot(simd, &mut totals, |r| &inputs[r].quads.as_chunks().0[group], prefetcher);
             let step = simd.mul(step, simd.load_i8(&self.scales[group]));
             for r in 0..R {
                 add(simd, &mut sums[r], simd.mul(simd.to_f32(totals[r]), step), inputs[r].scale);
             }
         }
-        ahead.fetch(size_of::<Self>() - size_of_val(&self.codes));
+        prefetcher.fetch(size_of::<Self>() - size_of_val(&self.codes));
     }
 }

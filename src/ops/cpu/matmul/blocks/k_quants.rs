@@ -1,27 +1,30 @@
-//! The K-quants: 256 weights, in groups with small integer scales.
+//! The layouts of Q4_K, Q5_K and Q6_K. Each block has 256 weights, in groups with small integer
+//! scales.
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::grouped::{Factors, Grouped};
 use super::half_at;
-use crate::ops::cpu::simd::{Dot, Lanes};
+use crate::ops::simd::{Dot, Lanes};
 
-/// What turns the quants of eight groups of 32 into weights: `step * scale * q - floor * min`.
+/// The scales and minima of eight groups of 32 weights. A weight is
+/// `step * scale * q - floor * min`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Lines {
+struct ScalesAndMins {
     scales: [Lanes<i8>; 8],
-    /// Negated, in pairs of groups.
+    /// The negated minima, stored in pairs of groups.
     mins: [Lanes<[i8; 2]>; 4],
     step: Lanes<f16>,
     floor: Lanes<f16>,
 }
 
-impl Lines {
+impl ScalesAndMins {
     /// Reads the sixteen bytes that start a block.
     fn set(&mut self, lane: usize, stored: &[u8]) {
-        (self.step[lane], self.floor[lane]) = (half_at(stored, 0), half_at(stored, 2));
+        self.step[lane] = half_at(stored, 0);
+        self.floor[lane] = half_at(stored, 2);
         let six_bit = &stored[4..16];
         for group in 0..8 {
             let (scale, min) = if group < 4 {
@@ -36,7 +39,8 @@ impl Lines {
     }
 }
 
-/// The low four bits of a group's quad number `index`, from the 128 bytes that hold all such bits.
+/// Returns the low four bits of each weight in quad `index` of `group`. `nibbles` holds those bits
+/// for the whole block.
 fn low_bits(nibbles: &[u8], group: usize, index: usize) -> u32 {
     u32::from_le_bytes(nibbles.as_chunks().0[group / 2 * 8 + index]) >> (group % 2 * 4)
         & 0x0f0f_0f0f
@@ -48,15 +52,16 @@ fn low_bits(nibbles: &[u8], group: usize, index: usize) -> u32 {
 pub struct Q4K {
     /// A byte holds a weight of one quad in its low half, and of the next quad in its high half.
     quants: [[Lanes<[u8; 4]>; 4]; 8],
-    lines: Lines,
+    header: ScalesAndMins,
 }
 
 impl Grouped for Q4K {
-    /// A half sums 16 products of at most 15 * 127: 30,480 fits.
+    /// Each 16-bit half of a partial sum adds 16 products of at most 15 * 127. That is 30,480,
+    /// which fits.
     const QUADS: usize = 8;
 
     fn set(&mut self, lane: usize, stored: &[u8]) {
-        self.lines.set(lane, stored);
+        self.header.set(lane, stored);
         for group in 0..8 {
             let quad = |index| low_bits(&stored[16..], group, index);
             for i in 0..4 {
@@ -77,12 +82,12 @@ impl Grouped for Q4K {
 
     #[inline(always)]
     fn scales(&self, group: usize) -> &Lanes<i8> {
-        &self.lines.scales[group]
+        &self.header.scales[group]
     }
 
     #[inline(always)]
     fn factors<S: Dot>(&self, simd: S) -> Factors<S> {
-        Factors::new(simd, &self.lines.step, &self.lines.floor, &self.lines.mins)
+        Factors::new(simd, &self.header.step, &self.header.floor, &self.header.mins)
     }
 }
 
@@ -90,18 +95,20 @@ impl Grouped for Q4K {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Q5K {
-    /// Five quads in the low five bits; the top three bits of the five make up the other three.
+    /// Five quads are stored in the low five bits of these bytes. Their top three bits hold the
+    /// other three quads.
     quants: [[Lanes<[u8; 4]>; 5]; 8],
-    lines: Lines,
+    header: ScalesAndMins,
 }
 
 impl Grouped for Q5K {
-    /// A half sums 8 products of at most 31 * 127: 31,496 fits. So each 32 weights are two groups here.
+    /// A 16-bit half of a partial sum has room for only 8 products of at most 31 * 127, which is
+    /// 31,496. Each 32 weights are therefore treated as two groups.
     const QUADS: usize = 4;
 
     fn set(&mut self, lane: usize, stored: &[u8]) {
         const ONES: u32 = 0x0101_0101;
-        self.lines.set(lane, stored);
+        self.header.set(lane, stored);
         for group in 0..8 {
             let quad = |index: usize| {
                 let high = u32::from_le_bytes(stored[16..].as_chunks().0[index]);
@@ -109,7 +116,8 @@ impl Grouped for Q5K {
             };
             let low = |index| (quad(index) & (7 * ONES)) << 5;
             let high = |index| (quad(index) & (24 * ONES)) << 2;
-            let (fourth, fifth) = ((quad(7) & (8 * ONES)) << 4, (quad(7) & (16 * ONES)) << 3);
+            let fourth = (quad(7) & (8 * ONES)) << 4;
+            let fifth = (quad(7) & (16 * ONES)) << 3;
             let tops = [low(5), high(5) | fourth, low(6), high(6) | fifth, low(7)];
             for (i, top) in tops.into_iter().enumerate() {
                 self.quants[group][i][lane] = (quad(i) | top).to_le_bytes();
@@ -123,7 +131,9 @@ impl Grouped for Q5K {
         if group.is_multiple_of(2) {
             return simd.bits::<0>(simd.bytes([a, b, c, d][index]), 31);
         }
-        let (b, d, e) = (simd.bytes(b), simd.bytes(d), simd.bytes(e));
+        let b = simd.bytes(b);
+        let d = simd.bytes(d);
+        let e = simd.bytes(e);
         match index {
             0 => simd.bits::<0>(e, 31),
             1 => simd.or(simd.bits::<5>(simd.bytes(a), 7), simd.bits::<2>(b, 24)),
@@ -136,12 +146,12 @@ impl Grouped for Q5K {
 
     #[inline(always)]
     fn scales(&self, group: usize) -> &Lanes<i8> {
-        &self.lines.scales[group / 2]
+        &self.header.scales[group / 2]
     }
 
     #[inline(always)]
     fn factors<S: Dot>(&self, simd: S) -> Factors<S> {
-        Factors::new(simd, &self.lines.step, &self.lines.floor, &self.lines.mins)
+        Factors::new(simd, &self.header.step, &self.header.floor, &self.header.mins)
     }
 }
 
@@ -149,16 +159,18 @@ impl Grouped for Q5K {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Q6K {
-    /// Three quads in the low six bits; the top two bits of the three make up the fourth.
+    /// Three quads are stored in the low six bits of these bytes. Their top two bits hold the
+    /// fourth quad.
     quants: [[Lanes<[u8; 4]>; 3]; 16],
     scales: [Lanes<i8>; 16],
     step: Lanes<f16>,
-    /// Keeps the next block on a cache line.
+    /// Aligns the next block to a cache line.
     padding: [u8; 32],
 }
 
 impl Grouped for Q6K {
-    /// Centred, a half ends as 8 products of at most 32 * 127: 32,512 fits.
+    /// After 32 is subtracted from each quant, a 16-bit half of a partial sum is 8 products of at
+    /// most 32 * 127. That is 32,512, which fits.
     const QUADS: usize = 4;
     const IS_CENTRED: bool = true;
 
@@ -166,7 +178,9 @@ impl Grouped for Q6K {
         self.step[lane] = half_at(stored, 208);
         let words = stored.as_chunks::<4>().0;
         let quad = |index: usize| {
-            let (half, quarter, i) = (index / 32, index / 8 % 4, index % 8);
+            let half = index / 32;
+            let quarter = index / 8 % 4;
+            let i = index % 8;
             let low = u32::from_le_bytes(words[half * 16 + quarter % 2 * 8 + i]);
             let high = u32::from_le_bytes(words[32 + half * 8 + i]);
             low >> (quarter / 2 * 4) & 0x0f0f_0f0f | (high >> (quarter * 2) & 0x0303_0303) << 4

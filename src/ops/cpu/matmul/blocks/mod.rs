@@ -1,24 +1,31 @@
-//! The weight formats that have kernels here. Each holds GGML's very numbers, rearranged so that
-//! a lane is an output: sixteen outputs advance together, and nothing is ever summed across lanes.
-//! Weights are unpacked once for a tile of rows, which is why small batches run at prompt speed.
+//! The weight formats that have their own CPU kernels.
+//!
+//! Each format holds exactly the numbers of the GGML format, rearranged so that each SIMD lane
+//! computes a different output. Sixteen outputs advance together, and no slow sum across lanes is
+//! needed. Weights are unpacked once for several rows, which makes small batches efficient.
+//!
+//! A *quant* is the integer that stands for one weight or activation. A *quad* is four consecutive
+//! quants, which one lane multiplies in one instruction. A *panel* is all the blocks of sixteen
+//! outputs, and a *tile* is as many rows as fit in registers at once.
 
-mod abreast;
 mod codebooks;
+mod few_rows;
 mod grouped;
 mod k_quants;
+mod many_rows;
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-pub use self::abreast::ABREAST;
 pub use self::codebooks::{IQ4NL, IQ4XS};
 pub use self::k_quants::{Q4K, Q5K, Q6K};
-use super::inputs::{Input, Short};
-use crate::ops::cpu::simd::{Dot, Element, Lanes, prefetch};
+pub use self::many_rows::PANELS_AT_ONCE;
+use super::inputs::{Input32, InputBlock};
+use crate::ops::simd::{Dot, Element, Lanes, prefetch};
 
-/// The weights of sixteen outputs for one run of inputs.
+/// The weights of sixteen outputs for one block of inputs.
 pub trait Block: Pod + Send + Sync {
-    type Input: Input;
+    type Input: InputBlock;
 
     /// Fills one lane from that output's bytes in the file.
     fn set(&mut self, lane: usize, stored: &[u8]);
@@ -29,10 +36,10 @@ pub trait Block: Pod + Send + Sync {
         simd: S,
         inputs: &[Self::Input; R],
         sums: &mut [S::F32; R],
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
     );
 
-    /// Multiplies up to [`ABREAST`] panels by `inputs`, which are `[block][row]`, into `sums`, which
+    /// Multiplies up to [`PANELS_AT_ONCE`] panels by `inputs`, which are `[block][row]`, into `sums`, which
     /// are `[panel][row]`.
     #[inline(always)]
     fn sweep<S: Dot>(
@@ -46,8 +53,8 @@ pub trait Block: Pod + Send + Sync {
     }
 }
 
-/// One block after another, and in each one tile of rows after another. The panels take turns, since
-/// one stream does not keep a core's memory queue full.
+/// Multiplies block by block, and within a block tile by tile. The panels are interleaved, because
+/// reading one stream does not keep a core's memory queue full.
 #[inline(always)]
 fn by_tiles<S: Dot, B: Block>(
     simd: S,
@@ -59,10 +66,11 @@ fn by_tiles<S: Dot, B: Block>(
     let stride = 32usize.div_ceil(rows.div_ceil(S::TILE));
     let length = inputs.len() / rows;
     for (at, inputs) in inputs.chunks_exact(rows).enumerate() {
-        let later = later::<B>(at, length);
+        let later = block_to_prefetch::<B>(at, length);
         for (panel, sums) in panels.chunks_exact(length).zip(sums.chunks_exact_mut(rows)) {
-            let (block, address) = (&panel[at], panel.as_ptr().wrapping_add(later).cast::<u8>());
-            let mut ahead = Ahead { address, stride };
+            let block = &panel[at];
+            let address = panel.as_ptr().wrapping_add(later).cast::<u8>();
+            let mut prefetcher = Prefetcher { address, stride };
             for (inputs, sums) in inputs.chunks(S::TILE).zip(sums.chunks_mut(S::TILE)) {
                 macro_rules! tile {
                     ($($rows:literal)*) => {
@@ -71,7 +79,7 @@ fn by_tiles<S: Dot, B: Block>(
                                 simd,
                                 &inputs.as_chunks().0[0],
                                 &mut sums.as_chunks_mut().0[0],
-                                &mut ahead,
+                                &mut prefetcher,
                             ),)*
                             _ => unreachable!("a tile has 1 to 8 rows"),
                         }
@@ -83,24 +91,26 @@ fn by_tiles<S: Dot, B: Block>(
     }
 }
 
-/// The block to ask memory for while a panel of `length` blocks is `at` one. After its last comes the
-/// first of the panel that will take its place.
+/// Returns the index of the block to prefetch while block `at` of a panel of `length` blocks is
+/// multiplied. Near the end of a panel, that block is in the panel that will replace this one.
 #[inline(always)]
-fn later<B>(at: usize, length: usize) -> usize {
-    /// At least how far ahead that is, in bytes.
-    const LEAD: usize = 2560;
-    let later = at + LEAD.div_ceil(size_of::<B>()).max(2);
-    if later < length { later } else { later + (ABREAST - 1) * length }
+fn block_to_prefetch<B>(at: usize, length: usize) -> usize {
+    /// The least distance to prefetch ahead, in bytes.
+    const DISTANCE: usize = 2560;
+    let later = at + DISTANCE.div_ceil(size_of::<B>()).max(2);
+    if later < length { later } else { later + (PANELS_AT_ONCE - 1) * length }
 }
 
-/// Asks memory for weights before they are needed, at an even rate: a burst would stall the core.
-pub struct Ahead {
+/// Prefetches weights before they are needed. It spreads the prefetches evenly, because a burst
+/// would stall the core.
+pub struct Prefetcher {
     address: *const u8,
-    /// How far to move for each 32 bytes of weights used: less, the more tiles reuse them.
+    /// The bytes to advance for every 32 bytes of weights that are used. It is smaller when several
+    /// tiles use the same weights.
     stride: usize,
 }
 
-impl Ahead {
+impl Prefetcher {
     #[inline(always)]
     fn fetch(&mut self, used: usize) {
         for line in 0..used.div_ceil(64) {
@@ -129,7 +139,7 @@ pub struct Q8 {
 }
 
 impl Block for Q8 {
-    type Input = Short;
+    type Input = Input32;
 
     fn set(&mut self, lane: usize, stored: &[u8]) {
         self.step[lane] = half_at(stored, 0);
@@ -142,22 +152,22 @@ impl Block for Q8 {
     fn accumulate<S: Dot, const R: usize>(
         &self,
         simd: S,
-        inputs: &[Short; R],
+        inputs: &[Input32; R],
         sums: &mut [S::F32; R],
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
     ) {
         let mut totals = [simd.splat_i32(0); R];
         for r in 0..R {
             totals[r] = simd.splat_i32(inputs[r].centring);
         }
         for quad in 0..8 {
-            ahead.fetch(64);
+            prefetcher.fetch(64);
             let weights = simd.bytes(&self.quants[quad]);
             for r in 0..R {
                 totals[r] = simd.dot_signed(totals[r], weights, &inputs[r].quads[quad]);
             }
         }
-        ahead.fetch(size_of::<Self>() - size_of_val(&self.quants));
+        prefetcher.fetch(size_of::<Self>() - size_of_val(&self.quants));
         let step = simd.load_f16(&self.step);
         for r in 0..R {
             add(simd, &mut sums[r], simd.mul(simd.to_f32(totals[r]), step), inputs[r].scale);
@@ -181,11 +191,11 @@ impl<T: Element> Block for [Lanes<T>; 32] {
         simd: S,
         inputs: &[[f32; 32]; R],
         sums: &mut [S::F32; R],
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
     ) {
         let mut totals = [simd.splat(0.0); R];
         for (i, weights) in self.iter().enumerate() {
-            ahead.fetch(size_of_val(weights));
+            prefetcher.fetch(size_of_val(weights));
             let weights = T::load(simd, weights);
             for r in 0..R {
                 totals[r] = simd.mul_add(weights, simd.splat(inputs[r][i]), totals[r]);

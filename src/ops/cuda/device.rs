@@ -1,4 +1,5 @@
-//! A real card, through the CUDA driver and cuBLAS. The only code that needs the `cuda` feature.
+//! Implements [`Driver`] for a real GPU, with the CUDA driver and cuBLAS. This is the only code in
+//! the backend that needs the `cuda` feature.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -9,15 +10,16 @@ use cudarc::cublas::{self, CudaBlas};
 use cudarc::driver::{CudaContext, CudaGraph, CudaStream, DriverError, result, sys};
 use sha2::{Digest, Sha256};
 
-use super::driver::{Address, Command, Driver, Gemm, Graph, Kernel};
+use super::driver::{Address, Driver, Gemm, GpuCommand, Graph, Kernel};
 use crate::error::{Blame, Error, Result};
 
 /// kernels/all.cu, as build.rs compiled it.
 const KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin"));
-/// Without a workspace of ours, cuBLAS would allocate inside graphs. This is enough for any card.
+/// cuBLAS gets a workspace from us, because it would otherwise allocate one while a graph is being
+/// captured. This size is enough for any GPU.
 const WORKSPACE_BYTES: usize = 32 << 20;
 
-pub struct Card {
+pub struct CudaDevice {
     name: String,
     multiprocessors: usize,
     queue: Arc<Mutex<Queue>>,
@@ -33,8 +35,8 @@ struct Queue {
 // SAFETY: the handles belong to the context and not to a thread, and `enter` binds that context.
 unsafe impl Send for Queue {}
 
-/// Reports what went wrong on a card that opened well.
-fn fault<T, E: std::fmt::Display>(result: Result<T, E>, doing: &str) -> Result<T> {
+/// Turns a failure of a GPU that is already open into an error for the user.
+fn gpu_error<T, E: std::fmt::Display>(result: Result<T, E>, doing: &str) -> Result<T> {
     result.map_err(|error| {
         Error::Environment(format!(
             "the GPU failed while {doing}: {error}; check it with `nvidia-smi` and \
@@ -43,21 +45,23 @@ fn fault<T, E: std::fmt::Display>(result: Result<T, E>, doing: &str) -> Result<T
     })
 }
 
-/// Takes the queue for this thread. A capture must have the stream to itself.
+/// Locks the queue and binds its context to this thread. The lock is needed because nothing else
+/// may use the stream while a graph is being captured.
 fn enter(queue: &Mutex<Queue>) -> Result<MutexGuard<'_, Queue>> {
     let queue = queue.lock().unwrap_or_else(PoisonError::into_inner);
-    fault(queue.stream.context().bind_to_thread(), "binding its context")?;
+    gpu_error(queue.stream.context().bind_to_thread(), "binding its context")?;
     Ok(queue)
 }
 
-impl Card {
-    /// A process opens each card once and keeps it. All handles to a card share one context, where
-    /// one's waiting or freeing would spoil another's capture; through one queue they take turns.
+impl CudaDevice {
+    /// Opens a GPU, or returns it if this process has already opened it. All handles to a GPU share
+    /// one CUDA context, so waiting or freeing through one handle would invalidate another's graph
+    /// capture. With a single handle, all callers go through the same lock.
     pub fn open(number: usize) -> Result<Arc<Self>> {
-        static OPEN: Mutex<BTreeMap<usize, Arc<Card>>> = Mutex::new(BTreeMap::new());
+        static OPEN: Mutex<BTreeMap<usize, Arc<CudaDevice>>> = Mutex::new(BTreeMap::new());
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(Arc::clone(match open.entry(number) {
-            Entry::Occupied(card) => card.into_mut(),
+            Entry::Occupied(device) => device.into_mut(),
             Entry::Vacant(place) => place.insert(Arc::new(Self::start(number)?)),
         }))
     }
@@ -65,7 +69,8 @@ impl Card {
     fn start(number: usize) -> Result<Self> {
         use cublas::sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION as IN_F32;
         use sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as COUNT;
-        // SAFETY: both only load NVIDIA's own libraries, whose initialisers ask nothing of us.
+        // SAFETY: both calls only load NVIDIA's own libraries, whose initialisers have no
+        // preconditions.
         let missing = unsafe {
             [
                 ("the NVIDIA driver", sys::is_culib_present()),
@@ -80,17 +85,17 @@ impl Card {
         let context = CudaContext::new(number).or_environment(|| {
             format!("cannot open cuda:{number}; see `nvidia-smi`, or pass --device cpu")
         })?;
-        let name = fault(context.name(), "giving its name")?;
-        let (major, minor) = fault(context.compute_capability(), "giving its capability")?;
+        let name = gpu_error(context.name(), "giving its name")?;
+        let (major, minor) = gpu_error(context.compute_capability(), "giving its capability")?;
         if major < 8 {
             return Err(Error::Environment(format!(
                 "{name} has compute capability {major}.{minor}, and the kernels need 8.0 or above; \
                  pass --device cpu"
             )));
         }
-        let multiprocessors = fault(context.attribute(COUNT), "giving its size")? as usize;
-        let stream = fault(context.new_stream(), "making a stream")?;
-        let blas = fault(CudaBlas::new(stream.clone()), "starting cuBLAS")?;
+        let multiprocessors = gpu_error(context.attribute(COUNT), "giving its size")? as usize;
+        let stream = gpu_error(context.new_stream(), "making a stream")?;
+        let blas = gpu_error(CudaBlas::new(stream.clone()), "starting cuBLAS")?;
 
         let aligned: Vec<u64> = bytemuck::pod_collect_to_vec(KERNELS);
         // SAFETY: it is a whole fat binary, which the driver copies.
@@ -102,13 +107,15 @@ impl Card {
         })?;
         // SAFETY: the context is bound, and the workspace is never freed.
         unsafe {
-            let workspace = fault(result::malloc_sync(WORKSPACE_BYTES), "starting cuBLAS")?;
-            let (handle, pointer) = (*blas.handle(), workspace as *mut c_void);
+            let workspace = gpu_error(result::malloc_sync(WORKSPACE_BYTES), "starting cuBLAS")?;
+            let handle = *blas.handle();
+            let pointer = workspace as *mut c_void;
             let status = cublas::sys::cublasSetWorkspace_v2(handle, pointer, WORKSPACE_BYTES);
-            // Where it splits a sum among blocks, cuBLAS would otherwise add the parts in bf16.
+            // When cuBLAS splits a sum among thread blocks, it would otherwise add the parts in
+            // bf16.
             let status =
                 status.result().and(cublas::sys::cublasSetMathMode(handle, IN_F32).result());
-            fault(status, "starting cuBLAS")?;
+            gpu_error(status, "starting cuBLAS")?;
         }
         let queue = Queue { stream, blas, module, functions: HashMap::new() };
         Ok(Self { name, multiprocessors, queue: Arc::new(Mutex::new(queue)) })
@@ -118,14 +125,16 @@ impl Card {
         &self.name
     }
 
-    /// A name that changes with the card, its driver, the kernels and the code that launches them.
+    /// Returns a digest that changes whenever the GPU, its driver, the kernels or Restitch's
+    /// version changes.
     pub fn fingerprint(&self) -> Result<String> {
-        let uuid = fault(enter(&self.queue)?.stream.context().uuid(), "giving its name")?.bytes;
+        let uuid = gpu_error(enter(&self.queue)?.stream.context().uuid(), "giving its name")?.bytes;
         let mut version = 0;
         // SAFETY: it writes one integer.
         let status = unsafe { sys::cuDriverGetVersion(&mut version) };
-        fault(status.result(), "giving its driver's version")?;
-        // That number is the same for every release of one series.
+        gpu_error(status.result(), "giving its driver's version")?;
+        // That version is the same for every driver release in a series, so read the exact release
+        // too.
         let release = std::fs::read_to_string("/proc/driver/nvidia/version").unwrap_or_default();
         let facts = format!("{uuid:?} {version} {release} {}", env!("CARGO_PKG_VERSION"));
         Ok(crate::digest::hex(Sha256::new().chain_update(facts).chain_update(KERNELS))[..16].into())
@@ -139,7 +148,7 @@ impl Queue {
             return Ok(function);
         }
         let doing = format!("loading {}", kernel.name);
-        let name = fault(CString::new(kernel.name.as_str()), &doing)?;
+        let name = gpu_error(CString::new(kernel.name.as_str()), &doing)?;
         // SAFETY: the module is never unloaded.
         let function = unsafe {
             result::module::get_function(self.module, name).and_then(|function| {
@@ -147,34 +156,36 @@ impl Queue {
                 result::function::set_function_attribute(function, SHARED, bytes).map(|()| function)
             })
         };
-        let function = fault(function, &doing)?;
+        let function = gpu_error(function, &doing)?;
         self.functions.insert(kernel.clone(), function);
         Ok(function)
     }
 
     /// # Safety
     /// As for [`Driver::run`].
-    unsafe fn issue(&mut self, command: &Command) -> Result<()> {
+    unsafe fn issue(&mut self, command: &GpuCommand) -> Result<()> {
         let stream = self.stream.cu_stream();
         match *command {
-            Command::Launch { ref kernel, grid: [x, y], ref arguments } => {
+            GpuCommand::Launch { ref kernel, grid: [x, y], ref arguments } => {
                 let function = self.function(kernel)?;
-                let (grid, block) = ((x as u32, y as u32, 1), (kernel.threads as u32, 1, 1));
+                let grid = (x as u32, y as u32, 1);
+                let block = (kernel.threads as u32, 1, 1);
                 let shared = kernel.shared_bytes as u32;
                 let pointer = |word: &u64| std::ptr::from_ref(word).cast_mut().cast();
                 let mut pointers: Vec<*mut c_void> = arguments.iter().map(pointer).collect();
-                // SAFETY: the caller vouches for the arguments. The driver only reads each one's
-                // first bytes, which are the low ones on every host that CUDA supports.
+                // SAFETY: the caller guarantees that the arguments are valid. The driver reads only
+                // the first bytes of each, which are the low ones on every host that CUDA supports.
                 let launched = unsafe {
                     result::launch_kernel(function, grid, block, shared, stream, &mut pointers)
                 };
-                launched.or_else(|error| fault(Err(error), &format!("starting {}", kernel.name)))
+                launched
+                    .or_else(|error| gpu_error(Err(error), &format!("starting {}", kernel.name)))
             }
-            // SAFETY: the caller vouches for the operands.
-            Command::Gemm(gemm) => fault(unsafe { self.gemm(gemm) }, "multiplying"),
-            Command::Copy { to, from, bytes } => {
-                // SAFETY: the caller vouches for both ranges.
-                fault(unsafe { result::memcpy_dtod_async(to, from, bytes, stream) }, "copying")
+            // SAFETY: the caller guarantees the validity of the operands.
+            GpuCommand::Gemm(gemm) => gpu_error(unsafe { self.gemm(gemm) }, "multiplying"),
+            GpuCommand::Copy { to, from, bytes } => {
+                // SAFETY: the caller guarantees the validity of both ranges.
+                gpu_error(unsafe { result::memcpy_dtod_async(to, from, bytes, stream) }, "copying")
             }
         }
     }
@@ -188,8 +199,10 @@ impl Queue {
         use cublas::sys::cudaDataType::{CUDA_R_16BF, CUDA_R_32F};
         let [rows, outputs, columns, stride] =
             [gemm.rows, gemm.outputs, gemm.columns, gemm.stride].map(|size| size as i32);
-        let (one, zero) = (1f32, 0f32);
-        // SAFETY: the caller vouches for the operands, and the two factors are read at once.
+        let one = 1f32;
+        let zero = 0f32;
+        // SAFETY: the caller guarantees that the operands are valid, and cuBLAS reads `one` and
+        // `zero` before it returns.
         unsafe {
             cublas::result::gemm_ex(
                 *self.blas.handle(),
@@ -216,21 +229,22 @@ impl Queue {
     }
 }
 
-impl Driver for Card {
+impl Driver for CudaDevice {
     fn free_memory(&self) -> Result<u64> {
         let memory = enter(&self.queue)?.stream.context().mem_get_info();
-        fault(memory, "counting its memory").map(|(free, _)| free as u64)
+        gpu_error(memory, "counting its memory").map(|(free, _)| free as u64)
     }
 
     fn resident_blocks(&self, kernel: &Kernel) -> Result<usize> {
         let mut queue = enter(&self.queue)?;
-        let (function, threads) = (queue.function(kernel)?, kernel.threads as i32);
+        let function = queue.function(kernel)?;
+        let threads = kernel.threads as i32;
         // SAFETY: the function is of the loaded module.
         let each = unsafe {
             let shared = kernel.shared_bytes;
             result::occupancy::max_active_block_per_multiprocessor(function, threads, shared)
         };
-        Ok(fault(each, "sizing a grid")?.max(1) as usize * self.multiprocessors)
+        Ok(gpu_error(each, "sizing a grid")?.max(1) as usize * self.multiprocessors)
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Address>> {
@@ -238,12 +252,12 @@ impl Driver for Card {
         // SAFETY: the context is bound. The host never reads this memory in place.
         match unsafe { result::malloc_sync(bytes) } {
             Err(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Ok(None),
-            other => fault(other, "allocating").map(Some),
+            other => gpu_error(other, "allocating").map(Some),
         }
     }
 
     unsafe fn free(&self, address: Address) {
-        // A card that has failed keeps its memory until the process ends.
+        // A GPU that has failed keeps its memory until the process ends.
         if enter(&self.queue).is_ok_and(|queue| queue.stream.synchronize().is_ok()) {
             // SAFETY: the caller gives the allocation up, and no queued work is left to use it.
             _ = unsafe { result::free_sync(address) };
@@ -252,56 +266,61 @@ impl Driver for Card {
 
     unsafe fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
         let queue = enter(&self.queue)?;
-        // SAFETY: the caller vouches for `to`. The driver stages pageable memory before it returns.
-        fault(unsafe { result::memcpy_htod_async(to, from, queue.stream.cu_stream()) }, "uploading")
+        // SAFETY: the caller guarantees that `to` is valid. The driver copies `from` to its own
+        // buffer before it returns.
+        gpu_error(
+            unsafe { result::memcpy_htod_async(to, from, queue.stream.cu_stream()) },
+            "uploading",
+        )
     }
 
     unsafe fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
         let queue = enter(&self.queue)?;
         if !to.is_empty() {
-            // SAFETY: the caller vouches for `from`, and `to` is held until the copy is done.
+            // SAFETY: the caller guarantees that `from` is valid, and `to` stays borrowed until the
+            // copy has finished.
             let copied = unsafe { result::memcpy_dtoh_async(to, from, queue.stream.cu_stream()) };
-            fault(copied, "running a step")?;
+            gpu_error(copied, "running a step")?;
         }
-        fault(queue.stream.synchronize(), "running a step")
+        gpu_error(queue.stream.synchronize(), "running a step")
     }
 
-    unsafe fn run(&self, commands: &[Command]) -> Result<()> {
+    unsafe fn run(&self, commands: &[GpuCommand]) -> Result<()> {
         let mut queue = enter(&self.queue)?;
-        // SAFETY: the caller vouches for the commands.
+        // SAFETY: the caller guarantees the validity of the commands.
         commands.iter().try_for_each(|command| unsafe { queue.issue(command) })
     }
 
-    unsafe fn record(&self, commands: &[Command]) -> Result<Box<dyn Graph>> {
+    unsafe fn record(&self, commands: &[GpuCommand]) -> Result<Box<dyn Graph>> {
         const DOING: &str = "recording a graph";
         let mut queue = enter(&self.queue)?;
         let relaxed = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        fault(queue.stream.begin_capture(relaxed), DOING)?;
-        // SAFETY: the caller vouches for the commands.
+        gpu_error(queue.stream.begin_capture(relaxed), DOING)?;
+        // SAFETY: the caller guarantees the validity of the commands.
         let issued = commands.iter().try_for_each(|command| unsafe { queue.issue(command) });
-        // The capture is ended whatever happened, or the stream would be of no more use.
+        // End the capture even after an error, because the stream would otherwise stay unusable.
         let graph = queue.stream.end_capture(sys::CUgraphInstantiate_flags(0));
-        let graph = issued.and(fault(graph, DOING))?;
-        let graph = fault(graph.ok_or("nothing was captured"), DOING)?;
-        Ok(Box::new(Recording { graph, queue: self.queue.clone() }))
+        let graph = issued.and(gpu_error(graph, DOING))?;
+        let graph = gpu_error(graph.ok_or("nothing was captured"), DOING)?;
+        Ok(Box::new(CapturedGraph { graph, queue: self.queue.clone() }))
     }
 
     fn finish(&self) -> Result<()> {
-        fault(enter(&self.queue)?.stream.synchronize(), "running")
+        gpu_error(enter(&self.queue)?.stream.synchronize(), "running")
     }
 }
 
-struct Recording {
+struct CapturedGraph {
     graph: CudaGraph,
     queue: Arc<Mutex<Queue>>,
 }
 
 // SAFETY: a graph may be used from any thread, by one at a time, and this is not `Sync`.
-unsafe impl Send for Recording {}
+unsafe impl Send for CapturedGraph {}
 
-impl Graph for Recording {
+impl Graph for CapturedGraph {
     fn replay(&self) -> Result<()> {
         let _queue = enter(&self.queue)?;
-        fault(self.graph.launch(), "replaying a graph")
+        gpu_error(self.graph.launch(), "replaying a graph")
     }
 }

@@ -1,12 +1,12 @@
-//! Makes the blocks that `--quant` asks for. Each group of a block is a lane, so all their scales
-//! are fitted at once, by least squares.
+//! Quantises weights to the formats that `--quant` offers. Scales are fitted by least squares, and
+//! each group of a block takes one SIMD lane, so that all groups are fitted at once.
 
 use std::array::from_fn;
 
 use half::f16;
 
-use super::simd::{Isa, larger, reduce, vectorised};
 use crate::ops::Dtype;
+use crate::ops::simd::{Isa, larger, reduce, vectorised};
 
 /// Whether [`quantise`] makes this type.
 pub fn makes(dtype: Dtype) -> bool {
@@ -28,14 +28,15 @@ pub fn quantise(isa: Isa, dtype: Dtype, values: &[f32], out: &mut [u8]) {
     });
 }
 
-/// The nearest integer from `low` to `high`. A NaN, which comes of a zero scale, gives `low`.
+/// Returns the nearest integer from `low` to `high`. A zero scale makes `value` NaN, which gives
+/// `low`.
 #[inline(always)]
 fn nearest(value: f32, low: f32, high: f32) -> f32 {
     let value = larger(low, value);
     (if value < high { value } else { high }) + ROUND - ROUND
 }
 
-/// Adding it leaves the nearest integer in the low bits.
+/// Adding this number, 1.5 * 2^23, rounds a float to an integer and leaves it in the low bits.
 const ROUND: f32 = 12_582_912.0;
 
 #[inline(always)]
@@ -43,10 +44,11 @@ fn byte(integer: f32) -> u8 {
     (integer + ROUND).to_bits() as u8
 }
 
-/// A block with `N` weights in each of `G` groups, as `[weight][group]`.
+/// Transposes a block of `G` groups of `N` weights into `[weight][group]`.
 #[inline(always)]
 fn by_lane<const N: usize, const G: usize>(values: &[f32]) -> [[f32; G]; N] {
-    let (values, mut lanes) = (&values[..N * G], [[0.0; G]; N]);
+    let values = &values[..N * G];
+    let mut lanes = [[0.0; G]; N];
     for (i, lanes) in lanes.iter_mut().enumerate() {
         for (group, lane) in lanes.iter_mut().enumerate() {
             *lane = values[group * N + i];
@@ -55,7 +57,7 @@ fn by_lane<const N: usize, const G: usize>(values: &[f32]) -> [[f32; G]; N] {
     lanes
 }
 
-/// `step` as an f16, and the multiples of it from `low` to `high` that are nearest the `values`.
+/// Rounds `step` to f16, and returns it with each value as a multiple of it from `low` to `high`.
 #[inline(always)]
 fn scaled<const G: usize>(values: [f32; G], step: f32, low: f32, high: f32) -> (f16, [f32; G]) {
     let step = f16::from_f32(step);
@@ -73,30 +75,39 @@ fn q8_0(values: &[f32], out: &mut [u8]) {
     }
 }
 
-/// For each group, the `scale` and `floor` with which `scale * q - floor` is nearest its weights.
-/// Rounding and regression take turns, starting from the group's whole range.
+/// Returns, for each group, the `scale` and `floor` that bring `scale * q - floor` closest to its
+/// weights. It starts from the group's whole range, and alternates between rounding the weights and
+/// a linear regression.
 #[inline(always)]
 fn fit_lines(x: &[[f32; 8]; 32]) -> ([f32; 8], [f32; 8]) {
-    let (mut top, mut floor, mut sum) = (x[0], [0.0; 8], [0.0; 8]);
+    let mut top = x[0];
+    let mut floor = [0.0; 8];
+    let mut sum = [0.0; 8];
     for x in x {
         for g in 0..8 {
-            (top[g], floor[g], sum[g]) =
-                (larger(top[g], x[g]), larger(floor[g], -x[g]), sum[g] + x[g]);
+            top[g] = larger(top[g], x[g]);
+            floor[g] = larger(floor[g], -x[g]);
+            sum[g] += x[g];
         }
     }
     let mut scale: [f32; 8] = from_fn(|g| (top[g] + floor[g]) / 15.0);
     for _ in 0..4 {
-        let (inverse, [mut q1, mut q2, mut qx]) = (scale.map(f32::recip), [[0.0; 8]; 3]);
+        let inverse = scale.map(f32::recip);
+        let mut q1 = [0.0; 8];
+        let mut q2 = [0.0; 8];
+        let mut qx = [0.0; 8];
         for x in x {
             for g in 0..8 {
                 let q = nearest((x[g] + floor[g]) * inverse[g], 0.0, 15.0);
-                (q1[g], q2[g], qx[g]) = (q1[g] + q, q2[g] + q * q, qx[g] + q * x[g]);
+                q1[g] += q;
+                q2[g] += q * q;
+                qx[g] += q * x[g];
             }
         }
         for g in 0..8 {
             let spread = 32.0 * q2[g] - q1[g] * q1[g];
             let slope = (32.0 * qx[g] - q1[g] * sum[g]) / spread;
-            // The format has no room for a negative floor.
+            // The format cannot store a negative floor.
             let lowest = larger(0.0, (slope * q1[g] - sum[g]) / 32.0);
             let fitted = if lowest > 0.0 { slope } else { qx[g] / q2[g] };
             scale[g] = if spread > 0.0 { fitted } else { scale[g] };
@@ -110,11 +121,13 @@ fn fit_lines(x: &[[f32; 8]; 32]) -> ([f32; 8], [f32; 8]) {
 fn q4_k(values: &[f32], out: &mut [u8]) {
     let (scales, floors) = fit_lines(&by_lane(values));
     let six_bits = |it: [f32; 8]| scaled(it, it.into_iter().fold(0.0, larger) / 63.0, 0.0, 63.0);
-    let ((step, scales), (floor, mins)) = (six_bits(scales), six_bits(floors));
+    let (step, scales) = six_bits(scales);
+    let (floor, mins) = six_bits(floors);
     let (head, nibbles) = out.split_at_mut(16);
     head[..2].copy_from_slice(&step.to_le_bytes());
     head[2..4].copy_from_slice(&floor.to_le_bytes());
-    let (s, m) = (scales.map(byte), mins.map(byte));
+    let s = scales.map(byte);
+    let m = mins.map(byte);
     for g in 0..4 {
         head[4 + g] = s[g] | s[g + 4] >> 4 << 6;
         head[8 + g] = m[g] | m[g + 4] >> 4 << 6;
@@ -122,33 +135,40 @@ fn q4_k(values: &[f32], out: &mut [u8]) {
     }
     nibbles.fill(0);
     for (g, values) in values.as_chunks::<32>().0.iter().enumerate() {
-        let (inverse, floor) = (1.0 / (step.to_f32() * scales[g]), floor.to_f32() * mins[g]);
+        let inverse = 1.0 / (step.to_f32() * scales[g]);
+        let floor = floor.to_f32() * mins[g];
         for (out, value) in nibbles.as_chunks_mut::<32>().0[g / 2].iter_mut().zip(values) {
             *out |= byte(nearest((value + floor) * inverse, 0.0, 15.0)) << (g % 2 * 4);
         }
     }
 }
 
-/// For each group, the `scale` with which `scale * q` is nearest its weights. The largest weight is
-/// tried at several places near -32, which is the end of the range that has no opposite.
+/// Returns, for each group, the `scale` that brings `scale * q` closest to its weights. Quants run
+/// from -32 to 31, so the largest weight is mapped to the longer, negative end. Several values near
+/// -32 are tried, and the best fit is used.
 #[inline(always)]
 fn fit_scales(x: &[[f32; 16]; 16]) -> [f32; 16] {
-    let [mut peak, mut scale, mut best] = [[0.0f32; 16]; 3];
+    let mut peak = [0.0f32; 16];
+    let mut scale = [0.0f32; 16];
+    let mut best = [0.0f32; 16];
     for x in x {
         for g in 0..16 {
             peak[g] = if x[g].abs() > peak[g].abs() { x[g] } else { peak[g] };
         }
     }
     for place in [-32.0, -32.4, -31.6, -31.0, -30.0] {
-        let (inverse, [mut q2, mut qx]) = (peak.map(|peak| place / peak), [[0.0; 16]; 2]);
+        let inverse = peak.map(|peak| place / peak);
+        let mut q2 = [0.0; 16];
+        let mut qx = [0.0; 16];
         for x in x {
             for g in 0..16 {
                 let q = nearest(x[g] * inverse[g], -32.0, 31.0);
-                (q2[g], qx[g]) = (q2[g] + q * q, qx[g] + q * x[g]);
+                q2[g] += q * q;
+                qx[g] += q * x[g];
             }
         }
         for g in 0..16 {
-            // It is what the fit takes off the squared error.
+            // The gain is the amount by which this fit reduces the squared error.
             let gain = qx[g] * qx[g] / q2[g];
             scale[g] = if gain > best[g] { qx[g] / q2[g] } else { scale[g] };
             best[g] = larger(best[g], gain);
@@ -192,7 +212,8 @@ mod tests {
     use super::*;
     use crate::ops::Stored;
 
-    /// Bell-shaped, with an outlier now and then, and some groups that are flat or all of one sign.
+    /// Returns bell-shaped weights with occasional outliers. Some groups are constant, and some
+    /// have only one sign.
     fn weights() -> Vec<f32> {
         let mut random = fastrand::Rng::with_seed(0);
         let mut weight = |at: usize| {

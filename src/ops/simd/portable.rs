@@ -6,14 +6,15 @@ use half::{bf16, f16};
 
 use super::{Lanes, Simd, larger, reduce};
 
-/// Runs anywhere. It has no integer products: candle's serve on such processors.
+/// The fallback for any processor. It has no integer dot products, so matrix products use candle's
+/// kernels.
 #[derive(Debug, Clone, Copy)]
 pub struct Portable;
 
 impl Simd for Portable {
     type F32 = Lanes<f32>;
 
-    /// As with NEON.
+    /// This is the number that ARM's NEON registers hold.
     const REGISTERS: usize = 8;
 
     #[inline(always)]
@@ -76,7 +77,7 @@ impl Simd for Portable {
         vectors.map(|vector| vector.iter().sum())
     }
 
-    /// Without the instruction, a fused one would be a slow call.
+    /// On a processor without FMA, `mul_add` would be a slow library call.
     #[inline(always)]
     fn fuse(self, a: f32, b: f32, c: f32) -> f32 {
         a * b + c

@@ -1,7 +1,7 @@
 //! Sixteen lanes as two 256-bit registers.
 //!
-//! Without VNNI the fastest product is `maddubs`, which leaves 16-bit sums. They are kept that
-//! narrow for as long as they fit, so a product costs one multiply and one add.
+//! Without VNNI, the fastest product is `maddubs`, which gives 16-bit sums. They stay 16 bits wide
+//! for as long as they fit, so each product costs only one multiply and one add.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -12,7 +12,7 @@ use half::{bf16, f16};
 
 use super::{Dot, Lanes, Simd};
 
-/// Proof of AVX2, FMA and F16C.
+/// A value of this type exists only if the processor has AVX2, FMA and F16C.
 #[derive(Debug, Clone, Copy)]
 pub struct Avx2(());
 
@@ -39,8 +39,8 @@ macro_rules! halves {
     };
 }
 
-/// Hides a sum from the compiler. It would otherwise regroup a run of additions into a tree, and
-/// spill the products that wait in it.
+/// Makes a sum opaque to the compiler. It would otherwise reorder a chain of additions into a tree,
+/// and run out of registers for the intermediate products.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn pinned(mut sum: __m256i) -> __m256i {
@@ -52,7 +52,9 @@ fn pinned(mut sum: __m256i) -> __m256i {
 impl Avx2 {
     #[inline(always)]
     fn transpose_eight(self, rows: [__m256; 8]) -> [__m256; 8] {
-        let (mut pairs, mut fours, mut columns) = (rows, rows, rows);
+        let mut pairs = rows;
+        let mut fours = rows;
+        let mut columns = rows;
         // SAFETY: `self` proves the features.
         unsafe {
             for at in [0, 2, 4, 6] {
@@ -152,8 +154,10 @@ impl Simd for Avx2 {
     fn sums(self, [a, b, c, d]: [Self::F32; 4]) -> [f32; 4] {
         // SAFETY: `self` proves the features.
         unsafe {
-            let (a, b) = (_mm256_add_ps(a[0], a[1]), _mm256_add_ps(b[0], b[1]));
-            let (c, d) = (_mm256_add_ps(c[0], c[1]), _mm256_add_ps(d[0], d[1]));
+            let a = _mm256_add_ps(a[0], a[1]);
+            let b = _mm256_add_ps(b[0], b[1]);
+            let c = _mm256_add_ps(c[0], c[1]);
+            let d = _mm256_add_ps(d[0], d[1]);
             let abab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
             let cdcd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
             let low = _mm256_shuffle_ps::<0b01_00_01_00>(abab, cdcd);

@@ -1,19 +1,20 @@
-//! The forms in which activations are kept between steps, sixteen values at a time.
+//! The types in which the KV cache and the recurrent traces store activations.
 
 use bytemuck::{Pod, Zeroable};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::simd::{LANES, Lanes, Simd, larger, reduce};
+use crate::ops::simd::{LANES, Lanes, Simd, larger, reduce};
 
-pub trait Kept: Pod + Send + Sync {
-    /// Rounds sixteen of `values` into each of `out`.
-    fn keep(out: &mut [Self], values: &[f32]);
+/// Sixteen cached values, which fill one SIMD vector when loaded.
+pub trait CacheElement: Pod + Send + Sync {
+    /// Rounds `values` into `out`, sixteen to each element.
+    fn store(out: &mut [Self], values: &[f32]);
     fn load<S: Simd>(&self, simd: S) -> S::F32;
 }
 
-impl Kept for Lanes<f32> {
-    fn keep(out: &mut [Self], values: &[f32]) {
+impl CacheElement for Lanes<f32> {
+    fn store(out: &mut [Self], values: &[f32]) {
         out.as_flattened_mut().copy_from_slice(values);
     }
 
@@ -23,8 +24,8 @@ impl Kept for Lanes<f32> {
     }
 }
 
-impl Kept for Lanes<f16> {
-    fn keep(out: &mut [Self], values: &[f32]) {
+impl CacheElement for Lanes<f16> {
+    fn store(out: &mut [Self], values: &[f32]) {
         out.as_flattened_mut().convert_from_f32_slice(values);
     }
 
@@ -37,17 +38,17 @@ impl Kept for Lanes<f16> {
 /// Each value is `scale * quant`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Bytes {
+pub struct ScaledBytes {
     quants: Lanes<i8>,
     scale: bf16,
 }
 
-impl Kept for Bytes {
-    fn keep(out: &mut [Self], values: &[f32]) {
+impl CacheElement for ScaledBytes {
+    fn store(out: &mut [Self], values: &[f32]) {
         for (out, values) in out.iter_mut().zip(values.as_chunks::<LANES>().0) {
             out.scale = bf16::from_f32(reduce(values, 0.0, f32::abs, larger) / 127.0);
             let scale = out.scale.to_f32();
-            // The cast saturates, and takes the NaN of a zero scale to zero.
+            // If the scale is zero, the division gives NaN, which the cast turns into zero.
             out.quants = values.map(|value| (value / scale).round() as i8);
         }
     }

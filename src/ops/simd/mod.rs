@@ -1,7 +1,7 @@
 //! Sixteen-lane vectors, so that each kernel is written once for every instruction set.
 //!
-//! A value of a type that implements [`Simd`] is proof that the processor has its instructions:
-//! the only way to get one is to detect them. That is what makes the methods safe to call.
+//! The only way to get a value of a type that implements [`Simd`] is to detect its instructions on
+//! this processor. That is why the methods are safe to call.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -53,9 +53,11 @@ pub trait Simd: Copy + Send + Sync {
     /// `eˣ` within 2 ulp, without branches or calls, so that loops over it vectorise. Below -87 it is 0.
     #[inline(always)]
     fn exp(self, x: f32) -> f32 {
-        /// Adding it leaves the nearest integer in the low bits.
+        /// Adding this number, 1.5 * 2^23, rounds a float to an integer and leaves it in the low
+        /// bits.
         const ROUND: f32 = 12_582_912.0;
-        /// ln 2 in two parts, the first short enough to multiply exactly.
+        /// ln 2 as the sum of two parts. The first has few enough bits for its products to be
+        /// exact.
         const LN_2: (f32, f32) = (355.0 / 512.0, -2.121_944_4e-4);
         let clamped = x.clamp(-87.0, 88.0);
         let rounded = self.fuse(clamped, std::f32::consts::LOG2_E, ROUND);
@@ -79,17 +81,17 @@ pub trait Simd: Copy + Send + Sync {
 /// Integer dot products. Each lane is one output of a matrix product, and takes four weights at a
 /// time against four activations that all lanes share.
 pub trait Dot: Simd {
-    /// Four bytes a lane.
+    /// A vector with four bytes in each lane.
     type Bytes: Copy;
     type I32: Copy;
     /// A running sum of products. It may be held as two 16-bit halves, one for the first two of
-    /// each four products and one for the last two. A half may wrap on the way, but must end in
-    /// range, and their sum must fit 16 bits too.
+    /// every four products and one for the last two. A half may overflow in between, but its final
+    /// value must fit 16 bits, and so must the sum of both halves.
     type Partial: Copy;
-    /// A small integer a lane, ready for [`add_scaled`](Self::add_scaled).
+    /// A small integer in each lane, in the form that [`add_scaled`](Self::add_scaled) takes.
     type Scale: Copy;
 
-    /// The rows that a kernel can carry in registers.
+    /// The number of rows whose sums a kernel can hold in registers.
     const TILE: usize = if Self::REGISTERS > 8 { 8 } else { 4 };
     /// What [`dot_signed`](Self::dot_signed) adds to each weight.
     const SIGNED_BIAS: i32;
@@ -104,9 +106,9 @@ pub trait Dot: Simd {
     /// Encodes the starting values of the two halves for [`partial`](Self::partial).
     fn start(halves: [i16; 2]) -> i32;
     fn partial(self, start: i32) -> Self::Partial;
-    /// Weights are at most 127.
+    /// Adds the dot product of each lane's four weights with `inputs`. Weights must be at most 127.
     fn dot(self, sum: Self::Partial, weights: Self::Bytes, inputs: &[i8; 4]) -> Self::Partial;
-    /// The same for several rows, in the order that takes the fewest registers.
+    /// Does [`dot`](Self::dot) for several rows, in the order that needs the fewest registers.
     #[inline(always)]
     fn dot_rows<const R: usize>(
         self,
@@ -123,11 +125,11 @@ pub trait Dot: Simd {
     fn add_scaled(self, total: Self::I32, sum: Self::Partial, scale: Self::Scale) -> Self::I32;
 
     fn splat_i32(self, value: i32) -> Self::I32;
-    /// Weights are signed, and no input is -128.
+    /// Does [`dot`](Self::dot) for signed weights. No input may be -128.
     fn dot_signed(self, total: Self::I32, weights: Self::Bytes, inputs: &[i8; 4]) -> Self::I32;
-    /// Two weights a lane, widened for [`dot_pairs`](Self::dot_pairs).
+    /// Widens two weights in each lane to 16 bits, for [`dot_pairs`](Self::dot_pairs).
     fn pairs(self, weights: &Lanes<[i8; 2]>) -> Self::Bytes;
-    /// Those against two wide inputs.
+    /// Adds the dot product of each lane's two weights with two 16-bit inputs.
     fn dot_pairs(self, total: Self::I32, weights: Self::Bytes, inputs: &[i16; 2]) -> Self::I32;
     fn to_f32(self, vector: Self::I32) -> Self::F32;
 }
@@ -164,7 +166,7 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// Slowest first.
+    /// Returns the instruction sets that this processor has, slowest first.
     pub fn available() -> Vec<Self> {
         let portable = Some(Self::Portable(Portable));
         #[cfg(target_arch = "x86_64")]
@@ -199,7 +201,7 @@ impl Isa {
 /// Evaluates `$body` with `$simd` bound to the instruction set of `$isa`, and that set enabled.
 macro_rules! vectorised {
     ($isa:expr, |$simd:pat_param| $body:expr) => {{
-        use $crate::ops::cpu::simd::Isa;
+        use $crate::ops::simd::Isa;
         match $isa {
             Isa::Portable(set) => vectorised!(@ set, $simd, $body),
             #[cfg(target_arch = "x86_64")]
@@ -211,7 +213,7 @@ macro_rules! vectorised {
         }
     }};
     (@ $set:ident, $simd:pat_param, $body:expr) => {
-        $crate::ops::cpu::simd::Simd::enter($set, #[inline(always)] || {
+        $crate::ops::simd::Simd::enter($set, #[inline(always)] || {
             let $simd = $set;
             $body
         })
@@ -219,7 +221,7 @@ macro_rules! vectorised {
 }
 pub(crate) use vectorised;
 
-/// Asks for the cache line at `address`, which need not be valid.
+/// Prefetches the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
@@ -254,7 +256,8 @@ pub fn reduce(
     rest.iter().fold(lanes[0], |result, &value| join(result, map(value)))
 }
 
-/// Unlike `f32::max`, one instruction: it gives `a` if either is NaN.
+/// Returns the larger value, or `a` if either is NaN. Unlike `f32::max`, this compiles to one
+/// instruction.
 #[inline(always)]
 pub fn larger(a: f32, b: f32) -> f32 {
     if b > a { b } else { a }

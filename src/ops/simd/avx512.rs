@@ -1,5 +1,5 @@
-//! Sixteen lanes as one 512-bit register. VNNI makes four products a lane one instruction; without
-//! it, sums are kept in 16-bit halves as with AVX2.
+//! Sixteen lanes as one 512-bit register. With VNNI, one instruction multiplies and adds four bytes
+//! in each lane. Without it, sums are held in 16-bit halves, as with AVX2.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -10,7 +10,8 @@ use half::{bf16, f16};
 
 use super::{Avx2, Dot, Lanes, Simd};
 
-/// Proof of AVX-512 F, BW, DQ and VL, and perhaps of VNNI.
+/// A value of this type exists only if the processor has AVX-512 F, BW, DQ and VL, and also VNNI if
+/// that parameter is true.
 #[derive(Debug, Clone, Copy)]
 pub struct Avx512<const VNNI: bool>(Avx2);
 
@@ -21,19 +22,19 @@ impl<const VNNI: bool> Avx512<VNNI> {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && (!VNNI || is_x86_feature_detected!("avx512vnni"));
-        Avx2::detect().filter(|_| present).map(Self)
+        if present { Avx2::detect().map(Self) } else { None }
     }
 }
 
 macro_rules! proven {
     ($body:expr) => {
-        // SAFETY: used only in methods of `Avx512`, on code whose one demand is the features that
-        // it proves: VNNI's instructions are always under `if VNNI`.
+        // SAFETY: this macro is used only in methods of `Avx512`, on code that requires only the
+        // features which that type guarantees. VNNI instructions are always under `if VNNI`.
         unsafe { $body }
     };
 }
 
-/// Sixty-four bytes of which every pattern is a valid value.
+/// A 64-byte type for which every bit pattern is valid.
 trait Register: Copy {}
 impl Register for __m512 {}
 impl Register for __m512i {}
@@ -48,7 +49,8 @@ fn same_bits<A: Register, B: Register>(value: A) -> B {
     unsafe { std::mem::transmute_copy(&value) }
 }
 
-/// `vpdpwssd`. The compiler would split its intrinsic in two, to shorten a wait that costs nothing here.
+/// The `vpdpwssd` instruction. The compiler splits its intrinsic into two instructions to reduce
+/// latency, but these kernels are limited by throughput, so one is faster.
 #[inline]
 #[target_feature(enable = "avx512f,avx512vnni")]
 fn add_word_products(mut total: __m512i, a: __m512i, b: __m512i) -> __m512i {
@@ -128,11 +130,13 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn transpose(self, mut vectors: Lanes<__m512>) -> Lanes<__m512> {
         let zip: [[i32; 16]; 2] = cast(from_fn::<_, 32, _>(|at| (at / 2 + at % 2 * 16) as i32));
-        // Each round rotates the eight bits of a value's place by one.
+        // A value's position has eight bits, four for the vector and four for the lane. Each round
+        // rotates those bits by one, so four rounds swap vector and lane.
         for _ in 0..4 {
             let before = vectors;
             for (at, vector) in vectors.iter_mut().enumerate() {
-                let (a, b) = (before[at / 2], before[at / 2 + 8]);
+                let a = before[at / 2];
+                let b = before[at / 2 + 8];
                 *vector = proven!(_mm512_permutex2var_ps(a, same_bits(zip[at % 2]), b));
             }
         }
@@ -228,8 +232,9 @@ impl<const VNNI: bool> Dot for Avx512<VNNI> {
             let biased = proven!(_mm512_xor_si512(weights, _mm512_set1_epi8(i8::MIN)));
             return self.dot(total, biased, inputs);
         }
-        // The weights' signs move to the inputs.
-        let (inputs, zero) = (self.splat_i32(cast(*inputs)), self.splat_i32(0));
+        // `maddubs` needs unsigned weights, so move their signs to the inputs.
+        let inputs = self.splat_i32(cast(*inputs));
+        let zero = self.splat_i32(0);
         let inputs =
             proven!(_mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(weights), zero, inputs));
         let pairs = proven!(_mm512_maddubs_epi16(_mm512_abs_epi8(weights), inputs));

@@ -1,4 +1,4 @@
-// Log-probabilities and the likeliest ids, as `Odds` in src/ops/plan.rs defines them.
+// Log-probabilities and the likeliest ids, as `Logprobs` in src/ops/plan.rs defines them.
 
 #pragma once
 
@@ -10,20 +10,22 @@ struct Query {
     u32 output, id;
 };
 
-struct Odds {
+struct Logprobs {
     float logprob;
     u32 ids[LIKELIEST];
     float logprobs[LIKELIEST];
 };
 
-// A block answers one query. It goes through the row once for each rank, looking for the best of
-// what comes after the last winner, so nothing is sorted or written back.
-KERNEL(FULL_BLOCK) odds(const Query* queries, const float* logits, u32 vocabulary, Odds* answers) {
+// Each block answers one query. For each rank it scans the row for the best logit that ranks after
+// the previous one, so it needs no sort and no scratch memory.
+KERNEL(FULL_BLOCK)
+logprobs(const Query* queries, const float* logits, u32 vocabulary, Logprobs* answers) {
     const Query query = queries[blockIdx.x];
-    Odds& answer = answers[blockIdx.x];
+    Logprobs& answer = answers[blockIdx.x];
     logits += u64(query.output) * vocabulary;
 
-    float last = INFINITY, log_total = 0;
+    float last = INFINITY;
+    float log_total = 0;
     u32 last_id = 0;
     for (u32 rank = 0; rank < LIKELIEST; rank++) {
         float best = -INFINITY;
