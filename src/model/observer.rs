@@ -6,12 +6,11 @@
 //! inference.
 
 use candle_core::{Device, Tensor};
-use candle_nn::ops::softmax_last_dim;
-use candle_nn::rotary_emb::rope;
 
 use super::{Chat, Model, ModelOptions, ModelSource, Pools};
 use crate::error::{Blame, Error, Result};
 use crate::hub::Watcher;
+use crate::ops::tensor::{rope, softmax};
 use crate::ops::{AttentionShape, CacheType, Plan, Segment};
 
 /// The most tokens that are observed at once.
@@ -87,10 +86,11 @@ fn weights(shape: &AttentionShape, qkv: Vec<f32>, rows: &[u32]) -> candle_core::
     let cpu = &Device::Cpu;
     let positions = Tensor::arange(0.0, count as f32, cpu)?.unsqueeze(1)?;
     let angles = positions.broadcast_mul(&Tensor::new(&shape.frequencies[..], cpu)?)?;
-    let all = Tensor::from_vec(qkv, (1, count, (), heads.dim), cpu)?.transpose(1, 2)?;
+    let all = Tensor::from_vec(qkv, (count, (), heads.dim), cpu)?;
     let turned = |first, count| {
-        rope(&all.narrow(1, first, count)?.contiguous()?, &angles.cos()?, &angles.sin()?)?
-            .squeeze(0)
+        rope(&all.narrow(1, first, count)?, &angles.cos()?, &angles.sin()?)?
+            .transpose(0, 1)?
+            .contiguous()
     };
     let queries = turned(0, heads.queries)?.index_select(&Tensor::new(rows, cpu)?, 1)?;
     let queries = (queries * f64::from(shape.scale))?.reshape((heads.kv, (), heads.dim))?;
@@ -100,5 +100,5 @@ fn weights(shape: &AttentionShape, qkv: Vec<f32>, rows: &[u32]) -> candle_core::
     };
     let mask =
         Tensor::from_iter(rows.iter().flat_map(hidden), cpu)?.reshape((rows.len(), count))?;
-    softmax_last_dim(&scores.reshape((heads.queries, rows.len(), count))?.broadcast_add(&mask)?)
+    softmax(&scores.reshape((heads.queries, rows.len(), count))?.broadcast_add(&mask)?)
 }

@@ -8,6 +8,7 @@ pub mod cuda;
 mod plan;
 pub(crate) mod simd;
 mod stored;
+pub mod tensor;
 
 pub use plan::{Bias, Draw, LIKELIEST, Logprobs, NOTHING, Plan, Query, Recall, Segment, WINDOW};
 pub use stored::{Dtype, Stored};

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use candle_core::quantized::QTensor;
 use candle_core::{DType, Device, Result, Tensor};
-use candle_nn::ops::softmax_last_dim;
-use candle_nn::rotary_emb::rope_thd;
 
 use crate::learn::custom_backward::{values, with_backward};
+use crate::ops::tensor::{rope, softmax};
 
 fn contents(result: Tensor) -> Result<(Vec<f32>, candle_core::Shape)> {
     Ok((values(&result)?, result.shape().clone()))
@@ -38,19 +37,15 @@ pub fn project(
 pub fn rotate(heads: &Tensor, angles: &Tensor) -> Result<Tensor> {
     let cos = angles.cos()?;
     let sin = angles.sin()?;
-    let (tokens, pairs) = angles.dims2()?;
-    let turn = move |heads: &Tensor, sin: &Tensor| {
-        rope_thd(&heads.reshape((1, tokens, (), 2 * pairs))?, &cos, sin)?.reshape((tokens, ()))
-    };
-    with_backward([heads], contents(turn(&heads.detach(), &sin)?)?, move |gradient| {
-        Ok([turn(gradient, &sin.neg()?)?])
+    with_backward([heads], contents(rope(heads, &cos, &sin)?)?, move |gradient| {
+        Ok([rope(gradient, &cos, &sin.neg()?)?])
     })
 }
 
 /// Returns the log-probability of each of `ids`. `rows` says which row of `states` predicts each
 /// id, and `head` is the frozen output matrix.
 pub fn logprobs(states: &Tensor, head: Tensor, rows: Tensor, ids: Tensor) -> Result<Tensor> {
-    let probabilities = softmax_last_dim(&states.detach().matmul(&head.t()?)?)?;
+    let probabilities = softmax(&states.detach().matmul(&head.t()?)?)?;
     let cells = ((rows.to_dtype(DType::I64)? * probabilities.dim(1)? as f64)?
         + ids.to_dtype(DType::I64)?)?;
     let chosen =

@@ -45,11 +45,15 @@ pub fn logprobs(net: &RankerNet, states: &Tensor, examples: &[Example]) -> Resul
     let never = scores.dim(0)? - 1;
     let rows = places.into_iter().flat_map(|it| it.chain(std::iter::repeat(never)).take(most));
     let rows = Tensor::from_iter(rows.map(|it| it as u32), scores.device())?;
-    candle_nn::ops::log_softmax(&scores.index_select(&rows, 0)?.reshape(((), most))?, D::Minus1)
+    let scores = scores.index_select(&rows, 0)?.reshape(((), most))?;
+    // This is a log-softmax. Subtracting the maximum first keeps the exponentials finite.
+    let shifted = scores.broadcast_sub(&scores.max_keepdim(D::Minus1)?)?;
+    shifted.broadcast_sub(&shifted.exp()?.sum_keepdim(D::Minus1)?.log()?)
 }
 
 pub fn loss(logprobs: &Tensor, examples: &[Example]) -> Result<Tensor> {
     let places = examples.iter().flat_map(|it| &it.places);
     let right = places.map(|it| it.right.map_or(0, |other| 1 + other as u32));
-    candle_nn::loss::nll(logprobs, &Tensor::from_iter(right, logprobs.device())?)
+    let right = Tensor::from_iter(right, logprobs.device())?.unsqueeze(1)?;
+    logprobs.gather(&right, 1)?.mean_all()?.neg()
 }
