@@ -3,16 +3,19 @@
 
 use std::io::Read;
 use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::{Url, header, redirect};
 use serde_json::{Value, json};
 
+use super::refusal::{Refusal, error_message};
 use crate::error::{Blame, Error, Result};
-use crate::generation::{Prompt, Request};
+use crate::generation::{Prompt, Request, Turn};
 use crate::hub::Watcher;
 use crate::hub::retry::{RequestError, Retry};
+use crate::sync::lock;
 
 const KEY: &str = "RESTITCH_API_KEY";
 /// This is long because a server on a CPU can be silent for minutes while a long prompt waits
@@ -20,14 +23,23 @@ const KEY: &str = "RESTITCH_API_KEY";
 const READ_TIMEOUT: Duration = Duration::from_secs(900);
 /// The OpenAI API accepts at most this many stop strings.
 const MOST_STOPS: usize = 4;
+/// The time allowed for a question that the server can answer without running the model.
+const QUICK_TIMEOUT: Duration = Duration::from_secs(20);
+/// The fields that some servers need and others reject, in the order in which they are given up.
+const OPTIONAL_FIELDS: [&str; 4] =
+    ["reasoning_effort", "chat_template_kwargs", "continue_final_message", "add_generation_prompt"];
 
+#[derive(Clone)]
 pub struct Api {
     client: Client,
     base: String,
     key: Option<String>,
     pub address: String,
     pub model: String,
+    /// The context length in the server's list of models, if it has one.
     pub context: Option<usize>,
+    /// The optional fields that the server has rejected.
+    rejected: Arc<Mutex<Vec<&'static str>>>,
 }
 
 impl Api {
@@ -64,6 +76,7 @@ impl Api {
             address,
             model: String::new(),
             context: None,
+            rejected: Arc::default(),
         };
         (api.model, api.context) = api.choose(model, watcher)?;
         Ok(api)
@@ -73,7 +86,7 @@ impl Api {
     /// the server gives one.
     fn choose(&self, wanted: Option<&str>, watcher: &Watcher) -> Result<(String, Option<usize>)> {
         let list = self.retry(watcher, || {
-            let response = self.send(self.client.get(format!("{}/models", self.base)).timeout(Duration::from_secs(20)))?;
+            let response = self.send(self.client.get(format!("{}/models", self.base)).timeout(QUICK_TIMEOUT))?;
             let unread = |_| RequestError::Permanent("it has no list of models; give the address that /models and /chat/completions follow".into());
             serde_json::from_reader::<_, Value>(response).map_err(unread)
         })?;
@@ -97,14 +110,47 @@ impl Api {
         Ok((id(model), context.map(|it| it as usize)))
     }
 
-    /// Requests a reply of at most `max_tokens`. The body of the response is a stream of
-    /// server-sent events.
-    pub fn post(&self, request: &Request, max_tokens: usize) -> Result<Response, RequestError> {
+    /// Reads one of the routes that a server has beside its OpenAI-style API. Returns `None` if it
+    /// does not answer there with JSON.
+    pub fn get_native(&self, route: &str) -> Option<Value> {
+        let get = self.client.get(self.native_url(route)).timeout(QUICK_TIMEOUT);
+        serde_json::from_reader(self.send(get).ok()?).ok()
+    }
+
+    /// Works like [`get_native`](Self::get_native), but sends a body.
+    pub fn post_native(&self, route: &str, body: &Value) -> Option<Value> {
+        serde_json::from_reader(self.post_json(self.native_url(route), body).ok()?).ok()
+    }
+
+    fn native_url(&self, route: &str) -> String {
+        format!("{}/{route}", self.base.trim_end_matches("/v1"))
+    }
+
+    /// Requests a reply. The body of the response is a stream of server-sent events. If the server
+    /// rejects an optional field, this request and all later ones are sent without it.
+    pub fn post(&self, request: &Request) -> Result<Response, Refusal> {
+        let (route, mut body) = self.body(request);
+        loop {
+            if let Some(fields) = body.as_object_mut() {
+                fields.retain(|name, _| !lock(&self.rejected).contains(&name.as_str()));
+            }
+            let refusal = match self.post_json(format!("{}/{route}", self.base), &body) {
+                Ok(response) => return Ok(response),
+                Err(refusal) => refusal,
+            };
+            let sent = OPTIONAL_FIELDS.into_iter().filter(|&name| body.get(name).is_some());
+            let field = refusal.field_to_drop(&Vec::from_iter(sent)).ok_or(refusal)?;
+            lock(&self.rejected).push(field);
+        }
+    }
+
+    /// Returns the route and the body for a request.
+    fn body(&self, request: &Request) -> (&'static str, Value) {
         let Request { sampling, reply_prefix: prefix, .. } = request;
         let seed = crate::digest::of_json(&(sampling.seed, &request.task, &request.path));
         let mut body = json!({
             "model": self.model,
-            "max_tokens": max_tokens,
+            "max_tokens": request.max_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "seed": u32::from_str_radix(&seed[..7], 16).unwrap_or_default(),
@@ -112,30 +158,29 @@ impl Api {
             "stream": true,
             "stream_options": { "include_usage": true },
         });
-        let route = if let Prompt::Raw(text) = &request.prompt {
+        if let Prompt::Raw(text) = &request.prompt {
             body["prompt"] = format!("{text}{prefix}").into();
-            "completions"
-        } else {
-            let turns = request.prompt.turns();
-            let mut messages = Vec::from_iter(
-                turns.iter().map(|it| json!({ "role": it.role(), "content": it.text() })),
-            );
-            if !prefix.is_empty() {
-                // llama-server and Ollama continue a final assistant message by default. vLLM needs
-                // the two extra fields.
-                messages.push(json!({ "role": "assistant", "content": prefix }));
-                body["continue_final_message"] = true.into();
-                body["add_generation_prompt"] = false.into();
-            }
-            body["messages"] = messages.into();
-            body["chat_template_kwargs"] = json!({ "enable_thinking": false });
-            "chat/completions"
-        };
-        let post = self.client.post(format!("{}/{route}", self.base));
-        self.send(post.header(header::CONTENT_TYPE, "application/json").body(body.to_string()))
+            return ("completions", body);
+        }
+        body["messages"] = messages(request).into();
+        if !prefix.is_empty() {
+            // llama-server continues a final assistant message by default, and Ollama does if the
+            // model's template allows it. vLLM needs these two fields.
+            body["continue_final_message"] = true.into();
+            body["add_generation_prompt"] = false.into();
+        }
+        // The first of these switches thinking off in llama-server and vLLM, the second in Ollama.
+        body["chat_template_kwargs"] = json!({ "enable_thinking": false });
+        body["reasoning_effort"] = "none".into();
+        ("chat/completions", body)
     }
 
-    fn send(&self, request: RequestBuilder) -> Result<Response, RequestError> {
+    fn post_json(&self, url: String, body: &Value) -> Result<Response, Refusal> {
+        let post = self.client.post(url).header(header::CONTENT_TYPE, "application/json");
+        self.send(post.body(body.to_string()))
+    }
+
+    fn send(&self, request: RequestBuilder) -> Result<Response, Refusal> {
         let response =
             self.key.iter().fold(request, RequestBuilder::bearer_auth).send().map_err(|error| {
                 let cause =
@@ -145,11 +190,11 @@ impl Api {
                     Some(cause) if std::error::Error::source(&error).is_some() => cause.to_string(),
                     _ => "no answer".into(),
                 };
-                if error.is_connect() {
+                Refusal::from(if error.is_connect() {
                     RequestError::Permanent(format!("{cause}; check that it is running"))
                 } else {
                     RequestError::Transient(cause, None)
-                }
+                })
             })?;
         let status = response.status();
         if status.is_success() {
@@ -165,14 +210,14 @@ impl Api {
             serde_json::from_str(&body).ok().and_then(|it| error_message(&it)).unwrap_or_default();
         let why =
             format!("it answers {status}{}{detail}", if detail.is_empty() { "" } else { ": " });
-        Err(match status.as_u16() {
+        let error = match status.as_u16() {
             401 | 403 => {
                 RequestError::Permanent(format!("it answers {status}; put its key in {KEY}"))
             }
-            400 | 413 | 500 if is_overflow(&detail) => RequestError::NoResult,
             408 | 429 | 500.. => RequestError::Transient(why, wait.map(Duration::from_secs)),
             _ => RequestError::Permanent(format!("{why}; check its address and its log")),
-        })
+        };
+        Err(Refusal { status: Some(status.as_u16()), message: detail, error })
     }
 }
 
@@ -193,20 +238,13 @@ impl Retry for Api {
     }
 }
 
-/// Extracts the message from an error response. Each kind of server puts it in a different field.
-pub fn error_message(body: &Value) -> Option<String> {
-    let message = [&body["error"]["message"], &body["error"], &body["message"]]
-        .into_iter()
-        .find_map(Value::as_str)?;
-    Some(message.chars().take(300).collect())
-}
-
-/// Returns whether an error message says that the prompt does not fit the server's context.
-pub fn is_overflow(error_message: &str) -> bool {
-    let words = error_message.to_lowercase();
-    ["context length", "context size", "context window", "maximum model length"]
-        .iter()
-        .any(|it| words.contains(it))
+/// Returns the messages of a chat request. A reply's prefix is the last of them.
+pub fn messages(request: &Request) -> Vec<Value> {
+    let mut turns = request.prompt.turns();
+    if !request.reply_prefix.is_empty() {
+        turns.push(Turn::Assistant(request.reply_prefix.clone()));
+    }
+    Vec::from_iter(turns.iter().map(|it| json!({ "role": it.role(), "content": it.text() })))
 }
 
 /// Rejects a request that needs a feature which only the built-in engine has.
