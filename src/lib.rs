@@ -77,6 +77,8 @@ pub use session::{Fix, Fixed};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::cancel::Cancel;
+    #[cfg(feature = "hub")]
+    pub use crate::endpoint::Endpoint;
     pub use crate::hub::catalogue::CATALOGUE;
     pub use crate::patch::Patch;
     pub use crate::problem::*;

@@ -64,11 +64,9 @@ impl Meter {
         (bytes as f64 / self.bytes_a_token).ceil() as usize
     }
 
-    /// Returns whether the prompt could overflow the context with any tokenizer. No token is
-    /// shorter than a byte.
+    /// Returns whether the prompt could overflow the context with any tokenizer.
     pub fn may_overflow(&self, request: &Request) -> bool {
-        let (bytes, template) = size(request);
-        bytes + template >= self.context
+        most_prompt_tokens(request) >= self.context
     }
 
     /// Returns whether `count` looks like a prompt that was cut to the length of the context. If
@@ -143,6 +141,12 @@ fn size(request: &Request) -> (usize, usize) {
     let turns = request.prompt.turns();
     let bytes = turns.iter().map(|turn| turn.text().len()).sum::<usize>();
     (bytes + request.reply_prefix.len(), turns.len() * TURN_TOKENS)
+}
+
+/// Returns a number of tokens that a prompt has at most. No token is shorter than a byte.
+pub fn most_prompt_tokens(request: &Request) -> usize {
+    let (bytes, template) = size(request);
+    bytes + template
 }
 
 /// Returns a number of tokens that `text` has at least. Tokenizers start a new token for each run of

@@ -21,6 +21,7 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 
 use self::api::Api;
 use self::exchange::{ExchangeEnd, Habit, RemoteServer};
+use self::meter::most_prompt_tokens;
 use self::native::ServerFacts;
 use self::refusal::Overflow;
 use self::stream::PartialReply;
@@ -85,6 +86,7 @@ impl Endpoint {
         })
     }
 
+    /// Returns the server's name for the model.
     pub fn model(&self) -> &str {
         &self.server.api.model
     }
@@ -96,15 +98,12 @@ impl Endpoint {
     }
 
     /// Returns whether `next` may be sent now. On a server whose cache has been full, the open
-    /// requests must fit the context together.
+    /// requests must be sure to fit the context together, which an estimate could not promise.
     fn has_room_for(&self, next: &ServerRequest) -> bool {
-        if self.open.is_empty() || !self.server.has(Habit::FillsItsCache) {
-            return self.open.len() < CONNECTIONS;
-        }
-        let meter = lock(&self.server.meter);
-        let tokens = |it: &ServerRequest| meter.prompt_tokens(&it.request) + it.request.max_tokens;
+        let most = |it: &ServerRequest| most_prompt_tokens(&it.request) + it.request.max_tokens;
+        let fit = || self.open.values().chain([next]).map(most).sum::<usize>() <= self.context();
         self.open.len() < CONNECTIONS
-            && self.open.values().chain([next]).map(tokens).sum::<usize>() <= meter.context()
+            && (self.open.is_empty() || !self.server.has(Habit::FillsItsCache) || fit())
     }
 
     fn start(&mut self, ticket: Ticket, mut open: ServerRequest) {

@@ -29,7 +29,8 @@ impl<'a> OpenBlock<'a> {
         let (before, after) = text.split_once(self.fence)?;
         let (tag, block) = after.split_once('\n')?;
         let starts_line = before.is_empty() || before.ends_with('\n');
-        let opens = regex!(r"^\w[\w+#-]*\s*$").is_match(tag) || is_introduction(before);
+        let opens = regex!(r"^\w[\w+#-]*\s*$").is_match(tag)
+            || (is_introduction(before) && before.trim_end().ends_with(':'));
         (starts_line && opens).then_some(block)
     }
 
@@ -80,7 +81,7 @@ fn blocks(text: &str) -> (Option<&str>, Option<OpenBlock<'_>>) {
 
 /// Returns whether `text` starts and ends like prose, as in "Here is the corrected code:".
 fn is_introduction(text: &str) -> bool {
-    regex!(r"^\s*[A-Z][a-z']*[,!]? \S+ \w").is_match(text) && text.trim_end().ends_with([':', '.'])
+    regex!(r"^[A-Z][a-z']*[,!]? \S+ \w").is_match(text) && text.trim_end().ends_with([':', '.'])
 }
 
 #[cfg(test)]

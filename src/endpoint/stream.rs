@@ -101,13 +101,9 @@ impl PartialReply {
         let mut text = self.answer(request);
         if self.expects_restart
             && let Some(open) = OpenBlock::of(&request.reply_prefix)
+            && let Some(block) = open.fresh_block(text)
         {
-            match open.fresh_block(text) {
-                Some(block) => text = open.rest_of(block)?,
-                // A fence that has just arrived may yet turn out to open a block.
-                None if open.may_restart(text.split("\n`").next()?) => return None,
-                None => {}
-            }
+            text = open.rest_of(block)?;
         }
         let stop = request.stops.iter().filter_map(|stop| text.find(stop)).min();
         Some((&text[..stop.unwrap_or(text.len())], stop.is_some()))
@@ -127,7 +123,10 @@ impl PartialReply {
         // An echo of the prefix costs nothing, and a stop string in it ends nothing.
         let is_echo = reasoning.is_empty() && unechoed.is_some_and(|it| it.starts_with(content));
         if !is_echo {
-            if self.continuation(request).is_some_and(|(_, is_stopped)| is_stopped) {
+            // A fence whose line is not complete may yet turn out to open a fresh answer's code.
+            let last_line = self.text.rsplit('\n').next().unwrap_or_default();
+            let is_undecided = self.expects_restart && last_line.starts_with('`');
+            if !is_undecided && self.continuation(request).is_some_and(|it| it.1) {
                 return Some(Finish::Stop);
             }
             if self.ends.len() >= max_tokens {

@@ -1,6 +1,10 @@
 //! Tests of models that run outside the command's own process: a resident model, and a remote
 //! server.
 
+#[cfg(feature = "hub")]
+mod mock_http;
 mod resident;
 #[cfg(feature = "hub")]
 mod server;
+#[cfg(feature = "hub")]
+mod server_habits;

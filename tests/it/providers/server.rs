@@ -1,13 +1,13 @@
 //! `--server`, against a mock of an OpenAI-style API on loopback.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::io::Write;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::mock_http::{send_json, serve};
 use crate::fix::{SHAPES, UNITTEST, shapes};
 use crate::model::tiny;
 use crate::support::{exits, refuses};
@@ -63,42 +63,19 @@ fn answer(act: MockResponse, request: &Value) -> String {
 impl Mock {
     /// Starts a server that gives each of `responses` in turn, and then repeats the last.
     fn start(responses: &[MockResponse]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let responses = responses.to_vec();
-        let mock = Self {
-            url: format!("http://{}", listener.local_addr().unwrap()),
-            received: Arc::default(),
-            home: TempDir::new().unwrap(),
-        };
-        let received = mock.received.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let mut reader = BufReader::new(&stream);
-                let lines =
-                    (&mut reader).lines().map_while(Result::ok).take_while(|it| !it.is_empty());
-                let head = Vec::from_iter(lines).join("\n").to_lowercase();
-                let length =
-                    head.lines().find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
-                let reply =
-                    match serde_json::from_reader::<_, Value>(reader.take(length.unwrap_or(0))) {
-                        Ok(request) => {
-                            let mut received = received.lock().unwrap();
-                            let reply = answer(
-                                responses[received.len().min(responses.len() - 1)],
-                                &request,
-                            );
-                            received.push((head, request));
-                            reply
-                        }
-                        Err(_) => format!(
-                            "200 OK\r\n\r\n{}",
-                            json!({ "data": [{ "id": "coder:latest" }] })
-                        ),
-                    };
-                _ = write!(&stream, "HTTP/1.0 {reply}");
+        let received: Arc<Mutex<Vec<_>>> = Arc::default();
+        let record = received.clone();
+        let url = serve(move |head, request, stream| {
+            if request.is_null() {
+                return send_json(stream, 200, &json!({ "data": [{ "id": "coder:latest" }] }));
             }
+            let mut received = record.lock().unwrap();
+            let reply = answer(responses[received.len().min(responses.len() - 1)], request);
+            received.push((head.to_owned(), request.clone()));
+            write!(stream, "HTTP/1.0 {reply}")
         });
-        mock
+        Self { url, received, home: TempDir::new().unwrap() }
     }
 
     fn run(&self, line: &str) -> Command {
