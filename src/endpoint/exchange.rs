@@ -212,9 +212,10 @@ impl RemoteServer {
             Prompt::Raw(_) => Prompt::Raw(turns.iter().map(Turn::text).collect()),
             _ => Prompt::Chat(turns),
         };
-        let probe = Request { prompt, max_tokens: 1, ..request.clone() };
+        let probe = Request { prompt, max_tokens: 1, stops: Vec::new(), ..request.clone() };
         let partial = Mutex::default();
-        receive(self.api.post(&probe)?, (&probe, probe.max_tokens), &partial, cancel)?;
+        // The counts come last, so a server that ignores the probe's limit is given time to end.
+        receive(self.api.post(&probe)?, (&probe, request.max_tokens), &partial, cancel)?;
         Ok(lock(&partial).counts.map(|it| it.prompt))
     }
 
