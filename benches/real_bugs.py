@@ -12,6 +12,7 @@ import argparse
 import ast
 import difflib
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -20,6 +21,8 @@ from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
+# A score for each function, by its file and first line.
+Scores = dict[tuple[str, int], float]
 MAKER = str(Path(__file__).parent / "bugs/make_bug.py")
 NO_NEWLINE = "\n\\ No newline at end of file\n"
 
@@ -30,12 +33,26 @@ def make(args: argparse.Namespace, bug: Record) -> tuple[Path, list[str]]:
     return Path(folder), command
 
 
-def fix(args: argparse.Namespace, folder: Path, command: list[str], *flags: str) -> list[Record]:
-    line = [args.restitch, "fix", "-C", folder, "--json", *flags, "--", *command]
-    done = subprocess.run(line, capture_output=True, text=True, check=False)
+def suspects(restitch: str, folder: Path, command: list[str]) -> tuple[list[Record], Scores]:
+    """The suspects, and the plain Ochiai score of each function that a failing test ran."""
+    line = [restitch, "fix", "-C", str(folder), "--json", "--suspects", "--", *command]
+    env = {**os.environ, "RESTITCH_LOG": "restitch::localize=trace", "NO_COLOR": "1"}
+    done = subprocess.run(line, env=env, capture_output=True, text=True, check=False)
     if done.returncode > 1:
         print(done.stderr, file=sys.stderr)
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    logged = re.findall(r"ochiai=(\S+) line=(\d+) file=(.+)", done.stderr)
+    scores = {(file, int(first)): float(score) for score, first, file in logged}
+    return [json.loads(line) for line in done.stdout.splitlines()], scores
+
+
+def chance_in_top(scores: Scores, faulty: set[tuple[str, int]], top: int) -> float:
+    """The chance that the faulty function is among the first `top`, if ties are broken by lot."""
+    if not faulty:
+        return 0.0
+    best = max(scores[it] for it in faulty)
+    others = [score for it, score in scores.items() if it not in faulty]
+    room = top - sum(score > best for score in others)
+    return min(max(room / (others.count(best) + 1), 0.0), 1.0)
 
 
 def body(path: Path, name: str) -> range:
@@ -48,18 +65,24 @@ def body(path: Path, name: str) -> range:
 
 def locate(args: argparse.Namespace, bugs: list[Record]) -> None:
     ranks = []
+    plain = dict.fromkeys([1, 3, 8], 0.0)
     for bug in bugs:
         folder, command = make(args, bug)
         lines = body(folder / bug["file"], bug["function"])
+        sites, scores = suspects(args.restitch, folder, command)
         hits = [
             site["file"] == bug["file"] and all(line in lines for line in site["lines"])
-            for site in fix(args, folder, command, "--suspects")
+            for site in sites
         ]
         ranks.append(hits.index(True) + 1 if True in hits else None)
+        faulty = {(file, line) for file, line in scores if file == bug["file"] and line in lines}
+        for top in plain:
+            plain[top] += chance_in_top(scores, faulty, top)
         print(f"{bug['id']:60} {ranks[-1]}", flush=True)
-    for top in [1, 3, 8]:
+    for top, expected in plain.items():
         found = sum(rank is not None and rank <= top for rank in ranks)
         print(f"in the top {top}: {found} of {len(bugs)} ({found / len(bugs):.0%})")
+        print(f"  by plain Ochiai: {expected:.1f} ({expected / len(bugs):.0%})")
 
 
 def tasks(args: argparse.Namespace, bugs: list[Record]) -> None:

@@ -17,12 +17,20 @@ const IMPLICIT: f64 = 0.6;
 const NEGLIGIBLE: f64 = 0.03;
 /// A name with more definitions than this is too ambiguous to follow.
 const MOST_NAMESAKES: usize = 64;
+/// The names of constructors, in the languages that do not name one after its class.
+const CONSTRUCTORS: [&str; 4] = ["__init__", "__new__", "__post_init__", "constructor"];
 
 /// A function, as its file's position in the index and its own position in that file's outline.
 pub type Node = (usize, usize);
 pub type Reach = HashMap<Node, f64>;
 
-pub struct CallGraph(HashMap<Node, Vec<(Node, f64)>>);
+pub struct CallGraph {
+    edges: HashMap<Node, Vec<(Node, f64)>>,
+    /// The functions other than tests, by their names.
+    by_name: HashMap<String, Vec<Node>>,
+    /// The constructors of each class, by its name.
+    constructors: HashMap<String, Vec<Node>>,
+}
 
 impl SourceIndex {
     pub fn function(&self, (file, function): Node) -> &Function {
@@ -38,21 +46,29 @@ impl SourceIndex {
 
 impl CallGraph {
     pub fn new(index: &SourceIndex) -> Self {
-        let mut by_name = HashMap::<&str, Vec<Node>>::new();
+        let mut by_name = HashMap::<String, Vec<Node>>::new();
+        let mut constructors = HashMap::<String, Vec<Node>>::new();
         let mut by_class = HashMap::<&str, Vec<Node>>::new();
         for (node, function) in
             index.nodes().map(|node| (node, index.function(node))).filter(|(_, it)| !it.is_test)
         {
-            by_name.entry(&function.name).or_default().push(node);
+            by_name.entry(function.name.clone()).or_default().push(node);
             if function.is_implicit
                 && let Some(class) = function.class.as_deref()
             {
                 by_class.entry(class).or_default().push(node);
+                if CONSTRUCTORS.contains(&function.name.as_str()) {
+                    constructors.entry(class.into()).or_default().push(node);
+                }
+            }
+            // A component's markup calls its functions.
+            if let Some(component) = index.0[node.0].component_name() {
+                by_class.entry(component).or_default().push(node);
             }
         }
         // A module's default export goes by whatever name its importer likes.
         let unnamed: Vec<_> =
-            ["exports", "default"].iter().filter_map(|name| by_name.get(name)).flatten().collect();
+            ["exports", "default"].iter().filter_map(|&name| by_name.get(name)).flatten().collect();
         let edges = |node: Node| {
             let caller = index.function(node);
             let mut edges = Vec::new();
@@ -86,7 +102,24 @@ impl CallGraph {
             );
             (node, edges)
         };
-        Self(index.nodes().map(edges).collect())
+        let edges = index.nodes().map(edges).collect();
+        Self { edges, by_name, constructors }
+    }
+
+    /// The functions that have a name, other than tests.
+    pub fn named(&self, name: &str) -> &[Node] {
+        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The functions and constructors that a call of `name` may run.
+    pub fn called_by_name(&self, name: &str) -> Vec<Node> {
+        let constructors = self.constructors.get(name).into_iter().flatten();
+        self.named(name).iter().chain(constructors).copied().collect()
+    }
+
+    /// The functions that `caller` may call, each with the likelihood that it does.
+    pub fn callees(&self, caller: Node) -> &[(Node, f64)] {
+        &self.edges[&caller]
     }
 
     /// The likelihood of the best path to each function from any of `starts`.
@@ -94,7 +127,7 @@ impl CallGraph {
         let mut reach: Reach = starts.into_iter().map(|node| (node, 1.0)).collect();
         let mut front: std::collections::VecDeque<_> = reach.keys().copied().collect();
         while let Some(caller) = front.pop_front() {
-            for &(callee, likelihood) in &self.0[&caller] {
+            for &(callee, likelihood) in self.callees(caller) {
                 let through = reach[&caller] * likelihood * HOP;
                 if through > reach.get(&callee).copied().unwrap_or(NEGLIGIBLE) {
                     reach.insert(callee, through);

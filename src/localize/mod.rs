@@ -5,7 +5,9 @@
 //! turns the best suspects into the locations that a search may edit.
 
 pub mod calls;
+mod computed_once;
 pub mod coverage;
+mod errors;
 pub mod files;
 pub mod helpers;
 pub mod index;
@@ -21,6 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::calls::{CallGraph, Reach};
+use self::computed_once::LoadTimeCall;
 use self::coverage::Coverage;
 use self::index::SourceIndex;
 use self::ranking::Ranking;
@@ -42,6 +45,7 @@ pub struct Localizer {
     /// The caller has the fix, so every function near the failure is listed as a suspect.
     pub is_fault_known: bool,
     calls: CallGraph,
+    load_time_calls: Vec<LoadTimeCall>,
     /// For each function, the likelihood that a test reaches it, summed over all tests.
     exposure: Reach,
     /// The file and first line of each uncommitted change.
@@ -70,21 +74,23 @@ impl Localizer {
             .iter()
             .filter_map(|(file, line)| Some((index.position(file.as_ref())?, *line)))
             .collect();
-        Self {
+        let localizer = Self {
             index,
             coverage: None,
             ranking: None,
             is_fault_known: false,
             calls,
+            load_time_calls: Vec::new(),
             exposure,
             changes,
             points,
             hint,
-        }
+        };
+        Self { load_time_calls: localizer.load_time_calls(), ..localizer }
     }
 
-    /// Measures which lines the `failing` tests run. Python's have been traced during the baseline
-    /// already, but other toolchains need runs of their own.
+    /// Measures which lines the `failing` tests run. The probe has traced some runners during the
+    /// baseline already, but the others need runs of their own.
     pub fn measure_coverage(
         &mut self,
         suite: &Suite,

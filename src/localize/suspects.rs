@@ -2,8 +2,8 @@
 //!
 //! A failed assertion's traceback shows only the test, so the main evidence is which code the
 //! failing tests run and the passing ones do not. Coverage supplies that, or the call graph where
-//! there is no coverage. Stack frames, compiler errors, the tests' names, uncommitted changes and
-//! the user's hints add to the score.
+//! there is no coverage. The tests' names, uncommitted changes and the user's hints raise the
+//! score, and so does the evidence that `errors` and `computed_once` gather.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -14,16 +14,12 @@ use super::Localizer;
 use super::calls::Node;
 use super::coverage::{LineCoverage, Spectrum};
 use super::targets::TargetLine;
-use crate::problem::{FailureTrace, Frame, Outcome, Verdict};
+use crate::problem::{FailureTrace, Frame, Verdict};
 use crate::source::Language;
 use crate::source::extract::words;
 use crate::testing::results::bare_name;
 use crate::workspace::source_file::SourceFile;
 
-/// The score for being the innermost frame of every failure. For comparison, coverage gives at most
-/// 1.
-const INNERMOST: f64 = 0.8;
-const OUTER: f64 = 0.15;
 /// The score that every editable function starts with.
 const UNREACHED: f64 = 0.005;
 /// How many times likelier code is for an uncommitted change in it, or for its name in the hint.
@@ -31,11 +27,13 @@ const CHANGED: f64 = 3.0;
 const HINTED: f64 = 3.0;
 /// Code that the user points at scores this many times the best of the rest.
 const POINTED: f64 = 4.0;
-/// The weight of the call graph where there is coverage too. It still counts, because coverage
-/// misses code that ran only once.
-const BY_NAME: f64 = 0.25;
-/// A definition gets this share of the score of the most suspicious function that uses it.
-const USED: f64 = 0.5;
+/// A function that no failing test was seen to run gets at most this share of the best score from
+/// coverage. The call graph still counts, because coverage misses what runs in another process.
+const UNSEEN: f64 = 0.06;
+/// The score for a function that every failing test is named after, which also counts double.
+const NAMED: f64 = 0.05;
+/// The score of a file that the failure names and that is in no known language.
+const DATA_FILE: f64 = 0.15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CodeUnit {
@@ -57,13 +55,20 @@ pub struct Suspicion {
 
 /// A file of the index, and a part of it.
 pub type Suspect = (usize, CodeUnit);
-type Scores = BTreeMap<Suspect, Suspicion>;
+pub(super) type Scores = BTreeMap<Suspect, Suspicion>;
 
 impl Suspicion {
-    fn because(&mut self, reason: &str, mark: Option<(usize, f64)>) -> &mut f64 {
+    pub(super) fn because(&mut self, reason: &str, mark: Option<(usize, f64)>) -> &mut f64 {
         self.reasons.extend(self.reasons.iter().all(|it| it != reason).then(|| reason.into()));
         self.marks.extend(mark.filter(|mark| !self.marks.contains(mark)));
         &mut self.weight
+    }
+
+    /// Sets the weight and gives the reason, unless the weight is as high already.
+    pub(super) fn raise(&mut self, weight: f64, reason: &str) {
+        if weight > self.weight {
+            *self.because(reason, None) = weight;
+        }
     }
 }
 
@@ -125,9 +130,14 @@ impl Localizer {
         changed: &HashMap<usize, SourceFile>,
         most: usize,
     ) -> Vec<(Suspect, Suspicion)> {
-        let mut scores = self.functions(failure, spectrum);
+        let tests = self.failing_tests(&failure.trace);
+        let mut scores = self.functions(failure, &tests, spectrum);
+        if let Some(spectrum) = spectrum {
+            self.add_components(&mut scores, spectrum);
+        }
         self.add_frames(&mut scores, failure, changed);
-        self.add_definitions(&mut scores, failure);
+        self.add_named_functions(&mut scores, failure);
+        self.add_computed_once(&mut scores, &tests, spectrum);
         self.add_plain_files(&mut scores, failure);
         self.add_user_hints(&mut scores);
 
@@ -143,7 +153,7 @@ impl Localizer {
 
     /// The function, definition or line that holds `line` of `now`, which is a version of a file in
     /// the index. Returns `None` if it may not be edited.
-    fn unit(&self, file: usize, now: &SourceFile, line: usize) -> Option<Suspect> {
+    pub(super) fn unit(&self, file: usize, now: &SourceFile, line: usize) -> Option<Suspect> {
         let given = &self.index.0[file];
         let outline = &now.outline;
         let start = now.offset(line);
@@ -166,11 +176,10 @@ impl Localizer {
             .then(|| (file, function.or(definition).unwrap_or(CodeUnit::Line(line))))
     }
 
-    /// The Ochiai score of each editable function, adjusted for its length and for tests that are
-    /// named after it.
-    fn functions(&self, failure: &Verdict, spectrum: Option<&Spectrum>) -> Scores {
+    /// Scores each editable function by its most suspicious line and by its length. Without
+    /// coverage, the call graph estimates which of the failing `tests` run it.
+    fn functions(&self, failure: &Verdict, tests: &[Node], spectrum: Option<&Spectrum>) -> Scores {
         let index = &self.index;
-        let tests = self.failing_tests(&failure.trace);
         let mut reaches: Vec<_> = tests.iter().map(|&test| self.calls.reach([test])).collect();
         if reaches.is_empty() {
             let said: HashSet<_> = words(&failure.message).collect();
@@ -178,116 +187,80 @@ impl Localizer {
                 index.nodes().filter(|&node| said.contains(index.function(node).name.as_str()));
             reaches.push(self.calls.reach(named));
         }
+        let count = reaches.len() as f64;
         let titles: Vec<_> = tests
             .iter()
             .map(|&test| index.function(test))
             .map(|it| letters(&format!("{} {}", it.class.as_deref().unwrap_or(""), it.name)))
             .collect();
+        let is_editable = |node: &Node| {
+            let file = &index.0[node.0];
+            file.is_editable && file.outline.is_tested_code(index.function(*node))
+        };
+        let covered = |node: Node| Some((node, coverage_of(spectrum?, &index.0[node.0], node.1)?));
+        let covered: HashMap<_, _> =
+            index.nodes().filter(is_editable).filter_map(covered).collect();
+        let best = covered.values().map(LineCoverage::suspicion).reduce(f64::max);
+        let call_graph_weight = best.map_or(1.0, |best| UNSEEN * best);
+        // A test's name is a guess at what it runs, so it counts only where that is unknown.
+        let is_per_test =
+            best.is_some() && self.coverage.as_ref().is_some_and(|it| it.is_per_test());
         let suspect = |node: Node| {
             let file = &index.0[node.0];
             let function = index.function(node);
             let mut it = Suspicion::default();
             let failing: f64 = reaches.iter().filter_map(|reach| reach.get(&node)).sum();
-            let count = reaches.len() as f64;
-            let all = self.exposure.get(&node).map_or(0.0, |all| *all).max(failing);
-            let by_name = if failing > 0.0 { failing / (count * all).sqrt() } else { 0.0 };
-            let ochiai = match spectrum.map(|spectrum| best_line(spectrum, file, node.1)) {
-                Some(Some(ran)) => {
-                    let others = format!("{:.0} passing", ran.passing);
-                    let share =
-                        if ran.failing > 0.99 { "every failing test" } else { "a failing test" };
-                    it.because(&format!("run by {share} and {others}"), None);
-                    // One bug is likelier than two, and every failing test would run that one.
-                    (ran.score + BY_NAME * by_name * ran.failing) * ran.failing.sqrt()
+            let score = match covered.get(&node) {
+                Some(ran) => {
+                    tracing::trace!(
+                        ochiai = ran.score,
+                        line = file.line_at(function.range.start),
+                        file = %file.path.display(),
+                    );
+                    it.because(&ran.reason(), None);
+                    ran.suspicion()
                 }
-                known if by_name > 0.0 => {
+                None if failing > 0.0 => {
                     it.because("a failing test may call it", None);
-                    by_name * if known.is_some() { BY_NAME * BY_NAME } else { 1.0 }
+                    let all = self.exposure.get(&node).map_or(0.0, |all| *all).max(failing);
+                    call_graph_weight * failing / (count * all).sqrt()
                 }
-                _ => 0.0,
+                None => 0.0,
             };
             let name = letters(&function.name);
-            let named =
-                titles.iter().filter(|title| name.len() > 2 && title.contains(&name)).count()
-                    as f64
-                    / count;
-            if named > 0.0 {
+            let is_named = |title: &&String| name.len() > 2 && title.contains(&name);
+            let named = if is_per_test { 0 } else { titles.iter().filter(is_named).count() };
+            if named > 0 {
                 it.because("a failing test is named after it", None);
             }
+            let named = named as f64 / count;
             let body = &file.text()[function.head_end.min(function.range.end)..function.range.end];
-            let length = (body.lines().count().clamp(1, 30) as f64 / 30.0).powf(0.25);
-            it.weight = (UNREACHED + ochiai + 0.05 * named) * (1.0 + named) * length;
+            it.weight = (UNREACHED + score + NAMED * named)
+                * (1.0 + named)
+                * length_factor(body.lines().count());
             ((node.0, CodeUnit::Function(node.1)), it)
-        };
-        let is_editable = |node: &Node| {
-            let file = &index.0[node.0];
-            file.is_editable && file.outline.is_tested_code(index.function(*node))
         };
         index.nodes().filter(is_editable).map(suspect).collect()
     }
 
-    fn add_frames(
-        &self,
-        scores: &mut Scores,
-        failure: &Verdict,
-        changed: &HashMap<usize, SourceFile>,
-    ) {
-        let stacks = &failure.trace.stacks;
-        let is_unparsed = failure.outcome == Outcome::SyntaxError;
-        for frames in stacks {
-            let mut seen = HashSet::new();
-            let suspects = frames.iter().filter(|frame| seen.insert(*frame)).filter_map(|frame| {
-                let file = self.index.resolve(&frame.file)?;
-                let now = changed.get(&file).unwrap_or(&self.index.0[file]);
-                Some((self.unit(file, now, frame.line)?, frame.line))
-            });
-            for (depth, (suspect, line)) in suspects.enumerate() {
-                let (reason, score) = match depth {
-                    0 if is_unparsed => ("the compiler points at it", 10.0 * INNERMOST),
-                    0 => ("the traceback ends in it", INNERMOST),
-                    _ => (
-                        "the traceback goes through it",
-                        OUTER * if is_unparsed { 10.0 } else { 1.0 },
-                    ),
+    /// What is outside a component's functions runs each time that the component is made, so
+    /// coverage scores it too. Of the lines in no definition, only the most suspicious is listed.
+    fn add_components(&self, scores: &mut Scores, spectrum: &Spectrum) {
+        for (number, file) in self.index.0.iter().enumerate() {
+            let Some(lines) = file.component_name().and(spectrum.get(&file.path)) else { continue };
+            let mut lines = Vec::from_iter(lines);
+            lines.sort_by(|a, b| b.1.suspicion().total_cmp(&a.1.suspicion()));
+            let mut has_line = false;
+            for (&line, ran) in lines {
+                let Some(suspect) = self.unit(number, file, line) else { continue };
+                let is_listed = match suspect.1 {
+                    CodeUnit::Function(_) => false,
+                    CodeUnit::Definition(_) => true,
+                    CodeUnit::Line(_) => !std::mem::replace(&mut has_line, true),
                 };
-                *scores.entry(suspect).or_default().because(reason, Some((line, 2.0))) +=
-                    score / stacks.len() as f64;
-            }
-        }
-    }
-
-    /// Scores constants by the code that uses them. Coverage cannot, because a constant is
-    /// evaluated once, before any test.
-    fn add_definitions(&self, scores: &mut Scores, failure: &Verdict) {
-        let mut users = HashMap::<&str, (f64, &str)>::new();
-        let suspects = scores.iter().filter_map(|(&(file, unit), it)| match unit {
-            CodeUnit::Function(at) => Some((self.index.function((file, at)), it.weight)),
-            _ => None,
-        });
-        // A failing test that reads a constant directly is evidence against that constant too.
-        let top = scores.values().map(|it| it.weight).fold(UNREACHED, f64::max);
-        let tests = self
-            .failing_tests(&failure.trace)
-            .into_iter()
-            .map(|it| (self.index.function(it), top / 2.0));
-        for (function, weight) in suspects.chain(tests) {
-            for name in function.uses.keys() {
-                let best = users.entry(name).or_default();
-                *best = if weight > best.0 { (weight, &function.name) } else { *best };
-            }
-        }
-        for (file, it) in self.index.0.iter().enumerate().filter(|(_, it)| it.is_editable) {
-            // Later definitions are built from earlier ones, so scores are passed on from last to
-            // first.
-            for (at, definition) in it.outline.definitions.iter().enumerate().rev() {
-                let Some(&(weight, user)) = users.get(definition.name.as_str()) else { continue };
-                if it.outline.tests.iter().any(|test| test.contains(&definition.range.start)) {
-                    continue;
-                }
-                let suspect = scores.entry((file, CodeUnit::Definition(at))).or_default();
-                *suspect.because(&format!("`{user}` uses it"), None) += USED * weight;
-                for name in &definition.uses {
-                    users.entry(name).or_insert((USED * weight, &definition.name));
+                if is_listed {
+                    let weight = ran.suspicion() * length_factor(1);
+                    scores.entry(suspect).or_default().raise(weight, &ran.reason());
                 }
             }
         }
@@ -308,7 +281,7 @@ impl Localizer {
             let closest = (1..)
                 .zip(it.text().lines())
                 .min_by_key(|(_, line)| std::cmp::Reverse(shared(line)));
-            let weight = if Language::of(&it.path).is_some() { UNREACHED / 2.0 } else { OUTER };
+            let weight = if Language::of(&it.path).is_some() { UNREACHED / 2.0 } else { DATA_FILE };
             let unit = CodeUnit::Line(closest.map_or(1, |(line, _)| line));
             scores.entry((file, unit)).or_insert(Suspicion { weight, ..Suspicion::default() });
         }
@@ -369,16 +342,31 @@ pub fn own_lines(file: &SourceFile, at: usize) -> impl Iterator<Item = usize> {
     (start..end).filter(move |line| !inner.iter().any(|it| it.contains(line)))
 }
 
-/// The most suspect line of a function, if a failing test ran any.
-fn best_line(spectrum: &Spectrum, file: &SourceFile, at: usize) -> Option<LineCoverage> {
-    let lines = spectrum.get(&file.path)?;
-    // Its first line also runs when it is defined, unless that is all there is of it.
+/// A function's own lines without the first, which also runs when the function is defined. The first
+/// line is kept if there is no other.
+pub(super) fn body_lines(file: &SourceFile, at: usize) -> Vec<usize> {
     let own: Vec<_> = own_lines(file, at).collect();
-    let body = &own[usize::from(own.len() > 1)..];
-    body.iter()
-        .filter_map(|line| lines.get(line))
-        .max_by(|a, b| a.score.total_cmp(&b.score))
-        .copied()
+    own[usize::from(own.len() > 1)..].to_vec()
+}
+
+/// Which tests ran a function, and the score of its best line. Returns `None` if no failing test
+/// ran it.
+pub(super) fn coverage_of(
+    spectrum: &Spectrum,
+    file: &SourceFile,
+    at: usize,
+) -> Option<LineCoverage> {
+    let lines = spectrum.get(&file.path)?;
+    let ran = Vec::from_iter(body_lines(file, at).iter().filter_map(|line| lines.get(line)));
+    let widest = ran
+        .iter()
+        .max_by(|a, b| a.failing.total_cmp(&b.failing).then(a.score.total_cmp(&b.score)))?;
+    Some(LineCoverage { score: ran.iter().map(|it| it.score).fold(0.0, f64::max), ..**widest })
+}
+
+/// Longer code has more places for a bug, so it scores somewhat higher.
+fn length_factor(lines: usize) -> f64 {
+    (lines.clamp(1, 30) as f64 / 30.0).powf(0.25)
 }
 
 /// The function of `to` that is number `at` in `from`, another version of the same file.

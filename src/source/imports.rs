@@ -38,7 +38,7 @@ fn sources(language: Language) -> &'static [Source] {
             ("use std::cmp::{};", "", "Ordering Reverse"),
             ("use std::{};", "::", "cmp fmt iter mem"),
         ],
-        Language::Sql => &[],
+        Language::Sql | Language::Vue | Language::Svelte => &[],
         Language::Go => &[(
             "import \"{}\"",
             ".",

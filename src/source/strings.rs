@@ -49,6 +49,7 @@ fn scanner(language: Language) -> &'static Regex {
         Language::Python => 0,
         Language::Rust => 1,
         Language::JavaScript | Language::TypeScript | Language::Tsx => 2,
+        Language::Vue | Language::Svelte => 2,
         Language::Go => 3,
         Language::C | Language::Cpp | Language::Sql => 4,
         Language::Java => 5,

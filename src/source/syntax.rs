@@ -57,6 +57,8 @@ impl Syntax {
         if tree.root_node().has_error() || unreachable(&tree, &text) > self.unreachable {
             return None;
         }
+        // A component's markup is not in the tree.
+        self.language.is_some_and(Language::is_component).then_some(code).hash(&mut hasher);
         for (depth, node) in nodes(&tree).filter(|(_, node)| !is_comment(node)) {
             if self.language == Some(Language::Python) && is_badly_indented(node) {
                 return None;

@@ -15,6 +15,8 @@ pub struct Results {
     pub tests: Vec<TestResult>,
     /// How each of Python's runners was started.
     pub sessions: Vec<PythonSession>,
+    /// The id and lines of each test that a worker has traced, until they are attached to `tests`.
+    pub traces: Vec<(String, CoveredLines)>,
     /// Some runner has reported, even if it found no test.
     pub has_runner: bool,
     /// Some runner started but did not finish.

@@ -77,7 +77,7 @@ pub struct Invocation<'a> {
     pub program: &'a Files,
     /// The CPU time limit, unless the user gave `--timeout`.
     pub cpu: Duration,
-    /// If set, the Python lines that run are traced. The set holds the ids of the failing tests.
+    /// If set, the lines that each test runs are traced. The set holds the ids of the failing tests.
     pub trace: Option<&'a BTreeSet<String>>,
     /// If set, the run does not reuse the build cache of earlier runs.
     pub is_clean: bool,

@@ -107,7 +107,7 @@ impl Oracle {
             let trace = if is_fault_known { None } else { Some(&oracle.before.failed) };
             let mut again = run_as_given(trace)?;
             coverage = Coverage::of_tests(&again.results);
-            let is_traced = !again.results.sessions.is_empty();
+            let is_traced = !again.results.sessions.is_empty() || coverage.is_some();
             // Tracing may change the result of a test that looks at the clock or the stack, so a
             // traced run that differs is repeated without tracing. If fewer tests failed, though,
             // they are flaky, and a third run that happens to agree must not hide that.

@@ -111,6 +111,11 @@ impl SourceFile {
         uses_framework(code) || may_be_collected && asserts(code)
     }
 
+    /// The name by which other code uses this file, if it is a Vue or Svelte component.
+    pub fn component_name(&self) -> Option<&str> {
+        Language::of(&self.path).filter(|it| it.is_component()).and(self.path.file_stem())?.to_str()
+    }
+
     pub fn has_tests(&self) -> bool {
         self.outline.functions.iter().any(|it| self.is_plain_test(it))
     }

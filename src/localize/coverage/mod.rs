@@ -6,8 +6,9 @@
 mod toolchains;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::source::Language;
 use crate::testing::line_counts::Counts;
 use crate::testing::results::{CoveredLines, Results, TestOutcome};
 
@@ -18,7 +19,7 @@ pub struct Coverage {
     passing: HashMap<PathBuf, HashMap<usize, f64>>,
 }
 
-/// Which tests ran one line.
+/// Which tests ran one line, or one function.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LineCoverage {
     /// The share of the failing tests that ran it.
@@ -26,6 +27,21 @@ pub struct LineCoverage {
     pub passing: f64,
     /// The Ochiai suspiciousness score, from 0 to 1.
     pub score: f64,
+}
+
+impl LineCoverage {
+    /// The score, lowered if only some of the failing tests ran the code. One bug is likelier than
+    /// two, and every failing test runs that one. Ochiai alone would put a helper that all the tests
+    /// run behind each caller that a single failing test runs.
+    pub fn suspicion(&self) -> f64 {
+        self.score * self.failing.powi(2)
+    }
+
+    /// Which tests ran the code, in words for the user.
+    pub fn reason(&self) -> String {
+        let share = if self.failing > 0.99 { "every failing test" } else { "a failing test" };
+        format!("run by {share} and {:.0} passing", self.passing)
+    }
 }
 
 /// For each file, the lines that a failing test ran. Lines are counted from 1.
@@ -70,12 +86,24 @@ impl Coverage {
         (!lines.is_empty()).then(|| Self { failing: vec![(None, lines)], passing })
     }
 
-    /// Whether the probe saw a test run this line. A toolchain's counters are too coarse to say.
-    pub fn has_traced(&self, path: &std::path::Path, line: usize) -> bool {
+    /// Whether the probe saw a test run this line. Only Python is traced line by line. Counters
+    /// are too coarse to say, since they count all of a block that an exception leaves halfway.
+    pub fn has_traced(&self, path: &Path, line: usize) -> bool {
         let mut failing = self.failing.iter().flat_map(|(_, lines)| lines.get(path));
-        self.failing.iter().all(|(id, _)| id.is_some())
+        Language::of(path) == Some(Language::Python)
             && (failing.any(|lines| lines.contains(&line))
                 || self.passing.get(path).is_some_and(|lines| lines.contains_key(&line)))
+    }
+
+    /// Whether each test was measured by itself.
+    pub fn is_per_test(&self) -> bool {
+        self.failing.iter().all(|(id, _)| id.is_some())
+    }
+
+    /// The most passing tests that ran any one of a file's `lines`.
+    pub fn most_passing(&self, path: &Path, lines: &[usize]) -> f64 {
+        let Some(counts) = self.passing.get(path) else { return 0.0 };
+        lines.iter().filter_map(|line| counts.get(line)).copied().fold(0.0, f64::max)
     }
 
     /// Scores the lines that the `failed` tests ran. Returns `None` if none of those tests was

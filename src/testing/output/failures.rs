@@ -13,12 +13,26 @@ pub fn failures(output: &str) -> Vec<&str> {
     if errors.is_empty() { vec![output] } else { errors }
 }
 
-/// The frames of each failure, innermost first.
+/// A failure's text, cut before each of a compiler's errors if it has any. Each part then starts
+/// with the place of its error.
+fn compiler_errors(failure: &str) -> Vec<&str> {
+    let error = regex!(
+        r"(?m)^(\S+:\d+:(\d+:)? (fatal )?error: |\S+[:(]\d+[:,]\d+(\):| -) error TS|\S+\.go:\d+:\d+: |\[ERROR\] \S+:\[\d+,)"
+    );
+    let mut bounds = Vec::from_iter(error.find_iter(failure).map(|it| it.start()));
+    if bounds.is_empty() {
+        return vec![failure];
+    }
+    bounds.push(failure.len());
+    bounds.array_windows().map(|&[start, end]| &failure[start..end]).collect()
+}
+
+/// The frames of each failure or compiler error, innermost first.
 pub fn frames(failures: &[&str]) -> Vec<Vec<Frame>> {
     let place = regex!(
         r#"(?m)File "([^"]+)", line (\d+)|^([\w./ -]+\.py):(\d+)|([\w@./-]+\.[A-Za-z]\w*)(?::\[?|\()(\d+)"#
     );
-    let of_failure = |text: &&str| {
+    let of_failure = |text: &str| {
         let frame = |found: regex::Captures<'_>| {
             let mut parts = found.iter().skip(1).flatten().map(|part| part.as_str());
             Some(Frame { file: parts.next()?.into(), line: parts.next()?.parse().ok()? })
@@ -29,7 +43,7 @@ pub fn frames(failures: &[&str]) -> Vec<Vec<Frame>> {
         }
         frames
     };
-    failures.iter().take(FAILURES_READ).map(of_failure).collect()
+    failures.iter().flat_map(|it| compiler_errors(it)).take(FAILURES_READ).map(of_failure).collect()
 }
 
 /// Whether the code failed to compile or parse.

@@ -22,13 +22,16 @@ pub const PROBE: &str = include_str!("restitch_probe.py");
 pub const WARM: &str = include_str!("restitch_warm.py");
 const START: &str = include_str!("sitecustomize.py");
 const HOOK: &str = include_str!("restitch_hook.py");
+const DJANGO: &str = include_str!("restitch_django.py");
 const NODE: &str = include_str!("probe.cjs");
+const NODE_TRACE: &str = include_str!("trace.cjs");
 const SHIM: &str = include_str!("shim.sh");
 /// A report of more than this is not read at all.
 const LARGEST_REPORT: u64 = 256 << 20;
 
 /// Writes the probe into the new `folder`, and puts it in the job's way. `root` is the project as
-/// the job sees it. With `trace`, Python's lines are reported too, most patiently for those tests.
+/// the job sees it. With `trace`, which holds the ids of the failing tests, the lines that each test
+/// of pytest, unittest, jest or vitest runs are reported too.
 pub fn attach(
     job: &mut Job,
     folder: &Path,
@@ -42,8 +45,10 @@ pub fn attach(
         ("sitecustomize.py", START),
         ("restitch_hook.py", HOOK),
         ("restitch_probe.py", PROBE),
+        ("restitch_django.py", DJANGO),
         ("settings.json", &settings),
         ("probe.cjs", NODE),
+        ("trace.cjs", NODE_TRACE),
         ("shim", SHIM),
     ];
     files.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))?;

@@ -23,6 +23,9 @@ function ask(flags) {
   process.argv.splice(end < 0 ? process.argv.length : end, 0, ...flags);
   open("jest");
   claim();
+  // The runner's workers inherit this variable, so they trace their tests too.
+  const canTrace = process.features.inspector && require("module").SourceMap;
+  if (canTrace && require("./settings.json").trace) process.env.RESTITCH_TRACE_STARTED = Date.now();
 }
 
 /** Takes `--bail` out of the arguments. A test that never ran could be broken unseen. */
@@ -109,3 +112,4 @@ if (process.env.RESTITCH_PROBE && isMainThread()) {
     process.env.PATH = [path.join(__dirname, "for-node"), process.env.PATH].join(path.delimiter);
   }
 }
+if (process.env.RESTITCH_TRACE_STARTED) require("./trace.cjs");

@@ -1,8 +1,10 @@
-//! The probe's report on pytest, unittest and mocha: a line of JSON for each [`ProbeRecord`].
+//! The probe's own reports, which have a line of JSON for each [`ProbeRecord`].
+
+use std::collections::{HashMap, VecDeque};
 
 use serde::Deserialize;
 
-use crate::testing::results::{PythonSession, Results, TestResult};
+use crate::testing::results::{CoveredLines, PythonSession, Results, TestOutcome, TestResult};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -10,6 +12,11 @@ enum ProbeRecord {
     /// A runner has started. A Python runner also says how it was started.
     Begin(Option<PythonSession>),
     Test(TestResult),
+    /// The lines that a test ran, from a process that does not report the test's result.
+    Trace {
+        id: String,
+        lines: CoveredLines,
+    },
     /// A runner has ended. `modules` are those that it imported from outside the project.
     End {
         #[serde(default)]
@@ -30,6 +37,7 @@ pub fn read(report: &str, results: &mut Results) {
                 results.sessions.extend(session);
             }
             ProbeRecord::Test(test) => results.tests.push(test),
+            ProbeRecord::Trace { id, lines } => results.traces.push((id, lines)),
             ProbeRecord::End { modules, stopped_early } => {
                 results.stopped_early |= stopped_early;
                 running -= 1;
@@ -42,4 +50,18 @@ pub fn read(report: &str, results: &mut Results) {
         }
     }
     results.is_unfinished |= running > 0;
+}
+
+/// Moves the lines that workers have reported to the tests that ran them. Tests that share an id
+/// take the traces with that id in turn.
+pub fn attach_traces(results: &mut Results) {
+    let mut traces = HashMap::<_, VecDeque<_>>::new();
+    for (id, lines) in results.traces.drain(..) {
+        traces.entry(id).or_default().push_back(lines);
+    }
+    for test in results.tests.iter_mut().filter(|it| it.outcome != TestOutcome::Skipped) {
+        if let Some(lines) = traces.get_mut(&test.id).and_then(VecDeque::pop_front) {
+            test.lines = lines;
+        }
+    }
 }

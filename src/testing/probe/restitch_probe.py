@@ -2,7 +2,7 @@
 
 It needs nothing installed. It keeps the runner from stopping at a failure, since a test that never
 ran could be broken unseen, and changes nothing else that the runner does. `RESTITCH_PROBE` names
-its folder, and the report is lines of JSON, which ../results/probe.rs describes.
+its folder, and the report is lines of JSON, which report.rs describes.
 
 Its annotations are quoted, since it must work in Python 3.6.
 
@@ -54,7 +54,8 @@ def line(kind: str, fields: "dict[str, Any]") -> bytes:
 
 
 def emit(kind: str, **fields: "Any") -> None:
-    if "report" in settings:
+    # A worker's results reach the report through the runner that started it.
+    if "report" in settings and (kind == "trace" or not settings.get("is_worker")):
         # Tests may have replaced `open`, and a descriptor's number may have been closed.
         report = open_raw(settings["report"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         write_raw(report, line(kind, fields))
@@ -91,7 +92,7 @@ class Tracer:
 
     def start(self, test: str) -> None:
         failing = settings.get("trace")
-        if failing is None:
+        if failing is None or settings.get("has_workers"):
             return
         import threading
 
@@ -155,7 +156,16 @@ def end(stopped_early: bool) -> None:
 def report(test: str, outcome: str, message: str, **more: "Any") -> None:
     if len(message) > LONGEST:
         message = f"{message[: LONGEST // 2]}\n...\n{message[-LONGEST // 2 :]}"
-    emit("test", id=test, outcome=outcome, message=message, lines=tracer.take(), **more)
+    if settings.get("is_worker"):
+        report_lines(test)
+    else:
+        emit("test", id=test, outcome=outcome, message=message, lines=tracer.take(), **more)
+
+
+def report_lines(test: str) -> None:
+    lines = tracer.take()
+    if lines:
+        emit("trace", id=test, lines=lines)
 
 
 # pytest.
@@ -174,6 +184,15 @@ def pytest_addoption(pluginmanager: "Any") -> None:
     configure()
     settings["under_pytest"] = True
     pluginmanager.register(Plugin())
+
+
+def invite_xdist_workers() -> None:
+    """Has the workers load the probe. No test runs in this process, so none sees the variables."""
+    settings["has_workers"] = True
+    folder = os.path.dirname(__file__)
+    others = os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = folder + os.pathsep + others if others else folder
+    os.environ["RESTITCH_PROBE"] = folder
 
 
 class Plugin:
@@ -214,6 +233,9 @@ class Plugin:
         # Without a traceback there would be nothing to repair from.
         if session.config.option.tbstyle in ("no", "line"):
             session.config.option.tbstyle = "auto"
+        settings["is_worker"] = hasattr(session.config, "workerinput")
+        if session.config.pluginmanager.hasplugin("dsession") and settings.get("trace") is not None:
+            invite_xdist_workers()
         invocation = getattr(session.config, "invocation_params", None)
         begin("pytest", [str(word) for word in (invocation.args if invocation else sys.argv[1:])])
 
@@ -278,6 +300,8 @@ def join_unittest(runner: "Any") -> None:
         begin("unittest", [])
         self.resultclass = watching(self.resultclass)
         self.failfast = False
+        if hasattr(suite, "subsuites") and hasattr(suite, "runner_class") and "report" in settings:
+            __import__("restitch_hook").load("restitch_django").join(suite)
         tracer.start("")
         try:
             result = run(self, suite)

@@ -1,4 +1,5 @@
-//! jest. The probe has it write a report in JSON, and vitest writes the same format.
+//! jest. The probe has it write a report in JSON, and vitest writes the same format. The
+//! lines that each test runs come from `probe/trace.cjs`.
 
 use std::ffi::OsString;
 

@@ -130,6 +130,7 @@ pub fn read_results(reports: &[(PathBuf, String)], console: &str) -> Results {
             }
         }
     }
+    report::attach_traces(&mut results);
     let mut console_readers = Vec::from_iter(RUNNERS.iter().filter_map(|it| it.read_console));
     // A runner that writes TAP to a file prints it too, and its tests must not be counted twice.
     if !reports.iter().any(|(path, _)| is(path, "tap") || is(path, "tape")) {

@@ -42,6 +42,10 @@ fn read(text: &str, results: &mut Results) {
 
 /// If `words` start tape, the words that run only `test_file`. tape cannot pick tests by name.
 pub fn select_file(words: &[OsString], test_file: &Path) -> Option<Vec<OsString>> {
-    let program = words.first()?;
-    Path::new(program).ends_with("tape").then(|| vec![program.clone(), test_file.into()])
+    let is_launcher =
+        |word: &OsString| ["node", "npx"].iter().any(|it| Path::new(word).ends_with(it));
+    let at = usize::from(is_launcher(words.first()?));
+    Path::new(words.get(at)?)
+        .ends_with("tape")
+        .then(|| [&words[..=at], &[test_file.into()]].concat())
 }
