@@ -16,7 +16,7 @@ use crate::text::regex;
 use crate::workspace::imports::module_name;
 use crate::workspace::source_file::SourceFile;
 
-/// A definition gets this share of the score of the most suspicious function that uses it.
+/// The definitions that a function uses get this share of its score.
 const USED: f64 = 0.5;
 /// A function gets this share of a suspect's score if the suspect is known to use its kept result.
 const KEPT: f64 = 0.9;
@@ -131,7 +131,15 @@ impl Localizer {
         // A failing test that reads a constant directly is evidence against that constant too.
         let top = test_weight(scores);
         let tests = tests.iter().map(|&it| (self.index.function(it), top / 2.0));
+        let mut counts = HashMap::<&str, usize>::new();
+        for definition in self.index.0.iter().flat_map(|it| &it.outline.definitions) {
+            *counts.entry(&definition.name).or_default() += 1;
+        }
         for (function, weight) in suspects.chain(tests) {
+            // The definitions that one function uses split its share, or they would crowd out the
+            // other functions. Scores are squared in the end, hence the root.
+            let used: usize = function.uses.keys().filter_map(|name| counts.get(&**name)).sum();
+            let weight = weight / (used.max(1) as f64).sqrt();
             for name in function.uses.keys() {
                 let best = users.entry(name).or_default();
                 *best = if weight > best.0 { (weight, &function.name) } else { *best };

@@ -170,6 +170,16 @@ fn a_helper_that_every_test_runs_beats_callers_that_each_explain_one_failure() {
 }
 
 #[test]
+fn the_constants_of_one_function_do_not_crowd_out_a_helper() {
+    let constants = String::from_iter(('A'..='J').map(|name| format!("{name} = 0\n")));
+    let code = format!(
+        "{constants}def tidy(x):\n    return max(x, 1)\ndef total(x):\n    return tidy(x) + A + B + C + D + E + F + G + H + I + J\n"
+    );
+    let claims = [vec!["total(0) == 0"], vec!["tidy(1) == 1"; 8]].concat();
+    is_suspected(&suspects_of(&code, &claims), "tidy", 0.1, "every failing test and 8 passing");
+}
+
+#[test]
 fn code_whose_result_is_kept_is_suspected_though_no_failing_test_ran_it() {
     let build = "def build():\n    return {'a': 1, 'b': 3}\n";
     for (keeping, weight, why) in [
