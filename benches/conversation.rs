@@ -1,11 +1,10 @@
-//! Compares the conversation with the edit search on project tasks, and counts the malformed replies
-//! that a model writes with and without constrained decoding.
+//! Runs the conversation alone on project tasks, and counts the malformed replies that a model writes
+//! with and without constrained decoding.
 //!
 //! Usage: `conversation MODEL BUDGET SAMPLES TASKS`
 //!
-//! Each task is searched twice, with `--conversation only` and `--conversation off`. The first
-//! request for edits is then sampled SAMPLES times in each way. A line of JSON is printed for each
-//! search, with the patch that it verified.
+//! Each task is searched as with `--conversation only`. Its first request for edits is then sampled
+//! SAMPLES times in each way. A line of JSON is printed for each task, with any verified patch.
 
 use std::error::Error;
 use std::path::Path;
@@ -35,15 +34,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let setup = ProjectSetup { home: home.path().into(), ..ProjectSetup::default() };
     let cancel = &Cancel::default();
     let model = &mut Engine::load(&ModelOptions::new(model), &Watcher::default())?;
-    for conversation in [ConversationMode::Only, ConversationMode::Off] {
-        let budget = Some(budget.parse()?);
-        let method = Method { conversation, budget, ..Method::for_project(Strategy::Forks) };
-        for bug in &bugs {
-            let project = Arc::new(setup.open(bug, cancel)?.into_project(cancel)?);
-            let mut line = search(model, &method, &project, samples.parse()?)?;
-            line["task"] = bug.id.clone().into();
-            println!("{line}");
-        }
+    let method = Method {
+        conversation: ConversationMode::Only,
+        budget: Some(budget.parse()?),
+        ..Method::for_project(Strategy::Forks)
+    };
+    for bug in &bugs {
+        let project = Arc::new(setup.open(bug, cancel)?.into_project(cancel)?);
+        let mut line = search(model, &method, &project, samples.parse()?)?;
+        line["task"] = bug.id.clone().into();
+        println!("{line}");
     }
     Ok(())
 }
@@ -68,7 +68,6 @@ fn search(
         })?;
     let patch = project.patches().pop().map(|(_, patch)| patch.diff());
     let mut line = json!({
-        "conversation": method.conversation,
         "patch": patch.map(|diff| String::from_utf8_lossy(&diff).into_owned()),
         "cost": findings.cost,
     });

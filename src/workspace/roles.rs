@@ -7,8 +7,17 @@ use crate::source::Language;
 use crate::text::regex;
 
 /// Code that the tests seldom exercise, or that is not the project's own.
-const ASIDE_FOLDERS: [&str; 8] =
-    ["benches", "benchmarks", "docs", "examples", "fuzz", "third_party", "vendor", "coverage"];
+const ASIDE_FOLDERS: [&str; 9] = [
+    "benches",
+    "benchmark",
+    "benchmarks",
+    "docs",
+    "examples",
+    "fuzz",
+    "third_party",
+    "vendor",
+    "coverage",
+];
 /// The files that decide which tests run, or how.
 const SETTINGS: &str = "conftest.py pytest.ini tox.ini setup.cfg setup.py pyproject.toml noxfile.py sitecustomize.py cargo.toml build.rs \
     package.json go.mod pom.xml build.gradle build.gradle.kts restitch.toml";

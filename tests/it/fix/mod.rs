@@ -2,6 +2,7 @@
 
 mod blame;
 mod command;
+mod conversation;
 mod daily;
 mod debug_log;
 mod doubts;

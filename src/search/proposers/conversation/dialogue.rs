@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::show::requested_spans;
-use super::view::CodeView;
+use super::view::{CodeView, Room};
 use crate::error::Result;
 use crate::generation::{Generator, Prompt, Request, Transcript};
 use crate::patch::Patch;
@@ -50,8 +50,7 @@ struct TurnVariables<'a> {
 pub struct News {
     remark: String,
     context: RepairContext,
-    /// The most bytes of code to show.
-    room: usize,
+    room: Room,
     /// The spans that are shown even if the model has seen them. They come before the context's.
     repeated: Vec<CodeSpan>,
 }
@@ -84,7 +83,7 @@ impl Dialogue {
     pub fn start(
         context: &SearchContext<'_>,
         (parent, program, verdict): (&BranchId, &Patch, &Verdict),
-        room: usize,
+        room: Room,
         has_branches: bool,
     ) -> (Self, News) {
         let evidence = context.problem.context(program, verdict);
@@ -134,7 +133,7 @@ impl Dialogue {
                 spans: evidence.spans,
                 ..RepairContext::default()
             },
-            room: FOLLOW_UP_ROOM,
+            room: Room::of(FOLLOW_UP_ROOM),
             repeated: changes,
         }
     }
@@ -153,7 +152,7 @@ impl Dialogue {
         let longest = found.iter().map(Vec::len).max().unwrap_or(0);
         let spans =
             (0..longest).flat_map(|at| found.iter().filter_map(move |it| it.get(at))).cloned();
-        News { remark, repeated: spans.collect(), room: SHOW_ROOM, ..News::default() }
+        News { remark, repeated: spans.collect(), room: Room::of(SHOW_ROOM), ..News::default() }
     }
 
     /// Builds the request that tells the `news`, with as much code as the model's context allows.
@@ -170,10 +169,11 @@ impl Dialogue {
             let mut view = self.view.clone();
             let mut listings = view.show(&news.repeated, room, true);
             let used = listings.iter().map(|it| it.code.len()).sum::<usize>();
-            listings.extend(view.show(&news.context.spans, room.saturating_sub(used), false));
+            let left = Room { usual: room.usual.saturating_sub(used), ..room };
+            listings.extend(view.show(&news.context.spans, left, false));
             let variables = TurnVariables {
                 remark: &news.remark,
-                errors: first_errors(&news.context.errors, room / ERRORS_DIVISOR),
+                errors: first_errors(&news.context.errors, room.usual / ERRORS_DIVISOR),
                 listings: &listings,
                 missing_files: &news.context.missing_files,
                 recent_changes: &news.context.recent_changes,
@@ -181,7 +181,7 @@ impl Dialogue {
             };
             let request = self.request(context, "conversation.jinja", &variables)?;
             let tokens = tokenizer.prompt_tokens(&request)?;
-            let is_least = room <= LEAST_ROOM;
+            let is_least = room.usual <= LEAST_ROOM;
             let share = if is_first && !is_least { FIRST_SHARE } else { LATER_SHARE };
             if tokens as f64 <= share * tokenizer.context() as f64
                 && !(is_first && is_least && listings.is_empty())
@@ -191,7 +191,7 @@ impl Dialogue {
             } else if is_least {
                 return Ok(Err((tokens as f64 / LATER_SHARE) as usize + LEAST_ROOM));
             }
-            room = room * 3 / 4;
+            room = Room { usual: room.usual * 3 / 4, extra: room.extra / 2 };
         }
     }
 

@@ -13,6 +13,7 @@ mod view;
 use std::collections::BTreeMap;
 
 use self::dialogue::{Dialogue, News};
+use self::view::Room;
 use super::{BatchReview, Estimate, Proposal, ProposedChange, Proposer, ProposerRequest};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator, Request, Sampling, Transcript};
@@ -33,8 +34,8 @@ use crate::source::whole_sentences;
 const LARGE_MODEL: u64 = 6_500_000_000;
 /// The bytes of code in the first prompt, for a large and for a small model. A small one usually runs
 /// on a CPU, where reading is slow, and it makes less use of a long prompt.
-const LARGE_ROOM: usize = 12_500;
-const SMALL_ROOM: usize = 4_500;
+const LARGE_ROOM: Room = Room { usual: 10_500, extra: 13_000 };
+const SMALL_ROOM: Room = Room { usual: 3_500, extra: 1_000 };
 /// The prior of a whole patch. It is above that of any small edit, so none is waited for.
 const PRIOR: f64 = 1.0;
 /// The most tokens of a diagnosis that is a reply of its own.
@@ -87,7 +88,7 @@ struct Answer {
 pub struct ConversationProposer<'a> {
     context: SearchContext<'a>,
     mode: ConversationMode,
-    room: usize,
+    room: Room,
     dialogue: Option<Dialogue>,
     next: Option<PlannedTurn>,
     /// The stage of the last turn, and its replies by branch.
@@ -136,7 +137,7 @@ impl<'a> ConversationProposer<'a> {
         let Some((parent, program, verdict)) = self.best_failing(review.journal) else {
             return Ok(());
         };
-        let room = self.room + self.room * self.started.min(4) / 2;
+        let room = Room { usual: self.room.usual * (2 + self.started.min(4)) / 2, ..self.room };
         let has_branches = review.tokenizer.can_constrain();
         let (dialogue, news) =
             Dialogue::start(&self.context, (&parent, &program, &verdict), room, has_branches);

@@ -22,6 +22,24 @@ const GAP_BYTES: usize = 4;
 /// The unchanged lines that are shown on each side of a change.
 const CHANGE_MARGIN: usize = 2;
 
+/// A span with at least this relevance may use a prompt's extra room.
+const ESSENTIAL: f64 = 0.23;
+
+/// The bytes of code that a prompt may hold.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    pub usual: usize,
+    /// Further bytes, for the code that bears most on the failure. They are needed when the suspects
+    /// are long, or the evidence does not single one out.
+    pub extra: usize,
+}
+
+impl Room {
+    pub fn of(usual: usize) -> Self {
+        Self { usual, extra: 0 }
+    }
+}
+
 /// One version of the code, and the lines of it that the model has seen.
 #[derive(Clone)]
 pub struct CodeView {
@@ -43,9 +61,10 @@ impl CodeView {
         Self { snapshot, shown: ShownLines::new() }
     }
 
-    /// Returns a listing for each file, with as many of `spans` as fit in `room` bytes, and records
+    /// Returns a listing for each file, with as many of `spans` as fit in `room`, and records
     /// those lines as shown. A span that has been shown already is left out, unless `repeats` is set.
-    pub fn show(&mut self, spans: &[CodeSpan], mut room: usize, repeats: bool) -> Vec<Listing> {
+    pub fn show(&mut self, spans: &[CodeSpan], room: Room, repeats: bool) -> Vec<Listing> {
+        let mut used = 0;
         let mut selections = Vec::<FileSelection<'_>>::new();
         let mut positions = HashMap::new();
         for span in spans {
@@ -60,8 +79,10 @@ impl CodeView {
             if !repeats && wanted.iter().all(|line| seen.is_some_and(|it| it.contains(line))) {
                 continue;
             }
-            if let Some(left) = room.checked_sub(selection.cost(&wanted)) {
-                room = left;
+            let cost = selection.cost(&wanted);
+            if used + cost <= room.usual + if span.relevance >= ESSENTIAL { room.extra } else { 0 }
+            {
+                used += cost;
                 selection.chosen.extend(wanted);
             }
         }
