@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use super::api::Api;
-use super::meter::Meter;
+use super::meter::TokenEstimator;
 use super::native::{ServerFacts, ollama_drops_turns};
 use super::prefix::OpenBlock;
 use super::refusal::{Overflow, Refusal};
@@ -21,7 +21,7 @@ use crate::sync::lock;
 pub struct RemoteServer {
     pub api: Api,
     pub facts: ServerFacts,
-    pub meter: Mutex<Meter>,
+    pub meter: Mutex<TokenEstimator>,
     pub watcher: Watcher,
     habits: Mutex<HashSet<Habit>>,
 }
@@ -50,7 +50,7 @@ pub enum ExchangeEnd {
 
 impl RemoteServer {
     pub fn new(api: Api, facts: ServerFacts, watcher: Watcher) -> Self {
-        let meter = Meter::new(facts.context).into();
+        let meter = TokenEstimator::new(facts.context).into();
         Self { api, facts, meter, watcher, habits: Mutex::default() }
     }
 

@@ -20,7 +20,7 @@ const TURN_TOKENS: usize = 8;
 /// The context length that is assumed if the server reports none.
 const USUAL_CONTEXT: usize = 32_768;
 
-pub struct Meter {
+pub struct TokenEstimator {
     context: usize,
     /// Whether the server gave the context length. If not, it is a guess.
     is_stated: bool,
@@ -31,7 +31,7 @@ pub struct Meter {
     longest: usize,
 }
 
-impl Meter {
+impl TokenEstimator {
     pub fn new(context: Option<usize>) -> Self {
         Self {
             context: context.unwrap_or(USUAL_CONTEXT),

@@ -349,9 +349,9 @@ impl BatchScheduler {
         Some(slot)
     }
 
-    /// Preempts younger branches, youngest first, until a slot is available. A preempted branch
-    /// loses only the nodes that are actually evicted. The oldest branch always succeeds, so every
-    /// step makes progress.
+    /// Frees a slot of the KV cache by pausing newer requests, newest first. A paused request loses
+    /// only the cached tokens that are actually evicted. The oldest request always gets a slot, so
+    /// every step makes progress.
     fn make_room(&mut self, index: usize) -> Option<()> {
         let mut younger = self.branches[index + 1..].iter_mut().rev();
         while self.tree.available() == 0 {

@@ -82,8 +82,8 @@ impl Localizer {
         calls
     }
 
-    /// The functions that a module's own statements and decorators call. One may fill in a table
-    /// that it names or is given.
+    /// The functions that are called while a module loads, by its top-level statements or decorators.
+    /// Such a function may fill a global collection that it refers to or receives as an argument.
     fn statement_calls(&self, file: &SourceFile) -> Vec<LoadTimeCall> {
         if !Language::of(&file.path).is_some_and(|it| it == Language::Python || it.is_script()) {
             return Vec::new();

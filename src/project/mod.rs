@@ -237,7 +237,8 @@ impl Project {
         self.patches().into_iter().find(|(it, _)| Some(it) == program).map(|(_, patch)| patch)
     }
 
-    /// The verdict of the user's command alone, for measuring the shortcuts against.
+    /// Runs the user's whole test command without first trying a few tests, so that a benchmark can
+    /// compare the two verdicts.
     #[cfg(feature = "internals")]
     pub fn test_cold(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
         self.validator.test_whole(&program.files(), cancel)

@@ -228,8 +228,8 @@ impl Recorder {
         )
     }
 
-    /// Replaces the program at `path` with a project's minimised patch. If `all` is given, it
-    /// becomes that attempt's verdict by all tests.
+    /// Stores a minimised `diff` as the program of the attempt whose branch id is `path`. If `all` is
+    /// given, it becomes that attempt's verdict by the visible and the hidden tests together.
     pub fn amend(&self, task: &str, path: &[u32], diff: &str, all: Option<&Verdict>) -> Result<()> {
         let path = &to_text(&path);
         self.execute(

@@ -151,7 +151,7 @@ mod tests {
         );
         assert_eq!(
             added(Language::Java, "package p;\nclass A {}\n", "Arrays.sort(x)"),
-            "package p;\nimport java.util.Arrays;\nclass A {}\n"
+            "package p;\nimport java.util.Arrays;\n\nclass A {}\n"
         );
     }
 }

@@ -26,7 +26,7 @@ const CLOSING_START: &[u8] = b">>>>";
 #[derive(Clone)]
 pub struct Grammar {
     files: Arc<Vec<Target>>,
-    state: State,
+    state: GrammarState,
 }
 
 /// A file that blocks may name.
@@ -40,9 +40,9 @@ struct Target {
 }
 
 #[derive(Clone)]
-enum State {
+enum GrammarState {
     /// These bytes must come next, and then the reply is in the other state.
-    Fixed(Vec<u8>, Box<State>),
+    Fixed(Vec<u8>, Box<GrammarState>),
     /// `column` bytes have been written, with which the headers of all of `files` start.
     Header { files: Vec<usize>, column: usize },
     /// `divider` is the number of bytes in the current line, if that line may yet be the divider.
@@ -76,7 +76,7 @@ impl Grammar {
             let excerpts = Excerpts::new(&texts, |line| is_writable(line) && !is_marker(line));
             targets.push(Target { header, excerpts, has_fences });
         }
-        let header = State::Header { files: (0..targets.len()).collect(), column: 0 };
+        let header = GrammarState::Header { files: (0..targets.len()).collect(), column: 0 };
         Ok(Self { files: Arc::new(targets), state: fixed(lead.as_bytes(), header) })
     }
 
@@ -87,11 +87,11 @@ impl Grammar {
 
     /// Returns whether the reply is inside a replacement, where nearly any byte may come next.
     pub fn is_free(&self) -> bool {
-        matches!(self.state, State::Replace { .. })
+        matches!(self.state, GrammarState::Replace { .. })
     }
 
     pub fn may_end(&self) -> bool {
-        matches!(self.state, State::Between { .. })
+        matches!(self.state, GrammarState::Between { .. })
     }
 
     /// Returns whether the reply has to end, because no further block is possible.
@@ -105,21 +105,21 @@ impl Grammar {
             Vec::from_iter(files.iter().map(|&file| self.files[file].header[column]))
         };
         let mut bytes = match &self.state {
-            State::Fixed(bytes, _) => vec![bytes[0]],
-            State::Header { files, column } => of_headers(files, *column),
-            State::Search { file, text, divider } => {
+            GrammarState::Fixed(bytes, _) => vec![bytes[0]],
+            GrammarState::Header { files, column } => of_headers(files, *column),
+            GrammarState::Search { file, text, divider } => {
                 let of_lines = text.next_bytes(&self.files[*file].excerpts);
                 of_lines.chain(divider.map(|column| DIVIDER[column])).collect()
             }
-            State::Replace { file, line } => {
+            GrammarState::Replace { file, line } => {
                 (0..=u8::MAX).filter(|&byte| self.in_replace(*file, line, byte).is_some()).collect()
             }
-            State::Between { .. } if self.must_end() => Vec::new(),
-            State::Between { line_feeds: 0 } => vec![b'\n'],
-            State::Between { line_feeds: 1 } => {
+            GrammarState::Between { .. } if self.must_end() => Vec::new(),
+            GrammarState::Between { line_feeds: 0 } => vec![b'\n'],
+            GrammarState::Between { line_feeds: 1 } => {
                 [vec![b'\n'], of_headers(&self.open_files(), 0)].concat()
             }
-            State::Between { .. } => of_headers(&self.open_files(), 0),
+            GrammarState::Between { .. } => of_headers(&self.open_files(), 0),
         };
         bytes.sort_unstable();
         bytes.dedup();
@@ -143,7 +143,7 @@ impl Grammar {
     /// Ends the current replacement: `rest` must come next, and then the closing marker. The caller
     /// sees to it that the marker then starts a line.
     pub fn close(&mut self, rest: &[u8]) {
-        self.state = fixed(&[rest, CLOSING].concat(), State::Between { line_feeds: 0 });
+        self.state = fixed(&[rest, CLOSING].concat(), GrammarState::Between { line_feeds: 0 });
     }
 
     /// Returns the files that another block could name.
@@ -152,30 +152,33 @@ impl Grammar {
     }
 
     fn push(mut self, byte: u8) -> Option<Self> {
-        self.state = match std::mem::replace(&mut self.state, State::Between { line_feeds: 0 }) {
-            State::Fixed(bytes, then) => fixed(bytes.strip_prefix(&[byte])?, *then),
-            State::Header { files, column } => self.in_header(files, column, byte)?,
-            State::Search { file, text, divider } => self.in_search(file, text, divider, byte)?,
-            State::Replace { file, line } => self.in_replace(file, &line, byte)?,
-            State::Between { line_feeds: line_feeds @ ..2 } if byte == b'\n' => {
-                (!self.must_end()).then_some(State::Between { line_feeds: line_feeds + 1 })?
-            }
-            State::Between { line_feeds: 0 } => return None,
-            State::Between { .. } => self.in_header(self.open_files(), 0, byte)?,
-        };
+        self.state =
+            match std::mem::replace(&mut self.state, GrammarState::Between { line_feeds: 0 }) {
+                GrammarState::Fixed(bytes, then) => fixed(bytes.strip_prefix(&[byte])?, *then),
+                GrammarState::Header { files, column } => self.in_header(files, column, byte)?,
+                GrammarState::Search { file, text, divider } => {
+                    self.in_search(file, text, divider, byte)?
+                }
+                GrammarState::Replace { file, line } => self.in_replace(file, &line, byte)?,
+                GrammarState::Between { line_feeds: line_feeds @ ..2 } if byte == b'\n' => (!self
+                    .must_end())
+                .then_some(GrammarState::Between { line_feeds: line_feeds + 1 })?,
+                GrammarState::Between { line_feeds: 0 } => return None,
+                GrammarState::Between { .. } => self.in_header(self.open_files(), 0, byte)?,
+            };
         Some(self)
     }
 
-    fn in_header(&self, mut files: Vec<usize>, column: usize, byte: u8) -> Option<State> {
+    fn in_header(&self, mut files: Vec<usize>, column: usize, byte: u8) -> Option<GrammarState> {
         files.retain(|&file| self.files[file].header[column] == byte);
         let file = *files.first()?;
         let Target { header, excerpts, .. } = &self.files[file];
         if column + 1 < header.len() {
-            return Some(State::Header { files, column: column + 1 });
+            return Some(GrammarState::Header { files, column: column + 1 });
         }
         let text = SearchText::new(excerpts);
         let divider = text.may_end().then_some(0);
-        Some(State::Search { file, text, divider })
+        Some(GrammarState::Search { file, text, divider })
     }
 
     fn in_search(
@@ -184,35 +187,35 @@ impl Grammar {
         mut text: SearchText,
         divider: Option<usize>,
         byte: u8,
-    ) -> Option<State> {
+    ) -> Option<GrammarState> {
         let divider = divider.filter(|&column| DIVIDER[column] == byte).map(|column| column + 1);
         if divider == Some(DIVIDER.len()) {
             Arc::make_mut(&mut self.files)[file].excerpts.mark_used(&text);
-            return Some(State::Replace { file, line: Vec::new() });
+            return Some(GrammarState::Replace { file, line: Vec::new() });
         }
         if !text.push(&self.files[file].excerpts, byte) && divider.is_none() {
             return None;
         }
         let divider = if byte == b'\n' { text.may_end().then_some(0) } else { divider };
-        Some(State::Search { file, text, divider })
+        Some(GrammarState::Search { file, text, divider })
     }
 
-    fn in_replace(&self, file: usize, line: &[u8], byte: u8) -> Option<State> {
+    fn in_replace(&self, file: usize, line: &[u8], byte: u8) -> Option<GrammarState> {
         let mut line = [line, &[byte]].concat();
         let is_stray_fence = line == FENCE && !self.files[file].has_fences;
         if is_stray_fence || line == OPENING[..RUN] || line == DIVIDER {
             return None;
         }
         if line == CLOSING_START {
-            return Some(fixed(&CLOSING[line.len()..], State::Between { line_feeds: 0 }));
+            return Some(fixed(&CLOSING[line.len()..], GrammarState::Between { line_feeds: 0 }));
         }
         line.truncate(if byte == b'\n' { 0 } else { DIVIDER.len() });
-        Some(State::Replace { file, line })
+        Some(GrammarState::Replace { file, line })
     }
 }
 
-fn fixed(bytes: &[u8], then: State) -> State {
-    if bytes.is_empty() { then } else { State::Fixed(bytes.to_vec(), Box::new(then)) }
+fn fixed(bytes: &[u8], then: GrammarState) -> GrammarState {
+    if bytes.is_empty() { then } else { GrammarState::Fixed(bytes.to_vec(), Box::new(then)) }
 }
 
 /// Returns whether a reader of the reply would take this line of a file for a marker.

@@ -243,7 +243,7 @@ impl<'a> ContextBuilder<'a> {
                 );
             }
         }
-        self.spans.retain(|span| !span.lines.is_empty());
+        self.spans.retain(|span| !span.lines.is_empty() && span.relevance >= NEGLIGIBLE);
         self.spans.sort_by(|a, b| b.relevance.total_cmp(&a.relevance));
         for CodeSpan { path, lines, relevance } in &self.spans {
             tracing::trace!(path = %path.display(), ?lines, relevance, "span");

@@ -24,6 +24,8 @@ pub const OUTLINE: f64 = 0.45;
 pub const NEIGHBOUR: f64 = 0.3;
 /// The relevance of a file that a failing test imports. A missing function would go there.
 pub const IMPORTED_BY_TEST: f64 = 0.6;
+/// Code with less relevance than this is not shown, even if there is room.
+pub const NEGLIGIBLE: f64 = 0.03;
 /// A file of up to this many bytes is shown whole, and one that the user names may be longer.
 pub const SHORT_BYTES: usize = 2500;
 pub const NAMED_BYTES: usize = 8000;

@@ -5,7 +5,7 @@ use crate::text::regex;
 
 /// One edit of one file.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Block {
+pub struct EditBlock {
     /// The path as the model wrote it. It is empty if there was none.
     pub path: String,
     /// The lines to replace. With none, the block creates the file or adds to its end.
@@ -34,9 +34,9 @@ pub fn path_in(line: &str) -> Option<&str> {
 }
 
 /// Returns the blocks in order. If the reply was cut off inside a block, that one is left out.
-pub fn parse(reply: &str) -> Result<Vec<Block>, EditError> {
+pub fn parse(reply: &str) -> Result<Vec<EditBlock>, EditError> {
     let lines = Vec::from_iter(reply.lines());
-    let mut blocks = Vec::<Block>::new();
+    let mut blocks = Vec::<EditBlock>::new();
     let mut done = 0;
     while let Some(start) = (done..lines.len()).find(|&at| is_opening(lines[at])) {
         let end =
@@ -57,7 +57,7 @@ pub fn parse(reply: &str) -> Result<Vec<Block>, EditError> {
         let (search, replace) = halves(&lines[start + 1..end]).ok_or_else(|| {
             EditError::Malformed("A block has no `=======` between its old and new lines.".into())
         })?;
-        blocks.push(Block { path, search, replace });
+        blocks.push(EditBlock { path, search, replace });
         done = end + 1;
     }
     Ok(blocks)

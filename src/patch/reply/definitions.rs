@@ -7,16 +7,16 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::ShownLines;
-use super::blocks::{Block, is_fence, path_in};
+use super::blocks::{EditBlock, is_fence, path_in};
 use crate::patch::Snapshot;
 use crate::source::{Function, Language, indentation};
 use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 
-pub fn parse(reply: &str, snapshot: &Snapshot, shown: &ShownLines) -> Vec<Block> {
+pub fn parse(reply: &str, snapshot: &Snapshot, shown: &ShownLines) -> Vec<EditBlock> {
     let lines = Vec::from_iter(reply.lines());
     let fences = Vec::from_iter((0..lines.len()).filter(|&at| is_fence(lines[at])));
-    let mut blocks = Vec::<Block>::new();
+    let mut blocks = Vec::<EditBlock>::new();
     for &[open, close] in fences.as_chunks::<2>().0 {
         let code = &lines[open + 1..close];
         let named =
@@ -29,7 +29,7 @@ pub fn parse(reply: &str, snapshot: &Snapshot, shown: &ShownLines) -> Vec<Block>
         files.sort_by_key(|file| named.is_none_or(|it| !file.path.ends_with(it)));
         let found = match named.filter(is_new) {
             Some(path) if files.iter().all(|it| !it.path.ends_with(path)) => {
-                vec![Block { path: path.into(), search: Vec::new(), replace: owned(code) }]
+                vec![EditBlock { path: path.into(), search: Vec::new(), replace: owned(code) }]
             }
             _ => files.iter().find_map(|file| edits_of(file, code)).unwrap_or_default(),
         };
@@ -47,12 +47,12 @@ fn owned(lines: &[&str]) -> Vec<String> {
 }
 
 /// The edits that `code` makes to `file`. Returns `None` unless it redefines one of its functions.
-fn edits_of(file: &SourceFile, code: &[&str]) -> Option<Vec<Block>> {
+fn edits_of(file: &SourceFile, code: &[&str]) -> Option<Vec<EditBlock>> {
     let written = parsed(&file.path, code)?;
     let old_lines = file.shown_lines();
     let new_lines = written.shown_lines();
     let path = file.path.to_string_lossy().into_owned();
-    let mut blocks = Vec::<Block>::new();
+    let mut blocks = Vec::<EditBlock>::new();
     let mut added = Vec::new();
     let mut done = 0;
     for new in written.outline.functions.iter().filter(|it| !it.is_test) {
@@ -71,7 +71,7 @@ fn edits_of(file: &SourceFile, code: &[&str]) -> Option<Vec<Block>> {
             [] => added.push(text),
             [old] => {
                 let search = old_lines[lines_of(file, old, has_preamble)].to_vec();
-                blocks.push(Block {
+                blocks.push(EditBlock {
                     path: path.clone(),
                     replace: with_margin(text, &search[0]),
                     search,
@@ -99,11 +99,19 @@ fn edits_of(file: &SourceFile, code: &[&str]) -> Option<Vec<Block>> {
             Some(block) => block.replace = [imports, block.replace.clone()].concat(),
             None if at > 0 => {
                 let search = old_lines[..at].to_vec();
-                blocks.push(Block { path, replace: [search.clone(), imports].concat(), search });
+                blocks.push(EditBlock {
+                    path,
+                    replace: [search.clone(), imports].concat(),
+                    search,
+                });
             }
             None => {
                 let search = old_lines[..1].to_vec();
-                blocks.push(Block { path, replace: [imports, search.clone()].concat(), search });
+                blocks.push(EditBlock {
+                    path,
+                    replace: [imports, search.clone()].concat(),
+                    search,
+                });
             }
         }
     }

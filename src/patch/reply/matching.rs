@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use similar::{Algorithm, DiffOp, DiffTag, TextDiff, capture_diff_slices};
 
-use super::blocks::Block;
+use super::blocks::EditBlock;
 use crate::source::indentation;
 
 /// The least similarity, from 0 to 1, at which other lines are suggested for a SEARCH.
@@ -24,7 +24,7 @@ pub struct Replacement {
 /// completes the sentence "A SEARCH for that file …".
 pub fn find(
     file: &[String],
-    block: &Block,
+    block: &EditBlock,
     shown: &BTreeSet<usize>,
     used: &[Range<usize>],
 ) -> Result<Replacement, String> {
@@ -54,7 +54,7 @@ pub fn find(
     }
 }
 
-fn exact(file: &[String], Block { search, replace, .. }: &Block) -> Vec<Replacement> {
+fn exact(file: &[String], EditBlock { search, replace, .. }: &EditBlock) -> Vec<Replacement> {
     let is_same =
         |lines: &[String]| lines.iter().zip(search).all(|(a, b)| a.trim_end() == b.trim_end());
     let starts = file.windows(search.len().max(1)).enumerate().filter(|(_, it)| is_same(it));
@@ -64,7 +64,7 @@ fn exact(file: &[String], Block { search, replace, .. }: &Block) -> Vec<Replacem
 }
 
 /// Matches the lines that are not blank, whatever their indentation.
-fn ignoring_layout(file: &[String], block: &Block) -> Vec<Replacement> {
+fn ignoring_layout(file: &[String], block: &EditBlock) -> Vec<Replacement> {
     let wanted = Vec::from_iter(block.search.iter().filter(|it| !it.trim().is_empty()));
     let filled = Vec::from_iter((0..file.len()).filter(|&at| !file[at].trim().is_empty()));
     let is_same =
@@ -84,7 +84,7 @@ fn ignoring_layout(file: &[String], block: &Block) -> Vec<Replacement> {
 }
 
 /// Matches a SEARCH of one line that is only a part of a line in the file.
-fn within_line(file: &[String], block: &Block) -> Vec<Replacement> {
+fn within_line(file: &[String], block: &EditBlock) -> Vec<Replacement> {
     let ([old], [new]) = (&block.search[..], &block.replace[..]) else { return Vec::new() };
     let holders = file.iter().enumerate().filter(|(_, line)| line.matches(old.trim()).count() == 1);
     let replacement = |(at, line): (usize, &String)| Replacement {
@@ -99,7 +99,7 @@ fn margin(line: &str) -> &str {
 }
 
 /// The replacement, without the blank lines at its ends that the SEARCH has too.
-fn without_shared_blanks(Block { search, replace, .. }: &Block) -> &[String] {
+fn without_shared_blanks(EditBlock { search, replace, .. }: &EditBlock) -> &[String] {
     let are_blank = |(a, b): &(&String, &String)| a.trim().is_empty() && b.trim().is_empty();
     let rest = &replace[search.iter().zip(replace).take_while(are_blank).count()..];
     &rest[..rest.len() - search.iter().rev().zip(rest.iter().rev()).take_while(are_blank).count()]

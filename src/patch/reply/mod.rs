@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use self::blocks::Block;
+use self::blocks::EditBlock;
 pub use self::blocks::{explanation, show_requests};
 use self::matching::Replacement;
 use super::evasion::names_runner;
@@ -63,8 +63,12 @@ pub fn read_patch(
     }
 }
 
-fn apply(blocks: &[Block], snapshot: &Snapshot, shown: &ShownLines) -> Result<Patch, EditError> {
-    let mut by_file = BTreeMap::<PathBuf, Vec<&Block>>::new();
+fn apply(
+    blocks: &[EditBlock],
+    snapshot: &Snapshot,
+    shown: &ShownLines,
+) -> Result<Patch, EditError> {
+    let mut by_file = BTreeMap::<PathBuf, Vec<&EditBlock>>::new();
     for block in blocks {
         let of_file = by_file.entry(file_of(block, snapshot, shown)?).or_default();
         if of_file.iter().all(|it| (&it.search, &it.replace) != (&block.search, &block.replace)) {
@@ -99,7 +103,11 @@ fn apply(blocks: &[Block], snapshot: &Snapshot, shown: &ShownLines) -> Result<Pa
 }
 
 /// Finds the file that a block means. Models shorten paths, and sometimes leave them out.
-fn file_of(block: &Block, snapshot: &Snapshot, shown: &ShownLines) -> Result<PathBuf, EditError> {
+fn file_of(
+    block: &EditBlock,
+    snapshot: &Snapshot,
+    shown: &ShownLines,
+) -> Result<PathBuf, EditError> {
     let written = Path::new(block.path.trim_start_matches("./"));
     let is_new = block.search.is_empty() && !block.path.is_empty();
     if snapshot.file(written).is_some() || is_new {
@@ -125,7 +133,7 @@ fn file_of(block: &Block, snapshot: &Snapshot, shown: &ShownLines) -> Result<Pat
 /// Returns the contents of `file` with its blocks applied.
 fn edit_file(
     file: &SourceFile,
-    blocks: &[&Block],
+    blocks: &[&EditBlock],
     shown: &BTreeSet<usize>,
 ) -> Result<Vec<u8>, EditError> {
     let name = file.path.display();

@@ -1,12 +1,12 @@
 //! Converts a unified diff in a reply to blocks. Models get the line numbers and counts wrong, which
 //! a strict parser would refuse, so only the text of each hunk is used.
 
-use super::blocks::Block;
+use super::blocks::EditBlock;
 
-pub fn parse(reply: &str) -> Vec<Block> {
+pub fn parse(reply: &str) -> Vec<EditBlock> {
     let mut blocks = Vec::new();
     let mut path = None;
-    let mut hunk: Option<Block> = None;
+    let mut hunk: Option<EditBlock> = None;
     let mut lines = reply.lines().peekable();
     while let Some(line) = lines.next() {
         if line.starts_with("--- ")
@@ -16,9 +16,10 @@ pub fn parse(reply: &str) -> Vec<Block> {
             path = Some(name.strip_prefix("b/").unwrap_or(name));
             blocks.extend(hunk.take());
         } else if line.starts_with("@@") {
-            blocks.extend(
-                hunk.replace(Block { path: path.unwrap_or_default().into(), ..Block::default() }),
-            );
+            blocks.extend(hunk.replace(EditBlock {
+                path: path.unwrap_or_default().into(),
+                ..EditBlock::default()
+            }));
         } else if let Some(block) = &mut hunk {
             match line.split_at_checked(1).unwrap_or((if line.is_empty() { " " } else { "?" }, ""))
             {

@@ -1,4 +1,5 @@
-//! Handles brokered socket calls, so that a job can connect only to its own servers.
+//! Lets a sandboxed command, the job, connect only to servers that it has started itself. The kernel
+//! passes the job's socket calls to the process that supervises it, the keeper, which runs this code.
 //!
 //! The address is in the job's memory and could change after it is checked, so the keeper makes the
 //! connection itself. With namespaces, it duplicates the job's socket with `pidfd_getfd` and

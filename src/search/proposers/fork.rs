@@ -77,7 +77,8 @@ impl ForkPoint {
         old[self.line..].iter().map(start).chain([self.window.fence.clone()]).collect()
     }
 
-    /// Returns the reply's complete lines, from the start of the line on which the fork began.
+    /// Returns the reply's complete lines, starting with the one in which it departs from the
+    /// existing code.
     fn text(&self, reply: &Completion) -> String {
         let mut text = format!("{}{}", self.reading().line_before(self.at), reply.text);
         if reply.finish == Finish::Length {

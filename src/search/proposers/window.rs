@@ -113,8 +113,9 @@ impl Window {
         )
     }
 
-    /// Builds the windows. `render` turns a passage's text into the prompts for a reading and for a
-    /// hunk.
+    /// Splits a location into windows, which are the ranges of lines that are edited separately.
+    /// `render` builds two prompts from a window's text: one to score the existing code, and one to
+    /// ask for lines that replace a suspect line.
     fn of(
         (parent, program): (&BranchId, &Patch),
         location: &Location,

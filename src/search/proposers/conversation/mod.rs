@@ -34,7 +34,7 @@ use crate::source::whole_sentences;
 const LARGE_MODEL: u64 = 6_500_000_000;
 /// The bytes of code in the first prompt, for a large and for a small model. A small one usually runs
 /// on a CPU, where reading is slow, and it makes less use of a long prompt.
-const LARGE_ROOM: Room = Room { usual: 10_500, extra: 13_000 };
+const LARGE_ROOM: Room = Room { usual: 11_800, extra: 11_200 };
 const SMALL_ROOM: Room = Room { usual: 3_500, extra: 1_000 };
 /// The prior of a whole patch. It is above that of any small edit, so none is waited for.
 const PRIOR: f64 = 1.0;
@@ -75,7 +75,7 @@ struct PlannedTurn {
 }
 
 /// What one reply came to.
-struct Answer {
+struct ParsedReply {
     path: BranchId,
     transcript: Transcript,
     explanation: String,
@@ -93,7 +93,7 @@ pub struct ConversationProposer<'a> {
     next: Option<PlannedTurn>,
     /// The stage of the last turn, and its replies by branch.
     stage: Stage,
-    answers: BTreeMap<usize, Answer>,
+    answers: BTreeMap<usize, ParsedReply>,
     /// The number of conversations that have been started, and of the last ones that gave no patch.
     started: usize,
     barren: usize,
@@ -181,7 +181,7 @@ impl<'a> ConversationProposer<'a> {
             .filter(|it| it.patch.is_ok())
             .filter_map(|it| review.journal.at(&it.path));
         let best = best_attempt(attempts).cloned();
-        let is_best = |it: &&Answer| best.as_ref().is_some_and(|best| best.path == it.path);
+        let is_best = |it: &&ParsedReply| best.as_ref().is_some_and(|best| best.path == it.path);
         let Some(answer) = answers.iter().find(is_best).or(answers.first()) else { return Ok(()) };
         dialogue.parent.clone_from(&answer.path);
         dialogue.transcript = Some(answer.transcript.clone());
@@ -358,7 +358,7 @@ impl Proposer for ConversationProposer<'_> {
         let patch = read_patch(text, &view.snapshot, &view.shown);
         let prose = explanation(text);
         let is_prose_cut = (is_cut_off || reply.stop.is_some()) && patch == Err(EditError::NoEdits);
-        let answer = Answer {
+        let answer = ParsedReply {
             path: path.clone(),
             transcript: reply.transcript.clone(),
             explanation: if is_prose_cut { whole_sentences(&prose).into() } else { prose },
