@@ -19,6 +19,8 @@ pub type RejectFn = Box<dyn FnMut(&[u32]) -> bool + Send>;
 
 /// The most replies that a job with a [`RejectFn`] may sample.
 const MAX_ATTEMPTS: usize = 32;
+/// A reply may have this many more forced tokens than it may generate.
+const SPARE_FORCED_TOKENS: usize = 128;
 
 /// A request to the scheduler, in token ids.
 pub struct DecodeJob {
@@ -282,8 +284,11 @@ impl Branch {
         self.finish = (self.stop)(&self.ids[self.prompt_len..]).or(full.then_some(Finish::Length));
     }
 
+    /// Forced tokens are not generated, but they are computed. They have a limit of their own, because
+    /// a small model may copy a whole file into a SEARCH for one generated token a line.
     fn is_spent(&self) -> bool {
         self.cost.generated_tokens as usize >= self.max_tokens
+            || self.forced.len() >= self.max_tokens.saturating_add(SPARE_FORCED_TOKENS)
     }
 
     /// Does rejection sampling without starting the reply again. Returns whether the reply was

@@ -125,7 +125,11 @@ impl<'a> ContextBuilder<'a> {
             self.add(file, near..body.start + MARGIN, relevance);
             for start in body.clone().step_by(ITEM_LINES / 2) {
                 let part = first_lines(start..body.end, ITEM_LINES / 2);
-                self.add(file, part.clone(), relevance * (0.35 + 0.6 * top(part) / best));
+                self.add(
+                    file,
+                    part.clone(),
+                    relevance * (UNRUN_PART + (1.0 - UNRUN_PART) * top(part) / best),
+                );
             }
         }
         self.add_used(file, function, relevance, [CALLED, USED_CONSTANT]);

@@ -15,7 +15,9 @@ pub const USED_CONSTANT: f64 = 0.6;
 pub const CONSTRUCTOR: f64 = 0.5;
 pub const CALLED: f64 = 0.4;
 pub const CLASS_MEMBER: f64 = 0.2;
-/// The share that such a function passes on to those of its own file that it calls.
+/// The share that goes to a part of a long suspect which no failing test ran.
+pub const UNRUN_PART: f64 = 0.6;
+/// The share that a called function passes on to those of its own file that it calls.
 pub const CALLED_IN_TURN: f64 = 0.6;
 /// The shares of a file's relevance, which is that of its best suspect, that go to its parts.
 pub const IMPORTS: f64 = 0.8;

@@ -261,3 +261,15 @@ fn the_blocks_follow_a_thought_and_cannot_follow_a_prefix() {
     let refusal = speaker(chat, VOCABULARY, "assistant\n", &[], NO_DRAFTS).submit(request);
     assert!(matches!(refusal, Err(Error::Input(why)) if why.contains("prefix")));
 }
+
+#[test]
+fn a_search_that_copies_on_and_on_ends_at_the_limit_on_forced_text() {
+    let lines = String::from_iter(
+        (10..40).map(|it| format!("line {it} of a long file, which has no twin\n")),
+    );
+    let mut request = request(&[file("a.py", &[&lines])]);
+    request.max_tokens = 60;
+    let reply = says(&format!("a.py\n<<<<<<< SEARCH\n{lines}"), &request);
+    assert!(reply.finish == Finish::Length && reply.cost.generated_tokens < 60, "{reply:?}");
+    assert!(reply.text.contains("line 12") && !reply.text.contains("line 20"), "{}", reply.text);
+}

@@ -146,12 +146,13 @@ fn the_model_may_see_any_source_and_no_secret() {
         (".gitignore", "local.py"),
         ("local.py", "KEY = 'hunter3'"),
     ];
-    let asks = "SHOW Far.away\nSHOW far.py::f7\nSHOW .env\nSHOW config.yaml\nSHOW local.py\nSHOW KEY\nSHOW ../x";
+    let asks = "SHOW Far.away\nSHOW far.py::f7\nSHOW far.py::return 250\nSHOW .env\nSHOW config.yaml\nSHOW local.py\nSHOW KEY\nSHOW ../x";
     let (project, chat, _) = talk(&files, LINE, &[asks, &area_fix()]);
     assert!(!chat.heard[0].contains("'found'") && project.patches().len() == 1);
     for wanted in [
         "class Far:\n    def away(self):\n        return 'found'",
         "def f7():\n    return 7",
+        "return 250",
         "no `.env`",
     ] {
         assert!(chat.heard[1].contains(wanted), "{}", chat.heard[1]);

@@ -88,7 +88,7 @@ impl Mock {
     }
 
     fn fix(&self, project: &TempDir) -> Command {
-        let mut command = self.run("fix --json --budget 600 -C");
+        let mut command = self.run("fix --json --conversation off --budget 600 -C");
         command.arg(project.path()).arg("--").args(UNITTEST);
         command
     }
@@ -116,10 +116,7 @@ fn a_project_is_fixed_with_the_proposers_that_a_server_can_serve() {
         let project = shapes(SHAPES);
         let said = exits(0, mock.fix(&project).env("RESTITCH_API_KEY", "secret\n"));
         assert!(said.json()[0]["diff"].as_str().unwrap().contains("+    return w * h"));
-        assert!(
-            said.err.contains("swaps and forks are off")
-                && !said.err.contains("leave this machine")
-        );
+        assert!(!said.err.contains("leave this machine"));
         let (head, request) = &mock.received.lock().unwrap()[0];
         assert!(head.starts_with("post /v1/chat/completions") && head.contains("bearer secret"));
         assert_eq!(

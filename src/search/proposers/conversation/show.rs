@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
+use bstr::ByteSlice;
+
 use crate::patch::Snapshot;
 use crate::problem::CodeSpan;
 use crate::text::regex;
@@ -63,6 +65,12 @@ pub fn requested_spans(request: &str, snapshot: &Snapshot, relevant: &[CodeSpan]
     items.retain(|it| it.1.name == name);
     if items.iter().any(|it| class.is_some() && it.1.class == class) {
         items.retain(|it| it.1.class == class);
+    }
+    // What has no definition, such as a nested test's title, is looked for as text in the named file.
+    if let (Some((file, text)), []) = (in_file, &items[..]) {
+        let Some(offset) = file.text().find(text) else { return members };
+        let line = file.line_at(offset);
+        return in_parts(file, line..line + 2 * PART_LINES).chain(members).collect();
     }
     let namesakes = items.into_iter().take(MOST_NAMESAKES);
     namesakes.flat_map(|(file, it)| in_parts(file, it.lines)).chain(members).collect()

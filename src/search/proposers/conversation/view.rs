@@ -23,7 +23,7 @@ const GAP_BYTES: usize = 4;
 const CHANGE_MARGIN: usize = 2;
 
 /// A span with at least this relevance may use a prompt's extra room.
-const ESSENTIAL: f64 = 0.35;
+const ESSENTIAL: f64 = 0.6;
 
 /// The bytes of code that a prompt may hold.
 #[derive(Clone, Copy, Default)]
