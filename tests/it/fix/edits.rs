@@ -2,7 +2,7 @@
 
 use restitch::Prompt;
 use restitch::internals::run::Findings;
-use restitch::internals::search::{Method, ProposerKind, Stage, Strategy};
+use restitch::internals::search::{ConversationMode, Method, ProposerKind, Stage, Strategy};
 
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, repair, search, shapes, tree};
 use crate::mock_model::mock_model;
@@ -42,7 +42,11 @@ fn a_thought_is_paid_from_the_budget_once_and_its_forks_share_it() {
     let project = open(folder.path(), "", &UNITTEST, &options());
     let belief = format!("<think>\nIt adds.\n</think>\n\n{}", fenced(&AREA.replace('*', "-")));
     for strategy in [Strategy::Forks, Strategy::Adaptive] {
-        let method = Method { think: Some(100), ..Method::for_project(strategy) };
+        let method = Method {
+            think: Some(100),
+            conversation: ConversationMode::Off,
+            ..Method::for_project(strategy)
+        };
         let findings = repair(&mut mock_model(&[&belief]), method, &project, 400, &mut |_| Ok(()));
         let replies = findings
             .attempts

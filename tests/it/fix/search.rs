@@ -128,7 +128,7 @@ fn two_bugs_in_two_files_are_found_and_fixed_in_one_run() {
     });
     let diff = git_apply(folder.path(), &project);
     assert!(
-        diff.contains("+++ b/shapes/a.py\n@@ -1,2 +1,3 @@\n+import math\n")
+        diff.contains("+++ b/shapes/a.py\n@@ -1,2 +1,5 @@\n+import math\n+\n+\n")
             && diff.contains("+++ b/shapes/p.py"),
         "{diff}"
     );
