@@ -268,7 +268,10 @@ impl<'a> ConversationProposer<'a> {
                     .clamp(1, MOST_BRANCHES),
                 false => 1,
             };
-        let max_tokens = if branches > 1 { review.budget / 2 / branches } else { usize::MAX };
+        // A small model may go on writing blocks for as long as it is let.
+        let is_limited = dialogue.has_branches && !self.needs_long_replies;
+        let max_tokens =
+            if is_limited { BRANCH_TOKENS.max(review.budget / 2 / branches) } else { usize::MAX };
         let request = Request { sampling, ..dialogue.ask_for_edits(&self.context)? };
         self.plan(
             dialogue,
