@@ -25,9 +25,11 @@ def release(work: Path, package: str, version: str) -> Path:
     folder = work / "releases" / f"{package}-{version}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        link = FINDER.find_best_match(f"{package}=={version}").best.link
+        best = FINDER.find_best_match(f"{package}=={version}").best
+        if best is None:
+            raise LookupError(f"{package} {version} has no source archive")
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            FINDER.download_and_unpack(link, Path(scratch) / "source").rename(folder)
+            FINDER.download_and_unpack(best.link, Path(scratch) / "source").rename(folder)
     return folder
 
 
