@@ -12,7 +12,7 @@ first_ids='import json, sys; print(*{it["package"]: it["id"] for it in map(json.
 
 for id in $(python3 -c "$first_ids" < "$bugs"); do
     line=$(python3 "$maker" "$bugs" "$work" "$id")
-    flags=(-C . --model smollm3-3b --budget 400 --time-limit 60 --run "$work/forks.run")
+    flags=(-C . --model smollm3-3b --conversation off --budget 400 --time-limit 60 --run "$work/forks.run")
     (eval "${line%% && *}" && eval "set -- ${line#* && }" && "$restitch" fix "${flags[@]}" -- "$@") >&2 || true
 done
 "$restitch" export "$work/forks.run" --format replay | grep '"forks":\[{'

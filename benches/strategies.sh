@@ -11,7 +11,7 @@ run() {
 }
 
 # Each shape is large enough that only the budget or a pass ends a task.
-run forks
+run forks --conversation off
 run adaptive
 run resample --programs 50
 run tree --feedbacks 50
