@@ -20,7 +20,7 @@ pub struct ContextBuilder<'a> {
     spans: Vec<CodeSpan>,
     /// For each file of source code, its relevance and the line of its best suspect.
     files: BTreeMap<&'a Path, (f64, usize)>,
-    /// The items of the editable files, by name.
+    /// The items of the source files and of the files that the patch changes, by name.
     items: HashMap<&'a str, Vec<(&'a SourceFile, NamedItem<'a>)>>,
 }
 

@@ -31,26 +31,22 @@ impl PlausiblePatch {
         Self { attempt, prior: proposal.prior, changed_words, edit, logprob: None }
     }
 
-    /// Returns the edit's byte offset in the passage, the old lines and the new lines. Both texts
-    /// include the following line, whose probability shows whether the edit fits its surroundings.
-    fn texts(&self) -> Option<(usize, String, String)> {
+    /// Returns the edit's byte offset in the passage, and its new lines. They include the following
+    /// line, whose probability shows whether the edit fits its surroundings.
+    fn new_text(&self) -> Option<(usize, String)> {
         let LineEdit { window, replaced, lines } = self.edit.as_ref()?;
         let old = window.passage.lines();
         let offset = old[..replaced.start].iter().map(|line| line.len() + 1).sum();
         let next = old.get(replaced.end).copied().unwrap_or(window.fence.trim_start());
-        let text = |lines: Vec<&str>| [lines, vec![next]].concat().join("\n");
-        Some((
-            offset,
-            text(old[replaced.clone()].into()),
-            text(lines.iter().map(String::as_str).collect()),
-        ))
+        let new = Vec::from_iter(lines.iter().map(String::as_str).chain([next]));
+        Some((offset, new.join("\n")))
     }
 
     /// Builds a request that scores the new lines, with the passage's earlier lines as the reply
     /// prefix.
     pub fn request(&self) -> Option<Request> {
         let window = &self.edit.as_ref()?.window;
-        let (offset, _, new) = self.texts()?;
+        let (offset, new) = self.new_text()?;
         // Tokenizers join the last space of the indentation to the next word, so the split comes
         // before that space.
         let (margin, code) =
