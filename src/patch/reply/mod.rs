@@ -20,7 +20,7 @@ use self::matching::Replacement;
 use super::evasion::names_runner;
 use super::guard::without_test_edits;
 use super::{Patch, Snapshot};
-use crate::source::{Language, has_elision, with_imports};
+use crate::source::{Language, has_elision, origins, with_imports};
 use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 
@@ -57,10 +57,25 @@ pub fn read_patch(
     match apply(&blocks, snapshot, shown) {
         // After a failed patch, a model often writes its next one against the original code.
         Err(error @ EditError::Malformed(_)) if !snapshot.patch().is_empty() => {
-            apply(&blocks, &snapshot.with(&Patch::default()), shown).or(Err(error))
+            let original = snapshot.with(&Patch::default());
+            apply(&blocks, &original, &renumbered(shown, snapshot, &original)).or(Err(error))
         }
         applied => applied,
     }
+}
+
+/// Converts the lines that were shown of the code `from` to the lines of the code `to` that equal or
+/// replace them.
+pub fn renumbered(shown: &ShownLines, from: &Snapshot, to: &Snapshot) -> ShownLines {
+    let mut shown = shown.clone();
+    let changes = from.patch().changes().chain(to.patch().changes());
+    for path in BTreeSet::from_iter(changes.map(|it| it.0)) {
+        let Some(seen) = shown.get_mut(path) else { continue };
+        let [old, new] = [from, to].map(|code| code.read(path).unwrap_or_default());
+        let kept = origins(&old, &new).into_iter().enumerate().filter(|it| seen.contains(&it.1));
+        *seen = kept.map(|it| it.0).collect();
+    }
+    shown
 }
 
 fn apply(

@@ -158,3 +158,19 @@ fn no_mixture_of_markers_and_code_panics() {
     });
     assert!(patches.count() > 100);
 }
+
+#[test]
+fn a_reply_to_the_original_code_edits_the_place_that_was_shown() {
+    let code = "def f():\n    return 1\ndef g():\n    return 1\nLIMIT = 1\n";
+    let file = SourceFile::new("pkg/a.py".into(), Some(code.into()), true);
+    let original = Snapshot::new(Arc::new(Folder(vec![file])));
+    // The failed patch has moved `f` down to the lines that `g` has in the original.
+    let failed = format!("import a\nimport b\n{}", code.replace("LIMIT = 1", "LIMIT = 2"));
+    let patched = original.with(&original.patch_with(Path::new("pkg/a.py"), failed.as_bytes()));
+    let shown = ShownLines::from([("pkg/a.py".into(), [2, 3, 6].into())]);
+    let reply = block("pkg/a.py", "    return 1\n", "    return 3\n")
+        + &block("pkg/a.py", "LIMIT = 1\n", "LIMIT = 3\n");
+    let files = read_patch(&reply, &patched, &shown).unwrap().files();
+    let expected = "def f():\n    return 3\ndef g():\n    return 1\nLIMIT = 3\n";
+    assert_eq!(Vec::from_iter(files.into_values()), [expected.as_bytes()]);
+}

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use crate::generation::EditableFile;
-use crate::patch::reply::ShownLines;
+use crate::patch::reply::{ShownLines, renumbered};
 use crate::patch::{Patch, Snapshot};
 use crate::problem::{CodeSpan, Listing};
-use crate::source::{Edit, indentation, origins};
+use crate::source::{Edit, indentation};
 use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 
@@ -97,16 +97,14 @@ impl CodeView {
     /// Returns the view of the code with `patch` in place of the present one, and the places where
     /// the two differ. The lines that the model wrote count as seen.
     pub fn after(&self, patch: &Patch) -> (Self, Vec<CodeSpan>) {
-        let mut next = Self { snapshot: self.snapshot.with(patch), shown: self.shown.clone() };
+        let snapshot = self.snapshot.with(patch);
+        let mut next = Self { shown: renumbered(&self.shown, &self.snapshot, &snapshot), snapshot };
         let mut changes = Vec::new();
         let paths = patch.changes().chain(self.snapshot.patch().changes()).map(|it| it.0);
         for path in BTreeSet::from_iter(paths) {
             let old = self.snapshot.read(path).unwrap_or_default();
             let new = next.snapshot.read(path).unwrap_or_default();
-            let seen = next.shown.remove(path).unwrap_or_default();
-            let kept =
-                origins(&old, &new).into_iter().enumerate().filter(|it| seen.contains(&it.1));
-            let mut seen = BTreeSet::from_iter(kept.map(|it| it.0));
+            let seen = next.shown.entry(path.into()).or_default();
             for Edit { span, .. } in Edit::between(&new, &old) {
                 let start = new[..span.start].lines().count();
                 let end = start + new[span].lines().count();
@@ -114,7 +112,6 @@ impl CodeView {
                 let lines = start.saturating_sub(CHANGE_MARGIN) + 1..end + CHANGE_MARGIN + 1;
                 changes.push(CodeSpan { path: path.into(), lines, relevance: 1.0 });
             }
-            next.shown.insert(path.into(), seen);
         }
         (next, changes)
     }
