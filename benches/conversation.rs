@@ -33,7 +33,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let home = tempfile::tempdir()?;
     let setup = ProjectSetup { home: home.path().into(), ..ProjectSetup::default() };
     let cancel = &Cancel::default();
-    let model = &mut Engine::load(&ModelOptions::new(model), &Watcher::default())?;
+    let mut options = ModelOptions::new(model);
+    if let Ok(device) = std::env::var("RESTITCH_DEVICE") {
+        options.device = device.parse()?;
+    }
+    let model = &mut Engine::load(&options, &Watcher::default())?;
     let method = Method {
         conversation: ConversationMode::Only,
         budget: Some(budget.parse()?),

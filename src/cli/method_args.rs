@@ -43,7 +43,7 @@ pub struct MethodArgs {
     /// Explanation and repair in one reply
     #[arg(long)]
     joint: bool,
-    /// The most tokens to generate for a task [default: 4000 for a project, forks and adaptive, else no limit]
+    /// The most tokens to generate for a task [default: 4000 for a project, forks and adaptive, else no limit; `fix` adds 300 for each further cause of errors]
     #[arg(long, env = "RESTITCH_BUDGET", value_name = "TOKENS")]
     pub budget: Option<usize>,
     /// Let a model that thinks do so for this many tokens before it writes or reads code; they come out of the budget

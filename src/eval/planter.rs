@@ -119,7 +119,7 @@ impl Planter {
         // An undefined name makes an unrealistic bug, since a compiler would have rejected it.
         let is_unknown = |it: &&str| regex!(r"\b(Name|UnboundLocal|Reference)Error\b").is_match(it);
         matches!(end, End::Exited(1..))
-            && !run.is_syntax_error()
+            && !run.has_compile_error()
             && !results.is_unfinished
             && tampered.is_empty()
             && results.tests.iter().all(|it| it.is_test || it.outcome != TestOutcome::Failed)

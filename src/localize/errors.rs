@@ -39,12 +39,13 @@ impl Localizer {
             for (depth, (suspect, line)) in suspects.enumerate() {
                 let it = scores.entry(suspect).or_default();
                 let mark = Some((line, 2.0));
-                if failure.outcome == Outcome::SyntaxError {
+                if failure.outcome.is_static() {
                     // Every error must be mended, so a place's score does not depend on how many
                     // errors there are, in it or elsewhere.
-                    let (reason, score) = match depth {
-                        0 => ("the compiler points at it", REJECTED),
-                        _ => ("the compiler mentions it", NOTED),
+                    let (reason, score) = match (depth, failure.outcome == Outcome::LintError) {
+                        (0, true) => ("the linter points at it", REJECTED),
+                        (0, false) => ("the compiler points at it", REJECTED),
+                        _ => ("an error mentions it", NOTED),
                     };
                     let weight = it.because(reason, mark);
                     *weight = weight.max(score);

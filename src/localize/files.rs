@@ -61,7 +61,10 @@ impl ProjectFiles {
             if is_source || is_named || roles::is_setting(path) {
                 others.insert(path.to_owned(), OnceLock::new());
             }
-            if is_named && !is_source && !roles::is_tool_setting(path) && !is_test_data(path) {
+            // A shell script may be what runs the tests.
+            let is_setting =
+                roles::is_tool_setting(path) || path.extension() == Some("sh".as_ref());
+            if is_named && !is_source && !is_setting && !is_test_data(path) {
                 named_data.insert(path.to_owned());
             }
         }

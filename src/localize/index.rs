@@ -89,7 +89,8 @@ impl SourceIndex {
                 break;
             }
             files.par_extend(next.par_drain(..).map(|(path, bytes)| {
-                let is_editable = finds_its_own || is_within(&path);
+                let is_editable =
+                    (finds_its_own || is_within(&path)) && !roles::is_tool_setting(&path);
                 SourceFile::new(path, Some(bytes), is_editable)
             }));
             let functions = files.iter().flat_map(|file| &file.outline.functions);

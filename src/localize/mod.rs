@@ -13,6 +13,7 @@ mod errors;
 pub mod files;
 pub mod helpers;
 pub mod index;
+mod line_errors;
 pub mod locations;
 pub mod ranked;
 pub mod ranking;
@@ -21,6 +22,7 @@ pub mod targets;
 pub mod test_code;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +35,7 @@ use self::targets::TargetLine;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::problem::{Outcome, Verdict};
+use crate::testing::git::History;
 use crate::testing::suite::Suite;
 
 /// If there are more tests than this, only a sample of them is followed through the call graph.
@@ -50,8 +53,7 @@ pub struct Localizer {
     load_time_calls: Vec<LoadTimeCall>,
     /// For each function, the likelihood that a test reaches it, summed over all tests.
     exposure: Reach,
-    /// The file and first line of each uncommitted change.
-    changes: Vec<(usize, usize)>,
+    history: History,
     points: Vec<TargetLine>,
     hint: String,
 }
@@ -59,7 +61,7 @@ pub struct Localizer {
 impl Localizer {
     pub fn new(
         index: Arc<SourceIndex>,
-        changes: &[(String, usize)],
+        history: History,
         points: Vec<TargetLine>,
         hint: String,
     ) -> Self {
@@ -72,10 +74,6 @@ impl Localizer {
         {
             *exposure.entry(node).or_default() += likelihood * stride as f64;
         }
-        let changes = changes
-            .iter()
-            .filter_map(|(file, line)| Some((index.position(file.as_ref())?, *line)))
-            .collect();
         let localizer = Self {
             index,
             coverage: None,
@@ -84,7 +82,7 @@ impl Localizer {
             calls,
             load_time_calls: Vec::new(),
             exposure,
-            changes,
+            history,
             points,
             hint,
         };
@@ -103,7 +101,8 @@ impl Localizer {
     ) -> Result<()> {
         if self.coverage.is_none()
             && !self.is_fault_known
-            && !matches!(failure.outcome, Outcome::SyntaxError | Outcome::Timeout)
+            && !failure.outcome.is_static()
+            && failure.outcome != Outcome::Timeout
         {
             let file = self
                 .failing_test(&failure.trace)
@@ -111,5 +110,14 @@ impl Localizer {
             self.coverage = Coverage::measure(suite, &self.index, failing, file, cpu, cancel)?;
         }
         Ok(())
+    }
+
+    /// Reads the last commits that touched the files which the `failing` tests ran.
+    pub fn read_commits(&mut self, suite: &Suite, failing: &BTreeSet<String>, cancel: &Cancel) {
+        let spectrum =
+            self.coverage.as_ref().and_then(|it| it.spectrum(failing)).unwrap_or_default();
+        let is_source = |path: &&PathBuf| self.index.file(path).is_some_and(|it| !it.marks.is_test);
+        let ran = Vec::from_iter(spectrum.keys().filter(is_source).map(PathBuf::as_path));
+        self.history.add_commits(suite, &ran, cancel);
     }
 }

@@ -8,7 +8,7 @@ use super::coverage::{LineCoverage, Spectrum};
 use super::suspects::{CodeUnit, Suspicion, counterpart, own_lines};
 use super::{Localizer, locations};
 use crate::patch::Patch;
-use crate::problem::{FailureTrace, Listing, Location, Outcome, Verdict};
+use crate::problem::{FailureTrace, Listing, Location, Verdict};
 use crate::source::{clip, indentation, origins};
 use crate::workspace::source_file::SourceFile;
 
@@ -27,6 +27,8 @@ const HEAD: f64 = 0.08;
 /// The most pieces of related code for a location, and the most lines in one.
 const MOST_RELATED: usize = 3;
 const RELATED_LINES: usize = 12;
+/// The most bytes of its recent changes that are shown with a location.
+const RELATED_DIFF: usize = 500;
 
 impl Localizer {
     /// The files of the index that `program` changes.
@@ -43,9 +45,17 @@ impl Localizer {
         tests.into_iter().find(|&node| self.index.function(node).is_test)
     }
 
+    /// Completes the oracle's verdict on `program` with what the source code tells.
+    pub fn locate(&self, mut verdict: Verdict, program: &Patch) -> Verdict {
+        if !verdict.passed() {
+            self.place_errors(&mut verdict.trace.lines, program);
+        }
+        self.with_test_source(verdict)
+    }
+
     /// Most runners show one line of a failing test, which often has neither the input nor the
     /// call. This adds the test's source, as much as there is room for before that line.
-    pub fn with_test_source(&self, mut verdict: Verdict) -> Verdict {
+    fn with_test_source(&self, mut verdict: Verdict) -> Verdict {
         let index = &self.index;
         let trace = &verdict.trace;
         let Some(node) = self.failing_test(trace) else { return verdict };
@@ -84,13 +94,16 @@ impl Localizer {
         let index = &self.index;
         let changed = self.changed(program);
         let spectrum = self.coverage.as_ref().and_then(|it| it.spectrum(&failure.trace.failed));
-        let spectrum = if failure.outcome == Outcome::SyntaxError { None } else { spectrum };
+        let spectrum = if failure.outcome.is_static() { None } else { spectrum };
         let most = match self.ranking {
             _ if self.is_fault_known => MOST_LISTED,
             Some(_) => MOST_RANKED,
             None => MOST_SUSPECTS,
         };
-        let suspects = match failure.trace == FailureTrace::default() && !changed.is_empty() {
+        let suspects = match failure.trace.failed.is_empty()
+            && failure.trace.errors.is_empty()
+            && !changed.is_empty()
+        {
             true => self.changed_functions(&changed),
             false => self.suspects(failure, spectrum.as_ref(), &changed, most),
         };
@@ -100,8 +113,7 @@ impl Localizer {
             let file = changed.get(&number).unwrap_or(given);
             let mut locations = match unit {
                 CodeUnit::Line(line)
-                    if given.outline.functions.is_empty()
-                        && failure.outcome != Outcome::SyntaxError =>
+                    if given.outline.functions.is_empty() && !failure.outcome.is_static() =>
                 {
                     let whole = locations::around_line(file, line, weight / 2.0);
                     [vec![whole], locations::in_new_file(file, &failure.message, weight)].concat()
@@ -137,6 +149,13 @@ impl Localizer {
                 }
             };
             locations.iter_mut().for_each(|location| mark(location, &suspicion));
+            for location in locations.iter_mut().filter(|_| !changed.contains_key(&number)) {
+                let code = self
+                    .history
+                    .diff(&[(&file.path, file.lines_of(&location.range))], RELATED_DIFF);
+                let listing = Listing { tag: "diff".into(), code, ..location.listing.clone() };
+                location.related.extend((!listing.code.is_empty()).then_some(listing));
+            }
             let whole =
                 locations::is_short(file).then(|| locations::around_line(file, 1, 0.0).listing);
             Some((whole.or_else(|| locations.first().map(Location::in_full))?, locations))

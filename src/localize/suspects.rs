@@ -2,7 +2,7 @@
 //!
 //! A failed assertion's traceback shows only the test, so the main evidence is which code the
 //! failing tests run and the passing ones do not. Coverage supplies that, or the call graph where
-//! there is no coverage. The tests' names, uncommitted changes and the user's hints raise the
+//! there is no coverage. The tests' names, recent changes and the user's hints raise the
 //! score, and so does the evidence that `errors` and `computed_once` gather.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -25,6 +25,11 @@ const UNREACHED: f64 = 0.005;
 /// How many times likelier code is for an uncommitted change in it, or for its name in the hint.
 const CHANGED: f64 = 3.0;
 const HINTED: f64 = 3.0;
+/// How much likelier code is for a change in a recent commit, and the share of that which is left
+/// with each further commit. A commit with more hunks than `FOCUSED_COMMIT` counts for less.
+const COMMITTED: f64 = 2.0;
+const FADING: f64 = 0.9;
+const FOCUSED_COMMIT: f64 = 3.0;
 /// Code that the user points at scores this many times the best of the rest.
 const POINTED: f64 = 4.0;
 /// A function that no failing test was seen to run gets at most this share of the best score from
@@ -70,20 +75,6 @@ impl Suspicion {
             *self.because(reason, None) = weight;
         }
     }
-}
-
-/// The file and first new line of each hunk of `git diff`.
-pub fn changed_lines(diff: &str) -> Vec<(String, usize)> {
-    let mut file = "";
-    let mut lines = Vec::new();
-    for line in diff.lines() {
-        file = line.strip_prefix("+++ ").map_or(file, str::trim_end);
-        let start = line
-            .strip_prefix("@@ ")
-            .and_then(|hunk| hunk.split('+').nth(1)?.split([',', ' ']).next()?.parse().ok());
-        lines.extend(start.map(|start| (file.into(), start)));
-    }
-    lines
 }
 
 impl Localizer {
@@ -139,6 +130,7 @@ impl Localizer {
         self.add_named_functions(&mut scores, failure);
         self.add_computed_once(&mut scores, &tests, spectrum);
         self.add_plain_files(&mut scores, failure);
+        self.add_recent_changes(&mut scores);
         self.add_user_hints(&mut scores);
 
         let mut suspects = Vec::from_iter(scores);
@@ -170,9 +162,7 @@ impl Localizer {
                 .map(CodeUnit::Definition)
         };
         let definition = if outline.has_syntax_error { None } else { definition() };
-        let is_in_test =
-            outline.tests.iter().any(|test| test.contains(&now.offset(line + 1).saturating_sub(2)));
-        (given.is_editable && !is_in_test)
+        (given.is_editable && !now.is_in_test(line))
             .then(|| (file, function.or(definition).unwrap_or(CodeUnit::Line(line))))
     }
 
@@ -287,21 +277,41 @@ impl Localizer {
         }
     }
 
-    /// Raises the scores of code that has uncommitted changes, that the hint names, or that the
-    /// user pointed at.
-    fn add_user_hints(&self, scores: &mut Scores) {
+    /// Raises the scores of code that has changed lately.
+    fn add_recent_changes(&self, scores: &mut Scores) {
         let index = &self.index;
-        let mut changed = BTreeSet::new();
-        for &(file, line) in &self.changes {
-            let Some(suspect) = self.unit(file, &index.0[file], line) else { continue };
-            let weight = scores
-                .entry(suspect)
-                .or_default()
-                .because("it has uncommitted changes", Some((line, CHANGED)));
-            if changed.insert(suspect) {
-                *weight = CHANGED * (*weight + 2.0 * UNREACHED);
+        let mut raised = BTreeSet::new();
+        for same_age in self.history.0.chunk_by(|a, b| a.age == b.age) {
+            let suspects = Vec::from_iter(same_age.iter().filter_map(|change| {
+                let file = index.position(&change.path)?;
+                Some((self.unit(file, &index.0[file], change.line)?, change.line))
+            }));
+            // A commit that touches everything says little about any one place.
+            let breadth = (suspects.len() as f64 / FOCUSED_COMMIT).max(1.0).sqrt();
+            let (reason, factor, boost) = match same_age[0].age {
+                0 => ("it has uncommitted changes", CHANGED, 2.0 * UNREACHED),
+                age => (
+                    "a recent commit changed it",
+                    1.0 + COMMITTED * FADING.powi(age as i32) / breadth,
+                    0.0,
+                ),
+            };
+            for (suspect, line) in suspects {
+                if boost == 0.0 && !scores.contains_key(&suspect) {
+                    continue;
+                }
+                let weight =
+                    scores.entry(suspect).or_default().because(reason, Some((line, factor)));
+                if raised.insert(suspect) {
+                    *weight = factor * (*weight + boost);
+                }
             }
         }
+    }
+
+    /// Raises the scores of code that the hint names, or that the user pointed at.
+    fn add_user_hints(&self, scores: &mut Scores) {
+        let index = &self.index;
         let top = |scores: &Scores| scores.values().map(|it| it.weight).fold(UNREACHED, f64::max);
         let hinted: HashSet<_> = words(&self.hint).collect();
         let best = top(scores);

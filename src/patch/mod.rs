@@ -8,6 +8,7 @@
 mod apply;
 pub mod evasion;
 pub mod guard;
+mod join;
 mod minimise;
 mod parse;
 pub mod reply;
@@ -99,6 +100,14 @@ impl Patch {
 
     pub fn change(&self, path: &Path) -> Option<&FileChange> {
         self.0.get(path)
+    }
+
+    /// The changed files, as a sentence would name them.
+    pub fn file_names(&self) -> String {
+        match self.0.len() {
+            count @ 4.. => format!("{count} files"),
+            _ => Vec::from_iter(self.0.keys().map(|it| format!("`{}`", it.display()))).join(", "),
+        }
     }
 
     /// The new contents of each changed file.

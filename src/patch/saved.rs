@@ -26,6 +26,9 @@ struct Found {
     ended: u64,
     verified: Vec<Patch>,
     lead: Option<Patch>,
+    /// If a later `fix` may go on from the lead, a digest of the task that it must have.
+    #[serde(default)]
+    task: Option<String>,
 }
 
 impl Found {
@@ -50,13 +53,24 @@ impl Found {
 }
 
 impl Store {
+    /// The lead of the project's last `fix`, if that had this `task` and made progress on it.
+    pub fn unfinished_lead(&self, task: &str) -> Option<Patch> {
+        let found = Found::read(&files_in(&self.folder.join(FOLDER), "json").pop()?).ok()?;
+        found.lead.filter(|_| found.task.as_deref() == Some(task))
+    }
+
     /// Keeps the verified patches of the `fix` that opened this store, and its best other attempt.
-    pub fn save(&self, verified: &[Patch], lead: Option<&Patch>) -> Result<()> {
+    pub fn save(
+        &self,
+        verified: &[Patch],
+        lead: Option<&Patch>,
+        task: Option<String>,
+    ) -> Result<()> {
         let folder = self.folder.join(FOLDER);
         let ended = now();
         let verified = verified.to_vec();
         let lead = lead.cloned();
-        let found = Found { format: FORMAT, began: self.opened, ended, verified, lead };
+        let found = Found { format: FORMAT, began: self.opened, ended, verified, lead, task };
         let write = || -> io::Result<()> {
             fs::create_dir_all(&folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(&folder)?;

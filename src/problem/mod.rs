@@ -3,14 +3,18 @@
 //! model's rewrite into a [`Patch`], and tests a candidate to give a [`Verdict`].
 
 mod context;
+mod line_error;
+mod outcome;
 mod verdict;
 
 use std::ops::Range;
 use std::path::PathBuf;
 
 pub use context::{CodeSpan, RepairContext};
+pub use line_error::{ErrorKey, ErrorPlace, Frame, LineError, LineErrors, Suggestion};
+pub use outcome::Outcome;
 use serde::Serialize;
-pub use verdict::{FailureTrace, Frame, Outcome, Progress, Verdict};
+pub use verdict::{FailureTrace, Progress, Verdict};
 
 use crate::cancel::Cancel;
 use crate::error::Result;
@@ -30,6 +34,10 @@ pub trait Problem: Send + Sync {
     /// All that a model might need to read in order to repair `program`. The caller fits it to a
     /// budget.
     fn context(&self, program: &Patch, failure: &Verdict) -> RepairContext;
+    /// The definitions that a model needs in order to mend the line of one error of `program`.
+    fn definitions_for(&self, _program: &Patch, _error: &LineError) -> Vec<Listing> {
+        Vec::new()
+    }
     /// The result of fault localization: where the bug in `program` may be, most suspicious first.
     fn locations(&self, program: &Patch, failure: &Verdict) -> Vec<Location>;
     /// `program` with the code from `rewrite` in place of its location, or `None` if the reply has no

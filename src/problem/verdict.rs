@@ -1,22 +1,11 @@
 //! The result of testing one program.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// How a program's test run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Passed,
-    WrongAnswer,
-    Error,
-    SyntaxError,
-    Timeout,
-    Memory,
-    OutputLimit,
-    NoCode,
-}
+use super::{Frame, LineErrors, Outcome};
 
 /// The result of testing a program. A wrong answer, a crash and a timeout are all verdicts. An
 /// `Err` is returned only when the testing itself could not be done.
@@ -36,6 +25,9 @@ pub struct Verdict {
     /// The results of individual tests. Set if the runner names its tests and all of them were run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    /// How many errors a compiler, a type checker or a linter reported.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub diagnostics: usize,
     /// The evidence for fault localization. It is not stored in the run file, because a project's
     /// search starts again on resuming and never replays its failures.
     #[serde(skip)]
@@ -47,6 +39,10 @@ pub struct Verdict {
     /// The reasons, each a sentence, why the program cannot be trusted although its tests pass.
     #[serde(skip)]
     pub doubts: Vec<String>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// How a program's test results compare with those of the original code, as sets of test ids.
@@ -78,32 +74,14 @@ pub struct FailureTrace {
     pub stacks: Vec<Vec<Frame>>,
     /// An excerpt of each distinct error, up to a few.
     pub errors: Vec<String>,
-}
-
-/// A line that a traceback or a compiler names.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Frame {
-    /// The path as it was printed, which may be only the end of the full path.
-    pub file: String,
-    pub line: usize,
-}
-
-impl std::fmt::Display for Outcome {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.pad(match self {
-            Self::Passed => "passed",
-            Self::WrongAnswer => "wrong answer",
-            Self::Error => "error",
-            Self::SyntaxError => "syntax error",
-            Self::Timeout => "timeout",
-            Self::Memory => "out of memory",
-            Self::OutputLimit => "too much output",
-            Self::NoCode => "no code",
-        })
-    }
+    /// The errors that point at a line.
+    pub lines: LineErrors,
 }
 
 impl Verdict {
+    /// The `share` of a program that passes the tests and fails some further check.
+    pub const ALL_BUT_A_CHECK: f64 = 0.999_999;
+
     pub fn pass() -> Self {
         Self { share: 1.0, ..Self::fail(Outcome::Passed, "") }
     }
@@ -117,6 +95,7 @@ impl Verdict {
             tests: String::new(),
             result: None,
             progress: None,
+            diagnostics: 0,
             trace: FailureTrace::default(),
             is_provisional: false,
             doubts: Vec::new(),
@@ -127,16 +106,37 @@ impl Verdict {
         self.outcome == Outcome::Passed
     }
 
-    /// Whether this verdict is better than `before`: more tests pass, and none is known to be
-    /// broken.
-    pub fn improves_on(&self, before: &Self) -> bool {
-        match (&self.progress, &before.progress) {
-            _ if self.passed() => !before.passed(),
-            (Some(now), Some(before)) => {
-                now.broken.is_empty() && now.fixed.len() > before.fixed.len()
-            }
-            (None, Some(_)) => false,
-            (_, None) => self.share > before.share,
+    /// The number of diagnostics or, if there are none, of failing tests.
+    pub fn failures(&self) -> usize {
+        match self.diagnostics {
+            _ if self.passed() => 0,
+            0 => self.trace.failed.len().max(1),
+            count => count,
         }
+    }
+
+    /// Whether this verdict is better than `before`. No test may be known to be broken. Either more
+    /// tests pass, or as many do and [an error has been mended](LineErrors::improves_on).
+    pub fn improves_on(&self, before: &Self) -> bool {
+        let by_tests = match (&self.progress, &before.progress) {
+            _ if self.passed() => return !before.passed(),
+            (Some(now), Some(before)) if now.broken.is_empty() => {
+                now.fixed.len().cmp(&before.fixed.len())
+            }
+            (_, Some(_)) => Ordering::Less,
+            (_, None) => self.share.total_cmp(&before.share),
+        };
+        by_tests.is_gt() || by_tests.is_eq() && self.mends_errors_of(before)
+    }
+
+    pub fn mends_errors_of(&self, before: &Self) -> bool {
+        // After any other outcome, the errors of `before` may only be hidden.
+        let shows_errors = match self.outcome {
+            Outcome::SyntaxError => before.outcome == Outcome::SyntaxError,
+            outcome => {
+                outcome.is_static() || matches!(outcome, Outcome::WrongAnswer | Outcome::Error)
+            }
+        };
+        shows_errors && self.trace.lines.improves_on(&before.trace.lines)
     }
 }

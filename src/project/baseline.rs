@@ -13,13 +13,13 @@ use crate::localize::coverage::Coverage;
 use crate::localize::files::ProjectFiles;
 use crate::localize::index::SourceIndex;
 use crate::localize::targets::{EditTargets, TargetLine};
-use crate::localize::{suspects, test_code};
+use crate::localize::test_code;
 use crate::patch::Snapshot;
 use crate::sandbox::Options;
 use crate::source::Language;
-use crate::testing::git::RecentChanges;
+use crate::testing::git::History;
+use crate::testing::output;
 use crate::testing::suite::{Suite, TestRun};
-use crate::testing::{git, output};
 use crate::validate::oracle::Oracle;
 use crate::workspace::roles;
 
@@ -34,11 +34,9 @@ pub struct Baseline {
     /// The code as given.
     pub(super) snapshot: Snapshot,
     pub(super) points: Vec<TargetLine>,
-    /// The file and line of each uncommitted change.
-    pub(super) changes: Vec<(String, usize)>,
+    pub(super) history: History,
     /// The files that the user or the failure names, and that may be edited.
     pub(super) named_files: Vec<PathBuf>,
-    pub(super) recent_changes: RecentChanges,
     pub(super) start: Instant,
 }
 
@@ -52,19 +50,17 @@ impl Baseline {
             Oracle::learn(&suite, &request.only, request.is_fault_known, cancel)?;
 
         let root = suite.view.layout.root.clone();
-        let diff = git::uncommitted_changes(&suite, cancel);
+        let history = History::uncommitted(&suite, cancel);
         let named = Vec::from_iter(files.iter().map(|it| it.path.clone()));
-        let mut changes = suspects::changed_lines(&diff);
-        changes.retain(|(file, _)| {
-            Language::of(file.as_ref()).is_some() || named.iter().any(|it| it == file)
-        });
         let failures = baseline.failures(None);
         let spectrum = coverage.as_ref().and_then(|it| it.spectrum(&oracle.wanted));
-        let frames = output::frames(&failures);
+        let mut frames = output::frames(&failures);
+        frames.extend(baseline.line_errors(&oracle.wanted).into_iter().map(|it| it.frames));
         let ran =
             spectrum.iter().flat_map(|it| it.keys()).filter(|it| !roles::is_third_party(&root, it));
         let framed = frames.iter().flatten().map(|frame| frame.file.as_str());
-        let changed = changes.iter().map(|(file, _)| file.as_str());
+        let changed = history.0.iter().filter(|it| Language::of(&it.path).is_some());
+        let changed = changed.filter_map(|it| it.path.to_str());
         let pointed =
             BTreeSet::from_iter(framed.chain(changed).chain(ran.filter_map(|it| it.to_str())));
         let clues = format!("{} {:?} {}", output::excerpt(&failures), oracle.wanted, request.hint);
@@ -87,7 +83,6 @@ impl Baseline {
         let said = format!("{clues} {}", request.spec);
         let files = ProjectFiles::new(&suite, index.clone(), open_folders, &said);
         let named_files = Vec::from_iter(named.into_iter().chain(files.named_data.iter().cloned()));
-        let recent_changes = RecentChanges::new(&diff);
         let snapshot = Snapshot::new(Arc::new(files));
         Ok(Self {
             suite,
@@ -98,9 +93,8 @@ impl Baseline {
             index,
             snapshot,
             points,
-            changes,
+            history,
             named_files,
-            recent_changes,
             start,
         })
     }

@@ -17,10 +17,11 @@ use crate::error::{Error, Result};
 use crate::localize::ranking::Ranking;
 use crate::localize::{Localizer, locations};
 use crate::patch::{Patch, Snapshot, rewrite};
-use crate::problem::{Brief, Given, Listing, Location, Problem, RepairContext, Rewrite, Verdict};
+use crate::problem::{
+    Brief, Given, LineError, Listing, Location, Problem, RepairContext, Rewrite, Verdict,
+};
 use crate::sandbox::Options;
 use crate::source::clip;
-use crate::testing::git::RecentChanges;
 use crate::testing::warm::WarmTests;
 use crate::testing::{git, output};
 use crate::validate::{Validator, canary};
@@ -42,7 +43,6 @@ pub struct Project {
     brief: Brief,
     /// The files that the user or the failure names, and that may be edited.
     named_files: Vec<PathBuf>,
-    recent_changes: RecentChanges,
 }
 
 impl Project {
@@ -62,26 +62,28 @@ impl Project {
             index,
             snapshot,
             points,
-            changes,
+            history,
             named_files,
-            recent_changes,
             start,
         } = baseline;
-        let mut localizer = Localizer::new(index, &changes, points, request.hint.clone());
+        let mut localizer = Localizer::new(index, history, points, request.hint.clone());
         localizer.coverage = coverage;
         localizer.ranking = request.ranker.map(Ranking::new);
         localizer.is_fault_known = request.is_fault_known;
         let has_failed = !run.is_green();
         let mut failure = Verdict::pass();
         if has_failed {
-            failure = localizer.with_test_source(oracle.judge(&run));
+            failure = localizer.locate(oracle.judge(&run), &Patch::default());
             localizer.measure_coverage(&suite, &failure, &oracle.wanted, oracle.cpu, cancel)?;
+            localizer.read_commits(&suite, &oracle.wanted, cancel);
+            // The commits may tell what a missing name has been renamed to.
+            failure = localizer.locate(oracle.judge(&run), &Patch::default());
         }
         let localizer = Arc::new(localizer);
         let validator =
             Validator::new(suite, oracle, localizer.clone(), snapshot, run, failure, request.check);
         let brief = Brief { statement: request.spec, hint: request.hint, ..Brief::default() };
-        let mut project = Self { validator, localizer, brief, named_files, recent_changes };
+        let mut project = Self { validator, localizer, brief, named_files };
         if has_failed {
             project.prepare(cancel)?;
             let seconds = start.elapsed().as_secs_f64();
@@ -144,6 +146,19 @@ impl Project {
         self.brief.blank = Some(blank);
         self.brief.stub_verdict = Some(self.validator.failure.clone());
         Ok(())
+    }
+
+    /// Lets the search start from `lead` too, which an earlier run left. Returns false if any of its
+    /// files has changed since, or may not be edited now.
+    pub fn resume_from(&mut self, lead: Patch) -> bool {
+        let snapshot = self.snapshot();
+        let fits = lead.changes().all(|(path, change)| match snapshot.given(path) {
+            Some(file) => file.is_editable && file.bytes == change.before,
+            None => change.before.is_none() && snapshot.may_create(path),
+        });
+        let is_resumed = fits && !self.brief.given.is_empty();
+        self.brief.given.extend(is_resumed.then(|| Given { candidate: lead, ..Given::default() }));
+        is_resumed
     }
 
     /// The verdict on the code as given.
@@ -241,7 +256,7 @@ impl Project {
     /// compare the two verdicts.
     #[cfg(feature = "internals")]
     pub fn test_cold(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        self.validator.test_whole(&program.files(), cancel)
+        self.validator.test_whole(program, cancel)
     }
 
     /// The fewest seconds that a run of the command takes.
@@ -273,11 +288,11 @@ impl Problem for Project {
     }
 
     fn context(&self, program: &Patch, failure: &Verdict) -> RepairContext {
-        let mut context =
-            self.localizer.context(&self.snapshot().with(program), failure, &self.named_files);
-        context.recent_changes =
-            self.recent_changes.of(context.spans.iter().map(|it| it.path.as_path()));
-        context
+        self.localizer.context(&self.snapshot().with(program), failure, &self.named_files)
+    }
+
+    fn definitions_for(&self, program: &Patch, error: &LineError) -> Vec<Listing> {
+        self.localizer.definitions_for(&self.snapshot().with(program), error)
     }
 
     fn listings(&self, program: &Patch, failure: &Verdict) -> Vec<Listing> {
@@ -306,7 +321,7 @@ impl Problem for Project {
 
     fn test(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
         self.localizer.ranking.iter().try_for_each(Ranking::check)?;
-        self.validator.test(&candidate.files(), cancel)
+        self.validator.test(candidate, cancel)
     }
 
     fn confirm(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
@@ -322,7 +337,7 @@ impl Problem for Project {
     }
 
     fn retest(&self, candidate: &Patch, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
-        match self.validator.retest(&candidate.files(), is_patient, cancel)? {
+        match self.validator.retest(candidate, is_patient, cancel)? {
             verdict if verdict.passed() => self.confirm(candidate, cancel),
             verdict => Ok(verdict),
         }

@@ -45,6 +45,10 @@ impl RepairRenderer {
             Some(ProposerKind::Fork) => "lines written from a likelier token",
             Some(ProposerKind::Hunk) => "a line replaced",
             Some(ProposerKind::Conversation) => "a whole patch",
+            Some(ProposerKind::Suggestion) => "the suggested edits",
+            Some(ProposerKind::Repetition) => "an edit repeated at like errors",
+            Some(ProposerKind::Answer) => "lines with errors replaced",
+            Some(ProposerKind::Join) => "patches joined",
             Some(ProposerKind::Rewrite) | None => "written whole",
         };
         let number = self.candidates;
@@ -70,13 +74,21 @@ pub fn outcome(verdict: &Verdict) -> String {
         Outcome::WrongAnswer => "tests fail",
         Outcome::Error => "tests fail with an error",
         Outcome::SyntaxError => "syntax error",
+        Outcome::CompileError => "compile error",
+        Outcome::TypeError => "type error",
+        Outcome::LintError => "lint error",
         Outcome::Timeout => "timeout (see --timeout)",
         Outcome::Memory => "out of memory (see --memory)",
         Outcome::OutputLimit => "too much output (see --max-output)",
-        Outcome::NoCode => "nothing new to test",
+        Outcome::NoCode => "not tested",
     };
     match &verdict.progress {
         _ if !verdict.doubts.is_empty() => "the tests pass, but it is doubtful".into(),
+        _ if verdict.share == Verdict::ALL_BUT_A_CHECK => {
+            "the tests pass, but --check fails".into()
+        }
+        _ if verdict.diagnostics == 1 => format!("1 {what}"),
+        _ if verdict.diagnostics > 1 => format!("{} {what}s", verdict.diagnostics),
         Some(it) if it.may_hide_breaks => format!("{what}; it mends {}", it.fixed.len()),
         Some(it) if !verdict.passed() && it.fixed.len() + it.broken.len() > 0 => {
             format!("{what}; it mends {} and breaks {}", it.fixed.len(), it.broken.len())

@@ -1,6 +1,7 @@
 //! Runs the search of a single problem, and returns its attempts to the caller.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use crate::patch::reply;
 use crate::problem::{Problem, Verdict};
 use crate::search::{Attempt, Author, ProposerKind, best_attempt};
 use crate::source::extract::without_thinking;
-use crate::source::whole_sentences;
+use crate::source::{clip, whole_sentences};
 
 /// All that one search tried, and what that cost.
 #[derive(Debug, Default)]
@@ -56,6 +57,7 @@ impl Findings {
     ) -> Result<()> {
         const LEAST_TOKENS: usize = 32;
         const MOST_TOKENS: usize = 256;
+        const MOST_DIFF_CHARS: usize = 1500;
         const QUESTION: &str = "The tests pass now. In one or two sentences, what was the bug?";
         if self.attempts_at(program).any(|it| !it.explanation.is_empty()) {
             return Ok(());
@@ -63,12 +65,13 @@ impl Findings {
         let attempt = self.attempts.iter_mut().find(|it| it.candidate.as_ref() == Some(program));
         let Some(Attempt { written, proposer, explanation, .. }) = attempt else { return Ok(()) };
         // The conversation that wrote a whole patch is still cached, so going on with it costs least.
+        let diff = clip(diff.trim_end(), MOST_DIFF_CHARS);
         let mut request = Request::new(match written.as_ref() {
             Some(written) if matches!(proposer, None | Some(ProposerKind::Conversation)) => {
                 Prompt::After(written.transcript(), vec![Turn::User(QUESTION.into())])
             }
             _ => Prompt::Chat(vec![Turn::User(format!(
-                "A test failed:\n```\n{failure}\n```\n\nThis patch was applied:\n```diff\n{diff}```\n\n{QUESTION}"
+                "A test failed:\n```\n{failure}\n```\n\nThis patch was applied:\n```diff\n{diff}\n```\n\n{QUESTION}"
             ))]),
         });
         request.stops = vec!["\n\n".into(), "```".into(), "<<<<<<<".into()];
@@ -94,8 +97,28 @@ impl Findings {
         Ok(())
     }
 
+    /// The lines that `program` changes without a generated token, because a tool suggested the edit
+    /// or it was repeated from another line.
+    pub fn free_lines(&self, program: &Patch) -> BTreeSet<(PathBuf, usize)> {
+        let Some(last) = self.attempts_at(program).next() else { return BTreeSet::new() };
+        let mut steps =
+            Vec::from_iter(self.attempts.iter().filter(|it| last.path.starts_with(&it.path)));
+        steps.sort_by_key(|it| it.path.len());
+        let (mut free, mut earlier) = (BTreeSet::new(), BTreeSet::new());
+        for step in steps {
+            let Some(changed) = step.candidate.as_ref().map(Patch::changed_lines) else { continue };
+            if matches!(step.proposer, Some(ProposerKind::Suggestion | ProposerKind::Repetition)) {
+                free.extend(changed.difference(&earlier).cloned());
+            }
+            earlier = changed;
+        }
+        free
+    }
+
     fn tested(&self) -> impl Iterator<Item = (&Attempt, &Patch, &Verdict)> {
-        self.programs().filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
+        self.attempts
+            .iter()
+            .filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
     }
 
     /// Returns the best of the programs that improve on the `baseline`. If none does, returns the

@@ -45,6 +45,22 @@ pub enum ProposerKind {
     Rewrite,
     /// The model wrote a whole patch, after reading the failure and the code.
     Conversation,
+    /// The edits are those that a tool suggested with its errors, or a rename in the project's history.
+    Suggestion,
+    /// An edit that mended one error is repeated at like errors.
+    Repetition,
+    /// The model was asked for the line that mends each of some errors.
+    Answer,
+    /// Patches that mend different failures are applied together.
+    Join,
+}
+
+impl ProposerKind {
+    /// Whether it is one of the many guesses at a small edit of a suspect.
+    pub fn is_guess(self) -> bool {
+        use ProposerKind::*;
+        matches!(self, Swap | Deletion | Ranker | Fork | Hunk | Rewrite)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -34,6 +34,8 @@ const EDITS: &[(&str, &str)] = templates!("default": "bug.jinja" "hunk.jinja" "r
 /// Only the conversation uses these templates, so they have a digest of their own.
 const CONVERSATION: &[(&str, &str)] =
     templates!("default": "conversation.jinja" "edits.jinja" "blocks.jinja");
+/// Runs of the last release had no such template, so it is in a digest only if the user replaces it.
+const ERRORS: &[(&str, &str)] = templates!("default": "error.jinja");
 const PAPER: &[(&str, &str)] =
     templates!("paper": "program.jinja" "feedback.jinja" "repair.jinja" "case.jinja");
 
@@ -117,7 +119,7 @@ impl Prompts {
     pub fn load(choice: &str) -> Result<Self> {
         let owned = |&(name, text): &(&str, &str)| (name.to_owned(), text.to_owned());
         let mut sources: BTreeMap<_, _> =
-            DEFAULT.iter().chain(EDITS).chain(CONVERSATION).map(owned).collect();
+            DEFAULT.iter().chain(EDITS).chain(CONVERSATION).chain(ERRORS).map(owned).collect();
         match preset(choice) {
             Some(replacements) => sources.extend(replacements.iter().map(owned)),
             None => sources.extend(read_folder(choice.as_ref())?),
@@ -125,7 +127,7 @@ impl Prompts {
         let is_in = |set: &[(&str, &str)], name: &str| set.iter().any(|it| it.0 == name);
         let digest = |is_counted: &dyn Fn(&str) -> bool| {
             crate::digest::of_json(&BTreeMap::from_iter(
-                sources.iter().filter(|it| is_counted(it.0)),
+                sources.iter().filter(|it| is_counted(it.0) && !ERRORS.contains(&(it.0, it.1))),
             ))
         };
         let digests = [
@@ -254,8 +256,13 @@ fn read_folder(folder: &Path) -> Result<Vec<(String, String)>> {
             found.push((name, text.or_input(|| format!("cannot read {}", path.display()))?));
         }
     }
-    let names: Vec<_> =
-        DEFAULT.iter().chain(EDITS).chain(CONVERSATION).map(|(name, _)| *name).collect();
+    let names: Vec<_> = DEFAULT
+        .iter()
+        .chain(EDITS)
+        .chain(CONVERSATION)
+        .chain(ERRORS)
+        .map(|(name, _)| *name)
+        .collect();
     if !found.iter().any(|(name, _)| names.contains(&name.as_str())) {
         let folder = folder.display();
         let names = names.join(", ");

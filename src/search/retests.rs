@@ -80,9 +80,9 @@ fn likeliest_first(journal: &Journal) -> Vec<usize> {
     };
     let mut open = Vec::from_iter(journal.attempts.iter().enumerate().filter(is_open));
     let rank = |attempt: &Attempt| match attempt.proposer {
-        None | Some(ProposerKind::Rewrite | ProposerKind::Hunk | ProposerKind::Conversation) => 0,
         Some(ProposerKind::Fork | ProposerKind::Swap | ProposerKind::Ranker) => 1,
         Some(ProposerKind::Deletion) => 2,
+        _ => 0,
     };
     open.sort_by_key(|(_, attempt)| (rank(attempt), &attempt.path));
     let mut programs = HashSet::<&Patch>::new();

@@ -20,6 +20,8 @@ pub struct BaselineSummary {
     pub first_error: String,
     /// What the user should know about how their tests ran.
     pub notes: Vec<String>,
+    /// The ID of the lead from which the search goes on, if the last run left one.
+    pub resumed_lead: Option<String>,
 }
 
 impl BaselineSummary {
@@ -34,6 +36,7 @@ impl BaselineSummary {
             passing,
             failing,
             notes: project.notes().to_vec(),
+            resumed_lead: None,
         }
     }
 }

@@ -105,7 +105,10 @@ impl Session {
 
         if let Some(store) = &store {
             let verified = Vec::from_iter(report.patches.iter().map(|it| it.patch.clone()));
-            store.save(&verified, report.lead.as_ref().map(|lead| &lead.patch))?;
+            let lead = report.lead.as_ref();
+            let task =
+                lead.filter(|it| it.verdict.doubts.is_empty()).map(|_| request.task_digest());
+            store.save(&verified, lead.map(|lead| &lead.patch), task)?;
         }
         if request.apply
             && let Some(first) = report.patches.first()

@@ -4,7 +4,12 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::project::Project;
 use crate::search::{Method, Strategy};
+
+/// The tokens that the default budget adds for each further cause of errors, and the most such causes.
+const CAUSE_TOKENS: usize = 300;
+const MOST_CAUSES: usize = 120;
 
 /// A project, its test command, and how to search for a patch.
 #[derive(Debug, Clone)]
@@ -28,6 +33,10 @@ pub struct FixRequest {
     pub hint: String,
     /// The strategy, budget and sampling. `candidates` overrides its `stop_at_pass`.
     pub method: Method,
+    /// Whether the budget is the default one, which grows with the number of causes of errors.
+    pub is_budget_default: bool,
+    /// Whether to ignore the lead that the same request left last time.
+    pub starts_over: bool,
     /// The search goes on until this many different patches are verified.
     pub candidates: usize,
     pub time_limit: Option<Duration>,
@@ -50,16 +59,32 @@ impl FixRequest {
             spec: String::new(),
             hint: String::new(),
             method: Method::for_project(Strategy::Forks),
+            is_budget_default: false,
+            starts_over: false,
             candidates: 1,
             time_limit: None,
             run_file: None,
-
             apply: false,
         }
     }
 
     /// The most tokens that the search may generate.
-    pub fn budget(&self) -> usize {
-        self.method.budget.unwrap_or(Method::BUDGET)
+    pub fn budget(&self, project: &Project) -> usize {
+        let usual = self.method.budget.unwrap_or(Method::BUDGET);
+        let causes =
+            if self.is_budget_default { project.failure().trace.lines.causes() } else { 0 };
+        usual + CAUSE_TOKENS * causes.saturating_sub(1).min(MOST_CAUSES)
+    }
+
+    /// A digest that is the same for requests which set the same task, whatever their methods.
+    pub(super) fn task_digest(&self) -> String {
+        let paths = self.places.iter().chain([&self.dir]).map(|it| it.to_string_lossy());
+        crate::digest::of_json(&(
+            &self.command,
+            Vec::from_iter(paths),
+            &self.only,
+            &self.spec,
+            &self.check,
+        ))
     }
 }

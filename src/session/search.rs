@@ -15,7 +15,7 @@ use crate::generation::Generator;
 use crate::project::{Project, ResolvedRequest};
 use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
 use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
-use crate::search::Method;
+use crate::search::{Method, Strategy};
 use crate::workspace::store::Store;
 
 /// The tokens that the search leaves for explaining its patch, unless the budget is very small.
@@ -89,8 +89,16 @@ impl FixRun<'_> {
         resolved: ResolvedRequest,
         observe: &mut Observe<'_>,
     ) -> Result<Arc<Project>> {
-        let project = Project::open(resolved, &self.session.sandbox, self.cancel)?;
-        observe(FixEvent::Baseline(&BaselineSummary::new(&project)))?;
+        let mut project = Project::open(resolved, &self.session.sandbox, self.cancel)?;
+        let resumes = !self.request.starts_over && self.method.strategy == Strategy::Forks;
+        let store = self.store.filter(|_| resumes);
+        let lead = store.and_then(|it| it.unfinished_lead(&self.request.task_digest()));
+        let resumed_lead =
+            lead.map(|it| (it.id(), it)).and_then(|(id, it)| project.resume_from(it).then_some(id));
+        observe(FixEvent::Baseline(&BaselineSummary {
+            resumed_lead,
+            ..BaselineSummary::new(&project)
+        }))?;
         Ok(Arc::new(project))
     }
 
@@ -174,7 +182,7 @@ impl FixRun<'_> {
         let mut recording = RunFiles::start(&mut recorders, &task, &origin)?;
 
         observe(FixEvent::SearchStarted(project))?;
-        let budget = self.request.budget();
+        let budget = self.request.budget(project);
         let reserve = if budget >= 10 * EXPLANATION_TOKENS { EXPLANATION_TOKENS } else { 0 };
         let context = RunContext {
             model: &mut *model,
@@ -216,7 +224,7 @@ impl FixRun<'_> {
                 &program,
                 (&project.first_error(), &diff),
                 model,
-                self.request.budget(),
+                self.request.budget(project),
                 self.cancel,
             );
         }

@@ -5,6 +5,8 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
+use super::EditPattern;
+
 pub struct Hunks<'a> {
     old: Vec<&'a [u8]>,
     new: Vec<&'a [u8]>,
@@ -50,6 +52,13 @@ impl<'a> Hunks<'a> {
 
     pub fn count(&self) -> usize {
         self.parts.len()
+    }
+
+    /// The edit that a hunk makes, if it replaces one line with one line.
+    pub fn pattern(&self, hunk: usize) -> Option<EditPattern> {
+        let (from, to) = self.parts[hunk].clone();
+        let ([old], [new]) = (&self.old[from], &self.new[to]) else { return None };
+        EditPattern::between(&old.to_str_lossy(), &new.to_str_lossy(), None)
     }
 
     /// The old text with the selected hunks applied. `keep` has one flag for each hunk.

@@ -121,7 +121,7 @@ impl<'a> Excerpt<'a> {
 }
 
 /// The line end that a file uses.
-pub(super) fn newline(file: &[u8]) -> &'static [u8] {
+pub fn newline(file: &[u8]) -> &'static [u8] {
     if file.lines_with_terminator().next().is_some_and(|line| line.ends_with(b"\r\n")) {
         b"\r\n"
     } else {

@@ -1,8 +1,9 @@
-//! Asks git about the user's uncommitted changes. They are evidence of where a bug is, and the user
-//! is warned about a patch that undoes one.
+//! Asks git what has changed lately. That is evidence of where a bug is, and the user is warned
+//! about a patch that undoes an uncommitted change.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,46 +12,108 @@ use super::suite::{MEMORY, OUTPUT, Suite};
 use crate::cancel::Cancel;
 use crate::patch::Patch;
 use crate::sandbox::{End, Job, Limits};
+use crate::source::extract::words;
 use crate::source::undoes;
+use crate::text::regex;
 use crate::workspace::layout::Layout;
 
-/// The most characters of a diff that a prompt carries.
-const DIFF_CHARS: usize = 1500;
+/// The most commits that are read, and the most files whose commits are asked for.
+const MOST_COMMITS: usize = 5;
+const MOST_PATHS: usize = 200;
 
-/// The user's latest changes, as a diff for each file.
-pub struct RecentChanges(BTreeMap<PathBuf, String>);
+/// One hunk of a diff from an earlier commit to the user's files.
+#[derive(Debug, Clone)]
+pub struct RecentChange {
+    pub path: PathBuf,
+    /// Its first line in the file as it is now. For a deletion, it is the line above.
+    pub line: usize,
+    /// It is 0 for an uncommitted change, 1 for the latest commit that was read, and so on.
+    pub age: usize,
+    /// Its lines, each after a `-` or a `+`.
+    text: String,
+}
 
-impl RecentChanges {
-    /// `diff` comes from [`uncommitted_changes`].
-    pub fn new(diff: &str) -> Self {
-        let of_file = |part: &str| {
-            let (_, rest) = part.split_once("\n+++ ")?;
-            let (path, hunks) = rest.split_once('\n')?;
-            let path = path.trim_end();
-            Some((path.into(), format!("--- {path}\n+++ {path}\n{}\n", hunks.trim_end())))
-        };
-        Self(diff.split("\ndiff --git ").filter_map(of_file).collect())
+/// The latest changes to the project, with the newest first.
+#[derive(Default)]
+pub struct History(pub Vec<RecentChange>);
+
+impl History {
+    /// Reads the uncommitted changes. There are none if the project is not in a repository.
+    pub fn uncommitted(suite: &Suite, cancel: &Cancel) -> Self {
+        Self(changes_since("HEAD", 0, suite, cancel))
     }
 
-    /// The changes to `paths`, in that order, leaving out each file's that is too long to fit.
-    pub fn of<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> String {
-        let mut seen = HashSet::new();
-        let mut all = String::new();
-        for diff in paths.filter(|path| seen.insert(*path)).filter_map(|path| self.0.get(path)) {
-            if all.len() + diff.len() <= DIFF_CHARS {
-                all += diff;
+    /// Adds the last commits that touched any of `paths`, or any file if there are no paths.
+    pub fn add_commits(&mut self, suite: &Suite, paths: &[&Path], cancel: &Cancel) {
+        let line = format!(
+            "--literal-pathspecs rev-list --first-parent --min-parents=1 -n {MOST_COMMITS} HEAD --"
+        );
+        let paths =
+            if paths.is_empty() || paths.len() > MOST_PATHS { &[Path::new(".")] } else { paths };
+        let arguments = line.split(' ').map(Into::into).chain(paths.iter().map(Into::into));
+        let commits = git(suite, arguments.collect(), cancel).unwrap_or_default();
+        let mut known = HashSet::<_>::from_iter(self.0.iter().map(|it| (it.path.clone(), it.line)));
+        for (age, commit) in (1..).zip(String::from_utf8_lossy(&commits).lines()) {
+            // A diff to the files themselves has today's line numbers, unlike the commit's own.
+            let changes = changes_since(&format!("{commit}^"), age, suite, cancel);
+            self.0
+                .extend(changes.into_iter().filter(|it| known.insert((it.path.clone(), it.line))));
+        }
+    }
+
+    /// The changes within `places`, which are ranges of lines, as a diff of at most `room` bytes.
+    pub fn diff(&self, places: &[(&Path, Range<usize>)], room: usize) -> String {
+        let is_within = |change: &&RecentChange| {
+            places.iter().any(|(path, lines)| *path == change.path && lines.contains(&change.line))
+        };
+        let mut diff = String::new();
+        for RecentChange { path, line, text, .. } in self.0.iter().filter(is_within) {
+            let part = format!("@@ {}:{line}\n{text}", path.display());
+            if diff.len() + part.len() <= room {
+                diff += &part;
             }
         }
-        all
+        diff
+    }
+
+    /// The word that the latest change to `name` put in its place, if it changed nothing else in
+    /// that line.
+    pub fn new_name_of(&self, name: &str) -> Option<&str> {
+        self.0.iter().filter(|it| it.text.contains(name)).find_map(|change| {
+            let marked = |mark| change.text.lines().filter_map(move |it| it.strip_prefix(mark));
+            marked('-').zip(marked('+')).find_map(|(old, new)| {
+                let differing = Vec::from_iter(words(old).zip(words(new)).filter(|(a, b)| a != b));
+                let &(from, to) = differing.first()?;
+                let is_rename = from == name && differing.iter().all(|it| *it == (from, to));
+                (is_rename && words(old).count() == words(new).count()).then_some(to)
+            })
+        })
     }
 }
 
-/// What `git diff` says of the project, or nothing where it is not in a repository.
-pub fn uncommitted_changes(suite: &Suite, cancel: &Cancel) -> String {
+/// The hunks of the diff from a commit to the user's files. A file that a commit added has none,
+/// because all its lines are equally new.
+fn changes_since(commit: &str, age: usize, suite: &Suite, cancel: &Cancel) -> Vec<RecentChange> {
     // Unlike `diff`, this never brings the index up to date.
-    let line = "-c core.quotepath=off diff-index -p -U0 --relative --no-prefix --no-ext-diff --no-color HEAD";
-    let diff = git(suite, line.split(' ').map(Into::into).collect(), cancel);
-    output::plain(&String::from_utf8_lossy(&diff.unwrap_or_default()))
+    let line =
+        "-c core.quotepath=off diff-index -p -U0 --relative --no-prefix --no-ext-diff --no-color";
+    let filter = if age == 0 { "--diff-filter=AM" } else { "--diff-filter=M" };
+    let diff =
+        git(suite, line.split(' ').chain([filter, commit]).map(Into::into).collect(), cancel);
+    let diff = output::plain(&String::from_utf8_lossy(&diff.unwrap_or_default()));
+    let mut changes = Vec::new();
+    for part in diff.split("\ndiff --git ") {
+        let Some((path, hunks)) = part.split_once("\n+++ ").and_then(|it| it.1.split_once('\n'))
+        else {
+            continue;
+        };
+        for hunk in regex!(r"(?m)^@@ \S+ \+(\d+).*((?:\n[-+\\].*)*)").captures_iter(hunks) {
+            let Ok(line) = hunk[1].parse() else { continue };
+            let text = format!("{}\n", hunk[2].trim_start());
+            changes.push(RecentChange { path: path.trim_end().into(), line, age, text });
+        }
+    }
+    changes
 }
 
 /// The file and line of each place where `patch` takes back some of an uncommitted change.

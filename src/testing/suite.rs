@@ -17,6 +17,7 @@ use super::{output, probe};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::patch::Patch;
+use crate::problem::LineError;
 use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
 use crate::sync::lock;
 use crate::workspace::layout::Layout;
@@ -117,8 +118,22 @@ impl TestRun {
         });
         let told = Vec::from_iter(failed.map(|it| it.message.as_str()).filter(|it| !it.is_empty()));
         let is_untold = told.is_empty()
-            || output::is_syntax_error(&self.output) && !self.has_told_syntax_error();
+            || output::has_compile_error(&self.output) && !self.has_told_compile_error();
         if is_untold { output::failures(&self.output) } else { told }
+    }
+
+    /// The diagnostics of the run or, if it has none, the exceptions of the tests in `failed`.
+    pub fn line_errors(&self, failed: &BTreeSet<String>) -> Vec<LineError> {
+        let failures = self.failures(Some(failed));
+        let has_tests = self.results.has_runner;
+        // A test's own message may quote a diagnostic that it expected, so it is not searched.
+        let is_from_tool = failed.is_empty() || self.has_compile_error();
+        let mut errors =
+            if is_from_tool { output::diagnostics(&self.output, has_tests) } else { Vec::new() };
+        if errors.is_empty() {
+            errors = output::exceptions(&failures);
+        }
+        errors
     }
 
     /// Whether its output, or any test's failure, holds `text`.
@@ -142,17 +157,17 @@ impl TestRun {
         self
     }
 
-    fn has_told_syntax_error(&self) -> bool {
-        self.results.tests.iter().any(|it| output::is_syntax_error(&it.message))
+    fn has_told_compile_error(&self) -> bool {
+        self.results.tests.iter().any(|it| output::has_compile_error(&it.message))
     }
 
     /// Whether no test could run, because the code does not parse or compile.
     pub fn did_not_compile(&self) -> bool {
-        self.is_syntax_error() && self.results.passed().is_empty()
+        self.has_compile_error() && self.results.passed().is_empty()
     }
 
-    pub fn is_syntax_error(&self) -> bool {
-        output::is_syntax_error(&self.output) || self.has_told_syntax_error()
+    pub fn has_compile_error(&self) -> bool {
+        output::has_compile_error(&self.output) || self.has_told_compile_error()
     }
 }
 

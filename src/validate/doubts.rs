@@ -66,6 +66,9 @@ impl Validator {
                 "It creates a module called `{name}`, in place of the dependency that the project declares. Install that instead."
             )));
         }
+        if let Some(doubt) = self.needed_directive(program, cancel)? {
+            return Ok(Some(doubt));
+        }
         match self.untested_removal(program, cancel)? {
             None => self.early_exit(program, cancel),
             found => Ok(found),
@@ -103,6 +106,9 @@ impl Validator {
         let mut traps = 0;
         for (file, language, new) in self.edited_files(program) {
             for removal in removals(language, file.text(), new).iter().filter(|it| !it.is_implied) {
+                if self.is_needless(file, removal) {
+                    continue;
+                }
                 let line = file.line_at(removal.range.start);
                 let starts_line =
                     file.text()[file.offset(line)..removal.range.start].trim().is_empty();
@@ -132,7 +138,7 @@ impl Validator {
         }
         let run = self.run_whole(trapped, cancel)?;
         let has_upset_a_test = !self.flakiness.is_flaky()
-            && !run.is_syntax_error()
+            && !run.has_compile_error()
             && !self.oracle.before.progress(&run.results).broken.is_empty();
         Ok(run.says(Removal::REACHED) || has_upset_a_test)
     }

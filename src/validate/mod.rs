@@ -10,6 +10,7 @@ pub mod comparison;
 pub mod doubts;
 pub mod flakiness;
 pub mod oracle;
+mod silencing;
 pub mod verify;
 
 use std::ffi::OsString;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use self::flakiness::Flakiness;
 use self::oracle::Oracle;
+use self::silencing::DiagnosedLines;
 use crate::localize::Localizer;
 use crate::patch::{Patch, Snapshot};
 use crate::problem::Verdict;
@@ -51,6 +53,7 @@ pub struct Validator {
     /// Set once a patch has been verified test by test. A baseline that does not compile cannot
     /// show whether that is possible.
     has_counted: AtomicBool,
+    diagnosed: Mutex<DiagnosedLines>,
     /// Each verified candidate, with the patch that it was minimised to.
     patches: Mutex<Vec<(Patch, Patch)>>,
 }
@@ -66,7 +69,10 @@ impl Validator {
         failure: Verdict,
         check: Option<String>,
     ) -> Self {
+        let mut diagnosed = DiagnosedLines::default();
+        diagnosed.add(&failure.trace.lines);
         Self {
+            diagnosed: diagnosed.into(),
             cpu: oracle.cpu.into(),
             flakiness: Flakiness::new(oracle.is_flaky),
             suite,
@@ -94,8 +100,10 @@ impl Validator {
         lock(&self.patches).clone()
     }
 
-    /// The verdict on a run of the whole suite, with the source of its first failing test.
-    fn judge(&self, run: &TestRun) -> Verdict {
-        self.localizer.with_test_source(self.oracle.judge(run))
+    /// The verdict on a run of the whole suite, with the places of its errors.
+    fn judge(&self, run: &TestRun, program: &Patch) -> Verdict {
+        let verdict = self.localizer.locate(self.oracle.judge(run), program);
+        lock(&self.diagnosed).add(&verdict.trace.lines);
+        verdict
     }
 }

@@ -13,7 +13,7 @@ use super::comparison::BaselineResults;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::localize::coverage::Coverage;
-use crate::problem::{FailureTrace, Outcome, Progress, Verdict};
+use crate::problem::{FailureTrace, LineErrors, Outcome, Progress, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::testing::output;
@@ -169,12 +169,23 @@ impl Oracle {
     pub fn judge_part(&self, run: &TestRun) -> Verdict {
         let failed = &run.results.failed() - &(&self.before.failed - &self.wanted);
         let failures = run.failures(Some(&failed));
-        match self.outcome(run, output::excerpt(&failures)) {
+        let lines = if run.is_green() { Vec::new() } else { run.line_errors(&failed) };
+        let kinds = lines.iter().filter(|it| it.is_diagnostic()).map(|it| it.kind);
+        let diagnostics = kinds.clone().count();
+        match self.outcome(run, output::excerpt(&failures), kinds.min()) {
             verdict if verdict.passed() => verdict,
             verdict => {
-                let stacks = output::frames(&failures);
+                let stacks = match diagnostics > failures.len() {
+                    true => lines.iter().map(|it| it.frames.clone()).collect(),
+                    false => output::frames(&failures),
+                };
                 let errors = output::distinct_errors(&failures);
-                Verdict { trace: FailureTrace { failed, stacks, errors }, ..verdict }
+                let lines = LineErrors { errors: lines, ..LineErrors::default() };
+                Verdict {
+                    diagnostics,
+                    trace: FailureTrace { failed, stacks, errors, lines },
+                    ..verdict
+                }
             }
         }
     }
@@ -192,7 +203,8 @@ impl Oracle {
         }
     }
 
-    fn outcome(&self, run: &TestRun, shown: String) -> Verdict {
+    /// `diagnosed` is the most basic kind of diagnostic that the run has.
+    fn outcome(&self, run: &TestRun, shown: String, diagnosed: Option<Outcome>) -> Verdict {
         let passed = run.results.passed();
         let (outcome, message) = match run.end {
             _ if let Some(file) = self.tampered(run) => {
@@ -205,7 +217,8 @@ impl Oracle {
                 Some(why) => (Outcome::Error, why),
                 None => return Verdict::pass(),
             },
-            End::Exited(_) if run.is_syntax_error() => (Outcome::SyntaxError, shown),
+            End::Exited(_) if let Some(kind) = diagnosed => (kind, shown),
+            End::Exited(_) if run.has_compile_error() => (Outcome::SyntaxError, shown),
             End::Exited(_)
                 if ["assert", "expect", "want"]
                     .iter()

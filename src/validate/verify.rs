@@ -29,7 +29,10 @@ const PATIENT_CPU: Duration = Duration::from_secs(30);
 
 impl Validator {
     /// Runs the failing tests first, and the whole suite only if `program` fixes one of them.
-    pub fn test(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
+    pub fn test(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
+        if let Some(why) = self.silencing(program) {
+            return Ok(Verdict::fail(Outcome::NoCode, why));
+        }
         if let Some(verdict) = self.reject_quickly(program, cancel)? {
             return Ok(verdict);
         }
@@ -41,10 +44,10 @@ impl Validator {
     }
 
     /// Runs the whole suite on a program that a shortcut or the time limit has rejected.
-    pub fn retest(&self, program: &Files, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
+    pub fn retest(&self, program: &Patch, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
         let cpu = if is_patient { PATIENT_CPU.max(self.cpu()) } else { self.cpu() };
-        let run = self.suite.run(&self.suite.command.words, program, cpu, None, cancel)?;
-        let verdict = self.judge(&run);
+        let run = self.suite.run(&self.suite.command.words, &program.files(), cpu, None, cancel)?;
+        let verdict = self.judge(&run, program);
         if verdict.passed() || verdict.progress.is_some() && verdict.improves_on(&self.failure) {
             self.shortcuts_mislead.store(true, Ordering::Relaxed);
             let mut cpu = lock(&self.cpu);
@@ -69,18 +72,19 @@ impl Validator {
         self.suite.run(&self.suite.command.words, program, self.cpu(), None, cancel)
     }
 
-    pub fn test_whole(&self, program: &Files, cancel: &Cancel) -> Result<Verdict> {
-        let run = self.run_whole(program, cancel)?;
+    pub fn test_whole(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
+        let run = self.run_whole(&program.files(), cancel)?;
         let is_provisional = self.may_need_more_time(&run) && self.cpu() < PATIENT_CPU;
-        Ok(Verdict { is_provisional, ..self.judge(&run) })
+        Ok(Verdict { is_provisional, ..self.judge(&run, program) })
     }
 
     /// Runs a few tests, and returns a verdict if they show that `program` is no better. The
     /// verdict may be provisional, because those tests may depend on others that run first.
-    fn reject_quickly(&self, program: &Files, cancel: &Cancel) -> Result<Option<Verdict>> {
+    fn reject_quickly(&self, patch: &Patch, cancel: &Cancel) -> Result<Option<Verdict>> {
         if self.shortcuts_mislead.load(Ordering::Relaxed) {
             return Ok(None);
         }
+        let program = &patch.files();
         let warm = self.warm.as_ref().map(|warm| warm.run(&self.suite, program, cancel));
         let (run, tried) =
             match (warm.transpose()?.flatten().zip(self.warm.as_ref()), &self.oracle.focused) {
@@ -92,7 +96,7 @@ impl Validator {
             };
         let failed = run.results.failed();
         let broken: BTreeSet<_> = &failed - &self.baseline.results.failed();
-        let is_lost = run.end == End::Timeout || run.is_syntax_error();
+        let is_lost = run.end == End::Timeout || run.has_compile_error();
         if run.is_green() || !(is_lost || failed.is_superset(tried) || !broken.is_empty()) {
             return Ok(None);
         }
@@ -102,15 +106,14 @@ impl Validator {
         let is_provisional = match run.end {
             End::Timeout => self.may_need_more_time(&run),
             _ => {
-                !run.is_syntax_error()
+                !run.has_compile_error()
                     && run.results.tests.len() < self.baseline.results.tests.len()
             }
         };
-        Ok(Some(self.localizer.with_test_source(Verdict {
-            share,
-            is_provisional,
-            ..self.oracle.judge_part(&run)
-        })))
+        let verdict = self.localizer.locate(self.oracle.judge_part(&run), patch);
+        // A test that gets past one error and fails at the next shows progress.
+        let is_rejected = !broken.is_empty() || !verdict.mends_errors_of(&self.failure);
+        Ok(is_rejected.then_some(Verdict { share, is_provisional, ..verdict }))
     }
 
     /// Runs only the failing tests. The first such run shows how long a candidate takes to build,
@@ -131,7 +134,7 @@ impl Validator {
         Ok(run)
     }
 
-    fn passes_check(&self, program: &Files, cancel: &Cancel) -> Result<bool> {
+    pub(super) fn passes_check(&self, program: &Files, cancel: &Cancel) -> Result<bool> {
         let Some(check) = &self.check else { return Ok(true) };
         match self.suite.run(check, program, 20 * self.cpu(), None, cancel)? {
             TestRun { end: End::Exited(126 | 127), output, .. } => {
@@ -149,7 +152,7 @@ impl Validator {
     pub fn verify(&self, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
         if !self.passes_check(&patch.files(), cancel)? {
             return Ok(Verdict {
-                share: 0.99,
+                share: Verdict::ALL_BUT_A_CHECK,
                 ..Verdict::fail(
                     Outcome::WrongAnswer,
                     "The tests pass, but a further check fails. Make the code right for every input.",
@@ -158,11 +161,11 @@ impl Validator {
         }
         let removed = self.removed_statements(&patch.files());
         let minimised = patch.minimise(|smaller| {
-            let smaller = &smaller.files();
+            let files = &smaller.files();
             // Leaving out a new line must not turn a replacement into a removal.
-            Ok(self.removed_statements(smaller).is_subset(&removed)
+            Ok(self.removed_statements(files).is_subset(&removed)
                 && self.test(smaller, cancel)?.passed()
-                && self.passes_check(smaller, cancel)?)
+                && self.passes_check(files, cancel)?)
         })?;
         let verdict = self.accept(patch, &minimised, cancel)?;
         // With flaky tests, minimising may have removed a line that is needed.
@@ -209,7 +212,7 @@ impl Validator {
         let invocation =
             Invocation { words, program: files, cpu: self.cpu(), trace: None, is_clean: true };
         let run = self.suite.run_with(&invocation, |_| {}, cancel)?;
-        let verdict = self.judge(&run);
+        let verdict = self.judge(&run, patch);
         if !verdict.passed() {
             return Ok(Verdict { progress: None, ..verdict });
         } else if let Some(doubt) = self.doubtful_skip(files, &run) {
@@ -226,6 +229,10 @@ impl Validator {
 
     fn doubtful(&self, doubt: String) -> Verdict {
         let message = format!("The tests pass, but the patch cannot be trusted. {doubt}");
-        Verdict { share: 0.99, doubts: vec![doubt], ..Verdict::fail(Outcome::Error, message) }
+        Verdict {
+            share: Verdict::ALL_BUT_A_CHECK,
+            doubts: vec![doubt],
+            ..Verdict::fail(Outcome::Error, message)
+        }
     }
 }

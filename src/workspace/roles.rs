@@ -46,7 +46,7 @@ pub fn is_setting(path: &Path) -> bool {
 /// switch a check off, so it is edited only if the user names it.
 pub fn is_tool_setting(path: &Path) -> bool {
     let usual = regex!(
-        r"(?ix) ^(gnu)?makefile | \.(mk|cmake|lock|sh)$ | ^(cmakelists|requirements.*)\.txt$ | ^[tj]sconfig.*\.json$
+        r"(?ix) ^(gnu)?makefile | \.(mk|cmake|lock)$ | ^(cmakelists|requirements.*)\.txt$ | ^[tj]sconfig.*\.json$
         | ^\.?(ruff|clippy|rustfmt|mypy|pyrightconfig|pylintrc|flake8|biome|golangci|eslintrc)\b | \.config\.\w+$"
     );
     usual.is_match(name(path))

@@ -116,6 +116,12 @@ impl SourceFile {
         Language::of(&self.path).filter(|it| it.is_component()).and(self.path.file_stem())?.to_str()
     }
 
+    /// Whether a line, counted from 1, belongs to the tests.
+    pub fn is_in_test(&self, line: usize) -> bool {
+        let last = self.offset(line + 1).saturating_sub(2);
+        self.marks.is_test || self.outline.tests.iter().any(|test| test.contains(&last))
+    }
+
     pub fn has_tests(&self) -> bool {
         self.outline.functions.iter().any(|it| self.is_plain_test(it))
     }

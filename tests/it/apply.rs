@@ -61,8 +61,8 @@ fn after_two_runs_that_overlapped_only_an_id_says_which_patch_is_meant() {
         let (location, slow, quick) =
             (Location::new(), [patch(&[(slow_file, "slow")])], [patch(&[("b.py", "quick")])]);
         let earlier = location.begin(slow_folder);
-        location.begin("").save(&quick, None).unwrap();
-        earlier.save(&slow, None).unwrap();
+        location.begin("").save(&quick, None, None).unwrap();
+        earlier.save(&slow, None, None).unwrap();
         let said = exits(2, &mut location.apply(flags)).err;
         assert!(
             ["overlapped", &slow[0].id(), &quick[0].id()].iter().all(|it| said.contains(it)),
@@ -75,7 +75,7 @@ fn after_two_runs_that_overlapped_only_an_id_says_which_patch_is_meant() {
             ["a.py", "b.py", "sub/c.py"].map(|it| location.read(it)),
             ["old\n", "quick", "old\n"]
         );
-        location.begin("").save(&[patch(&[("a.py", "later")])], None).unwrap();
+        location.begin("").save(&[patch(&[("a.py", "later")])], None, None).unwrap();
         exits(0, &mut location.apply(flags));
         assert_eq!(location.read("a.py"), "later");
     }
@@ -85,10 +85,10 @@ fn after_two_runs_that_overlapped_only_an_id_says_which_patch_is_meant() {
 fn an_earlier_patch_or_a_lead_is_written_only_when_asked_for() {
     let (location, first, lead) =
         (Location::new(), [patch(&[("a.py", "first")])], patch(&[("b.py", "lead")]));
-    location.begin("").save(&first, None).unwrap();
-    location.begin("").save(&[], Some(&lead)).unwrap();
+    location.begin("").save(&first, None, None).unwrap();
+    location.begin("").save(&[], Some(&lead), None).unwrap();
     refuses(2, &mut location.apply(""), "only a lead");
-    location.begin("").save(&[], None).unwrap();
+    location.begin("").save(&[], None, None).unwrap();
     refuses(
         2,
         &mut location.apply(""),

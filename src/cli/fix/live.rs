@@ -11,7 +11,7 @@ use crate::project::Project;
 use crate::record::AttemptRecord;
 use crate::report::{RepairRenderer, outcome};
 use crate::run::Event;
-use crate::search::{Attempt, Author, BranchId, Stage, TestMode};
+use crate::search::{Attempt, Author, BranchId, ProposerKind, Stage, TestMode};
 use crate::session::BaselineSummary;
 
 pub struct Live<'a> {
@@ -58,7 +58,12 @@ impl<'a> Live<'a> {
         match event {
             Event::Tick { model, .. } => {
                 self.progress.count("budget spent", model.generated_tokens as usize, self.budget);
-                self.progress.status(format!("{}{} tested", self.doing(), self.tested));
+                self.progress.status(format!(
+                    "{}{} tested, {} left",
+                    self.doing(),
+                    self.tested,
+                    counted(self.best.failures(), "failure")
+                ));
             }
             Event::Note { text, .. } => self.progress.note(text),
             Event::Asked { request, stage, location } => {
@@ -118,12 +123,19 @@ impl<'a> Live<'a> {
         }
         let Some(verdict) = verdict else { return };
         let Some(diff) = program else { return };
+        if *author == Author::Given && verdict.improves_on(&self.best) {
+            self.best = verdict.clone();
+            self.progress.note(format!("with that lead: {}", outcome(verdict)));
+        }
         if repeat || *author == Author::Given {
             return;
         }
         self.tested += 1;
         if let Some(renderer) = &mut self.renderer {
             self.progress.note(renderer.candidate(attempt.proposer, diff, Some(verdict)));
+            if verdict.improves_on(&self.best) {
+                self.best = verdict.clone();
+            }
         } else if let Some(doubt) = verdict.doubts.first() {
             if self.said.insert(("doubting", doubt.clone())) {
                 self.progress
@@ -131,8 +143,21 @@ impl<'a> Live<'a> {
             }
         } else if verdict.improves_on(&self.best) {
             // Candidates come by the hundred, so only one that gets further than all before has a line.
+            let is_hidden = !verdict.passed()
+                && verdict.diagnostics == 0
+                && verdict.failures() >= self.best.failures();
+            let result = match verdict.mends_errors_of(&self.best) && is_hidden {
+                true => "an error is gone, and the tests fail further on".into(),
+                false => outcome(verdict),
+            };
             self.best = verdict.clone();
-            self.progress.note(format!("an edit of {location}: {}", outcome(verdict)));
+            let what = match attempt.proposer {
+                Some(ProposerKind::Suggestion) => "the suggested edits of",
+                Some(ProposerKind::Repetition) => "the same edit, repeated in",
+                Some(ProposerKind::Join) => "the joined edits of",
+                _ => "an edit of",
+            };
+            self.progress.note(format!("{what} {location}: {result}"));
         }
     }
 
@@ -167,6 +192,9 @@ pub fn baseline_notes(baseline: &BaselineSummary) -> Vec<String> {
         let failed = &failure.trace.failed;
         notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));
         notes.extend(baseline.first_error.lines().map(|line| format!("  | {line}")));
+        notes.extend(baseline.resumed_lead.iter().map(|id| {
+            format!("going on from the lead {id} of the last run; --start-over ignores it")
+        }));
     }
     notes
 }

@@ -60,6 +60,9 @@ pub struct FixArgs {
     /// Give up after this long, in seconds or as `90s`, `5m`
     #[arg(long, env = "RESTITCH_TIME_LIMIT", value_name = "DURATION", value_parser = duration)]
     time_limit: Option<Duration>,
+    /// Ignore the progress that the last run of this command left
+    #[arg(long)]
+    start_over: bool,
     /// Add every attempt to this run file, for `report` and `export`
     #[arg(long)]
     run: Option<PathBuf>,
@@ -139,7 +142,7 @@ fn fix_and_print(
             }
             FixEvent::ModelReady(_) => {}
             FixEvent::SearchStarted(project) => {
-                live = Some(Live::new(&progress, project, request.budget(), args.verbose));
+                live = Some(Live::new(&progress, project, request.budget(project), args.verbose));
             }
             FixEvent::Search(_, step) => live.iter_mut().for_each(|live| live.show(step)),
             FixEvent::Finished(report) => {
@@ -189,6 +192,8 @@ impl FixArgs {
             spec: spec?,
             hint: hint?,
             method,
+            is_budget_default: self.method.budget.is_none(),
+            starts_over: self.start_over,
             candidates: self.candidates.into(),
             time_limit: self.time_limit,
             run_file: self.run.clone(),

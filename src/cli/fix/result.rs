@@ -50,7 +50,15 @@ pub fn note_next_steps(report: &FixReport, is_applied: bool, dir_flag: &str) {
         output::note(format!("`restitch apply {id}{dir_flag}` writes {which}"));
     }
     if let Some(lead) = &report.lead {
-        output::note(format!("`restitch apply --lead {}{dir_flag}` writes it", lead.patch.id()));
+        let again = if lead.verdict.doubts.is_empty() {
+            ", and the same command goes on from it"
+        } else {
+            ""
+        };
+        output::note(format!(
+            "`restitch apply --lead {}{dir_flag}` writes it{again}",
+            lead.patch.id()
+        ));
     }
     if matches!(report.status, FixStatus::NotFixed(_)) && report.attempts > 0 {
         output::note(format!(
@@ -61,9 +69,16 @@ pub fn note_next_steps(report: &FixReport, is_applied: bool, dir_flag: &str) {
 
 fn note_status(report: &FixReport, request: &FixRequest) -> Result<()> {
     match &report.status {
-        FixStatus::AlreadyPassing => output::note("the tests pass already; nothing to fix"),
+        FixStatus::AlreadyPassing if request.hint.is_empty() => {
+            output::note("the tests pass already; nothing to fix")
+        }
+        FixStatus::AlreadyPassing => output::note(
+            "the tests pass already, so none of them shows the bug that --hint describes. `fix` needs a test that fails. \
+             Any command that exits with an error until the bug is mended will do, such as:\n  \
+             restitch fix --hint ... -- python3 -c 'from stats import median; assert median([1, 3]) == 2'",
+        ),
         FixStatus::NotFixed(reason) => {
-            output::note(describe_failure(reason, report.attempts, request.budget())?)
+            output::note(describe_failure(reason, report.attempts, report.budget)?)
         }
         FixStatus::Fixed => {
             if report.patches.len() < request.candidates {
@@ -87,9 +102,7 @@ fn note_status(report: &FixReport, request: &FixRequest) -> Result<()> {
 fn describe_failure(reason: &NotFixed, attempts: usize, budget: usize) -> Result<String> {
     let attempts = counted(attempts, "attempt");
     Ok(match reason {
-        NotFixed::Interrupted => format!(
-            "stopped after {attempts}; your files are unchanged. Run the command again to start over"
-        ),
+        NotFixed::Interrupted => format!("stopped after {attempts}; your files are unchanged"),
         NotFixed::TimeLimit => format!("not fixed after {attempts}; try a higher --time-limit"),
         NotFixed::TimeLimitBeforeSearch => {
             "not fixed: --time-limit ran out before the model had loaded and the tests had run"
@@ -126,6 +139,10 @@ fn note_cautions(report: &FixReport) {
         let which = if count > 1 { format!("candidate {number}: ") } else { String::new() };
         warnings.iter().for_each(|warning| output::note(format!("{which}{warning}")));
     }
+    if report.free_lines > 0 {
+        let changed = counted(report.changed_lines, "changed line");
+        output::note(format!("{} of the {changed} cost no tokens", report.free_lines));
+    }
     let others = match report.also_passing.len() {
         0 => return,
         1 => "1 other patch passes".into(),
@@ -139,7 +156,7 @@ fn note_cautions(report: &FixReport) {
 
 fn print_diffs(report: &FixReport) -> Result<()> {
     if let Some(lead) = &report.lead {
-        let what = describe_lead(lead, report.runs_every_test);
+        let what = describe_lead(lead, report);
         output::note(format!("{what}:\n{}", lead.diff.replace("\r\n", "\n").trim_end()));
     }
     if let Some(tests) = report.tests.as_ref().filter(|it| !it.still_failing.is_empty()) {
@@ -163,7 +180,13 @@ fn print_diffs(report: &FixReport) -> Result<()> {
     Ok(())
 }
 
-fn describe_lead(LeadPatch { verdict, .. }: &LeadPatch, runs_every_test: bool) -> String {
+fn describe_lead(LeadPatch { verdict, .. }: &LeadPatch, report: &FixReport) -> String {
+    let before = report.baseline.as_ref().unwrap_or(verdict);
+    let counts = format!(
+        "going from {} to {}",
+        counted(before.failures(), "failing test"),
+        verdict.failures()
+    );
     match &verdict.progress {
         _ if verdict.passed() => {
             "this passed the tests once, and there was no time to verify it".into()
@@ -172,8 +195,21 @@ fn describe_lead(LeadPatch { verdict, .. }: &LeadPatch, runs_every_test: bool) -
             "this passes the tests, but is only a lead. {}",
             verdict.doubts.join(" ").trim_end_matches('.')
         ),
-        Some(tests) if tests.breaks_nothing() && runs_every_test => {
-            format!("progress: this mends {} and breaks nothing", listed(&tests.fixed))
+        _ if before.diagnostics > 0 => {
+            format!(
+                "progress: before this patch, {}; with it, {}",
+                outcome(before),
+                outcome(verdict)
+            )
+        }
+        tests
+            if verdict.mends_errors_of(before)
+                && tests.as_ref().is_none_or(|it| it.fixed.is_empty()) =>
+        {
+            "progress: this mends errors that hid others, and the tests now fail further on".into()
+        }
+        Some(tests) if tests.breaks_nothing() && report.runs_every_test => {
+            format!("progress: this mends {} and breaks nothing, {counts}", listed(&tests.fixed))
         }
         Some(tests) => format!(
             "progress: this mends {}, but it may break tests that a failure kept from running",

@@ -9,6 +9,7 @@ use crate::cli::output;
 use crate::cli::sandbox_args::workspaces;
 use crate::error::{Error, Result};
 use crate::eval::ProjectSetup;
+use crate::problem::Verdict;
 use crate::record::{self, Run};
 use crate::sandbox::{Options, Sandbox};
 use crate::task::{Bug, read_patches};
@@ -33,6 +34,7 @@ pub fn score(args: &ScoreArgs, bugs: &[Bug], options: Options, cancel: &Cancel) 
             let verdict = task.as_ref().map_err(Error::clone).and_then(|task| {
                 task.score(&diff.clone().unwrap_or_else(|| task.reference_fix()), cancel)
             });
+            let verdict = verdict.map(|it| Verdict { outcome: it.outcome.for_scoring(), ..it });
             cancel.check()?;
             tally.add(&bug.id, verdict.map_err(|error| format!("task {}: {error}", bug.id)))?;
         }

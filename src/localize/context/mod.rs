@@ -62,8 +62,8 @@ impl Localizer {
         let mut errors = failure.trace.errors.clone();
         // The verdict's message has the source of the first failing test, and may say more than the
         // errors do, such as that the run timed out.
-        let is_plain =
-            matches!(failure.outcome, Outcome::WrongAnswer | Outcome::Error | Outcome::SyntaxError);
+        let is_plain = failure.outcome.is_static()
+            || matches!(failure.outcome, Outcome::WrongAnswer | Outcome::Error);
         let tests_unnamed = failure.trace.failed.is_empty();
         match errors.first_mut() {
             Some(first)
@@ -77,12 +77,11 @@ impl Localizer {
             None => errors.push(failure.message.clone()),
         }
         errors.retain(|it| !it.is_empty());
-        RepairContext {
-            errors,
-            spans: builder.finish(),
-            missing_files,
-            recent_changes: String::new(),
-        }
+        let spans = builder.finish();
+        let likely = spans.iter().filter(|it| it.relevance >= CHANGES_SHOWN);
+        let places = Vec::from_iter(likely.map(|it| (it.path.as_path(), it.lines.clone())));
+        let recent_changes = self.history.diff(&places, CHANGE_BYTES);
+        RepairContext { errors, spans, missing_files, recent_changes }
     }
 
     /// Adds the first failing tests, and what they import. Returns whether any test was added.
@@ -187,7 +186,11 @@ fn only_error(failure: &Verdict, error: &str) -> Verdict {
     let heading = error.lines().next().unwrap_or_default();
     let failed =
         failure.trace.failed.iter().filter(|id| heading.contains(bare_name(id))).cloned().collect();
-    let trace =
-        FailureTrace { failed, stacks: output::frames(&[error]), errors: vec![error.into()] };
+    let trace = FailureTrace {
+        failed,
+        stacks: output::frames(&[error]),
+        errors: vec![error.into()],
+        ..FailureTrace::default()
+    };
     Verdict { trace, ..Verdict::fail(failure.outcome, error) }
 }

@@ -39,3 +39,6 @@ pub const ITEM_LINES: usize = 40;
 pub const MARGIN: usize = 3;
 /// A name with more definitions than this is too ambiguous to follow.
 pub const MOST_NAMESAKES: usize = 3;
+/// Recent changes are shown for code that is at least this relevant, in at most this many bytes.
+pub const CHANGES_SHOWN: f64 = 0.2;
+pub const CHANGE_BYTES: usize = 1500;

@@ -5,6 +5,7 @@
 
 mod alternatives;
 mod conversation;
+mod errors;
 mod fork;
 mod forks;
 mod hunks;
@@ -20,6 +21,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 pub use self::conversation::{ConversationProposer, mode_for};
+pub use self::errors::ErrorProposer;
 pub use self::forks::ForkProposer;
 pub use self::hunks::HunkProposer;
 pub use self::mutate::mutate;
@@ -52,6 +54,8 @@ pub struct Estimate {
 /// The state of a search between two batches, when every reply and verdict has arrived.
 pub struct BatchReview<'a> {
     pub journal: &'a mut Journal,
+    /// The index of the failing attempt that has come furthest.
+    pub best: Option<usize>,
     /// The tokens that may still be generated.
     pub budget: usize,
     /// Whether any proposer has a request that the budget allows.
@@ -125,6 +129,11 @@ pub trait Proposer {
     /// The window that it edits, if it keeps to one.
     fn window(&self) -> Option<&Window> {
         None
+    }
+    /// Returns the patches that it wants tested before anything more is generated, each with the
+    /// attempt that it builds on.
+    fn free_proposals(&mut self, _: &BatchReview<'_>) -> Vec<(BranchId, Proposal)> {
+        Vec::new()
     }
     /// Lets the proposer see the verdicts on its patches, before it is asked for an estimate.
     fn review(&mut self, _: &mut BatchReview<'_>) -> Result<()> {

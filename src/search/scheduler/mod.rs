@@ -7,44 +7,34 @@
 //! batch whatever it costs. Patches that pass are reranked, and the best one is sent to be confirmed.
 
 mod fairness;
+mod progress;
 mod queue;
+mod requests;
 mod reranking;
 
 use std::collections::{HashMap, HashSet};
 
 use self::fairness::RequestCounts;
+use self::progress::SearchProgress;
 use self::queue::ProposalQueue;
+use self::requests::FIRST_BATCH_TOKENS;
 use self::reranking::PlausiblePatch;
-use super::journal::{Journal, TestMode, Want};
+use super::journal::{Journal, TestMode};
 use super::planner::{Planner, SearchContext};
-use super::prompts::too_long;
 use super::proposers::{
-    BatchReview, ConversationProposer, Estimate, ForkProposer, HunkProposer, ProgramProposer,
-    Proposal, ProposedChange, Proposer, ProposerRequest, RewriteProposer, Window, mode_for, swaps,
+    BatchReview, ConversationProposer, ErrorProposer, ForkProposer, HunkProposer, ProgramProposer,
+    Proposal, ProposedChange, Proposer, RewriteProposer, Window, mode_for, swaps,
 };
 use super::ranking::{self, best_attempt};
-use super::{Attempt, Author, BranchId, ConversationMode, Stage, Written};
+use super::{Attempt, Author, BranchId, ConversationMode, ProposerKind, Stage, Written};
 use crate::error::Result;
-use crate::generation::{Completion, Finish, Generator, Request};
+use crate::generation::{Completion, Finish, Generator};
 use crate::patch::Patch;
-use crate::problem::Verdict;
 
-/// The assumed time to generate a token. It is a constant, so that a search is the same on any
-/// machine.
-const TOKEN_SECONDS: f64 = 0.02;
 /// The seconds of testing in one batch, and in total after the token budget is spent.
 const BATCH_SECONDS: f64 = 4.0;
 const LAST_SECONDS: f64 = 8.0;
-/// The estimated tokens in the first batch of requests, and in the largest.
-const FIRST_BATCH_TOKENS: f64 = 140.0;
-const MAX_BATCH_TOKENS: f64 = 440.0;
-/// When an edit makes progress, the search continues from the edited program. These factors scale
-/// that program's weight: the first if a named test was fixed, and the second if the run only got
-/// further.
-const FIXED_TEST_FACTOR: f64 = 3.0;
-const PROGRESS_FACTOR: f64 = 0.4;
 const MAX_RERANKED: usize = 8;
-const MIN_THINKING_TOKENS: usize = 64;
 
 /// The proposer or plausible patch that a reply is delivered to.
 enum Recipient {
@@ -62,9 +52,7 @@ pub struct Scheduler<'a> {
     /// The proposal behind each attempt whose verdict has not been processed yet, by attempt index.
     testing: HashMap<usize, Proposal>,
     looked_at: usize,
-    /// The best verdict so far, and its program's weight. The search continues from another program
-    /// only if that improves on this verdict.
-    best: Option<(Verdict, f64)>,
+    progress: SearchProgress,
     plausible: Vec<PlausiblePatch>,
     seen_plausible: HashSet<Patch>,
     /// Set once the requests that rank above the plausible patches have had their one batch, so
@@ -86,7 +74,7 @@ impl Planner for Scheduler<'_> {
         }
         self.look_at_verdicts(journal, tokenizer)?;
         self.queue.end_batch();
-        if let Some(floor) = self.plausible.iter().map(|it| it.prior).reduce(f64::max) {
+        if let Some(floor) = self.plausible.iter().map(PlausiblePatch::floor).reduce(f64::max) {
             let is_open = !std::mem::replace(&mut self.rivals_requested, true);
             let is_writing = is_open && self.write(journal, budget, floor, tokenizer)?;
             if !is_writing && !self.test(journal, floor) {
@@ -95,9 +83,10 @@ impl Planner for Scheduler<'_> {
             return Ok(true);
         }
         self.rivals_requested = false;
-        let has_requests = self.best_estimate(budget, 0.0).is_some();
-        let mut review = BatchReview { journal, budget, has_requests, tokenizer };
-        self.proposers.iter_mut().flatten().try_for_each(|it| it.review(&mut review))?;
+        if self.test_free_proposals(journal, budget, tokenizer) {
+            return Ok(true);
+        }
+        self.review(journal, budget, tokenizer)?;
         let cost = self.context.problem.test_price();
         Ok(match self.best_estimate(budget, 0.0) {
             Some((index, _)) if self.goes_first(index) => {
@@ -180,7 +169,7 @@ impl<'a> Scheduler<'a> {
             writing: HashMap::new(),
             testing: HashMap::new(),
             looked_at: 0,
-            best: None,
+            progress: SearchProgress::default(),
             plausible: Vec::new(),
             seen_plausible: HashSet::new(),
             rivals_requested: false,
@@ -193,6 +182,10 @@ impl<'a> Scheduler<'a> {
     fn add_first_proposers(&mut self, tokenizer: &dyn Generator) -> Result<()> {
         let context = &self.context;
         let mode = mode_for(context.method, tokenizer);
+        if mode != ConversationMode::Only {
+            let errors = ErrorProposer::new(context.clone(), mode == ConversationMode::First);
+            self.proposers.push(Some(Box::new(errors)));
+        }
         if mode != ConversationMode::Off {
             self.proposers
                 .push(Some(Box::new(ConversationProposer::new(context.clone(), tokenizer))));
@@ -212,13 +205,13 @@ impl<'a> Scheduler<'a> {
         self.proposers[proposer].as_ref().is_some_and(|it| it.goes_first())
     }
 
-    /// Processes the new verdicts. Programs that passed become plausible patches, and the failing
-    /// program that made the most progress gets proposers of its own.
+    /// Processes the new verdicts. Programs that passed become plausible patches, and those that
+    /// failed may be progress.
     fn look_at_verdicts(&mut self, journal: &Journal, tokenizer: &dyn Generator) -> Result<()> {
         let mut new = Vec::from_iter(self.looked_at..journal.attempts.len());
         new.sort_by_key(|&index| &journal.attempts[index].path);
         self.looked_at = journal.attempts.len();
-        let mut improved = Vec::new();
+        let mut failing = Vec::new();
         for index in new {
             let attempt = &journal.attempts[index];
             let proposal = self.testing.remove(&index);
@@ -230,35 +223,88 @@ impl<'a> Scheduler<'a> {
                     let is_new = self.seen_plausible.insert(candidate.clone());
                     self.plausible.extend(is_new.then(|| PlausiblePatch::new(index, proposal)));
                 }
-                Some(_) if self.best.as_ref().is_none_or(|(best, _)| verdict.improves_on(best)) => {
-                    improved.push(attempt);
+                _ if verdict.passed() => {}
+                // A benchmark may give several unrelated programs, each of which is searched.
+                None if attempt.author == Author::Given
+                    && !failing.is_empty()
+                    && verdict.trace.errors.is_empty() =>
+                {
+                    self.open(attempt, 1.0, tokenizer)?
                 }
-                None if attempt.author == Author::Given && !verdict.passed() => {
-                    self.open(attempt, verdict, 1.0, tokenizer)?
-                }
-                _ => {}
+                Some(_) => failing.push(index),
+                None => failing.extend((attempt.author == Author::Given).then_some(index)),
             }
         }
-        let Some(attempt @ Attempt { verdict: Some(verdict), .. }) = best_attempt(improved) else {
-            return Ok(());
+        self.progress.add(journal, &failing);
+        Ok(())
+    }
+
+    /// Starts the tests of the patches that need no request: joined patches, and then a proposer's.
+    /// Returns whether there were any.
+    fn test_free_proposals(
+        &mut self,
+        journal: &mut Journal,
+        budget: usize,
+        tokenizer: &dyn Generator,
+    ) -> bool {
+        let best = self.progress.best;
+        let join = |patch| {
+            let proposal = Proposal {
+                change: ProposedChange::Whole(patch),
+                proposer: ProposerKind::Join,
+                prior: 1.0,
+            };
+            Some((journal.attempts[best?].path.clone(), proposal))
         };
-        let factor = if verdict.progress.is_some() { FIXED_TEST_FACTOR } else { PROGRESS_FACTOR };
-        let weight = self.best.as_ref().map_or(1.0, |(_, weight)| factor * weight);
-        self.open(attempt, verdict, weight, tokenizer)
+        let mut proposals =
+            Vec::from_iter(self.progress.joins(journal).into_iter().filter_map(join));
+        if proposals.is_empty() {
+            let review = BatchReview { journal, best, budget, has_requests: false, tokenizer };
+            proposals.extend(
+                self.proposers.iter_mut().flatten().flat_map(|it| it.free_proposals(&review)),
+            );
+        }
+        let has_proposals = !proposals.is_empty();
+        for (source, proposal) in proposals {
+            if let Some(candidate) = self.queue.admit(&proposal, &*self.context.problem) {
+                self.add_edit(journal, &source, proposal, candidate);
+            }
+        }
+        has_proposals
+    }
+
+    /// Lets the proposers plan their next requests. While errors are being mended at their own lines
+    /// the best program keeps changing, so nothing else is prepared for it.
+    fn review(
+        &mut self,
+        journal: &mut Journal,
+        budget: usize,
+        tokenizer: &dyn Generator,
+    ) -> Result<()> {
+        let best = self.progress.best;
+        let leading = usize::from(self.context.method.conversation != ConversationMode::Only);
+        let mut review = BatchReview { journal, best, budget, has_requests: false, tokenizer };
+        for proposer in self.proposers.iter_mut().take(leading).flatten() {
+            proposer.review(&mut review)?;
+            if proposer.goes_first()
+                && proposer.estimate().is_some_and(|it| it.min_tokens <= budget)
+            {
+                return Ok(());
+            }
+        }
+        if let Some((attempt, weight)) = self.progress.take_unopened(review.journal) {
+            self.open(&review.journal.attempts[attempt], weight, tokenizer)?;
+        }
+        review.has_requests = self.best_estimate(budget, 0.0).is_some();
+        self.proposers.iter_mut().skip(leading).flatten().try_for_each(|it| it.review(&mut review))
     }
 
     /// Creates the proposers for each window of each location of a failing program.
-    fn open(
-        &mut self,
-        attempt: &Attempt,
-        verdict: &Verdict,
-        weight: f64,
-        tokenizer: &dyn Generator,
-    ) -> Result<()> {
-        self.best = Some((verdict.clone(), weight));
+    fn open(&mut self, attempt: &Attempt, weight: f64, tokenizer: &dyn Generator) -> Result<()> {
         if self.context.method.conversation == ConversationMode::Only {
             return Ok(());
         }
+        let verdict = attempt.verdict.as_ref().expect("it has been tested");
         let program = attempt.candidate.as_ref().expect("only programs have verdicts");
         let mut locations = self.context.problem.locations(program, verdict);
         let mut known = HashSet::new();
@@ -288,132 +334,6 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    /// Returns a request's prior per second, including the time of the tests that its reply will
-    /// lead to.
-    fn rate(&self, estimate: Estimate) -> f64 {
-        let tests = if estimate.is_exclusive { 8.0 } else { 1.0 };
-        estimate.prior / (estimate.cost * TOKEN_SECONDS + tests * self.context.problem.test_price())
-    }
-
-    /// Returns how many tokens the model may think for before a proposer's next reply. Half of the
-    /// spare budget is kept for edits, and the result is 0 if too few tokens remain for useful
-    /// thinking.
-    fn thinking(&self, proposer: usize, estimate: Estimate, budget: usize) -> usize {
-        let thinks = self.proposers[proposer].as_ref().is_some_and(|it| it.thinks());
-        if !thinks {
-            return 0;
-        }
-        let Some(wanted) = self.context.method.think else { return 0 };
-        let room = budget.saturating_sub(estimate.min_tokens) / 2;
-        if room < wanted.min(MIN_THINKING_TOKENS) { 0 } else { wanted.min(room) }
-    }
-
-    /// Returns the affordable request with the highest prior per second, and its proposer's index.
-    /// Once a patch has passed, `floor` is its prior, and only cheap requests with a higher prior
-    /// count.
-    fn best_estimate(&self, budget: usize, floor: f64) -> Option<(usize, Estimate)> {
-        let estimates = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
-            let estimate = proposer.as_ref()?.estimate()?;
-            let cost = estimate.cost + self.thinking(index, estimate, budget) as f64;
-            Some((index, Estimate { cost, ..estimate }))
-        });
-        let is_rival = |estimate: &Estimate| {
-            estimate.prior > floor && estimate.cost < FIRST_BATCH_TOKENS / 4.0
-        };
-        let open = estimates.filter(|(_, estimate)| {
-            estimate.min_tokens <= budget && (floor == 0.0 || is_rival(estimate))
-        });
-        let mut open = Vec::from_iter(open);
-        let window = |index: usize| self.proposers[index].as_ref().and_then(|it| it.window());
-        let waiting = self.counts.waiting(open.iter().filter_map(|it| window(it.0)));
-        open.retain(|it| {
-            window(it.0).is_none_or(|window| self.counts.is_turn_of(window, &waiting))
-        });
-        open.into_iter().rev().max_by(|a, b| {
-            let by_claim = self.goes_first(a.0).cmp(&self.goes_first(b.0));
-            by_claim.then(self.rate(a.1).total_cmp(&self.rate(b.1)))
-        })
-    }
-
-    /// Starts a batch of requests. Each one's tokens are reserved first, so `budget` is never
-    /// exceeded. Returns whether any proposer's request was taken.
-    fn write(
-        &mut self,
-        journal: &mut Journal,
-        mut budget: usize,
-        floor: f64,
-        tokenizer: &dyn Generator,
-    ) -> Result<bool> {
-        let mut room = if floor > 0.0 { FIRST_BATCH_TOKENS } else { self.batch_tokens };
-        let mut is_started = false;
-        while room > 0.0
-            && let Some((index, estimate)) =
-                self.best_estimate(budget, floor).filter(|(_, it)| !(is_started && it.is_exclusive))
-        {
-            let thinking = self.thinking(index, estimate, budget);
-            let proposer = self.proposers[index].as_mut().expect("it has given an estimate");
-            let mut requests = proposer.requests();
-            proposer.window().into_iter().for_each(|window| self.counts.add(window));
-            let location = proposer.location().to_owned();
-            let replies = requests.iter().filter(|it| it.request.read.is_none()).count().max(1);
-            let max_tokens = estimate
-                .max_tokens
-                .min((budget - thinking) / replies)
-                .min(self.context.method.max_tokens.unwrap_or(usize::MAX));
-            let mut needed = 0;
-            for ProposerRequest { request, .. } in &mut requests {
-                request.max_tokens = max_tokens;
-                request.thinking = thinking;
-                request.sampling.seed = self.context.method.sampling.seed;
-                needed = needed.max(tokenizer.prompt_tokens(request)? + estimate.min_tokens);
-            }
-            is_started = true;
-            if needed > tokenizer.context() {
-                journal.wants.push(Want::Note(too_long(&location, needed, tokenizer.context())));
-                self.proposers[index] = None;
-                continue;
-            }
-            budget -= replies * max_tokens + thinking;
-            room -= estimate.cost;
-            for ProposerRequest { request, stage, below, continues, key } in requests {
-                let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
-                let recipient = Recipient::Proposer { index, key };
-                let parent = continues.then_some(below);
-                self.send(
-                    journal,
-                    request,
-                    recipient,
-                    Attempt { location: location.clone(), ..attempt },
-                    parent,
-                );
-            }
-            if estimate.is_exclusive {
-                return Ok(true);
-            }
-        }
-        self.batch_tokens = MAX_BATCH_TOKENS.min(1.5 * self.batch_tokens);
-        Ok(is_started)
-    }
-
-    fn send(
-        &mut self,
-        journal: &mut Journal,
-        request: Request,
-        recipient: Recipient,
-        attempt: Attempt,
-        parent: Option<BranchId>,
-    ) {
-        let task = self.context.task.clone();
-        let path = attempt.path.clone();
-        journal.write(
-            Author::Model,
-            Request { task, path, ..request },
-            attempt.stage,
-            &attempt.location,
-        );
-        self.writing.insert(attempt.path.clone(), (recipient, attempt, parent));
-    }
-
     /// Starts a batch of tests of the waiting edits whose prior is above `floor`. Returns whether
     /// there were any.
     fn test(&mut self, journal: &mut Journal, floor: f64) -> bool {
@@ -440,9 +360,7 @@ impl<'a> Scheduler<'a> {
     ) {
         let location = match &proposal.change {
             ProposedChange::Lines(edit) => edit.window.location.name.clone(),
-            ProposedChange::Whole(_) => {
-                journal.at(source).map(|it| it.location.clone()).unwrap_or_default()
-            }
+            ProposedChange::Whole(patch) => patch.file_names(),
         };
         let attempt = Attempt {
             location,

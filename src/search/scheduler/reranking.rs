@@ -14,6 +14,7 @@ const OTHER_TOKENS_WEIGHT: f64 = 0.5;
 pub struct PlausiblePatch {
     pub attempt: usize,
     pub prior: f64,
+    is_guess: bool,
     pub changed_words: usize,
     /// The edit, or `None` for a whole patch.
     pub edit: Option<LineEdit>,
@@ -28,7 +29,13 @@ impl PlausiblePatch {
             ProposedChange::Lines(edit) => Some(edit),
             ProposedChange::Whole(_) => None,
         };
-        Self { attempt, prior: proposal.prior, changed_words, edit, logprob: None }
+        let is_guess = proposal.proposer.is_guess();
+        Self { attempt, prior: proposal.prior, is_guess, changed_words, edit, logprob: None }
+    }
+
+    /// The prior above which another proposal is worth waiting for. Only a guess has rivals.
+    pub fn floor(&self) -> f64 {
+        if self.is_guess { self.prior } else { f64::INFINITY }
     }
 
     /// Returns the edit's byte offset in the passage, and its new lines. They include the following

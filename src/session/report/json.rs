@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use super::{FixReport, FixStatus, Verification};
 use crate::generation::Cost;
-use crate::problem::Outcome;
+use crate::problem::{Outcome, Verdict};
 
 #[derive(Serialize)]
 struct ReportJson<'a> {
@@ -23,6 +23,8 @@ struct ReportJson<'a> {
     warnings: &'a [String],
     verified_by: Option<&'static str>,
     resident: bool,
+    changed_lines: usize,
+    free_lines: usize,
     attempts: usize,
     cost: Cost,
 }
@@ -35,6 +37,8 @@ struct LeadJson<'a> {
     message: &'a str,
     share: f64,
     reasons: &'a [String],
+    failures_before: usize,
+    failures_after: usize,
 }
 
 #[derive(Serialize)]
@@ -63,6 +67,12 @@ impl Serialize for FixReport {
                 message: &lead.verdict.message,
                 share: lead.verdict.share,
                 reasons: &lead.verdict.doubts,
+                failures_before: self.baseline.as_ref().map_or(0, Verdict::failures),
+                failures_after: if lead.verdict.doubts.is_empty() {
+                    lead.verdict.failures()
+                } else {
+                    0
+                },
             }),
             tests: self
                 .tests
@@ -77,6 +87,8 @@ impl Serialize for FixReport {
                 Verification::ExitStatus => "exit_status",
             }),
             resident: self.is_model_resident,
+            changed_lines: self.changed_lines,
+            free_lines: self.free_lines,
             attempts: self.attempts,
             cost: self.cost,
         };

@@ -30,6 +30,13 @@ pub struct FixReport {
     /// The project's root, if the paths of some patch start there and not where the tests run.
     pub diff_root: Option<PathBuf>,
     pub is_model_resident: bool,
+    /// The verdict on the code as given. It is `None` if time ran out before the search.
+    pub baseline: Option<Verdict>,
+    /// The most tokens that the search could generate.
+    pub budget: usize,
+    /// How many lines the first patch changes, or else the lead, and how many of them cost no tokens.
+    pub changed_lines: usize,
+    pub free_lines: usize,
     /// How many edits and complete rewrites were proposed.
     pub attempts: usize,
     /// What the whole `fix` spent, the baseline included.
@@ -112,6 +119,10 @@ impl FixReport {
             runs_every_test: false,
             diff_root: None,
             is_model_resident: false,
+            baseline: None,
+            budget: 0,
+            changed_lines: 0,
+            free_lines: 0,
             attempts: 0,
             cost: Cost::default(),
             search_cost: Cost::default(),
@@ -136,7 +147,7 @@ impl FixReport {
             FixStatus::AlreadyPassing
         } else if patches.is_empty() {
             FixStatus::NotFixed(
-                stopped_by.unwrap_or_else(|| why_not_fixed(findings, request.budget())),
+                stopped_by.unwrap_or_else(|| why_not_fixed(findings, request.budget(project))),
             )
         } else {
             FixStatus::Fixed
@@ -148,6 +159,11 @@ impl FixReport {
             }
             None => lead.as_ref().map(|lead| &lead.verdict),
         };
+        let handed_in = verified.first().map(|(program, patch)| (program, patch));
+        let handed_in = handed_in.or(lead.as_ref().map(|it| (&it.patch, &it.patch)));
+        let (free, changed) = handed_in
+            .map(|(program, patch)| (findings.free_lines(program), patch.changed_lines()))
+            .unwrap_or_default();
         let leaves_folder = patches.iter().any(|it| it.patch.within(project.subfolder()).is_none());
         Self {
             status,
@@ -159,6 +175,10 @@ impl FixReport {
             runs_every_test: project.runs_every_test(),
             diff_root: leaves_folder.then(|| project.root().into()),
             is_model_resident: false,
+            baseline: Some(project.failure().clone()),
+            budget: request.budget(project),
+            changed_lines: changed.len(),
+            free_lines: changed.intersection(&free).count(),
             attempts: findings.rewrites(),
             cost: findings.cost,
             search_cost: findings.cost,

@@ -1,13 +1,19 @@
 //! Reading the text that a failing run prints, whichever runner printed it: the frames of its
-//! tracebacks, and the lines that are worth showing to a model.
+//! tracebacks, its diagnostics and exceptions, and the lines that are worth showing to a model.
 
+mod diagnostics;
+mod exceptions;
 mod excerpt;
 mod failures;
+mod missing_names;
+mod suggestions;
 
 use crate::text::regex;
 
+pub use diagnostics::diagnostics;
+pub use exceptions::exceptions;
 pub use excerpt::{distinct_errors, excerpt, informative_lines};
-pub use failures::{failures, frames, is_syntax_error};
+pub use failures::{failures, frames, has_compile_error};
 
 /// Output without colours, `\r`, or the JVM's remark on a variable that we set.
 pub fn plain(output: &str) -> String {

@@ -146,7 +146,7 @@ fn apply_writes_the_chosen_patch_once() {
         &home.path().join("restitch/projects"),
         &folder.path().canonicalize().unwrap(),
     );
-    store.unwrap().save(&patches, None).unwrap();
+    store.unwrap().save(&patches, None, None).unwrap();
     refuses(2, &mut apply("3"), "found 2");
     exits(0, &mut apply("2"));
     assert!(std::fs::read_to_string(folder.path().join("shapes.py")).unwrap().contains("h * w"));

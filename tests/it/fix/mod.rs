@@ -10,6 +10,10 @@ mod edits;
 mod fail_fast;
 mod flaky;
 mod history;
+#[cfg(feature = "hub")]
+mod line_model;
+#[cfg(feature = "hub")]
+mod many;
 mod places;
 mod progress;
 mod ranked;

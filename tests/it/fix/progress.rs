@@ -35,7 +35,7 @@ fn a_lead_names_the_tests_that_it_mends_and_apply_writes_it() {
 
     let root = folder.path().canonicalize().unwrap();
     let store = Store::open(&home.path().join("restitch/projects"), &root).unwrap();
-    store.save(&[], Some(program)).unwrap();
+    store.save(&[], Some(program), None).unwrap();
     exits(0, &mut apply());
     assert!(std::fs::read_to_string(root.join("shapes.py")).unwrap().contains("w * h"));
 }

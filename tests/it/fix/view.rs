@@ -260,7 +260,7 @@ fn names_that_are_odd_or_not_utf8_come_through_to_the_patch() {
         assert!(check(&project, "return w * h").passed());
         let store =
             restitch::internals::workspace::Store::open(&outer.path().join("home"), &root).unwrap();
-        store.save(&[project.patches().remove(0).1], None).unwrap();
+        store.save(&[project.patches().remove(0).1], None, None).unwrap();
         let saved =
             restitch::internals::patch::SavedPatches::read(&outer.path().join("home"), &root)
                 .unwrap();
@@ -300,6 +300,6 @@ fn the_project_is_found_from_a_subfolder() {
         project.root(),
     )
     .unwrap();
-    store.save(&[project.patches().remove(0).1], None).unwrap();
+    store.save(&[project.patches().remove(0).1], None, None).unwrap();
     assert!(run(&folder.path().join("src"), "apply").err.contains("applied to src/shapes.py"));
 }

@@ -2,7 +2,7 @@
 //! server.
 
 #[cfg(feature = "hub")]
-mod mock_http;
+pub mod mock_http;
 mod resident;
 #[cfg(feature = "hub")]
 mod server;

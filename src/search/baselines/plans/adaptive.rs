@@ -30,7 +30,7 @@ impl RoundPlan for Adaptive {
     }
 
     fn repair_modes(&self, method: &Method, program: ProgramState) -> RepairModes {
-        let explains_itself = matches!(program.outcome, Outcome::SyntaxError | Outcome::NoCode);
+        let explains_itself = program.outcome.is_static() || program.outcome == Outcome::NoCode;
         RepairModes {
             direct: true,
             explained: method.has_feedback_stage() && !explains_itself,

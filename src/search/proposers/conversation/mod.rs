@@ -36,7 +36,7 @@ const LARGE_MODEL: u64 = 6_500_000_000;
 /// on a CPU, where reading is slow, and it makes less use of a long prompt.
 const LARGE_ROOM: Room = Room { usual: 11_800, extra: 11_200 };
 const SMALL_ROOM: Room = Room { usual: 3_500, extra: 1_000 };
-/// The prior of a whole patch. It is above that of any small edit, so none is waited for.
+/// The prior of a whole patch. It is above that of any small edit.
 const PRIOR: f64 = 1.0;
 /// The most tokens of a diagnosis that is a reply of its own.
 const DIAGNOSIS_TOKENS: usize = 256;
@@ -191,6 +191,9 @@ impl<'a> ConversationProposer<'a> {
         self.needs_long_replies |=
             self.stage == Stage::Repair && answers.iter().all(|it| it.is_cut_off);
         let news = match (&answer.patch, best.and_then(|it| it.verdict)) {
+            (Ok(_), Some(Verdict { outcome: Outcome::NoCode, message, .. })) => {
+                News::remark(format!("None of your edits was made. {message}"))
+            }
             (Ok(patch), Some(verdict)) => {
                 let holders = review
                     .journal
@@ -204,6 +207,14 @@ impl<'a> ConversationProposer<'a> {
                     return Ok(());
                 } else if verdict.improves_on(&dialogue.verdict) && verdict.doubts.is_empty() {
                     self.idle_turns = 0;
+                }
+                // If other proposers have built on the patch, a new conversation starts from theirs.
+                let furthest =
+                    review.best.and_then(|it| review.journal.attempts[it].verdict.as_ref());
+                if verdict.improves_on(&dialogue.verdict)
+                    && furthest.is_some_and(|it| it.improves_on(&verdict))
+                {
+                    return Ok(());
                 }
                 dialogue.build_on(&self.context, patch, &verdict)
             }
@@ -392,10 +403,7 @@ impl Proposer for ConversationProposer<'_> {
         match &answer.patch {
             Ok(patch) => {
                 attempt.stage = Stage::Repair;
-                let paths = Vec::from_iter(
-                    patch.changes().map(|(path, _)| format!("`{}`", path.display())),
-                );
-                attempt.location = paths.join(", ");
+                attempt.location = patch.file_names();
             }
             Err(EditError::Malformed(why) | EditError::Refused(why)) => {
                 attempt.stage = Stage::Repair;
