@@ -15,15 +15,16 @@ pub mod helpers;
 pub mod index;
 mod line_errors;
 pub mod locations;
+mod names;
 pub mod ranked;
 pub mod ranking;
 pub mod suspects;
 pub mod targets;
 pub mod test_code;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use self::calls::{CallGraph, Reach};
@@ -54,6 +55,8 @@ pub struct Localizer {
     /// For each function, the likelihood that a test reaches it, summed over all tests.
     exposure: Reach,
     history: History,
+    /// How often each name occurs other than in the head of a function that has it.
+    name_uses: OnceLock<HashMap<String, isize>>,
     points: Vec<TargetLine>,
     hint: String,
 }
@@ -83,6 +86,7 @@ impl Localizer {
             load_time_calls: Vec::new(),
             exposure,
             history,
+            name_uses: OnceLock::new(),
             points,
             hint,
         };

@@ -58,7 +58,7 @@ pub enum Suggestion {
 
 /// What identifies an error from one run to the next: its file, its line in the code as given, and
 /// its cause.
-pub type ErrorKey = (PathBuf, usize, String);
+pub type ErrorKey = ((PathBuf, usize), String);
 
 impl LineError {
     pub fn is_diagnostic(&self) -> bool {
@@ -89,12 +89,17 @@ impl LineError {
         self.is_diagnostic() && needless.is_match(&self.message)
     }
 
-    pub fn key(&self) -> ErrorKey {
+    /// Its file, and its line in the code as given.
+    pub fn line(&self) -> (PathBuf, usize) {
         match (&self.place, self.frames.first()) {
-            (Some(place), _) => (place.path.clone(), place.given_line, self.cause()),
-            (None, Some(frame)) => (frame.file.clone().into(), frame.line, self.cause()),
-            (None, None) => (PathBuf::new(), 0, self.cause()),
+            (Some(place), _) => (place.path.clone(), place.given_line),
+            (None, Some(frame)) => (frame.file.clone().into(), frame.line),
+            (None, None) => Default::default(),
         }
+    }
+
+    pub fn key(&self) -> ErrorKey {
+        (self.line(), self.cause())
     }
 
     pub fn is_from_patch(&self) -> bool {
@@ -125,8 +130,7 @@ impl LineErrors {
     }
 
     pub fn is_changed(&self, error: &LineError) -> bool {
-        let (path, line, _) = error.key();
-        self.changed_lines.contains(&(path, line))
+        self.changed_lines.contains(&error.line())
     }
 
     /// Whether an error of `before` has been mended, and the patch has caused none. One error often
@@ -139,13 +143,27 @@ impl LineErrors {
             return self.changed_lines != before.changed_lines
                 && self.changed_lines.is_subset(&before.changed_lines);
         }
+        let new_lines =
+            BTreeSet::from_iter(new.iter().filter(|it| it.missing.is_none()).map(|it| it.line()));
+        let causes = BTreeSet::from_iter(gone.iter().map(|it| it.cause()));
         let is_mended = |error: &&LineError| match error.is_diagnostic() {
+            _ if new_lines.contains(&error.line()) => false,
             true => true,
             // An exception also goes away if its line is no longer reached.
             false if error.is_certain() => self.is_changed(error) || !new.is_empty(),
             false => self.is_changed(error) && new.iter().any(|it| it.cause() == error.cause()),
         };
         if !gone.iter().any(is_mended) || new.iter().any(|it| it.is_from_patch()) {
+            return false;
+        }
+        // A type checker or a linter reports all that it finds, so one of its errors seldom hides
+        // another. It may only stop at a limit, and then the next errors have the same cause.
+        let is_side_effect = |error: &&&LineError| {
+            matches!(error.kind, Outcome::TypeError | Outcome::LintError)
+                && gone.iter().any(|it| it.kind == error.kind)
+                && !causes.contains(&error.cause())
+        };
+        if new.iter().filter(is_side_effect).count() >= gone.len() {
             return false;
         }
         // If there are new errors, they must not be old ones that are back because an edit of

@@ -34,8 +34,8 @@ pub trait Problem: Send + Sync {
     /// All that a model might need to read in order to repair `program`. The caller fits it to a
     /// budget.
     fn context(&self, program: &Patch, failure: &Verdict) -> RepairContext;
-    /// The definitions that a model needs in order to mend the line of one error of `program`.
-    fn definitions_for(&self, _program: &Patch, _error: &LineError) -> Vec<Listing> {
+    /// The definitions that a model needs in order to mend the line of an error.
+    fn definitions_for(&self, _error: &LineError) -> Vec<Listing> {
         Vec::new()
     }
     /// The result of fault localization: where the bug in `program` may be, most suspicious first.

@@ -291,8 +291,8 @@ impl Problem for Project {
         self.localizer.context(&self.snapshot().with(program), failure, &self.named_files)
     }
 
-    fn definitions_for(&self, program: &Patch, error: &LineError) -> Vec<Listing> {
-        self.localizer.definitions_for(&self.snapshot().with(program), error)
+    fn definitions_for(&self, error: &LineError) -> Vec<Listing> {
+        self.localizer.definitions_for(error)
     }
 
     fn listings(&self, program: &Patch, failure: &Verdict) -> Vec<Listing> {

@@ -104,7 +104,9 @@ impl Outline {
                 let name =
                     ["name", "type"].into_iter().find_map(|field| node.child_by_field_name(field));
                 scope = EnclosingScope {
-                    class: name.and_then(|name| reader.first_name(name)),
+                    // A primitive type, such as `u64`, is a keyword and has no name node.
+                    class: name
+                        .map(|name| reader.first_name(name).unwrap_or_else(|| reader.text(name))),
                     implements_trait: node.child_by_field_name("trait").is_some(),
                     ..scope
                 };

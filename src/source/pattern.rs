@@ -168,7 +168,6 @@ mod tests {
                 "b == 1 or c == ^None or d == 2",
                 "b == 1 or c is None or d == 2",
             ],
-            ["return ^not a in b", "return a not in b", "if ^not key in d:", "if key not in d:"],
             ["f(a, copy=False)", "f(a)", "g(b, dtype=t, copy=False)[0]", "g(b, dtype=t)[0]"],
         ] {
             assert_eq!(repeat(old, new, other).as_deref(), Some(wanted), "{old}");

@@ -43,8 +43,7 @@ pub struct DiagnosedLines(BTreeMap<(PathBuf, usize), bool>);
 impl DiagnosedLines {
     pub fn add(&mut self, found: &LineErrors) {
         for error in found.errors.iter().filter(|it| it.is_diagnostic() && !it.is_from_patch()) {
-            let (path, line, _) = error.key();
-            *self.0.entry((path, line)).or_default() |= error.allows_deletion();
+            *self.0.entry(error.line()).or_default() |= error.allows_deletion();
         }
     }
 

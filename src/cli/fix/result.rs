@@ -140,8 +140,8 @@ fn note_cautions(report: &FixReport) {
         warnings.iter().for_each(|warning| output::note(format!("{which}{warning}")));
     }
     if report.free_lines > 0 {
-        let changed = counted(report.changed_lines, "changed line");
-        output::note(format!("{} of the {changed} cost no tokens", report.free_lines));
+        let changed = counted(report.changed_lines, "line");
+        output::note(format!("the patch changes {changed}, {} for no tokens", report.free_lines));
     }
     let others = match report.also_passing.len() {
         0 => return,

@@ -124,7 +124,7 @@ fn a_rename_in_the_history_is_carried_to_the_callers() {
     let test = "import unittest, shop\nclass T(unittest.TestCase):\n    def test(self):\n        self.assertEqual(shop.total(), 300)\n";
     let shop =
         "import units\n\ndef total():\n    fee = units.cents(1)\n    return fee + units.cents(2)\n";
-    let units = "def cents(euros):\n    return euros * 100\n";
+    let units = "def cents(euros):\n    return euros * 100\n\ndef spare():\n    pass\n";
     let project =
         MockedProject::new(&[("units.py", units), ("shop.py", shop), ("test_shop.py", test)]);
     project.commit();
@@ -132,6 +132,24 @@ fn a_rename_in_the_history_is_carried_to_the_callers() {
     exits(0, &mut project.run("fix --apply -- python3 -m unittest"));
     assert_eq!(project.read("shop.py"), shop.replace("cents", "minor"));
     assert!(project.questions().is_empty());
+}
+
+#[test]
+fn a_missing_name_is_replaced_by_the_one_member_that_nothing_uses() {
+    let test = "import unittest, shop\nclass T(unittest.TestCase):\n    def test(self):\n        self.assertEqual(shop.total(), 101)\n";
+    let shop = "import units\n\ndef total():\n    return units.cents(1) + units.same(1)\n";
+    let units = "def same(x):\n    return x\n\ndef minor(euros):\n    return euros * 100\n";
+    for (more, questions) in [("", 0), ("\ndef major(cents):\n    return cents / 100\n", 1)] {
+        let files =
+            [("units.py", &*format!("{units}{more}")), ("shop.py", shop), ("test_shop.py", test)];
+        let project = MockedProject::new(&files).answering(&[("cents", "minor")]);
+        exits(0, &mut project.run("fix --apply -- python3 -m unittest"));
+        assert_eq!(project.read("shop.py"), shop.replace("cents", "minor"));
+        let asked = project.questions();
+        assert!(
+            asked.len() == questions && asked.iter().all(|it| it.contains("def minor(euros):"))
+        );
+    }
 }
 
 #[test]

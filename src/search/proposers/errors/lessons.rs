@@ -61,18 +61,22 @@ impl Lessons {
             return Vec::new();
         };
         let (cause, rule) = (error.cause(), error.rule());
-        let mut lessons = Vec::from_iter(self.0.iter().filter(|it| it.error.rule() == rule));
+        let is_alike = |it: &&Lesson| {
+            it.error.rule() == rule || error.missing.is_some() && it.error.missing == error.missing
+        };
+        let mut lessons = Vec::from_iter(self.0.iter().filter(is_alike));
         lessons.sort_by_key(|it| it.error.cause() != cause);
         let edit =
             |it: &Lesson| file.edit(error, &[it.pattern.apply(line, error.column)?], &it.imports);
         lessons.into_iter().filter_map(edit).collect()
     }
 
-    /// An error for each other use of a name that a module is known to lack.
-    pub fn hidden_errors(&self, snapshot: &Snapshot) -> Vec<LineError> {
+    /// An error for each use of a name that a module lacks, if one of the `shown` errors is such a use.
+    pub fn hidden_errors(&self, snapshot: &Snapshot, shown: &[&LineError]) -> Vec<LineError> {
         let mut errors = Vec::new();
         for Lesson { error, missing_member, .. } in &self.0 {
-            let Some(member) = missing_member else { continue };
+            let is_shown = shown.iter().any(|it| it.cause() == error.cause());
+            let Some(member) = missing_member.as_ref().filter(|_| is_shown) else { continue };
             let files = snapshot.grep(member).filter(|it| it.is_editable && !it.marks.is_test);
             for file in files.filter(|it| Language::of(&it.path) == Some(Language::Python)) {
                 for (line, code) in (1..).zip(file.bare_code().lines()) {
@@ -87,7 +91,7 @@ impl Lessons {
                     let place = ErrorPlace {
                         path,
                         line,
-                        given_line: line,
+                        given_line: 0,
                         is_editable: true,
                         is_from_patch: false,
                     };
@@ -101,6 +105,11 @@ impl Lessons {
         }
         errors
     }
+}
+
+/// Whether an error comes from [`Lessons::hidden_errors`], and not from a run.
+pub fn is_hidden(error: &LineError) -> bool {
+    error.place.as_ref().is_some_and(|it| it.given_line == 0)
 }
 
 fn dotted_names(code: &str) -> impl Iterator<Item = regex::Match<'_>> {

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use self::edits::{ErrorEdit, NumberedFile, candidate};
-use self::lessons::Lessons;
+use self::lessons::{Lessons, is_hidden};
 use super::{BatchReview, Estimate, Proposal, ProposedChange, Proposer, ProposerRequest};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Request, Sampling};
@@ -125,7 +125,7 @@ impl<'a> ErrorProposer<'a> {
     fn open_errors<'b>(&self, base: &'b BaseProgram) -> Vec<&'b LineError> {
         let errors = &base.verdict.trace.lines.errors;
         let is_repeated =
-            |error: &LineError| errors.iter().filter(|it| it.cause() == error.cause()).count() > 1;
+            |error: &LineError| errors.iter().filter(|it| it.message == error.message).count() > 1;
         let editable =
             errors.iter().filter(|it| it.place.as_ref().is_some_and(|it| it.is_editable));
         editable.filter(|it| it.is_certain() || self.has_mended || is_repeated(it)).collect()
@@ -139,14 +139,13 @@ impl<'a> ErrorProposer<'a> {
         for Trial { kind, edits, candidate } in trials.iter().filter(|it| it.edits.len() > 1) {
             let Some(verdict) = review.journal.verdict_on(candidate) else { continue };
             let (before, now) = (&base.verdict.trace.lines, &verdict.trace.lines);
-            let line_of = |error: &LineError| (error.key().0, error.key().1);
             let gone = HashSet::<_>::from_iter(before.without(now).into_iter().map(LineError::key));
             let known = HashSet::<_>::from_iter(before.errors.iter().map(LineError::key));
             let caused = now.without(before).into_iter().filter(|it| it.is_from_patch());
-            let caused = HashSet::<_>::from_iter(caused.map(line_of));
+            let caused = HashSet::<_>::from_iter(caused.map(LineError::line));
             let has_worked = |ErrorEdit { error, .. }: &&ErrorEdit| {
                 let key = error.key();
-                (gone.contains(&key) || !known.contains(&key)) && !caused.contains(&line_of(error))
+                (gone.contains(&key) || !known.contains(&key)) && !caused.contains(&error.line())
             };
             let good = Vec::from_iter(edits.iter().filter(has_worked).cloned());
             let hides_errors = matches!(verdict.outcome, Outcome::SyntaxError | Outcome::NoCode);
@@ -163,7 +162,7 @@ impl<'a> ErrorProposer<'a> {
     fn next_trials(&mut self) -> Vec<Trial> {
         let Some(base) = &self.base else { return Vec::new() };
         let open = self.open_errors(base);
-        let hidden = self.lessons.hidden_errors(&base.snapshot);
+        let hidden = self.lessons.hidden_errors(&base.snapshot, &open);
         let files = numbered_files(&base.snapshot, open.iter().copied().chain(&hidden));
         for kind in [ProposerKind::Suggestion, ProposerKind::Repetition, ProposerKind::Answer] {
             let hidden = hidden.iter().filter(|_| kind == ProposerKind::Repetition);
@@ -200,8 +199,9 @@ impl<'a> ErrorProposer<'a> {
         Vec::new()
     }
 
-    /// The edits in the model's latest answers for an error. The smallest comes first, because it is
-    /// the least likely to change what the code does.
+    /// The edits in the model's latest answers for an error. The model's best guess comes first if
+    /// tests will judge it. A tool that does not run the code cannot tell whether an edit changes what
+    /// it does, so for a diagnostic the smallest edit comes first.
     fn answered(
         &self,
         base: &BaseProgram,
@@ -214,7 +214,7 @@ impl<'a> ErrorProposer<'a> {
             edits.find(|(_, edit)| candidate(&base.snapshot, std::slice::from_ref(edit)).is_some())
         });
         let mut edits = Vec::from_iter(usable);
-        edits.sort_by_key(|it| it.0);
+        edits.sort_by_key(|it| if error.is_diagnostic() { it.0 } else { 0 });
         edits.into_iter().map(|it| it.1).collect()
     }
 
@@ -243,9 +243,7 @@ impl<'a> ErrorProposer<'a> {
             else {
                 continue;
             };
-            let Some(request) =
-                question::request(&self.context, base.snapshot.patch(), file, error)?
-            else {
+            let Some(request) = question::request(&self.context, file, error)? else {
                 continue;
             };
             let tokens =
@@ -276,7 +274,8 @@ fn numbered_files<'a, 'e>(
 /// One trial of all the edits if they can be made, and otherwise trials of the parts that can.
 fn trials_of(base: &BaseProgram, kind: ProposerKind, edits: Vec<ErrorEdit>) -> Vec<Trial> {
     match candidate(&base.snapshot, &edits) {
-        _ if edits.is_empty() => Vec::new(),
+        // A run cannot show progress on errors that no run has shown.
+        _ if edits.iter().all(|it| is_hidden(&it.error)) => Vec::new(),
         Some(candidate) => vec![Trial { kind, edits, candidate }],
         None if edits.len() == 1 => Vec::new(),
         None => halves(base, kind, edits),

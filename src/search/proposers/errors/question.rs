@@ -5,7 +5,6 @@ use serde::Serialize;
 use super::edits::{ErrorEdit, NumberedFile};
 use crate::error::Result;
 use crate::generation::{Prompt, Request};
-use crate::patch::Patch;
 use crate::problem::{Brief, LineError, Listing};
 use crate::search::planner::SearchContext;
 use crate::source::{changed_tokens, indentation};
@@ -29,10 +28,9 @@ struct ErrorVariables<'a> {
     listings: &'a [Listing],
 }
 
-/// Builds the request for an error of `program`. Returns `None` if its line cannot be shown.
+/// Builds the request for an error. Returns `None` if its line cannot be shown.
 pub fn request(
     context: &SearchContext<'_>,
-    program: &Patch,
     file: &NumberedFile<'_>,
     error: &LineError,
 ) -> Result<Option<Request>> {
@@ -59,11 +57,16 @@ pub fn request(
         error: &message,
         line,
         listing: &listing,
-        listings: &context.problem.definitions_for(program, error),
+        listings: &context.problem.definitions_for(error),
     };
     let rendered = context.prompts.render("error.jinja", &variables, &listing)?;
+    let mut stops = vec![format!("\n{}", rendered.fence.as_deref().unwrap_or("```"))];
+    // A model that cannot mend the line tends to explain itself in a long comment.
+    stops.extend(
+        ["  # ", " // "].into_iter().filter(|it| !line.contains(it.trim())).map(Into::into),
+    );
     Ok(Some(Request {
-        stops: vec![format!("\n{}", rendered.fence.as_deref().unwrap_or("```"))],
+        stops,
         avoid: Some(vec![format!("{}{line}", rendered.reply_prefix)]),
         reply_prefix: rendered.reply_prefix,
         ..Request::new(Prompt::Chat(rendered.turns))
