@@ -9,17 +9,28 @@ use crate::error::{Error, Result};
 
 /// Clones share one flag. Long work polls it and ends with [`Error::Interrupted`].
 #[derive(Debug, Clone, Default)]
-pub struct Cancel(Arc<AtomicBool>);
+pub struct Cancel {
+    flag: Arc<AtomicBool>,
+    parent: Option<Arc<Self>>,
+}
 
 impl Cancel {
     /// Asks everything that holds this flag to stop.
     pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.flag.store(true, Ordering::Relaxed);
     }
 
     /// Fails with [`Error::Interrupted`] once [`cancel`](Self::cancel) has been called.
     pub fn check(&self) -> Result<()> {
-        if self.0.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+        if self.flag.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
+        self.parent.iter().try_for_each(|it| it.check())
+    }
+
+    /// A flag that is cancelled along with this one, and can also be cancelled alone.
+    pub(crate) fn child(&self) -> Self {
+        Self { flag: Arc::default(), parent: Some(self.clone().into()) }
     }
 
     /// Runs `work`, which cannot poll the flag, on a thread of its own. Once cancelled, this

@@ -8,6 +8,7 @@ use super::output;
 use crate::error::Result;
 use crate::patch::SavedPatches;
 use crate::workspace::discovery::folder;
+use crate::workspace::store::Store;
 
 /// Write a patch that `fix` printed
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub fn run(args: &ApplyArgs) -> Result<ExitCode> {
         None if args.lead => saved.last_lead(),
         None => saved.last_verified(args.candidate),
     }?;
-    patch.apply(root)?;
+    Store::open(&home(), root)?.apply(patch, root)?;
     patch.changes().for_each(|(path, _)| output::note(format!("applied to {}", path.display())));
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ mod doctor;
 mod eval;
 mod fix;
 mod generate;
+mod loader;
 mod method_args;
 mod model;
 mod model_args;
@@ -16,12 +17,15 @@ mod plant;
 mod progress;
 mod provider;
 mod report;
+mod review_notes;
 mod sandbox_args;
 mod score;
 mod serve;
 mod settings;
 mod task_args;
+mod test_command;
 mod train;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -42,6 +46,7 @@ struct Cli {
 enum Command {
     Fix(fix::FixArgs),
     Apply(apply::ApplyArgs),
+    Verify(verify::VerifyArgs),
     Serve(serve::ServeArgs),
     Plant(plant::PlantArgs),
     Eval(eval::EvalArgs),
@@ -93,6 +98,7 @@ fn run() -> Result<ExitCode> {
         Command::Doctor(args) => doctor::run(&args, &cancel),
         Command::Serve(args) => serve::run(&args, &cancel),
         Command::Apply(args) => apply::run(&args),
+        Command::Verify(args) => verify::run(&args, &cancel),
         Command::Model(args) => model::run(&args, &cancel),
         Command::Plant(args) => plant::run(&args, &cancel),
         Command::Eval(args) => eval::run(&args, &cancel),

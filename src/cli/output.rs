@@ -50,12 +50,24 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Puts a question to the user at the terminal. An empty answer is the `usual` one.
+/// Lists the first few of `names`, and counts the rest.
+pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const MOST: usize = 5;
+    let names = Vec::from_iter(names);
+    let first = Vec::from_iter(names.iter().take(MOST).map(AsRef::as_ref)).join(", ");
+    if names.len() > MOST { format!("{first} and {} more", names.len() - MOST) } else { first }
+}
+
+/// Puts a question to the user at the terminal. Returns `None` at the end of the input.
+pub fn answer(question: &str) -> Option<String> {
+    let _ = write!(std::io::stderr(), "{} ", printable(question));
+    std::io::stdin().lines().next().and_then(Result::ok).map(|it| it.trim().into())
+}
+
+/// Asks for a yes or a no. An empty answer is the `usual` one.
 pub fn agrees(question: &str, usual: bool) -> bool {
-    note(format!("{question} [{}]", if usual { "Y/n" } else { "y/N" }));
-    let answer =
-        std::io::stdin().lines().next().and_then(Result::ok).map(|it| it.trim().to_lowercase());
-    answer.is_some_and(|answer| answer.starts_with('y') || usual && answer.is_empty())
+    let answer = answer(&format!("{question} [{}]", if usual { "Y/n" } else { "y/N" }));
+    answer.is_some_and(|answer| answer.starts_with(['y', 'Y']) || usual && answer.is_empty())
 }
 
 /// Notes what a command spent.

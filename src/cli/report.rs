@@ -24,6 +24,9 @@ pub struct ReportArgs {
     /// A folder of the project whose last `fix` is meant
     #[arg(short = 'C', value_name = "DIR", conflicts_with = "runs")]
     dir: Option<PathBuf>,
+    /// Show every prompt and candidate of the last `fix`, and not only the best candidates
+    #[arg(long, conflicts_with_all = ["runs", "form", "html", "svg"])]
+    all: bool,
     /// Print a line of JSON for each run
     #[arg(long)]
     json: bool,
@@ -56,9 +59,12 @@ pub fn run(args: &ReportArgs) -> Result<ExitCode> {
         if args.runs.is_empty() { vec![last_run(args.dir.as_deref())?] } else { args.runs.clone() };
     if args.runs.is_empty() && !(args.json || args.csv || args.html.is_some() || args.svg.is_some())
     {
-        let (story, cost) = report::render_repair(&Run::open(&runs[0])?)?;
+        let (story, cost) = report::render_repair(&Run::open(&runs[0])?, args.all)?;
         output::result(output::printable(&story))?;
         output::cost(&cost);
+        if !args.all {
+            output::note("--all shows every prompt and candidate");
+        }
         return Ok(ExitCode::SUCCESS);
     }
     if args.html.is_some() && args.html == args.svg {

@@ -8,6 +8,8 @@ use clap::builder::BoolishValueParser;
 
 use crate::error::{Error, Result};
 use crate::sandbox::{Confinement, Layers, Options};
+use crate::search::Prompts;
+use crate::session::Session;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running tests")]
@@ -67,6 +69,19 @@ impl SandboxArgs {
                 namespaces: !self.assume_no_namespaces,
             }),
             supervisor: None,
+        })
+    }
+
+    /// A session with these options, the default prompts and no ranker.
+    pub fn session(&self) -> Result<Session> {
+        let sandbox = self.options()?;
+        Ok(Session {
+            prompts: Prompts::load("default")?,
+            ranker: None,
+            workspaces: workspaces(&sandbox),
+            sandbox,
+            cache: Some(super::apply::home()),
+            command_line: super::command_line(),
         })
     }
 

@@ -1,8 +1,6 @@
 //! Grades patches for a benchmark task that is a project. This is the only code that reads the
 //! results of a task's hidden tests, so no search may call it.
 
-use std::path::Path;
-
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::Patch;
@@ -14,7 +12,6 @@ use crate::testing::output;
 use crate::testing::results::TestOutcome;
 use crate::testing::suite::{Suite, TestRun};
 use crate::validate::oracle::Oracle;
-use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
 
 /// A project with a task's bug applied and its tests run, so that any patch to it can be graded.
@@ -33,14 +30,6 @@ impl OpenTask {
     /// Localizes the fault, so that the task can be searched.
     pub fn into_project(self, cancel: &Cancel) -> Result<Project> {
         Project::from_baseline(self.baseline, cancel)
-    }
-
-    /// A file of the code as given, with its tests marked.
-    fn file(&self, path: &Path) -> SourceFile {
-        match self.baseline.index.file(path) {
-            Some(file) => file.version(file.text().into()),
-            None => SourceFile::new(path.into(), self.baseline.suite.read(path), true),
-        }
     }
 
     fn check_setup(&self) -> Result<()> {
@@ -64,7 +53,7 @@ impl OpenTask {
 
     /// Grades a diff against the code as given, by the visible and the hidden tests.
     pub fn score(&self, diff: &str, cancel: &Cancel) -> Result<Verdict> {
-        let patch = match Patch::parse(diff, |path| self.baseline.suite.read(path)) {
+        let patch = match Patch::parse(diff.as_bytes(), |path| self.baseline.suite.read(path)) {
             Ok(patch) if patch.is_empty() => {
                 return Ok(self.baseline.oracle.judge(&self.baseline.run));
             }
@@ -73,23 +62,26 @@ impl OpenTask {
         };
         let mut files = Files::new();
         for (path, change) in patch.changes() {
-            let file = self.file(path);
-            if file.marks.is_test {
+            let file = self.baseline.file(path);
+            if file.marks.is_test && change.before.is_none() {
+                // Agents often leave a script of their own behind, which is no part of the fix.
+                continue;
+            } else if file.marks.is_test || change.is_deleted && file.has_tests() {
                 let message =
                     format!("The patch changes {}, which is part of the tests.", path.display());
                 return Ok(Verdict::fail(Outcome::Error, message));
             }
-            files.insert(path.into(), without_test_edits(&file, &change.after()));
+            files.insert(path.into(), change.contents().map(|it| without_test_edits(&file, &it)));
         }
         grade_files(&self.baseline.suite, &self.baseline.oracle, &files, cancel)
     }
 
     /// The diff that removes the bug, but keeps any tests that came with it.
     pub fn reference_fix(&self) -> String {
-        let patch = Patch::between(&self.baseline.suite.bug, |path| {
+        let patch = Patch::between(&self.baseline.suite.base, |path| {
             self.baseline.suite.read_original(path)
         });
-        let patch = patch.retaining(|path| !self.file(path).marks.is_test);
+        let patch = patch.retaining(|path| !self.baseline.file(path).marks.is_test);
         String::from_utf8_lossy(&patch.reversed().diff()).into()
     }
 }

@@ -301,6 +301,6 @@ impl Problem for Exercise<'_> {
     }
 
     fn show(&self, candidate: &Patch) -> String {
-        candidate.files().values().map(|code| String::from_utf8_lossy(code)).collect()
+        candidate.files().values().flatten().map(|code| String::from_utf8_lossy(code)).collect()
     }
 }

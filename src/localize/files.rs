@@ -30,8 +30,8 @@ pub struct ProjectFiles {
     source_folders: BTreeSet<PathBuf>,
     /// The folders in which files may be edited or created. The root has the empty path.
     open_folders: Vec<PathBuf>,
-    /// The files in which a benchmark task differs from the folder.
-    bug: Files,
+    /// The files in which the code as given differs from the folder.
+    base: Files,
     /// Whether this is a benchmark task with hidden tests. No file of tests may then be seen.
     hides_tests: bool,
 }
@@ -78,7 +78,7 @@ impl ProjectFiles {
             named_data,
             source_folders: source_folders.into_iter().map(Into::into).collect(),
             open_folders,
-            bug: suite.bug.clone(),
+            base: suite.base.clone(),
             hides_tests,
             index,
         }
@@ -92,7 +92,7 @@ impl ProjectFiles {
     }
 
     fn load(&self, path: &Path) -> Option<SourceFile> {
-        let read = || self.bug.get(path).cloned().or_else(|| read_within(&self.root, path));
+        let read = || self.base.get(path).cloned().unwrap_or_else(|| read_within(&self.root, path));
         let bytes = read_text(&self.root.join(path), read)?;
         let is_editable =
             self.is_open(path) && (Language::of(path).is_some() || self.named_data.contains(path));

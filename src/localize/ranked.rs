@@ -33,8 +33,8 @@ const RELATED_DIFF: usize = 500;
 impl Localizer {
     /// The files of the index that `program` changes.
     pub(super) fn changed(&self, program: &Patch) -> HashMap<usize, SourceFile> {
-        let file = |(path, bytes): (std::path::PathBuf, _)| {
-            Some((self.index.position(&path)?, self.index.file(&path)?.version(bytes)))
+        let file = |(path, bytes): (std::path::PathBuf, Option<_>)| {
+            Some((self.index.position(&path)?, self.index.file(&path)?.version(bytes?)))
         };
         program.files().into_iter().filter_map(file).collect()
     }

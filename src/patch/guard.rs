@@ -6,7 +6,7 @@
 
 use bstr::ByteSlice;
 
-use crate::source::Edit;
+use crate::source::{Edit, Function};
 use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 
@@ -21,6 +21,31 @@ pub fn without_test_edits(file: &SourceFile, new: &[u8]) -> Vec<u8> {
     let mut edits = Edit::between(file.text(), new);
     edits.retain(|edit| !is_test_edit(file, edit, new));
     Edit::apply(&edits, file.text())
+}
+
+/// Returns `new`, a version of `file`, with only those of its edits that change the tests.
+pub fn only_test_edits(file: &SourceFile, new: &[u8]) -> Vec<u8> {
+    let mut edits = Edit::between(file.text(), new);
+    edits.retain(|edit| is_test_edit(file, edit, new));
+    Edit::apply(&edits, file.text())
+}
+
+/// Whether `new`, a version of `file`, does more to its tests than add others and their imports.
+pub fn alters_tests(file: &SourceFile, new: &[u8]) -> bool {
+    let is_neutral = regex!(r"^\s*($|(from \S+ )?import\b|use\b|#include\b|.*\brequire\()");
+    let removes_code = |edit: &Edit| {
+        let old = file.text()[edit.span.clone()].lines();
+        // The last line counts as changed if it only gains its line end.
+        let mut gone = old.filter(|line| !edit.replacement.lines().any(|it| it == *line));
+        gone.any(|line| !is_neutral.is_match(&line.to_str_lossy()))
+    };
+    let mut tests = file.outline.functions.iter().filter(|it| it.is_test || file.marks.is_test);
+    let is_changed =
+        |it: &Function| !new.contains_str(&file.text()[it.preamble_start..it.range.end]);
+    let edits = Edit::between(file.text(), new);
+    let mut test_edits = edits.iter().filter(|edit| is_test_edit(file, edit, new));
+    test_edits.any(|it| removes_code(it) || redefines_test(file, &it.replacement))
+        || tests.any(is_changed)
 }
 
 fn is_test_edit(file: &SourceFile, edit: &Edit, new: &[u8]) -> bool {

@@ -46,6 +46,17 @@ impl FileChange {
         })
     }
 
+    /// The lines of the new file that it writes, counted from 1.
+    pub fn written_lines(&self) -> impl Iterator<Item = usize> {
+        self.numbered_edits()
+            .flat_map(|(_, first, edit)| first..first + line_count(&edit.replacement))
+    }
+
+    /// The first line of each edit in the new file, counted from 1.
+    pub fn first_lines(&self) -> impl Iterator<Item = usize> {
+        self.numbered_edits().map(|(_, first, _)| first)
+    }
+
     /// The edit that wrote a line of the new file, counted from 1.
     pub fn edit_at(&self, line: usize) -> Option<Edit> {
         let mut edits = self.numbered_edits().take_while(|(_, first, _)| *first <= line);

@@ -3,7 +3,7 @@
 //! [`Patch`] is the one type for a change, from a search's first guess to what is written. A
 //! [`Snapshot`] reads the project as a patch leaves it. `reply` and `rewrite` read a model's edits,
 //! `guard` keeps it away from the tests, and `evasion` detects code that evades them. `saved` keeps
-//! patches for later, and `apply` writes them.
+//! patches for later, `rejected` keeps those that the user turned down, and `apply` writes them.
 
 mod apply;
 pub mod evasion;
@@ -11,6 +11,7 @@ pub mod guard;
 mod join;
 mod minimise;
 mod parse;
+mod rejected;
 pub mod reply;
 pub mod rewrite;
 mod saved;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
+pub use self::rejected::Rejection;
 pub use self::saved::SavedPatches;
 pub use self::snapshot::{FileSource, Snapshot};
 use crate::source::{Edit, changed_words, diff};
@@ -43,9 +45,20 @@ pub struct FileChange {
     pub before: Option<Arc<[u8]>>,
     /// The edits of the old contents, in order.
     pub edits: Vec<Edit>,
+    /// Only a patch that was written elsewhere deletes a file. Its edits remove all the contents.
+    pub is_deleted: bool,
 }
 
 impl FileChange {
+    /// Either version is `None` if the file does not exist. Returns `None` if the two are the same.
+    fn new(before: Option<Arc<[u8]>>, after: Option<&[u8]>) -> Option<Self> {
+        (before.as_deref() != after).then(|| Self {
+            edits: Edit::between(before.as_deref().unwrap_or_default(), after.unwrap_or_default()),
+            is_deleted: after.is_none(),
+            before,
+        })
+    }
+
     /// The old contents, which are empty for a new file.
     pub fn old_text(&self) -> &[u8] {
         self.before.as_deref().unwrap_or_default()
@@ -54,6 +67,11 @@ impl FileChange {
     /// The new contents.
     pub fn after(&self) -> Vec<u8> {
         Edit::apply(&self.edits, self.old_text())
+    }
+
+    /// The new contents, or `None` if the file is deleted.
+    pub fn contents(&self) -> Option<Vec<u8>> {
+        (!self.is_deleted).then(|| self.after())
     }
 }
 
@@ -67,18 +85,16 @@ impl Hash for FileChange {
 impl Patch {
     /// The patch that turns the files that `read` returns into `files`.
     pub fn between(files: &Files, read: impl Fn(&Path) -> Option<Vec<u8>>) -> Self {
-        files.iter().fold(Self::default(), |patch, (path, after)| {
-            patch.with_file(path, read(path).map(Arc::from).as_ref(), after)
-        })
+        let change = |(path, after): (&PathBuf, &Option<Vec<u8>>)| {
+            Some((path.clone(), FileChange::new(read(path).map(Arc::from), after.as_deref())?))
+        };
+        Self(files.iter().filter_map(change).collect())
     }
 
     /// This patch, with a change from `before` to `after` in place of any that it has for `path`.
     pub fn with_file(&self, path: &Path, before: Option<&Arc<[u8]>>, after: &[u8]) -> Self {
         let mut patch = self.retaining(|other| other != path);
-        let edits = Edit::between(before.map_or(&[], |it| it), after);
-        if before.is_none() || !edits.is_empty() {
-            patch.0.insert(path.into(), FileChange { before: before.cloned(), edits });
-        }
+        patch.0.extend(FileChange::new(before.cloned(), Some(after)).map(|it| (path.into(), it)));
         patch
     }
 
@@ -112,7 +128,7 @@ impl Patch {
 
     /// The new contents of each changed file.
     pub fn files(&self) -> Files {
-        self.changes().map(|(path, change)| (path.into(), change.after())).collect()
+        self.changes().map(|(path, change)| (path.into(), change.contents())).collect()
     }
 
     /// The number of words that it removes or adds.
@@ -131,7 +147,7 @@ impl Patch {
     pub fn reversed(&self) -> Self {
         let existing = self.changes().filter(|(_, change)| change.before.is_some());
         existing.fold(Self::default(), |patch, (path, change)| {
-            patch.with_file(path, Some(&change.after().into()), change.old_text())
+            patch.with_file(path, change.contents().map(Arc::from).as_ref(), change.old_text())
         })
     }
 
@@ -143,7 +159,7 @@ impl Patch {
 
     pub fn diff(&self) -> Vec<u8> {
         self.changes()
-            .flat_map(|(path, it)| diff(path, it.before.as_deref(), &it.after()))
+            .flat_map(|(path, it)| diff(path, it.before.as_deref(), it.contents().as_deref()))
             .collect()
     }
 
@@ -162,14 +178,15 @@ struct StoredChange {
     #[serde(with = "crate::text::any_path")]
     path: PathBuf,
     before: Option<Vec<u8>>,
-    after: Vec<u8>,
+    after: Option<Vec<u8>>,
 }
 
 impl From<Vec<StoredChange>> for Patch {
     fn from(changes: Vec<StoredChange>) -> Self {
-        changes.into_iter().fold(Self::default(), |patch, StoredChange { path, before, after }| {
-            patch.with_file(&path, before.map(Arc::from).as_ref(), &after)
-        })
+        let change = |StoredChange { path, before, after }| {
+            Some((path, FileChange::new(before.map(Arc::from), after.as_deref())?))
+        };
+        Self(changes.into_iter().filter_map(change).collect())
     }
 }
 
@@ -178,7 +195,7 @@ impl From<Patch> for Vec<StoredChange> {
         let store = |(path, change): (&Path, &FileChange)| StoredChange {
             path: path.into(),
             before: change.before.as_deref().map(Vec::from),
-            after: change.after(),
+            after: change.contents(),
         };
         patch.changes().map(store).collect()
     }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Patch;
@@ -31,16 +32,38 @@ struct Found {
     task: Option<String>,
 }
 
+/// Reads a file of the store, unless its `format` is above `newest`.
+pub(super) fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let what = || format!("cannot read the patches in {}; delete that file", path.display());
+    let json = fs::read(path).or_environment(what)?;
+    if serde_json::from_slice::<Version>(&json).or_environment(what)?.format > newest {
+        let path = path.display();
+        return Err(Error::Environment(format!("a newer restitch wrote {path}; use that one")));
+    }
+    serde_json::from_slice(&json).or_environment(what)
+}
+
+/// Adds a file to a folder of the store, whole or not at all. Its name sorts after the earlier ones.
+pub(super) fn write_new(folder: &Path, value: &impl Serialize) -> Result<()> {
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(&serde_json::to_vec(value)?)?;
+        draft.as_file().sync_data()?;
+        draft.persist(folder.join(format!("{:020}-{}.json", now(), std::process::id())))?;
+        Ok(())
+    };
+    write()
+        .or_environment(|| format!("cannot keep the patch in {}; use the diff", folder.display()))
+}
+
 impl Found {
     fn read(path: &Path) -> Result<Self> {
-        let what = || format!("cannot read the patches in {}; delete that file", path.display());
-        let found: Self =
-            serde_json::from_slice(&fs::read(path).or_environment(what)?).or_environment(what)?;
-        if found.format > FORMAT {
-            let path = path.display();
-            return Err(Error::Environment(format!("a newer restitch wrote {path}; use that one")));
-        }
-        Ok(found)
+        read_versioned(path, FORMAT)
     }
 
     /// The command that writes its best patch, and the files which that changes.
@@ -59,6 +82,18 @@ impl Store {
         found.lead.filter(|_| found.task.as_deref() == Some(task))
     }
 
+    /// Writes a patch into the files under `root`, unless the user has rejected it.
+    pub fn apply(&self, patch: &Patch, root: &Path) -> Result<()> {
+        match self.rejections()?.into_iter().find(|(_, it)| it.covers(patch)) {
+            Some((file, _)) => Err(Error::Input(format!(
+                "you rejected the patch {}; to take that back, delete {}",
+                patch.id(),
+                file.display()
+            ))),
+            None => patch.apply(root),
+        }
+    }
+
     /// Keeps the verified patches of the `fix` that opened this store, and its best other attempt.
     pub fn save(
         &self,
@@ -71,17 +106,7 @@ impl Store {
         let verified = verified.to_vec();
         let lead = lead.cloned();
         let found = Found { format: FORMAT, began: self.opened, ended, verified, lead, task };
-        let write = || -> io::Result<()> {
-            fs::create_dir_all(&folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(&folder)?;
-            draft.write_all(&serde_json::to_vec(&found)?)?;
-            draft.as_file().sync_data()?;
-            draft.persist(folder.join(format!("{ended:020}-{}.json", std::process::id())))?;
-            Ok(())
-        };
-        write().or_environment(|| {
-            format!("cannot keep the patch in {}; use the diff", folder.display())
-        })?;
+        write_new(&folder, &found)?;
         let files = files_in(&folder, "json");
         files.iter().rev().skip(RUNS_KEPT).for_each(|old| _ = fs::remove_file(old));
         Ok(())
@@ -144,6 +169,14 @@ impl SavedPatches {
         let none =
             "this project's last `restitch fix` left no lead; drop --lead if it found a patch";
         found.lead.as_ref().map(|lead| (root, lead)).ok_or_else(|| self.refusal(none))
+    }
+
+    /// The patch that the last `fix` showed first, whether it was verified or a lead, and its root.
+    pub fn last_shown(&self) -> Result<(&Path, &Patch)> {
+        let (root, found) = self.last()?;
+        let none = "this project's last `restitch fix` left no patch to reject; drop --reject";
+        let patch = found.verified.first().or(found.lead.as_ref());
+        patch.map(|it| (root, it)).ok_or_else(|| Error::Input(none.into()))
     }
 
     /// The `fix` that ended last. If another ended while it ran, the user may mean either one.

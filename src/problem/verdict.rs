@@ -102,6 +102,13 @@ impl Verdict {
         }
     }
 
+    /// The verdict on a program that passes the tests, and that is not trusted for these reasons.
+    pub fn doubtful(doubts: Vec<String>) -> Self {
+        let message =
+            format!("The tests pass, but the patch cannot be trusted. {}", doubts.join(" "));
+        Self { share: Self::ALL_BUT_A_CHECK, doubts, ..Self::fail(Outcome::Error, message) }
+    }
+
     pub fn passed(&self) -> bool {
         self.outcome == Outcome::Passed
     }

@@ -2,7 +2,7 @@
 //! that bear on the result.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,6 +22,7 @@ use crate::testing::output;
 use crate::testing::suite::{Suite, TestRun};
 use crate::validate::oracle::Oracle;
 use crate::workspace::roles;
+use crate::workspace::source_file::SourceFile;
 
 /// The result of running the tests on the code as given, with the source that bears on it.
 pub struct Baseline {
@@ -59,8 +60,8 @@ impl Baseline {
         let ran =
             spectrum.iter().flat_map(|it| it.keys()).filter(|it| !roles::is_third_party(&root, it));
         let framed = frames.iter().flatten().map(|frame| frame.file.as_str());
-        let changed = history.0.iter().filter(|it| Language::of(&it.path).is_some());
-        let changed = changed.filter_map(|it| it.path.to_str());
+        let changed = history.0.iter().map(|it| &it.path).chain(&request.patched_files);
+        let changed = changed.filter(|it| Language::of(it).is_some()).filter_map(|it| it.to_str());
         let pointed =
             BTreeSet::from_iter(framed.chain(changed).chain(ran.filter_map(|it| it.to_str())));
         let clues = format!("{} {:?} {}", output::excerpt(&failures), oracle.wanted, request.hint);
@@ -97,5 +98,13 @@ impl Baseline {
             named_files,
             start,
         })
+    }
+
+    /// A file of the code as given, with its tests marked.
+    pub fn file(&self, path: &Path) -> SourceFile {
+        match self.index.file(path) {
+            Some(file) => file.version(file.text().into()),
+            None => SourceFile::new(path.into(), self.suite.read(path), true),
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 mod baseline;
 mod request;
+mod verification;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,12 +30,15 @@ use crate::workspace::source_file::SourceFile;
 
 pub use self::baseline::Baseline;
 pub use self::request::{ProjectRequest, ResolvedRequest};
+pub use self::verification::{PatchSource, VerifyReport, VerifyStatus, verify};
+pub use crate::validate::patch_coverage::PatchCoverage;
 
 /// Roughly the shortest time that a verdict takes in a warm interpreter, in a new process, and
 /// after a build.
 const FORK_SECONDS: f64 = 0.125;
 const LAUNCH_SECONDS: f64 = 0.5;
 const BUILD_SECONDS: f64 = 2.0;
+const MOST_REJECTIONS_SHOWN: usize = 3;
 
 /// A project whose tests have been run, and which a search can repair.
 pub struct Project {
@@ -51,8 +55,20 @@ impl Project {
         Self::from_baseline(Baseline::run(resolved, options, cancel)?, cancel)
     }
 
-    /// Localizes the fault that the baseline shows, if it shows one.
+    /// Localizes the fault that the baseline shows, if it shows one, and prepares for a search.
     pub(crate) fn from_baseline(baseline: Baseline, cancel: &Cancel) -> Result<Self> {
+        let start = baseline.start;
+        let mut project = Self::localized(baseline, cancel)?;
+        if !project.validator.baseline.is_green() {
+            project.prepare(cancel)?;
+            let seconds = start.elapsed().as_secs_f64();
+            project.brief.given.iter_mut().for_each(|given| given.seconds = seconds);
+        }
+        Ok(project)
+    }
+
+    /// A project that can judge patches, and cannot be searched yet.
+    fn localized(baseline: Baseline, cancel: &Cancel) -> Result<Self> {
         let Baseline {
             suite,
             oracle,
@@ -64,15 +80,14 @@ impl Project {
             points,
             history,
             named_files,
-            start,
+            ..
         } = baseline;
         let mut localizer = Localizer::new(index, history, points, request.hint.clone());
         localizer.coverage = coverage;
         localizer.ranking = request.ranker.map(Ranking::new);
         localizer.is_fault_known = request.is_fault_known;
-        let has_failed = !run.is_green();
         let mut failure = Verdict::pass();
-        if has_failed {
+        if !run.is_green() {
             failure = localizer.locate(oracle.judge(&run), &Patch::default());
             localizer.measure_coverage(&suite, &failure, &oracle.wanted, oracle.cpu, cancel)?;
             localizer.read_commits(&suite, &oracle.wanted, cancel);
@@ -80,16 +95,16 @@ impl Project {
             failure = localizer.locate(oracle.judge(&run), &Patch::default());
         }
         let localizer = Arc::new(localizer);
-        let validator =
+        let mut validator =
             Validator::new(suite, oracle, localizer.clone(), snapshot, run, failure, request.check);
-        let brief = Brief { statement: request.spec, hint: request.hint, ..Brief::default() };
-        let mut project = Self { validator, localizer, brief, named_files };
-        if has_failed {
-            project.prepare(cancel)?;
-            let seconds = start.elapsed().as_secs_f64();
-            project.brief.given.iter_mut().for_each(|given| given.seconds = seconds);
-        }
-        Ok(project)
+        validator.rejections = request.rejections;
+        validator.rejections.retain(|it| it.still_applies(|path| validator.suite.read(path)));
+        let latest = Vec::from_iter(validator.rejections.iter().rev().take(MOST_REJECTIONS_SHOWN));
+        let is_new = !request.hint.is_empty() && latest.iter().all(|it| it.reason != request.hint);
+        let said = latest.iter().map(|it| it.describe()).chain(is_new.then_some(request.hint));
+        let hint = Vec::from_iter(said).join("\n\n");
+        let brief = Brief { statement: request.spec, hint, ..Brief::default() };
+        Ok(Self { validator, localizer, brief, named_files })
     }
 
     /// Checks that there is something to repair, and fills in the brief from which the search
@@ -156,7 +171,8 @@ impl Project {
             Some(file) => file.is_editable && file.bytes == change.before,
             None => change.before.is_none() && snapshot.may_create(path),
         });
-        let is_resumed = fits && !self.brief.given.is_empty();
+        let is_rejected = self.validator.rejections.iter().any(|it| it.covers(&lead));
+        let is_resumed = fits && !is_rejected && !self.brief.given.is_empty();
         self.brief.given.extend(is_resumed.then(|| Given { candidate: lead, ..Given::default() }));
         is_resumed
     }
@@ -240,6 +256,11 @@ impl Project {
             "the tests are slow, so they were repeated less; a flaky test could have passed this patch by luck, at most once in 64 times".into()
         });
         undoes.chain(hurried).collect()
+    }
+
+    /// What the tests run of a verified patch. Its paths start at the root.
+    pub fn coverage_of(&self, patch: &Patch) -> PatchCoverage {
+        self.validator.coverage_of(patch)
     }
 
     /// The verified candidates and their minimised patches, in the order that they were found.

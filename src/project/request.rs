@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use crate::error::{Blame, Error, Result};
 use crate::localize::targets::EditTargets;
+use crate::patch::Rejection;
 use crate::problem::Rank;
 use crate::testing::suite::{SuiteConfig, TaskSetup};
 use crate::workspace::discovery::{folder, project_of};
+use crate::workspace::view::Files;
 
 /// Which project to open, how to test it, and what may be edited.
 #[derive(Debug, Clone, Default)]
@@ -35,6 +37,12 @@ pub struct ProjectRequest {
     /// is a suspect.
     pub is_fault_known: bool,
     pub ranker: Option<Arc<dyn Rank>>,
+    /// The files in which the code as given differs from the folder.
+    pub base: Files,
+    /// The files of a patch that is to be verified. They are read however large the project is.
+    pub patched_files: Vec<PathBuf>,
+    /// The patches that must not be offered.
+    pub rejections: Vec<Rejection>,
 }
 
 /// A [`ProjectRequest`] whose root has been found and whose files have been read.
@@ -77,6 +85,7 @@ impl ResolvedRequest {
             home: &self.request.home,
             command: &self.request.command,
             task_setup: self.request.task_setup.as_ref(),
+            base: &self.request.base,
         }
     }
 }

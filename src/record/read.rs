@@ -307,6 +307,13 @@ impl Run {
         Ok(attempts)
     }
 
+    /// The distinct programs of a task, in the order that they first got a verdict.
+    pub fn tested_programs(&self, task: &str) -> Result<Vec<String>> {
+        let sql = "SELECT program FROM texts JOIN verdicts v USING (task, path) \
+                   WHERE task = ? AND program <> '' GROUP BY program ORDER BY min(v.rowid)";
+        self.query(sql, [task], |row| row.get(0))
+    }
+
     /// The attempt that the repair method chose as its final answer.
     pub fn handed_in(&self, task: &RecordedTask) -> Result<Option<(Row, Text)>> {
         let Some(path) = &task.chosen else { return Ok(None) };

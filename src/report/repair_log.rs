@@ -1,20 +1,25 @@
 //! Renders one repair of a project as a readable log, which shows the prompts, each candidate
 //! patch, and the result of its tests.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::error::Result;
 use crate::generation::{Cost, Turn};
 use crate::problem::{Outcome, Verdict};
-use crate::record::Run;
+use crate::record::{Run, Text};
 use crate::search::{Author, ProposerKind};
+
+/// The brief log has this many candidates, and this many lines of each diff and of the failure.
+const BRIEF_CANDIDATES: usize = 3;
+const BRIEF_LINES: usize = 12;
 
 /// Numbers the prompts and candidates of a repair, and shows each turn of a conversation only once.
 #[derive(Default)]
 pub struct RepairRenderer {
     shown_texts: HashSet<String>,
     prompts: usize,
-    candidates: usize,
+    /// The number of each candidate, by its diff.
+    candidates: HashMap<String, usize>,
 }
 
 impl RepairRenderer {
@@ -29,6 +34,12 @@ impl RepairRenderer {
         (!text.is_empty()).then(|| format!("\nprompt {}{text}", self.prompts))
     }
 
+    /// Returns a candidate's number. Candidates are numbered in the order of their first verdicts.
+    pub fn number(&mut self, diff: &str) -> usize {
+        let next = self.candidates.len() + 1;
+        *self.candidates.entry(diff.into()).or_insert(next)
+    }
+
     /// Renders a candidate and its test result. `verdict` is `None` if the run ended before its
     /// tests did.
     pub fn candidate(
@@ -37,7 +48,6 @@ impl RepairRenderer {
         diff: &str,
         verdict: Option<&Verdict>,
     ) -> String {
-        self.candidates += 1;
         let kind = match proposer {
             Some(ProposerKind::Swap) => "one token swapped",
             Some(ProposerKind::Deletion) => "a line left out",
@@ -51,7 +61,7 @@ impl RepairRenderer {
             Some(ProposerKind::Join) => "patches joined",
             Some(ProposerKind::Rewrite) | None => "written whole",
         };
-        let number = self.candidates;
+        let number = self.number(diff);
         let words = verdict.map_or("not tested".into(), outcome);
         let diff = String::from_iter(diff.lines().map(|line| format!("\n  {line}")));
         let output = verdict.map(|it| it.message.as_str()).filter(|it| !it.is_empty()).map(quoted);
@@ -100,45 +110,88 @@ pub fn outcome(verdict: &Verdict) -> String {
     }
 }
 
-/// Renders the log of the run's last task, and returns it with the run's cost.
-pub fn render_repair(run: &Run) -> Result<(String, Cost)> {
+/// The first lines of `text`, with a line that counts the rest.
+fn shortened(text: &str, most: usize) -> String {
+    let lines = Vec::from_iter(text.lines());
+    match lines.split_at_checked(most) {
+        Some((first, rest @ [_, _, ..])) => {
+            format!("{}\n  ({} more lines)", first.join("\n"), rest.len())
+        }
+        _ => text.into(),
+    }
+}
+
+fn verdict(text: &Text) -> Option<&Verdict> {
+    text.grades.as_ref().map(|it| &it.visible)
+}
+
+/// Counts the candidates by outcome, and renders the few that did best. The `chosen` one is first.
+fn best_candidates(
+    renderer: &mut RepairRenderer,
+    mut candidates: Vec<(&str, &Text)>,
+    chosen: Option<&str>,
+) -> Vec<String> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (_, text) in &candidates {
+        let plain = verdict(text).map_or(Outcome::NoCode, |it| it.outcome);
+        *counts.entry(outcome(&Verdict::fail(plain, ""))).or_default() += 1;
+    }
+    let counts = Vec::from_iter(counts.iter().map(|(what, count)| format!("\n{count:5}  {what}")));
+    let rank = |(diff, text): &(&str, &Text)| {
+        let fewest_errors = verdict(text)
+            .map(|it| (it.share, it.outcome != Outcome::NoCode, -(it.diagnostics as f64)));
+        (Some(*diff) == chosen, fewest_errors)
+    };
+    candidates.sort_by_key(|it| renderer.number(it.0));
+    candidates.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    let best = candidates.iter().take(BRIEF_CANDIDATES).map(|(diff, text)| {
+        shortened(&renderer.candidate(text.proposer, diff, verdict(text)), 2 * BRIEF_LINES - 4)
+    });
+    let heading = format!("\nthe candidates, and then the best of them{}", counts.concat());
+    (!counts.is_empty()).then_some(heading).into_iter().chain(best).collect()
+}
+
+/// Renders the log of the run's last task, and returns it with the run's cost. Unless it `is_whole`,
+/// the log has no prompts and only the best candidates.
+pub fn render_repair(run: &Run, is_whole: bool) -> Result<(String, Cost)> {
     let session = run.sessions()?.pop();
     let task = run.tasks()?.pop();
     let (Some(session), Some(task)) = (session, task) else {
         return Ok(("the run ended before the model was asked anything\n".into(), Cost::default()));
     };
+    let failure =
+        shortened(&quoted(&task.statement), if is_whole { usize::MAX } else { BRIEF_LINES });
     let mut parts = vec![format!(
-        "{}, with {} on {}\n\nthe failure\n{}",
-        session.started,
-        session.model,
-        session.device,
-        quoted(&task.statement)
+        "{}, with {} on {}\n\nthe failure\n{failure}",
+        session.started, session.model, session.device,
     )];
     let mut renderer = RepairRenderer::default();
-    let mut diffs = HashSet::new();
-    let mut winner = None;
+    run.tested_programs(&task.id)?.iter().for_each(|diff| _ = renderer.number(diff));
     let attempts = run.attempts(&task.id)?;
     let chosen =
         attempts.iter().find(|(row, _)| Some(&row.path) == task.chosen.as_ref() && row.passes());
+    let chosen = chosen.and_then(|(_, text)| text.program.as_deref());
+    let mut diffs = HashSet::new();
+    let mut candidates = Vec::new();
     for (_, text) in attempts.iter().filter(|(row, _)| row.author != Author::Given) {
-        parts.extend(renderer.prompt(&text.turns));
-        if let Some(diff) = text.program.as_ref().filter(|diff| diffs.insert(*diff)) {
-            parts.push(renderer.candidate(
-                text.proposer,
-                diff,
-                text.grades.as_ref().map(|it| &it.visible),
-            ));
-            winner = winner
-                .or(chosen.filter(|it| it.1.program == text.program).map(|_| renderer.candidates));
+        parts.extend(renderer.prompt(&text.turns).filter(|_| is_whole));
+        if let Some(diff) = text.program.as_deref().filter(|diff| diffs.insert(*diff)) {
+            parts.extend(is_whole.then(|| renderer.candidate(text.proposer, diff, verdict(text))));
+            candidates.push((diff, text));
         }
     }
-    parts.push(match winner {
-        Some(number) => format!("\nfixed by candidate {number} of {}", renderer.candidates),
-        None if task.finished => format!("\nnot fixed; candidates tried: {}", renderer.candidates),
-        None => format!(
-            "\nthe run was killed, or is still going; candidates so far: {}",
-            renderer.candidates
-        ),
+    if !is_whole {
+        parts.extend(best_candidates(&mut renderer, candidates, chosen));
+        let said = attempts.iter().map(|it| &it.1.explanation).rfind(|it| !it.is_empty());
+        parts.extend(
+            said.map(|it| format!("\nthe model's last diagnosis\n{}", shortened(&quoted(it), 4))),
+        );
+    }
+    let count = diffs.len();
+    parts.push(match chosen {
+        Some(diff) => format!("\nfixed by candidate {} of {count}", renderer.number(diff)),
+        None if task.finished => format!("\nnot fixed; candidates tried: {count}"),
+        None => format!("\nthe run was killed, or is still going; candidates so far: {count}"),
     });
     parts.extend(task.note);
     Ok((parts.join("\n") + "\n", session.cost))

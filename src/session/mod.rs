@@ -1,4 +1,4 @@
-//! One `fix`, from a [`FixRequest`] to a [`FixReport`].
+//! One `fix`, from a [`FixRequest`] to a [`FixReport`], and one `verify`.
 //!
 //! The command line and the library's [`Fix`] are both adapters on [`Session`]. Nothing here prints
 //! or asks a question. A caller supplies the model, and follows the work through [`FixEvent`]s.
@@ -12,6 +12,7 @@ mod report;
 mod request;
 mod search;
 mod suspects;
+mod verify;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -21,14 +22,20 @@ use std::time::{Duration, Instant};
 pub use self::baseline::BaselineSummary;
 pub use self::event::{EventRecord, FixEvent};
 pub use self::library::{Fix, Fixed};
-pub use self::model::{CheckIdentity, ModelInfo, ModelLoader, ModelSupply, ReadyModel};
-pub use self::report::{FixReport, FixStatus, LeadPatch, NotFixed, Verification};
-pub use self::request::FixRequest;
+pub use self::model::{
+    CheckIdentity, LoadedModel, ModelInfo, ModelLoader, ModelSupply, ReadyModel,
+};
+pub use self::report::{
+    FixReport, FixStatus, LeadPatch, NotFixed, Review, Verification, VerifiedPatch,
+};
+pub use self::request::{FixRequest, Reject};
 use self::search::FixRun;
 pub use self::suspects::{SuspectLocation, SuspectReport};
+pub use self::verify::{VerifyRequest, VerifyResult};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::Cost;
+use crate::patch::{Rejection, SavedPatches};
 use crate::problem::Rank;
 use crate::project::{Project, ProjectRequest, ResolvedRequest};
 use crate::sandbox::Options;
@@ -56,7 +63,7 @@ impl Session {
     ///
     /// `observe` receives the report before the patches are saved or applied, so a failure to write
     /// them does not lose them. An error from `observe` ends the call, and is returned. A search
-    /// that is cancelled still gives a report. The request's time limit works by setting `cancel`.
+    /// that is cancelled still gives a report.
     pub fn fix(
         &self,
         request: &FixRequest,
@@ -64,11 +71,13 @@ impl Session {
         cancel: &Cancel,
         observe: &mut dyn FnMut(FixEvent<'_>) -> Result<()>,
     ) -> Result<FixReport> {
-        let resolved = self.resolve(request)?;
+        let mut resolved = self.resolve(request)?;
         // Choosing a model may wait for the user's answer, so it comes before the clock starts.
-        let model = model.choose()?;
+        let loader = model.choose()?;
         let start = Instant::now();
         let store = self.cache.as_ref().map(|it| Store::open(it, &resolved.root)).transpose()?;
+        resolved.request.rejections = self.rejections(request, &resolved.cwd, store.as_ref())?;
+        let cancel = &cancel.child();
         if let Some(limit) = request.time_limit {
             cancel_after(limit, cancel.clone());
         }
@@ -76,7 +85,7 @@ impl Session {
 
         let method = Method { stop_at_pass: Some(request.candidates), ..request.method.clone() };
         let run = FixRun { session: self, request, method, store: store.as_ref(), cancel };
-        let searched = match run.test_and_search(resolved, model, observe) {
+        let searched = match run.test_and_search(resolved, (model, loader), observe) {
             Err(Error::Interrupted) if is_late() => {
                 let report = FixReport::without_search(NotFixed::TimeLimitBeforeSearch);
                 observe(FixEvent::Finished(&report))?;
@@ -122,6 +131,36 @@ impl Session {
     pub fn suspects(&self, request: &FixRequest, cancel: &Cancel) -> Result<SuspectReport> {
         let project = Project::open(self.resolve(request)?, &self.sandbox, cancel)?;
         Ok(SuspectReport::new(&project))
+    }
+
+    /// Records the rejection that the request makes, if any, and returns all the patches that must
+    /// not be offered.
+    fn rejections(
+        &self,
+        request: &FixRequest,
+        cwd: &Path,
+        store: Option<&Store>,
+    ) -> Result<Vec<Rejection>> {
+        let Some((home, store)) = self.cache.as_ref().zip(store) else { return Ok(Vec::new()) };
+        if let Some(Reject { id, reason }) = &request.reject {
+            let saved = SavedPatches::read(home, cwd)?;
+            let (root, patch) = match id {
+                Some(id) => saved.with_id(id, true),
+                None => saved.last_shown(),
+            }?;
+            if patch
+                .changes()
+                .all(|(path, it)| std::fs::read(root.join(path)).ok() == it.contents())
+            {
+                return Err(Error::Input(format!(
+                    "the patch {} has been applied; undo it first, as with `git restore`, and then reject it",
+                    patch.id()
+                )));
+            }
+            Store::open(home, root)?.reject(&Rejection::new(patch.clone(), reason.clone()))?;
+        }
+        let skipped = request.skipped.iter().map(|it| Rejection::new(it.clone(), String::new()));
+        Ok(store.rejections()?.into_iter().map(|it| it.1).chain(skipped).collect())
     }
 
     /// Finds the project's root, and checks the files that the request names.

@@ -15,20 +15,26 @@ pub enum ModelSupply<'a> {
     /// The function chooses a model, and may ask the user to. It is called once the request is known
     /// to be valid. The model then loads while the baseline runs, and loading is cancelled if the
     /// tests pass.
-    OnDemand(&'a dyn Fn() -> Result<Box<dyn ModelLoader>>),
+    OnDemand {
+        choose: &'a dyn Fn() -> Result<Box<dyn ModelLoader>>,
+        /// The model is left here for the next `fix`, which then neither chooses nor loads one.
+        kept: &'a mut Option<LoadedModel>,
+    },
 }
 
-/// A [`ModelSupply`] whose choice has been made.
-pub(super) enum ChosenModel<'a> {
-    Ready(&'a mut dyn Generator),
-    ToLoad(Box<dyn ModelLoader>),
+/// A model that a session has loaded.
+pub struct LoadedModel {
+    pub(super) model: ReadyModel,
+    /// What a run file records of it. It is empty unless the request that loaded it named a run file.
+    pub(super) identity: Settings,
 }
 
-impl<'a> ModelSupply<'a> {
-    pub(super) fn choose(self) -> Result<ChosenModel<'a>> {
+impl ModelSupply<'_> {
+    /// Chooses the model to load, if one must be loaded.
+    pub(super) fn choose(&self) -> Result<Option<Box<dyn ModelLoader>>> {
         match self {
-            Self::Ready(generator) => Ok(ChosenModel::Ready(generator)),
-            Self::OnDemand(choose) => choose().map(ChosenModel::ToLoad),
+            Self::OnDemand { choose, kept: None } => choose().map(Some),
+            _ => Ok(None),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::patch::Patch;
 use crate::project::Project;
 use crate::search::{Method, Strategy};
 
@@ -44,6 +45,17 @@ pub struct FixRequest {
     pub run_file: Option<PathBuf>,
     /// Whether to write the first verified patch into the user's files.
     pub apply: bool,
+    /// A patch of an earlier `fix` to reject for good, before the search starts.
+    pub reject: Option<Reject>,
+    /// Patches that this search must not offer. Later searches may.
+    pub skipped: Vec<Patch>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Reject {
+    /// The patch's ID, or `None` for the one that the last `fix` showed.
+    pub id: Option<String>,
+    pub reason: String,
 }
 
 impl FixRequest {
@@ -65,6 +77,8 @@ impl FixRequest {
             time_limit: None,
             run_file: None,
             apply: false,
+            reject: None,
+            skipped: Vec::new(),
         }
     }
 

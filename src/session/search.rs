@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Session;
 use super::baseline::BaselineSummary;
 use super::event::FixEvent;
-use super::model::{CheckIdentity, ChosenModel, ModelInfo, ModelLoader, ReadyModel};
+use super::model::{CheckIdentity, LoadedModel, ModelInfo, ModelLoader, ModelSupply};
 use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;
@@ -42,7 +42,7 @@ pub struct Searched {
 
 /// What the loading thread returns.
 struct Loaded {
-    model: ReadyModel,
+    model: LoadedModel,
     /// The request's run file, which has accepted this model.
     run_file: Option<Recorder>,
     /// How long loading took, with any download.
@@ -54,34 +54,42 @@ impl FixRun<'_> {
     pub fn test_and_search(
         &self,
         resolved: ResolvedRequest,
-        model: ChosenModel<'_>,
+        (mut supply, loader): (ModelSupply<'_>, Option<Box<dyn ModelLoader>>),
         observe: &mut Observe<'_>,
     ) -> Result<Searched> {
         let cwd = resolved.cwd.clone();
-        let (project, loaded) = match &model {
-            ChosenModel::Ready(_) => (self.run_baseline(resolved, observe)?, None),
-            ChosenModel::ToLoad(loader) => {
-                self.run_baseline_while_loading(resolved, &**loader, observe)?
-            }
+        let (project, loaded) = match loader {
+            None => (self.run_baseline(resolved, observe)?, None),
+            Some(loader) => self.run_baseline_while_loading(resolved, &*loader, observe)?,
         };
         if let Some(store) = self.store {
             store.keep_command(&cwd, &self.request.command);
         }
-        let is_model_resident = loaded.as_ref().is_some_and(|it| it.model.info.is_resident);
-        let findings = match (loaded, model) {
-            (Some(Loaded { mut model, run_file, seconds }), _) => {
-                let mut findings =
-                    self.search(&project, &mut *model.generator, &model.info, run_file, observe)?;
-                findings.cost.load_seconds = seconds;
-                findings
+        if project.failure().passed() {
+            return Ok(Searched {
+                project,
+                findings: Findings::default(),
+                is_model_resident: false,
+            });
+        }
+        let (mut run_file, mut load_seconds) = (None, 0.0);
+        if let (Some(loaded), ModelSupply::OnDemand { kept, .. }) = (loaded, &mut supply) {
+            (**kept, run_file, load_seconds) =
+                (Some(loaded.model), loaded.run_file, loaded.seconds);
+        }
+        let (generator, info, identity): (&mut dyn Generator, _, _) = match supply {
+            ModelSupply::Ready(generator) => (generator, ModelInfo::default(), Settings::new()),
+            ModelSupply::OnDemand { kept, .. } => {
+                let LoadedModel { model, identity } = kept.as_mut().expect("it has been loaded");
+                (&mut *model.generator, model.info.clone(), identity.clone())
             }
-            (None, ChosenModel::Ready(generator)) if !project.failure().passed() => {
-                let run_file = self.open_run_file(Settings::new())?;
-                self.search(&project, generator, &ModelInfo::default(), run_file, observe)?
-            }
-            (None, _) => Findings::default(),
         };
-        Ok(Searched { project, findings, is_model_resident })
+        if run_file.is_none() {
+            run_file = self.open_run_file(identity)?;
+        }
+        let mut findings = self.search(&project, generator, &info, run_file, observe)?;
+        findings.cost.load_seconds = load_seconds;
+        Ok(Searched { project, findings, is_model_resident: info.is_resident })
     }
 
     fn run_baseline(
@@ -125,14 +133,19 @@ impl FixRun<'_> {
 
     fn load(&self, loader: &dyn ModelLoader, cancel: &Cancel) -> Result<Loaded> {
         let start = Instant::now();
-        let mut run_file = None;
-        let check: CheckIdentity<'_> = &mut |identity| {
-            run_file = self.open_run_file(identity)?;
+        let (mut run_file, mut identity) = (None, Settings::new());
+        let check: CheckIdentity<'_> = &mut |found| {
+            identity = found;
+            run_file = self.open_run_file(identity.clone())?;
             Ok(())
         };
         // A model's identity is a digest of its files, so it is computed only for a run file.
         let model = loader.load(self.request.run_file.is_some().then_some(check), cancel)?;
-        Ok(Loaded { model, run_file, seconds: start.elapsed().as_secs_f64() })
+        Ok(Loaded {
+            model: LoadedModel { model, identity },
+            run_file,
+            seconds: start.elapsed().as_secs_f64(),
+        })
     }
 
     /// Opens the run file that the request names, if it names one.

@@ -96,7 +96,8 @@ mod tests {
         ["def f(x):", "    if x:", "        return 1", "    y = 2", "    return 1"];
 
     fn carried(new: &str) -> Option<String> {
-        let diff = String::from_utf8(diff("a.py".as_ref(), Some(FILE.as_bytes()), new.as_bytes()));
+        let diff =
+            String::from_utf8(diff("a.py".as_ref(), Some(FILE.as_bytes()), Some(new.as_bytes())));
         carry(&diff.unwrap(), &LINES).map(|lines| lines.join("\n"))
     }
 

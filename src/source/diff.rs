@@ -9,13 +9,13 @@ use similar::{Algorithm, DiffTag, capture_diff_slices, group_diff_ops};
 
 const CONTEXT: usize = 3;
 
-/// `old` is `None` for a new file.
-pub fn diff(path: &Path, old: Option<&[u8]>, new: &[u8]) -> Vec<u8> {
-    let is_new = old.is_none();
+/// `old` is `None` for a new file, and `new` for a deleted one.
+pub fn diff(path: &Path, old: Option<&[u8]>, new: Option<&[u8]>) -> Vec<u8> {
+    let [from, to] = [("a", old), ("b", new)]
+        .map(|(side, text)| text.map_or(b"/dev/null".to_vec(), |_| name(side, path)));
     let [old, new] =
-        [old.unwrap_or_default(), new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
-    let from = if is_new { b"/dev/null".to_vec() } else { name("a", path) };
-    let mut out = [b"--- ", &from[..], b"\n+++ ", &name("b", path), b"\n"].concat();
+        [old, new].map(|text| text.unwrap_or_default().lines_with_terminator().collect::<Vec<_>>());
+    let mut out = [b"--- ", &from[..], b"\n+++ ", &to, b"\n"].concat();
     for hunk in group_diff_ops(capture_diff_slices(Algorithm::Myers, &old, &new), CONTEXT) {
         let first = hunk[0];
         let last = hunk[hunk.len() - 1];

@@ -38,7 +38,7 @@ pub use language::Language;
 pub use outline::{Definition, Function, Outline};
 pub use passage::{Passage, indentation};
 pub use pattern::EditPattern;
-pub use removals::{Removal, removals};
+pub use removals::{Removal, removals, statement_ranges};
 pub use simplify::simplify;
 pub use splice::{Excerpt, newline};
 pub use strings::{blanked, code_lines, without_prose, without_text};

@@ -210,6 +210,11 @@ fn is_stub(statement: &[u8]) -> bool {
     text == "..." || text.lines().count() == 1 && signs.iter().any(|sign| text.contains(sign))
 }
 
+/// The byte range of each statement of `source`, in order. A statement comes before those within it.
+pub fn statement_ranges(language: Language, source: &[u8]) -> Vec<Range<usize>> {
+    statements(language, source).into_iter().map(|it| it.range).collect()
+}
+
 /// The statements of `source`, in order. Those under a constant false condition are left out, since
 /// they cannot run.
 fn statements(language: Language, source: &[u8]) -> Vec<Statement<'_>> {

@@ -7,15 +7,19 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bstr::{ByteSlice, ByteVec};
+
 use super::output;
 use super::suite::{MEMORY, OUTPUT, Suite};
 use crate::cancel::Cancel;
+use crate::error::{Error, Result};
 use crate::patch::Patch;
 use crate::sandbox::{End, Job, Limits};
 use crate::source::extract::words;
 use crate::source::undoes;
 use crate::text::regex;
 use crate::workspace::layout::Layout;
+use crate::workspace::view::Files;
 
 /// The most commits that are read, and the most files whose commits are asked for.
 const MOST_COMMITS: usize = 5;
@@ -114,6 +118,46 @@ fn changes_since(commit: &str, age: usize, suite: &Suite, cancel: &Cancel) -> Ve
         }
     }
     changes
+}
+
+/// The committed contents of each file that may have changed since the last commit. A file that has
+/// been added since has `None`.
+pub fn committed_files(suite: &Suite, cancel: &Cancel) -> Result<Files> {
+    let ask = |arguments: Vec<OsString>| {
+        let answer = git(suite, arguments, cancel);
+        cancel.check()?;
+        answer.ok_or_else(|| {
+            Error::Input(format!(
+                "--uncommitted needs git, and a repository with a commit at {}; otherwise give a diff",
+                suite.view.layout.root.display()
+            ))
+        })
+    };
+    let list = |line: &str| ask(line.split(' ').map(Into::into).collect());
+    let path = |name: &[u8]| Vec::from(name).into_path_buf_lossy();
+    let mut files = Files::new();
+    // Each entry is the modes before and after with other facts, and then the path.
+    let changed = list("diff-index -z --relative --no-renames HEAD")?;
+    for [facts, name] in Vec::from_iter(changed.split_str("\0")).as_chunks().0 {
+        let mut object = OsString::from("HEAD:./");
+        object.push(path(name));
+        if facts.starts_with(b":100") {
+            files.insert(
+                path(name),
+                Some(ask(vec!["cat-file".into(), "--filters".into(), object])?),
+            );
+        } else if facts.starts_with(b":000000 100") {
+            files.insert(path(name), None);
+        }
+    }
+    // Installed packages and caches are no part of the change, even if git does not ignore them.
+    let own = HashSet::<_>::from_iter(suite.view.layout.files());
+    let untracked = list("ls-files -z --others --exclude-standard")?;
+    let untracked = untracked.split_str("\0").map(path).filter(|it| own.contains(it.as_path()));
+    for path in untracked {
+        files.entry(path).or_default();
+    }
+    Ok(files)
 }
 
 /// The file and line of each place where `patch` takes back some of an uncommitted change.

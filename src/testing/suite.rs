@@ -53,6 +53,8 @@ pub struct SuiteConfig<'a> {
     pub command: &'a [OsString],
     /// `None` unless the project is a benchmark task.
     pub task_setup: Option<&'a TaskSetup>,
+    /// The files in which the code as given differs from the folder, besides a task's bug.
+    pub base: &'a Files,
 }
 
 /// A project's test command, with the sandbox and the workspaces that it runs in.
@@ -69,7 +71,7 @@ pub struct Suite {
     pub guarded: HashSet<PathBuf>,
     pub task_setup: Option<TaskSetup>,
     /// The files in which the code as given differs from the folder.
-    pub bug: Files,
+    pub base: Files,
 }
 
 /// One command to run, and the version of the code to run it on.
@@ -173,17 +175,16 @@ impl TestRun {
 
 impl Suite {
     pub fn new(config: SuiteConfig<'_>, options: &Options, cancel: &Cancel) -> Result<Self> {
-        let SuiteConfig { root, cwd, home, command, task_setup } = config;
+        let SuiteConfig { root, cwd, home, command, task_setup, base } = config;
         let store = Store::open(home, root)?;
         let command = TestCommand::new(command.to_vec());
         let diff = task_setup.map_or("", |it| &it.bug);
-        let bug = Patch::parse(diff, |path| read_within(root, path))
+        let bug = Patch::parse(diff.as_bytes(), |path| read_within(root, path))
             .map_err(|cause| Error::Input(format!("its bug {cause}")))?;
         let sandbox = Sandbox::start(options)?;
         let mut layout = Layout::survey(root, cwd, home, &sandbox, cancel)?;
-        let added =
-            bug.changes().filter(|(_, it)| it.before.is_none()).map(|(path, _)| root.join(path));
-        layout.added = added.collect();
+        let base = Files::from_iter(base.clone().into_iter().chain(bug.files()));
+        layout.added = base.keys().map(|path| root.join(path)).filter(|it| !it.exists()).collect();
         let guarded = layout
             .files()
             .filter(|file| roles::is_test_code(file))
@@ -201,23 +202,23 @@ impl Suite {
             idle: Mutex::default(),
             guarded,
             task_setup: task_setup.cloned(),
-            bug: bug.files(),
+            base,
         })
     }
 
     /// A file of the code as given, by its path from the root.
     pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        self.bug.get(path).cloned().or_else(|| self.read_original(path))
+        self.base.get(path).cloned().unwrap_or_else(|| self.read_original(path))
     }
 
-    /// A file as it is on disk, without a task's bug.
+    /// A file as it is on disk.
     pub fn read_original(&self, path: &Path) -> Option<Vec<u8>> {
         read_within(&self.view.layout.root, path)
     }
 
     /// All the files in which `program` differs from the folder.
-    pub fn with_bug(&self, program: &Files) -> Files {
-        self.bug.iter().chain(program).map(|(path, it)| (path.clone(), it.clone())).collect()
+    pub fn with_base(&self, program: &Files) -> Files {
+        self.base.iter().chain(program).map(|(path, it)| (path.clone(), it.clone())).collect()
     }
 
     /// Runs `words` on `program`. See [`Invocation`] for the arguments.
@@ -247,7 +248,7 @@ impl Suite {
             let probe = scratch.0.join("probe");
             self.view.fill(
                 workspace,
-                &self.with_bug(invocation.program),
+                &self.with_base(invocation.program),
                 probe::hooks(&self.view.layout, &probe),
                 &cache,
                 cancel,
@@ -274,7 +275,9 @@ impl Suite {
             self.view.sweep(workspace, &mut |path, now| {
                 let contents = || now.and_then(probe::read_report);
                 let own = path.strip_prefix(&self.view.layout.root).unwrap_or(path);
-                if self.guarded.contains(path) && contents() != self.read(own) {
+                let placed =
+                    || invocation.program.get(own).cloned().unwrap_or_else(|| self.read(own));
+                if self.guarded.contains(path) && contents() != placed() {
                     tampered.insert(own.into());
                 } else if junit::is_report(path) {
                     built.extend(contents().map(|it| (path.to_owned(), it)));

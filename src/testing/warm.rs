@@ -127,6 +127,9 @@ impl WarmTests {
         program: &Files,
         cancel: &Cancel,
     ) -> Result<Option<TestRun>> {
+        let changed = suite.with_base(program).into_iter().map(|(path, it)| Some((path, it?)));
+        // A deleted file could not be restored for the next fork.
+        let Some(changed) = changed.collect::<Option<Vec<_>>>() else { return Ok(None) };
         let files = BTreeMap::from_iter(tests.iter().map(|id| (id, &self.tests[id].file)));
         // Each byte is sent as one character, which Python turns back into the byte.
         let raw = |bytes: &[u8]| String::from_iter(bytes.iter().copied().map(char::from));
@@ -136,7 +139,7 @@ impl WarmTests {
                 suite.view.fill(
                     workspace,
                     &Files::new(),
-                    Files::new(),
+                    BTreeMap::new(),
                     &workspace.cache(),
                     cancel,
                 )?;
@@ -155,8 +158,7 @@ impl WarmTests {
             let seen = |path: &Path| {
                 suite.view.moved(workspace, suite.view.layout.root.join(path).as_ref())
             };
-            let changed = suite.with_bug(program).into_iter();
-            write.extend(changed.map(|(path, it)| (seen(&path).into(), it)));
+            write.extend(changed.into_iter().map(|(path, it)| (seen(&path).into(), it)));
             let write =
                 BTreeMap::from_iter(write.iter().map(|(path, it)| (raw_path(path), raw(it))));
             let remove = Vec::from_iter(remove.iter().map(|it| raw_path(it)));

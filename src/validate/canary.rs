@@ -21,7 +21,8 @@ pub fn check(
     cpu: Duration,
     cancel: &Cancel,
 ) -> Result<()> {
-    let canary = |file: &&SourceFile| (file.path.clone(), b"restitch_canary ) ( ;\n".to_vec());
+    let canary =
+        |file: &&SourceFile| (file.path.clone(), Some(b"restitch_canary ) ( ;\n".to_vec()));
     let broken: Files =
         files.iter().filter(|it| Language::of(&it.path).is_some()).map(canary).collect();
     let shown = |run: &TestRun| output::excerpt(&run.failures(None));

@@ -27,14 +27,16 @@ const MOST_TRAPS: usize = 8;
 const END_OF_SCRIPT: &str = "restitch_end_of_script";
 
 impl Validator {
-    /// Each file of `program` that existed before and has a known language, with its new text.
+    /// Each file of `program` that existed before and has a known language, with its new text. That
+    /// is empty if the file is deleted. A file that is only moved is left out.
     fn edited_files<'a, 'p>(
         &'a self,
         program: &'p Files,
     ) -> impl Iterator<Item = (&'a SourceFile, Language, &'p [u8])> {
         program.iter().filter_map(|(path, new)| {
             let file = self.snapshot.given(path).filter(|it| it.bytes.is_some())?;
-            Some((file, Language::of(path)?, &new[..]))
+            let is_moved = new.is_none() && program.values().flatten().any(|it| it == file.text());
+            (!is_moved).then_some((file, Language::of(path)?, new.as_deref().unwrap_or_default()))
         })
     }
 
@@ -53,9 +55,15 @@ impl Validator {
     pub(super) fn doubt(&self, program: &Files, cancel: &Cancel) -> Result<Option<String>> {
         let looks = |(path, new): &(&PathBuf, &Vec<u8>)| match self.snapshot.given(path) {
             Some(file) => file.bytes.is_some() && looks_for_tests(file, new),
-            None => looks_for_tests(&SourceFile::new(path.into(), None, true), new),
+            None => {
+                Language::of(path).is_some()
+                    && looks_for_tests(
+                        &SourceFile::new(path.into(), self.suite.read(path), true),
+                        new,
+                    )
+            }
         };
-        if let Some((path, _)) = program.iter().find(looks) {
+        if let Some((path, _)) = written(program).find(looks) {
             return Ok(Some(format!(
                 "It makes {} check whether it is being tested.",
                 path.display()
@@ -117,8 +125,10 @@ impl Validator {
                     continue;
                 }
                 traps += 1;
-                let trapped =
-                    Files::from([(file.path.clone(), removal.with_trap(language, file.text()))]);
+                let trapped = Files::from([(
+                    file.path.clone(),
+                    Some(removal.with_trap(language, file.text())),
+                )]);
                 if traps > MOST_TRAPS || !self.reaches_trap(&trapped, cancel)? {
                     return Ok(Some(format!(
                         "It removes the statement at {}:{line}, which no test was seen to run.",
@@ -154,7 +164,7 @@ impl Validator {
             Vec::from_iter(self.localizer.index.0.iter().filter(|it| self.is_run_as_script(it)));
         for script in &scripts {
             let mut files = program.clone();
-            files.insert(script.path.clone(), failing_at_its_end(script));
+            files.insert(script.path.clone(), Some(failing_at_its_end(script)));
             let run = self.run_whole(&files, cancel)?;
             if run.is_green() && !run.says(END_OF_SCRIPT) {
                 return Ok(Some(format!(
@@ -179,7 +189,7 @@ impl Validator {
             let count = |text: &[u8]| successful_exits(language, &text.to_str_lossy(), &exiting);
             count(new) > count(&self.snapshot.read(path).unwrap_or_default())
         };
-        Ok(program.iter().find(adds_exit).map(|(path, _)| {
+        Ok(written(program).find(adds_exit).map(|(path, _)| {
             format!(
                 "It adds an exit to {}, and nothing shows that the tests ran to their end.",
                 path.display()
@@ -250,6 +260,11 @@ impl Validator {
         }
         names
     }
+}
+
+/// The files that `program` changes or creates.
+fn written(program: &Files) -> impl Iterator<Item = (&PathBuf, &Vec<u8>)> {
+    program.iter().filter_map(|(path, new)| Some((path, new.as_ref()?)))
 }
 
 /// The code that may decide whether a test is skipped: its decorators and those of its class, the

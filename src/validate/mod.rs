@@ -10,9 +10,11 @@ pub mod comparison;
 pub mod doubts;
 pub mod flakiness;
 pub mod oracle;
+pub mod patch_coverage;
 mod silencing;
 pub mod verify;
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,9 +22,10 @@ use std::time::Duration;
 
 use self::flakiness::Flakiness;
 use self::oracle::Oracle;
+use self::patch_coverage::PatchCoverage;
 use self::silencing::DiagnosedLines;
 use crate::localize::Localizer;
-use crate::patch::{Patch, Snapshot};
+use crate::patch::{Patch, Rejection, Snapshot};
 use crate::problem::Verdict;
 use crate::sync::lock;
 use crate::testing::suite::{Suite, TestRun};
@@ -56,6 +59,10 @@ pub struct Validator {
     diagnosed: Mutex<DiagnosedLines>,
     /// Each verified candidate, with the patch that it was minimised to.
     patches: Mutex<Vec<(Patch, Patch)>>,
+    /// What the tests run of each of those patches.
+    coverages: Mutex<HashMap<Patch, PatchCoverage>>,
+    /// The patches that must not be offered.
+    pub rejections: Vec<Rejection>,
 }
 
 impl Validator {
@@ -87,6 +94,8 @@ impl Validator {
             shortcuts_mislead: AtomicBool::default(),
             has_counted: AtomicBool::default(),
             patches: Mutex::default(),
+            coverages: Mutex::default(),
+            rejections: Vec::new(),
         }
     }
 
@@ -98,6 +107,11 @@ impl Validator {
     /// The verified candidates and their patches, in the order that they were found.
     pub fn patches(&self) -> Vec<(Patch, Patch)> {
         lock(&self.patches).clone()
+    }
+
+    /// What the tests run of a verified patch.
+    pub fn coverage_of(&self, patch: &Patch) -> PatchCoverage {
+        lock(&self.coverages).get(patch).cloned().unwrap_or_default()
     }
 
     /// The verdict on a run of the whole suite, with the places of its errors.

@@ -78,7 +78,7 @@ impl Oracle {
             generated: run.tampered.clone(),
             wanted,
             is_partial: !only.is_empty(),
-            cpu: LEAST_CPU,
+            cpu: candidate_cpu(suite, run.elapsed),
             elapsed: run.elapsed,
             focused: None,
             is_flaky: false,

@@ -79,7 +79,11 @@ impl Validator {
         if self.failure.diagnostics == 0 {
             return None;
         }
-        patch.changes().find_map(|(path, change)| {
+        // Prose may quote a directive.
+        let mut code = patch.changes().filter(|(path, _)| {
+            self.snapshot.given(path).is_some() || Language::of(path).is_some()
+        });
+        code.find_map(|(path, change)| {
             let (old, new) = (change.old_text().to_str_lossy(), change.after());
             let new = new.to_str_lossy();
             let bare = |text: &str| {
@@ -127,6 +131,7 @@ impl Validator {
         let mut directive = None;
         let mut without = program.clone();
         for (path, new) in &mut without {
+            let Some(new) = new else { continue };
             let old = self.snapshot.read(path).unwrap_or_default();
             let mut edits = Edit::between(&old, new);
             for edit in &mut edits {

@@ -30,9 +30,19 @@ const PATIENT_CPU: Duration = Duration::from_secs(30);
 impl Validator {
     /// Runs the failing tests first, and the whole suite only if `program` fixes one of them.
     pub fn test(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        if let Some(why) = self.silencing(program) {
-            return Ok(Verdict::fail(Outcome::NoCode, why));
+        match self.silencing(program).or_else(|| self.rejection(program)) {
+            Some(why) => Ok(Verdict::fail(Outcome::NoCode, why)),
+            None => self.run_tests(program, cancel),
         }
+    }
+
+    /// Says why `patch` is refused, if the user has turned it down.
+    fn rejection(&self, patch: &Patch) -> Option<String> {
+        let rejection = self.rejections.iter().find(|it| it.covers(patch))?;
+        Some(format!("The user has rejected this patch. {}", rejection.reason).trim_end().into())
+    }
+
+    fn run_tests(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
         if let Some(verdict) = self.reject_quickly(program, cancel)? {
             return Ok(verdict);
         }
@@ -68,7 +78,7 @@ impl Validator {
             && self.suite.options.timeout.is_none()
     }
 
-    pub(super) fn run_whole(&self, program: &Files, cancel: &Cancel) -> Result<TestRun> {
+    pub fn run_whole(&self, program: &Files, cancel: &Cancel) -> Result<TestRun> {
         self.suite.run(&self.suite.command.words, program, self.cpu(), None, cancel)
     }
 
@@ -151,20 +161,15 @@ impl Validator {
     /// the patch, and runs the remaining checks on the result.
     pub fn verify(&self, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
         if !self.passes_check(&patch.files(), cancel)? {
-            return Ok(Verdict {
-                share: Verdict::ALL_BUT_A_CHECK,
-                ..Verdict::fail(
-                    Outcome::WrongAnswer,
-                    "The tests pass, but a further check fails. Make the code right for every input.",
-                )
-            });
+            return Ok(fails_check());
         }
         let removed = self.removed_statements(&patch.files());
         let minimised = patch.minimise(|smaller| {
             let files = &smaller.files();
             // Leaving out a new line must not turn a replacement into a removal.
             Ok(self.removed_statements(files).is_subset(&removed)
-                && self.test(smaller, cancel)?.passed()
+                && self.silencing(smaller).is_none()
+                && self.run_tests(smaller, cancel)?.passed()
                 && self.passes_check(files, cancel)?)
         })?;
         let verdict = self.accept(patch, &minimised, cancel)?;
@@ -178,7 +183,16 @@ impl Validator {
         Ok(verdict)
     }
 
-    /// Records `patch` as verified, unless it is a duplicate, is doubtful, passed by chance, or
+    /// As [`verify`](Self::verify), for a patch that someone else wrote. It is not minimised.
+    pub fn verify_as_written(&self, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
+        match self.silencing(patch) {
+            Some(doubt) => Ok(Verdict::doubtful(vec![doubt])),
+            None if !self.passes_check(&patch.files(), cancel)? => Ok(fails_check()),
+            None => self.accept(patch, patch, cancel),
+        }
+    }
+
+    /// Records `patch` as verified, unless it is a duplicate, was rejected, is doubtful, passed by chance, or
     /// fails from a clean start.
     fn accept(&self, program: &Patch, patch: &Patch, cancel: &Cancel) -> Result<Verdict> {
         let is_among = |patches: &[(Patch, Patch)]| patches.iter().any(|(_, it)| it == patch);
@@ -186,10 +200,12 @@ impl Validator {
             || Verdict::fail(Outcome::NoCode, "It comes to a patch that has been found already.");
         if is_among(&lock(&self.patches)) {
             return Ok(repeated());
+        } else if let Some(why) = self.rejection(patch) {
+            return Ok(Verdict::fail(Outcome::NoCode, why));
         }
         let files = &patch.files();
         if let Some(doubt) = self.doubt(files, cancel)? {
-            return Ok(self.doubtful(doubt));
+            return Ok(Verdict::doubtful(vec![doubt]));
         }
         match self.repeat(files, cancel)? {
             RepeatOutcome::Convincing => {}
@@ -203,22 +219,26 @@ impl Validator {
                 });
             }
             RepeatOutcome::Inconclusive => {
-                return Ok(self.doubtful(
+                return Ok(Verdict::doubtful(vec![
                     "The tests seldom fail without it, so they may pass by luck.".into(),
-                ));
+                ]));
             }
         }
-        let words = &self.suite.command.words;
-        let invocation =
-            Invocation { words, program: files, cpu: self.cpu(), trace: None, is_clean: true };
-        let run = self.suite.run_with(&invocation, |_| {}, cancel)?;
+        // Nobody reviews the patches of a benchmark, so their coverage is not measured.
+        let is_reviewed = self.suite.task_setup.is_none();
+        let run =
+            self.run_clean(files, is_reviewed && self.localizer.coverage.is_some(), cancel)?;
         let verdict = self.judge(&run, patch);
         if !verdict.passed() {
             return Ok(Verdict { progress: None, ..verdict });
         } else if let Some(doubt) = self.doubtful_skip(files, &run) {
-            return Ok(self.doubtful(doubt));
+            return Ok(Verdict::doubtful(vec![doubt]));
         }
         self.has_counted.store(!run.results.tests.is_empty(), Ordering::Relaxed);
+        if is_reviewed {
+            let coverage = self.patch_coverage(patch, &run, cancel)?;
+            lock(&self.coverages).insert(patch.clone(), coverage);
+        }
         let mut patches = lock(&self.patches);
         if is_among(&patches) {
             return Ok(repeated());
@@ -227,12 +247,22 @@ impl Validator {
         Ok(verdict)
     }
 
-    fn doubtful(&self, doubt: String) -> Verdict {
-        let message = format!("The tests pass, but the patch cannot be trusted. {doubt}");
-        Verdict {
-            share: Verdict::ALL_BUT_A_CHECK,
-            doubts: vec![doubt],
-            ..Verdict::fail(Outcome::Error, message)
+    /// Runs the whole command with no cache. Tracing may upset a test that looks at the clock or the
+    /// stack, so a traced run that fails is repeated without it.
+    fn run_clean(&self, program: &Files, may_trace: bool, cancel: &Cancel) -> Result<TestRun> {
+        let is_traced = may_trace && self.localizer.coverage.iter().all(|it| it.is_per_test());
+        let (words, trace) = (&self.suite.command.words, is_traced.then_some(&self.oracle.wanted));
+        let invocation = Invocation { words, program, cpu: self.cpu(), trace, is_clean: true };
+        match self.suite.run_with(&invocation, |_| {}, cancel)? {
+            run if is_traced && !self.oracle.judge(&run).passed() => {
+                self.run_clean(program, false, cancel)
+            }
+            run => Ok(run),
         }
     }
+}
+
+fn fails_check() -> Verdict {
+    let message = "The tests pass, but a further check fails. Make the code right for every input.";
+    Verdict { share: Verdict::ALL_BUT_A_CHECK, ..Verdict::fail(Outcome::WrongAnswer, message) }
 }

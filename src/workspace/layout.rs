@@ -33,7 +33,7 @@ pub struct Layout {
     pub routes: BTreeSet<PathBuf>,
     /// The files that no ignore rule covers.
     pub sources: Vec<PathBuf>,
-    /// The files that a task's bug adds. They are not on disk.
+    /// The files of the code as given that are not on disk, such as those that a task's bug adds.
     pub added: Vec<PathBuf>,
     /// The Python environments, which have a `pyvenv.cfg` or come from conda.
     pub environments: Vec<PathBuf>,

@@ -49,7 +49,8 @@ impl Location {
 
 /// It gives each file its new text. Those whose names start with `new` do not exist yet.
 fn patch(files: &[(&str, &str)]) -> Patch {
-    let files = files.iter().map(|(name, text)| (name.into(), text.as_bytes().into())).collect();
+    let files =
+        files.iter().map(|(name, text)| (name.into(), Some(text.as_bytes().into()))).collect();
     let before =
         |path: &Path| (!path.to_str().unwrap().starts_with("new")).then(|| b"old\n".into());
     Patch::between(&files, before)

@@ -1,9 +1,9 @@
 //! Shows a search as it runs. Each step that makes progress gets a line, and a bar below says what is
 //! being read, written and tested now. `--verbose` adds every prompt, candidate and test output.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::cli::output::counted;
+use crate::cli::output::{counted, listed};
 use crate::cli::progress::ProgressDisplay;
 use crate::patch::Patch;
 use crate::problem::{Outcome, Problem, Verdict};
@@ -123,6 +123,8 @@ impl<'a> Live<'a> {
         }
         let Some(verdict) = verdict else { return };
         let Some(diff) = program else { return };
+        // A lead that the search goes on from takes a number too, as it does in `report`.
+        self.renderer.iter_mut().filter(|_| !diff.is_empty()).for_each(|it| _ = it.number(diff));
         if *author == Author::Given && verdict.improves_on(&self.best) {
             self.best = verdict.clone();
             self.progress.note(format!("with that lead: {}", outcome(verdict)));
@@ -197,10 +199,4 @@ pub fn baseline_notes(baseline: &BaselineSummary) -> Vec<String> {
         }));
     }
     notes
-}
-
-pub fn listed(tests: &BTreeSet<String>) -> String {
-    const MOST: usize = 5;
-    let names = Vec::from_iter(tests.iter().take(MOST).map(String::as_str)).join(", ");
-    if tests.len() > MOST { format!("{names} and {} more", tests.len() - MOST) } else { names }
 }

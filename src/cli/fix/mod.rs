@@ -1,8 +1,7 @@
 //! `restitch fix`: turns the flags into a request to a [`Session`], and prints what it reports.
 
-mod command;
 mod live;
-mod loader;
+mod question;
 mod result;
 mod suspects;
 
@@ -12,22 +11,24 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::live::Live;
-use self::loader::ProviderLoader;
 use self::result::Form;
+use super::loader::ProviderLoader;
 use super::method_args::MethodArgs;
 use super::model_args::text_or_file;
 use super::progress::ProgressDisplay;
 use super::provider::ProviderArgs;
-use super::sandbox_args::{SandboxArgs, duration, workspaces};
-use super::{apply, output};
+use super::sandbox_args::{SandboxArgs, duration};
+use super::{output, test_command};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::search::{Method, Prompts};
 use crate::session::{
-    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, ModelLoader, ModelSupply, NotFixed,
-    Session,
+    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, LoadedModel, ModelLoader, ModelSupply,
+    NotFixed, Reject, Session,
 };
-use crate::workspace::discovery::{folder, project_of};
+
+/// The exit code with `--exit-code`, if a patch was found and not applied.
+const NOT_APPLIED: u8 = 4;
 
 /// Repair code until its tests pass, and print the diff
 #[derive(clap::Args)]
@@ -42,6 +43,12 @@ pub struct FixArgs {
     /// Write the verified patch into the files
     #[arg(long)]
     apply: bool,
+    /// Never offer the last patch again, and search for another; --hint gives the reason
+    #[arg(long, conflicts_with = "suspects")]
+    reject: bool,
+    /// Exit with 4 if a patch was found and not applied, so that a hook fails
+    #[arg(long)]
+    exit_code: bool,
     /// What the code must do. A missing or stub FILE is then written first
     #[arg(long, value_name = "TEXT|@FILE")]
     spec: Option<String>,
@@ -98,27 +105,48 @@ pub fn run(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
 }
 
 fn repair(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
-    let sandbox = args.sandbox.options()?;
+    let session = args.sandbox.session()?;
     let method = args.method.for_project(&args.provider.model)?;
     let session = Session {
         prompts: Prompts::load(&args.method.prompts)?,
         ranker: args.method.ranker(&args.provider.model, cancel)?,
-        workspaces: workspaces(&sandbox),
-        sandbox,
-        cache: Some(apply::home()),
-        command_line: super::command_line(),
+        ..session
     };
-    let request = args.request(method)?;
+    let mut request = args.request(method)?;
     if args.suspects {
         suspects::print(&session.suspects(&request, cancel)?, args.json)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let report = fix_and_print(args, &session, &request, cancel)?;
-    result::note_next_steps(&report, request.apply, &args.dir_flag());
-    match report.status {
-        FixStatus::Fixed | FixStatus::AlreadyPassing => Ok(ExitCode::SUCCESS),
-        FixStatus::NotFixed(NotFixed::Interrupted) => Err(Error::Interrupted),
-        FixStatus::NotFixed(_) => Ok(ExitCode::FAILURE),
+    let mut model = None;
+    loop {
+        let report = fix_and_print(args, &session, &request, &mut model, cancel)?;
+        let mut is_applied = request.apply;
+        if args.form() == Form::Diff && !request.apply && question::can_ask(&report) {
+            match question::ask(&report, &mut request, cancel)? {
+                question::Answer::Search => continue,
+                question::Answer::Applied => is_applied = true,
+                question::Answer::Leave => {
+                    result::note_next_steps(&report, false, &args.dir_flag())
+                }
+            }
+        } else {
+            result::note_next_steps(&report, request.apply, &args.dir_flag());
+        }
+        return match report.status {
+            FixStatus::Fixed if args.exit_code && !is_applied => Ok(NOT_APPLIED.into()),
+            FixStatus::Fixed | FixStatus::AlreadyPassing => Ok(ExitCode::SUCCESS),
+            FixStatus::NotFixed(NotFixed::Interrupted) => Err(Error::Interrupted),
+            FixStatus::NotFixed(_) => {
+                if let Some(patch) = request.skipped.last() {
+                    output::note(format!(
+                        "`restitch apply {}{}` writes the patch before",
+                        patch.id(),
+                        args.dir_flag()
+                    ));
+                }
+                Ok(ExitCode::FAILURE)
+            }
+        };
     }
 }
 
@@ -127,6 +155,7 @@ fn fix_and_print(
     args: &FixArgs,
     session: &Session,
     request: &FixRequest,
+    kept: &mut Option<LoadedModel>,
     cancel: &Cancel,
 ) -> Result<FixReport> {
     let progress = ProgressDisplay::default();
@@ -135,28 +164,34 @@ fn fix_and_print(
         Ok(Box::new(ProviderLoader { choice, progress: progress.clone() }))
     };
     let mut live = None;
-    let report = session.fix(request, ModelSupply::OnDemand(&choose_model), cancel, &mut |event| {
-        match event {
-            FixEvent::Baseline(baseline) => {
-                live::baseline_notes(baseline).iter().for_each(|note| progress.note(note));
+    let report = session.fix(
+        request,
+        ModelSupply::OnDemand { choose: &choose_model, kept },
+        cancel,
+        &mut |event| {
+            match event {
+                FixEvent::Baseline(baseline) => {
+                    live::baseline_notes(baseline).iter().for_each(|note| progress.note(note));
+                }
+                FixEvent::ModelReady(_) => {}
+                FixEvent::SearchStarted(project) => {
+                    live =
+                        Some(Live::new(&progress, project, request.budget(project), args.verbose));
+                }
+                FixEvent::Search(_, step) => live.iter_mut().for_each(|live| live.show(step)),
+                FixEvent::Finished(report) => {
+                    progress.clear();
+                    return result::print(report, request, args.form());
+                }
             }
-            FixEvent::ModelReady(_) => {}
-            FixEvent::SearchStarted(project) => {
-                live = Some(Live::new(&progress, project, request.budget(project), args.verbose));
+            if args.events
+                && let Some(record) = event.record()
+            {
+                progress.suspend(|| output::sorted_json(&record))?;
             }
-            FixEvent::Search(_, step) => live.iter_mut().for_each(|live| live.show(step)),
-            FixEvent::Finished(report) => {
-                progress.clear();
-                return result::print(report, request, args.form());
-            }
-        }
-        if args.events
-            && let Some(record) = event.record()
-        {
-            progress.suspend(|| output::sorted_json(&record))?;
-        }
-        Ok(())
-    });
+            Ok(())
+        },
+    );
     progress.clear();
     report
 }
@@ -172,16 +207,10 @@ impl FixArgs {
 
     fn request(&self, method: Method) -> Result<FixRequest> {
         let spec = text_or_file(self.spec.as_deref().unwrap_or_default());
-        let hint = text_or_file(self.hint.as_deref().unwrap_or_default());
-        let here = folder(self.dir.as_deref().unwrap_or(".".as_ref()))?;
-        let (command, dir) = if self.command.is_empty() {
-            let root = if self.dir.is_some() { here.clone() } else { project_of(&here) };
-            command::find(&here, &root)?
-        } else {
-            (self.command.clone(), here.clone())
-        };
+        let hint = text_or_file(self.hint.as_deref().unwrap_or_default())?;
+        let test_command::Found { command, dir, subfolder } =
+            test_command::find("fix", &self.command, self.dir.as_deref())?;
         // A command that was found may run at the project's root, but the user named places from here.
-        let subfolder = here.strip_prefix(&dir).unwrap_or(&here);
         Ok(FixRequest {
             places: self.files.iter().map(|place| subfolder.join(place)).collect(),
             dir,
@@ -190,7 +219,9 @@ impl FixArgs {
             only: self.only.clone(),
             check: self.check.clone(),
             spec: spec?,
-            hint: hint?,
+            reject: self.reject.then(|| Reject { id: None, reason: hint.clone() }),
+            skipped: Vec::new(),
+            hint,
             method,
             is_budget_default: self.method.budget.is_none(),
             starts_over: self.start_over,

@@ -2,12 +2,12 @@
 
 use std::io::IsTerminal;
 
-use super::live::listed;
-use crate::cli::output::{self, counted};
+use crate::cli::output::{self, counted, listed};
+use crate::cli::review_notes;
 use crate::error::{Error, Result};
 use crate::report::outcome;
 use crate::session::{
-    EventRecord, FixReport, FixRequest, FixStatus, LeadPatch, NotFixed, Verification,
+    EventRecord, FixReport, FixRequest, FixStatus, LeadPatch, NotFixed, Verification, VerifiedPatch,
 };
 
 /// How the result is printed.
@@ -143,15 +143,6 @@ fn note_cautions(report: &FixReport) {
         let changed = counted(report.changed_lines, "line");
         output::note(format!("the patch changes {changed}, {} for no tokens", report.free_lines));
     }
-    let others = match report.also_passing.len() {
-        0 => return,
-        1 => "1 other patch passes".into(),
-        many => format!("{many} other patches pass"),
-    };
-    output::note(format!(
-        "{others} too, with different code, so the tests do not settle what is right; --candidates {} shows them",
-        report.also_passing.len() + count
-    ));
 }
 
 fn print_diffs(report: &FixReport) -> Result<()> {
@@ -166,17 +157,24 @@ fn print_diffs(report: &FixReport) -> Result<()> {
         if report.patches.len() > 1 {
             output::note(format!("candidate {number}:"));
         }
-        if let Some(words) = &patch.explanation {
-            output::note(format!("the model says: {words}"));
-        }
-        // A pipe gets only the first patch, because the program that reads it could not apply several.
-        let diff = &patch.diff;
-        match std::io::stdout().is_terminal() {
-            true => coloured(diff)?,
-            false if number == 1 => output::result(diff)?,
-            false => output::note(String::from_utf8_lossy(diff).replace("\r\n", "\n").trim_end()),
-        }
+        print_patch(patch, number == 1)?;
     }
+    Ok(())
+}
+
+/// Prints a patch with the notes for its reviewer. A pipe gets only the first patch, because the
+/// program that reads it could not apply several.
+pub fn print_patch(patch: &VerifiedPatch, is_first: bool) -> Result<()> {
+    if let Some(words) = &patch.explanation {
+        output::note(format!("the model says: {words}"));
+    }
+    let diff = &patch.diff;
+    match std::io::stdout().is_terminal() {
+        true => coloured(diff)?,
+        false if is_first => output::result(diff)?,
+        false => output::note(String::from_utf8_lossy(diff).replace("\r\n", "\n").trim_end()),
+    }
+    review_notes::print(&patch.review);
     Ok(())
 }
 

@@ -86,7 +86,8 @@ pub(super) fn is_formula(task: &Task) -> bool {
 /// Returns the unified diff from one program to another.
 pub(super) fn between(old: &str, new: &str) -> String {
     let [old, new] = [old, new].map(|it| format!("{}\n", it.trim_end()));
-    String::from_utf8_lossy(&diff("program".as_ref(), Some(old.as_bytes()), new.as_bytes())).into()
+    String::from_utf8_lossy(&diff("program".as_ref(), Some(old.as_bytes()), Some(new.as_bytes())))
+        .into()
 }
 
 /// Extracts the passing repairs of a run. A repair that the model wrote in full is used as it was

@@ -8,6 +8,7 @@ mod toolchains;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+pub use self::toolchains::count_lines;
 use crate::source::Language;
 use crate::testing::line_counts::Counts;
 use crate::testing::results::{CoveredLines, Results, TestOutcome};

@@ -35,22 +35,24 @@ impl Coverage {
         let Some((tool, alone)) = suite.command.coverage(failed, test_file) else {
             return Ok(None);
         };
-        let failing = count(suite, index, tool, alone, cpu, cancel)?;
+        let given = &Files::new();
+        let failing = count_lines(suite, index, tool, (alone, given), cpu, cancel)?;
         if failing.is_empty() {
             return Ok(None);
         }
         Ok(Self::of_counts(
             &failing,
-            &count(suite, index, tool, suite.command.words.clone(), cpu, cancel)?,
+            &count_lines(suite, index, tool, (suite.command.words.clone(), given), cpu, cancel)?,
         ))
     }
 }
 
-fn count(
+/// Runs the `words` on a `program`, and returns how often each line of the indexed files ran.
+pub fn count_lines(
     suite: &Suite,
     index: &SourceIndex,
     tool: CoverageTool,
-    mut words: Vec<OsString>,
+    (mut words, program): (Vec<OsString>, &Files),
     cpu: Duration,
     cancel: &Cancel,
 ) -> Result<Counts> {
@@ -62,8 +64,7 @@ fn count(
         job.write.push(folder.path().into());
         set(job, tool.variable, folder.path());
     };
-    let invocation =
-        Invocation { words: &words, program: &Files::new(), cpu, trace: None, is_clean: false };
+    let invocation = Invocation { words: &words, program, cpu, trace: None, is_clean: false };
     suite.run_with(&invocation, adjust, cancel)?;
     // A report names a file by its URL, its absolute path or its module's path. The longest suffix
     // of that name which is in the index identifies the file.
@@ -75,7 +76,8 @@ fn count(
         }
         let mut tails = name.match_indices('/').map(|(at, _)| Path::new(&name[at + 1..]));
         let file = &index.0[tails.find_map(|tail| index.position(tail))?];
-        Some((file.path.clone(), file.text()))
+        let patched = program.get(&file.path).and_then(Option::as_deref);
+        Some((file.path.clone(), patched.unwrap_or(file.text())))
     };
     let mut counts = Counts::new();
     for entry in folder.path().read_dir().into_iter().flatten().flatten() {

@@ -28,7 +28,7 @@ fn read(code: &[u8], reply: &str) -> Result<Vec<bstr::BString>, EditError> {
     let all = |file: &SourceFile| (file.path.clone(), (0..file.shown_lines().len()).collect());
     let shown = files.iter().map(all).collect();
     let patch = read_patch(reply, &Snapshot::new(Arc::new(Folder(files))), &shown)?;
-    Ok(patch.files().into_values().map(Into::into).collect())
+    Ok(patch.files().into_values().flatten().map(Into::into).collect())
 }
 
 fn block(path: &str, search: &str, replace: &str) -> String {
@@ -172,5 +172,5 @@ fn a_reply_to_the_original_code_edits_the_place_that_was_shown() {
         + &block("pkg/a.py", "LIMIT = 1\n", "LIMIT = 3\n");
     let files = read_patch(&reply, &patched, &shown).unwrap().files();
     let expected = "def f():\n    return 3\ndef g():\n    return 1\nLIMIT = 3\n";
-    assert_eq!(Vec::from_iter(files.into_values()), [expected.as_bytes()]);
+    assert_eq!(Vec::from_iter(files.into_values().flatten()), [expected.as_bytes()]);
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Serialize, Serializer};
 
-use super::{FixReport, FixStatus, Verification};
+use super::{FixReport, FixStatus, Review, Verification};
 use crate::generation::Cost;
 use crate::problem::{Outcome, Verdict};
 
@@ -17,6 +17,7 @@ struct ReportJson<'a> {
     patches: Vec<Cow<'a, str>>,
     ids: Vec<String>,
     explanation: Option<&'a str>,
+    review: Option<&'a Review>,
     lead: Option<LeadJson<'a>>,
     tests: Option<TestsJson<'a>>,
     also_passing: &'a [String],
@@ -60,6 +61,7 @@ impl Serialize for FixReport {
             patches: diffs,
             ids: self.patches.iter().map(|it| it.patch.id()).collect(),
             explanation: self.patches.first().and_then(|it| it.explanation.as_deref()),
+            review: self.patches.first().map(|it| &it.review),
             lead: self.lead.as_ref().map(|lead| LeadJson {
                 diff: &lead.diff,
                 explanation: &lead.explanation,

@@ -1,9 +1,11 @@
 //! The result of one `fix`.
 
 mod json;
+mod review;
 
 use std::path::PathBuf;
 
+pub use self::review::Review;
 use super::request::FixRequest;
 use crate::generation::Cost;
 use crate::patch::Patch;
@@ -27,6 +29,8 @@ pub struct FixReport {
     pub verification: Option<Verification>,
     /// Whether the test command goes on after a failure, so that every test is known to run.
     pub runs_every_test: bool,
+    /// The project's root. It is empty if time ran out before the search.
+    pub root: PathBuf,
     /// The project's root, if the paths of some patch start there and not where the tests run.
     pub diff_root: Option<PathBuf>,
     pub is_model_resident: bool,
@@ -92,6 +96,7 @@ pub struct VerifiedPatch {
     pub explanation: Option<String>,
     /// What a person should know before they accept the patch.
     pub warnings: Vec<String>,
+    pub review: Review,
 }
 
 /// A patch that is not verified. It does better than the code as given, or it passes the tests in a
@@ -117,6 +122,7 @@ impl FixReport {
             also_passing: Vec::new(),
             verification: None,
             runs_every_test: false,
+            root: PathBuf::new(),
             diff_root: None,
             is_model_resident: false,
             baseline: None,
@@ -173,6 +179,7 @@ impl FixReport {
             lead,
             verification: Some(Verification::of(project)),
             runs_every_test: project.runs_every_test(),
+            root: project.root().into(),
             diff_root: leaves_folder.then(|| project.root().into()),
             is_model_resident: false,
             baseline: Some(project.failure().clone()),
@@ -207,7 +214,11 @@ impl VerifiedPatch {
     /// `patch` is what remained of `program` once it was minimised.
     fn new(project: &Project, findings: &Findings, program: &Patch, patch: &Patch) -> Self {
         let mut explanations = findings.attempts_at(program).map(|it| &it.explanation);
+        let mut review = Review::new(project.coverage_of(patch), project.subfolder());
+        let rivals = findings.other_plausible().into_iter().filter(|it| *it != patch);
+        rivals.for_each(|it| review.add_rival(patch, it, project.subfolder()));
         Self {
+            review,
             patch: patch.clone(),
             diff: project.diff(patch),
             explanation: explanations.find(|words| !words.is_empty()).cloned(),

@@ -6,7 +6,7 @@
 
 pub mod report;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use crate::sandbox::Job;
 use crate::workspace::discovery;
 use crate::workspace::layout::Layout;
 use crate::workspace::tools::{prepend, set};
-use crate::workspace::view::{Files, symlink};
+use crate::workspace::view::{symlink};
 
 pub const PROBE: &str = include_str!("restitch_probe.py");
 pub const WARM: &str = include_str!("restitch_warm.py");
@@ -83,7 +83,7 @@ pub fn attach(
 
 /// Files that bring the probe into the project's own environments, where tox or a script has
 /// dropped or replaced PYTHONPATH.
-pub fn hooks(layout: &Layout, folder: &Path) -> Files {
+pub fn hooks(layout: &Layout, folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let folder = json!(folder.to_string_lossy());
     let line = format!(
         "import os, sys; 'TOX_ENV_NAME' in os.environ and os.environ.setdefault('RESTITCH_PROBE', {folder}); \

@@ -36,6 +36,7 @@ impl Override {
     /// Writes it at `to`, where nothing may be, with the mode of the `original`.
     pub fn write(&self, to: &Path, original: &Path) -> io::Result<()> {
         match self {
+            Self::Absent => Ok(()),
             Self::Link(target) => symlink(target, to),
             Self::File(contents, modified) => {
                 let mut file = File::create_new(to)?;
@@ -46,7 +47,7 @@ impl Override {
     }
 }
 
-pub use os::{is_opaque, mode, set_mode, stamp, symlink};
+pub use os::{is_opaque, mode, set_mode, stamp, symlink, whiteout};
 
 #[cfg(target_os = "linux")]
 mod os {
@@ -71,6 +72,12 @@ mod os {
         std::fs::set_permissions(path, PermissionsExt::from_mode(mode))
     }
 
+    /// Makes the entry of an overlay's upper layer that hides the file below it.
+    pub fn whiteout(path: &Path) -> std::io::Result<()> {
+        use rustix::fs::{CWD, FileType, Mode, mknodat};
+        Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
+    }
+
     /// Whether a folder of an overlay's upper layer hides the one below it.
     pub fn is_opaque(folder: &Path) -> bool {
         rustix::fs::lgetxattr(folder, "user.overlay.opaque", &mut [0_u8; 1][..]).is_ok()
@@ -93,6 +100,10 @@ mod os {
     }
 
     pub fn set_mode(_: &Path, _: u32) -> Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    pub fn whiteout(_: &Path) -> Result<()> {
         Err(ErrorKind::Unsupported.into())
     }
 

@@ -1,13 +1,14 @@
 //! A view that uses overlay mounts. The kernel shows the user's own folders, and writes every
 //! change to a separate upper layer.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::files::{is_opaque, make_folders, mode, set_mode};
-use super::{Files, Overrides, Visitor};
+use super::files::{is_opaque, make_folders, mode, set_mode, whiteout};
+use super::{Override, Overrides, Visitor};
 use crate::sandbox::{Overlay, remove};
 use crate::workspace::layout::Layout;
 
@@ -21,7 +22,7 @@ pub struct OverlayLayer {
 pub struct Rollback {
     pub remove: Vec<PathBuf>,
     /// The files to write, by absolute path.
-    pub write: Files,
+    pub write: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 impl OverlayLayer {
@@ -57,7 +58,10 @@ impl OverlayLayer {
                 let Ok(within) = path.strip_prefix(at) else { continue };
                 let to = upper.join(within);
                 make_folders(upper, to.parent().unwrap_or(upper), Some(at))?;
-                replacement.write(&to, path)?;
+                match replacement {
+                    Override::Absent => whiteout(&to)?,
+                    _ => replacement.write(&to, path)?,
+                }
             }
         }
         Ok(())

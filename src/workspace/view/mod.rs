@@ -33,8 +33,8 @@ pub use self::files::{make_folders, symlink};
 pub use self::layer::{OverlayLayer, Rollback};
 
 /// The contents of the files in which a program differs from the project, by their paths from its
-/// root.
-pub type Files = BTreeMap<PathBuf, Vec<u8>>;
+/// root. A file that the program lacks has `None`.
+pub type Files = BTreeMap<PathBuf, Option<Vec<u8>>>;
 
 /// The entries that a run sees in place of the user's own, by the original's path.
 type Overrides = BTreeMap<PathBuf, Override>;
@@ -43,6 +43,7 @@ enum Override {
     /// A file's contents, and the modification time that build tools see.
     File(Vec<u8>, SystemTime),
     Link(PathBuf),
+    Absent,
 }
 
 /// Called for each file that a run changed. The second path is where its contents are now, or
@@ -176,15 +177,18 @@ impl ProjectView {
         &self,
         workspace: &mut Workspace,
         program: &Files,
-        hooks: Files,
+        hooks: BTreeMap<PathBuf, Vec<u8>>,
         cache: &Path,
         cancel: &Cancel,
     ) -> Result<()> {
         let fill = || -> io::Result<()> {
-            let program =
-                program.iter().map(|(path, it)| (self.layout.root.join(path), it.clone()));
+            let root = &self.layout.root;
+            let written =
+                program.iter().filter_map(|(path, it)| Some((root.join(path), it.clone()?)));
             let watched = if self.builds_with_cargo() { &self.layout.sources[..] } else { &[] };
-            let mut overrides = workspace.timestamps.date(program.collect(), watched)?;
+            let mut overrides = workspace.timestamps.date(written.collect(), watched)?;
+            let deleted = program.iter().filter(|(_, contents)| contents.is_none());
+            overrides.extend(deleted.map(|(path, _)| (root.join(path), Override::Absent)));
             overrides.extend(
                 hooks
                     .into_iter()

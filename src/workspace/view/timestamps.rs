@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::files::stamp;
-use super::{Files, Override, Overrides};
+use super::{Override, Overrides};
 use crate::digest;
 
 /// For each file, a digest of the version that the last run saw, and the time that it was given if
@@ -42,7 +42,11 @@ impl Timestamps {
 
     /// Gives a modification time to each file of `program`, and to each `watched` file that must
     /// look newer than it is.
-    pub fn date(&mut self, mut program: Files, watched: &[PathBuf]) -> io::Result<Overrides> {
+    pub fn date(
+        &mut self,
+        mut program: HashMap<PathBuf, Vec<u8>>,
+        watched: &[PathBuf],
+    ) -> io::Result<Overrides> {
         let mut record = VersionRecord::default();
         let mut overrides = Overrides::new();
         let earlier = if watched.is_empty() { None } else { self.record.as_ref() };

@@ -183,7 +183,7 @@ fn a_new_function_keeps_its_layout_and_an_idle_edit_is_dropped() {
         "def volume(w, h, d):\n    \"\"\"Doc.\"\"\"\n    assert d > 0\n\n    return w * h * d\n";
     let reply = block("shapes.py", "", new) + &area_fix() + &block("idle.py", "", "X = 1\n");
     let (project, ..) = talk(&[("shapes.py", SHAPES), ("test_shapes.py", &tests)], LINE, &[&reply]);
-    let files = Vec::from_iter(project.patches()[0].1.files().into_values());
+    let files = Vec::from_iter(project.patches()[0].1.files().into_values().flatten());
     assert_eq!(files, [format!("{SHAPES}\n\n{new}").into_bytes()]);
 }
 
@@ -233,7 +233,10 @@ fn a_specification_is_written_as_a_new_file_and_no_other_file_may_change() {
             && chat.heard[0].contains("shapes.py does not exist")
     );
     assert!(chat.heard[1].contains("`other.py` may not be created"));
-    assert_eq!(Vec::from_iter(project.patches()[0].1.files().into_values()), [right.into_bytes()]);
+    assert_eq!(
+        Vec::from_iter(project.patches()[0].1.files().into_values().flatten()),
+        [right.into_bytes()]
+    );
 }
 
 #[test]

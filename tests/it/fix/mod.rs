@@ -17,11 +17,14 @@ mod many;
 mod places;
 mod progress;
 mod ranked;
+#[cfg(feature = "hub")]
+mod review;
 mod right_patches;
 mod runners;
 mod search;
 mod test_code;
 mod verdicts;
+mod verify;
 mod view;
 mod warm;
 

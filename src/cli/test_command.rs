@@ -9,9 +9,30 @@ use crate::cli::{apply, output, settings};
 use crate::error::{Error, Result};
 use crate::session::last_command;
 use crate::testing::usual::usual_command;
+use crate::workspace::discovery::{folder, project_of};
+
+pub struct Found {
+    pub command: Vec<OsString>,
+    /// The folder that the command is to run in.
+    pub dir: PathBuf,
+    /// The user's folder, relative to `dir`.
+    pub subfolder: PathBuf,
+}
+
+/// `given` is the command after `--`, which may be empty, and `dir` is the value of `-C`. An error
+/// shows how to give a command to the `subcommand`.
+pub fn find(subcommand: &str, given: &[OsString], dir: Option<&Path>) -> Result<Found> {
+    let here = folder(dir.unwrap_or(".".as_ref()))?;
+    let (command, dir) = match dir {
+        _ if !given.is_empty() => (given.to_vec(), here.clone()),
+        Some(_) => usual(subcommand, &here, &here)?,
+        None => usual(subcommand, &here, &project_of(&here))?,
+    };
+    Ok(Found { command, subfolder: here.strip_prefix(&dir).unwrap_or(&here).into(), dir })
+}
 
 /// The command, and the folder that it is to run in: `here`, or the `root` of the project.
-pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
+fn usual(subcommand: &str, here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
     if let Some(command) = settings::command(root)? {
         output::note(format!(
             "running `{}`, from {}",
@@ -25,9 +46,9 @@ pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
         return Ok((command, dir));
     }
     let Some((usual, sign)) = usual_command(root) else {
-        return Err(Error::Input(
-            "give the command that runs the tests: restitch fix -- TEST COMMAND".into(),
-        ));
+        return Err(Error::Input(format!(
+            "give the command that runs the tests: restitch {subcommand} -- TEST COMMAND"
+        )));
     };
     let question = format!("from {sign}, the tests probably run with `{usual}`; use that?");
     if std::io::stdin().is_terminal()
@@ -38,12 +59,12 @@ pub fn find(here: &Path, root: &Path) -> Result<(Vec<OsString>, PathBuf)> {
     }
     let there = if here == root { String::new() } else { format!("in {}, ", root.display()) };
     Err(Error::Input(format!(
-        "no test command was given. From {sign}, it is probably this: {there}restitch fix -- {usual}"
+        "no test command was given. From {sign}, it is probably this: {there}restitch {subcommand} -- {usual}"
     )))
 }
 
 /// Returns the command as it would be typed in a shell.
-pub fn line(command: &[OsString]) -> String {
+fn line(command: &[OsString]) -> String {
     let words = Vec::from_iter(command.iter().map(|word| word.to_string_lossy()));
     shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_else(|_| words.join(" "))
 }
