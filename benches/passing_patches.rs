@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::sync::Arc;
 
+use restitch::internals::Patch;
 use restitch::internals::project::Project;
 use restitch::internals::run::{Event, ProjectSetup, RunContext, Tasks, grade_patch, repair_one};
 use restitch::internals::search::{ConversationMode, Method, Prompts, Strategy};
@@ -59,7 +60,7 @@ fn search(
     let (prompts, cancel) = (&Prompts::load("default")?, &Cancel::default());
     let context = RunContext { model, second_model: None, method, prompts, jobs: 1, eager: true };
     let (mut found, mut tested, mut tokens) = (HashMap::new(), 0, 0);
-    repair_one(context, "fix/0", project.clone(), cancel, &mut |event| {
+    let findings = repair_one(context, "fix/0", project.clone(), cancel, &mut |event| {
         match event {
             Event::Replied(entry) => {
                 tokens += entry
@@ -75,8 +76,6 @@ fn search(
                 tested += 1;
                 let facts = json!({
                     "proposer": attempt.proposer,
-                    "score": attempt.score,
-                    "words": candidate.changed_words(),
                     "tested": tested,
                     "tokens": tokens,
                 });
@@ -86,8 +85,13 @@ fn search(
         }
         Ok(())
     })?;
-    let describe = |(program, patch)| {
+    let describe = |(program, patch): (Patch, Patch)| {
         let mut facts = found[&program].clone();
+        let evidence = findings.attempts_at(&program).find_map(|it| it.evidence);
+        facts["evidence"] = json!(evidence);
+        facts["words"] = patch.changed_words().into();
+        facts["failure"] = project.first_error().into();
+        facts["patch"] = json!(patch);
         facts["passes_hidden"] = grade_patch(project, &patch, cancel)?.passed().into();
         facts["diff"] = String::from_utf8_lossy(&project.diff(&patch)).into();
         Ok(facts)

@@ -9,6 +9,7 @@ mod eval;
 mod fix;
 mod generate;
 mod loader;
+mod mcp;
 mod method_args;
 mod model;
 mod model_args;
@@ -47,6 +48,7 @@ enum Command {
     Fix(fix::FixArgs),
     Apply(apply::ApplyArgs),
     Verify(verify::VerifyArgs),
+    Mcp(mcp::McpArgs),
     Serve(serve::ServeArgs),
     Plant(plant::PlantArgs),
     Eval(eval::EvalArgs),
@@ -97,6 +99,7 @@ fn run() -> Result<ExitCode> {
         Command::Score(args) => score::run(&args, &cancel),
         Command::Doctor(args) => doctor::run(&args, &cancel),
         Command::Serve(args) => serve::run(&args, &cancel),
+        Command::Mcp(args) => mcp::run(args, &cancel),
         Command::Apply(args) => apply::run(&args),
         Command::Verify(args) => verify::run(&args, &cancel),
         Command::Model(args) => model::run(&args, &cancel),

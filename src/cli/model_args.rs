@@ -130,8 +130,7 @@ impl ModelArgs {
 }
 
 pub fn is_offline(flag: bool) -> bool {
-    flag || ["1", "true", "yes", "on"]
-        .contains(&std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase().as_str())
+    flag || hub::is_switched_on("HF_HUB_OFFLINE")
 }
 
 fn can_ask() -> bool {

@@ -19,23 +19,34 @@ fn digest(path: &Path, watcher: &Watcher) -> Result<String> {
 /// Checks a file against a digest from the Hub, which is the SHA-256 for a large file and the git
 /// blob hash for a small one.
 pub fn has_digest(path: &Path, expected: &str, watcher: &Watcher) -> Result<bool> {
-    blob_has_digest(path, path, expected, watcher)
+    Ok(content_digest(path, path, expected.len() != 40, watcher)? == expected)
 }
 
-/// Works like [`has_digest`] for a blob in the cache. The progress bar shows `name`, which the user
-/// would recognise.
-pub(super) fn blob_has_digest(
-    blob: &Path,
+/// Computes the digest by which the Hub's cache names a file. The progress bar shows `name`, which the
+/// user would recognise.
+pub(super) fn content_digest(
+    path: &Path,
     name: &Path,
-    expected: &str,
+    is_in_lfs: bool,
     watcher: &Watcher,
-) -> Result<bool> {
-    let as_git = |size| sha1::Sha1::new().chain_update(format!("blob {size}\0"));
-    let found = match expected.len() {
-        40 => hash(blob, name, as_git, watcher)?,
-        _ => hash(blob, name, |_| Sha256::new(), watcher)?,
-    };
-    Ok(found == expected)
+) -> Result<String> {
+    match is_in_lfs {
+        true => hash(path, name, |_| Sha256::new(), watcher),
+        false => hash(path, name, git_hasher, watcher),
+    }
+}
+
+fn git_hasher(size: u64) -> sha1::Sha1 {
+    sha1::Sha1::new().chain_update(format!("blob {size}\0"))
+}
+
+/// Git's hash of the pointer that stands for a file in LFS. The pointer holds the file's SHA-256, so
+/// its hash identifies the file as well as that does.
+#[cfg(feature = "hub")]
+pub(super) fn lfs_pointer_hash(sha256: &str, size: u64) -> String {
+    let pointer =
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {size}\n");
+    digest::hex(git_hasher(pointer.len() as u64).chain_update(pointer))
 }
 
 pub(super) fn is_digest(text: &str) -> bool {

@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 pub use self::digests::{has_digest, known_digest, name_in_cache};
 use self::paths::cache;
-pub use self::paths::{cache_home, unpacked_home};
+pub use self::paths::{cache_home, is_switched_on, unpacked_home};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 

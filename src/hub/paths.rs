@@ -20,9 +20,17 @@ pub(super) fn cache() -> PathBuf {
     named.unwrap_or_else(|| hf_home().join("hub"))
 }
 
+/// The user's access token. `hf-hub` looks in the same places, but it expands no `~`.
 #[cfg(feature = "hub")]
-pub(super) fn token_file() -> PathBuf {
-    variable("HF_TOKEN_PATH").unwrap_or_else(|| hf_home().join("token"))
+pub(super) fn token() -> Option<String> {
+    let file = variable("HF_TOKEN_PATH").unwrap_or_else(|| hf_home().join("token"));
+    let found = [std::env::var("HF_TOKEN").ok(), std::fs::read_to_string(file).ok()];
+    found.into_iter().flatten().map(|it| it.trim().to_owned()).find(|it| !it.is_empty())
+}
+
+/// Whether one of the Hub's switches, such as `HF_HUB_OFFLINE`, is on.
+pub fn is_switched_on(name: &str) -> bool {
+    ["1", "true", "yes", "on"].contains(&&*std::env::var(name).unwrap_or_default().to_lowercase())
 }
 
 fn hf_home() -> PathBuf {

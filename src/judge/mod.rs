@@ -12,6 +12,7 @@ mod exercise;
 mod failure;
 mod native;
 mod needs;
+mod outputs;
 mod program;
 mod python;
 mod sat;

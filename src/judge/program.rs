@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use crate::source::extract::{ItemKind, TopLevelItem, defines, depth, is_body, items};
 use crate::source::{Language, extract};
-use crate::task::{Answer, Task};
+use crate::task::{Answer, Dialect, Task};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Program {
@@ -29,7 +29,10 @@ impl Program {
                 let is_indented = code.trim_start_matches(['\r', '\n']).starts_with([' ', '\t']);
                 completed(task, &if is_indented { code.clone() } else { indented(task, code) })
             }
-            Answer::Solution(code) => code.clone(),
+            Answer::Solution(code) => {
+                after_stub = task.dialect == Dialect::BigCodeBench;
+                code.clone()
+            }
             Answer::Completion(code) => completed(task, code),
             Answer::Reply(reply) => {
                 let language = task.language;

@@ -139,6 +139,9 @@ pub struct Listing {
     pub code: String,
 }
 
+/// A file's path from the project's root, and a line number in it, counted from 1.
+pub type SourceLine = (PathBuf, usize);
+
 /// A piece of code that may hold the bug: a function, a definition or some lines.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Location {
@@ -178,6 +181,10 @@ impl Location {
             code: &self.listing.code,
             function: self.function.as_deref(),
         }
+    }
+
+    pub fn start(&self) -> SourceLine {
+        (self.path.clone(), self.first_line)
     }
 
     /// Its code, preceded by its decorators and comments.

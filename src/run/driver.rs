@@ -14,7 +14,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::generation::{Completion, Cost, Generator, Request, Ticket};
 use crate::patch::Patch;
-use crate::problem::{Problem, Verdict};
+use crate::problem::{Problem, SourceLine, Verdict};
 use crate::record::{AttemptRecord, Grades, RecordedHistory};
 use crate::search::{
     Attempt, Author, BranchId, Method, Prompts, Search, Stage, TestMode, Want, choose,
@@ -58,8 +58,9 @@ impl RunContext<'_> {
 
 /// What a run reports to its observer.
 pub enum Event<'a> {
-    /// The model is asked for a reply about the location with this name.
-    Asked { request: &'a Request, stage: Stage, location: &'a str },
+    /// The model is asked for a reply about the location with this name. `start` is set if that is a
+    /// single piece of code.
+    Asked { request: &'a Request, stage: Stage, location: &'a str, start: Option<&'a SourceLine> },
     /// A program is to be tested.
     Testing { attempt: &'a Attempt, mode: TestMode },
     /// A reply has ended. A program's verdict is still to come.
@@ -272,8 +273,13 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
     fn grant(&mut self, task: usize, want: Want) -> Result<()> {
         let active = self.active.get_mut(&task).expect("it is being served");
         match want {
-            Want::Write { author, request, stage, location } => {
-                (self.observe)(Event::Asked { request: &request, stage, location: &location })?;
+            Want::Write { author, request, stage, location, start } => {
+                (self.observe)(Event::Asked {
+                    request: &request,
+                    stage,
+                    location: &location,
+                    start: start.as_ref(),
+                })?;
                 let second = author == Author::SecondModel;
                 match active.job.past.reply(&request) {
                     Some(reply) => return self.deliver(task, &request.path, second, reply),

@@ -72,6 +72,8 @@ pub struct Job {
     pub argv: Vec<OsString>,
     /// The folder that the job may write.
     pub dir: PathBuf,
+    /// Whether the job sees `dir` as `/tmp`. That is possible only with namespaces.
+    pub dir_is_tmp: bool,
     /// The working directory, if it is not `dir`.
     pub cwd: Option<PathBuf>,
     /// The overlays to mount, which is possible only with namespaces.
@@ -99,6 +101,7 @@ impl Job {
             profile: Profile::Strict,
             argv,
             dir,
+            dir_is_tmp: false,
             cwd: None,
             overlays: Vec::new(),
             read: Vec::new(),

@@ -93,7 +93,7 @@ impl JobPlanner {
             let at = if self.layers.namespaces { at.unwrap_or(&source) } else { &source };
             Ok(Writable { at: at.canonicalize().unwrap_or(at.into()), source })
         };
-        let dir = place(&job.dir, None)?;
+        let dir = place(&job.dir, job.dir_is_tmp.then_some("/tmp".as_ref()))?;
         let private = private.map(|private| place(private, Some("/tmp".as_ref()))).transpose()?;
         let home = private.as_ref().unwrap_or(&dir).at.clone();
         let mut layers = self.layers;

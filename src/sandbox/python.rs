@@ -99,6 +99,7 @@ impl<'a> Python<'a> {
         let PythonPaths { executable, prefixes, user_base } = &self.places;
         let argv = argv(executable, if serves { "serve" } else { "once" }, self.modules);
         let mut job = Job::strict(argv, dir.path().into(), self.limits);
+        job.dir_is_tmp = true;
         job.stack = Some(self.limits.deep_stack());
         job.read = prefixes
             .iter()

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use super::os;
 use crate::error::{Blame, Error, Result};
 
-const PREFIX: &str = "restitch-";
+/// It has only letters, because some benchmarks' tests expect no other characters in their own path.
+const PREFIX: &str = "restitch";
 /// A marker file that is written after the folder is locked. A folder that has the marker but is
 /// not locked belongs to a process that has died.
 const MARK: &str = "scratch-of-a-run";

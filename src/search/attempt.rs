@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::generation::{Completion, Transcript};
 use crate::patch::Patch;
-use crate::problem::Verdict;
+use crate::problem::{SourceLine, Verdict};
 
 /// An attempt's position in its tree, as the child index at each level. `[2, 0, 1]` might be the
 /// second repair after the first feedback on the third program. Ids sort in depth-first order.
@@ -81,6 +81,8 @@ pub struct Attempt {
     pub proposer: Option<ProposerKind>,
     /// The name of the location that the attempt is about.
     pub location: String,
+    /// Where that location starts, if the attempt is a reply about a single one.
+    pub start: Option<SourceLine>,
     /// The model's reply, if the attempt is one. An edit that was extracted from a reply has none.
     pub written: Option<Written>,
     /// The text of this feedback, or of the feedback that this repair followed.
@@ -88,11 +90,24 @@ pub struct Attempt {
     pub candidate: Option<Patch>,
     /// Ranks the candidate among those that do equally well on the tests. Higher is better.
     pub score: f64,
+    /// What was known of a small edit when it passed the tests.
+    pub evidence: Option<Evidence>,
     /// The verdict of the visible tests. It is `None` for feedback, and while a program is being
     /// tested.
     pub verdict: Option<Verdict>,
     /// Whether the program has also passed the problem's final checks.
     pub is_confirmed: bool,
+}
+
+/// The facts from which the confidence in a small edit is computed.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Evidence {
+    /// The chance of a fix that its proposer gave the edit.
+    pub prior: f64,
+    /// The chance that the bug is in the edit's window, relative to the other windows.
+    pub window_weight: f64,
+    /// The model's weighted log-probability of the new lines, if it can score text.
+    pub logprob: Option<f64>,
 }
 
 #[derive(Debug, Clone)]
@@ -122,10 +137,12 @@ impl Attempt {
             author,
             proposer: None,
             location: String::new(),
+            start: None,
             written: None,
             explanation: String::new(),
             candidate: None,
             score: 0.0,
+            evidence: None,
             verdict: None,
             is_confirmed: false,
         }

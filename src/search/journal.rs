@@ -7,13 +7,19 @@ use std::collections::HashMap;
 use super::{Attempt, Author, BranchId, Stage};
 use crate::generation::Request;
 use crate::patch::Patch;
-use crate::problem::{Outcome, Verdict};
+use crate::problem::{Outcome, SourceLine, Verdict};
 
 /// Something that a search asks its driver to do or to report. The numbers are indices of attempts.
 #[derive(Debug)]
 pub enum Want {
     /// Generate a reply, and pass it to [`Search::replied`](super::Search::replied).
-    Write { author: Author, request: Box<Request>, stage: Stage, location: String },
+    Write {
+        author: Author,
+        request: Box<Request>,
+        stage: Stage,
+        location: String,
+        start: Option<SourceLine>,
+    },
     /// Test a program, and pass the verdict to [`Search::judged`](super::Search::judged). Equal
     /// programs share one verdict.
     Judge(usize, TestMode),
@@ -90,7 +96,13 @@ impl Journal {
         self.verdicts.insert(candidate, Ok(verdict));
     }
 
-    pub fn write(&mut self, author: Author, request: Request, stage: Stage, location: &str) {
+    pub fn write(
+        &mut self,
+        author: Author,
+        request: Request,
+        stage: Stage,
+        (location, start): (&str, Option<SourceLine>),
+    ) {
         tracing::debug!(
             task = request.task,
             branch = ?request.path,
@@ -105,6 +117,7 @@ impl Journal {
             request: Box::new(request),
             stage,
             location: location.into(),
+            start,
         });
     }
 

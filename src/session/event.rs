@@ -9,11 +9,12 @@ use super::baseline::BaselineSummary;
 use super::model::ModelInfo;
 use super::report::FixReport;
 use crate::generation::{Cost, Finish};
-use crate::problem::{Outcome, Problem};
+use crate::patch::Patch;
+use crate::problem::{Outcome, Problem, SourceLine};
 use crate::project::Project;
 use crate::record::AttemptRecord;
 use crate::run::Event;
-use crate::search::{Author, ProposerKind, Stage, TestMode};
+use crate::search::{Attempt, Author, ProposerKind, Stage, TestMode};
 
 /// The stages of one `fix`, in the order that they happen.
 #[derive(Clone, Copy)]
@@ -49,6 +50,8 @@ pub enum EventRecord<'a> {
         stage: Stage,
         #[serde(rename = "site")]
         location: &'a str,
+        #[serde(flatten)]
+        place: EventPlace,
         max_tokens: usize,
     },
     Reply {
@@ -56,6 +59,8 @@ pub enum EventRecord<'a> {
         stage: Stage,
         #[serde(rename = "site")]
         location: &'a str,
+        #[serde(flatten)]
+        place: EventPlace,
         text: &'a str,
         finish: Finish,
         cost: Cost,
@@ -64,6 +69,8 @@ pub enum EventRecord<'a> {
         path: &'a [u32],
         #[serde(rename = "site")]
         location: &'a str,
+        #[serde(flatten)]
+        place: EventPlace,
         diff: Option<String>,
         #[serde(rename = "final")]
         is_final: bool,
@@ -72,6 +79,8 @@ pub enum EventRecord<'a> {
         path: &'a [u32],
         #[serde(rename = "site")]
         location: &'a str,
+        #[serde(flatten)]
+        place: EventPlace,
         proposer: Option<ProposerKind>,
         diff: Option<&'a str>,
         outcome: Outcome,
@@ -88,6 +97,24 @@ pub enum EventRecord<'a> {
     Error {
         message: String,
     },
+}
+
+/// The line of the original code that an event is about. Both fields are `None` if there is none.
+#[derive(Serialize)]
+pub struct EventPlace {
+    file: Option<String>,
+    line: Option<usize>,
+}
+
+impl EventPlace {
+    fn new(start: Option<&SourceLine>) -> Self {
+        let (file, line) = start.map(|(path, line)| (path.to_string_lossy().into(), *line)).unzip();
+        Self { file, line }
+    }
+
+    fn of_first_edit(attempt: &Attempt) -> Self {
+        Self::new(attempt.candidate.as_ref().map(Patch::changed_lines).unwrap_or_default().first())
+    }
 }
 
 impl<'a> FixEvent<'a> {
@@ -113,10 +140,11 @@ impl<'a> FixEvent<'a> {
 
 fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRecord<'a>> {
     match event {
-        Event::Asked { request, stage, location } => Some(EventRecord::Request {
+        Event::Asked { request, stage, location, start } => Some(EventRecord::Request {
             path: &request.path,
             stage: *stage,
             location,
+            place: EventPlace::new(*start),
             max_tokens: request.max_tokens,
         }),
         Event::Replied(AttemptRecord { attempt, .. }) => {
@@ -125,6 +153,7 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
                 path: &attempt.path,
                 stage: attempt.stage,
                 location: &attempt.location,
+                place: EventPlace::new(attempt.start.as_ref()),
                 text: &reply.text,
                 finish: reply.finish,
                 cost: reply.cost,
@@ -133,6 +162,7 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
         Event::Testing { attempt, mode } => Some(EventRecord::Test {
             path: &attempt.path,
             location: &attempt.location,
+            place: EventPlace::of_first_edit(attempt),
             diff: attempt.candidate.as_ref().map(|it| project.show(it)),
             is_final: *mode == TestMode::Confirm,
         }),
@@ -143,6 +173,7 @@ fn search_record<'a>(project: &Project, event: &'a Event<'a>) -> Option<EventRec
         } if attempt.author != Author::Given => Some(EventRecord::Verdict {
             path: &attempt.path,
             location: &attempt.location,
+            place: EventPlace::of_first_edit(attempt),
             proposer: attempt.proposer,
             diff: program.as_deref(),
             outcome: grades.visible.outcome,

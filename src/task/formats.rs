@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::row::InputRow;
-use super::{Answer, StreamCase, Task, TaskTests, apps, contests, examples};
+use super::{Answer, Dialect, StreamCase, Task, TaskTests, apps, contests, examples};
 use crate::error::Result;
 use crate::source::Language;
 use crate::source::extract::{ItemKind, defines, items, words};
@@ -111,6 +111,7 @@ fn humaneval(row: &InputRow<'_>) -> Result<Task> {
         examples,
         reference,
         buggy,
+        dialect: if row.has("code_prompt") { Dialect::BigCodeBench } else { Dialect::Plain },
         ..Task::new(id, language, TaskTests::Script(tests))
     })
 }

@@ -60,8 +60,10 @@ pub enum Dialect {
     /// Dictionary keys that JSON turned into strings are converted back to integers, and an
     /// expected result may be wrapped in a list of one item.
     Apps,
-    /// Much of the standard library is imported already.
+    /// Much of the standard library is imported already. Numbers must be equal in value.
     LiveCodeBench,
+    /// A whole program runs after the prompt, so it need not repeat the prompt's imports.
+    BigCodeBench,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -52,8 +52,9 @@ pub fn read_samples<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Sample<'a>
     Ok(samples.into_iter().flatten().collect())
 }
 
-/// Reads patches for project tasks. Each is a diff that is meant to fix its task's bug.
-pub fn read_patches<'a>(path: &Path, bugs: &'a [Bug]) -> Result<Vec<(&'a Bug, String)>> {
+/// Reads patches for project tasks. Each is a diff that is meant to fix its task's bug, or `None` if
+/// the record's patch is null.
+pub fn read_patches<'a>(path: &Path, bugs: &'a [Bug]) -> Result<Vec<(&'a Bug, Option<String>)>> {
     read(path, bugs, |row, bug| {
         Ok((bug, row.get(row.either(&["patch", "model_patch", "solution"]))?))
     })

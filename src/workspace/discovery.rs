@@ -28,7 +28,7 @@ fn is_repository(folder: &Path) -> bool {
 
 /// Whether `folder` is or contains the home folder or the temporary folder. Such a folder is never
 /// a project, whatever files it holds.
-fn is_too_wide(folder: &Path) -> bool {
+pub fn is_too_wide(folder: &Path) -> bool {
     folder.parent().is_none()
         || std::env::temp_dir().starts_with(folder)
         || dirs::home_dir().is_some_and(|home| home.starts_with(folder))

@@ -119,6 +119,20 @@ fn saved_patches_of_format_1_open_and_a_damaged_file_is_never_passed_over() {
 }
 
 #[test]
+fn a_rejection_of_format_1_opens_and_keeps_its_patch_from_being_written() {
+    let location = Location::new();
+    let store = location.begin("");
+    fs::create_dir(store.folder.join("rejected")).unwrap();
+    fs::write(store.folder.join("rejected/1.json"), include_str!("../fixtures/rejection-1.json"))
+        .unwrap();
+    let (_, rejection) = store.rejections().unwrap().remove(0);
+    assert_eq!(rejection.reason, "It is too new.");
+    store.save(&[rejection.patch], None, None).unwrap();
+    refuses(2, &mut location.apply(""), "you rejected");
+    assert_eq!(location.read("a.py"), "old\n");
+}
+
+#[test]
 fn a_file_keeps_its_links_mode_and_extended_attributes() {
     for text in ["", "a text that is longer than the old one\n"] {
         let location = Location::new();

@@ -1,12 +1,11 @@
 //! Shows a search as it runs. Each step that makes progress gets a line, and a bar below says what is
 //! being read, written and tested now. `--verbose` adds every prompt, candidate and test output.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use crate::cli::output::{counted, listed};
 use crate::cli::progress::ProgressDisplay;
-use crate::patch::Patch;
-use crate::problem::{Outcome, Problem, Verdict};
+use crate::problem::{Outcome, Verdict};
 use crate::project::Project;
 use crate::record::AttemptRecord;
 use crate::report::{RepairRenderer, outcome};
@@ -22,8 +21,6 @@ pub struct Live<'a> {
     tested: usize,
     /// The verdict of the best candidate so far, or at first that of the baseline.
     best: Verdict,
-    /// The file and line of each location that the baseline points at.
-    places: HashMap<String, String>,
     /// What is being done, and to which location, by the path of its attempt.
     under_way: BTreeMap<BranchId, (&'static str, String)>,
     /// The activities that have been announced. Each happens many times, and is announced once.
@@ -37,18 +34,12 @@ impl<'a> Live<'a> {
         budget: usize,
         is_verbose: bool,
     ) -> Self {
-        let locations = project.locations(&Patch::default(), project.failure()).into_iter().rev();
-        let places = locations.filter(|it| !it.name.contains(&*it.path.to_string_lossy()));
-        let places = places
-            .map(|it| (it.name, format!(" ({}:{})", it.path.display(), it.first_line)))
-            .collect();
         Self {
             progress,
             budget,
             renderer: is_verbose.then(RepairRenderer::default),
             tested: 0,
             best: project.failure().clone(),
-            places,
             under_way: BTreeMap::new(),
             said: HashSet::new(),
         }
@@ -66,7 +57,7 @@ impl<'a> Live<'a> {
                 ));
             }
             Event::Note { text, .. } => self.progress.note(text),
-            Event::Asked { request, stage, location } => {
+            Event::Asked { request, stage, location, start } => {
                 let verb = match stage {
                     Stage::Reading => "reading",
                     Stage::Fork | Stage::Hunk => "writing edits of",
@@ -77,10 +68,10 @@ impl<'a> Live<'a> {
                 };
                 self.under_way.insert(request.path.clone(), (verb, (*location).into()));
                 if self.said.insert((verb, (*location).into())) {
-                    self.progress.note(format!(
-                        "{verb} {location}{}",
-                        self.places.get(*location).map_or("", String::as_str)
-                    ));
+                    let place = start
+                        .filter(|(path, _)| !location.contains(&*path.to_string_lossy()))
+                        .map(|(path, line)| format!(" ({}:{line})", path.display()));
+                    self.progress.note(format!("{verb} {location}{}", place.unwrap_or_default()));
                 }
                 let prompt =
                     self.renderer.as_mut().and_then(|it| it.prompt(&request.prompt.turns()));

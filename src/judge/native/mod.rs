@@ -17,6 +17,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::failure::Failure;
+use super::outputs::OutputRule;
 use super::{Judge, Program, flaw, nonce, streams};
 use crate::error::{Blame, Error, Result};
 use crate::problem::{Outcome, Verdict};
@@ -126,7 +127,9 @@ fn build_and_run(request: BuildRequest<'_, '_>, tests: &TaskTests) -> Result<Ver
         judge.sandbox.run(&job, &judge.cancel)
     };
     if let TaskTests::Streams(cases) = tests {
-        return streams::check(cases, judge.limits, |input| Ok((run(input)?, None)));
+        return streams::check(cases, OutputRule::of(task.dialect), judge.limits, |input| {
+            Ok((run(input)?, None))
+        });
     }
     let finished = run("")?;
     let ran_to_the_end =

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
+use super::outputs::OutputRule;
 use super::{Judge, Program, flaw, nonce, streams};
 use crate::error::{Blame, Error, Result};
 use crate::problem::{Outcome, Verdict};
@@ -84,7 +85,7 @@ pub fn check(
 ) -> Result<Verdict> {
     let limits = judge.limits;
     if let TaskTests::Streams(cases) = tests {
-        return streams::check(cases, limits, |input| {
+        return streams::check(cases, OutputRule::of(task.dialect), limits, |input| {
             match run(judge, task, program, None, input, HarnessScope::default())? {
                 (finished, HarnessReport::Failed { outcome, failure, .. }) => {
                     Ok((finished, Some((outcome, failure))))

@@ -143,9 +143,14 @@ class Run:
             with self.tally.test(None):
                 self.tally.note("expected", expected[0] if wrapped else expected)
                 given = map(with_integer_keys, arguments) if is_apps else arguments
-                actual = as_json(self.function(program)(*given))
-                forms = ([actual], actual) if is_apps else ([actual],)
-                assert any(close(form, expected, 1e-6, 1e-6) for form in forms)
+                actual = self.function(program)(*given)
+                if self.is_contest:
+                    # LiveCodeBench has no tolerance, and turns only the outermost tuple into a list.
+                    assert [list(actual) if isinstance(actual, tuple) else actual] == expected
+                else:
+                    actual = as_json(actual)
+                    forms = ([actual], actual) if is_apps else ([actual],)
+                    assert any(close(form, expected, 1e-6, 1e-6) for form in forms)
 
     def oracle(self, data: Names) -> None:
         inputs = [arguments for text in data["inputs"] for arguments in json.loads(text)]

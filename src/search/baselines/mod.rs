@@ -175,11 +175,12 @@ impl<'a> Rounds<'a> {
                     tokenizer,
                 )?;
             } else if let Some(request) = self.request(&mut pending, journal, tokenizer)? {
+                let location = &self.targets[pending.arm].location;
                 journal.write(
                     pending.author,
                     request,
                     pending.stage,
-                    &self.targets[pending.arm].location.name,
+                    (&location.name, Some(location.start())),
                 );
                 self.writing.insert(pending.path.clone(), pending);
             }
@@ -195,8 +196,9 @@ impl<'a> Rounds<'a> {
         attempt: Attempt,
         tokenizer: &dyn Generator,
     ) -> Result<usize> {
-        let location = self.targets[pending.arm].location.name.clone();
-        let index = journal.add(Attempt { location, ..attempt }, TestMode::Check);
+        let target = &self.targets[pending.arm].location;
+        let (location, start) = (target.name.clone(), Some(target.start()));
+        let index = journal.add(Attempt { location, start, ..attempt }, TestMode::Check);
         let Attempt { written, explanation, .. } = &journal.attempts[index];
         let reply = written.as_ref().map(|written| &written.completion);
         let says_no = || {

@@ -32,6 +32,7 @@ pub use self::window::Window;
 use crate::error::Result;
 use crate::generation::{Completion, Generator, Request};
 use crate::patch::Patch;
+use crate::problem::SourceLine;
 use crate::search::journal::Journal;
 use crate::search::{Attempt, BranchId, ProposerKind, Stage};
 use crate::source::changed_words;
@@ -129,6 +130,10 @@ pub trait Proposer {
     /// The window that it edits, if it keeps to one.
     fn window(&self) -> Option<&Window> {
         None
+    }
+    /// Where the code starts that the request with this key is about, if that is a single piece.
+    fn start(&self, _key: usize) -> Option<SourceLine> {
+        self.window().map(|it| it.location.start())
     }
     /// Returns the patches that it wants tested before anything more is generated, each with the
     /// attempt that it builds on.

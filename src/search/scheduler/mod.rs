@@ -390,7 +390,7 @@ impl<'a> Scheduler<'a> {
         self.plausible.sort_by(|a, b| b.prior.total_cmp(&a.prior));
         // Patches beyond the limit are kept, because all of the first ones may fail confirmation.
         let count = self.plausible.len().min(MAX_RERANKED);
-        let to_read = if self.plausible.len() > 1 && tokenizer.can_read() { count } else { 0 };
+        let to_read = if tokenizer.can_read() { count } else { 0 };
         for index in 0..to_read {
             let patch = &self.plausible[index];
             if patch.logprob.is_some() {
@@ -401,12 +401,13 @@ impl<'a> Scheduler<'a> {
             };
             if tokenizer.prompt_tokens(&request)? < tokenizer.context() {
                 let Attempt { location, path, .. } = journal.attempts[patch.attempt].clone();
+                let start = patch.edit.as_ref().map(|it| it.window.location.start());
                 let attempt = Attempt::new(journal.below(&path), Stage::Reading, Author::Model);
                 self.send(
                     journal,
                     request,
                     Recipient::PlausiblePatch(index),
-                    Attempt { location, ..attempt },
+                    Attempt { location, start, ..attempt },
                     None,
                 );
             }
@@ -415,7 +416,10 @@ impl<'a> Scheduler<'a> {
             return Ok(());
         }
         let finalists = &self.plausible[..count];
-        finalists.iter().for_each(|it| journal.attempts[it.attempt].score = it.score());
+        for finalist in finalists {
+            let attempt = &mut journal.attempts[finalist.attempt];
+            (attempt.score, attempt.evidence) = (finalist.score(), finalist.evidence());
+        }
         let best = best_attempt(finalists.iter().map(|it| &journal.attempts[it.attempt]));
         let is_best = |it: &PlausiblePatch| {
             best.is_some_and(|best| best.path == journal.attempts[it.attempt].path)

@@ -107,12 +107,13 @@ impl Scheduler<'_> {
             for ProposerRequest { request, stage, below, continues, key } in requests {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
                 let recipient = Recipient::Proposer { index, key };
+                let start = self.proposers[index].as_ref().and_then(|it| it.start(key));
                 let parent = continues.then_some(below);
                 self.send(
                     journal,
                     request,
                     recipient,
-                    Attempt { location: location.clone(), ..attempt },
+                    Attempt { location: location.clone(), start, ..attempt },
                     parent,
                 );
             }
@@ -138,7 +139,7 @@ impl Scheduler<'_> {
             Author::Model,
             Request { task, path, ..request },
             attempt.stage,
-            &attempt.location,
+            (&attempt.location, attempt.start.clone()),
         );
         self.writing.insert(attempt.path.clone(), (recipient, attempt, parent));
     }

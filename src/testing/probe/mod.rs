@@ -16,7 +16,7 @@ use crate::sandbox::Job;
 use crate::workspace::discovery;
 use crate::workspace::layout::Layout;
 use crate::workspace::tools::{prepend, set};
-use crate::workspace::view::{symlink};
+use crate::workspace::view::symlink;
 
 pub const PROBE: &str = include_str!("restitch_probe.py");
 pub const WARM: &str = include_str!("restitch_warm.py");

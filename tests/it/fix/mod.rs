@@ -14,6 +14,8 @@ mod history;
 mod line_model;
 #[cfg(feature = "hub")]
 mod many;
+#[cfg(feature = "hub")]
+mod mcp;
 mod places;
 mod progress;
 mod ranked;

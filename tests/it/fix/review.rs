@@ -5,7 +5,7 @@ use std::process::Command;
 use super::line_model::MockedProject;
 use crate::support::{exits, refuses};
 
-const CODE: &str = "def fee(count):\n    return count * PRICE\n";
+pub const CODE: &str = "def fee(count):\n    return count * PRICE\n";
 const TESTS: &str = "\
 import unittest
 from fees import fee
@@ -16,7 +16,7 @@ class Test(unittest.TestCase):
 ";
 const FIX: &str = "--budget 150 -- python3 -m unittest";
 
-fn project() -> MockedProject {
+pub fn project() -> MockedProject {
     MockedProject::new(&[("fees.py", CODE), ("test_fees.py", TESTS)])
         .answering(&[("PRICE", "count")])
 }

@@ -36,7 +36,7 @@ fn a_model_that_could_not_be_run_is_refused_on_its_config_alone() {
     let config = tiny::config_with(serde_json::json!({ "model_type": "mamba" }));
     std::fs::write(hub.served().join("config.json"), config.to_string()).unwrap();
     refuses(3, &mut hub.pull(), "`mamba`");
-    assert_eq!(hub.count([""; 2]), hub.count(["", "/config.json"]));
+    assert_eq!(hub.count(["", "/resolve/"]), hub.count(["", "/config.json"]));
 }
 
 #[test]
@@ -102,8 +102,28 @@ fn a_proxy_is_used() {
 
 #[test]
 fn a_spent_rate_limit_is_waited_out() {
-    let hub = Hub::start(Fault::Busy(1, "ratelimit: \"resolvers\";r=0;t=1"));
+    let hub = Hub::start(Fault::Busy(2, "ratelimit: \"resolvers\";r=0;t=1"));
     assert!(exits(0, &mut hub.pull()).err.contains("trying again in 1.0 s"));
+}
+
+#[test]
+fn a_server_that_cannot_resume_is_read_from_the_start() {
+    let hub = Hub::start(Fault::IgnoresRange);
+    exits(0, &mut hub.pull());
+    assert_eq!(hub.count(["get /", WEIGHTS]), 2);
+}
+
+#[test]
+fn xet_is_tried_first_unless_it_is_switched_off() {
+    for (switch, tries) in [("0", 1), ("1", 0)] {
+        let hub = Hub::start(Fault::BrokenXet);
+        let said = exits(0, hub.pull().env("HF_HUB_DISABLE_XET", switch)).err;
+        assert_eq!(
+            (hub.count(["xet-read-token", ""]), said.matches("cannot use Xet").count()),
+            (tries, tries)
+        );
+        exits(0, &mut hub.command("model verify acme/tiny"));
+    }
 }
 
 #[test]

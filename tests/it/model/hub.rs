@@ -28,6 +28,9 @@ pub enum Fault {
     Slow,
     /// The bytes are at another path, where nothing is known of commits and digests.
     Redirects,
+    /// The weights are said to be in Xet, whose servers cannot be reached.
+    BrokenXet,
+    IgnoresRange,
 }
 
 pub struct Hub {
@@ -39,6 +42,38 @@ pub struct Hub {
 
 fn hex(hash: impl Digest) -> String {
     hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn git_hash(bytes: &[u8]) -> String {
+    hex(sha1::Sha1::new().chain_update(format!("blob {}\0", bytes.len())).chain_update(bytes))
+}
+
+fn digest(name: &str, bytes: &[u8]) -> String {
+    if name.ends_with(".json") {
+        git_hash(bytes)
+    } else {
+        hex(sha2::Sha256::new().chain_update(bytes))
+    }
+}
+
+/// The list of files. As on the Hub, git holds only a pointer to each large one.
+fn tree(model: &Path, fault: Fault) -> String {
+    let entry = |file: std::fs::DirEntry| {
+        let (name, bytes) =
+            (file.file_name().into_string().unwrap(), std::fs::read(file.path()).unwrap());
+        let (oid, size) = (digest(&name, &bytes), bytes.len());
+        let mut entry = json!({ "type": "file", "path": name, "size": size, "oid": oid });
+        if oid.len() == 64 {
+            let pointer = format!(
+                "version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {size}\n"
+            );
+            entry["oid"] = git_hash(pointer.as_bytes()).into();
+            entry["lfs"] = json!({ "oid": oid, "size": size });
+            entry["xetHash"] = json!((fault == Fault::BrokenXet).then_some(oid));
+        }
+        entry
+    };
+    serde_json::Value::from_iter(model.read_dir().unwrap().flatten().map(entry)).to_string()
 }
 
 /// The head and body of the answer to request number `count`.
@@ -53,33 +88,32 @@ fn answer(model: &Path, request: &str, count: usize, fault: Fault) -> (String, V
             return empty(&format!("429 No\r\n{wait}"));
         }
         (Fault::Absent, _) => return empty("404 No"),
-        _ if path.starts_with("/api/") => {
-            let file = |it: std::fs::DirEntry| json!({ "rfilename": it.file_name().to_str() });
-            let files = Vec::from_iter(model.read_dir().unwrap().flatten().map(file));
+        _ if path.contains("/revision/") => {
             return (
                 "200 OK".into(),
-                json!({ "sha": commit, "siblings": files }).to_string().into(),
+                json!({ "id": "acme/tiny", "sha": commit }).to_string().into(),
             );
         }
+        _ if path.contains("/tree/") => return ("200 OK".into(), tree(model, fault).into()),
         (_, Err(_)) => return empty("404 No"),
         (_, Ok(bytes)) => bytes,
     };
-    let digest = if name.ends_with(".json") {
-        hex(sha1::Sha1::new().chain_update(format!("blob {}\0", bytes.len())).chain_update(&bytes))
-    } else {
-        hex(sha2::Sha256::new().chain_update(&bytes))
-    };
+    let digest = digest(name, &bytes);
+    let host = request.lines().find_map(|it| it.strip_prefix("host: ")).unwrap();
     let facts = match fault {
-        Fault::Redirects if path.starts_with("/store/") => format!("etag: \"{}\"", "e".repeat(64)),
-        Fault::Redirects => {
+        _ if path.starts_with("/store/") => format!("etag: \"{}\"", "e".repeat(64)),
+        Fault::Redirects | Fault::BrokenXet => {
+            let is_xet = fault == Fault::BrokenXet && name == WEIGHTS;
+            let xet = if is_xet { format!("\r\nx-xet-hash: {digest}") } else { String::new() };
             return empty(&format!(
-                "302 There\r\nlocation: /store/{name}\r\nx-linked-etag: \"{digest}\"\r\nx-repo-commit: {commit}"
+                "302 There\r\nlocation: http://{host}/store/{name}{xet}\r\nx-linked-etag: \"{digest}\"\r\nx-repo-commit: {commit}"
             ));
         }
         _ => format!("etag: \"{digest}\"\r\nx-repo-commit: {commit}"),
     };
     let from = request
         .split_once("range: bytes=")
+        .filter(|_| fault != Fault::IgnoresRange)
         .map_or(0, |(_, range)| range.split('-').next().unwrap().parse().unwrap());
     bytes.drain(..from);
     let status = if from > 0 { "206 Part" } else { "200 OK" };
@@ -87,6 +121,9 @@ fn answer(model: &Path, request: &str, count: usize, fault: Fault) -> (String, V
     match fault {
         _ if request.starts_with("head") => bytes.clear(),
         Fault::DropsAfter(count) if name == WEIGHTS => bytes.truncate(count),
+        Fault::IgnoresRange if name == WEIGHTS && !request.contains("range:") => {
+            bytes.truncate(9000)
+        }
         Fault::WrongBytes if name == WEIGHTS => bytes[9000] ^= 1,
         Fault::Slow if name == WEIGHTS => std::thread::sleep(std::time::Duration::from_millis(500)),
         _ => {}
@@ -138,6 +175,7 @@ impl Hub {
             .env("HF_ENDPOINT", &self.address)
             .env("NO_PROXY", "127.0.0.1")
             .env_remove("HF_HUB_OFFLINE")
+            .env_remove("HF_HUB_DISABLE_XET")
             .env_remove("HF_TOKEN")
             .env_remove("HF_TOKEN_PATH");
         command

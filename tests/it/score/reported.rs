@@ -275,3 +275,46 @@ fn live_code_bench_is_read_as_published_and_chosen_by_date() {
         "has no date",
     );
 }
+
+#[test]
+fn live_code_bench_compares_values_exactly_however_they_are_written() {
+    let printing = contest("a", "2024-03-01", [("", "3 0.5\n"); 2], None);
+    let answers = ["print(' 3.0  .50')", "print(3, 0.5000001)"];
+    assert_eq!(passes(printing, "solution", &answers), [true, false]);
+    let calling = contest("b", "2024-03-01", [("1", "[[0.5], 3]"); 2], Some("f"));
+    let answers = ["([0.5], 3.0)", "[[0.5000001], 3]", "[(0.5,), 3]"];
+    let answers = answers.map(|it| format!("def f(a): return {it}"));
+    assert_eq!(
+        passes(calling, "solution", &answers.each_ref().map(String::as_str)),
+        [true, false, false]
+    );
+}
+
+#[test]
+fn a_big_code_bench_solution_has_its_prompts_imports_and_a_temporary_folder_of_its_own() {
+    let marker = format!("/tmp/restitch-test-{}", fastrand::u64(..));
+    let test = format!(
+        "import os, re\nassert f() == 2\nassert re.fullmatch(r'[\\w/]+', os.getcwd())\nopen('{marker}', 'x')"
+    );
+    let prompt = "import math\ndef f():\n";
+    let mut task =
+        json!({ "task_id": "a", "complete_prompt": prompt, "entry_point": "f", "test": test });
+    let solution = "def f():\n    return math.isqrt(4)";
+    assert_eq!(passes(task.clone(), "solution", &[solution]), [false]);
+    task["code_prompt"] = prompt.into();
+    assert_eq!(passes(task, "solution", &[solution; 4]), [true; 4]);
+    assert!(!Path::new(&marker).exists());
+}
+
+#[test]
+#[ignore = "needs pytest"]
+fn patches_are_read_as_other_tools_write_them() {
+    let folder = case("../patches");
+    let outcomes = |name: &str| {
+        let verdicts = score_files(&folder.join("tasks.jsonl"), Some(&folder.join(name)), "");
+        Vec::from_iter(verdicts.iter().map(|it| it["outcome"].as_str().unwrap().to_owned()))
+    };
+    assert_eq!(outcomes("added-script.samples.jsonl"), ["passed"; 2]);
+    assert_eq!(outcomes("crlf.samples.jsonl"), ["passed"; 2]);
+    assert_eq!(outcomes("null.samples.jsonl"), ["passed", "no_code"]);
+}
