@@ -11,7 +11,7 @@ use crate::session::last_command;
 use crate::testing::usual::usual_command;
 use crate::workspace::discovery::{folder, project_of};
 
-pub struct Found {
+pub struct FoundCommand {
     pub command: Vec<OsString>,
     /// The folder that the command is to run in.
     pub dir: PathBuf,
@@ -21,14 +21,14 @@ pub struct Found {
 
 /// `given` is the command after `--`, which may be empty, and `dir` is the value of `-C`. An error
 /// shows how to give a command to the `subcommand`.
-pub fn find(subcommand: &str, given: &[OsString], dir: Option<&Path>) -> Result<Found> {
+pub fn find(subcommand: &str, given: &[OsString], dir: Option<&Path>) -> Result<FoundCommand> {
     let here = folder(dir.unwrap_or(".".as_ref()))?;
     let (command, dir) = match dir {
         _ if !given.is_empty() => (given.to_vec(), here.clone()),
         Some(_) => usual(subcommand, &here, &here)?,
         None => usual(subcommand, &here, &project_of(&here))?,
     };
-    Ok(Found { command, subfolder: here.strip_prefix(&dir).unwrap_or(&here).into(), dir })
+    Ok(FoundCommand { command, subfolder: here.strip_prefix(&dir).unwrap_or(&here).into(), dir })
 }
 
 /// The command, and the folder that it is to run in: `here`, or the `root` of the project.

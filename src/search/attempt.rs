@@ -91,7 +91,7 @@ pub struct Attempt {
     /// Ranks the candidate among those that do equally well on the tests. Higher is better.
     pub score: f64,
     /// What was known of a small edit when it passed the tests.
-    pub evidence: Option<Evidence>,
+    pub evidence: Option<EditEvidence>,
     /// The verdict of the visible tests. It is `None` for feedback, and while a program is being
     /// tested.
     pub verdict: Option<Verdict>,
@@ -101,7 +101,7 @@ pub struct Attempt {
 
 /// The facts from which the confidence in a small edit is computed.
 #[derive(Debug, Clone, Copy, Serialize)]
-pub struct Evidence {
+pub struct EditEvidence {
     /// The chance of a fix that its proposer gave the edit.
     pub prior: f64,
     /// The chance that the bug is in the edit's window, relative to the other windows.

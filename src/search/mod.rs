@@ -19,7 +19,7 @@ mod retests;
 mod scheduler;
 mod state;
 
-pub use attempt::{Attempt, Author, BranchId, Evidence, ProposerKind, Stage, Written};
+pub use attempt::{Attempt, Author, BranchId, EditEvidence, ProposerKind, Stage, Written};
 pub use choice::choose;
 pub use journal::{TestMode, Want};
 pub use method::{ConversationMode, Feedback, Method, Strategy};

@@ -22,9 +22,7 @@ use std::time::{Duration, Instant};
 pub use self::baseline::BaselineSummary;
 pub use self::event::{EventRecord, FixEvent};
 pub use self::library::{Fix, Fixed};
-pub use self::model::{
-    CheckIdentity, LoadedModel, ModelInfo, ModelLoader, ModelSupply, ReadyModel,
-};
+pub use self::model::{CheckIdentity, KeptModel, ModelInfo, ModelLoader, ModelSupply, ReadyModel};
 pub use self::report::{
     FixReport, FixStatus, LeadPatch, NotFixed, Review, Verification, VerifiedPatch,
 };

@@ -18,12 +18,12 @@ pub enum ModelSupply<'a> {
     OnDemand {
         choose: &'a dyn Fn() -> Result<Box<dyn ModelLoader>>,
         /// The model is left here for the next `fix`, which then neither chooses nor loads one.
-        kept: &'a mut Option<LoadedModel>,
+        kept: &'a mut Option<KeptModel>,
     },
 }
 
 /// A model that a session has loaded.
-pub struct LoadedModel {
+pub struct KeptModel {
     pub(super) model: ReadyModel,
     /// What a run file records of it. It is empty unless the request that loaded it named a run file.
     pub(super) identity: Settings,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Session;
 use super::baseline::BaselineSummary;
 use super::event::FixEvent;
-use super::model::{CheckIdentity, LoadedModel, ModelInfo, ModelLoader, ModelSupply};
+use super::model::{CheckIdentity, KeptModel, ModelInfo, ModelLoader, ModelSupply};
 use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;
@@ -42,7 +42,7 @@ pub struct Searched {
 
 /// What the loading thread returns.
 struct Loaded {
-    model: LoadedModel,
+    model: KeptModel,
     /// The request's run file, which has accepted this model.
     run_file: Option<Recorder>,
     /// How long loading took, with any download.
@@ -80,7 +80,7 @@ impl FixRun<'_> {
         let (generator, info, identity): (&mut dyn Generator, _, _) = match supply {
             ModelSupply::Ready(generator) => (generator, ModelInfo::default(), Settings::new()),
             ModelSupply::OnDemand { kept, .. } => {
-                let LoadedModel { model, identity } = kept.as_mut().expect("it has been loaded");
+                let KeptModel { model, identity } = kept.as_mut().expect("it has been loaded");
                 (&mut *model.generator, model.info.clone(), identity.clone())
             }
         };
@@ -142,7 +142,7 @@ impl FixRun<'_> {
         // A model's identity is a digest of its files, so it is computed only for a run file.
         let model = loader.load(self.request.run_file.is_some().then_some(check), cancel)?;
         Ok(Loaded {
-            model: LoadedModel { model, identity },
+            model: KeptModel { model, identity },
             run_file,
             seconds: start.elapsed().as_secs_f64(),
         })

@@ -23,7 +23,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::search::{Method, Prompts};
 use crate::session::{
-    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, LoadedModel, ModelLoader, ModelSupply,
+    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, KeptModel, ModelLoader, ModelSupply,
     NotFixed, Reject, Session,
 };
 
@@ -123,9 +123,9 @@ fn repair(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
         let mut is_applied = request.apply;
         if args.form() == Form::Diff && !request.apply && question::can_ask(&report) {
             match question::ask(&report, &mut request, cancel)? {
-                question::Answer::Search => continue,
-                question::Answer::Applied => is_applied = true,
-                question::Answer::Leave => {
+                question::UserChoice::Search => continue,
+                question::UserChoice::Applied => is_applied = true,
+                question::UserChoice::Leave => {
                     result::note_next_steps(&report, false, &args.dir_flag())
                 }
             }
@@ -155,7 +155,7 @@ fn fix_and_print(
     args: &FixArgs,
     session: &Session,
     request: &FixRequest,
-    kept: &mut Option<LoadedModel>,
+    kept: &mut Option<KeptModel>,
     cancel: &Cancel,
 ) -> Result<FixReport> {
     let progress = ProgressDisplay::default();
@@ -208,7 +208,7 @@ impl FixArgs {
     fn request(&self, method: Method) -> Result<FixRequest> {
         let spec = text_or_file(self.spec.as_deref().unwrap_or_default());
         let hint = text_or_file(self.hint.as_deref().unwrap_or_default())?;
-        let test_command::Found { command, dir, subfolder } =
+        let test_command::FoundCommand { command, dir, subfolder } =
             test_command::find("fix", &self.command, self.dir.as_deref())?;
         // A command that was found may run at the project's root, but the user named places from here.
         Ok(FixRequest {

@@ -8,7 +8,7 @@ use crate::cli::output;
 use crate::error::Result;
 use crate::session::{FixReport, FixRequest, Reject};
 
-pub enum Answer {
+pub enum UserChoice {
     Applied,
     /// The request has been changed, and is to be run again.
     Search,
@@ -20,7 +20,7 @@ pub fn can_ask(report: &FixReport) -> bool {
 }
 
 /// Asks about each of the report's patches in turn, until the user chooses something other than the next.
-pub fn ask(report: &FixReport, request: &mut FixRequest, cancel: &Cancel) -> Result<Answer> {
+pub fn ask(report: &FixReport, request: &mut FixRequest, cancel: &Cancel) -> Result<UserChoice> {
     let read = |question: &'static str| cancel.wait_for(move || Ok(output::answer(question)));
     request.reject = None;
     for (number, verified) in (1..).zip(&report.patches) {
@@ -38,20 +38,20 @@ pub fn ask(report: &FixReport, request: &mut FixRequest, cancel: &Cancel) -> Res
                 "a" | "apply" => {
                     patch.apply(&report.root)?;
                     output::note(format!("applied {}", patch.id()));
-                    return Ok(Answer::Applied);
+                    return Ok(UserChoice::Applied);
                 }
                 "r" | "reject" => {
                     let Some(reason) = read("what is wrong with it?")? else {
-                        return Ok(Answer::Leave);
+                        return Ok(UserChoice::Leave);
                     };
                     request.reject = Some(Reject { id: Some(patch.id()), reason });
-                    return Ok(Answer::Search);
+                    return Ok(UserChoice::Search);
                 }
                 "n" | "next" => break request.skipped.push(patch.clone()),
-                "" | "l" | "leave" => return Ok(Answer::Leave),
+                "" | "l" | "leave" => return Ok(UserChoice::Leave),
                 _ => {}
             }
         }
     }
-    Ok(Answer::Search)
+    Ok(UserChoice::Search)
 }

@@ -16,7 +16,7 @@ use crate::project::PatchSource;
 use crate::run::Event;
 use crate::search::Method;
 use crate::session::{
-    FixEvent, FixReport, FixRequest, LoadedModel, ModelLoader, ModelSupply, Reject, Session,
+    FixEvent, FixReport, FixRequest, KeptModel, ModelLoader, ModelSupply, Reject, Session,
     VerifyRequest,
 };
 use crate::sync::lock;
@@ -38,7 +38,7 @@ pub struct RepairService {
     pub check: Option<String>,
     pub provider: ProviderArgs,
     /// It is loaded by the first `fix` that needs it. One `fix` runs at a time.
-    pub model: Mutex<Option<LoadedModel>>,
+    pub model: Mutex<Option<KeptModel>>,
 }
 
 /// Some clients start their servers in the home folder or in `/`, which nobody means to serve.

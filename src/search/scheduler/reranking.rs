@@ -3,7 +3,7 @@
 
 use crate::generation::{Completion, Request};
 use crate::search::proposers::{LineEdit, Proposal, ProposedChange};
-use crate::search::{Evidence, ranking};
+use crate::search::{EditEvidence, ranking};
 use crate::source::indentation;
 
 /// The weight of every token but the least likely one in a patch's log-probability. It is below 1
@@ -72,9 +72,9 @@ impl PlausiblePatch {
         self.logprob = Some(worst + OTHER_TOKENS_WEIGHT * (logprobs.sum::<f64>() - worst));
     }
 
-    pub fn evidence(&self) -> Option<Evidence> {
+    pub fn evidence(&self) -> Option<EditEvidence> {
         let window_weight = self.edit.as_ref()?.window.weight;
-        Some(Evidence { prior: self.prior, window_weight, logprob: self.logprob })
+        Some(EditEvidence { prior: self.prior, window_weight, logprob: self.logprob })
     }
 
     /// Returns the patch's score. The model's log-probability takes the place of the prior, if the

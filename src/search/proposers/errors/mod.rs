@@ -18,7 +18,7 @@ use super::{BatchReview, Estimate, Proposal, ProposedChange, Proposer, ProposerR
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Request, Sampling};
 use crate::patch::{Patch, Snapshot};
-use crate::problem::{ErrorKey, LineError, Outcome, Verdict};
+use crate::problem::{ErrorKey, LineError, Outcome, SourceLine, Verdict};
 use crate::search::planner::SearchContext;
 use crate::search::{BranchId, ProposerKind, Stage};
 
@@ -290,6 +290,11 @@ fn halves(base: &BaseProgram, kind: ProposerKind, mut edits: Vec<ErrorEdit>) -> 
 impl Proposer for ErrorProposer<'_> {
     fn location(&self) -> &str {
         LOCATION
+    }
+
+    fn start(&self, key: usize) -> Option<SourceLine> {
+        let place = self.asked[key / self.branches].error.place.as_ref()?;
+        Some((place.path.clone(), place.given_line))
     }
 
     fn free_proposals(&mut self, review: &BatchReview<'_>) -> Vec<(BranchId, Proposal)> {
