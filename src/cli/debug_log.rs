@@ -24,7 +24,7 @@ pub fn start() -> Result<()> {
     };
     // The events of other crates are left out, because an HTTP client's may contain credentials.
     let own_events = filter_fn(|event| event.target().split("::").next() == Some("restitch"));
-    let to_stderr = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+    let to_stderr = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(std::io::stderr);
     let subscriber = tracing_subscriber::registry().with(to_stderr).with(own_events).with(targets);
     tracing::subscriber::set_global_default(subscriber)
         .or_environment(|| format!("cannot start the log that {VARIABLE} asks for"))

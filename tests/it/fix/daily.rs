@@ -28,8 +28,10 @@ fn the_last_run_is_kept_and_told_as_verbose_tells_it() {
             && quiet.contains("reading the function `area` (shapes.py:1)"),
         "{quiet}"
     );
-    let (log, story) =
-        (exits(1, &mut run("fix --budget 60 --verbose")).err, exits(0, &mut run("report")).out);
+    let (log, story) = (
+        exits(1, &mut run("fix --budget 60 --verbose")).err,
+        exits(0, &mut run("report --all")).out,
+    );
     for words in
         ["prompt 1\n  user:", "candidate 1, ", "\n  -    return w + h", "  | AssertionError"]
     {

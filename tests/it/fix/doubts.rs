@@ -1,7 +1,7 @@
 //! Patches that pass the tests and still cannot be trusted, and those that the user must be told about.
 
-use restitch::internals::Verdict;
 use restitch::internals::search::Strategy;
+use restitch::internals::{Outcome, Verdict};
 
 use super::{
     SHAPES, UNITTEST, check_replacing, open, open_files, options, replacing, search, shapes,
@@ -34,13 +34,14 @@ fn a_comment_in_place_of_code_is_never_tested() {
 }
 
 #[test]
-fn a_deletion_that_silences_a_linter_is_only_a_lead() {
+fn a_deletion_that_silences_a_linter_is_refused() {
     let source = "def pay(account, sum):\n    if sum > acount.balance:\n        raise ValueError\n    account.balance -= sum\n";
     let (project, _folder) =
         open_files(&[("bank.py", source)], "sh -c '! grep -n -H acount bank.py'", &[]);
     let findings = search(Strategy::Forks, &project, 200, &["???"]);
-    let (_, _, lead) = findings.lead(project.failure()).unwrap();
-    is_doubted(lead.clone(), "bank.py:3");
+    let mut verdicts = findings.attempts.iter().flat_map(|it| &it.verdict);
+    assert!(verdicts.any(|it| it.outcome == Outcome::NoCode && it.message.contains("bank.py:2")));
+    assert!(findings.lead(project.failure()).is_none());
     assert!(
         project.patches().is_empty() && check_replacing(&project, "acount", "account").passed()
     );

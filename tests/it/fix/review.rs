@@ -55,15 +55,17 @@ fn a_rejected_patch_never_returns_and_the_model_hears_why() {
 /// Runs `fix` on a terminal, and types each answer once its question has appeared.
 fn typing(project: &MockedProject, flags: &str, answers: &[&str], status: i32) -> String {
     const TERMINAL: &str = r#"
-import os, pty, sys
-answers = sys.argv[1].splitlines()
+import os, pty, signal, sys
+signal.alarm(300)
+answers, screen = sys.argv[1].splitlines(), b""
 child, terminal = pty.fork()
 if child == 0:
     os.execv(sys.argv[2], sys.argv[2:])
 try:
     while shown := os.read(terminal, 65536):
         sys.stdout.buffer.write(shown)
-        if shown.endswith((b"[l] ", b"with it? ")):
+        screen += shown
+        if screen.endswith((b"[l] ", b"with it? ")):
             os.write(terminal, answers.pop(0).encode() + b"\n")
 except OSError:
     pass

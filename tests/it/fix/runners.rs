@@ -360,7 +360,7 @@ fn a_compile_error_points_at_its_function_and_the_winner_must_run_a_test() {
         tree(&[("src/lib.rs", source), ("Cargo.toml", "[package]\nname = 'it'\nedition = '2021'")]);
     let project = open(folder.path(), "", &["cargo", "test"], &sandbox_options());
     assert!(
-        project.failure().outcome == Outcome::SyntaxError
+        project.failure().outcome == Outcome::CompileError
             && project.failure().message.contains("`height`")
     );
     assert!(

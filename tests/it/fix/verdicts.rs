@@ -146,6 +146,8 @@ fn a_helper_that_only_failing_tests_reach_is_suspected_and_an_uncommitted_change
     std::fs::write(folder.path().join("shapes.py"), source).unwrap();
     assert_eq!(suspects()[0], "times");
     git("-c user.name=t -c user.email=t@example.com commit -am bug");
+    assert_eq!(suspects()[0], "times");
+    std::fs::remove_dir_all(folder.path().join(".git")).unwrap();
     assert_eq!(suspects(), ["area", "times", "tidy", "perimeter"]);
 }
 
