@@ -87,6 +87,8 @@ impl Planner for Scheduler<'_> {
             return Ok(true);
         }
         self.review(journal, budget, tokenizer)?;
+        // Opening a program adds edits to the queue, so it is sorted again.
+        self.queue.end_batch();
         let cost = self.context.problem.test_price();
         Ok(match self.best_estimate(budget, 0.0) {
             Some((index, _)) if self.goes_first(index) => {
