@@ -26,8 +26,8 @@ from unearth import PackageFinder
 
 def from_pypi(requirement: str, folder: Path) -> None:
     match = PackageFinder(no_binary=[":all:"], ignore_compatibility=True)
-    link = match.find_best_match(requirement).best.link
-    match.download_and_unpack(link, folder)
+    best = match.find_best_match(requirement).best or sys.exit(f"cannot find {requirement}")
+    match.download_and_unpack(best.link, folder)
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -52,7 +52,9 @@ def humantime(folder: Path) -> None:
 
 
 def zod(folder: Path) -> None:
-    name = subprocess.check_output(["npm", "pack", "-s", "zod@3.25.76"], cwd=folder.parent, text=True)
+    name = subprocess.check_output(
+        ["npm", "pack", "-s", "zod@3.25.76"], cwd=folder.parent, text=True
+    )
     unpack(folder.parent / name.strip(), folder)
     field = "readonly {}: ZodParsedType"
     file = folder / "src/v3/helpers/parseUtil.ts"
@@ -62,7 +64,8 @@ def zod(folder: Path) -> None:
 def places(count: int, folder: Path) -> None:
     folder.mkdir()
     # With two unused functions, only the model can tell which one is meant.
-    units = "def to_cents(euros):\n    return euros * 100\n\n\ndef to_text(euros):\n    return f'{euros} EUR'\n"
+    units = "def to_cents(euros):\n    return euros * 100\n\n\n"
+    units += "def to_text(euros):\n    return f'{euros} EUR'\n"
     (folder / "units.py").write_text(units)
     names = [f"fee{at}" for at in range(count)]
     for at, name in enumerate(names):
@@ -76,7 +79,9 @@ def places(count: int, folder: Path) -> None:
 
 TOOLZ_TESTS = "toolz/tests/test_itertoolz.py toolz/tests/test_dicttoolz.py"
 # The package's other five files of tests cannot load today, whatever is done to the package.
-LOADING = " ".join(f"transforms3d/tests/test_{it}.py" for it in ["axangles", "euler", "reflections"])
+LOADING = " ".join(
+    f"transforms3d/tests/test_{it}.py" for it in ["axangles", "euler", "reflections"]
+)
 CASES: dict[str, tuple[Callable[[Path], None], str]] = {
     "toolz": (partial(from_pypi, "toolz==0.9.0"), f"python3 -m pytest -q {TOOLZ_TESTS}"),
     "transforms3d": (partial(from_pypi, "transforms3d==0.3.1"), f"python3 -m pytest -q {LOADING}"),
@@ -103,10 +108,20 @@ def main() -> None:
         folder = args.work.resolve() / name
         shutil.rmtree(folder, ignore_errors=True)
         make(folder)
-        fix = [args.restitch, "fix", "-C", str(folder), "--json", "--start-over", *shlex.split(flags)]
+        fix = [
+            args.restitch,
+            "fix",
+            "-C",
+            str(folder),
+            "--json",
+            "--start-over",
+            *shlex.split(flags),
+        ]
         start = time.monotonic()
         with folder.with_suffix(".log").open("w") as log:
-            done = subprocess.run([*fix, "--", *shlex.split(command)], stdout=subprocess.PIPE, stderr=log, check=False)
+            done = subprocess.run(
+                [*fix, "--", *shlex.split(command)], stdout=subprocess.PIPE, stderr=log, check=False
+            )
         if not done.stdout:
             sys.exit(f"{name} could not run; see {log.name}")
         folder.with_suffix(".json").write_bytes(done.stdout)

@@ -34,7 +34,7 @@ async def call(session: ClientSession, tool: str, arguments: dict[str, Any]) -> 
     """Calls a tool until its job has ended, and prints the result."""
     start, messages = time.monotonic(), []
 
-    async def hear(_done: float, _total: float | None, message: str | None) -> None:
+    async def hear(progress: float, total: float | None, message: str | None) -> None:
         messages.append(message)
 
     while True:
@@ -46,7 +46,9 @@ async def call(session: ClientSession, tool: str, arguments: dict[str, Any]) -> 
             break
         arguments = {"job": result["job"]}
     seconds = time.monotonic() - start
-    print(f"{tool}: {seconds:.1f} s, {len(messages)} reports of progress {messages[-1:]}\n  {result}")
+    print(
+        f"{tool}: {seconds:.1f} s, {len(messages)} reports of progress {messages[-1:]}\n  {result}"
+    )
     return result
 
 

@@ -14,11 +14,11 @@ import shutil
 import subprocess
 import tempfile
 import time
-import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import tomllib
 from real_bugs import unified
 
 # A name, a diff, and a test command. The project is in the folder that was given.
@@ -36,7 +36,9 @@ def maintainers_fixes(file: Path, folder: Path) -> Iterator[Trial]:
     for task in map(json.loads, file.read_text().splitlines()):
         release = file.parent / task["project"]
         shutil.copytree(release, folder, symlinks=True)
-        subprocess.run(["patch", "-s", "-p1", "--binary"], input=task["bug"].encode(), cwd=folder, check=True)
+        subprocess.run(
+            ["patch", "-s", "-p1", "--binary"], input=task["bug"].encode(), cwd=folder, check=True
+        )
         name = task["bug"].partition("\n")[0].removeprefix("--- a/")
         diff = unified(name, (folder / name).read_bytes(), (release / name).read_bytes())
         yield task["task_id"], diff, task["command"]
@@ -53,12 +55,16 @@ def bad_edits(file: Path, folder: Path) -> Iterator[Trial]:
         files = dict(case["files"])
         for path, old, new in edits:
             files[path] = files[path].replace(old, new) if old else files.get(path, "") + new
-        diffs = [unified(it, case["files"].get(it, "").encode(), files[it].encode()) for it in files]
+        diffs = [
+            unified(it, case["files"].get(it, "").encode(), files[it].encode()) for it in files
+        ]
         yield name, "".join(diffs), shlex.split(case["command"])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("restitch")
     parser.add_argument("kind", choices=["right", "bad"])
     parser.add_argument("files", type=Path, nargs="+")
@@ -73,7 +79,7 @@ def main() -> None:
             done = subprocess.run(verify, input=diff.encode(), capture_output=True, check=False)
             failure = {"status": "error", "reasons": [done.stderr.decode()]}
             result = json.loads(done.stdout) if done.stdout else failure
-            counts[result["status"]] += 1
+            counts[str(result["status"])] += 1
             seconds = time.monotonic() - start
             print(f"{name:60} {seconds:5.1f} s {result['status']}", *result["reasons"], flush=True)
             shutil.rmtree(folder)

@@ -145,7 +145,7 @@ class Run:
                 given = map(with_integer_keys, arguments) if is_apps else arguments
                 actual = self.function(program)(*given)
                 if self.is_contest:
-                    # LiveCodeBench has no tolerance, and turns only the outermost tuple into a list.
+                    # LiveCodeBench has no tolerance, and makes a list of only the outermost tuple.
                     assert [list(actual) if isinstance(actual, tuple) else actual] == expected
                 else:
                     actual = as_json(actual)
