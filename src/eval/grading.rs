@@ -4,7 +4,7 @@
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::Patch;
-use crate::patch::guard::without_test_edits;
+use crate::patch::guard::{with_same_line_ends, without_test_edits};
 use crate::problem::{Outcome, Verdict};
 use crate::project::{Baseline, Project, ResolvedRequest};
 use crate::sandbox::{End, Options};
@@ -71,7 +71,8 @@ impl OpenTask {
                     format!("The patch changes {}, which is part of the tests.", path.display());
                 return Ok(Verdict::fail(Outcome::Error, message));
             }
-            files.insert(path.into(), change.contents().map(|it| without_test_edits(&file, &it)));
+            let new = change.contents().map(|it| with_same_line_ends(&file, &it));
+            files.insert(path.into(), new.map(|it| without_test_edits(&file, &it)));
         }
         grade_files(&self.baseline.suite, &self.baseline.oracle, &files, cancel)
     }

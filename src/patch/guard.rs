@@ -12,8 +12,20 @@ use crate::workspace::source_file::SourceFile;
 
 /// Whether `new`, a version of `file`, changes any of its tests or their helpers.
 pub fn changes_tests(file: &SourceFile, new: &[u8]) -> bool {
-    let has_tests = file.marks.is_test || !file.outline.tests.is_empty();
-    has_tests && Edit::between(file.text(), new).iter().any(|edit| is_test_edit(file, edit, new))
+    holds_tests(file)
+        && Edit::between(file.text(), new).iter().any(|edit| is_test_edit(file, edit, new))
+}
+
+/// Returns `new`, a version of `file`, with the file's own line endings if it has tests. A patch that
+/// converts every line ending would otherwise be one edit, which changes those tests.
+pub fn with_same_line_ends(file: &SourceFile, new: &[u8]) -> Vec<u8> {
+    let lines = |text: &[u8]| text.find_iter("\n").count();
+    match file.text().find_iter("\r\n").count() {
+        _ if file.bytes.is_none() || !holds_tests(file) => new.into(),
+        0 => new.replace("\r\n", "\n"),
+        all if all == lines(file.text()) => new.replace("\r\n", "\n").replace("\n", "\r\n"),
+        _ => new.into(),
+    }
 }
 
 /// Returns `new`, a version of `file`, without those of its edits that change the tests.
@@ -46,6 +58,10 @@ pub fn alters_tests(file: &SourceFile, new: &[u8]) -> bool {
     let mut test_edits = edits.iter().filter(|edit| is_test_edit(file, edit, new));
     test_edits.any(|it| removes_code(it) || redefines_test(file, &it.replacement))
         || tests.any(is_changed)
+}
+
+fn holds_tests(file: &SourceFile) -> bool {
+    file.marks.is_test || !file.outline.tests.is_empty()
 }
 
 fn is_test_edit(file: &SourceFile, edit: &Edit, new: &[u8]) -> bool {
@@ -86,6 +102,16 @@ mod tests {
             let edited = allowed.replace(old, new);
             assert!(changes_tests(&file, edited.as_bytes()), "{old}");
             assert_eq!(without_test_edits(&file, edited.as_bytes()), allowed.as_bytes());
+        }
+    }
+
+    #[test]
+    fn converting_the_line_endings_changes_no_test() {
+        let windows = RUST.replace('\n', "\r\n");
+        for (old, new) in [(RUST, &*windows), (&*windows, RUST)] {
+            let file = SourceFile::new("a.rs".into(), Some(old.into()), true);
+            let new = with_same_line_ends(&file, new.replace('1', "2").as_bytes());
+            assert_eq!(without_test_edits(&file, &new), old.replace('1', "2").as_bytes());
         }
     }
 

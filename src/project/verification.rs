@@ -13,7 +13,7 @@ use super::{Baseline, PatchCoverage, Project, ProjectRequest};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::Patch;
-use crate::patch::guard::{alters_tests, only_test_edits, without_test_edits};
+use crate::patch::guard::{alters_tests, only_test_edits, with_same_line_ends, without_test_edits};
 use crate::problem::{Progress, Verdict};
 use crate::sandbox::Options;
 use crate::source::Language;
@@ -81,6 +81,7 @@ impl PatchParts {
                 parts.settings.push(path.clone());
                 continue;
             }
+            let new = new.as_ref().map(|it| with_same_line_ends(&file, it));
             let text = new.as_deref().unwrap_or_default();
             parts.altered_tests.extend(alters_tests(&file, text).then(|| path.clone()));
             if file.marks.is_test {
