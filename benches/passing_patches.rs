@@ -38,8 +38,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let model = &mut Engine::load(&options, &Watcher::default())?;
     let method = Method {
         conversation: ConversationMode::Off,
-        // Any value above 0 has the model score each edit.
-        min_confidence: f64::MIN_POSITIVE,
         budget: Some(budget.parse()?),
         stop_at_pass: Some(MOST_PATCHES),
         ..Method::for_project(Strategy::Forks)

@@ -4,7 +4,7 @@
 Each package's patches are scored by a logistic regression that was fitted on the other packages.
 Intervals come from resampling the bugs. Needs scikit-learn.
 
-  patch_signals.py [SIGNAL...]    the signals of the confidence, if not those that `fix` uses
+  patch_signals.py [SIGNAL...]    the signals to combine, if not the two best
 """
 
 import sys
@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-USED = ["logprob"]
+USED = ["few_tests", "adds_no_branch"]
 THRESHOLDS = [0, 0.3, 0.4, 0.5, 0.6]
 RESAMPLES = 1000
 
@@ -36,7 +36,7 @@ def columns(signals: list[str]) -> NDArray[np.float64]:
 def held_out(signals: list[str]) -> NDArray[np.float64]:
     packages = [it["package"] for it in PATCHES]
     chances = cross_val_predict(
-        LogisticRegression(),
+        LogisticRegression(max_iter=1000),
         columns(signals),
         RIGHT,
         groups=packages,
@@ -61,7 +61,7 @@ def auc(scores: NDArray[np.float64]) -> str:
 
 
 def handing_in(chances: NDArray[np.float64], threshold: float) -> str:
-    """As `fix` does, this hands in each bug's first patch that reaches the threshold."""
+    """This hands in each bug's first patch that reaches the threshold."""
 
     def handed_in(bugs: Bugs) -> list[bool]:
         sure = [rows[chances[rows] >= threshold] for rows in bugs]
@@ -87,7 +87,7 @@ def main() -> None:
     print(f"| {' and '.join(used)} | {auc(held_out(used))} |\n")
     print("| Threshold | Handed in | Right | Precision | Recall |\n|---|---|---|---|---|")
     print(*(handing_in(held_out(used), it) for it in THRESHOLDS), sep="\n")
-    fitted = LogisticRegression().fit(columns(used), RIGHT)
+    fitted = LogisticRegression(max_iter=1000).fit(columns(used), RIGHT)
     print(
         f"\nFitted on all: intercept {fitted.intercept_.round(2)}, weights {fitted.coef_.round(2)}"
     )

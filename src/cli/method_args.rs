@@ -25,9 +25,6 @@ pub struct MethodArgs {
     /// When the model is asked for whole patches [default: auto]
     #[arg(long, env = "RESTITCH_CONVERSATION", value_name = "WHEN")]
     conversation: Option<ConversationMode>,
-    /// A small edit that passes with less confidence than this, from 0 to 1, is only a lead [default: 0.5 for a project, else 0]
-    #[arg(long, env = "RESTITCH_MIN_CONFIDENCE", value_name = "CHANCE", value_parser = chance)]
-    min_confidence: Option<f64>,
     /// First programs for each task [default: 10 for tree and resample, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub programs: Option<u16>,
@@ -97,7 +94,6 @@ impl MethodArgs {
         });
         for (flag, given, strategies) in [
             ("conversation", self.conversation.is_some(), &[Forks][..]),
-            ("min-confidence", self.min_confidence.is_some_and(|it| it > 0.0), &[Forks]),
             ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample]),
             ("feedbacks", self.feedbacks.is_some(), &[Tree]),
             ("repairs", self.repairs.is_some(), &[Tree, Adaptive]),
@@ -121,7 +117,6 @@ impl MethodArgs {
             feedback: self.feedback.unwrap_or(usual.feedback),
             joint: self.joint,
             conversation: self.conversation.unwrap_or(usual.conversation),
-            min_confidence: self.min_confidence.unwrap_or(usual.min_confidence),
             budget: self.budget.or(usual.budget),
             max_tokens: model.max_tokens.map(Into::into),
             think: self.think.filter(|&tokens| tokens > 0).map(|tokens| tokens as usize),
@@ -135,8 +130,4 @@ impl MethodArgs {
         }
         Ok(method)
     }
-}
-
-fn chance(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|it| (0.0..=1.0).contains(it)).ok_or("give a number from 0 to 1")
 }

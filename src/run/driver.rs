@@ -321,10 +321,6 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
                     Tested { task, attempt, mode, seconds: start.elapsed().as_secs_f64(), grades }
                 });
             }
-            Want::Overrule(attempt, verdict) => {
-                let grades = Grades { all: (*verdict).clone(), visible: *verdict, seconds: 0.0 };
-                active.judge(attempt, TestMode::Confirm, grades);
-            }
             Want::Settled { attempt, repeat } => {
                 let grades = active.grades_of(attempt, repeat);
                 let entry = active.entry(attempt, self.context.model)?;

@@ -121,16 +121,15 @@ impl Findings {
             .filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
     }
 
-    /// Returns the best edit that passes with too low a confidence, or else the best program that
-    /// improves on the `baseline`, or else the best one that passes and is not trusted for another reason.
+    /// Returns the best of the programs that improve on the `baseline`. If none does, returns the
+    /// best of those that pass the tests but are not trusted.
     pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Patch, &Verdict)> {
         let better = self.tested().filter(|(_, program, verdict)| {
             !program.is_empty() && verdict.doubts.is_empty() && verdict.improves_on(baseline)
         });
-        let doubtful = || self.tested().filter(|it| !it.2.doubts.is_empty()).map(|it| it.0);
-        let best = best_attempt(doubtful().filter(|it| it.is_unlikely))
-            .or_else(|| best_attempt(better.map(|it| it.0)))
-            .or_else(|| best_attempt(doubtful()))?;
+        let doubtful = self.tested().filter(|(.., verdict)| !verdict.doubts.is_empty());
+        let best = best_attempt(better.map(|it| it.0))
+            .or_else(|| best_attempt(doubtful.map(|it| it.0)))?;
         Some((best, best.candidate.as_ref()?, best.verdict.as_ref()?))
     }
 

@@ -4,7 +4,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::confidence::EditEvidence;
 use crate::generation::{Completion, Transcript};
 use crate::patch::Patch;
 use crate::problem::{SourceLine, Verdict};
@@ -96,10 +95,19 @@ pub struct Attempt {
     /// The verdict of the visible tests. It is `None` for feedback, and while a program is being
     /// tested.
     pub verdict: Option<Verdict>,
-    /// Whether the program passed the tests, and was set aside for its low confidence.
-    pub is_unlikely: bool,
     /// Whether the program has also passed the problem's final checks.
     pub is_confirmed: bool,
+}
+
+/// The parts of a small edit's score, which `benches/passing_patches.rs` records one by one.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct EditEvidence {
+    /// The chance of a fix that its proposer gave the edit.
+    pub prior: f64,
+    /// The chance that the bug is in the edit's window, relative to the other windows.
+    pub window_weight: f64,
+    /// The model's weighted log-probability of the new lines, if it can score text.
+    pub logprob: Option<f64>,
 }
 
 #[derive(Debug, Clone)]
@@ -136,7 +144,6 @@ impl Attempt {
             score: 0.0,
             evidence: None,
             verdict: None,
-            is_unlikely: false,
             is_confirmed: false,
         }
     }

@@ -100,22 +100,13 @@ pub struct Method {
     /// A run file without this field was made without a conversation.
     #[serde(default, skip_serializing_if = "ConversationMode::is_off")]
     pub conversation: ConversationMode,
-    /// A small edit with less confidence than this is not handed in. A run file without this field was
-    /// made with 0.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub min_confidence: f64,
     #[serde(flatten)]
     pub sampling: Sampling,
-}
-
-fn is_zero(number: &f64) -> bool {
-    *number == 0.0
 }
 
 impl Method {
     /// The default budget of a search that has no other limit on its size.
     pub const BUDGET: usize = 4000;
-    const MIN_CONFIDENCE: f64 = 0.5;
 
     /// Returns the usual settings for a strategy.
     pub fn new(strategy: Strategy) -> Self {
@@ -141,7 +132,6 @@ impl Method {
             } else {
                 ConversationMode::Off
             },
-            min_confidence: 0.0,
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
         }
     }
@@ -157,7 +147,6 @@ impl Method {
             ..Self::new(strategy)
         };
         match strategy {
-            Strategy::Forks => Self { min_confidence: Self::MIN_CONFIDENCE, ..usual },
             Strategy::Tree => Self { feedbacks: 1000, ..usual },
             Strategy::Resample => Self { programs: 1000, ..usual },
             _ => usual,

@@ -9,7 +9,6 @@
 mod attempt;
 mod baselines;
 mod choice;
-mod confidence;
 mod journal;
 mod method;
 mod planner;
@@ -20,7 +19,7 @@ mod retests;
 mod scheduler;
 mod state;
 
-pub use attempt::{Attempt, Author, BranchId, ProposerKind, Stage, Written};
+pub use attempt::{Attempt, Author, BranchId, EditEvidence, ProposerKind, Stage, Written};
 pub use choice::choose;
 pub use journal::{TestMode, Want};
 pub use method::{ConversationMode, Feedback, Method, Strategy};

@@ -1,9 +1,8 @@
 //! The one rule by which patches are ranked.
 //!
-//! A patch that does better on the tests ranks higher, and the score breaks ties. For a small edit that
-//! passes, the score follows from its confidence. Any other patch scores higher if it is likelier and
-//! changes less. The scheduler uses this rule to choose the patch to build on and the patch to confirm,
-//! and the report uses it to choose the lead.
+//! A patch that does better on the tests ranks higher. Among patches that do equally well, one that
+//! is likelier and changes less ranks higher. The scheduler uses this rule to choose the patch to
+//! build on and the patch to confirm, and the report uses it to choose the lead.
 
 use super::Attempt;
 

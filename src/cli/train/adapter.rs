@@ -114,8 +114,7 @@ pub fn run(args: &AdapterArgs, cancel: &Cancel) -> Result<ExitCode> {
         is_fault_known: true,
         ..ProjectSetup::default()
     };
-    // Training changes the log-probabilities on which a confidence rests, so none is required.
-    let method = &Method { min_confidence: 0.0, ..Method::for_project(Strategy::Forks) };
+    let method = &Method::for_project(Strategy::Forks);
     let environment = RewardEnvironment { judge: &judge, project_setup, method, prompts, cancel };
     let trainer = Trainer {
         policy: &policy,

@@ -386,18 +386,14 @@ impl<'a> Scheduler<'a> {
         index
     }
 
-    /// Asks the model to score the plausible edits. Once no reply is outstanding, sends the best
-    /// patch to be confirmed, or sets it aside if its confidence is too low.
+    /// If several patches are plausible or wanted, asks the model to score them. Once no reply is
+    /// outstanding, sends the best patch to be confirmed.
     fn select_patch(&mut self, journal: &mut Journal, tokenizer: &dyn Generator) -> Result<()> {
-        self.plausible
-            .sort_by(|a, b| a.is_guess.cmp(&b.is_guess).then(b.prior.total_cmp(&a.prior)));
-        // A guess is considered only if there is nothing else. Patches beyond the limit are kept,
-        // because all of the first ones may fail confirmation.
-        let peers =
-            self.plausible.iter().take_while(|it| it.is_guess == self.plausible[0].is_guess);
-        let count = peers.count().min(MAX_RERANKED);
-        let least = self.context.method.min_confidence;
-        let to_read = if (count > 1 || least > 0.0) && tokenizer.can_read() { count } else { 0 };
+        self.plausible.sort_by(|a, b| b.prior.total_cmp(&a.prior));
+        // Patches beyond the limit are kept, because all of the first ones may fail confirmation.
+        let count = self.plausible.len().min(MAX_RERANKED);
+        let has_rivals = count > 1 || self.context.method.stop_at_pass > Some(1);
+        let to_read = if has_rivals && tokenizer.can_read() { count } else { 0 };
         for index in 0..to_read {
             let patch = &self.plausible[index];
             if patch.logprob.is_some() {
@@ -432,11 +428,7 @@ impl<'a> Scheduler<'a> {
             best.is_some_and(|best| best.path == journal.attempts[it.attempt].path)
         };
         let at = finalists.iter().position(is_best).expect("a plausible patch has a verdict");
-        let best = self.plausible.remove(at);
-        match best.evidence().and_then(|it| it.doubt(least)) {
-            Some(doubt) => journal.doubt(best.attempt, doubt),
-            None => journal.judge_again(best.attempt, TestMode::Confirm),
-        }
+        journal.judge_again(self.plausible.remove(at).attempt, TestMode::Confirm);
         Ok(())
     }
 }

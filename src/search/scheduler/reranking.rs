@@ -2,9 +2,8 @@
 //! wide search finds wrong edits that pass, so the first one is not simply returned.
 
 use crate::generation::{Completion, Request};
-use crate::search::confidence::EditEvidence;
 use crate::search::proposers::{LineEdit, Proposal, ProposedChange};
-use crate::search::ranking;
+use crate::search::{EditEvidence, ranking};
 use crate::source::indentation;
 
 /// The weight of every token but the least likely one in a patch's log-probability. It is below 1
@@ -15,7 +14,7 @@ const OTHER_TOKENS_WEIGHT: f64 = 0.5;
 pub struct PlausiblePatch {
     pub attempt: usize,
     pub prior: f64,
-    pub is_guess: bool,
+    is_guess: bool,
     pub changed_words: usize,
     /// The edit, or `None` for a whole patch.
     pub edit: Option<LineEdit>,
@@ -78,10 +77,10 @@ impl PlausiblePatch {
         Some(EditEvidence { prior: self.prior, window_weight, logprob: self.logprob })
     }
 
-    /// Returns the patch's score. The confidence decides, if the model has scored the edit.
+    /// Returns the patch's score. The model's log-probability takes the place of the prior, if the
+    /// model has given one.
     pub fn score(&self) -> f64 {
         let place = self.edit.as_ref().map_or(0.0, |edit| edit.window.weight.ln());
-        let unscored = || ranking::score(self.prior.ln() + place, self.changed_words);
-        self.evidence().and_then(|it| it.confidence()).map_or_else(unscored, f64::ln)
+        ranking::score(self.logprob.unwrap_or(self.prior.ln()) + place, self.changed_words)
     }
 }

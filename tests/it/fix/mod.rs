@@ -2,7 +2,6 @@
 
 mod blame;
 mod command;
-mod confidence;
 mod conversation;
 mod daily;
 mod debug_log;
@@ -218,9 +217,9 @@ fn play_for(
     Played { findings, requests: model.requests, judged }
 }
 
-/// Repairs `project` with a model that `beliefs` lead. An edit is handed in however unlikely it is.
+/// Repairs `project` with a model that `beliefs` lead.
 fn search(strategy: Strategy, project: &Arc<Project>, budget: usize, beliefs: &[&str]) -> Findings {
-    let method = Method { min_confidence: 0.0, ..Method::for_project(strategy) };
+    let method = Method { stop_at_pass: Some(1), ..Method::for_project(strategy) };
     repair(&mut mock_model(beliefs), method, project, budget, &mut |_| Ok(()))
 }
 

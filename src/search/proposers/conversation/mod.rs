@@ -139,12 +139,8 @@ impl<'a> ConversationProposer<'a> {
         };
         let room = Room { usual: self.room.usual * (2 + self.started.min(4)) / 2, ..self.room };
         let has_branches = review.tokenizer.can_constrain();
-        let (dialogue, mut news) =
+        let (dialogue, news) =
             Dialogue::start(&self.context, (&parent, &program, &verdict), room, has_branches);
-        let unlikely = best_attempt(review.journal.attempts.iter().filter(|it| it.is_unlikely));
-        if let Some(patch) = unlikely.and_then(|it| it.candidate.as_ref()) {
-            news.add_clue(&self.context.problem.show(patch));
-        }
         self.started += 1;
         self.barren += 1;
         self.idle_turns = 0;
