@@ -18,6 +18,12 @@ const DEFINITION_LINES: usize = 16;
 const MOST_FUNCTIONS: usize = 6;
 /// How alike two names must be, from 0 to 1, for one to be offered for no other reason.
 const ALIKE: f32 = 0.6;
+/// How alike two names must be for one to be taken for a misspelling of the other.
+const NEARLY_SAME: f32 = 0.8;
+
+fn likeness(one: &str, other: &str) -> f32 {
+    similar::TextDiff::from_chars(one, other).ratio()
+}
 
 /// The names that an error's message quotes, and the files in which they may be defined.
 struct ErrorScope<'a> {
@@ -51,6 +57,22 @@ impl<'a> ErrorScope<'a> {
         let is_here = self.error.place.as_ref().is_some_and(|it| it.path == file.path);
         function.class.as_deref().or(stem).is_some_and(|it| self.named.contains(&it))
             || self.named.is_empty() && is_here && function.class.is_none()
+    }
+
+    /// Whether a function can stand for a missing name that has no owner. Such a name may as well be a
+    /// variable or a misspelling. So it must be called, from outside that function, and its file must
+    /// have no other name that is nearly the same.
+    fn may_stand_for_bare_name(&self, file: &SourceFile, function: &Function) -> bool {
+        let (Some(missing), Some(place)) = (&self.error.missing, &self.error.place) else {
+            return false;
+        };
+        let code = file.bare_code();
+        let is_lookalike = |word: &str| {
+            word != missing && word != function.name && likeness(missing, word) >= NEARLY_SAME
+        };
+        code.lines().nth(place.given_line - 1).is_some_and(|it| it.contains(&format!("{missing}(")))
+            && !function.range.contains(&file.offset(place.given_line))
+            && !BTreeSet::from_iter(words(code)).into_iter().any(is_lookalike)
     }
 }
 
@@ -105,9 +127,12 @@ impl Localizer {
         let members = scope
             .functions()
             .filter(|(file, it)| scope.owns(file, it) && !it.name.starts_with("__"));
-        let mut unused = BTreeSet::from_iter(
-            members.map(|it| it.1.name.clone()).filter(|it| self.is_unused(it)),
-        );
+        let members = Vec::from_iter(members.filter(|it| self.is_unused(&it.1.name)));
+        if scope.named.is_empty() {
+            let [(file, function)] = members[..] else { return None };
+            return scope.may_stand_for_bare_name(file, function).then(|| function.name.clone());
+        }
+        let mut unused = BTreeSet::from_iter(members.iter().map(|it| it.1.name.clone()));
         for Listing { code, .. } in scope.definitions().take(1) {
             let fields = regex!(r"(?m)^\s+(?:\w+(?:\(\w+\))? )*(\w+)\??:").captures_iter(&code);
             let is_read = |name: &str| {
@@ -145,8 +170,7 @@ impl Localizer {
             return listings;
         };
         let score = |file: &SourceFile, function: &Function| {
-            let likeness =
-                similar::TextDiff::from_chars(missing.as_str(), function.name.as_str()).ratio();
+            let likeness = likeness(missing, &function.name);
             match scope.owns(file, function) {
                 true => likeness + ALIKE + f32::from(self.is_unused(&function.name)),
                 // If the message names a type, the functions of other types are of no use.

@@ -36,19 +36,21 @@ pub struct InputRow<'a> {
     pub place: Place,
     /// How many records precede it.
     pub index: usize,
+    /// A field that is null counts as missing, and is only listed in `nulls`.
     fields: HashMap<String, &'a RawValue>,
+    nulls: Vec<String>,
 }
 
 impl<'a> InputRow<'a> {
     pub fn parse(path: &'a Path, place: Place, index: usize, json: &'a str) -> Result<Self> {
-        let mut row = Self { path, place, index, fields: HashMap::new() };
+        let mut row = Self { path, place, index, fields: HashMap::new(), nulls: Vec::new() };
         if let Some(excess) = excess(json) {
             return Err(row.fault(format!("the record {excess}; shorten it or leave it out")));
         }
         row.fields = serde_json::from_str(json).map_err(|error| {
             row.fault(format!("a record must be a JSON object: {}", cause(&error)))
         })?;
-        row.fields.retain(|_, value| value.get() != "null");
+        row.nulls.extend(row.fields.extract_if(|_, value| value.get() == "null").map(|it| it.0));
         Ok(row)
     }
 
@@ -66,6 +68,10 @@ impl<'a> InputRow<'a> {
 
     pub fn has(&self, key: &str) -> bool {
         self.fields.contains_key(key)
+    }
+
+    pub fn is_null(&self, key: &str) -> bool {
+        self.nulls.iter().any(|it| it == key)
     }
 
     /// The names of the fields, for an error message.

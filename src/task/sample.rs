@@ -56,7 +56,10 @@ pub fn read_samples<'a>(path: &Path, tasks: &'a [Task]) -> Result<Vec<Sample<'a>
 /// the record's patch is null.
 pub fn read_patches<'a>(path: &Path, bugs: &'a [Bug]) -> Result<Vec<(&'a Bug, Option<String>)>> {
     read(path, bugs, |row, bug| {
-        Ok((bug, row.get(row.either(&["patch", "model_patch", "solution"]))?))
+        let keys = ["patch", "model_patch", "solution"];
+        let key = row.either(&keys);
+        let is_null = !row.has(key) && keys.iter().any(|it| row.is_null(it));
+        Ok((bug, if is_null { None } else { Some(row.get(key)?) }))
     })
 }
 

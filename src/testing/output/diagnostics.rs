@@ -115,7 +115,7 @@ fn error(
 fn kind(file: &str, heading: &str, message: &str, rest: &str, has_tests: bool) -> Option<Outcome> {
     let does_not_parse = regex!(
         r"(?ix) syntax[\ -]?error | invalid[\ -]syntax | \[syntax\] | \bTS1(0\d\d|1[0-6]\d)\b | ^E999 | unexpected\ (token|closing)
-        | (unclosed|mismatched\ closing)\ delimiter | ^error:\ (expected\ |illegal\ start|reached\ end|unterminated|unknown\ start) | ['>]\ expected$"
+        | (unclosed|mismatched\ closing)\ delimiter | ^error:\ (expected\ |unterminated|unknown\ start) | ^(error:\ )?(illegal\ start|reached\ end) | ['>]\ expected$"
     );
     let is_error = regex!(r"^(fatal )?error\b").is_match(message);
     let is_test_failure = regex!(r"(?i)assert|fail|\b(got|want|expected|pass|ok)\b|^in \S+$");

@@ -204,3 +204,21 @@ fn a_hint_with_green_tests_is_told_that_any_failing_command_will_do() {
     exits(0, &mut project.run(line));
     assert!(project.read("stats.py").contains("(a + b) / 2"));
 }
+
+#[test]
+fn an_unused_function_stands_only_for_a_missing_name_that_could_have_been_its_own() {
+    let lint = r#"! grep -n fetch a.py | sed 's/:.*/:1: F821 Undefined name `fetch`/; s/^/a.py:/' | grep ."#;
+    let load = "def load(x):\n    return x\n\n\n";
+    for (source, status) in [
+        (format!("{load}A = fetch(1)\n"), 0),
+        (format!("{load}A = fetch.size\n"), 1),
+        (format!("{load}fetsch = print\nA = fetch(1)\n"), 1),
+        ("def load(x):\n    return fetch(x)\n".into(), 1),
+    ] {
+        let project = MockedProject::new(&[("a.py", &*source), ("lint.sh", lint)]);
+        let events =
+            exits(status, &mut project.run("fix --events --budget 60 -- sh lint.sh")).json();
+        let is_suggested = events.iter().any(|it| it["proposer"] == "suggestion");
+        assert_eq!(is_suggested, status == 0, "{source}");
+    }
+}
