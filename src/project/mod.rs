@@ -30,7 +30,7 @@ use crate::workspace::source_file::SourceFile;
 
 pub use self::baseline::Baseline;
 pub use self::request::{ProjectRequest, ResolvedRequest};
-pub use self::verification::{PatchSource, VerifyReport, VerifyStatus, verify};
+pub use self::verification::{PatchSource, VerifyStatus, verify};
 pub use crate::validate::patch_coverage::PatchCoverage;
 
 /// Roughly the shortest time that a verdict takes in a warm interpreter, in a new process, and
