@@ -2,13 +2,18 @@
 
 use crate::cancel::Cancel;
 use crate::cli::progress::ProgressDisplay;
-use crate::cli::provider::ModelChoice;
+use crate::cli::provider::{ModelChoice, ProviderArgs};
 use crate::error::Result;
 use crate::session::{CheckIdentity, ModelInfo, ModelLoader, ReadyModel};
 
-pub struct ProviderLoader {
-    pub choice: ModelChoice,
-    pub progress: ProgressDisplay,
+struct ProviderLoader {
+    choice: ModelChoice,
+    progress: ProgressDisplay,
+}
+
+/// Chooses a model, which may mean asking the user, and returns its loader.
+pub fn choose(provider: &ProviderArgs, progress: &ProgressDisplay) -> Result<Box<dyn ModelLoader>> {
+    Ok(Box::new(ProviderLoader { choice: provider.choose()?, progress: progress.clone() }))
 }
 
 impl ModelLoader for ProviderLoader {

@@ -11,7 +11,8 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
 use crate::problem::Rank;
-use crate::search::{ConversationMode, Feedback, Method, Strategy};
+use crate::search::{ConversationMode, Feedback, Method, Prompts, Strategy};
+use crate::session::Session;
 
 /// The most replies in one task's tree.
 const MOST_REPLIES: usize = 100_000;
@@ -75,6 +76,20 @@ impl MethodArgs {
             return Err(Error::Input("--feedback values needs a benchmark task; for a project, `pytest --showlocals` gives much the same".into()));
         }
         Ok(method)
+    }
+
+    /// Returns `session` with the prompts and the ranker that these flags name.
+    pub fn configure(
+        &self,
+        session: Session,
+        model: &ModelArgs,
+        cancel: &Cancel,
+    ) -> Result<Session> {
+        Ok(Session {
+            prompts: Prompts::load(&self.prompts)?,
+            ranker: self.ranker(model, cancel)?,
+            ..session
+        })
     }
 
     /// Builds the method, with defaults from `usual`. A flag that the strategy would ignore is an error.

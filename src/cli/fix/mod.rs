@@ -12,19 +12,18 @@ use std::time::Duration;
 
 use self::live::Live;
 use self::result::Form;
-use super::loader::ProviderLoader;
 use super::method_args::MethodArgs;
 use super::model_args::text_or_file;
 use super::progress::ProgressDisplay;
 use super::provider::ProviderArgs;
 use super::sandbox_args::{SandboxArgs, duration};
-use super::{output, test_command};
+use super::{loader, output, test_command};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::search::{Method, Prompts};
+use crate::search::Method;
 use crate::session::{
-    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, KeptModel, ModelLoader, ModelSupply,
-    NotFixed, Reject, Session,
+    EventRecord, FixEvent, FixReport, FixRequest, FixStatus, KeptModel, ModelSupply, NotFixed,
+    Reject, Session,
 };
 
 /// The exit code with `--exit-code`, if a patch was found and not applied.
@@ -107,11 +106,7 @@ pub fn run(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
 fn repair(args: &FixArgs, cancel: &Cancel) -> Result<ExitCode> {
     let session = args.sandbox.session()?;
     let method = args.method.for_project(&args.provider.model)?;
-    let session = Session {
-        prompts: Prompts::load(&args.method.prompts)?,
-        ranker: args.method.ranker(&args.provider.model, cancel)?,
-        ..session
-    };
+    let session = args.method.configure(session, &args.provider.model, cancel)?;
     let mut request = args.request(method)?;
     if args.suspects {
         suspects::print(&session.suspects(&request, cancel)?, args.json)?;
@@ -159,10 +154,7 @@ fn fix_and_print(
     cancel: &Cancel,
 ) -> Result<FixReport> {
     let progress = ProgressDisplay::default();
-    let choose_model = || -> Result<Box<dyn ModelLoader>> {
-        let choice = args.provider.choose()?;
-        Ok(Box::new(ProviderLoader { choice, progress: progress.clone() }))
-    };
+    let choose_model = || loader::choose(&args.provider, &progress);
     let mut live = None;
     let report = session.fix(
         request,

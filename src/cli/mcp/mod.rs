@@ -1,7 +1,7 @@
 //! `restitch mcp`: a Model Context Protocol server on stdin and stdout, for coding agents.
 //!
 //! `tools` declares the tools, `jobs` runs each call on a thread, and `service` turns a call into a
-//! request to a [`Session`].
+//! request to a [`Session`](crate::session::Session).
 
 mod jobs;
 mod parameters;
@@ -23,8 +23,6 @@ use super::provider::ProviderArgs;
 use super::sandbox_args::SandboxArgs;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
-use crate::search::Prompts;
-use crate::session::Session;
 use crate::workspace::discovery::folder;
 
 /// Offer `fix`, `verify`, `suspects` and `apply` to a coding agent, over stdin and stdout
@@ -47,11 +45,7 @@ pub struct McpArgs {
 
 pub fn run(args: McpArgs, cancel: &Cancel) -> Result<ExitCode> {
     let service = RepairService {
-        session: Session {
-            prompts: Prompts::load(&args.method.prompts)?,
-            ranker: args.method.ranker(&args.provider.model, cancel)?,
-            ..args.sandbox.session()?
-        },
+        session: args.method.configure(args.sandbox.session()?, &args.provider.model, cancel)?,
         folders: service::served_folders(args.folders.iter().map(|it| folder(it)))?,
         method: args.method.for_project(&args.provider.model)?,
         is_budget_default: args.method.budget.is_none(),

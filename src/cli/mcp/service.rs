@@ -7,17 +7,15 @@ use serde_json::{Value, json};
 
 use super::jobs::JobContext;
 use super::parameters::{ApplyCall, FixCall, TestedCall, VerifyCall};
-use crate::cli::loader::ProviderLoader;
 use crate::cli::provider::ProviderArgs;
-use crate::cli::{apply, test_command};
+use crate::cli::{apply, loader, test_command};
 use crate::error::{Error, Result};
 use crate::patch::SavedPatches;
 use crate::project::PatchSource;
 use crate::run::Event;
 use crate::search::Method;
 use crate::session::{
-    FixEvent, FixReport, FixRequest, KeptModel, ModelLoader, ModelSupply, Reject, Session,
-    VerifyRequest,
+    FixEvent, FixReport, FixRequest, KeptModel, ModelSupply, Reject, Session, VerifyRequest,
 };
 use crate::sync::lock;
 use crate::workspace::discovery::{folder, is_too_wide, top_of};
@@ -79,22 +77,17 @@ impl RepairService {
         job.report("waiting for another fix to end");
         let kept = &mut *lock(&self.model);
         job.report("running the tests");
-        let choose = &|| -> Result<Box<dyn ModelLoader>> {
-            Ok(Box::new(ProviderLoader {
-                choice: self.provider.choose()?,
-                progress: Default::default(),
-            }))
-        };
-        let mut tested = 0;
+        let choose = &|| loader::choose(&self.provider, &Default::default());
+        let (mut budget, mut tested) = (0, 0);
         let model = ModelSupply::OnDemand { choose, kept };
         let report = self.session.fix(&request, model, &job.cancel, &mut |event| {
             match event {
                 FixEvent::Baseline(_) => job.report("loading the model"),
                 FixEvent::Search(_, Event::Testing { .. }) => tested += 1,
-                FixEvent::Search(project, Event::Tick { model, .. }) => job.report(format!(
-                    "searching: {} of {} tokens spent, {tested} edits tested",
-                    model.generated_tokens,
-                    request.budget(project)
+                FixEvent::SearchStarted(project) => budget = request.budget(project),
+                FixEvent::Search(_, Event::Tick { model, .. }) => job.report(format!(
+                    "searching: {} of {budget} tokens spent, {tested} edits tested",
+                    model.generated_tokens
                 )),
                 _ => {}
             }
