@@ -169,13 +169,13 @@ __device__ void attend(const Step* step, const bf16* qkv, const u8* cache, u32 s
 
     // Query q is head `q % group` of the task's row `q / group`. Spare lanes repeat the last one.
     const u32 heads = gridDim.x * group;
-    const u32 last = (task.rows.end - task.rows.first) * group - 1;
+    const u32 last = (task.rows.end() - task.rows.first()) * group - 1;
     const u32 first = threadIdx.x / WARP * 16;
     const u32 own = first + threadIdx.x % WARP / 4;
-    const auto row_of = [&](u32 query) { return task.rows.first + min(query, last) / group; };
+    const auto row_of = [&](u32 query) { return task.rows.first() + min(query, last) / group; };
     const auto head_of = [&](u32 query) { return blockIdx.x * group + query % group; };
     const u32 rows[2] = {row_of(own), row_of(own + 8)};
-    const Span warp_rows = {u16(row_of(first)), u16(row_of(first + 15) + 1)};
+    const Span warp_rows = Span::of(row_of(first), row_of(first + 15) + 1);
     Softmax<DIM> softmax;
     UNROLL for (u32 h = 0; h < 2; h++) {
         const u64 head = u64(rows[h]) * (heads + 2 * gridDim.x) + head_of(own + 8 * h);
@@ -210,7 +210,7 @@ __device__ void attend(const Step* step, const bf16* qkv, const u8* cache, u32 s
 
     UNROLL for (u32 h = 0; h < 2; h++) {
         const float total = across_lanes<4>(softmax.mass[h], Sum());
-        const u32 partial = task.first_partial + rows[h] - task.rows.first;
+        const u32 partial = task.first_partial + rows[h] - task.rows.first();
         const u64 head = u64(partial) * heads + head_of(own + 8 * h);
         if (own + 8 * h <= last) softmax.store(h, total, means + head * DIM, log_masses + head);
     }

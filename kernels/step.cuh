@@ -15,12 +15,18 @@ template <class T> struct List {
     __device__ const T& operator[](u32 index) const { return data()[index]; }
 };
 
-struct alignas(4) Span {
-    u16 first, end;
+// Two 16-bit row numbers. They are loaded as one word because the assembler of CUDA 13.0
+// miscompiles a load of two 16-bit fields: on compute capability 9.0 it took the second field from
+// a register that it had not set. .ci/cuda refuses such loads.
+struct Span {
+    u32 bounds;
 
-    __device__ bool holds(u32 row) const { return first <= row && row < end; }
-    __device__ bool meets(Span other) const { return first < other.end && other.first < end; }
-    __device__ bool covers(Span other) const { return first <= other.first && other.end <= end; }
+    __device__ static Span of(u32 first, u32 end) { return {first | end << 16}; }
+    __device__ u32 first() const { return bounds & 0xffff; }
+    __device__ u32 end() const { return bounds >> 16; }
+    __device__ bool holds(u32 row) const { return first() <= row && row < end(); }
+    __device__ bool meets(Span it) const { return first() < it.end() && it.first() < end(); }
+    __device__ bool covers(Span it) const { return first() <= it.first() && it.end() <= end(); }
 };
 
 struct alignas(8) Key {
