@@ -3,7 +3,7 @@
 //!
 //! Usage: `passing_patches MODEL BUDGET TASKS`
 //!
-//! Each project task is searched until the budget is spent or five patches are verified. A line of
+//! Each project task is searched until the budget is spent or four patches are verified. A line of
 //! JSON is printed for each task.
 
 use std::collections::HashMap;
@@ -14,10 +14,10 @@ use restitch::internals::Patch;
 use restitch::internals::project::Project;
 use restitch::internals::run::{Event, ProjectSetup, RunContext, Tasks, grade_patch, repair_one};
 use restitch::internals::search::{ConversationMode, Method, Prompts, Strategy};
-use restitch::{Cancel, Engine, ModelOptions, Watcher};
+use restitch::{Cancel, Cost, Engine, ModelOptions, Watcher};
 use serde_json::{Value, json};
 
-const MOST_PATCHES: usize = 5;
+const MOST_PATCHES: usize = 4;
 
 fn main() -> Result<(), Box<dyn Error>> {
     restitch::supervise_if_asked();
@@ -39,13 +39,16 @@ fn main() -> Result<(), Box<dyn Error>> {
     let method = Method {
         conversation: ConversationMode::Off,
         budget: Some(budget.parse()?),
+        min_confidence: 0.0,
         stop_at_pass: Some(MOST_PATCHES),
         ..Method::for_project(Strategy::Forks)
     };
     for bug in &bugs {
         let opened = setup.open(bug, cancel).and_then(|it| it.into_project(cancel));
         match opened.and_then(|it| search(model, &method, &Arc::new(it))) {
-            Ok(patches) => println!("{}", json!({ "task": bug.id, "patches": patches })),
+            Ok((patches, cost)) => {
+                println!("{}", json!({ "task": bug.id, "patches": patches, "cost": cost }))
+            }
             Err(error) => eprintln!("{}: {error}", bug.id),
         }
     }
@@ -56,19 +59,17 @@ fn search(
     model: &mut Engine,
     method: &Method,
     project: &Arc<Project>,
-) -> restitch::Result<Vec<Value>> {
+) -> restitch::Result<(Vec<Value>, Cost)> {
     let (prompts, cancel) = (&Prompts::load("default")?, &Cancel::default());
     let context = RunContext { model, second_model: None, method, prompts, jobs: 1, eager: true };
-    let (mut found, mut tested, mut tokens) = (HashMap::new(), 0, 0);
+    let (mut found, mut tested, mut tokens, mut rows) = (HashMap::new(), 0, 0, 0);
     let findings = repair_one(context, "fix/0", project.clone(), cancel, &mut |event| {
         match event {
             Event::Replied(entry) => {
-                tokens += entry
-                    .attempt
-                    .written
-                    .iter()
-                    .map(|it| it.completion.cost.generated_tokens)
-                    .sum::<u64>()
+                if let Some(written) = &entry.attempt.written {
+                    tokens += written.completion.cost.generated_tokens;
+                    rows += written.completion.cost.computed_tokens;
+                }
             }
             Event::Settled { entry, repeat: false, .. } => {
                 let attempt = entry.attempt;
@@ -78,6 +79,7 @@ fn search(
                     "proposer": attempt.proposer,
                     "tested": tested,
                     "tokens": tokens,
+                    "rows": rows,
                 });
                 found.entry(candidate.clone()).or_insert(facts);
             }
@@ -87,8 +89,6 @@ fn search(
     })?;
     let describe = |(program, patch): (Patch, Patch)| {
         let mut facts = found[&program].clone();
-        let evidence = findings.attempts_at(&program).find_map(|it| it.evidence);
-        facts["evidence"] = json!(evidence);
         facts["words"] = patch.changed_words().into();
         facts["failure"] = project.first_error().into();
         facts["patch"] = json!(patch);
@@ -96,5 +96,6 @@ fn search(
         facts["diff"] = String::from_utf8_lossy(&project.diff(&patch)).into();
         Ok(facts)
     };
-    project.patches().into_iter().map(describe).collect()
+    let patches = project.patches().into_iter().map(describe);
+    Ok((patches.collect::<restitch::Result<_>>()?, findings.cost))
 }

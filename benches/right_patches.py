@@ -20,6 +20,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ Record = dict[str, Any]
 Scorer = Callable[[str, str, str], float]
 HERE = Path(__file__).parent
 LABELLED = HERE / "bugs/patches.jsonl"
+GUESSES = ["swap", "deletion", "name", "fork", "hunk", "infill", "rewrite"]
 PLANTED_EACH = 10
 CONTEXT_LINES = 12
 
@@ -48,11 +50,13 @@ def tasks(args: argparse.Namespace) -> None:
     subprocess.run(maker, check=True)
     real = read(args.work / "tasks.jsonl")
     planted = args.work / "planted.jsonl"
+    omitter = [sys.executable, str(HERE / "omissions.py"), args.work, str(PLANTED_EACH)]
+    omissions = map(json.loads, subprocess.check_output(omitter).splitlines())
     for task in {package_of(it): it for it in reversed(real)}.values():
         flags = ["-C", args.work / task["project"], f"--count={PLANTED_EACH}", "--out", planted]
         subprocess.run([args.program, "plant", *flags, "--", *task["command"]], check=True)
     # The packages take turns, so that a run which is cut short still covers them all.
-    groups = [itertools.groupby(it, package_of) for it in [real, read(planted)]]
+    groups = [itertools.groupby(it, package_of) for it in [real, read(planted), omissions]]
     lists = [list(group) for _, group in itertools.chain(*groups)]
     mixed = filter(None, itertools.chain(*itertools.zip_longest(*lists)))
     (args.work / "set.jsonl").write_text("".join(json.dumps(it) + "\n" for it in mixed))
@@ -72,7 +76,13 @@ def shapes(diff: str, failure: str) -> dict[str, float]:
         )
 
     literals = re.findall(r"""(?<=["'])[^"'\n]{2,}(?=["'])|\b\d\d+\b""", "\n".join(new))
+    old_words, new_words = (Counter(re.findall(r"\w+", "\n".join(it))) for it in [old, new])
     return {
+        "drops_few_words": -math.log(1 + (old_words - new_words).total()),
+        "inverts_nothing": all(
+            old_words[it] == new_words[it] or not old or new_words.total() > old_words.total() + 1
+            for it in ["not", "True", "False"]
+        ),
         "keeps_guards_and_calls": gain(r"\bif\b") >= 0 and gain(r"\w\(") >= 0,
         "adds_no_branch": gain(r"\b(?:if|elif|except)\b") <= 0,
         "no_literal_from_test": not any(
@@ -125,18 +135,15 @@ def label(args: argparse.Namespace) -> None:
 
         for found in read(args.work / "found.jsonl"):
             bug = bugs[found["task"]]
-            for patch in filter(lambda it: it["evidence"], found["patches"]):
+            for patch in filter(lambda it: it["proposer"] in GUESSES, found["patches"]):
                 digest = hashlib.sha256(patch["diff"].encode()).hexdigest()[:12]
                 if (found["task"], digest) in known:
                     continue
-                evidence, file = patch["evidence"], patch["patch"][0]
+                file = patch["patch"][0]
                 fixed = (args.work / bug["project"] / file["path"]).read_bytes()
                 is_known_fix = bytes(file["after"]).split() == fixed.split()
                 is_settled = is_known_fix or not patch["passes_hidden"]
                 signals = {
-                    "logprob": evidence["logprob"],
-                    "prior": math.log(evidence["prior"]),
-                    "suspiciousness": math.log(min(evidence["window_weight"], 1)),
                     "few_words": -math.log(1 + patch["words"]),
                     "few_tests": -math.log(patch["tested"]),
                     "few_rivals": -math.log(len(found["patches"])),
@@ -146,6 +153,7 @@ def label(args: argparse.Namespace) -> None:
                 record = {
                     "task": found["task"],
                     "package": package_of(bug),
+                    "proposer": patch["proposer"],
                     "digest": digest,
                     "right": is_known_fix if is_settled else None,
                     "labelled_by": "rule" if is_settled else "model",

@@ -91,6 +91,10 @@ pub trait Generator {
     fn can_constrain(&self) -> bool {
         false
     }
+    /// Returns whether the model can fill a hole in a file ([`Prompt::Infill`]).
+    fn can_infill(&self) -> bool {
+        false
+    }
     /// Returns the number of the model's parameters, if it is known. A search treats a model of
     /// unknown size as a large one.
     fn parameters(&self) -> Option<u64> {
@@ -208,16 +212,25 @@ pub enum Prompt {
     /// Both are processed as prompt, but the opening is checked for stop strings and is part of the
     /// completion's text.
     Fork(Vec<u32>, Vec<u32>),
+    /// A file with a hole, which the reply fills. Neither text is ever taken for control tokens.
+    Infill {
+        /// The text before the hole.
+        prefix: String,
+        /// The text after the hole.
+        suffix: String,
+    },
 }
 
 impl Prompt {
-    /// Returns the conversation as text. Raw text becomes one user turn, and a fork has no turns.
+    /// Returns the conversation as text. Raw text or a file with a hole becomes one user turn, and a
+    /// fork has no turns.
     pub fn turns(&self) -> Vec<Turn> {
         match self {
             Self::Raw(text) => vec![Turn::User(text.clone())],
             Self::Chat(turns) => turns.clone(),
             Self::After(parent, turns) => [&parent.turns[..], turns].concat(),
             Self::Fork(..) => Vec::new(),
+            Self::Infill { prefix, suffix } => vec![Turn::User(format!("{prefix}<HOLE>{suffix}"))],
         }
     }
 }

@@ -80,7 +80,8 @@ def make(bug: dict, work: Path) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(fixed, folder)
     path = folder / bug["file"]
-    path.write_text(reverted(path.read_text(), (buggy / bug["file"]).read_text(), bug["function"]))
+    text = reverted(path.read_text(), (buggy / bug["file"]).read_text(), bug["function"])
+    path.write_text(text, newline="\r\n" if b"\r\n" in path.read_bytes() else "\n")
     return folder
 
 

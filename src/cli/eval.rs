@@ -195,6 +195,7 @@ impl EvalArgs {
     fn complete(&self, mut method: Method) -> Result<Method> {
         method.second_model = self.feedback_model.is_some() || self.feedback_server.is_some();
         method.person = self.feedback_file.is_some();
+        method.stop_early &= self.method.stop_early;
         method.stop_at_pass = method.stop_at_pass.or(self.stop_at_pass.then_some(1));
         if method.person && method.strategy != Strategy::Tree {
             return Err(Error::Input("--feedback-file needs --strategy tree".into()));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use clap::builder::FalseyValueParser;
 use clap::value_parser;
 
 use super::model_args::ModelArgs;
@@ -47,6 +48,15 @@ pub struct MethodArgs {
     /// The most tokens to generate for a task [default: 4000 for a project, forks and adaptive, else no limit; `fix` adds 300 for each further cause of errors]
     #[arg(long, env = "RESTITCH_BUDGET", value_name = "TOKENS")]
     pub budget: Option<usize>,
+    /// A small edit that passes with less confidence than this, from 0 to 1, is only a lead [default: 0.6 for a project, else 0]
+    #[arg(long, env = "RESTITCH_MIN_CONFIDENCE", value_name = "CHANCE", value_parser = chance)]
+    min_confidence: Option<f64>,
+    /// Stop the edit search once a fix has become unlikely [default for `fix`]
+    #[arg(long, overrides_with = "whole_budget")]
+    pub stop_early: bool,
+    /// Go on until the budget is spent, however unlikely a fix has become [default for `eval`]
+    #[arg(long, env = "RESTITCH_WHOLE_BUDGET", value_parser = FalseyValueParser::new())]
+    whole_budget: bool,
     /// Let a model that thinks do so for this many tokens before it writes or reads code; they come out of the budget
     #[arg(long, env = "RESTITCH_THINK", value_name = "TOKENS")]
     think: Option<u32>,
@@ -109,6 +119,8 @@ impl MethodArgs {
         });
         for (flag, given, strategies) in [
             ("conversation", self.conversation.is_some(), &[Forks][..]),
+            ("stop-early", self.stop_early, &[Forks]),
+            ("min-confidence", self.min_confidence.is_some_and(|it| it > 0.0), &[Forks]),
             ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample]),
             ("feedbacks", self.feedbacks.is_some(), &[Tree]),
             ("repairs", self.repairs.is_some(), &[Tree, Adaptive]),
@@ -132,6 +144,8 @@ impl MethodArgs {
             feedback: self.feedback.unwrap_or(usual.feedback),
             joint: self.joint,
             conversation: self.conversation.unwrap_or(usual.conversation),
+            stop_early: self.stop_early || usual.stop_early && !self.whole_budget,
+            min_confidence: self.min_confidence.unwrap_or(usual.min_confidence),
             budget: self.budget.or(usual.budget),
             max_tokens: model.max_tokens.map(Into::into),
             think: self.think.filter(|&tokens| tokens > 0).map(|tokens| tokens as usize),
@@ -145,4 +159,8 @@ impl MethodArgs {
         }
         Ok(method)
     }
+}
+
+fn chance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|it| (0.0..=1.0).contains(it)).ok_or("give a number from 0 to 1")
 }

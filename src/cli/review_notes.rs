@@ -7,6 +7,12 @@ const MOST_RIVALS: usize = 2;
 const CODE_WIDTH: usize = 70;
 
 pub fn print(review: &Review) {
+    if let Some(chance) = review.confidence {
+        output::note(format!(
+            "about {:.0} in 100 edits that pass in this way are right",
+            100.0 * chance
+        ));
+    }
     if let Some(tests) = review.tests.as_ref().filter(|it| !it.is_empty()) {
         output::note(format!(
             "the changed lines are run by {}: {}",

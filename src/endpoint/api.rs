@@ -255,8 +255,11 @@ pub fn check(request: &Request) -> Result<()> {
             "a server's thinking cannot be kept within a budget; drop --think or --server".into(),
         ));
     }
-    if request.read.is_some() || matches!(request.prompt, Prompt::Fork(..)) {
-        return Err(Error::Input("a server can neither read nor fork; drop --server".into()));
+    if request.read.is_some() || matches!(request.prompt, Prompt::Fork(..) | Prompt::Infill { .. })
+    {
+        return Err(Error::Input(
+            "a server can neither read nor fork nor infill; drop --server".into(),
+        ));
     }
     Ok(())
 }

@@ -104,7 +104,7 @@ impl Engine {
     /// Queues a request on behalf of `owner`, which is one of several clients that share this
     /// engine.
     pub(crate) fn submit_for(&mut self, owner: u64, mut request: Request) -> Result<Ticket> {
-        let is_chat = !matches!(request.prompt, Prompt::Raw(_));
+        let is_chat = !matches!(request.prompt, Prompt::Raw(_) | Prompt::Infill { .. });
         if is_chat {
             request.stops.extend(self.chat.base_stop().map(Into::into));
         }
@@ -170,9 +170,12 @@ impl Engine {
         // within this many tokens of the end.
         let window = stops.iter().map(String::len).max().unwrap_or(0);
         let opening = opening(request).to_vec();
+        let is_infill = matches!(request.prompt, Prompt::Infill { .. });
         let stop = move |ids: &[u32]| {
             let ids = &[&opening, ids].concat();
-            if chat.tokenizer.is_end(*ids.last()?) {
+            let last = *ids.last()?;
+            let infill = chat.tokenizer.infill.as_ref().filter(|_| is_infill);
+            if chat.tokenizer.is_end(last) || infill.is_some_and(|it| it.contains(last)) {
                 return Some(Finish::End);
             }
             let tail = chat.tokenizer.decode_continuation(&ids[ids.len().saturating_sub(window)..]);
@@ -314,6 +317,12 @@ impl Generator for Engine {
 
     fn can_constrain(&self) -> bool {
         true
+    }
+
+    /// Some models, such as CodeLlama-34b, have the tokens in their tokenizer but not in their weights.
+    fn can_infill(&self) -> bool {
+        let is_embedded = |&id: &u32| (id as usize) < self.scheduler.limits().vocabulary;
+        self.chat.tokenizer.infill.as_ref().is_some_and(|it| it.markers.iter().all(is_embedded))
     }
 
     fn parameters(&self) -> Option<u64> {

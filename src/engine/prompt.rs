@@ -51,7 +51,7 @@ pub fn start(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
         _ => ReplyStart { prefix: "", thinking: Thinking::Begun },
     };
     match &request.prompt {
-        Prompt::Raw(_) | Prompt::Fork(..) if request.thinking > 0 => {
+        Prompt::Raw(_) | Prompt::Fork(..) | Prompt::Infill { .. } if request.thinking > 0 => {
             Err(Error::Input("only a conversation's next reply can start with a thought".into()))
         }
         Prompt::Raw(text) => {
@@ -65,6 +65,10 @@ pub fn start(chat: &Chat, request: &Request) -> Result<Vec<u32>> {
             Err(Error::Input("a fork has its opening in place of a reply prefix".into()))
         }
         Prompt::Fork(ids, opening) => Ok([&ids[..], opening].concat()),
+        Prompt::Infill { prefix: before, suffix } => {
+            let ids = chat.tokenizer.encode_infill(before, suffix)?;
+            Ok([ids, chat.tokenizer.encode_continuation(prefix)?].concat())
+        }
     }
 }
 

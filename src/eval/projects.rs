@@ -25,7 +25,7 @@ const REPLIES_PER_SEARCH: usize = 12;
 const MOST_OPEN: usize = 8;
 
 /// How project tasks are opened.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ProjectSetup {
     pub options: Options,
     /// Where workspaces are kept.
@@ -150,6 +150,7 @@ impl Benchmark for ProjectTasks<'_> {
                             attempts: &[],
                             chosen: None,
                             least_budget: None,
+                            has_stopped_early: false,
                             whole: true,
                         };
                         return tell(&ended).map(|()| None);

@@ -19,7 +19,7 @@ pub struct CatalogueEntry {
 
 /// The models in order of preference. The order is a judgement of which writes the best code, and
 /// not a measurement.
-pub static CATALOGUE: LazyLock<[CatalogueEntry; 17]> = LazyLock::new(|| {
+pub static CATALOGUE: LazyLock<[CatalogueEntry; 18]> = LazyLock::new(|| {
     [
         include_str!("../../models/qwen3.5-27b.toml"),
         include_str!("../../models/qwen3.5-35b-a3b.toml"),
@@ -28,6 +28,7 @@ pub static CATALOGUE: LazyLock<[CatalogueEntry; 17]> = LazyLock::new(|| {
         include_str!("../../models/deepseek-coder-6.7b-instruct.toml"),
         include_str!("../../models/llama-3.1-8b-instruct.toml"),
         include_str!("../../models/smollm3-3b.toml"),
+        include_str!("../../models/granite-3.3-2b-instruct.toml"),
         include_str!("../../models/qwen2.5-coder-1.5b-instruct.toml"),
         include_str!("../../models/codellama-34b-instruct.toml"),
         include_str!("../../models/codellama-13b-instruct.toml"),

@@ -18,6 +18,7 @@ pub mod locations;
 mod names;
 pub mod ranked;
 pub mod ranking;
+mod scope;
 pub mod suspects;
 pub mod targets;
 pub mod test_code;

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::{Localizer, locations};
 use crate::problem::{LineError, Listing};
 use crate::source::extract::words;
-use crate::source::{Function, Language, indentation};
+use crate::source::{Function, Language, indentation, likeness};
 use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 
@@ -20,10 +20,6 @@ const MOST_FUNCTIONS: usize = 6;
 const ALIKE: f32 = 0.6;
 /// How alike two names must be for one to be taken for a misspelling of the other.
 const NEARLY_SAME: f32 = 0.8;
-
-fn likeness(one: &str, other: &str) -> f32 {
-    similar::TextDiff::from_chars(one, other).ratio()
-}
 
 /// The names that an error's message quotes, and the files in which they may be defined.
 struct ErrorScope<'a> {
@@ -101,6 +97,11 @@ impl Localizer {
 
     /// Whether the code as given names something only where it defines it.
     fn is_unused(&self, name: &str) -> bool {
+        self.uses_of(name).is_some_and(|count| count <= 0)
+    }
+
+    /// How often the code as given has a name, other than in the head of a function of that name.
+    pub(super) fn uses_of(&self, name: &str) -> Option<isize> {
         let uses = self.name_uses.get_or_init(|| {
             let mut uses = HashMap::<String, isize>::new();
             for file in &self.index.0 {
@@ -113,7 +114,7 @@ impl Localizer {
             }
             uses
         });
-        uses.get(name).is_some_and(|&count| count <= 0)
+        uses.get(name).copied()
     }
 
     /// What an error's missing name has probably been renamed to. The project's history may show

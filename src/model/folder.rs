@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use serde_json::Value;
+use tokenizers::PostProcessorWrapper;
 
+use super::tokenizer::bos_processor;
 use super::{Chat, Tokenizer};
 use crate::error::{Blame, Result};
 use crate::hub::{damaged, read_json};
@@ -19,7 +21,15 @@ pub fn read_chat(folder: &Path) -> Result<Chat> {
     let eos = token("eos_token").unwrap_or("");
 
     let path = folder.join("tokenizer.json");
-    let inner: tokenizers::Tokenizer = read_json(&path)?;
+    let mut inner: tokenizers::Tokenizer = read_json(&path)?;
+    // DeepSeek-Coder asks for a BOS token only in its settings, and not in its tokenizer.
+    if settings["add_bos_token"] == true
+        && inner.encode("", true).is_ok_and(|it| it.is_empty())
+        && let Some(id) = inner.token_to_id(bos)
+    {
+        let opening = serde_json::from_value::<PostProcessorWrapper>(bos_processor(id));
+        inner.with_post_processor(Some(opening.or_environment(|| damaged(&path))?));
+    }
     // Models declare their end-of-turn token in different files, so a token from any of them ends a
     // reply.
     let mut ends: Vec<u32> = inner.token_to_id(eos).into_iter().collect();

@@ -12,6 +12,7 @@ mod decoder;
 mod folder;
 mod gguf;
 mod gpu;
+mod infill;
 mod load;
 mod observer;
 mod options;

@@ -10,9 +10,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use regex::{Captures, Regex};
+use serde_json::{Value, json};
 use tokenizers::{AddedToken, Decoder, DecoderWrapper};
 
-use crate::error::{Blame, Result};
+use super::infill::InfillTokens;
+use crate::error::{Blame, Error, Result};
 
 /// A character that merges with no other. It is put before a continuation, so that the tokenizer
 /// does not treat that text as the start of a sequence and add a space.
@@ -21,6 +23,7 @@ const ANCHOR: &str = "\u{1}";
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     ends: Vec<u32>,
+    pub infill: Option<InfillTokens>,
     /// Matches any control token.
     control: Regex,
     /// A random string that is part of every alias, so that no outside text can contain one.
@@ -39,11 +42,17 @@ impl Tokenizer {
     pub fn new(mut inner: tokenizers::Tokenizer, ends: Vec<u32>) -> tokenizers::Result<Self> {
         inner.with_truncation(None)?.with_padding(None);
         let mut added = inner.get_added_tokens_decoder();
-        let is_literal = |token: &AddedToken| !token.special && !token.content.is_ascii();
-        let literals = added.iter().filter(|(id, token)| is_literal(token) && !ends.contains(id));
+        // Some tokenizers do not mark their infilling tokens as special.
+        let infill = InfillTokens::of(&inner);
+        let is_control = |id: u32, token: &AddedToken| {
+            token.special || ends.contains(&id) || infill.as_ref().is_some_and(|it| it.contains(id))
+        };
+        let literals = added
+            .iter()
+            .filter(|(id, token)| !is_control(**id, token) && !token.content.is_ascii());
         let mut literals: HashMap<_, _> =
             literals.map(|(&id, token)| (id, token.content.clone())).collect();
-        added.retain(|id, token| token.special || ends.contains(id));
+        added.retain(|id, token| is_control(*id, token));
         inner.add_special_tokens(added.values().map(|token| token.clone().special(true)))?;
         inner.set_encode_special_tokens(true);
 
@@ -70,7 +79,7 @@ impl Tokenizer {
         if !matches!(inner.get_decoder(), Some(DecoderWrapper::ByteLevel(_))) {
             literals.clear();
         }
-        Ok(Self { inner, ends, control, secret, aliases, anchor, literals })
+        Ok(Self { inner, ends, infill, control, secret, aliases, anchor, literals })
     }
 
     pub fn is_end(&self, id: u32) -> bool {
@@ -124,6 +133,19 @@ impl Tokenizer {
         Ok(ids.strip_prefix(&self.anchor[..]).unwrap_or(&ids).to_vec())
     }
 
+    /// Encodes the prompt that asks for the text between `prefix` and `suffix`.
+    pub fn encode_infill(&self, prefix: &str, suffix: &str) -> Result<Vec<u32>> {
+        let [first, second, third] =
+            self.infill.as_ref().map(|it| it.markers).ok_or_else(|| {
+                Error::Input(
+                    "this model has no tokens for infilling; choose another --model".into(),
+                )
+            })?;
+        let (prefix, suffix) = (self.encode(prefix, false)?, self.encode_continuation(suffix)?);
+        Ok([self.encode("", true)?, vec![first], prefix, vec![second], suffix, vec![third]]
+            .concat())
+    }
+
     /// Decodes ids that follow other tokens, keeping any leading space. Control tokens are omitted.
     pub fn decode_continuation(&self, ids: &[u32]) -> String {
         let runs = ids.split_inclusive(|id| self.literals.contains_key(id));
@@ -169,6 +191,18 @@ impl Tokenizer {
             _ => text,
         }
     }
+}
+
+/// Returns the post-processor, as `tokenizer.json` would have it, that starts a text with the token `id`.
+pub(super) fn bos_processor(id: u32) -> Value {
+    let single = json!([
+        { "SpecialToken": { "id": "bos", "type_id": 0 } },
+        { "Sequence": { "id": "A", "type_id": 0 } },
+    ]);
+    json!({
+        "type": "TemplateProcessing", "single": single, "pair": single,
+        "special_tokens": { "bos": { "id": "bos", "ids": [id], "tokens": ["bos"] } },
+    })
 }
 
 /// Maps the characters that byte-level BPE writes its tokens in to their bytes. A printable byte

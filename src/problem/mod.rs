@@ -5,6 +5,7 @@
 mod context;
 mod line_error;
 mod outcome;
+mod scope;
 mod verdict;
 
 use std::ops::Range;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 pub use context::{CodeSpan, RepairContext};
 pub use line_error::{ErrorKey, ErrorPlace, Frame, LineError, LineErrors, Suggestion};
 pub use outcome::Outcome;
+pub use scope::Scope;
 use serde::Serialize;
 pub use verdict::{FailureTrace, Progress, Verdict};
 
@@ -40,6 +42,10 @@ pub trait Problem: Send + Sync {
     }
     /// The result of fault localization: where the bug in `program` may be, most suspicious first.
     fn locations(&self, program: &Patch, failure: &Verdict) -> Vec<Location>;
+    /// The names that an edit of a location of `program` could use, besides those that it has.
+    fn scope(&self, _program: &Patch, _location: &Location) -> Scope {
+        Scope::default()
+    }
     /// `program` with the code from `rewrite` in place of its location, or `None` if the reply has no
     /// usable code.
     fn candidate(&self, program: &Patch, rewrite: Rewrite<'_>) -> Option<Patch>;

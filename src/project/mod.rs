@@ -19,7 +19,7 @@ use crate::localize::ranking::Ranking;
 use crate::localize::{Localizer, locations};
 use crate::patch::{Patch, Snapshot, rewrite};
 use crate::problem::{
-    Brief, Given, LineError, Listing, Location, Problem, RepairContext, Rewrite, Verdict,
+    Brief, Given, LineError, Listing, Location, Problem, RepairContext, Rewrite, Scope, Verdict,
 };
 use crate::sandbox::Options;
 use crate::source::clip;
@@ -322,6 +322,12 @@ impl Problem for Project {
 
     fn locations(&self, program: &Patch, failure: &Verdict) -> Vec<Location> {
         self.localizer.suspect_locations(program, failure)
+    }
+
+    fn scope(&self, program: &Patch, location: &Location) -> Scope {
+        let snapshot = self.snapshot().with(program);
+        let file = snapshot.file(&location.path);
+        file.map(|file| self.localizer.names_in_scope(file, location)).unwrap_or_default()
     }
 
     fn candidate(&self, program: &Patch, rewrite: Rewrite<'_>) -> Option<Patch> {

@@ -52,6 +52,8 @@ impl RepairRenderer {
             Some(ProposerKind::Swap) => "one token swapped",
             Some(ProposerKind::Deletion) => "a line left out",
             Some(ProposerKind::Ranker) => "one token swapped, as the ranker guessed",
+            Some(ProposerKind::Name) => "another name in scope",
+            Some(ProposerKind::Infill) => "a hole filled",
             Some(ProposerKind::Fork) => "lines written from a likelier token",
             Some(ProposerKind::Hunk) => "a line replaced",
             Some(ProposerKind::Conversation) => "a whole patch",

@@ -157,6 +157,10 @@ impl Generator for Client {
         true
     }
 
+    fn can_infill(&self) -> bool {
+        self.greeting.loaded_model.can_infill
+    }
+
     fn parameters(&self) -> Option<u64> {
         self.greeting.loaded_model.parameters
     }

@@ -55,8 +55,9 @@ pub fn serve(
     let concurrency = engine.appetite();
     let cache_tokens = engine.cache_tokens();
     let parameters = engine.parameters();
+    let can_infill = engine.can_infill();
     let loaded_model =
-        LoadedModel { context, concurrency, cache_tokens, parameters, ..loaded_model };
+        LoadedModel { context, concurrency, cache_tokens, parameters, can_infill, ..loaded_model };
     let greeting = Greeting {
         build: build(),
         pid: std::process::id(),

@@ -43,6 +43,8 @@ pub struct LoadedModel {
     pub concurrency: usize,
     pub cache_tokens: usize,
     pub parameters: Option<u64>,
+    #[serde(default)]
+    pub can_infill: bool,
     /// The options that the model was loaded with.
     #[serde(rename = "wish")]
     pub spec: ModelSpec,

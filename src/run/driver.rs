@@ -78,6 +78,7 @@ pub enum Event<'a> {
         attempts: &'a [Attempt],
         chosen: Option<&'a Attempt>,
         least_budget: Option<usize>,
+        has_stopped_early: bool,
         whole: bool,
     },
     /// The loop has completed an iteration. The fields are what the two models have spent so far.
@@ -321,6 +322,10 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
                     Tested { task, attempt, mode, seconds: start.elapsed().as_secs_f64(), grades }
                 });
             }
+            Want::Overrule(attempt, verdict) => {
+                let grades = Grades { all: (*verdict).clone(), visible: *verdict, seconds: 0.0 };
+                active.judge(attempt, TestMode::Confirm, grades);
+            }
             Want::Settled { attempt, repeat } => {
                 let grades = active.grades_of(attempt, repeat);
                 let entry = active.entry(attempt, self.context.model)?;
@@ -346,8 +351,16 @@ impl<'a, 'c: 'a> SearchDriver<'a, 'c> {
         let Active { job, search, .. } = &self.active.remove(&task).expect("it ends once");
         let attempts = search.attempts();
         let least_budget = search.least_budget();
+        let has_stopped_early = search.has_stopped_early();
         let chosen = choose(self.context.method, attempts);
-        (self.observe)(Event::Ended { task: &job.id, attempts, chosen, least_budget, whole })
+        (self.observe)(Event::Ended {
+            task: &job.id,
+            attempts,
+            chosen,
+            least_budget,
+            has_stopped_early,
+            whole,
+        })
     }
 }
 

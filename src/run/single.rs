@@ -23,6 +23,8 @@ pub struct Findings {
     pub attempts: Vec<Attempt>,
     /// The smallest budget that would have allowed one more reply.
     pub least_budget: Option<usize>,
+    /// Whether requests were left out because they were too unlikely.
+    pub has_stopped_early: bool,
     /// A sentence for each thing that could not be tried.
     pub notes: Vec<String>,
     pub cost: Cost,
@@ -121,15 +123,16 @@ impl Findings {
             .filter_map(|it| Some((it, it.candidate.as_ref()?, it.verdict.as_ref()?)))
     }
 
-    /// Returns the best of the programs that improve on the `baseline`. If none does, returns the
-    /// best of those that pass the tests but are not trusted.
+    /// Returns the best edit that passes with too low a confidence, or else the best program that
+    /// improves on the `baseline`, or else the best one that passes and is not trusted for another reason.
     pub fn lead(&self, baseline: &Verdict) -> Option<(&Attempt, &Patch, &Verdict)> {
         let better = self.tested().filter(|(_, program, verdict)| {
             !program.is_empty() && verdict.doubts.is_empty() && verdict.improves_on(baseline)
         });
-        let doubtful = self.tested().filter(|(.., verdict)| !verdict.doubts.is_empty());
-        let best = best_attempt(better.map(|it| it.0))
-            .or_else(|| best_attempt(doubtful.map(|it| it.0)))?;
+        let doubtful = || self.tested().filter(|it| !it.2.doubts.is_empty()).map(|it| it.0);
+        let best = best_attempt(doubtful().filter(|it| it.is_unlikely))
+            .or_else(|| best_attempt(better.map(|it| it.0)))
+            .or_else(|| best_attempt(doubtful()))?;
         Some((best, best.candidate.as_ref()?, best.verdict.as_ref()?))
     }
 
@@ -165,7 +168,8 @@ pub fn repair_one(
             {
                 findings.cost.test_seconds += grades.seconds
             }
-            Event::Ended { attempts, least_budget, .. } => {
+            Event::Ended { attempts, least_budget, has_stopped_early, .. } => {
+                findings.has_stopped_early = *has_stopped_early;
                 findings.attempts = attempts.to_vec();
                 findings.least_budget = *least_budget;
             }

@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Confidence;
 use crate::generation::{Completion, Transcript};
 use crate::patch::Patch;
 use crate::problem::{SourceLine, Verdict};
@@ -40,8 +41,12 @@ pub enum ProposerKind {
     Deletion,
     /// One token is replaced with the choice of a trained ranker.
     Ranker,
+    /// A name is replaced with another that is in scope, and the model may go on from there.
+    Name,
     Fork,
     Hunk,
+    /// The model filled a hole in the code.
+    Infill,
     Rewrite,
     /// The model wrote a whole patch, after reading the failure and the code.
     Conversation,
@@ -59,7 +64,7 @@ impl ProposerKind {
     /// Whether it is one of the many guesses at a small edit of a suspect.
     pub fn is_guess(self) -> bool {
         use ProposerKind::*;
-        matches!(self, Swap | Deletion | Ranker | Fork | Hunk | Rewrite)
+        matches!(self, Swap | Deletion | Ranker | Name | Fork | Hunk | Infill | Rewrite)
     }
 }
 
@@ -90,24 +95,15 @@ pub struct Attempt {
     pub candidate: Option<Patch>,
     /// Ranks the candidate among those that do equally well on the tests. Higher is better.
     pub score: f64,
-    /// What was known of a small edit when it passed the tests.
-    pub evidence: Option<EditEvidence>,
+    /// The confidence in a small edit that has passed the tests.
+    pub confidence: Option<Confidence>,
+    /// Whether it was set aside because that confidence is too low.
+    pub is_unlikely: bool,
     /// The verdict of the visible tests. It is `None` for feedback, and while a program is being
     /// tested.
     pub verdict: Option<Verdict>,
     /// Whether the program has also passed the problem's final checks.
     pub is_confirmed: bool,
-}
-
-/// The parts of a small edit's score, which `benches/passing_patches.rs` records one by one.
-#[derive(Debug, Clone, Copy, Serialize)]
-pub struct EditEvidence {
-    /// The chance of a fix that its proposer gave the edit.
-    pub prior: f64,
-    /// The chance that the bug is in the edit's window, relative to the other windows.
-    pub window_weight: f64,
-    /// The model's weighted log-probability of the new lines, if it can score text.
-    pub logprob: Option<f64>,
 }
 
 #[derive(Debug, Clone)]
@@ -142,7 +138,8 @@ impl Attempt {
             explanation: String::new(),
             candidate: None,
             score: 0.0,
-            evidence: None,
+            confidence: None,
+            is_unlikely: false,
             verdict: None,
             is_confirmed: false,
         }

@@ -23,6 +23,8 @@ pub enum Want {
     /// Test a program, and pass the verdict to [`Search::judged`](super::Search::judged). Equal
     /// programs share one verdict.
     Judge(usize, TestMode),
+    /// Pass this verdict to [`Search::judged`](super::Search::judged), as that of a confirmation.
+    Overrule(usize, Box<Verdict>),
     /// An attempt is complete: it has its text, and its verdict if it holds a program. This is sent
     /// again if the attempt fails confirmation or is retested.
     Settled { attempt: usize, repeat: bool },
@@ -52,6 +54,8 @@ pub struct Journal {
     pub spent: usize,
     /// The number of replies and verdicts that are outstanding.
     pub awaited: usize,
+    /// Whether requests were left out because they were too unlikely, although the budget allowed them.
+    pub has_stopped_early: bool,
     indices: HashMap<BranchId, usize>,
     /// The number of child ids that have been allocated under each branch id.
     children: HashMap<BranchId, u32>,
@@ -125,6 +129,13 @@ impl Journal {
     pub fn judge_again(&mut self, attempt: usize, mode: TestMode) {
         self.awaited += 1;
         self.wants.push(Want::Judge(attempt, mode));
+    }
+
+    /// Sets aside an attempt that has passed its tests, because its confidence is too low.
+    pub fn doubt(&mut self, attempt: usize, reason: String) {
+        self.attempts[attempt].is_unlikely = true;
+        self.awaited += 1;
+        self.wants.push(Want::Overrule(attempt, Verdict::doubtful(vec![reason]).into()));
     }
 
     /// Adds an attempt and returns its index. If it holds a new program, a test in `mode` is

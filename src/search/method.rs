@@ -100,11 +100,24 @@ pub struct Method {
     /// A run file without this field was made without a conversation.
     #[serde(default, skip_serializing_if = "ConversationMode::is_off")]
     pub conversation: ConversationMode,
+    /// Whether the edit search stops once a fix has become unlikely, and leaves the rest of its budget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop_early: bool,
+    /// A small edit with less confidence than this is not handed in. A run file without this field was
+    /// made with 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub min_confidence: f64,
     #[serde(flatten)]
     pub sampling: Sampling,
 }
 
+fn is_zero(number: &f64) -> bool {
+    *number == 0.0
+}
+
 impl Method {
+    /// The lowest threshold at which four in five of the patches handed in from the labelled set are right.
+    const MIN_CONFIDENCE: f64 = 0.6;
     /// The default budget of a search that has no other limit on its size.
     pub const BUDGET: usize = 4000;
 
@@ -132,12 +145,14 @@ impl Method {
             } else {
                 ConversationMode::Off
             },
+            stop_early: false,
+            min_confidence: 0.0,
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
         }
     }
 
-    /// Returns the settings for a user's project, where a search goes on until the first pass or
-    /// the end of the budget.
+    /// Returns the settings for a user's project, where a search goes on until the first pass,
+    /// unless the budget is spent or a fix has become unlikely.
     pub fn for_project(strategy: Strategy) -> Self {
         let usual = Self {
             stop_at_pass: Some(1),
@@ -147,6 +162,9 @@ impl Method {
             ..Self::new(strategy)
         };
         match strategy {
+            Strategy::Forks => {
+                Self { stop_early: true, min_confidence: Self::MIN_CONFIDENCE, ..usual }
+            }
             Strategy::Tree => Self { feedbacks: 1000, ..usual },
             Strategy::Resample => Self { programs: 1000, ..usual },
             _ => usual,

@@ -9,6 +9,7 @@
 mod attempt;
 mod baselines;
 mod choice;
+mod confidence;
 mod journal;
 mod method;
 mod planner;
@@ -19,11 +20,14 @@ mod retests;
 mod scheduler;
 mod state;
 
-pub use attempt::{Attempt, Author, BranchId, EditEvidence, ProposerKind, Stage, Written};
+pub use attempt::{Attempt, Author, BranchId, ProposerKind, Stage, Written};
 pub use choice::choose;
+pub use confidence::Confidence;
 pub use journal::{TestMode, Want};
 pub use method::{ConversationMode, Feedback, Method, Strategy};
 pub use prompts::Prompts;
+#[cfg(feature = "internals")]
+pub use proposers::survey::survey;
 pub use proposers::{Question, mutate};
 pub use ranking::best_attempt;
 pub use state::Search;

@@ -72,6 +72,11 @@ impl<'a> Search<'a> {
         self.planner.least_budget()
     }
 
+    /// Whether the search has left requests out because they were too unlikely.
+    pub fn has_stopped_early(&self) -> bool {
+        self.journal.has_stopped_early
+    }
+
     /// Returns the work that the search needs, after starting a batch if none is under way. Returns
     /// `None` when the search is over. Nothing is generated with `tokenizer`.
     pub fn wants(&mut self, tokenizer: &dyn Generator) -> Result<Option<Vec<Want>>> {

@@ -16,6 +16,13 @@ pub struct AstNode {
     pub is_token: bool,
 }
 
+impl AstNode {
+    /// Whether it is the name of a variable, a member or a type.
+    pub fn is_name(&self) -> bool {
+        self.is_token && self.kind.ends_with("identifier")
+    }
+}
+
 /// Flattens `tree`, leaving out comments and docstrings, for which `is_prose` is true. Spans are
 /// relative to the start of `code`, and nodes outside that range are left out.
 pub(super) fn flatten(

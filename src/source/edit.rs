@@ -101,6 +101,11 @@ pub fn undoes(edit: &Edit, earlier: &[u8], now: &[u8]) -> bool {
     differing_lines(&edited) < differing_lines(&now) || kept_tokens(&edited) > kept_tokens(&now)
 }
 
+/// How alike two names are, from 0 to 1.
+pub fn likeness(one: &str, other: &str) -> f32 {
+    similar::TextDiff::from_chars(one, other).ratio()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

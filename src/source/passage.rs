@@ -14,6 +14,8 @@ use super::{Language, code_lines};
 pub struct Passage {
     language: Option<Language>,
     code: Vec<String>,
+    /// The length that each line had with its trailing whitespace.
+    lengths: Vec<usize>,
     /// Indices into `code`, ascending.
     shown: Vec<usize>,
 }
@@ -28,7 +30,8 @@ impl Passage {
     pub fn new(language: Option<Language>, code: &str, is_shown: impl Fn(usize) -> bool) -> Self {
         let lines = code_lines(language, code);
         let shown = (0..lines.len()).filter(|&at| !lines[at].is_layout && is_shown(at)).collect();
-        Self { language, code: lines.iter().map(|line| line.text.into()).collect(), shown }
+        let lengths = code.split('\n').map(str::len).collect();
+        Self { language, lengths, code: lines.iter().map(|line| line.text.into()).collect(), shown }
     }
 
     /// Splits a reply into lines by the passage's rules, dropping insignificant whitespace. The
@@ -75,6 +78,17 @@ impl Passage {
     /// For each line of the passage, its index in the code.
     pub fn origins(&self) -> &[usize] {
         &self.shown
+    }
+
+    /// The passage's line and the column in it of a byte offset in the code, if that line is shown.
+    pub fn position(&self, mut offset: usize) -> Option<(usize, usize)> {
+        for (at, (line, &length)) in self.code.iter().zip(&self.lengths).enumerate() {
+            if offset <= length {
+                return Some((self.shown.binary_search(&at).ok()?, offset.min(line.len())));
+            }
+            offset -= length + 1;
+        }
+        None
     }
 
     /// The range of the passage's line `first`, the lines indented under it, and any line that

@@ -32,6 +32,9 @@ pub struct Formula {
 }
 
 impl Level {
+    /// The level at which training starts by default. A random answer solves about one task in eight.
+    pub const FIRST: &str = "3-8-16";
+
     /// The difficulty estimate that SATURN defines.
     pub fn difficulty(self) -> f64 {
         let [n, k, l] = [self.literals, self.variables, self.clauses].map(|it| it as f64);

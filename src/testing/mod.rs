@@ -7,6 +7,7 @@
 pub mod command;
 pub mod git;
 pub mod line_counts;
+pub mod objects;
 pub mod output;
 pub mod probe;
 pub mod results;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::objects::LiveObjects;
 use crate::text::regex;
 
 /// The lines that ran in each file, counted from 1.
@@ -17,6 +18,7 @@ pub struct Results {
     pub sessions: Vec<PythonSession>,
     /// The id and lines of each test that a worker has traced, until they are attached to `tests`.
     pub traces: Vec<(String, CoveredLines)>,
+    pub objects: LiveObjects,
     /// Some runner has reported, even if it found no test.
     pub has_runner: bool,
     /// Some runner started but did not finish.

@@ -3,19 +3,19 @@
 //! so it can score a text, and rejection sampling can make it give another reply.
 
 use restitch::internals::engine::BatchScheduler;
-use restitch::internals::model::{Forward, ModelLimits, read_chat};
+use restitch::internals::model::{Chat, Forward, ModelLimits, read_chat};
 use restitch::internals::ops::{Logprobs, Plan};
 use restitch::{Engine, Result};
 
 use crate::engine::fake::{self, NO_DRAFTS};
 use crate::model::tiny;
 
-const VOCABULARY: usize = 258;
 const SLOTS: usize = 1 << 16;
 /// How many tokens back it looks.
 const MEMORY: usize = 40;
 
 struct MockModel {
+    vocabulary: usize,
     continuations: Vec<Vec<u32>>,
     /// For each slot, its token and the slot before it.
     pool: Vec<(u32, Option<u32>)>,
@@ -25,14 +25,17 @@ struct MockModel {
 /// preferred.
 pub fn mock_model(continuations: &[&str]) -> Engine {
     let folder = tiny::write(&tiny::config(), candle_core::DType::F16);
-    let chat = read_chat(folder.path()).unwrap();
+    mock_model_with(read_chat(folder.path()).unwrap(), 258, continuations)
+}
+
+pub fn mock_model_with(chat: Chat, vocabulary: usize, continuations: &[&str]) -> Engine {
     let encode = |text: &&str| {
         chat.tokenizer
             .encode(&chat.tokenizer.enable_controls(&format!("{text}</s>")), false)
             .unwrap()
     };
     let continuations = continuations.iter().map(encode).collect();
-    let model = Box::new(MockModel { continuations, pool: vec![(0, None); SLOTS] });
+    let model = Box::new(MockModel { vocabulary, continuations, pool: vec![(0, None); SLOTS] });
     Engine::new(BatchScheduler::new(model, NO_DRAFTS), chat)
 }
 
@@ -43,7 +46,7 @@ impl MockModel {
                 self.pool[slot as usize].1
             });
             let past = Vec::from_iter(slots.take(MEMORY).map(|slot| self.pool[slot as usize].0));
-            let mut logits = vec![0.0_f32; VOCABULARY];
+            let mut logits = vec![0.0_f32; self.vocabulary];
             for (rank, continuation) in self.continuations.iter().enumerate() {
                 for (at, &next) in continuation.iter().enumerate() {
                     let same =
@@ -65,7 +68,7 @@ impl Forward for MockModel {
             rows: 4096,
             cheap_rows: 8,
             context: 8192,
-            vocabulary: VOCABULARY,
+            vocabulary: self.vocabulary,
             ..ModelLimits::default()
         }
     }
@@ -79,10 +82,10 @@ impl Forward for MockModel {
             });
             self.pool[plan.slots[row] as usize] = (plan.tokens[row], before);
         }
-        Ok(fake::sample(plan, self.logits(plan), VOCABULARY))
+        Ok(fake::sample(plan, self.logits(plan), self.vocabulary))
     }
 
     fn logprobs(&mut self, plan: &Plan) -> Result<Vec<Logprobs>> {
-        fake::logprobs(plan, self.logits(plan), VOCABULARY)
+        fake::logprobs(plan, self.logits(plan), self.vocabulary)
     }
 }

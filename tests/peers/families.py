@@ -1,6 +1,6 @@
 """Asks transformers and llama.cpp what tests/it/model/families.rs expects of each model family.
 
-Usage: families.py logits|chats|codebooks|greedy MODEL_FILES LLAMA_CPP_SOURCES OUT
+Usage: families.py logits|chats|codebooks|greedy|infills MODEL_FILES LLAMA_CPP_SOURCES OUT
 """
 
 import json
@@ -17,6 +17,7 @@ from transformers import PreTrainedTokenizerFast
 
 QUESTION, FILES, SOURCES, OUT = sys.argv[1], *map(Path, sys.argv[2:])
 DEEPSEEK, CODELLAMA = "deepseek-coder-6.7b-instruct", "codellama-13b-instruct"
+DENSE_GRANITE = "ibm-granite/granite-3.3-2b-instruct"
 FAMILIES = [CODELLAMA, DEEPSEEK, "llama-3.1-8b", "mistral-7b-v0.3", "qwen2.5-3b", "qwen3-0.6b"]
 SMALL = {
     "vocab_size": 32256,
@@ -191,15 +192,20 @@ def codebooks():
 
 
 def greedy():
-    """Granite's own weights in f32, and up to 24 tokens for each of ten questions."""
+    yield from greedy_of("ibm-granite/granite-3.1-1b-a400m-instruct", QUESTIONS)
+    yield from greedy_of(DENSE_GRANITE, QUESTIONS[:3])
+
+
+def greedy_of(repository, questions):
+    """A model's own weights in f32, and up to 24 tokens for each question."""
     import torch
     from huggingface_hub import snapshot_download
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    folder = snapshot_download("ibm-granite/granite-3.1-1b-a400m-instruct")
+    folder = snapshot_download(repository)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    for question in QUESTIONS:
+    for question in questions:
         messages = [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": question},
@@ -211,6 +217,33 @@ def greedy():
         yield folder, question, prompt, ids[0, len(prompt) :].tolist()
 
 
-askers = {"logits": logits, "chats": chats, "codebooks": codebooks, "greedy": greedy}
+def infills():
+    """Each family's prompt with a hole, made in the way that its makers show."""
+    from huggingface_hub import snapshot_download
+
+    holes = [
+        ("def f(a):\n   ", "\n    return b\n"),
+        ("x = g(", ", 'é')\n"),
+        ("  # ∑\r\n\tif a", " and b:\r\n"),
+        ("fn main() {\n", "}"),
+    ]
+    granite = snapshot_download(DENSE_GRANITE, allow_patterns=["*.json", "*.txt"])
+    codellama = FILES / "codellama-13b-python-finetune"
+    first, second, third = (
+        PreTrainedTokenizerFast.from_pretrained(it) for it in [granite, FILES / DEEPSEEK, codellama]
+    )
+    for prefix, suffix in holes:
+        ids = first.encode(f"<fim_prefix>{prefix}<fim_suffix>{suffix}<fim_middle>")
+        yield granite, prefix, suffix, ids
+        # Its tokenizer_config.json asks for a BOS token, which this class does not add.
+        text = f"{second.bos_token}<｜fim▁begin｜>{prefix}<｜fim▁hole｜>{suffix}<｜fim▁end｜>"
+        yield str(FILES / DEEPSEEK), prefix, suffix, second.encode(text, add_special_tokens=False)
+        # Meta's own code drops the space that SentencePiece puts before the suffix, in this way.
+        before, after = (third.encode(it, add_special_tokens=False) for it in [prefix, f"☺{suffix}"])
+        ids = [1, 32000, *before, 32002, *after[2:], 32001]
+        yield str(codellama), prefix, suffix, ids
+
+
+askers = {it.__name__: it for it in [logits, chats, codebooks, greedy, infills]}
 answers = list(askers[QUESTION]())
 (OUT / "answers.json").write_text(json.dumps(answers))

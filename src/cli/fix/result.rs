@@ -112,6 +112,9 @@ fn describe_failure(reason: &NotFixed, attempts: usize, budget: usize) -> Result
             "not fixed: one repair needs about {needed} tokens; raise --budget from {budget}"
         ),
         NotFixed::NothingTried(why) => return Err(Error::Input(why.clone())),
+        NotFixed::StoppedEarly => format!(
+            "not fixed after {attempts}, and stopped early since more are unlikely to help; try a --hint, --whole-budget or a larger --model"
+        ),
         NotFixed::Exhausted => format!(
             "not fixed after {attempts}; try a --hint, a higher --budget, another --seed or a larger --model"
         ),

@@ -34,9 +34,8 @@ impl Rule {
         let at_most = |amount, ceiling| Self::AtMost { amount, ceiling };
         Ok(match key {
             "candidates" | "device" | "isa" | "kv-bits" | "max-tokens" | "quant" | "seed"
-            | "conversation" | "strategy" | "temperature" | "think" | "top-p" | "verbose" => {
-                Self::Free
-            }
+            | "conversation" | "strategy" | "temperature" | "think" | "top-p" | "verbose"
+            | "whole-budget" => Self::Free,
             "budget" => at_most(count, Some("32000")),
             "jobs" => at_most(count, Some("8")),
             "kv-memory" => at_most(bytes, Some("4GiB")),

@@ -38,7 +38,7 @@ pub struct AdapterArgs {
     #[arg(value_name = "TASKS", required_unless_present = "sat")]
     tasks: Vec<PathBuf>,
     /// Train on SAT tasks of rising difficulty, from this level: literals, variables and clauses
-    #[arg(long, value_name = "LEVEL", num_args = 0..=1, default_missing_value = "3-3-1", conflicts_with_all = ["tasks", "test"])]
+    #[arg(long, value_name = "LEVEL", num_args = 0..=1, default_missing_value = Level::FIRST, conflicts_with_all = ["tasks", "test"])]
     sat: Option<Level>,
     /// What is learnt from
     #[arg(long)]
@@ -67,7 +67,7 @@ pub struct AdapterArgs {
     /// The most tokens of one pass. A longer task is passed over, by name
     #[arg(long, value_name = "TOKENS", default_value_t = 1536, value_parser = value_parser!(u32).range(16..=1 << 17))]
     max_length: u32,
-    /// The replies to each task of the comparison, before and after
+    /// The replies to each task of the comparison, before and after, for grpo and rl-plus
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u16).range(1..=256))]
     samples: u16,
     /// `default`, or the folder of templates that `fix` will be given
@@ -114,7 +114,8 @@ pub fn run(args: &AdapterArgs, cancel: &Cancel) -> Result<ExitCode> {
         is_fault_known: true,
         ..ProjectSetup::default()
     };
-    let method = &Method::for_project(Strategy::Forks);
+    // Hidden tests judge each patch here, so no confidence is required.
+    let method = &Method { min_confidence: 0.0, ..Method::for_project(Strategy::Forks) };
     let environment = RewardEnvironment { judge: &judge, project_setup, method, prompts, cancel };
     let trainer = Trainer {
         policy: &policy,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::training_task::{TrainingTask, between, is_formula};
+use super::training_task::{Lesson, TrainingTask, between, is_formula};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::eval::{ProjectSetup, grade_patch};
@@ -14,11 +14,13 @@ use crate::generation::{Completion, Generator, Request};
 use crate::judge::{Exercise, Judge, Program, Setup};
 use crate::patch::Patch;
 use crate::problem::{Outcome, Problem, Verdict};
+use crate::run::{RunContext, repair_one};
 use crate::search::{Method, Prompts, Question};
 use crate::task::Answer;
 
 /// The reinforcement-learning environment, which builds the prompt for a task and the function that
 /// rewards its replies.
+#[derive(Clone)]
 pub struct RewardEnvironment<'a> {
     pub judge: &'a Judge<'a>,
     pub project_setup: ProjectSetup,
@@ -136,12 +138,25 @@ impl PreparedTask<'_> {
         Ok(programs.iter().map(reward).collect())
     }
 
-    /// Returns a request whose `read` text is the known correct answer, if the task has one.
-    pub fn supervised_example(&self) -> Option<Request> {
+    /// Returns the known correct answer, if the task has one.
+    pub fn lesson(&self) -> Result<Lesson> {
         let Question { request, answer, .. } = &self.question;
-        Some(Request {
-            read: Some(format!("{}{}", answer.as_ref()?, request.stops[0])),
-            ..request.clone()
+        let closed = |code: &String| format!("{code}{}", request.stops[0]);
+        let answer = answer.as_ref().ok_or_else(|| Error::Input("it has no known fix".into()))?;
+        Ok(Lesson {
+            request: Request { read: Some(closed(answer)), ..request.clone() },
+            faulty: self.question.faulty().as_ref().map(closed),
         })
+    }
+
+    /// Runs the search of `fix`, and returns whether it ends with a patch that passes every test.
+    pub fn is_fixed_by(&self, context: RunContext<'_>, cancel: &Cancel) -> Result<bool> {
+        let Question { problem, request, .. } = &self.question;
+        let findings =
+            repair_one(context, &request.task, problem.clone(), cancel, &mut |_| Ok(()))?;
+        cancel.check()?;
+        let fixed = findings.attempts.iter().filter(|it| it.is_confirmed);
+        let patch = fixed.filter_map(|it| it.candidate.as_ref()).next();
+        patch.map_or(Ok(false), |it| Ok((self.grade)(it)?.passed()))
     }
 }

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::checkpoint::{Step, TrainCheckpoint};
-use super::loss::{Objective, TrainMethod};
+use super::loss::{Objective, TrainMethod, edit_weights};
 use super::network::LoraNetwork;
 use super::pack::PackedBatch;
 use super::policy::Policy;
 use super::reward::{PreparedTask, RewardEnvironment};
-use super::training_task::TrainingTask;
+use super::training_task::{Lesson, TrainingTask};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Generator, Request, Sampling, complete_all};
@@ -67,6 +67,8 @@ struct TrainBatch {
     replies: Vec<Vec<u32>>,
     /// The reward of each reply. This is empty for supervised learning.
     rewards: Vec<f32>,
+    /// The weight of each token of the one reply, for supervised learning.
+    weights: Vec<f32>,
 }
 
 impl Trainer<'_> {
@@ -185,12 +187,7 @@ impl Trainer<'_> {
         prepared: &PreparedTask<'_>,
         engine: &Engine,
     ) -> Result<(Vec<u32>, Vec<u32>)> {
-        self.encode(
-            &prepared
-                .supervised_example()
-                .ok_or_else(|| Error::Input("it has no known fix".into()))?,
-            engine,
-        )
+        self.encode(&prepared.lesson()?.request, engine)
     }
 
     fn supervised_example(
@@ -198,11 +195,14 @@ impl Trainer<'_> {
         training_task: &TrainingTask,
         engine: &Engine,
     ) -> Result<TrainBatch> {
-        let (prompt, answer) = match training_task {
-            TrainingTask::Recorded(_, request) => self.encode(request, engine)?,
-            _ => self.known_answer(&self.environment.prepare(training_task, engine)?, engine)?,
+        let Lesson { request, faulty } = match training_task {
+            TrainingTask::Recorded(_, lesson) => (**lesson).clone(),
+            _ => self.environment.prepare(training_task, engine)?.lesson()?,
         };
-        Ok(TrainBatch { prompt, replies: vec![answer], rewards: Vec::new() })
+        let (prompt, answer) = self.encode(&request, engine)?;
+        let (_, faulty) = engine.prompt_tokenizer().ids(&Request { read: faulty, ..request })?;
+        let weights = edit_weights(&faulty, &answer);
+        Ok(TrainBatch { prompt, replies: vec![answer], rewards: Vec::new(), weights })
     }
 
     /// Samples and rewards a group of replies. Temperature and top-p are both 1, because the policy
@@ -223,7 +223,7 @@ impl Trainer<'_> {
             rewards.push(1.0);
             replies.push(answer);
         }
-        Ok(TrainBatch { prompt, replies, rewards })
+        Ok(TrainBatch { prompt, replies, rewards, weights: Vec::new() })
     }
 
     /// Builds `count` requests, with a token limit that lets each reply fit in one training pass.
@@ -254,7 +254,7 @@ impl Trainer<'_> {
         batch: &TrainBatch,
         state: &mut TrainCheckpoint,
     ) -> Result<Step> {
-        let TrainBatch { prompt, replies, rewards } = batch;
+        let TrainBatch { prompt, replies, rewards, weights } = batch;
         let is_guided = self.train_config.method == TrainMethod::RlPlus;
         let own = &rewards[..rewards.len() - usize::from(is_guided)];
         let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
@@ -280,9 +280,10 @@ impl Trainer<'_> {
             let end = (first + 1..=replies.len()).take_while(fits).last().unwrap_or(first + 1);
             let pack = PackedBatch::new(prompt, &replies[first..end]);
             let has_reference = is_guided && end == replies.len();
-            let objective = advantages.get(first..end).map_or(Objective::Imitate, |advantages| {
-                Objective::Reinforce { advantages, has_reference }
-            });
+            let objective = match advantages.get(first..end) {
+                Some(advantages) => Objective::Reinforce { advantages, has_reference },
+                None => Objective::Imitate { weights },
+            };
             let loss = |logprobs: &_| {
                 objective.loss(&pack, logprobs)? * (pack.targets.len() as f64 / tokens as f64)
             };

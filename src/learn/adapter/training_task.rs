@@ -15,9 +15,16 @@ pub enum TrainingTask {
     Project(Box<Bug>),
     /// A single-program task. It has both a buggy and a correct program, or it is a SAT formula.
     Program(Box<Task>),
-    /// A passing repair from a run file, as a task id and a request whose `read` text is the
-    /// repair. It has no tests.
-    Recorded(String, Box<Request>),
+    /// A passing repair from a run file, with its task's id. It has no tests.
+    Recorded(String, Box<Lesson>),
+}
+
+/// A request whose `read` text is the right answer.
+#[derive(Clone)]
+pub struct Lesson {
+    pub request: Request,
+    /// The code that the answer corrects, in the same form. It is `None` if the answer is all new.
+    pub faulty: Option<String>,
 }
 
 impl TrainingTask {
@@ -74,7 +81,7 @@ impl TrainingTask {
             Self::Program(task) => {
                 crate::digest::of_json(&(&task.id, &task.tests, &task.buggy, &task.reference))
             }
-            Self::Recorded(_, request) => crate::digest::of_json(request),
+            Self::Recorded(_, lesson) => crate::digest::of_json(&lesson.request),
         }
     }
 }
@@ -122,14 +129,16 @@ fn recorded(run: &Run) -> Result<Vec<TrainingTask>> {
                 let prefix =
                     reading.reply.strip_suffix(&read).filter(|it| it.lines().count() == 1)?;
                 let answer = carry(&fix, &Vec::from_iter(passage.lines()))?;
-                Some(ask(reading, prefix, format!("{}\n{fence}", answer.join("\n"))))
+                let request = ask(reading, prefix, format!("{}\n{fence}", answer.join("\n")));
+                Some(Lesson { request, faulty: Some(read) })
             };
-            let request = match text.proposer {
-                None => Some(ask(text, "", format!("{}{}", text.reply, text.closing))),
+            let whole = ask(text, "", format!("{}{}", text.reply, text.closing));
+            let lesson = match text.proposer {
+                None => Some(Lesson { request: whole, faulty: None }),
                 Some(_) => attempts.iter().find_map(edited),
             };
             training_tasks
-                .extend(request.map(|it| TrainingTask::Recorded(task.id.clone(), it.into())));
+                .extend(lesson.map(|it| TrainingTask::Recorded(task.id.clone(), it.into())));
         }
     }
     Ok(training_tasks)

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 pub use self::toolchains::count_lines;
 use crate::source::Language;
 use crate::testing::line_counts::Counts;
+use crate::testing::objects::LiveObjects;
 use crate::testing::results::{CoveredLines, Results, TestOutcome};
 
 pub struct Coverage {
@@ -18,6 +19,7 @@ pub struct Coverage {
     /// were measured together.
     failing: Vec<(Option<String>, CoveredLines)>,
     passing: HashMap<PathBuf, HashMap<usize, f64>>,
+    pub objects: LiveObjects,
 }
 
 /// Which tests ran one line, or one function.
@@ -67,7 +69,8 @@ impl Coverage {
                 _ => {}
             }
         }
-        failing.iter().any(|(_, lines)| !lines.is_empty()).then_some(Self { failing, passing })
+        let is_traced = failing.iter().any(|(_, lines)| !lines.is_empty());
+        is_traced.then(|| Self { failing, passing, objects: results.objects.clone() })
     }
 
     /// Builds coverage from how often each line ran in the failing tests and in all tests. If the
@@ -84,7 +87,11 @@ impl Coverage {
                 .or_default()
                 .insert(*line, total as f64 / count as f64 - 1.0);
         }
-        (!lines.is_empty()).then(|| Self { failing: vec![(None, lines)], passing })
+        (!lines.is_empty()).then(|| Self {
+            failing: vec![(None, lines)],
+            passing,
+            objects: LiveObjects::default(),
+        })
     }
 
     /// Whether the probe saw a test run this line. Only Python is traced line by line. Counters

@@ -8,7 +8,7 @@ use super::rope::RopeConfig;
 use super::{Config, Mixer, Multipliers, olmo};
 use crate::ops::{AttentionShape, ExpertShape, Heads, RecurrentShape, WINDOW};
 
-const KINDS: [&str; 10] = [
+const KINDS: [&str; 11] = [
     "llama",
     "mistral",
     "qwen2",
@@ -17,6 +17,7 @@ const KINDS: [&str; 10] = [
     "qwen3_5",
     "qwen3_5_moe",
     "smollm3",
+    "granite",
     "granitemoe",
     "fanformer",
 ];
@@ -95,11 +96,11 @@ impl Config {
         let rotated = file.rotated(&rope, heads.dim)?;
         let theta = positive("rope_theta", rope.rope_theta.or(file.rope_theta).or(Some(10_000.0)))?;
         let frequencies = rope.frequencies(theta, rotated)?;
-        let granite =
-            |name, value| if file.kind == "granitemoe" { positive(name, value) } else { Ok(1.0) };
-        let scale = match file.kind {
-            "granitemoe" => positive("attention_multiplier", file.attention_multiplier)?,
-            _ => 1.0 / (heads.dim as f32).sqrt(),
+        let is_granite = file.kind.starts_with("granite");
+        let granite = |name, value| if is_granite { positive(name, value) } else { Ok(1.0) };
+        let scale = match is_granite {
+            true => positive("attention_multiplier", file.attention_multiplier)?,
+            false => 1.0 / (heads.dim as f32).sqrt(),
         };
         let attention = |has_rope| {
             let mut frequencies = if has_rope { frequencies.clone() } else { Vec::new() };

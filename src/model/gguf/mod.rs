@@ -83,7 +83,7 @@ impl Gguf {
 
     /// Whether the rows of each query and key head are interleaved.
     pub fn is_interleaved(&self) -> bool {
-        ["llama", "smollm3", "granitemoe"].contains(&self.architecture())
+        ["llama", "smollm3", "granite", "granitemoe"].contains(&self.architecture())
     }
 
     fn tensor(&self, name: &str) -> Option<(&Path, &TensorInfo)> {

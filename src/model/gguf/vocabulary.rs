@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Gguf;
+use crate::model::tokenizer::bos_processor;
 
 /// Values of `tokenizer.ggml.token_type`.
 const NORMAL: i32 = 1;
@@ -67,14 +68,7 @@ pub fn tokenizer(file: &Gguf) -> tokenizers::Result<tokenizers::Tokenizer> {
     if let Some(id) = file.integer("tokenizer.ggml.bos_token_id")
         && file.flag("tokenizer.ggml.add_bos_token").unwrap_or(adds_bos)
     {
-        let single = json!([
-            { "SpecialToken": { "id": "bos", "type_id": 0 } },
-            { "Sequence": { "id": "A", "type_id": 0 } },
-        ]);
-        json["post_processor"] = json!({
-            "type": "TemplateProcessing", "single": single, "pair": single,
-            "special_tokens": { "bos": { "id": "bos", "ids": [id], "tokens": ["bos"] } },
-        });
+        json["post_processor"] = bos_processor(id);
     }
     Ok(tokenizers::Tokenizer::deserialize(&json)?)
 }

@@ -13,7 +13,7 @@ use crate::source::Syntax;
 const SAME_TOKEN: f64 = 0.7;
 const SAME_LINE: f64 = 0.3;
 /// How much an alternative gains when the model finds the existing token unlikely.
-const SURPRISE: f64 = 0.5;
+pub const SURPRISE: f64 = 0.5;
 
 /// A token that could replace one token of the existing code.
 #[derive(Debug, Clone)]
@@ -54,12 +54,15 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
             weight > 0.0
                 && line <= window.lines.len()
                 && is_whole(&other.text)
-                && (is_data || is_change(&window.syntax, &given.text, &other.text))
+                && (is_data
+                    || is_change(&window.syntax, &given.text, &other.text)
+                        && !window.names.is_unknown(reading.line_before(at), &other.text))
         });
         let is_inside = !reading.line_before(at).trim().is_empty();
         for (rank, token) in others.enumerate() {
             let logprob = f64::from(token.logprob) - SURPRISE * f64::from(given.logprob);
-            let failure_bonus = if is_inside { window.failure_bonus(&token.text) } else { 0.0 };
+            let failure_bonus =
+                if is_inside { window.names.failure_bonus(&token.text) } else { 0.0 };
             let logprob = logprob + failure_bonus + weight.ln();
             let token = token.clone();
             let alternative = Alternative { at, token, line, logprob, prior: 0.0 };
@@ -75,14 +78,18 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
         *score -= SAME_LINE * std::mem::replace(count, *count + 1.0);
     }
     sort(&mut alternatives);
-    // The prior depends mostly on rank, because the fix is often among the first few alternatives
-    // but may be far down the list. Log-probabilities say little here, since a model that is
-    // copying code is sure of every token.
-    let weigh = |(rank, (score, alternative)): (usize, (f64, Alternative))| {
-        let share = 0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5);
-        Alternative { prior: window.weight * share, ..alternative }
+    let weigh = |(rank, (score, alternative)): (usize, (f64, Alternative))| Alternative {
+        prior: window.weight * prior_by_rank(rank, score),
+        ..alternative
     };
     alternatives.into_iter().enumerate().map(weigh).collect()
+}
+
+/// The prior depends mostly on rank, because the fix is often among the first few alternatives but
+/// may be far down the list. Log-probabilities say little here, since a model that is copying code
+/// is sure of every token.
+pub fn prior_by_rank(rank: usize, score: f64) -> f64 {
+    0.25 / (rank + 3) as f64 * (0.1 * (score + 4.0)).exp().clamp(0.4, 1.5)
 }
 
 /// Whether a token is complete text that can be inserted into the code by itself.

@@ -25,11 +25,13 @@ const MAX_LINES: usize = 4;
 #[derive(Clone)]
 pub struct ForkPoint {
     pub window: Rc<Window>,
-    /// The index of the token that is replaced, and the line that it is on.
-    pub at: usize,
+    /// The line of the passage on which it departs from the existing code.
     pub line: usize,
-    /// The id of the replacement token.
-    pub token: u32,
+    /// The new text of that line, up to the end of the replacement.
+    pub head: String,
+    /// The index of the token that is replaced, and the id of its replacement. It is `None` if the
+    /// replacement is a name.
+    pub token: Option<(usize, u32)>,
     pub prior: f64,
 }
 
@@ -52,18 +54,17 @@ impl ForkPoint {
     /// Builds the request. Models like to add a comment to a change, which would double its cost,
     /// so comment tokens are suppressed unless the next lines already have a comment to copy.
     pub fn request(&self) -> Request {
-        let reading = self.reading();
-        let syntax = &self.window.syntax;
-        let mut ahead = self.window.passage.lines().into_iter().skip(self.line).take(MAX_LINES);
-        let has_comment = syntax.comment().is_some_and(|mark| ahead.any(|it| it.contains(mark)));
-        let marks =
-            if has_comment { None } else { syntax.comment().map(|mark| reading.ids_of(mark)) };
-        let biases = marks.into_iter().flatten().map(|id| (id, -100.0)).collect();
-        Request {
-            stops: self.stops(),
-            sampling: Sampling { temperature: 0.0, biases, ..Sampling::default() },
-            ..Request::new(reading.fork(self.at, self.token))
-        }
+        let window = &self.window;
+        let mut ahead = window.passage.lines().into_iter().skip(self.line).take(MAX_LINES);
+        let has_comment =
+            window.syntax.comment().is_some_and(|mark| ahead.any(|it| it.contains(mark)));
+        let biases = if has_comment { Vec::new() } else { window.without_comments() };
+        let request = match self.token {
+            Some((at, id)) => Request::new(self.reading().fork(at, id)),
+            None => window.request_from(self.line, &self.head),
+        };
+        let sampling = Sampling { temperature: 0.0, biases, ..Sampling::default() };
+        Request { stops: self.stops(), sampling, ..request }
     }
 
     /// Returns the stop strings: the start of each existing line that the fork could rejoin, and
@@ -80,7 +81,13 @@ impl ForkPoint {
     /// Returns the reply's complete lines, starting with the one in which it departs from the
     /// existing code.
     fn text(&self, reply: &Completion) -> String {
-        let mut text = format!("{}{}", self.reading().line_before(self.at), reply.text);
+        let mut text = match self.token {
+            Some((at, _)) => format!("{}{}", self.reading().line_before(at), reply.text),
+            None => {
+                let above = self.window.request_from(self.line, "").reply_prefix;
+                reply.text.strip_prefix(&above).unwrap_or_default().into()
+            }
+        };
         if reply.finish == Finish::Length {
             text.truncate(text.rfind('\n').unwrap_or(0));
         }
@@ -115,7 +122,8 @@ impl ForkPoint {
             // An edit that removes many lines is more often a copying mistake than a removal of
             // dead code.
             let caution = if replaced.len() > lines.len() + 3 { 0.2 } else { 1.0 };
-            let source = (ProposerKind::Fork, share * caution * self.prior);
+            let kind = if self.token.is_some() { ProposerKind::Fork } else { ProposerKind::Name };
+            let source = (kind, share * caution * self.prior);
             Proposal::of_lines(&self.window, source, replaced, lines)
         };
         let mut proposals: Vec<_> = edits.into_iter().map(proposal).collect();

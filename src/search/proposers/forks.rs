@@ -2,12 +2,14 @@
 //!
 //! It first requests a reading of the window. Each alternative token then gives a swap, which
 //! changes that token and generates nothing, and a fork, which generates from that token until the
-//! output matches the existing lines again.
+//! output matches the existing lines again. So do the likeliest names in scope.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::alternatives::{Alternative, alternatives};
 use super::fork::{self, ForkPoint, USUAL_TOKENS};
+use super::names::{NameAlternative, name_alternatives};
 use super::reading::Reading;
 use super::swaps::{deletions, swaps};
 use super::window::Window;
@@ -17,12 +19,14 @@ use crate::search::{BranchId, Stage};
 
 /// The chance that the swaps and first forks fix the bug, if the bug is in this window.
 const PRIOR: f64 = 0.5;
+/// The prior of a fork from a name, relative to that of replacing the name alone.
+const NAME_FORK_SHARE: f64 = 0.5;
 
 pub struct ForkProposer {
     window: Rc<Window>,
     reading_requested: bool,
     /// The forks to request, likeliest first.
-    forks: Vec<ForkPoint>,
+    pub forks: Vec<ForkPoint>,
     taken: usize,
 }
 
@@ -45,13 +49,26 @@ impl ForkProposer {
         };
         let fork = |&Alternative { at, ref token, line, prior, .. }: &Alternative| ForkPoint {
             window: window.clone(),
-            at,
             line,
-            token: token.id,
+            head: format!("{}{}", reading.line_before(at), token.text),
+            token: Some((at, token.id)),
             prior,
         };
+        let names = name_alternatives(reading, window);
+        let name_fork = |it: &NameAlternative| ForkPoint {
+            window: window.clone(),
+            line: it.line,
+            head: it.head(window),
+            token: None,
+            prior: NAME_FORK_SHARE * it.prior,
+        };
         self.forks = alternatives.iter().filter(is_new).map(fork).collect();
-        Some(swaps(window, reading, &alternatives).into_iter().chain(deletions(window)).collect())
+        let heads = HashSet::<_>::from_iter(self.forks.iter().map(|it| (it.line, it.head.clone())));
+        let is_other = |it: &ForkPoint| !heads.contains(&(it.line, it.head.clone()));
+        self.forks.extend(names.iter().map(name_fork).filter(is_other));
+        self.forks.sort_by(|a, b| b.prior.total_cmp(&a.prior));
+        let edits = swaps(window, reading, &alternatives).into_iter().chain(deletions(window));
+        Some(edits.chain(names.iter().map(|it| it.proposal(window))).collect())
     }
 }
 
@@ -96,7 +113,8 @@ impl Proposer for ForkProposer {
         self.taken += 1;
         let request = self.forks[key].request();
         let below = reading.path.clone();
-        vec![ProposerRequest { request, stage: Stage::Fork, below, continues: true, key }]
+        let continues = self.forks[key].token.is_some();
+        vec![ProposerRequest { request, stage: Stage::Fork, below, continues, key }]
     }
 
     fn proposals(&mut self, key: usize, path: &BranchId, reply: &Completion) -> Vec<Proposal> {

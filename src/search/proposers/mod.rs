@@ -9,11 +9,16 @@ mod errors;
 mod fork;
 mod forks;
 mod hunks;
+mod infills;
+mod known_names;
 mod mutate;
+mod names;
 mod programs;
 mod question;
 mod reading;
 mod rewrites;
+#[cfg(feature = "internals")]
+pub mod survey;
 pub mod swaps;
 mod window;
 
@@ -24,6 +29,7 @@ pub use self::conversation::{ConversationProposer, mode_for};
 pub use self::errors::ErrorProposer;
 pub use self::forks::ForkProposer;
 pub use self::hunks::HunkProposer;
+pub use self::infills::InfillProposer;
 pub use self::mutate::mutate;
 pub use self::programs::ProgramProposer;
 pub use self::question::Question;
@@ -61,6 +67,8 @@ pub struct BatchReview<'a> {
     pub budget: usize,
     /// Whether any proposer has a request that the budget allows.
     pub has_requests: bool,
+    /// Whether some proposer has a request that is held back only because it is too unlikely.
+    pub has_unlikely_requests: bool,
     pub tokenizer: &'a dyn Generator,
 }
 

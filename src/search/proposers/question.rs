@@ -11,8 +11,7 @@ use crate::patch::Patch;
 use crate::problem::{Location, Problem, Rewrite, Verdict};
 use crate::search::planner::SearchContext;
 use crate::search::prompts::TemplateVariables;
-use crate::search::{BranchId, Method, Prompts, Stage};
-use crate::source::carry;
+use crate::search::{Method, Prompts, Stage};
 
 pub struct Question<'a> {
     pub problem: Arc<dyn Problem + 'a>,
@@ -40,26 +39,14 @@ impl<'a> Question<'a> {
     ) -> Result<Option<Self>> {
         let context =
             SearchContext { task: String::new(), problem: problem.clone(), method, prompts };
-        for location in
-            problem.locations(program, verdict).iter().filter(|it| fix.contains(&it.listing.file))
-        {
-            for window in Window::all(
-                &context,
-                (&BranchId::new(), program, verdict),
-                location,
-                1.0,
-                tokenizer,
-            )? {
-                let Some(answer) = carry(fix, &window.passage.lines()) else { continue };
-                let stops = vec![window.fence.clone()];
-                let max_tokens = 2 * window.tokens + 48;
-                let request = Request { stops, max_tokens, ..window.request() };
-                let answer = Some(answer.join("\n"));
-                let target = ReplyTarget::Passage(window);
-                return Ok(Some(Self { problem, request, answer, target }));
-            }
-        }
-        Ok(None)
+        let found = Window::of_fix(&context, (program, verdict), fix, tokenizer)?;
+        Ok(found.map(|(window, answer)| {
+            let stops = vec![window.fence.clone()];
+            let max_tokens = 2 * window.tokens + 48;
+            let request = Request { stops, max_tokens, ..window.request() };
+            let answer = Some(answer.join("\n"));
+            Self { problem, request, answer, target: ReplyTarget::Passage(window) }
+        }))
     }
 
     /// Builds the prompt for a new program. `right` is a correct program, if one is known.
@@ -80,6 +67,14 @@ impl<'a> Question<'a> {
         };
         let answer = right.and_then(|it| it.trim().strip_prefix(&location.head)).map(Into::into);
         Ok(Some(Self { problem, request, answer, target: ReplyTarget::Blank(location.into()) }))
+    }
+
+    /// The code that a reply corrects, if there is any.
+    pub fn faulty(&self) -> Option<String> {
+        match &self.target {
+            ReplyTarget::Passage(window) => Some(window.passage.lines().join("\n")),
+            ReplyTarget::Blank(_) => None,
+        }
     }
 
     /// Returns the candidate that a reply describes, if the reply is usable.

@@ -18,6 +18,15 @@ pub struct Reading {
     starts: Vec<usize>,
 }
 
+/// The token at which another text first differs from the scored one.
+pub struct Departure {
+    pub at: usize,
+    /// The alternative that starts the other text, or `None` if it is not among the likeliest.
+    pub id: Option<u32>,
+    /// That alternative's log-probability, or else that of the least likely one which is known.
+    pub logprob: f64,
+}
+
 impl Reading {
     /// Returns `None` if the reply has no scores, as when the generator cannot score text.
     pub fn new(path: &BranchId, reply: &Completion) -> Option<Self> {
@@ -50,6 +59,22 @@ impl Reading {
     /// Returns the text that precedes a token on its line.
     pub fn line_before(&self, at: usize) -> &str {
         self.text[..self.starts[at]].rsplit('\n').next().unwrap_or_default()
+    }
+
+    /// Finds where the text would depart from the scored one, if it went on with `new` from `offset`.
+    pub fn departure(&self, offset: usize, new: &str) -> Option<Departure> {
+        let first = self.starts.partition_point(|&start| start <= offset).checked_sub(1)?;
+        let text = format!("{}{new}", self.text.get(self.starts[first]..offset)?);
+        let mut rest = text.as_str();
+        let mut at = first;
+        while let Some(after) = rest.strip_prefix(&self.choices.get(at)?.given.text) {
+            (rest, at) = (after, at + 1);
+        }
+        let others = &self.choices[at].others;
+        let other =
+            others.iter().find(|it| !it.text.trim().is_empty() && rest.starts_with(&it.text));
+        let logprob = other.or(others.last())?.logprob.into();
+        Some(Departure { at, id: other.map(|it| it.id), logprob })
     }
 
     /// Returns a prompt that ends with `other` in place of token `at`. Everything before that token

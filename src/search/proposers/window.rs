@@ -3,11 +3,10 @@
 //! proposers for a window share it.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::BTreeSet;
-use std::ops::Bound::{Included, Unbounded};
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::known_names::KnownNames;
 use super::reading::Reading;
 use crate::error::Result;
 use crate::generation::{Generator, Prompt, Request, Turn};
@@ -16,7 +15,7 @@ use crate::problem::{Location, Verdict};
 use crate::search::planner::SearchContext;
 use crate::search::prompts::{RenderedPrompt, TemplateVariables};
 use crate::search::{BranchId, Stage};
-use crate::source::{Language, Passage, Syntax, code_lines, extract::words};
+use crate::source::{Language, Passage, Syntax, carry, clip, code_lines};
 
 /// Code with more lines or bytes than these limits is split into windows of two thirds that size.
 const WHOLE_LINES: usize = 60;
@@ -28,9 +27,8 @@ const CONTEXT_LINES: usize = 3;
 const PROSE_LINES: usize = 6;
 /// This many prompt tokens cost as much as one generated token.
 const PROMPT_TOKENS: f64 = 3.0;
-/// The log-probability added to a token that starts a word which is in the failure but not in the
-/// code.
-const FAILURE_WORD_BONUS: f64 = 3.0;
+/// The most characters of the failure that are shown before a hole.
+const FAILURE_CHARS: usize = 700;
 /// The placeholder for a line in the hunk prompt. It is a Unicode noncharacter, so source code does
 /// not contain it.
 const LINE: &str = "\u{fdd2}";
@@ -54,8 +52,9 @@ pub struct Window {
     rendered: RenderedPrompt,
     /// The prompt for a hunk, with `LINE` standing for the line to replace.
     hunk: RenderedPrompt,
-    /// The words that occur in the failure message or the hint, but not in the code.
-    failure_words: BTreeSet<String>,
+    /// The text before the passage in a prompt with a hole. It has the failure as a comment.
+    pub infill_head: String,
+    pub names: Rc<KnownNames>,
     pub reading: OnceCell<Reading>,
     /// Whether a proposer has already sent the prompt, so that it should be in the KV cache.
     pub is_cached: Cell<bool>,
@@ -70,13 +69,20 @@ impl Window {
         weight: f64,
         tokenizer: &dyn Generator,
     ) -> Result<Vec<Rc<Self>>> {
-        let said = words(&verdict.message).chain(words(&context.problem.brief().hint));
-        let failure_words =
-            &BTreeSet::from_iter(said) - &BTreeSet::from_iter(words(&location.listing.code));
+        let said = format!("{}\n{}", context.problem.brief().hint, verdict.message);
+        let scope = context.problem.scope(program, location);
+        let names = KnownNames::new(scope, &location.listing.code, &said);
+        let related = Vec::from_iter(
+            location.related.iter().cloned().chain(names.listing(&location.listing.code)),
+        );
+        let notes = related.iter().map(|it| it.code.as_str());
+        let failure =
+            format!("This test failed before the fix:\n{}", clip(said.trim(), FAILURE_CHARS));
+        let notes = Vec::from_iter([failure.as_str()].into_iter().chain(notes)).join("\n");
         let render = |text: &str| {
             let variables = TemplateVariables {
                 listing: &location.below_preamble(text),
-                listings: &location.related,
+                listings: &related,
                 verdict: Some(verdict),
                 ..TemplateVariables::opening(context.problem.brief(), context.method, location)
             };
@@ -88,7 +94,26 @@ impl Window {
                     .write(Stage::Hunk, &TemplateVariables { head: LINE, ..variables })?,
             ])
         };
-        Self::of((parent, program), location, weight, &failure_words, &render, tokenizer)
+        Self::of((parent, program), location, weight, (names, &notes), &render, tokenizer)
+    }
+
+    /// Finds the window in which the diff `fix` lies, and returns it with its lines as they should be.
+    pub fn of_fix(
+        context: &SearchContext<'_>,
+        (program, verdict): (&Patch, &Verdict),
+        fix: &str,
+        tokenizer: &dyn Generator,
+    ) -> Result<Option<(Rc<Self>, Vec<String>)>> {
+        let locations = context.problem.locations(program, verdict);
+        for location in locations.iter().filter(|it| fix.contains(&it.listing.file)) {
+            let failing = (&BranchId::new(), program, verdict);
+            for window in Self::all(context, failing, location, 1.0, tokenizer)? {
+                if let Some(lines) = carry(fix, &window.passage.lines()) {
+                    return Ok(Some((window, lines)));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Splits a location into windows whose prompts do not show the code, so that the model scores it
@@ -107,7 +132,7 @@ impl Window {
             given,
             location,
             1.0,
-            &BTreeSet::new(),
+            (KnownNames::new(Default::default(), &location.listing.code, ""), ""),
             &|_| Ok([rendered(), rendered()]),
             tokenizer,
         )
@@ -115,12 +140,12 @@ impl Window {
 
     /// Splits a location into windows, which are the ranges of lines that are edited separately.
     /// `render` builds two prompts from a window's text: one to score the existing code, and one to
-    /// ask for lines that replace a suspect line.
+    /// ask for lines that replace a suspect line. `notes` are what a prompt with a hole starts with.
     fn of(
         (parent, program): (&BranchId, &Patch),
         location: &Location,
         weight: f64,
-        failure_words: &BTreeSet<&str>,
+        (names, notes): (KnownNames, &str),
         render: &dyn Fn(&str) -> Result<[RenderedPrompt; 2]>,
         tokenizer: &dyn Generator,
     ) -> Result<Vec<Rc<Self>>> {
@@ -143,6 +168,10 @@ impl Window {
         let shown = Vec::from_iter((0..texts.len()).filter(|&at| is_shown[at]));
         let windows =
             windows(&Vec::from_iter(shown.iter().map(|&at| (texts[at].len(), weights[at]))));
+        let names = Rc::new(names);
+        let mark = syntax.comment().unwrap_or("#");
+        let infill_head =
+            String::from_iter(notes.lines().flat_map(|it| [mark, " ", it, "\n"])) + "\n";
 
         let window = |(range, share): (Range<usize>, f64)| {
             let first = shown[range.start];
@@ -170,7 +199,8 @@ impl Window {
                 passage,
                 rendered,
                 hunk,
-                failure_words: failure_words.iter().map(|&it| it.into()).collect(),
+                infill_head: infill_head.clone(),
+                names: names.clone(),
                 reading: OnceCell::new(),
                 is_cached: Cell::new(false),
             }))
@@ -181,19 +211,26 @@ impl Window {
     /// Returns the cost, in generated tokens, of processing the prompt and then scoring `tokens`
     /// more.
     pub fn reading_cost(&self, tokens: usize) -> f64 {
-        (tokens + if self.is_cached.get() { 0 } else { self.tokens }) as f64 / PROMPT_TOKENS
+        Self::prompt_cost(tokens + if self.is_cached.get() { 0 } else { self.tokens })
     }
 
-    /// Returns the bonus for an alternative token if it starts one of the failure's words, and
-    /// otherwise 0.
-    pub fn failure_bonus(&self, token: &str) -> f64 {
-        let start = token.trim_start_matches(|c: char| !c.is_alphanumeric());
-        let next = self.failure_words.range::<str, _>((Included(start), Unbounded)).next();
-        if start.len() > 2 && next.is_some_and(|word| word.starts_with(start)) {
-            FAILURE_WORD_BONUS
-        } else {
-            0.0
-        }
+    /// Converts a number of prompt tokens to the number of generated ones that costs as much.
+    pub fn prompt_cost(tokens: usize) -> f64 {
+        tokens as f64 / PROMPT_TOKENS
+    }
+
+    /// Returns the biases that suppress the tokens which start a comment, as far as the reading has them.
+    pub fn without_comments(&self) -> Vec<(u32, f32)> {
+        let ids = self.reading.get().zip(self.syntax.comment()).map(|(it, mark)| it.ids_of(mark));
+        ids.into_iter().flatten().map(|id| (id, -100.0)).collect()
+    }
+
+    /// Builds a request whose reply starts with the passage's first `lines`, and then `head`.
+    pub fn request_from(&self, lines: usize, head: &str) -> Request {
+        let mut request = self.request();
+        request.reply_prefix.extend(self.passage.lines()[..lines].iter().flat_map(|it| [it, "\n"]));
+        request.reply_prefix += head;
+        request
     }
 
     /// Builds a request whose reply is the repaired passage.

@@ -4,13 +4,14 @@
 //! leads to a fix, and turns the reply into proposed edits. The scheduler works in batches. Each
 //! batch runs either requests or tests of waiting edits, whichever has the higher prior per second.
 //! A location never gets more requests than a likelier one, and the conversation may claim the next
-//! batch whatever it costs. Patches that pass are reranked, and the best one is sent to be confirmed.
+//! batch whatever it costs. The best patch that passes is sent to be confirmed, unless its
+//! confidence is too low.
 
 mod fairness;
 mod progress;
 mod queue;
 mod requests;
-mod reranking;
+mod selection;
 
 use std::collections::{HashMap, HashSet};
 
@@ -18,14 +19,13 @@ use self::fairness::RequestCounts;
 use self::progress::SearchProgress;
 use self::queue::ProposalQueue;
 use self::requests::FIRST_BATCH_TOKENS;
-use self::reranking::PlausiblePatch;
 use super::journal::{Journal, TestMode};
 use super::planner::{Planner, SearchContext};
 use super::proposers::{
-    BatchReview, ConversationProposer, ErrorProposer, ForkProposer, HunkProposer, ProgramProposer,
-    Proposal, ProposedChange, Proposer, RewriteProposer, Window, mode_for, swaps,
+    BatchReview, ConversationProposer, ErrorProposer, ForkProposer, HunkProposer, InfillProposer,
+    ProgramProposer, Proposal, ProposedChange, Proposer, RewriteProposer, Window, mode_for, swaps,
 };
-use super::ranking::{self, best_attempt};
+use super::ranking;
 use super::{Attempt, Author, BranchId, ConversationMode, ProposerKind, Stage, Written};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator};
@@ -34,12 +34,11 @@ use crate::patch::Patch;
 /// The seconds of testing in one batch, and in total after the token budget is spent.
 const BATCH_SECONDS: f64 = 4.0;
 const LAST_SECONDS: f64 = 8.0;
-const MAX_RERANKED: usize = 8;
 
-/// The proposer or plausible patch that a reply is delivered to.
-enum Recipient {
-    Proposer { index: usize, key: usize },
-    PlausiblePatch(usize),
+/// The proposer that a reply is delivered to, and its own key for the request.
+struct Recipient {
+    index: usize,
+    key: usize,
 }
 
 pub struct Scheduler<'a> {
@@ -53,11 +52,11 @@ pub struct Scheduler<'a> {
     testing: HashMap<usize, Proposal>,
     looked_at: usize,
     progress: SearchProgress,
-    plausible: Vec<PlausiblePatch>,
+    /// The attempts that have passed the tests once, and have not been confirmed yet.
+    plausible: Vec<usize>,
     seen_plausible: HashSet<Patch>,
-    /// Set once the requests that rank above the plausible patches have had their one batch, so
-    /// that a patch can be selected.
-    rivals_requested: bool,
+    /// The number of candidates that have been tested since the search last made progress.
+    tested: usize,
     batch_tokens: f64,
     last_seconds: f64,
 }
@@ -74,15 +73,9 @@ impl Planner for Scheduler<'_> {
         }
         self.look_at_verdicts(journal, tokenizer)?;
         self.queue.end_batch();
-        if let Some(floor) = self.plausible.iter().map(PlausiblePatch::floor).reduce(f64::max) {
-            let is_open = !std::mem::replace(&mut self.rivals_requested, true);
-            let is_writing = is_open && self.write(journal, budget, floor, tokenizer)?;
-            if !is_writing && !self.test(journal, floor) {
-                self.select_patch(journal, tokenizer)?;
-            }
+        if self.select_patch(journal) {
             return Ok(true);
         }
-        self.rivals_requested = false;
         if self.test_free_proposals(journal, budget, tokenizer) {
             return Ok(true);
         }
@@ -90,15 +83,14 @@ impl Planner for Scheduler<'_> {
         // Opening a program adds edits to the queue, so it is sorted again.
         self.queue.end_batch();
         let cost = self.context.problem.test_price();
-        Ok(match self.best_estimate(budget, 0.0) {
-            Some((index, _)) if self.goes_first(index) => {
-                self.write(journal, budget, 0.0, tokenizer)?
-            }
+        Ok(match self.best_estimate(budget) {
+            Some((index, _)) if self.goes_first(index) => self.write(journal, budget, tokenizer)?,
             Some((_, estimate)) => {
                 self.test(journal, self.rate(estimate) * cost)
-                    || self.write(journal, budget, 0.0, tokenizer)?
+                    || self.write(journal, budget, tokenizer)?
             }
             None => {
+                journal.has_stopped_early = self.has_unlikely_requests(budget);
                 self.last_seconds -= BATCH_SECONDS;
                 self.last_seconds >= 0.0 && self.test(journal, 0.0)
             }
@@ -112,18 +104,14 @@ impl Planner for Scheduler<'_> {
         reply: Completion,
         _: &dyn Generator,
     ) -> Result<usize> {
-        let (recipient, mut attempt, parent) =
+        let (Recipient { index, key }, mut attempt, parent) =
             self.writing.remove(path).expect("only wanted replies are written");
         let mut proposals = Vec::new();
-        match recipient {
-            _ if reply.finish == Finish::Cancelled => {}
-            Recipient::PlausiblePatch(index) => self.plausible[index].read(&reply),
-            Recipient::Proposer { index, key } => {
-                if let Some(proposer) = &mut self.proposers[index] {
-                    proposals = proposer.proposals(key, &attempt.path, &reply);
-                    proposer.annotate(key, &mut attempt);
-                }
-            }
+        if let Some(proposer) = &mut self.proposers[index]
+            && reply.finish != Finish::Cancelled
+        {
+            proposals = proposer.proposals(key, &attempt.path, &reply);
+            proposer.annotate(key, &mut attempt);
         }
         attempt.written = Some(Written { parent, completion: reply, closing: String::new() });
         let problem = self.context.problem.clone();
@@ -174,7 +162,7 @@ impl<'a> Scheduler<'a> {
             progress: SearchProgress::default(),
             plausible: Vec::new(),
             seen_plausible: HashSet::new(),
-            rivals_requested: false,
+            tested: 0,
             batch_tokens: FIRST_BATCH_TOKENS,
             last_seconds: LAST_SECONDS,
         }
@@ -209,10 +197,11 @@ impl<'a> Scheduler<'a> {
 
     /// Processes the new verdicts. Programs that passed become plausible patches, and those that
     /// failed may be progress.
-    fn look_at_verdicts(&mut self, journal: &Journal, tokenizer: &dyn Generator) -> Result<()> {
+    fn look_at_verdicts(&mut self, journal: &mut Journal, tokenizer: &dyn Generator) -> Result<()> {
         let mut new = Vec::from_iter(self.looked_at..journal.attempts.len());
         new.sort_by_key(|&index| &journal.attempts[index].path);
         self.looked_at = journal.attempts.len();
+        self.weigh_guesses(journal, &new);
         let mut failing = Vec::new();
         for index in new {
             let attempt = &journal.attempts[index];
@@ -221,9 +210,9 @@ impl<'a> Scheduler<'a> {
                 continue;
             };
             match proposal {
-                Some(proposal) if verdict.passed() => {
+                Some(_) if verdict.passed() => {
                     let is_new = self.seen_plausible.insert(candidate.clone());
-                    self.plausible.extend(is_new.then(|| PlausiblePatch::new(index, proposal)));
+                    self.plausible.extend(is_new.then_some(index));
                 }
                 _ if verdict.passed() => {}
                 // A benchmark may give several unrelated programs, each of which is searched.
@@ -261,7 +250,14 @@ impl<'a> Scheduler<'a> {
         let mut proposals =
             Vec::from_iter(self.progress.joins(journal).into_iter().filter_map(join));
         if proposals.is_empty() {
-            let review = BatchReview { journal, best, budget, has_requests: false, tokenizer };
+            let review = BatchReview {
+                journal,
+                best,
+                budget,
+                has_requests: false,
+                has_unlikely_requests: false,
+                tokenizer,
+            };
             proposals.extend(
                 self.proposers.iter_mut().flatten().flat_map(|it| it.free_proposals(&review)),
             );
@@ -285,7 +281,14 @@ impl<'a> Scheduler<'a> {
     ) -> Result<()> {
         let best = self.progress.best;
         let leading = usize::from(self.context.method.conversation != ConversationMode::Only);
-        let mut review = BatchReview { journal, best, budget, has_requests: false, tokenizer };
+        let mut review = BatchReview {
+            journal,
+            best,
+            budget,
+            has_requests: false,
+            has_unlikely_requests: false,
+            tokenizer,
+        };
         for proposer in self.proposers.iter_mut().take(leading).flatten() {
             proposer.review(&mut review)?;
             if proposer.goes_first()
@@ -295,9 +298,11 @@ impl<'a> Scheduler<'a> {
             }
         }
         if let Some((attempt, weight)) = self.progress.take_unopened(review.journal) {
+            self.tested = 0;
             self.open(&review.journal.attempts[attempt], weight, tokenizer)?;
         }
-        review.has_requests = self.best_estimate(budget, 0.0).is_some();
+        review.has_requests = self.best_estimate(budget).is_some();
+        review.has_unlikely_requests = self.has_unlikely_requests(budget);
         self.proposers.iter_mut().skip(leading).flatten().try_for_each(|it| it.review(&mut review))
     }
 
@@ -327,6 +332,10 @@ impl<'a> Scheduler<'a> {
                     swaps::deletions(&window).for_each(|it| self.queue.push(it, &attempt.path));
                 }
                 let sampling = self.context.method.sampling.clone();
+                if tokenizer.can_infill() {
+                    let infills = InfillProposer::new(window.clone(), sampling.clone());
+                    self.proposers.push(Some(Box::new(infills)));
+                }
                 let hunks =
                     HunkProposer::new(window.clone(), sampling.clone(), tokenizer.can_read());
                 self.proposers.push(Some(Box::new(hunks)));
@@ -384,51 +393,5 @@ impl<'a> Scheduler<'a> {
         let index = journal.add(attempt, TestMode::Test);
         self.testing.insert(index, proposal);
         index
-    }
-
-    /// If several patches are plausible or wanted, asks the model to score them. Once no reply is
-    /// outstanding, sends the best patch to be confirmed.
-    fn select_patch(&mut self, journal: &mut Journal, tokenizer: &dyn Generator) -> Result<()> {
-        self.plausible.sort_by(|a, b| b.prior.total_cmp(&a.prior));
-        // Patches beyond the limit are kept, because all of the first ones may fail confirmation.
-        let count = self.plausible.len().min(MAX_RERANKED);
-        let has_rivals = count > 1 || self.context.method.stop_at_pass > Some(1);
-        let to_read = if has_rivals && tokenizer.can_read() { count } else { 0 };
-        for index in 0..to_read {
-            let patch = &self.plausible[index];
-            if patch.logprob.is_some() {
-                continue;
-            }
-            let Some(request) = patch.request() else {
-                continue;
-            };
-            if tokenizer.prompt_tokens(&request)? < tokenizer.context() {
-                let Attempt { location, path, .. } = journal.attempts[patch.attempt].clone();
-                let start = patch.edit.as_ref().map(|it| it.window.location.start());
-                let attempt = Attempt::new(journal.below(&path), Stage::Reading, Author::Model);
-                self.send(
-                    journal,
-                    request,
-                    Recipient::PlausiblePatch(index),
-                    Attempt { location, start, ..attempt },
-                    None,
-                );
-            }
-        }
-        if journal.awaited > 0 {
-            return Ok(());
-        }
-        let finalists = &self.plausible[..count];
-        for finalist in finalists {
-            let attempt = &mut journal.attempts[finalist.attempt];
-            (attempt.score, attempt.evidence) = (finalist.score(), finalist.evidence());
-        }
-        let best = best_attempt(finalists.iter().map(|it| &journal.attempts[it.attempt]));
-        let is_best = |it: &PlausiblePatch| {
-            best.is_some_and(|best| best.path == journal.attempts[it.attempt].path)
-        };
-        let at = finalists.iter().position(is_best).expect("a plausible patch has a verdict");
-        journal.judge_again(self.plausible.remove(at).attempt, TestMode::Confirm);
-        Ok(())
     }
 }

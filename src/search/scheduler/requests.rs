@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::generation::{Generator, Request};
 use crate::search::journal::{Journal, Want};
 use crate::search::prompts::too_long;
-use crate::search::proposers::{Estimate, ProposerRequest};
+use crate::search::proposers::{Estimate, Proposer, ProposerRequest};
 use crate::search::{Attempt, Author, BranchId};
 
 /// The assumed time to generate a token. It is a constant, so that a search is the same on any
@@ -15,6 +15,8 @@ const TOKEN_SECONDS: f64 = 0.02;
 pub const FIRST_BATCH_TOKENS: f64 = 140.0;
 const MAX_BATCH_TOKENS: f64 = 440.0;
 const MIN_THINKING_TOKENS: usize = 64;
+/// A search that stops early makes no request for a small edit whose prior per token is below this.
+const LEAST_PRIOR_PER_TOKEN: f64 = 3e-4;
 
 impl Scheduler<'_> {
     /// Returns a request's prior per second, including the time of the tests that its reply will
@@ -37,22 +39,28 @@ impl Scheduler<'_> {
         if room < wanted.min(MIN_THINKING_TOKENS) { 0 } else { wanted.min(room) }
     }
 
+    fn is_too_unlikely(&self, proposer: &dyn Proposer, estimate: Estimate) -> bool {
+        self.context.method.stop_early
+            && proposer.window().is_some()
+            && estimate.prior < LEAST_PRIOR_PER_TOKEN * estimate.cost
+    }
+
+    pub(super) fn has_unlikely_requests(&self, budget: usize) -> bool {
+        self.proposers.iter().flatten().any(|proposer| {
+            let estimate = proposer.estimate().filter(|it| it.min_tokens <= budget);
+            estimate.is_some_and(|it| self.is_too_unlikely(&**proposer, it))
+        })
+    }
+
     /// Returns the affordable request with the highest prior per second, and its proposer's index.
-    /// Once a patch has passed, `floor` is its prior, and only cheap requests with a higher prior
-    /// count.
-    pub(super) fn best_estimate(&self, budget: usize, floor: f64) -> Option<(usize, Estimate)> {
+    pub(super) fn best_estimate(&self, budget: usize) -> Option<(usize, Estimate)> {
         let estimates = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
-            let estimate = proposer.as_ref()?.estimate()?;
+            let proposer = proposer.as_deref()?;
+            let estimate = proposer.estimate().filter(|&it| !self.is_too_unlikely(proposer, it))?;
             let cost = estimate.cost + self.thinking(index, estimate, budget) as f64;
             Some((index, Estimate { cost, ..estimate }))
         });
-        let is_rival = |estimate: &Estimate| {
-            estimate.prior > floor && estimate.cost < FIRST_BATCH_TOKENS / 4.0
-        };
-        let open = estimates.filter(|(_, estimate)| {
-            estimate.min_tokens <= budget && (floor == 0.0 || is_rival(estimate))
-        });
-        let mut open = Vec::from_iter(open);
+        let mut open = Vec::from_iter(estimates.filter(|it| it.1.min_tokens <= budget));
         let window = |index: usize| self.proposers[index].as_ref().and_then(|it| it.window());
         let waiting = self.counts.waiting(open.iter().filter_map(|it| window(it.0)));
         open.retain(|it| {
@@ -70,14 +78,13 @@ impl Scheduler<'_> {
         &mut self,
         journal: &mut Journal,
         mut budget: usize,
-        floor: f64,
         tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        let mut room = if floor > 0.0 { FIRST_BATCH_TOKENS } else { self.batch_tokens };
+        let mut room = self.batch_tokens;
         let mut is_started = false;
         while room > 0.0
             && let Some((index, estimate)) =
-                self.best_estimate(budget, floor).filter(|(_, it)| !(is_started && it.is_exclusive))
+                self.best_estimate(budget).filter(|(_, it)| !(is_started && it.is_exclusive))
         {
             let thinking = self.thinking(index, estimate, budget);
             let proposer = self.proposers[index].as_mut().expect("it has given an estimate");
@@ -106,7 +113,7 @@ impl Scheduler<'_> {
             room -= estimate.cost;
             for ProposerRequest { request, stage, below, continues, key } in requests {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
-                let recipient = Recipient::Proposer { index, key };
+                let recipient = Recipient { index, key };
                 let start = self.proposers[index].as_ref().and_then(|it| it.start(key));
                 let parent = continues.then_some(below);
                 self.send(
@@ -125,7 +132,7 @@ impl Scheduler<'_> {
         Ok(is_started)
     }
 
-    pub(super) fn send(
+    fn send(
         &mut self,
         journal: &mut Journal,
         request: Request,

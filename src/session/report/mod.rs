@@ -69,6 +69,8 @@ pub enum NotFixed {
     BudgetTooSmall { needed: usize },
     /// Not one edit could be proposed, for the reason given.
     NothingTried(String),
+    /// What was left to try was too unlikely to be worth its tokens.
+    StoppedEarly,
     /// The search spent its budget, or ran out of things to try.
     Exhausted,
 }
@@ -215,6 +217,8 @@ impl VerifiedPatch {
     fn new(project: &Project, findings: &Findings, program: &Patch, patch: &Patch) -> Self {
         let mut explanations = findings.attempts_at(program).map(|it| &it.explanation);
         let mut review = Review::new(project.coverage_of(patch), project.subfolder());
+        let confidence = findings.attempts_at(program).find_map(|it| it.confidence);
+        review.confidence = confidence.map(|it| it.chance());
         let rivals = findings.other_plausible().into_iter().filter(|it| *it != patch);
         rivals.for_each(|it| review.add_rival(patch, it, project.subfolder()));
         Self {
@@ -245,6 +249,7 @@ fn why_not_fixed(findings: &Findings, budget: usize) -> NotFixed {
     match (findings.least_budget, findings.notes.first()) {
         (Some(needed), _) if budget < needed => NotFixed::BudgetTooSmall { needed },
         (_, Some(why)) if findings.rewrites() == 0 => NotFixed::NothingTried(why.clone()),
+        _ if findings.has_stopped_early => NotFixed::StoppedEarly,
         _ => NotFixed::Exhausted,
     }
 }

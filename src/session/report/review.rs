@@ -13,6 +13,8 @@ use crate::run::relative_path;
 /// Paths are relative to the folder in which the tests run. A field is `None` if it was not measured.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Review {
+    /// The estimated chance that the patch is right, if it is a small edit.
+    pub confidence: Option<f64>,
     /// The tests that run some changed line.
     pub tests: Option<BTreeSet<String>>,
     /// The lines of the patched files that the patch wrote, and that no test runs.
@@ -50,6 +52,7 @@ impl Review {
             lines.into_iter().map(place).collect()
         };
         Self {
+            confidence: None,
             tests: coverage.tests,
             untested_lines: coverage.untested_lines.map(places),
             rivals: Vec::new(),

@@ -22,6 +22,7 @@ pub const PROBE: &str = include_str!("restitch_probe.py");
 pub const WARM: &str = include_str!("restitch_warm.py");
 const START: &str = include_str!("sitecustomize.py");
 const HOOK: &str = include_str!("restitch_hook.py");
+const OBJECTS: &str = include_str!("restitch_objects.py");
 const DJANGO: &str = include_str!("restitch_django.py");
 const NODE: &str = include_str!("probe.cjs");
 const NODE_TRACE: &str = include_str!("trace.cjs");
@@ -45,6 +46,7 @@ pub fn attach(
         ("sitecustomize.py", START),
         ("restitch_hook.py", HOOK),
         ("restitch_probe.py", PROBE),
+        ("restitch_objects.py", OBJECTS),
         ("restitch_django.py", DJANGO),
         ("settings.json", &settings),
         ("probe.cjs", NODE),

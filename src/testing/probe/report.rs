@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 
 use serde::Deserialize;
 
+use crate::testing::objects::LiveFrame;
 use crate::testing::results::{CoveredLines, PythonSession, Results, TestOutcome, TestResult};
 
 #[derive(Deserialize)]
@@ -17,6 +18,12 @@ enum ProbeRecord {
         id: String,
         lines: CoveredLines,
     },
+    /// The members of a kind of object, which frames refer to by its id.
+    Kind {
+        id: String,
+        members: Vec<String>,
+    },
+    Frame(LiveFrame),
     /// A runner has ended. `modules` are those that it imported from outside the project.
     End {
         #[serde(default)]
@@ -38,6 +45,8 @@ pub fn read(report: &str, results: &mut Results) {
             }
             ProbeRecord::Test(test) => results.tests.push(test),
             ProbeRecord::Trace { id, lines } => results.traces.push((id, lines)),
+            ProbeRecord::Kind { id, members } => _ = results.objects.kinds.insert(id, members),
+            ProbeRecord::Frame(frame) => results.objects.frames.push(frame),
             ProbeRecord::End { modules, stopped_early } => {
                 results.stopped_early |= stopped_early;
                 running -= 1;

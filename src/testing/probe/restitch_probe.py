@@ -55,7 +55,7 @@ def line(kind: str, fields: "dict[str, Any]") -> bytes:
 
 def emit(kind: str, **fields: "Any") -> None:
     # A worker's results reach the report through the runner that started it.
-    if "report" in settings and (kind == "trace" or not settings.get("is_worker")):
+    if "report" in settings and (kind in ("trace", "kind", "frame") or not settings.get("is_worker")):
         # Tests may have replaced `open`, and a descriptor's number may have been closed.
         report = open_raw(settings["report"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         write_raw(report, line(kind, fields))
@@ -89,6 +89,7 @@ class Tracer:
         self.lines: dict[str, set[int]] = {}
         self.by_file: dict[str, Any] = {}
         self.events_left = 0
+        self.inspector: Any = None
 
     def start(self, test: str) -> None:
         failing = settings.get("trace")
@@ -99,6 +100,8 @@ class Tracer:
         is_late = clock() - settings["started"] > PATIENCE
         is_failing = not test or test in failing
         self.events_left = EVENTS_IF_FAILING if is_failing else 0 if is_late else EVENTS_IF_PASSING
+        hook = __import__("restitch_hook")
+        self.inspector = hook.load("restitch_objects") if test in failing else None
         sys.settrace(self.on_call)
         threading.settrace(self.on_call)
 
@@ -110,12 +113,14 @@ class Tracer:
         name = frame.f_code.co_filename
         if name not in self.by_file:
             path = None if name.startswith("<") else own(name)
-            self.by_file[name] = path and self.follower(self.lines.setdefault(path, set()))
+            self.by_file[name] = path and self.follower(path, self.lines.setdefault(path, set()))
         return self.by_file[name]
 
-    def follower(self, lines: "set[int]") -> "Any":
+    def follower(self, path: str, lines: "set[int]") -> "Any":
         def on_line(frame: "Any", event: str, argument: "Any") -> "Any":
             lines.add(frame.f_lineno or 0)
+            if self.inspector and event == "return":
+                self.inspector.inspect(frame, path, emit)
             self.events_left -= 1
             return on_line if self.events_left > 0 else None
 

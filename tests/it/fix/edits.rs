@@ -7,7 +7,7 @@ use restitch::internals::search::{ConversationMode, Method, ProposerKind, Stage,
 use super::{SHAPE_TESTS, SHAPES, UNITTEST, changes, open, options, repair, search, shapes, tree};
 use crate::mock_model::mock_model;
 
-fn winner(findings: &Findings) -> Option<ProposerKind> {
+pub fn winner(findings: &Findings) -> Option<ProposerKind> {
     findings.attempts.iter().find(|it| it.is_confirmed).unwrap().proposer
 }
 

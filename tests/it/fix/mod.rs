@@ -2,6 +2,7 @@
 
 mod blame;
 mod command;
+mod confidence;
 mod conversation;
 mod daily;
 mod debug_log;
@@ -24,6 +25,7 @@ mod review;
 mod right_patches;
 mod runners;
 mod search;
+mod small_models;
 mod test_code;
 mod verdicts;
 mod verify;
@@ -217,9 +219,9 @@ fn play_for(
     Played { findings, requests: model.requests, judged }
 }
 
-/// Repairs `project` with a model that `beliefs` lead.
+/// Repairs `project` with a model that `beliefs` lead. No edit is too unlikely to be tried or handed in.
 fn search(strategy: Strategy, project: &Arc<Project>, budget: usize, beliefs: &[&str]) -> Findings {
-    let method = Method { stop_at_pass: Some(1), ..Method::for_project(strategy) };
+    let method = Method { stop_early: false, min_confidence: 0.0, ..Method::for_project(strategy) };
     repair(&mut mock_model(beliefs), method, project, budget, &mut |_| Ok(()))
 }
 

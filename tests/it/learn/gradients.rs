@@ -28,6 +28,14 @@ fn network(model: &Path) -> LoraNetwork {
     source(model, None).unwrap().with_weights(&Watcher::default(), load).unwrap()
 }
 
+fn uniform() -> Vec<f32> {
+    vec![1.0; replies().iter().map(Vec::len).sum()]
+}
+
+fn imitate(weights: &[f32]) -> Objective<'_> {
+    Objective::Imitate { weights }
+}
+
 fn gradient(
     network: &LoraNetwork,
     adapter: &BTreeMap<String, Tensor>,
@@ -77,7 +85,7 @@ fn the_gradient_of_each_matrix_is_the_slope_of_the_loss() {
     let model = tiny::write(config, DType::F32);
     let adapter = random_adapter(config, &DENSE);
     let network = network(model.path());
-    for (name, found) in gradient(&network, &adapter, &Objective::Imitate).1 {
+    for (name, found) in gradient(&network, &adapter, &imitate(&uniform())).1 {
         let length = values(&found).iter().map(|it| f64::from(it * it)).sum::<f64>().sqrt();
         let loss_at = |distance: f64| {
             let mut moved = adapter.clone();
@@ -85,7 +93,7 @@ fn the_gradient_of_each_matrix_is_the_slope_of_the_loss() {
                 name.clone(),
                 (&adapter[&name] + (&found * (distance / length)).unwrap()).unwrap(),
             );
-            f64::from(gradient(&network, &moved, &Objective::Imitate).0)
+            f64::from(gradient(&network, &moved, &imitate(&uniform())).0)
         };
         let slope = (loss_at(0.01) - loss_at(-0.01)) / 0.02;
         assert!(
@@ -103,7 +111,7 @@ fn a_layer_that_is_computed_again_has_the_gradient_of_one_that_was_kept() {
     let [again, kept] = [0, u64::MAX].map(|room| {
         let mut network = network(model.path());
         network.activation_bytes = room;
-        Vec::from_iter(gradient(&network, &adapter, &Objective::Imitate).1.values().map(values))
+        Vec::from_iter(gradient(&network, &adapter, &imitate(&uniform())).1.values().map(values))
     });
     assert_eq!(again, kept);
 }
@@ -149,7 +157,7 @@ fn peers_losses_and_gradients_equal_pytorchs_and_adapters_pass_both_ways() {
     let adapter = BTreeMap::from_iter(read("ours/adapter_model.safetensors"));
     let reinforce = |has_reference| Objective::Reinforce { advantages: &ADVANTAGES, has_reference };
     for (method, objective) in
-        [("edit", Objective::Imitate), ("grpo", reinforce(false)), ("rl-plus", reinforce(true))]
+        [("edit", imitate(&uniform())), ("grpo", reinforce(false)), ("rl-plus", reinforce(true))]
     {
         let (loss, gradients) = gradient(&network, &adapter, &objective);
         assert!((loss - values(&answers[method])[0]).abs() < 1e-4, "{method}");

@@ -37,7 +37,7 @@ impl Forward for FixedOutput {
     }
 }
 
-fn fixed_output(chat: Chat, says: &str) -> Engine {
+pub fn fixed_output(chat: Chat, says: &str) -> Engine {
     let encode =
         |reply| chat.tokenizer.encode_continuation(&chat.tokenizer.enable_controls(reply)).unwrap();
     let ids = says.split_inclusive("</s>").flat_map(encode).collect();

@@ -18,7 +18,7 @@ pub fn llama_sources() -> PathBuf {
 }
 
 /// Runs the reference implementations, and returns the folder that they wrote and their results.
-fn ask<T: for<'a> Deserialize<'a>>(question: &str, sources: &Path) -> (TempDir, Vec<T>) {
+pub fn ask<T: for<'a> Deserialize<'a>>(question: &str, sources: &Path) -> (TempDir, Vec<T>) {
     let folder = TempDir::new().unwrap();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/families.py");
     exits(
@@ -52,23 +52,25 @@ fn peers_logits_equal_transformers_and_those_of_the_gguf_equal_llama_cpp() {
 }
 
 #[test]
-#[ignore = "needs torch and transformers, and downloads 2.7 GB"]
+#[ignore = "needs torch and transformers, and downloads 7.7 GB"]
 fn peers_granite_s_real_weights_give_transformers_greedy_tokens() {
     use crate::engine::fake::{job, run};
     use restitch::internals::engine::BatchScheduler;
     let (_folder, answers) = ask::<(PathBuf, String, Vec<u32>, Vec<u32>)>("greedy", "".as_ref());
-    assert_eq!(answers.len(), 10);
-    let chat = read_chat(&answers[0].0).unwrap();
-    let jobs = answers.iter().map(|(_, question, prompt, reply)| {
-        let messages = [("system", "Be brief."), ("user", question)]
-            .map(|(role, text)| Message { role, content: text.into() });
-        assert_eq!(&chat.open(&messages, ReplyStart::default()).unwrap(), prompt);
-        job(prompt, 0, 0.0, reply.len())
-    });
-    let replies =
-        run(&mut BatchScheduler::new(tiny::load(&answers[0].0, 1 << 28), Default::default()), jobs);
-    for (reply, (_, question, _, expected)) in replies.iter().zip(&answers) {
-        assert_eq!(&reply.ids, expected, "{question}");
+    assert_eq!(answers.len(), 10 + 3);
+    for answers in answers.chunk_by(|a, b| a.0 == b.0) {
+        let chat = read_chat(&answers[0].0).unwrap();
+        let jobs = answers.iter().map(|(_, question, prompt, reply)| {
+            let messages = [("system", "Be brief."), ("user", question)]
+                .map(|(role, text)| Message { role, content: text.into() });
+            assert_eq!(&chat.open(&messages, ReplyStart::default()).unwrap(), prompt);
+            job(prompt, 0, 0.0, reply.len())
+        });
+        let model = tiny::load(&answers[0].0, 1 << 28);
+        let replies = run(&mut BatchScheduler::new(model, Default::default()), jobs);
+        for (reply, (_, question, _, expected)) in replies.iter().zip(answers) {
+            assert_eq!(&reply.ids, expected, "{question}");
+        }
     }
 }
 

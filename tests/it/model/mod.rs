@@ -11,6 +11,7 @@ mod files;
 pub mod gguf;
 #[cfg(feature = "hub")]
 mod hub;
+pub mod infill;
 mod logits;
 mod products;
 mod smollm2;

@@ -12,6 +12,7 @@ use crate::patch::Patch;
 use crate::problem::{Brief, CodeSpan, Listing, RepairContext, Verdict};
 use crate::search::BranchId;
 use crate::search::planner::SearchContext;
+use crate::source::clip;
 
 /// The share of the model's context that the first prompt may fill, and that a later one may.
 const FIRST_SHARE: f64 = 0.55;
@@ -25,6 +26,7 @@ const FOLLOW_UP_ROOM: usize = 5_000;
 const FOLLOW_UP_RELEVANCE: f64 = 0.6;
 /// The errors after the first may take up the room for code divided by this number.
 const ERRORS_DIVISOR: usize = 5;
+const CLUE_CHARS: usize = 800;
 
 /// The variables of `conversation.jinja` and `edits.jinja`. Users' templates depend on these names.
 #[derive(Serialize)]
@@ -58,6 +60,14 @@ pub struct News {
 impl News {
     pub fn remark(text: impl Into<String>) -> Self {
         Self { remark: text.into(), ..Self::default() }
+    }
+
+    /// Shows a patch that passes the tests and is not trusted, because it may point at the fault.
+    pub fn add_clue(&mut self, diff: &str) {
+        self.remark += &format!(
+            "This edit makes the tests pass, but probably by accident. It has not been made. Take it as a clue to where the fault is, and write a proper fix:\n```diff\n{}\n```",
+            clip(diff.trim_end(), CLUE_CHARS)
+        );
     }
 }
 

@@ -123,6 +123,15 @@ impl<'a> ConversationProposer<'a> {
     /// Whether a new conversation may start. One that goes first leaves the last quarter of the
     /// budget to the small edits, and one that goes last leaves them the first half.
     fn is_due(&self, review: &BatchReview<'_>) -> bool {
+        // A small model's whole patch is less likely, for its cost, than the edits at which a search
+        // stops early. So it is asked for one only if no small edit is left at all.
+        let method = self.context.method;
+        if method.stop_early
+            && (method.conversation, self.mode) == (ConversationMode::Auto, ConversationMode::Last)
+            && (review.has_requests || review.has_unlikely_requests)
+        {
+            return false;
+        }
         let spent = review.journal.spent;
         let has_share = match self.mode {
             ConversationMode::First => spent <= review.budget.saturating_mul(3),
@@ -139,8 +148,12 @@ impl<'a> ConversationProposer<'a> {
         };
         let room = Room { usual: self.room.usual * (2 + self.started.min(4)) / 2, ..self.room };
         let has_branches = review.tokenizer.can_constrain();
-        let (dialogue, news) =
+        let (dialogue, mut news) =
             Dialogue::start(&self.context, (&parent, &program, &verdict), room, has_branches);
+        let unlikely = best_attempt(review.journal.attempts.iter().filter(|it| it.is_unlikely));
+        if let Some(patch) = unlikely.and_then(|it| it.candidate.as_ref()) {
+            news.add_clue(&self.context.problem.show(patch));
+        }
         self.started += 1;
         self.barren += 1;
         self.idle_turns = 0;

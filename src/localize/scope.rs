@@ -1,0 +1,109 @@
+//! Finds the names that an edit of a location could use, from its file and from the objects that the
+//! failing tests had there.
+
+use std::collections::HashMap;
+
+use super::Localizer;
+use crate::problem::{Location, Scope};
+use crate::source::clip;
+use crate::source::extract::words;
+use crate::text::regex;
+use crate::workspace::source_file::SourceFile;
+
+/// The words by which a method names its own object or class.
+const SELVES: [&str; 3] = ["self", "this", "cls"];
+const MOST_UNUSED: usize = 6;
+const LINE_CHARS: usize = 120;
+
+impl Localizer {
+    pub fn names_in_scope(&self, file: &SourceFile, location: &Location) -> Scope {
+        let code = file.bare_code();
+        let outline = &file.outline;
+        let own = outline.around(location.range.start).map(|at| &outline.functions[at]);
+        let class = own.and_then(|it| it.class.as_ref());
+        let mut scope = Scope::default();
+
+        let functions = outline.functions.iter().filter(|it| outline.is_tested_code(it));
+        let functions = functions.map(|it| (&it.name, &it.class, it.range.start));
+        let definitions =
+            outline.definitions.iter().map(|it| (&it.name, &it.class, it.range.start));
+        let mut unused = Vec::new();
+        for (name, owner, start) in functions.chain(definitions) {
+            match owner {
+                None => _ = scope.values.insert(name.clone()),
+                Some(owner) => {
+                    scope.values.insert(owner.clone());
+                    let selves = SELVES.iter().copied().filter(|_| Some(owner) == class);
+                    for receiver in selves.chain([owner.as_str()]) {
+                        scope.members.entry(receiver.into()).or_default().insert(name.clone());
+                    }
+                }
+            }
+            let is_reachable = owner.is_none() || owner.as_ref() == class;
+            let is_own = location.range.contains(&start) || name.ends_with("__");
+            if is_reachable && !is_own && self.is_only_defined(file, name) {
+                unused.push((name.as_str(), Some(start)));
+            }
+        }
+
+        let mut counts = HashMap::<_, (f64, f64)>::new();
+        for word in regex!(r"\w+\(?").find_iter(code).map(|it| it.as_str()) {
+            let (all, calls) = counts.entry(word.trim_end_matches('(')).or_default();
+            (*all, *calls) = (*all + 1.0, *calls + f64::from(word.ends_with('(')));
+        }
+        scope.called.extend(counts.iter().map(|(&name, (all, calls))| (name.into(), calls / all)));
+        let imports = regex!(
+            r"(?m)^(?:from\s+[\w.]+\s+)?(?:import|use)\s+(?:\([^)]*\)|[\w:, ]*\{[^}]*\}|.*)"
+        );
+        for import in imports.find_iter(code).filter(|it| !it.as_str().contains("__future__")) {
+            for name in regex!(r"(?m)(\w+)\s*(?:[,;)}]|from\b|$)").captures_iter(import.as_str()) {
+                let name = name.get(1).map_or("", |it| it.as_str());
+                scope.values.insert(name.into());
+                if counts.get(name).is_some_and(|it| it.0 == 1.0) {
+                    unused.push((name, None));
+                }
+            }
+        }
+        // A file that imports much without using it, such as a package's index, does so on purpose.
+        if unused.len() <= MOST_UNUSED {
+            let shown = |(name, start): (&str, Option<usize>)| {
+                let line =
+                    start.map(|at| file.excerpt(at..file.offset(file.line_at(at) + 1)).text());
+                (name.into(), clip(line.as_deref().unwrap_or(name), LINE_CHARS))
+            };
+            scope.unused.extend(unused.into_iter().map(shown));
+        }
+
+        for access in regex!(r"\w+(?:\.\w+)+").find_iter(code) {
+            let holder = outline.around(access.start()).map(|at| &outline.functions[at]);
+            let is_in_class = holder.and_then(|it| it.class.as_ref()) == class;
+            let names = Vec::from_iter(access.as_str().split('.'));
+            for [receiver, member] in names.array_windows() {
+                if is_in_class || !SELVES.contains(receiver) {
+                    scope.members.entry((*receiver).into()).or_default().insert((*member).into());
+                }
+            }
+        }
+        if let Some((coverage, given)) = self.coverage.as_ref().zip(self.index.file(&file.path))
+            && given.text() == file.text()
+        {
+            for (receiver, members) in
+                coverage.objects.members(&file.path, file.lines_of(&location.range))
+            {
+                // An object with this method can have members that no listing shows.
+                if !members.iter().any(|it| it == "__getattr__") {
+                    scope.inspected.insert(receiver.into());
+                }
+                scope.members.entry(receiver.into()).or_default().extend(members.iter().cloned());
+            }
+        }
+        scope
+    }
+
+    /// Whether nothing names a function or a constant, not even a test or a list of exports.
+    fn is_only_defined(&self, file: &SourceFile, name: &str) -> bool {
+        let is_function = file.outline.functions.iter().any(|it| it.name == name);
+        self.uses_of(name).is_some_and(|count| count <= isize::from(!is_function))
+            && words(&file.lossy_text()).filter(|it| *it == name).nth(1).is_none()
+    }
+}
