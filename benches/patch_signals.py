@@ -4,7 +4,7 @@
 Each package's patches are scored by a logistic regression that was fitted on the other packages.
 Intervals come from resampling the bugs. Needs scikit-learn.
 
-  patch_signals.py [SIGNAL...]    the signals to combine, if not the two best
+  patch_signals.py [SIGNAL...]    the signals to combine, if not the one that `fix` uses
 """
 
 import sys
@@ -17,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-USED = ["few_tests", "adds_no_branch"]
-THRESHOLDS = [0, 0.3, 0.4, 0.5, 0.6]
+USED = ["few_tests"]
+THRESHOLDS = [0, 0.4, 0.5, 0.55, 0.6]
 RESAMPLES = 1000
 
 PATCHES = read(LABELLED)

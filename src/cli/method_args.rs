@@ -48,7 +48,7 @@ pub struct MethodArgs {
     /// The most tokens to generate for a task [default: 4000 for a project, forks and adaptive, else no limit; `fix` adds 300 for each further cause of errors]
     #[arg(long, env = "RESTITCH_BUDGET", value_name = "TOKENS")]
     pub budget: Option<usize>,
-    /// A small edit that passes with less confidence than this, from 0 to 1, is only a lead [default: 0.6 for a project, else 0]
+    /// A small edit that passes with less confidence than this, from 0 to 1, is only a lead [default: 0.55 for a project, else 0]
     #[arg(long, env = "RESTITCH_MIN_CONFIDENCE", value_name = "CHANCE", value_parser = chance)]
     min_confidence: Option<f64>,
     /// Stop the edit search once a fix has become unlikely [default for `fix`]

@@ -1,40 +1,28 @@
 //! The confidence in a small edit that passes the tests, which is the estimated chance that it is right.
 //!
-//! It is a logistic regression on the two signals that told right edits from wrong ones in packages that
-//! were held out. `benches/patch_signals.py` fits the weights, and docs/reviewing.md has its results.
+//! The more edits a search tries, the likelier it is that one passes by accident. The confidence is a
+//! logistic regression on that number. `benches/patch_signals.py` fits the weights, and
+//! docs/reviewing.md says which other signals were measured.
 
-use crate::text::regex;
-
-const INTERCEPT: f64 = 2.01;
-const TESTED_WEIGHT: f64 = -0.88;
-const NO_BRANCH_WEIGHT: f64 = 1.45;
+const INTERCEPT: f64 = 3.0;
+const TESTED_WEIGHT: f64 = -0.83;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Confidence {
     /// The number of candidates that the search had tested, this one included.
-    tested: usize,
-    adds_branch: bool,
+    pub(super) tested: usize,
 }
 
 impl Confidence {
-    /// The confidence in replacing the lines `old` with `new`.
-    pub fn of(old: &str, new: &str, tested: usize) -> Self {
-        let branches = |code| regex!(r"\b(if|elif|except|catch)\b").find_iter(code).count();
-        Self { tested, adds_branch: branches(new) > branches(old) }
-    }
-
     pub fn chance(self) -> f64 {
-        let log_odds = INTERCEPT
-            + TESTED_WEIGHT * (self.tested as f64).ln()
-            + NO_BRANCH_WEIGHT * f64::from(!self.adds_branch);
+        let log_odds = INTERCEPT + TESTED_WEIGHT * (self.tested as f64).ln();
         1.0 / (1.0 + (-log_odds).exp())
     }
 
     /// Says in plain words why the edit is doubtful.
     pub fn reason(self) -> String {
-        let branch = if self.adds_branch { ", and it adds a special case" } else { "" };
         format!(
-            "It was guess number {}{branch}. About {:.0} in 100 such edits are right, and the others pass by accident.",
+            "It was guess number {}. Of the guesses that pass so late, about {:.0} in 100 are right, and the others pass by accident.",
             self.tested,
             100.0 * self.chance()
         )
@@ -44,12 +32,12 @@ impl Confidence {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::search::{Method, Strategy};
 
     #[test]
-    fn a_late_guess_and_a_new_branch_each_lower_the_confidence() {
-        let chance = |new, tested| Confidence::of("if a:\n  b", new, tested).chance();
-        let (plain, guarded) = ("if not a:\n  b", "if a:\n  b if c else d");
-        assert!(chance(plain, 1) > 0.95 && chance(plain, 200) < 0.3);
-        assert!(chance(guarded, 30) < 0.3 && chance(plain, 30) > 0.6);
+    fn by_default_only_the_first_29_guesses_are_handed_in() {
+        let least = Method::for_project(Strategy::Forks).min_confidence;
+        assert!(Confidence { tested: 29 }.chance() >= least);
+        assert!(Confidence { tested: 30 }.chance() < least);
     }
 }

@@ -117,7 +117,7 @@ fn is_zero(number: &f64) -> bool {
 
 impl Method {
     /// The lowest threshold at which four in five of the patches handed in from the labelled set are right.
-    const MIN_CONFIDENCE: f64 = 0.6;
+    const MIN_CONFIDENCE: f64 = 0.55;
     /// The default budget of a search that has no other limit on its size.
     pub const BUDGET: usize = 4000;
 

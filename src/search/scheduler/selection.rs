@@ -16,12 +16,11 @@ impl Scheduler<'_> {
         for (&index, proposal) in tested {
             self.tested += 1;
             let attempt = &mut journal.attempts[index];
-            if let ProposedChange::Lines(edit) = &proposal.change
+            if matches!(proposal.change, ProposedChange::Lines(_))
                 && proposal.proposer.is_guess()
                 && attempt.passed()
             {
-                let old = edit.window.passage.lines()[edit.replaced.clone()].join("\n");
-                let confidence = Confidence::of(&old, &edit.lines.join("\n"), self.tested);
+                let confidence = Confidence { tested: self.tested };
                 (attempt.score, attempt.confidence) = (confidence.chance().ln(), Some(confidence));
             }
         }
