@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
-from right_patches import LABELLED, read
+from right_patches import GUESSES, LABELLED, read
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
@@ -73,6 +73,14 @@ def handing_in(chances: NDArray[np.float64], threshold: float) -> str:
     return f"| {threshold} | {len(chosen)} | {sum(chosen)} | {precision} | {recall} |"
 
 
+def by_proposer() -> None:
+    """Counts the bugs for which each proposer gave a right patch, and those for which no other did."""
+    finders = [{PATCHES[at]["proposer"] for at in rows if RIGHT[at]} for rows in BUGS]
+    print("\n| Proposer | Bugs | Only it |\n|---|---|---|")
+    for name in GUESSES:
+        print(f"| {name} | {sum(name in it for it in finders)} | {finders.count({name})} |")
+
+
 def main() -> None:
     if any(it["right"] is None for it in PATCHES):
         sys.exit(f"fill in each `right` that is null in {LABELLED}")
@@ -86,9 +94,10 @@ def main() -> None:
     for name in signals:
         print(f"| {name} | {auc(columns([name])[:, 0])} |")
     print(f"| all together | {auc(held_out(signals))} |")
-    print(f"| {' and '.join(used)} | {auc(held_out(used))} |\n")
+    print(f"| {' and '.join(used)}, fitted | {auc(held_out(used))} |\n")
     print("| Threshold | Handed in | Right | Precision | Recall |\n|---|---|---|---|---|")
     print(*(handing_in(held_out(used), it) for it in THRESHOLDS), sep="\n")
+    by_proposer()
     fitted = LogisticRegression(max_iter=1000).fit(columns(used), RIGHT)
     print(
         f"\nFitted on all: intercept {fitted.intercept_.round(2)}, weights {fitted.coef_.round(2)}"
