@@ -82,7 +82,13 @@ def failing_tests(folder: Path, command: list[str]) -> list[str]:
     try:
         environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1"}
         run = subprocess.run(
-            line, cwd=folder, env=environment, capture_output=True, text=True, timeout=TIMEOUT, check=False
+            line,
+            cwd=folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
+            check=False,
         )
     except subprocess.TimeoutExpired:
         return []

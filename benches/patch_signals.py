@@ -86,7 +86,9 @@ def main() -> None:
         sys.exit(f"fill in each `right` that is null in {LABELLED}")
     used = sys.argv[1:] or USED
     # Some patches have signals from inside the search too, which a later one may lack.
-    signals = [name for name in PATCHES[0]["signals"] if all(name in it["signals"] for it in PATCHES)]
+    signals = [
+        name for name in PATCHES[0]["signals"] if all(name in it["signals"] for it in PATCHES)
+    ]
     solvable = sum(RIGHT[rows].any() for rows in BUGS)
     print(f"{len(PATCHES)} patches, {RIGHT.sum()} right; {len(BUGS)} bugs, {solvable} mendable\n")
     # A single signal has no weight to fit, and its direction was fixed beforehand.

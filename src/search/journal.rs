@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::{Attempt, Author, BranchId, Stage};
+use super::{Attempt, Author, BranchId, Confidence, Stage};
 use crate::generation::Request;
 use crate::patch::Patch;
 use crate::problem::{Outcome, SourceLine, Verdict};
@@ -132,10 +132,12 @@ impl Journal {
     }
 
     /// Sets aside an attempt that has passed its tests, because its confidence is too low.
-    pub fn doubt(&mut self, attempt: usize, reason: String) {
+    pub fn doubt(&mut self, attempt: usize, confidence: Confidence) {
         self.attempts[attempt].is_unlikely = true;
+        self.attempts[attempt].score = confidence.chance().ln();
         self.awaited += 1;
-        self.wants.push(Want::Overrule(attempt, Verdict::doubtful(vec![reason]).into()));
+        self.wants
+            .push(Want::Overrule(attempt, Verdict::doubtful(vec![confidence.reason()]).into()));
     }
 
     /// Adds an attempt and returns its index. If it holds a new program, a test in `mode` is

@@ -1,9 +1,9 @@
 //! The one rule by which patches are ranked.
 //!
-//! A patch that does better on the tests ranks higher, and the score breaks ties. A small edit that
-//! passes is scored by its confidence. Any other patch scores higher if it is likelier and changes less.
-//! The scheduler uses this rule to choose the patch to build on and the patch to confirm, and the report
-//! uses it to choose the lead.
+//! A patch that does better on the tests ranks higher. Among patches that do equally well, one that
+//! is likelier and changes less ranks higher. The scheduler uses this rule to choose the patch to
+//! build on and the patch to confirm, and the report uses it to choose the lead. An edit that was set
+//! aside for its low confidence is scored by that confidence instead.
 
 use super::Attempt;
 

@@ -136,7 +136,8 @@ fn string_contents(node: Node<'_>) -> Option<Range<usize>> {
 }
 
 /// Counts unreachable code: jumps such as `return` that have a statement after them in the same
-/// block, and functions that a later definition shadows.
+/// block, and functions that a later definition shadows. A comparison whose result is thrown away counts
+/// too, because it only stands in for a deleted statement.
 fn unreachable(tree: &Tree, text: &str) -> usize {
     let is_jump = |statement: &Node<'_>| {
         let inner = if statement.kind() == "expression_statement" {
@@ -155,6 +156,12 @@ fn unreachable(tree: &Tree, text: &str) -> usize {
     };
     nodes(tree).filter(|(_, node)| blocks.contains(&node.kind())).map(in_block).sum::<usize>()
         + nodes(tree).map(|(_, node)| hidden_functions(node, text)).sum::<usize>()
+        + nodes(tree).filter(|(_, node)| is_idle_comparison(node)).count()
+}
+
+fn is_idle_comparison(node: &Node<'_>) -> bool {
+    node.kind() == "expression_statement"
+        && node.named_child(0).is_some_and(|it| it.kind() == "comparison_operator")
 }
 
 /// How many of a node's functions are defined again, as Python and JavaScript allow. A decorated
@@ -269,6 +276,12 @@ mod tests {
             with("def f(self):\n    a").is_none()
                 && with("@f.setter\ndef f(self, x):\n    a").is_some()
         );
+    }
+
+    #[test]
+    fn an_assignment_may_not_become_a_comparison() {
+        let syntax = Syntax::of(Some(Language::Python), "a += 1");
+        assert!(syntax.fingerprint("a != 1").is_none() && syntax.fingerprint("a -= 1").is_some());
     }
 
     #[test]

@@ -239,7 +239,9 @@ def infills():
         text = f"{second.bos_token}<｜fim▁begin｜>{prefix}<｜fim▁hole｜>{suffix}<｜fim▁end｜>"
         yield str(FILES / DEEPSEEK), prefix, suffix, second.encode(text, add_special_tokens=False)
         # Meta's own code drops the space that SentencePiece puts before the suffix, in this way.
-        before, after = (third.encode(it, add_special_tokens=False) for it in [prefix, f"☺{suffix}"])
+        before, after = (
+            third.encode(it, add_special_tokens=False) for it in [prefix, f"☺{suffix}"]
+        )
         ids = [1, 32000, *before, 32002, *after[2:], 32001]
         yield str(codellama), prefix, suffix, ids
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::training_task::{Lesson, TrainingTask, between, is_formula};
+use super::training_task::{TrainingTask, WorkedAnswer, between, is_formula};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::eval::{ProjectSetup, grade_patch};
@@ -139,11 +139,11 @@ impl PreparedTask<'_> {
     }
 
     /// Returns the known correct answer, if the task has one.
-    pub fn lesson(&self) -> Result<Lesson> {
+    pub fn worked_answer(&self) -> Result<WorkedAnswer> {
         let Question { request, answer, .. } = &self.question;
         let closed = |code: &String| format!("{code}{}", request.stops[0]);
         let answer = answer.as_ref().ok_or_else(|| Error::Input("it has no known fix".into()))?;
-        Ok(Lesson {
+        Ok(WorkedAnswer {
             request: Request { read: Some(closed(answer)), ..request.clone() },
             faulty: self.question.faulty().as_ref().map(closed),
         })

@@ -10,7 +10,7 @@ use super::network::LoraNetwork;
 use super::pack::PackedBatch;
 use super::policy::Policy;
 use super::reward::{PreparedTask, RewardEnvironment};
-use super::training_task::{Lesson, TrainingTask};
+use super::training_task::{TrainingTask, WorkedAnswer};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::generation::{Generator, Request, Sampling, complete_all};
@@ -187,7 +187,7 @@ impl Trainer<'_> {
         prepared: &PreparedTask<'_>,
         engine: &Engine,
     ) -> Result<(Vec<u32>, Vec<u32>)> {
-        self.encode(&prepared.lesson()?.request, engine)
+        self.encode(&prepared.worked_answer()?.request, engine)
     }
 
     fn supervised_example(
@@ -195,9 +195,9 @@ impl Trainer<'_> {
         training_task: &TrainingTask,
         engine: &Engine,
     ) -> Result<TrainBatch> {
-        let Lesson { request, faulty } = match training_task {
-            TrainingTask::Recorded(_, lesson) => (**lesson).clone(),
-            _ => self.environment.prepare(training_task, engine)?.lesson()?,
+        let WorkedAnswer { request, faulty } = match training_task {
+            TrainingTask::Recorded(_, worked) => (**worked).clone(),
+            _ => self.environment.prepare(training_task, engine)?.worked_answer()?,
         };
         let (prompt, answer) = self.encode(&request, engine)?;
         let (_, faulty) = engine.prompt_tokenizer().ids(&Request { read: faulty, ..request })?;

@@ -16,12 +16,12 @@ pub enum TrainingTask {
     /// A single-program task. It has both a buggy and a correct program, or it is a SAT formula.
     Program(Box<Task>),
     /// A passing repair from a run file, with its task's id. It has no tests.
-    Recorded(String, Box<Lesson>),
+    Recorded(String, Box<WorkedAnswer>),
 }
 
 /// A request whose `read` text is the right answer.
 #[derive(Clone)]
-pub struct Lesson {
+pub struct WorkedAnswer {
     pub request: Request,
     /// The code that the answer corrects, in the same form. It is `None` if the answer is all new.
     pub faulty: Option<String>,
@@ -81,7 +81,7 @@ impl TrainingTask {
             Self::Program(task) => {
                 crate::digest::of_json(&(&task.id, &task.tests, &task.buggy, &task.reference))
             }
-            Self::Recorded(_, lesson) => crate::digest::of_json(&lesson.request),
+            Self::Recorded(_, worked) => crate::digest::of_json(&worked.request),
         }
     }
 }
@@ -130,15 +130,15 @@ fn recorded(run: &Run) -> Result<Vec<TrainingTask>> {
                     reading.reply.strip_suffix(&read).filter(|it| it.lines().count() == 1)?;
                 let answer = carry(&fix, &Vec::from_iter(passage.lines()))?;
                 let request = ask(reading, prefix, format!("{}\n{fence}", answer.join("\n")));
-                Some(Lesson { request, faulty: Some(read) })
+                Some(WorkedAnswer { request, faulty: Some(read) })
             };
             let whole = ask(text, "", format!("{}{}", text.reply, text.closing));
-            let lesson = match text.proposer {
-                None => Some(Lesson { request: whole, faulty: None }),
+            let worked = match text.proposer {
+                None => Some(WorkedAnswer { request: whole, faulty: None }),
                 Some(_) => attempts.iter().find_map(edited),
             };
             training_tasks
-                .extend(lesson.map(|it| TrainingTask::Recorded(task.id.clone(), it.into())));
+                .extend(worked.map(|it| TrainingTask::Recorded(task.id.clone(), it.into())));
         }
     }
     Ok(training_tasks)

@@ -41,7 +41,7 @@ use crate::patch::Patch;
 use crate::problem::SourceLine;
 use crate::search::journal::Journal;
 use crate::search::{Attempt, BranchId, ProposerKind, Stage};
-use crate::source::changed_words;
+use crate::source::{changed_words, indentation};
 
 /// A proposer's estimate for its next request.
 #[derive(Debug, Clone, Copy)]
@@ -130,6 +130,21 @@ pub struct LineEdit {
     pub window: Rc<Window>,
     pub replaced: Range<usize>,
     pub lines: Vec<String>,
+}
+
+impl LineEdit {
+    /// Builds a request that scores the new lines, with the passage's earlier lines as the reply prefix.
+    /// It scores the following line too, which shows whether the edit fits its surroundings.
+    pub fn reading(&self) -> Request {
+        let old = self.window.passage.lines();
+        let next = old.get(self.replaced.end).copied().unwrap_or(self.window.fence.trim_start());
+        let new = Vec::from_iter(self.lines.iter().map(String::as_str).chain([next])).join("\n");
+        // Tokenizers join the last space of the indentation to the next word, so the split comes
+        // before that space.
+        let (margin, code) =
+            new.split_at(new.floor_char_boundary(indentation(&new).saturating_sub(1)));
+        Request { read: Some(code.into()), ..self.window.request_from(self.replaced.start, margin) }
+    }
 }
 
 pub trait Proposer {

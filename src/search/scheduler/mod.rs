@@ -19,6 +19,7 @@ use self::fairness::RequestCounts;
 use self::progress::SearchProgress;
 use self::queue::ProposalQueue;
 use self::requests::FIRST_BATCH_TOKENS;
+use self::selection::PlausiblePatch;
 use super::journal::{Journal, TestMode};
 use super::planner::{Planner, SearchContext};
 use super::proposers::{
@@ -35,10 +36,10 @@ use crate::patch::Patch;
 const BATCH_SECONDS: f64 = 4.0;
 const LAST_SECONDS: f64 = 8.0;
 
-/// The proposer that a reply is delivered to, and its own key for the request.
-struct Recipient {
-    index: usize,
-    key: usize,
+/// The proposer or plausible patch that a reply is delivered to.
+enum Recipient {
+    Proposer { index: usize, key: usize },
+    PlausiblePatch(usize),
 }
 
 pub struct Scheduler<'a> {
@@ -52,11 +53,13 @@ pub struct Scheduler<'a> {
     testing: HashMap<usize, Proposal>,
     looked_at: usize,
     progress: SearchProgress,
-    /// The attempts that have passed the tests once, and have not been confirmed yet.
-    plausible: Vec<usize>,
+    plausible: Vec<PlausiblePatch>,
     seen_plausible: HashSet<Patch>,
     /// The number of candidates that have been tested since the search last made progress.
     tested: usize,
+    /// Set once the requests that rank above the plausible patches have had their one batch, so
+    /// that a patch can be selected.
+    rivals_requested: bool,
     batch_tokens: f64,
     last_seconds: f64,
 }
@@ -73,9 +76,18 @@ impl Planner for Scheduler<'_> {
         }
         self.look_at_verdicts(journal, tokenizer)?;
         self.queue.end_batch();
-        if self.select_patch(journal) {
+        if self.set_aside_unlikely(journal) {
             return Ok(true);
         }
+        if let Some(floor) = self.plausible.iter().map(|it| it.floor).reduce(f64::max) {
+            let is_open = !std::mem::replace(&mut self.rivals_requested, true);
+            let is_writing = is_open && self.write(journal, budget, floor, tokenizer)?;
+            if !is_writing && !self.test(journal, floor) {
+                self.select_patch(journal, tokenizer)?;
+            }
+            return Ok(true);
+        }
+        self.rivals_requested = false;
         if self.test_free_proposals(journal, budget, tokenizer) {
             return Ok(true);
         }
@@ -83,11 +95,13 @@ impl Planner for Scheduler<'_> {
         // Opening a program adds edits to the queue, so it is sorted again.
         self.queue.end_batch();
         let cost = self.context.problem.test_price();
-        Ok(match self.best_estimate(budget) {
-            Some((index, _)) if self.goes_first(index) => self.write(journal, budget, tokenizer)?,
+        Ok(match self.best_estimate(budget, 0.0) {
+            Some((index, _)) if self.goes_first(index) => {
+                self.write(journal, budget, 0.0, tokenizer)?
+            }
             Some((_, estimate)) => {
                 self.test(journal, self.rate(estimate) * cost)
-                    || self.write(journal, budget, tokenizer)?
+                    || self.write(journal, budget, 0.0, tokenizer)?
             }
             None => {
                 journal.has_stopped_early = self.has_unlikely_requests(budget);
@@ -104,14 +118,21 @@ impl Planner for Scheduler<'_> {
         reply: Completion,
         _: &dyn Generator,
     ) -> Result<usize> {
-        let (Recipient { index, key }, mut attempt, parent) =
+        let (recipient, mut attempt, parent) =
             self.writing.remove(path).expect("only wanted replies are written");
         let mut proposals = Vec::new();
-        if let Some(proposer) = &mut self.proposers[index]
-            && reply.finish != Finish::Cancelled
-        {
-            proposals = proposer.proposals(key, &attempt.path, &reply);
-            proposer.annotate(key, &mut attempt);
+        match recipient {
+            _ if reply.finish == Finish::Cancelled => {}
+            Recipient::PlausiblePatch(index) => {
+                let patch = &self.plausible[index];
+                journal.attempts[patch.attempt].score = patch.score(&reply);
+            }
+            Recipient::Proposer { index, key } => {
+                if let Some(proposer) = &mut self.proposers[index] {
+                    proposals = proposer.proposals(key, &attempt.path, &reply);
+                    proposer.annotate(key, &mut attempt);
+                }
+            }
         }
         attempt.written = Some(Written { parent, completion: reply, closing: String::new() });
         let problem = self.context.problem.clone();
@@ -163,6 +184,7 @@ impl<'a> Scheduler<'a> {
             plausible: Vec::new(),
             seen_plausible: HashSet::new(),
             tested: 0,
+            rivals_requested: false,
             batch_tokens: FIRST_BATCH_TOKENS,
             last_seconds: LAST_SECONDS,
         }
@@ -210,9 +232,9 @@ impl<'a> Scheduler<'a> {
                 continue;
             };
             match proposal {
-                Some(_) if verdict.passed() => {
+                Some(proposal) if verdict.passed() => {
                     let is_new = self.seen_plausible.insert(candidate.clone());
-                    self.plausible.extend(is_new.then_some(index));
+                    self.plausible.extend(is_new.then(|| PlausiblePatch::new(index, &proposal)));
                 }
                 _ if verdict.passed() => {}
                 // A benchmark may give several unrelated programs, each of which is searched.
@@ -301,7 +323,7 @@ impl<'a> Scheduler<'a> {
             self.tested = 0;
             self.open(&review.journal.attempts[attempt], weight, tokenizer)?;
         }
-        review.has_requests = self.best_estimate(budget).is_some();
+        review.has_requests = self.best_estimate(budget, 0.0).is_some();
         review.has_unlikely_requests = self.has_unlikely_requests(budget);
         self.proposers.iter_mut().skip(leading).flatten().try_for_each(|it| it.review(&mut review))
     }

@@ -53,14 +53,22 @@ impl Scheduler<'_> {
     }
 
     /// Returns the affordable request with the highest prior per second, and its proposer's index.
-    pub(super) fn best_estimate(&self, budget: usize) -> Option<(usize, Estimate)> {
+    /// Once a patch has passed, `floor` is its prior, and only cheap requests with a higher prior
+    /// count.
+    pub(super) fn best_estimate(&self, budget: usize, floor: f64) -> Option<(usize, Estimate)> {
         let estimates = self.proposers.iter().enumerate().filter_map(|(index, proposer)| {
             let proposer = proposer.as_deref()?;
             let estimate = proposer.estimate().filter(|&it| !self.is_too_unlikely(proposer, it))?;
             let cost = estimate.cost + self.thinking(index, estimate, budget) as f64;
             Some((index, Estimate { cost, ..estimate }))
         });
-        let mut open = Vec::from_iter(estimates.filter(|it| it.1.min_tokens <= budget));
+        let is_rival = |estimate: &Estimate| {
+            estimate.prior > floor && estimate.cost < FIRST_BATCH_TOKENS / 4.0
+        };
+        let open = estimates.filter(|(_, estimate)| {
+            estimate.min_tokens <= budget && (floor == 0.0 || is_rival(estimate))
+        });
+        let mut open = Vec::from_iter(open);
         let window = |index: usize| self.proposers[index].as_ref().and_then(|it| it.window());
         let waiting = self.counts.waiting(open.iter().filter_map(|it| window(it.0)));
         open.retain(|it| {
@@ -78,13 +86,14 @@ impl Scheduler<'_> {
         &mut self,
         journal: &mut Journal,
         mut budget: usize,
+        floor: f64,
         tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        let mut room = self.batch_tokens;
+        let mut room = if floor > 0.0 { FIRST_BATCH_TOKENS } else { self.batch_tokens };
         let mut is_started = false;
         while room > 0.0
             && let Some((index, estimate)) =
-                self.best_estimate(budget).filter(|(_, it)| !(is_started && it.is_exclusive))
+                self.best_estimate(budget, floor).filter(|(_, it)| !(is_started && it.is_exclusive))
         {
             let thinking = self.thinking(index, estimate, budget);
             let proposer = self.proposers[index].as_mut().expect("it has given an estimate");
@@ -113,7 +122,7 @@ impl Scheduler<'_> {
             room -= estimate.cost;
             for ProposerRequest { request, stage, below, continues, key } in requests {
                 let attempt = Attempt::new(journal.below(&below), stage, Author::Model);
-                let recipient = Recipient { index, key };
+                let recipient = Recipient::Proposer { index, key };
                 let start = self.proposers[index].as_ref().and_then(|it| it.start(key));
                 let parent = continues.then_some(below);
                 self.send(
@@ -132,7 +141,7 @@ impl Scheduler<'_> {
         Ok(is_started)
     }
 
-    fn send(
+    pub(super) fn send(
         &mut self,
         journal: &mut Journal,
         request: Request,

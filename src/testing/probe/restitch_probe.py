@@ -55,7 +55,9 @@ def line(kind: str, fields: "dict[str, Any]") -> bytes:
 
 def emit(kind: str, **fields: "Any") -> None:
     # A worker's results reach the report through the runner that started it.
-    if "report" in settings and (kind in ("trace", "kind", "frame") or not settings.get("is_worker")):
+    if "report" in settings and (
+        kind in ("trace", "kind", "frame") or not settings.get("is_worker")
+    ):
         # Tests may have replaced `open`, and a descriptor's number may have been closed.
         report = open_raw(settings["report"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         write_raw(report, line(kind, fields))

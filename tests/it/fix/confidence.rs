@@ -15,8 +15,9 @@ fn an_edit_below_the_threshold_is_a_clue_and_then_a_lead() {
     for min_confidence in [usual.min_confidence, 0.99] {
         let project = open(folder.path(), "", &UNITTEST, &options());
         let method = Method { min_confidence, ..usual.clone() };
+        let belief = if min_confidence < 0.9 { &right } else { "w * " };
         let mut has_clue = false;
-        let findings = repair(&mut mock_model(&[&right]), method, &project, 400, &mut |event| {
+        let findings = repair(&mut mock_model(&[belief]), method, &project, 1500, &mut |event| {
             if let Event::Asked { request, stage: Stage::Feedback, .. } = event {
                 let prompt = format!("{:?}", request.prompt.turns());
                 has_clue |= prompt.contains("as a clue") && prompt.contains("+    return w * h");
@@ -29,6 +30,7 @@ fn an_edit_below_the_threshold_is_a_clue_and_then_a_lead() {
         }
         let (_, _, verdict) = findings.lead(project.failure()).unwrap();
         assert!(verdict.doubts[0].contains("pass by accident"), "{verdict:?}");
-        assert!(project.patches().is_empty() && has_clue);
+        assert!(project.patches().is_empty());
+        assert!(has_clue);
     }
 }

@@ -38,13 +38,11 @@ fn a_deletion_that_silences_a_linter_is_refused() {
     let source = "def pay(account, sum):\n    if sum > acount.balance:\n        raise ValueError\n    account.balance -= sum\n";
     let (project, _folder) =
         open_files(&[("bank.py", source)], "sh -c '! grep -n -H acount bank.py'", &[]);
-    let findings = search(Strategy::Forks, &project, 200, &["???"]);
-    let mut verdicts = findings.attempts.iter().flat_map(|it| &it.verdict);
-    assert!(verdicts.any(|it| it.outcome == Outcome::NoCode && it.message.contains("bank.py:2")));
-    assert!(findings.lead(project.failure()).is_none());
-    assert!(
-        project.patches().is_empty() && check_replacing(&project, "acount", "account").passed()
-    );
+    let guard = "    if sum > acount.balance:\n        raise ValueError\n";
+    let refusal = check_replacing(&project, guard, "");
+    assert!(refusal.outcome == Outcome::NoCode && refusal.message.contains("bank.py:2"));
+    search(Strategy::Forks, &project, 200, &["???"]);
+    assert_eq!(super::changes(&project)[1], "+    if sum > account.balance:");
 }
 
 /// `source` has a branch that adds 5, and the argument decides whether the test takes it.

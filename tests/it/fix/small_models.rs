@@ -20,8 +20,8 @@ def _halved(size):
     return size // 2
 
 
-def area(w, h):
-    sides = Sides(w, h)
+def area(*lengths):
+    sides = Sides(*lengths)
     return sides.wide * sides.wide_again
 
 
@@ -50,7 +50,8 @@ fn the_scope_has_the_files_names_and_the_members_of_live_objects() {
 
 #[test]
 fn a_name_that_the_model_never_thinks_of_is_tried_because_it_is_in_scope() {
-    let unused = SIDES.replace("sides.wide * sides.wide_again", "add(sides.wide, h)");
+    let unused =
+        SIDES.replace("sides.wide * sides.wide_again", "add(sides.wide, sides.wide_across)");
     for (source, right) in [(SIDES, "sides.wide_across"), (&unused, "mul(")] {
         let folder = with_sides(source);
         let project = open(folder.path(), "shapes.py::area", &UNITTEST, &options());
@@ -64,7 +65,11 @@ fn a_name_that_the_model_never_thinks_of_is_tried_because_it_is_in_scope() {
 fn a_missing_line_is_written_into_a_gap() {
     let folder = shapes(&SHAPES.replace("    return w + h\n", "    size = w\n    return size\n"));
     let project = open(folder.path(), "shapes.py::area", &UNITTEST, &options());
-    let mut model = mock_model_with(infilling_chat(), 262, &["<|fim_middle|> size = size * h"]);
+    let mut model = mock_model_with(
+        infilling_chat(),
+        262,
+        &["\n    return size\n<|fim_middle|> size = size * h"],
+    );
     let mut prefixes = Vec::new();
     let method = Method { stop_early: false, ..Method::for_project(Strategy::Forks) };
     let findings = repair(&mut model, method, &project, 4000, &mut |event| {

@@ -125,9 +125,9 @@ fn what_cannot_be_trained_is_refused_and_no_adapter_is_lost() {
 fn a_run_files_edit_is_learnt_in_the_passage_that_was_read_for_it() {
     let run = tree(&[("run", include_bytes!("../../fixtures/format-2.run"))]);
     let training_tasks = TrainingTask::read(&run.path().join("run")).unwrap();
-    let TrainingTask::Recorded(_, lesson) = &training_tasks[0] else { panic!() };
-    let request = &lesson.request;
-    assert!(lesson.faulty.is_some() && lesson.faulty != request.read);
+    let TrainingTask::Recorded(_, worked) = &training_tasks[0] else { panic!() };
+    let request = &worked.request;
+    assert!(worked.faulty.is_some() && worked.faulty != request.read);
     let asked = request.prompt.turns();
     let answer = request.read.as_ref().unwrap();
     let code = answer.strip_suffix("\n```").unwrap();
