@@ -28,7 +28,7 @@ from right_patches import Record, package_of, read
 MOST_FAILURES = 8
 TRIES_FOR_EACH = 8
 TIMEOUT = 20
-Mutation = tuple[str, ast.stmt | ast.expr, str]
+Mutation = tuple[str, "ast.stmt | ast.expr", str]
 
 
 def without_one(node: ast.expr, field: str) -> Iterator[str]:
@@ -39,18 +39,19 @@ def without_one(node: ast.expr, field: str) -> Iterator[str]:
 
 
 def expression_mutations(node: ast.expr, members: dict[str, set[str]]) -> Iterator[Mutation]:
-    match node:
-        case ast.BoolOp():
-            yield from (("operand", node, it) for it in without_one(node, "values"))
-        case ast.Tuple(ctx=ast.Load()) | ast.List() if len(node.elts) > 1:
+    if isinstance(node, ast.BoolOp):
+        yield from (("operand", node, it) for it in without_one(node, "values"))
+    elif isinstance(node, (ast.Tuple, ast.List)):
+        if len(node.elts) > 1 and isinstance(node.ctx, ast.Load):
             yield from (("element", node, it) for it in without_one(node, "elts"))
-        case ast.Call(args=[argument], keywords=[]):
-            yield "call", node, ast.unparse(argument)
-        case ast.Call():
-            yield from (("argument", node, it) for it in without_one(node, "keywords"))
-        case ast.Attribute(value=ast.Name(id=owner), attr=member):
-            for other in difflib.get_close_matches(member, members[owner] - {member}, 2, 0.4):
-                yield "member", node, f"{owner}.{other}"
+    elif isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords:
+        yield "call", node, ast.unparse(node.args[0])
+    elif isinstance(node, ast.Call):
+        yield from (("argument", node, it) for it in without_one(node, "keywords"))
+    elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+        others = members[node.value.id] - {node.attr}
+        for other in difflib.get_close_matches(node.attr, others, 2, 0.4):
+            yield "member", node, f"{node.value.id}.{other}"
 
 
 def mutations(tree: ast.Module) -> Iterator[Mutation]:
@@ -60,16 +61,16 @@ def mutations(tree: ast.Module) -> Iterator[Mutation]:
             members.setdefault(node.value.id, set()).add(node.attr)
     functions = [it for it in ast.walk(tree) if isinstance(it, ast.FunctionDef)]
     for node in (it for function in functions for top in function.body for it in ast.walk(top)):
-        match node:
-            case ast.Expr(value=ast.Call()) | ast.Assign() | ast.AugAssign():
-                yield "statement", node, ""
-            case ast.If(body=[_], orelse=[]):
-                yield "guard", node, ""
-            case ast.expr() if node.lineno == node.end_lineno:
-                yield from expression_mutations(node, members)
+        is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+        if isinstance(node, ast.stmt) and (is_call or type(node) in (ast.Assign, ast.AugAssign)):
+            yield "statement", node, ""
+        elif isinstance(node, ast.If) and len(node.body) == 1 and not node.orelse:
+            yield "guard", node, ""
+        elif isinstance(node, ast.expr) and node.lineno == node.end_lineno:
+            yield from expression_mutations(node, members)
 
 
-def mutated(source: bytes, node: ast.stmt | ast.expr, new: str) -> bytes:
+def mutated(source: bytes, node: "ast.stmt | ast.expr", new: str) -> bytes:
     lines = source.splitlines(keepends=True)
     line = lines[node.lineno - 1]
     line = line[: node.col_offset] + new.encode() + line[node.end_col_offset :] if new else b""

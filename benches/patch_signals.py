@@ -74,7 +74,7 @@ def handing_in(chances: NDArray[np.float64], threshold: float) -> str:
 
 
 def by_proposer() -> None:
-    """Counts the bugs for which each proposer gave a right patch, and those for which no other did."""
+    """Counts the bugs that each proposer mended, and those that no other did."""
     finders = [{PATCHES[at]["proposer"] for at in rows if RIGHT[at]} for rows in BUGS]
     print("\n| Proposer | Bugs | Only it |\n|---|---|---|")
     for name in GUESSES:

@@ -38,7 +38,7 @@ def kind_of(value: "Any", emit: "Any") -> str:
 
 
 def inspect(frame: "Any", path: str, emit: "Any") -> None:
-    """An error here would be raised in the test. It may come from a full stack, or another thread."""
+    """An error here, as from a full stack or another thread, would be raised in the test."""
     with suppress(Exception):
         report(frame, path, emit)
 

@@ -91,7 +91,7 @@ fn with_no_reply_that_passes_only_a_reference_solution_gives_an_update() {
 #[test]
 fn a_formula_that_gets_no_answer_costs_a_point() {
     let result = Fixture::new().result("--sat --method grpo --out sat --steps 2 --samples 1");
-    assert_eq!((each(&result, "reward"), &result["level"]["clauses"]), (vec![-1.0; 2], &1.into()));
+    assert_eq!((each(&result, "reward"), &result["level"]["clauses"]), (vec![-1.0; 2], &16.into()));
     assert!(
         result["comparison"]["verdict"].as_str().unwrap().starts_with("The adapter is no better")
     );
