@@ -84,7 +84,7 @@ mod tests {
             (Language::Python, "def f(a):\n  if a < 1:\n    b = g(a,\n      2)", ""),
             (Language::Rust, "fn f(a: u8) {\n  if a < 1 {\n    b = g(a,\n      2);\n  }\n}", ";"),
         ] {
-            let holes = holes(&Syntax::of(Some(language), code).dissect(code).0);
+            let holes = holes(&Syntax::of(Some(language), code).ast(code));
             let of = |kind| {
                 Vec::from_iter(holes.iter().filter(|it| it.0 == kind).map(|it| &code[it.1.clone()]))
             };

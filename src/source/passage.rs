@@ -75,6 +75,11 @@ impl Passage {
         self.shown.iter().map(|&at| self.code[at].as_str()).collect()
     }
 
+    /// Some of the passage's lines, each with its line feed.
+    pub fn text(&self, lines: Range<usize>) -> String {
+        self.shown[lines].iter().flat_map(|&at| [self.code[at].as_str(), "\n"]).collect()
+    }
+
     /// For each line of the passage, its index in the code.
     pub fn origins(&self) -> &[usize] {
         &self.shown

@@ -80,6 +80,16 @@ impl Syntax {
         self.dissect(code).1
     }
 
+    /// The flattened syntax tree of a function's code.
+    pub fn ast(&self, code: &str) -> Vec<AstNode> {
+        self.parse(code).map(|(tree, _)| self.flatten(&tree, code)).unwrap_or_default()
+    }
+
+    fn flatten(&self, tree: &Tree, code: &str) -> Vec<AstNode> {
+        let offset = self.frame.unwrap_or_default().0.len();
+        flatten(tree, offset..offset + code.len(), |it| self.is_prose(it))
+    }
+
     /// The flattened syntax tree of a function's code, and its single-token mutations.
     pub fn dissect(&self, code: &str) -> (Vec<AstNode>, Vec<(Slip, Edit)>) {
         let Some((tree, text)) = self.parse(code) else { return Default::default() };
@@ -88,7 +98,7 @@ impl Syntax {
             let span = span.start.checked_sub(offset)?..span.end - offset;
             (span.end <= code.len()).then_some((slip, Edit { span, replacement }))
         };
-        let ast = flatten(&tree, offset..offset + code.len(), |it| self.is_prose(it));
+        let ast = self.flatten(&tree, code);
         (ast, swaps(&tree, &text).into_iter().filter_map(within).collect())
     }
 

@@ -15,7 +15,7 @@ use crate::judge::{Exercise, Judge, Program, Setup};
 use crate::patch::Patch;
 use crate::problem::{Outcome, Problem, Verdict};
 use crate::run::{RunContext, repair_one};
-use crate::search::{Method, Prompts, Question};
+use crate::search::{Method, Prompts, Question, choose};
 use crate::task::Answer;
 
 /// The reinforcement-learning environment, which builds the prompt for a task and the function that
@@ -152,11 +152,11 @@ impl PreparedTask<'_> {
     /// Runs the search of `fix`, and returns whether it ends with a patch that passes every test.
     pub fn is_fixed_by(&self, context: RunContext<'_>, cancel: &Cancel) -> Result<bool> {
         let Question { problem, request, .. } = &self.question;
+        let method = context.method;
         let findings =
             repair_one(context, &request.task, problem.clone(), cancel, &mut |_| Ok(()))?;
         cancel.check()?;
-        let fixed = findings.attempts.iter().filter(|it| it.is_confirmed);
-        let patch = fixed.filter_map(|it| it.candidate.as_ref()).next();
+        let patch = choose(method, &findings.attempts).and_then(|it| it.candidate.as_ref());
         patch.map_or(Ok(false), |it| Ok((self.grade)(it)?.passed()))
     }
 }

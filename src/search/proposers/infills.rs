@@ -63,12 +63,12 @@ impl Hole {
     }
 
     pub fn request(&self, window: &Window) -> Request {
-        let lines = window.passage.lines();
-        let above = String::from_iter(lines[..self.lines.start].iter().flat_map(|it| [it, "\n"]));
-        let below = lines[self.lines.end..].iter().take(SUFFIX_LINES).flat_map(|it| [it, "\n"]);
+        let Range { start, end } = self.lines;
+        let above = window.passage.text(0..start);
+        let below = window.passage.text(end..window.lines.len().min(end + SUFFIX_LINES));
         Request::new(Prompt::Infill {
             prefix: format!("{}{above}{}", window.infill_head, self.before),
-            suffix: format!("{}\n{}", self.after, String::from_iter(below)),
+            suffix: format!("{}\n{below}", self.after),
         })
     }
 
@@ -88,7 +88,7 @@ pub struct InfillProposer {
 impl InfillProposer {
     pub fn new(window: Rc<Window>, sampling: Sampling) -> Self {
         let code = &window.location.listing.code;
-        let all = holes(&window.syntax.dissect(code).0).into_iter();
+        let all = holes(&window.syntax.ast(code)).into_iter();
         let mut holes =
             Vec::from_iter(all.filter_map(|(kind, span)| Hole::cut(&window, kind, span)));
         let total: f64 = holes.iter().map(|it| it.weight).sum();

@@ -72,6 +72,18 @@ pub struct BatchReview<'a> {
     pub tokenizer: &'a dyn Generator,
 }
 
+impl<'a> BatchReview<'a> {
+    /// The state before the proposers have been asked what requests they have.
+    pub fn new(
+        journal: &'a mut Journal,
+        best: Option<usize>,
+        budget: usize,
+        tokenizer: &'a dyn Generator,
+    ) -> Self {
+        Self { journal, best, budget, has_requests: false, has_unlikely_requests: false, tokenizer }
+    }
+}
+
 /// A model request, with its place in the tree of attempts.
 pub struct ProposerRequest {
     pub request: Request,

@@ -52,7 +52,7 @@ impl NameAlternative {
 /// Returns the likeliest replacements of names, likeliest first.
 pub fn name_alternatives(reading: &Reading, window: &Window) -> Vec<NameAlternative> {
     let code = &window.location.listing.code;
-    let (ast, _) = window.syntax.dissect(code);
+    let ast = window.syntax.ast(code);
     let names = Vec::from_iter(ast.iter().filter(|it| it.is_name()).map(|it| it.span.clone()));
     let scope = &window.names.scope;
     let own = names.iter().filter(|it| !code[..it.start].ends_with('.'));
@@ -100,7 +100,7 @@ fn scored(
     others: &BTreeSet<String>,
 ) -> Vec<NameAlternative> {
     let lines = window.passage.lines();
-    let offset = lines[..line].iter().map(|it| it.len() + 1).sum::<usize>() + span.start;
+    let offset = window.passage.text(0..line).len() + span.start;
     let (old, rest) = (&lines[line][span.clone()], &lines[line][span.end..]);
     let others = others.iter().filter(|it| *it != old && it.ends_with("__") == old.ends_with("__"));
     let departures =

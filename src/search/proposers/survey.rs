@@ -61,13 +61,13 @@ pub fn survey(
         let mut distinct = offers.iter().filter_map(result).filter(|it| seen.insert(*it));
         distinct.position(|it| Some(it) == fingerprint(&edit))
     };
-    let text_above = |line: usize| String::from_iter(old[..line].iter().flat_map(|it| [it, "\n"]));
+    let text_above = |line: usize| window.passage.text(0..line);
     let text = fixed.join("\n") + "\n";
     let fork =
         forks.forks.iter().position(|it| text.starts_with(&(text_above(it.line) + &it.head)));
     let holes = InfillProposer::new(window.clone(), method.sampling.clone()).holes;
     let hole = holes.iter().position(|it| {
-        let below = String::from_iter(old[it.lines.end..].iter().flat_map(|it| [it, "\n"]));
+        let below = window.passage.text(it.lines.end..old.len());
         let rest = text.strip_prefix(&(text_above(it.lines.start) + &it.before));
         rest.is_some_and(|rest| rest.ends_with(&format!("{}\n{below}", it.after)))
     });

@@ -228,7 +228,7 @@ impl Window {
     /// Builds a request whose reply starts with the passage's first `lines`, and then `head`.
     pub fn request_from(&self, lines: usize, head: &str) -> Request {
         let mut request = self.request();
-        request.reply_prefix.extend(self.passage.lines()[..lines].iter().flat_map(|it| [it, "\n"]));
+        request.reply_prefix += &self.passage.text(0..lines);
         request.reply_prefix += head;
         request
     }

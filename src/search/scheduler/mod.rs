@@ -272,14 +272,7 @@ impl<'a> Scheduler<'a> {
         let mut proposals =
             Vec::from_iter(self.progress.joins(journal).into_iter().filter_map(join));
         if proposals.is_empty() {
-            let review = BatchReview {
-                journal,
-                best,
-                budget,
-                has_requests: false,
-                has_unlikely_requests: false,
-                tokenizer,
-            };
+            let review = BatchReview::new(journal, best, budget, tokenizer);
             proposals.extend(
                 self.proposers.iter_mut().flatten().flat_map(|it| it.free_proposals(&review)),
             );
@@ -303,14 +296,7 @@ impl<'a> Scheduler<'a> {
     ) -> Result<()> {
         let best = self.progress.best;
         let leading = usize::from(self.context.method.conversation != ConversationMode::Only);
-        let mut review = BatchReview {
-            journal,
-            best,
-            budget,
-            has_requests: false,
-            has_unlikely_requests: false,
-            tokenizer,
-        };
+        let mut review = BatchReview::new(journal, best, budget, tokenizer);
         for proposer in self.proposers.iter_mut().take(leading).flatten() {
             proposer.review(&mut review)?;
             if proposer.goes_first()
