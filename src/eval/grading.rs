@@ -10,7 +10,8 @@ use crate::project::{Baseline, Project, ResolvedRequest};
 use crate::sandbox::{End, Options};
 use crate::testing::output;
 use crate::testing::results::TestOutcome;
-use crate::testing::suite::{Suite, TestRun};
+use crate::testing::run::TestRun;
+use crate::testing::suite::Suite;
 use crate::validate::oracle::Oracle;
 use crate::workspace::view::Files;
 
@@ -100,7 +101,7 @@ fn grade_files(
     program: &Files,
     cancel: &Cancel,
 ) -> Result<Verdict> {
-    let run = suite.run(&suite.command.words, program, oracle.cpu, None, cancel)?;
+    let run = suite.run(&suite.command.words, program, oracle.cpu, cancel)?;
     let visible = oracle.judge(&run);
     let task_setup = &suite.task_setup;
     if !visible.passed() {
@@ -120,7 +121,7 @@ fn grade_files(
     }
     let Some(line) = &task_setup.hidden_command else { return Ok(visible) };
     let words = ["sh", "-c", line].map(Into::into);
-    let run = suite.run(&words, program, 20 * oracle.cpu, None, cancel)?;
+    let run = suite.run(&words, program, 20 * oracle.cpu, cancel)?;
     let told = output::excerpt(&run.failures(None));
     match run.end {
         End::Exited(0) if run.hidden.iter().all(|it| it.outcome != TestOutcome::Failed) => {

@@ -16,8 +16,12 @@ use crate::project::ResolvedRequest;
 use crate::sandbox::{End, Options};
 use crate::source::{Function, Language, clip};
 use crate::testing::output;
+use crate::testing::probe::Trace;
+use crate::testing::progress::Renewal;
 use crate::testing::results::TestOutcome;
-use crate::testing::suite::{Suite, TestRun};
+use crate::testing::run::TestRun;
+use crate::testing::suite::Invocation;
+use crate::testing::suite::Suite;
 use crate::text::regex;
 use crate::validate::blame;
 use crate::validate::oracle::{baseline_cpu, candidate_cpu};
@@ -45,8 +49,11 @@ pub struct KillingTests {
 impl Planter {
     pub fn open(resolved: ResolvedRequest, options: &Options, cancel: &Cancel) -> Result<Self> {
         let suite = Suite::new(resolved.suite_config(), options, cancel)?;
-        let run =
-            |trace| suite.run(&suite.command.words, &Files::new(), baseline_cpu(), trace, cancel);
+        let given = &Files::new();
+        let run = |trace| {
+            let plain = Invocation::new(&suite.command.words, given, baseline_cpu());
+            suite.run_with(&Invocation { trace, renewal: Renewal::NewOutput, ..plain }, cancel)
+        };
         let baseline = run(None)?;
         let none = BTreeSet::new();
         blame::check(&suite, &baseline, &baseline.results.failed())?;
@@ -58,7 +65,7 @@ impl Planter {
                 "the tests must pass before a bug is planted; mend these, or leave them out of the command:\n{told}"
             )));
         }
-        let again = run(Some(&none))?;
+        let again = run(Some(Trace::Failing(&none)))?;
         let mut ran = BTreeSet::new();
         for (path, lines) in again.results.tests.iter().flat_map(|test| &test.lines) {
             ran.extend(lines.iter().map(|&line| (path.as_path(), line)));
@@ -101,8 +108,7 @@ impl Planter {
     /// The tests that fail on `bug`. Returns `None` unless the code compiles, the tests finish, and
     /// the same ones fail twice.
     pub fn killing_tests(&self, bug: &Patch, cancel: &Cancel) -> Result<Option<KillingTests>> {
-        let run =
-            || self.suite.run(&self.suite.command.words, &bug.files(), self.cpu, None, cancel);
+        let run = || self.suite.run(&self.suite.command.words, &bug.files(), self.cpu, cancel);
         let first = run()?;
         let failed = first.results.failed();
         if !self.is_usable_failure(&first) || run()?.results.failed() != failed {

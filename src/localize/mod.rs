@@ -18,6 +18,7 @@ pub mod locations;
 mod names;
 pub mod ranked;
 pub mod ranking;
+mod reaching;
 mod scope;
 pub mod suspects;
 pub mod targets;
@@ -95,12 +96,14 @@ impl Localizer {
     }
 
     /// Measures which lines the `failing` tests run. The probe has traced some runners during the
-    /// baseline already, but the others need runs of their own.
+    /// baseline already, but the others need a run of their own. `counters` are the reports of
+    /// the baseline's counters.
     pub fn measure_coverage(
         &mut self,
         suite: &Suite,
         failure: &Verdict,
         failing: &BTreeSet<String>,
+        counters: &[String],
         cpu: Duration,
         cancel: &Cancel,
     ) -> Result<()> {
@@ -112,7 +115,8 @@ impl Localizer {
             let file = self
                 .failing_test(&failure.trace)
                 .map(|(file, _)| self.index.0[file].path.as_path());
-            self.coverage = Coverage::measure(suite, &self.index, failing, file, cpu, cancel)?;
+            self.coverage =
+                Coverage::measure(suite, &self.index, (failing, file), counters, cpu, cancel)?;
         }
         Ok(())
     }

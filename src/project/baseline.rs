@@ -19,7 +19,9 @@ use crate::sandbox::Options;
 use crate::source::Language;
 use crate::testing::git::History;
 use crate::testing::output;
-use crate::testing::suite::{Suite, TestRun};
+use crate::testing::run::TestRun;
+use crate::testing::suite::Suite;
+use crate::validate::baseline_runs::{BaselineRunner, BaselineRuns};
 use crate::validate::oracle::Oracle;
 use crate::workspace::roles;
 use crate::workspace::source_file::SourceFile;
@@ -47,8 +49,10 @@ impl Baseline {
         let mut suite = Suite::new(resolved.suite_config(), options, cancel)?;
         let ResolvedRequest { request, places: EditTargets { files, folders, points }, .. } =
             resolved;
-        let (oracle, baseline, coverage) =
-            Oracle::learn(&suite, &request.only, request.is_fault_known, cancel)?;
+        let (only, needs_coverage) = (&request.only, !request.is_fault_known);
+        let runs = BaselineRunner { suite: &suite, only, needs_coverage, cancel }.run()?;
+        let oracle = Oracle::learn(&suite, &runs, only)?;
+        let BaselineRuns { run: baseline, coverage, .. } = runs;
 
         let root = suite.view.layout.root.clone();
         let history = History::uncommitted(&suite, cancel);

@@ -25,12 +25,13 @@ use crate::sandbox::Options;
 use crate::source::clip;
 use crate::testing::warm::WarmTests;
 use crate::testing::{git, output};
-use crate::validate::{Validator, canary};
+use crate::validate::{PatchEvidence, Validator, canary};
 use crate::workspace::source_file::SourceFile;
 
 pub use self::baseline::Baseline;
 pub use self::request::{ProjectRequest, ResolvedRequest};
 pub use self::verification::{PatchSource, VerifyStatus, verify};
+pub use crate::testing::progress::{FirstFailure, RunProgress, SharedProgress};
 pub use crate::validate::patch_coverage::PatchCoverage;
 
 /// Roughly the shortest time that a verdict takes in a warm interpreter, in a new process, and
@@ -89,7 +90,8 @@ impl Project {
         let mut failure = Verdict::pass();
         if !run.is_green() {
             failure = localizer.locate(oracle.judge(&run), &Patch::default());
-            localizer.measure_coverage(&suite, &failure, &oracle.wanted, oracle.cpu, cancel)?;
+            let (failing, counters) = (&oracle.wanted, &run.counters);
+            localizer.measure_coverage(&suite, &failure, failing, counters, oracle.cpu, cancel)?;
             localizer.read_commits(&suite, &oracle.wanted, cancel);
             // The commits may tell what a missing name has been renamed to.
             failure = localizer.locate(oracle.judge(&run), &Patch::default());
@@ -129,8 +131,8 @@ impl Project {
             canary::check(
                 &self.validator.suite,
                 &self.validator.baseline,
+                &self.validator.oracle,
                 &files,
-                self.validator.oracle.cpu,
                 cancel,
             )?;
             if !self.validator.oracle.is_flaky {
@@ -258,9 +260,18 @@ impl Project {
         undoes.chain(hurried).collect()
     }
 
-    /// What the tests run of a verified patch. Its paths start at the root.
-    pub fn coverage_of(&self, patch: &Patch) -> PatchCoverage {
-        self.validator.coverage_of(patch)
+    pub fn evidence_for(&self, verified: &Patch) -> PatchEvidence {
+        self.validator.evidence_for(verified)
+    }
+
+    /// Whether a candidate counts as passing before the whole command has run on it.
+    pub fn is_slow(&self) -> bool {
+        self.validator.oracle.is_slow
+    }
+
+    /// How far the whole command has come, if it is running.
+    pub fn run_progress(&self) -> Option<RunProgress> {
+        self.validator.suite.progress.get()
     }
 
     /// The verified candidates and their minimised patches, in the order that they were found.

@@ -8,6 +8,7 @@ use crate::error::{Blame, Error, Result};
 use crate::localize::targets::EditTargets;
 use crate::patch::Rejection;
 use crate::problem::Rank;
+use crate::testing::progress::SharedProgress;
 use crate::testing::suite::{SuiteConfig, TaskSetup};
 use crate::workspace::discovery::{folder, project_of};
 use crate::workspace::view::Files;
@@ -43,6 +44,7 @@ pub struct ProjectRequest {
     pub patched_files: Vec<PathBuf>,
     /// The patches that must not be offered.
     pub rejections: Vec<Rejection>,
+    pub progress: SharedProgress,
 }
 
 /// A [`ProjectRequest`] whose root has been found and whose files have been read.
@@ -86,6 +88,7 @@ impl ResolvedRequest {
             command: &self.request.command,
             task_setup: self.request.task_setup.as_ref(),
             base: &self.request.base,
+            progress: &self.request.progress,
         }
     }
 }

@@ -265,7 +265,7 @@ impl Project {
         Ok(VerifyReport {
             reasons: doubts,
             warnings: self.warnings(&code),
-            coverage: self.coverage_of(&code),
+            coverage: self.evidence_for(&code).coverage,
             ..report
         })
     }

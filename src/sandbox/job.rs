@@ -18,14 +18,20 @@ pub struct Limits {
     pub memory: u64,
     /// Bytes on stdout and stderr together.
     pub output: u64,
+    /// Whether both time limits start again each time that the job's [`JobWatcher`] sees progress.
+    pub is_renewable: bool,
 }
+
+/// Looks at a job while it runs. It receives all of stdout and stderr so far, and returns whether the
+/// job has made progress since the last call.
+pub type JobWatcher<'a> = dyn FnMut(&[Vec<u8>; 2]) -> bool + 'a;
 
 impl Limits {
     /// Sets the wall-clock limit so that a job with only a fifth of a core can use all its CPU
     /// time.
     pub fn new(cpu: Duration, memory: u64, output: u64) -> Self {
         let wall = cpu.saturating_mul(5).saturating_add(Duration::from_secs(2));
-        Self { cpu, wall, memory, output }
+        Self { cpu, wall, memory, output, is_renewable: false }
     }
 
     /// The stack size for programs that recurse deeply, which contest judges allow. It is half the

@@ -29,7 +29,7 @@ use tempfile::TempDir;
 
 pub use credentials::are_in as holds_credentials;
 pub use detach::detach;
-pub use job::{End, Finished, Job, Limits, Overlay, Profile};
+pub use job::{End, Finished, Job, JobWatcher, Limits, Overlay, Profile};
 pub use paths::installation;
 pub use python::{ForkServer, Python};
 pub use scratch::remove;
@@ -212,8 +212,18 @@ impl Sandbox {
 
     /// Runs `job` to its end. Many threads may call this at once.
     pub fn run(&self, job: &Job, cancel: &Cancel) -> Result<Finished> {
+        self.run_watched(job, &mut |_| false, cancel)
+    }
+
+    /// The same, but `watch` is called many times a second while the job runs.
+    pub fn run_watched(
+        &self,
+        job: &Job,
+        watch: &mut JobWatcher<'_>,
+        cancel: &Cancel,
+    ) -> Result<Finished> {
         let private = (job.profile == Profile::Toolchain).then(|| self.scratch()).transpose()?;
         let plan: JobPlan = self.planner.plan(job, private.as_ref().map(TempDir::path))?;
-        debug_log::log_run(&job.argv, self.supervisor.run(&plan, &job.stdin, None, cancel))
+        debug_log::log_run(&job.argv, self.supervisor.run(&plan, &job.stdin, None, watch, cancel))
     }
 }

@@ -75,7 +75,8 @@ impl<'a> Python<'a> {
         Ok(if matches!(self.sandbox.confinement(), Confinement::Site(_)) {
             // The `--sandbox-command` must wrap every test process, so no fork server is used.
             let dir = self.sandbox.scratch()?;
-            self.sandbox.supervisor.run(&self.plan(&dir, false)?, stdin, Some(channel), cancel)?
+            let plan = self.plan(&dir, false)?;
+            self.sandbox.supervisor.run(&plan, stdin, Some(channel), &mut |_| false, cancel)?
         } else {
             let (mut server, dir) = self.server(cancel)?;
             let finished = server.run(stdin, channel, self.limits, cancel)?;

@@ -23,7 +23,14 @@ impl Supervisor {
         unsupported()
     }
 
-    pub fn run(&self, _: &JobPlan, _: &[u8], _: Option<&File>, _: &Cancel) -> Result<Finished> {
+    pub fn run(
+        &self,
+        _: &JobPlan,
+        _: &[u8],
+        _: Option<&File>,
+        _: &mut super::JobWatcher<'_>,
+        _: &Cancel,
+    ) -> Result<Finished> {
         match *self {}
     }
 }

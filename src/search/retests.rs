@@ -14,6 +14,8 @@ use crate::problem::Outcome;
 
 /// The first retests start when the tokens spent reach the budget divided by this number.
 const FIRST_RETEST_DIVISOR: usize = 4;
+/// The search waits for them, so they are left out if one takes more seconds than this.
+const LONGEST_FIRST_RETEST: f64 = 8.0;
 
 /// The limits on one batch of retests.
 struct RetestLimits {
@@ -42,6 +44,7 @@ impl Retests {
     /// Starts the first batch of retests if it is due. Returns whether anything is being tested.
     pub fn start_first(&mut self, journal: &mut Journal, budget: Option<usize>) -> bool {
         budget.is_some_and(|all| journal.spent >= all / FIRST_RETEST_DIVISOR)
+            && self.cost <= LONGEST_FIRST_RETEST
             && journal.attempts.iter().all(|it| !it.passed())
             && !std::mem::replace(&mut self.first_started, true)
             && self.start(journal, &FIRST, false)

@@ -8,10 +8,11 @@ use serde::Serialize;
 use super::baseline::BaselineSummary;
 use super::model::ModelInfo;
 use super::report::FixReport;
+use crate::error::Result;
 use crate::generation::{Cost, Finish};
 use crate::patch::Patch;
 use crate::problem::{Outcome, Problem, SourceLine};
-use crate::project::Project;
+use crate::project::{FirstFailure, Project, RunProgress};
 use crate::record::AttemptRecord;
 use crate::run::Event;
 use crate::search::{Attempt, Author, ProposerKind, Stage, TestMode};
@@ -19,6 +20,10 @@ use crate::search::{Attempt, Author, ProposerKind, Stage, TestMode};
 /// The stages of one `fix`, in the order that they happen.
 #[derive(Clone, Copy)]
 pub enum FixEvent<'a> {
+    /// The whole command is running on the code as given. This is sent several times a second.
+    BaselineProgress(&'a RunProgress),
+    /// A test has failed in that run, which is still going on. This is sent at most once.
+    FirstFailure(&'a FirstFailure),
     /// The tests have run on the code as given.
     Baseline(&'a BaselineSummary),
     /// The model is needed, and is ready.
@@ -31,10 +36,16 @@ pub enum FixEvent<'a> {
     Finished(&'a FixReport),
 }
 
+pub(super) type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
+
 /// A line of `fix --events`. docs/events.md is the contract for these keys.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum EventRecord<'a> {
+    FirstFailure {
+        test: &'a str,
+        message: &'a str,
+    },
     Baseline {
         root: Cow<'a, str>,
         outcome: Outcome,
@@ -121,6 +132,9 @@ impl<'a> FixEvent<'a> {
     /// Returns the event's JSON form, or `None` for an event that is not published.
     pub fn record(self) -> Option<EventRecord<'a>> {
         match self {
+            Self::FirstFailure(FirstFailure { test, message }) => {
+                Some(EventRecord::FirstFailure { test, message })
+            }
             Self::Baseline(baseline) => Some(EventRecord::Baseline {
                 root: baseline.root.to_string_lossy(),
                 outcome: baseline.verdict.outcome,
@@ -131,7 +145,7 @@ impl<'a> FixEvent<'a> {
                 failed: &baseline.verdict.trace.failed,
             }),
             Self::ModelReady(info) => Some(EventRecord::Model(info)),
-            Self::SearchStarted(_) => None,
+            Self::BaselineProgress(_) | Self::SearchStarted(_) => None,
             Self::Search(project, event) => search_record(project, event),
             Self::Finished(report) => Some(EventRecord::Result(report)),
         }

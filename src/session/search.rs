@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Session;
-use super::baseline::BaselineSummary;
-use super::event::FixEvent;
+use super::baseline::{BaselineSummary, open_observed};
+use super::event::{FixEvent, Observe};
 use super::model::{CheckIdentity, KeptModel, ModelInfo, ModelLoader, ModelSupply};
 use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
@@ -20,8 +20,6 @@ use crate::workspace::store::Store;
 
 /// The tokens that the search leaves for explaining its patch, unless the budget is very small.
 const EXPLANATION_TOKENS: usize = 100;
-
-type Observe<'a> = dyn FnMut(FixEvent<'_>) -> Result<()> + 'a;
 
 /// One call of [`Session::fix`].
 pub struct FixRun<'a> {
@@ -97,7 +95,7 @@ impl FixRun<'_> {
         resolved: ResolvedRequest,
         observe: &mut Observe<'_>,
     ) -> Result<Arc<Project>> {
-        let mut project = Project::open(resolved, &self.session.sandbox, self.cancel)?;
+        let mut project = open_observed(resolved, &self.session.sandbox, self.cancel, observe)?;
         let resumes = !self.request.starts_over && self.method.strategy == Strategy::Forks;
         let store = self.store.filter(|_| resumes);
         let lead = store.and_then(|it| it.unfinished_lead(&self.request.task_digest()));

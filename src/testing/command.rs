@@ -6,11 +6,11 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::results::bare_name;
-use super::runners::{CoverageTool, RUNNERS, Runner, Selection, node, tape};
+use super::runners::{CoverageTool, RUNNERS, Runner, SelectedTests, Selection, node, tape};
 use crate::text::regex;
 
-/// With more failing tests than this, running only them saves too little.
-const MOST_FOCUSED: usize = 30;
+/// The most names that a command is asked to select.
+const MOST_FOCUSED: usize = 200;
 
 #[derive(Debug, Clone)]
 pub struct TestCommand {
@@ -101,16 +101,21 @@ impl TestCommand {
         })
     }
 
-    /// The words that run only the `failed` tests, if the runner can select tests.
-    pub fn focused(&self, failed: &BTreeSet<String>) -> Option<Vec<OsString>> {
-        let names = Vec::from_iter(BTreeSet::from_iter(failed.iter().map(|test| bare_name(test))));
-        if !(1..=MOST_FOCUSED).contains(&names.len())
-            || self.has(&["-k", "-run", "-t", "--test-name", "--testName", "-Dtest", "--exact"])
-        {
+    /// Whether words can be added to it that select some of its tests.
+    pub fn can_select(&self) -> bool {
+        self.runner.is_some_and(|it| it.select.is_some())
+            && !self.has(&["-k", "-run", "-t", "--test-name", "--testName", "-Dtest", "--exact"])
+    }
+
+    /// The words that run only the tests with these `ids`, if the runner can select them. Other tests
+    /// with similar names may run too.
+    pub fn focused(&self, ids: &BTreeSet<String>) -> Option<Vec<OsString>> {
+        let names = Vec::from_iter(BTreeSet::from_iter(ids.iter().map(|test| bare_name(test))));
+        if !(1..=MOST_FOCUSED).contains(&names.len()) || !self.can_select() {
             return None;
         }
         let select = self.runner?.select?;
-        let Selection { at, words: added } = select(&self.words, &names);
+        let Selection { at, words: added } = select(&self.words, &SelectedTests { ids, names });
         let mut words = self.words.clone();
         words.splice(at..at, added.into_iter().map(Into::into));
         Some(words)

@@ -10,15 +10,16 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::command::TestCommand;
-use super::results::{Results, TestOutcome, TestResult};
-use super::runners::{junit, read_results};
+use super::probe::Trace;
+use super::progress::{Renewal, RunFollower, SharedProgress};
+use super::run::TestRun;
+use super::runners::{CoverageTool, junit, read_results};
 use super::worker::Worker;
 use super::{output, probe};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::patch::Patch;
-use crate::problem::LineError;
-use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
+use crate::sandbox::{Finished, Job, Limits, Options, Sandbox};
 use crate::sync::lock;
 use crate::workspace::layout::Layout;
 use crate::workspace::store::Store;
@@ -31,6 +32,8 @@ pub const MEMORY: u64 = 8 << 30;
 pub const OUTPUT: u64 = 16 << 20;
 /// The CPU time allowed for compiling a project from nothing.
 const FIRST_BUILD: Duration = Duration::from_secs(1800);
+/// The CPU time allowed for compiling it again with coverage counters.
+const BUILD_WITH_COUNTERS: Duration = Duration::from_secs(120);
 
 /// The bug and the hidden tests that turn a project into a benchmark task.
 #[derive(Debug, Clone, Default)]
@@ -55,6 +58,7 @@ pub struct SuiteConfig<'a> {
     pub task_setup: Option<&'a TaskSetup>,
     /// The files in which the code as given differs from the folder, besides a task's bug.
     pub base: &'a Files,
+    pub progress: &'a SharedProgress,
 }
 
 /// A project's test command, with the sandbox and the workspaces that it runs in.
@@ -72,110 +76,52 @@ pub struct Suite {
     pub task_setup: Option<TaskSetup>,
     /// The files in which the code as given differs from the folder.
     pub base: Files,
+    pub progress: SharedProgress,
 }
 
 /// One command to run, and the version of the code to run it on.
 pub struct Invocation<'a> {
     pub words: &'a [OsString],
     pub program: &'a Files,
-    /// The CPU time limit, unless the user gave `--timeout`.
+    /// The CPU time limit, unless the user gave `--timeout`. It starts again at each `renewal`.
     pub cpu: Duration,
-    /// If set, the lines that each test runs are traced. The set holds the ids of the failing tests.
-    pub trace: Option<&'a BTreeSet<String>>,
+    pub renewal: Renewal,
+    /// If set, the run is stopped after this long, whatever progress it makes.
+    pub wall: Option<Duration>,
+    pub trace: Option<Trace<'a>>,
+    /// If set, the toolchain counts how often each line runs.
+    pub counters: Option<CoverageTool>,
     /// If set, the run does not reuse the build cache of earlier runs.
     pub is_clean: bool,
 }
 
-/// One run of the tests.
-pub struct TestRun {
-    pub end: End,
-    /// Standard output, then standard error. Here and in the results, paths are relative to the
-    /// project.
-    pub output: String,
-    pub results: Results,
-    /// The results of a task's hidden tests, which are removed from every other field.
-    pub hidden: Vec<TestResult>,
-    /// The files of the tests that the run changed.
-    pub tampered: BTreeSet<PathBuf>,
-    pub elapsed: Duration,
-    /// The time that it took to prepare the view.
-    pub copying: Duration,
-}
-
-impl TestRun {
-    /// Whether the tests pass, as a user would say.
-    pub fn is_green(&self) -> bool {
-        // A test that was cut off by the program's exit is marked as failed, but a user would not
-        // see a failure.
-        let is_left = |test: &TestResult| self.results.is_unfinished && test.message.is_empty();
-        self.end == End::Exited(0)
-            && self.results.tests.iter().all(|it| it.outcome != TestOutcome::Failed || is_left(it))
-    }
-
-    /// The text of each failure, or only of the tests in `only`. It comes from the console if no
-    /// runner reported it, as when a build fails.
-    pub fn failures(&self, only: Option<&BTreeSet<String>>) -> Vec<&str> {
-        let failed = self.results.tests.iter().filter(|it| {
-            it.outcome == TestOutcome::Failed && only.is_none_or(|ids| ids.contains(&it.id))
-        });
-        let told = Vec::from_iter(failed.map(|it| it.message.as_str()).filter(|it| !it.is_empty()));
-        let is_untold = told.is_empty()
-            || output::has_compile_error(&self.output) && !self.has_told_compile_error();
-        if is_untold { output::failures(&self.output) } else { told }
-    }
-
-    /// The diagnostics of the run or, if it has none, the exceptions of the tests in `failed`.
-    pub fn line_errors(&self, failed: &BTreeSet<String>) -> Vec<LineError> {
-        let failures = self.failures(Some(failed));
-        let has_tests = self.results.has_runner;
-        // A test's own message may quote a diagnostic that it expected, so it is not searched.
-        let is_from_tool = failed.is_empty() || self.has_compile_error();
-        let mut errors =
-            if is_from_tool { output::diagnostics(&self.output, has_tests) } else { Vec::new() };
-        if errors.is_empty() {
-            errors = output::exceptions(&failures);
+impl<'a> Invocation<'a> {
+    /// A run that measures nothing, and reuses the build cache.
+    pub fn new(words: &'a [OsString], program: &'a Files, cpu: Duration) -> Self {
+        let renewal = Renewal::EachTest;
+        Self {
+            words,
+            program,
+            cpu,
+            renewal,
+            wall: None,
+            trace: None,
+            counters: None,
+            is_clean: false,
         }
-        errors
     }
 
-    /// Whether its output, or any test's failure, holds `text`.
-    pub fn says(&self, text: &str) -> bool {
-        self.output.contains(text) || self.results.tests.iter().any(|it| it.message.contains(text))
-    }
-
-    /// Moves the tests with these ids to `hidden`, and makes the run look as if they did not exist.
-    fn hide(mut self, ids: &BTreeSet<String>) -> Self {
-        self.hidden = self.results.tests.extract_if(.., |test| ids.contains(&test.id)).collect();
-        if self.hidden.iter().any(|test| test.outcome == TestOutcome::Failed) {
-            let failed = self.results.failed();
-            if failed.is_empty()
-                && matches!(self.end, End::Exited(_))
-                && !self.results.is_unfinished
-            {
-                self.end = End::Exited(0);
-            }
-            self.output = failed.iter().map(|id| format!("FAIL: {id}\n")).collect();
-        }
-        self
-    }
-
-    fn has_told_compile_error(&self) -> bool {
-        self.results.tests.iter().any(|it| output::has_compile_error(&it.message))
-    }
-
-    /// Whether no test could run, because the code does not parse or compile.
-    pub fn did_not_compile(&self) -> bool {
-        self.has_compile_error() && self.results.passed().is_empty()
-    }
-
-    pub fn has_compile_error(&self) -> bool {
-        output::has_compile_error(&self.output) || self.has_told_compile_error()
+    /// The words, changed so that any counters are written to `folder`.
+    fn instrumented_words(&self, folder: &Path) -> Vec<OsString> {
+        let mut words = self.words.to_vec();
+        self.counters.iter().for_each(|tool| (tool.instrument)(&mut words, folder));
+        words
     }
 }
 
 impl Suite {
     pub fn new(config: SuiteConfig<'_>, options: &Options, cancel: &Cancel) -> Result<Self> {
-        let SuiteConfig { root, cwd, home, command, task_setup, base } = config;
+        let SuiteConfig { root, cwd, home, command, task_setup, base, progress } = config;
         let store = Store::open(home, root)?;
         let command = TestCommand::new(command.to_vec());
         let diff = task_setup.map_or("", |it| &it.bug);
@@ -203,6 +149,7 @@ impl Suite {
             guarded,
             task_setup: task_setup.cloned(),
             base,
+            progress: progress.clone(),
         })
     }
 
@@ -227,19 +174,13 @@ impl Suite {
         words: &[OsString],
         program: &Files,
         cpu: Duration,
-        trace: Option<&BTreeSet<String>>,
         cancel: &Cancel,
     ) -> Result<TestRun> {
-        self.run_with(&Invocation { words, program, cpu, trace, is_clean: false }, |_| {}, cancel)
+        self.run_with(&Invocation::new(words, program, cpu), cancel)
     }
 
-    /// Runs an invocation. `adjust` may change the sandbox's job just before it starts.
-    pub fn run_with(
-        &self,
-        invocation: &Invocation<'_>,
-        adjust: impl FnOnce(&mut Job),
-        cancel: &Cancel,
-    ) -> Result<TestRun> {
+    pub fn run_with(&self, invocation: &Invocation<'_>, cancel: &Cancel) -> Result<TestRun> {
+        cancel.check()?;
         self.with_worker(|Worker { workspace, .. }| {
             let start = Instant::now();
             let scratch = workspace.scratch()?;
@@ -256,18 +197,24 @@ impl Suite {
             let copying = start.elapsed();
 
             let is_cold = std::mem::take(&mut workspace.is_cold) || invocation.is_clean;
-            let building =
-                if is_cold && self.command.builds() { FIRST_BUILD } else { Duration::ZERO };
+            let counters = scratch.0.join("counters");
             let mut job = self.job(
                 workspace,
-                invocation.words,
-                self.limits(invocation.cpu, building),
+                &invocation.instrumented_words(&counters),
+                self.limits_of(invocation, is_cold),
                 &scratch,
                 &cache,
                 invocation.trace,
             )?;
-            adjust(&mut job);
-            let finished = self.sandbox.run(&job, cancel)?;
+            if let Some(tool) = invocation.counters {
+                std::fs::create_dir(&counters)
+                    .or_environment(|| "cannot measure coverage; is there room in --work-dir?")?;
+                tools::set(&mut job, tool.variable, &counters);
+            }
+            let shared = (invocation.words == self.command.words).then_some(&self.progress);
+            let mut follower = RunFollower::new(&probe, invocation.renewal, shared);
+            let finished = self.sandbox.run_watched(&job, &mut |it| follower.update(it), cancel)?;
+            let building = follower.first_result.unwrap_or(finished.elapsed);
 
             let mut reports = probe::reports(&probe);
             let mut built = Vec::new();
@@ -286,6 +233,8 @@ impl Suite {
             built.sort();
             reports.extend(built);
             Ok(TestRun {
+                counters: read_counters(&counters),
+                building: if self.command.builds() { building } else { Duration::ZERO },
                 copying,
                 tampered,
                 ..self.read_run(workspace, &scratch, finished, reports)
@@ -303,6 +252,42 @@ impl Suite {
         let done = work(&mut worker)?;
         lock(&self.idle).push(worker);
         Ok(done)
+    }
+
+    /// Whether two runs at the same time each have their own files and ports, and need no second build.
+    pub fn can_overlap_runs(&self) -> bool {
+        !(self.view.is_copy()
+            || self.options.allow_network
+            || self.options.jobs == Some(1)
+            || self.command.builds())
+    }
+
+    /// Calls two functions that run tests, at the same time if runs can overlap, and else in order.
+    pub fn run_both<A, B: Send>(
+        &self,
+        first: impl FnOnce() -> A,
+        second: impl FnOnce() -> B + Send,
+    ) -> (A, B) {
+        if !self.can_overlap_runs() {
+            return (first(), second());
+        }
+        std::thread::scope(|scope| {
+            let second = scope.spawn(second);
+            (first(), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    fn limits_of(&self, invocation: &Invocation<'_>, is_cold: bool) -> Limits {
+        let building = match self.command.builds() {
+            true if is_cold => FIRST_BUILD,
+            true if invocation.counters.is_some() => BUILD_WITH_COUNTERS,
+            _ => Duration::ZERO,
+        };
+        let limits = self.limits(invocation.cpu, building);
+        match invocation.wall {
+            Some(wall) => Limits { wall, ..limits },
+            None => Limits { is_renewable: self.options.timeout.is_none(), ..limits },
+        }
     }
 
     /// The limits for a run. The user's `--timeout` overrides `cpu`, and `building` is added to
@@ -324,7 +309,7 @@ impl Suite {
         limits: Limits,
         scratch: &Scratch,
         cache: &Path,
-        trace: Option<&BTreeSet<String>>,
+        trace: Option<Trace<'_>>,
     ) -> Result<Job> {
         let layout = &self.view.layout;
         let moved = |text: &OsStr| self.view.moved(workspace, text);
@@ -400,11 +385,20 @@ impl Suite {
             results,
             hidden: Vec::new(),
             tampered: BTreeSet::new(),
+            counters: Vec::new(),
             elapsed: finished.elapsed,
+            building: Duration::ZERO,
             copying: Duration::ZERO,
         };
         self.task_setup.iter().fold(run, |run, task_setup| run.hide(&task_setup.hidden_tests))
     }
+}
+
+/// Reads the coverage reports that a toolchain has left in `folder`.
+fn read_counters(folder: &Path) -> Vec<String> {
+    let entries = walkdir::WalkDir::new(folder).follow_root_links(false).max_depth(1);
+    let reports = entries.into_iter().flatten().filter_map(|it| probe::read_report(it.path()));
+    reports.map(|it| String::from_utf8_lossy(&it).into()).collect()
 }
 
 /// Reads a file of the project. Returns `None` for a link too, since it could lead out of the

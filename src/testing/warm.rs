@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::probe::{PROBE, WARM};
 use super::results::{PythonSession, Results, TestResult};
-use super::suite::{Suite, TestRun};
+use super::run::TestRun;
+use super::suite::Suite;
 use super::worker::{Interpreter, Worker};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};

@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::sandbox::{Confinement, End};
 use crate::source::clip;
 use crate::testing::output;
-use crate::testing::suite::{Suite, TestRun};
+use crate::testing::run::TestRun;
+use crate::testing::suite::Suite;
 use crate::text::regex;
 use crate::workspace::discovery;
 

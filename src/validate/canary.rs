@@ -3,26 +3,27 @@
 //! The suspect files are replaced with text that does not parse. If the result stays the same, the
 //! tests use some other copy of the code, and no patch could be verified.
 
-use std::time::Duration;
-
+use super::oracle::Oracle;
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::sandbox::End;
 use crate::source::Language;
 use crate::testing::output;
-use crate::testing::suite::{Suite, TestRun};
+use crate::testing::run::TestRun;
+use crate::testing::suite::Suite;
 use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
+
+const MARK: &str = "restitch_canary";
 
 pub fn check(
     suite: &Suite,
     baseline: &TestRun,
+    oracle: &Oracle,
     files: &[&SourceFile],
-    cpu: Duration,
     cancel: &Cancel,
 ) -> Result<()> {
-    let canary =
-        |file: &&SourceFile| (file.path.clone(), Some(b"restitch_canary ) ( ;\n".to_vec()));
+    let canary = |file: &&SourceFile| (file.path.clone(), Some(format!("{MARK} ) ( ;\n").into()));
     let broken: Files =
         files.iter().filter(|it| Language::of(&it.path).is_some()).map(canary).collect();
     let shown = |run: &TestRun| output::excerpt(&run.failures(None));
@@ -30,7 +31,12 @@ pub fn check(
     if shown(baseline).is_empty() || baseline.end == End::Timeout {
         return Ok(());
     }
-    let run = suite.run(&suite.command.words, &broken, cpu, None, cancel)?;
+    if let Some(words) = oracle.focused.as_ref().filter(|_| oracle.is_slow)
+        && suite.run(words, &broken, oracle.cpu, cancel)?.says(MARK)
+    {
+        return Ok(());
+    }
+    let run = suite.run(&suite.command.words, &broken, oracle.cpu, cancel)?;
     // Addresses and times differ from run to run.
     let gist = |run: &TestRun| {
         (run.end, run.results.passed(), shown(run).replace(|c: char| c.is_ascii_hexdigit(), ""))

@@ -16,7 +16,7 @@ use crate::source::extract::words;
 use crate::source::{Edit, Function, Language, Removal, removals};
 use crate::testing::command::is_run_in;
 use crate::testing::results::{TestOutcome, bare_name};
-use crate::testing::suite::TestRun;
+use crate::testing::run::TestRun;
 use crate::text::regex;
 use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
@@ -145,6 +145,10 @@ impl Validator {
     fn reaches_trap(&self, trapped: &Files, cancel: &Cancel) -> Result<bool> {
         if self.baseline.did_not_compile() {
             return Ok(false);
+        } else if self.oracle.is_slow
+            && self.run_focused(trapped, cancel)?.is_some_and(|it| it.says(Removal::REACHED))
+        {
+            return Ok(true);
         }
         let run = self.run_whole(trapped, cancel)?;
         let has_upset_a_test = !self.flakiness.is_flaky()

@@ -171,8 +171,8 @@ impl Validator {
         }
     }
 
-    /// Runs `count` rounds. The two versions run at the same time if each has its own files and
-    /// ports.
+    /// Runs `count` rounds. The two versions run at the same time, unless a slow suite's last run
+    /// is going on beside them.
     fn run_rounds(
         &self,
         words: &[OsString],
@@ -181,21 +181,14 @@ impl Validator {
         [with, without]: [&mut FailureCounts; 2],
         cancel: &Cancel,
     ) -> Result<()> {
-        let suite = &self.suite;
-        let mut run_given = || self.run_and_count(words, &Files::new(), count, without, cancel);
-        if suite.view.is_copy()
-            || suite.options.allow_network
-            || suite.options.jobs == Some(1)
-            || suite.command.builds()
-        {
-            self.run_and_count(words, program, count, with, cancel)?;
-            return run_given();
-        }
-        std::thread::scope(|scope| {
-            let given = scope.spawn(run_given);
-            let patched = self.run_and_count(words, program, count, with, cancel);
-            given.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(patched)
-        })
+        let mut patched = || self.run_and_count(words, program, count, with, cancel);
+        let mut given = || self.run_and_count(words, &Files::new(), count, without, cancel);
+        let (patched, given) = if self.oracle.is_slow {
+            (patched(), given())
+        } else {
+            self.suite.run_both(patched, given)
+        };
+        patched.and(given)
     }
 
     fn run_and_count(
@@ -210,7 +203,7 @@ impl Validator {
         let unnamed = BTreeSet::from([String::new()]);
         let wanted = Some(&self.oracle.wanted).filter(|it| !it.is_empty()).unwrap_or(&unnamed);
         for _ in 0..count {
-            let run = self.suite.run(words, program, self.cpu(), None, cancel)?;
+            let run = self.suite.run(words, program, self.cpu(), cancel)?;
             let verdict = self.oracle.judge(&run);
             let fixed = verdict.progress.as_ref().map(|it| &it.fixed);
             for id in wanted {

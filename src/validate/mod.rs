@@ -1,14 +1,16 @@
 //! Deciding whether a patch may be handed in.
 //!
-//! `oracle` learns from the code as given what a passing run must show, and `blame` and `canary`
+//! `oracle` learns from the `baseline_runs` what a passing run must show, and `blame` and `canary`
 //! make sure that the tests can judge a patch at all. `verify` then takes each candidate through
 //! the tests and through every further check.
 
+pub mod baseline_runs;
 pub mod blame;
 pub mod canary;
 pub mod comparison;
 pub mod doubts;
 pub mod flakiness;
+mod nearby;
 pub mod oracle;
 pub mod patch_coverage;
 mod silencing;
@@ -21,15 +23,26 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use self::flakiness::Flakiness;
+use self::nearby::NearbyTests;
 use self::oracle::Oracle;
 use self::patch_coverage::PatchCoverage;
 use self::silencing::DiagnosedLines;
 use crate::localize::Localizer;
 use crate::patch::{Patch, Rejection, Snapshot};
-use crate::problem::Verdict;
+use crate::problem::{Progress, Verdict};
 use crate::sync::lock;
-use crate::testing::suite::{Suite, TestRun};
+use crate::testing::run::TestRun;
+use crate::testing::suite::Suite;
 use crate::testing::warm::WarmTests;
+
+/// What the last checks showed of a verified patch.
+#[derive(Debug, Clone, Default)]
+pub struct PatchEvidence {
+    /// How each test went, if the runner names them.
+    pub tests: Option<Progress>,
+    /// What the tests run of the patch. Its paths start at the root.
+    pub coverage: PatchCoverage,
+}
 
 /// Tests candidates, and keeps the patches that it has verified. Several threads use it at once.
 pub struct Validator {
@@ -59,8 +72,9 @@ pub struct Validator {
     diagnosed: Mutex<DiagnosedLines>,
     /// Each verified candidate, with the patch that it was minimised to.
     patches: Mutex<Vec<(Patch, Patch)>>,
-    /// What the tests run of each of those patches.
-    coverages: Mutex<HashMap<Patch, PatchCoverage>>,
+    /// What the last checks showed of each of those patches.
+    evidence: Mutex<HashMap<Patch, PatchEvidence>>,
+    nearby: Mutex<NearbyTests>,
     /// The patches that must not be offered.
     pub rejections: Vec<Rejection>,
 }
@@ -94,7 +108,8 @@ impl Validator {
             shortcuts_mislead: AtomicBool::default(),
             has_counted: AtomicBool::default(),
             patches: Mutex::default(),
-            coverages: Mutex::default(),
+            evidence: Mutex::default(),
+            nearby: Mutex::default(),
             rejections: Vec::new(),
         }
     }
@@ -109,9 +124,8 @@ impl Validator {
         lock(&self.patches).clone()
     }
 
-    /// What the tests run of a verified patch.
-    pub fn coverage_of(&self, patch: &Patch) -> PatchCoverage {
-        lock(&self.coverages).get(patch).cloned().unwrap_or_default()
+    pub fn evidence_for(&self, verified: &Patch) -> PatchEvidence {
+        lock(&self.evidence).get(verified).cloned().unwrap_or_default()
     }
 
     /// The verdict on a run of the whole suite, with the places of its errors.

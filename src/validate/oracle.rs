@@ -8,22 +8,20 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::blame;
+use super::baseline_runs::{BaselineRuns, Repetition};
 use super::comparison::BaselineResults;
-use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::localize::coverage::Coverage;
 use crate::problem::{FailureTrace, LineErrors, Outcome, Progress, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::testing::output;
 use crate::testing::results::bare_name;
-use crate::testing::suite::{Suite, TestRun};
-use crate::workspace::view::Files;
+use crate::testing::run::TestRun;
+use crate::testing::suite::Suite;
 
 const LEAST_CPU: Duration = Duration::from_secs(5);
-/// The CPU time for the first run, for each core. It is generous, because nothing is known yet
-/// about how long the tests take.
+/// The CPU time for which the first run may make no progress, for each core. It is generous, because
+/// nothing is known yet about how long the tests take.
 const BASELINE_CPU: Duration = Duration::from_secs(60);
 /// A suite that is quicker than this is always run whole.
 const WORTH_FOCUSING: Duration = Duration::from_secs(1);
@@ -44,6 +42,9 @@ pub struct Oracle {
     pub elapsed: Duration,
     /// The command for only the failing tests, if that is worth running first.
     pub focused: Option<Vec<OsString>>,
+    /// The suite is slow, and its failing tests fail alone too. The whole command is then run on a
+    /// patch only as its last check.
+    pub is_slow: bool,
     /// Two runs of the code as given differed.
     pub is_flaky: bool,
     /// A second run of the code as given failed as the first did.
@@ -53,89 +54,37 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    /// Runs the tests on the code as given. If they fail, runs them again to trace their lines and
-    /// to see whether they are flaky. Returns the oracle, the first run and any coverage.
-    pub fn learn(
-        suite: &Suite,
-        only: &[String],
-        is_fault_known: bool,
-        cancel: &Cancel,
-    ) -> Result<(Self, TestRun, Option<Coverage>)> {
-        let words = &suite.command.words;
-        let given = &Files::new();
-        let run = suite.run(words, given, baseline_cpu(), None, cancel)?;
-        let mut coverage = None;
-        // Most builds are not cached, so a second run may take as long as the first.
-        let cpu = baseline_cpu().max(2 * run.elapsed * cores());
-        let run_as_given =
-            |trace: Option<&BTreeSet<String>>| suite.run(words, given, cpu, trace, cancel);
+    /// Learns from the runs of the code as given. `only` is the user's `--only`.
+    pub fn learn(suite: &Suite, runs: &BaselineRuns, only: &[String]) -> Result<Self> {
+        let BaselineRuns { run, repetition, elapsed, .. } = runs;
         let results = &run.results;
-        let wanted = wanted(&run, only)?;
-        blame::check(suite, &run, &wanted)?;
-        let mut oracle = Self {
+        let wanted = wanted(run, only)?;
+        let mut before = BaselineResults::of(results, suite.command.may_stop_early());
+        // An id that holds a random value or an address will never be seen again.
+        if let Repetition::WholeCommand { ids: Some(ids), .. } = repetition {
+            before.required = &before.required & ids;
+        }
+        let is_repeated = !matches!(repetition, Repetition::NotNeeded);
+        let is_flaky = matches!(repetition, Repetition::WholeCommand { is_flaky: true, .. });
+        let is_worth_focusing = is_repeated
+            && (*elapsed > WORTH_FOCUSING || suite.command.builds())
+            && !results.passed().is_empty()
+            && wanted.is_disjoint(&before.unloaded);
+        let usual_time = if run.end == End::Timeout { Duration::ZERO } else { *elapsed };
+        Ok(Self {
             counts_tests: !results.tests.is_empty() || suite.command.is_python_runner(),
-            before: BaselineResults::of(results, suite.command.may_stop_early()),
+            before,
             generated: run.tampered.clone(),
+            focused: suite.command.focused(&wanted).filter(|_| is_worth_focusing),
             wanted,
             is_partial: !only.is_empty(),
-            cpu: candidate_cpu(suite, run.elapsed),
-            elapsed: run.elapsed,
-            focused: None,
-            is_flaky: false,
-            has_failed_twice: false,
-            notes: suite.variables.notes().collect(),
-        };
-        let layout = &suite.view.layout;
-        let outside = layout.tops.iter().filter(|it| !layout.root.starts_with(it));
-        let outside = Vec::from_iter(outside.map(|it| it.display().to_string())).join(", ");
-        oracle.notes.extend((!outside.is_empty()).then(|| {
-            format!("the tests also see what the project leads to: {}", clip(&outside, 300))
-        }));
-        if run.copying > Duration::from_secs(1) {
-            oracle.notes.push(format!(
-                "copying the project took {:.1} s; the copy is kept for next time",
-                run.copying.as_secs_f64()
-            ));
-        }
-        if run.end == End::Timeout {
-            oracle.cpu = candidate_cpu(suite, Duration::ZERO);
-            oracle.notes.push("the tests ran out of time, which is taken for the bug; if they are only slow, raise --timeout".into());
-        } else if !run.is_green() {
-            let differs = |again: &TestRun| {
-                (again.end, again.results.failed()) != (run.end, results.failed())
-            };
-            let trace = if is_fault_known { None } else { Some(&oracle.before.failed) };
-            let mut again = run_as_given(trace)?;
-            coverage = Coverage::of_tests(&again.results);
-            let is_traced = !again.results.sessions.is_empty() || coverage.is_some();
-            // Tracing may change the result of a test that looks at the clock or the stack, so a
-            // traced run that differs is repeated without tracing. If fewer tests failed, though,
-            // they are flaky, and a third run that happens to agree must not hide that.
-            let is_flaky = differs(&again)
-                && (!is_traced || again.results.failed().len() < oracle.before.failed.len() || {
-                    again = run_as_given(None)?;
-                    differs(&again)
-                });
-            // An id that holds a random value or an address will never be seen again.
-            if !again.results.is_unfinished {
-                oracle.before.required = &oracle.before.required & &again.results.ids(|_| true);
-            }
-            let elapsed = again.elapsed.min(run.elapsed);
-            oracle.cpu = candidate_cpu(suite, elapsed);
-            oracle.elapsed = elapsed;
-            oracle.is_flaky = is_flaky;
-            oracle.has_failed_twice = !is_flaky;
-            oracle.notes.extend(is_flaky.then(|| {
-                "the tests are flaky: two runs of the same code differ, so a patch will take more runs to verify".into()
-            }));
-            if (elapsed > WORTH_FOCUSING || suite.command.builds())
-                && !results.passed().is_empty()
-                && oracle.wanted.is_disjoint(&oracle.before.unloaded)
-            {
-                oracle.focused = suite.command.focused(&oracle.wanted);
-            }
-        }
-        Ok((oracle, run, coverage))
+            cpu: candidate_cpu(suite, usual_time),
+            elapsed: *elapsed,
+            is_slow: matches!(repetition, Repetition::FailingTests),
+            is_flaky,
+            has_failed_twice: is_repeated && !is_flaky,
+            notes: notes(suite, run, is_flaky),
+        })
     }
 
     /// The verdict on a run of the whole suite.
@@ -245,7 +194,32 @@ impl Oracle {
     }
 }
 
-fn cores() -> u32 {
+/// What the user should know about how their tests ran.
+fn notes(suite: &Suite, run: &TestRun, is_flaky: bool) -> Vec<String> {
+    let mut notes = Vec::from_iter(suite.variables.notes());
+    let layout = &suite.view.layout;
+    let outside = layout.tops.iter().filter(|it| !layout.root.starts_with(it));
+    let outside = Vec::from_iter(outside.map(|it| it.display().to_string())).join(", ");
+    if !outside.is_empty() {
+        notes
+            .push(format!("the tests also see what the project leads to: {}", clip(&outside, 300)));
+    }
+    if run.copying > Duration::from_secs(1) {
+        notes.push(format!(
+            "copying the project took {:.1} s; the copy is kept for next time",
+            run.copying.as_secs_f64()
+        ));
+    }
+    if run.end == End::Timeout {
+        notes.push("the tests ran out of time, which is taken for the bug; if they are only slow, raise --timeout".into());
+    }
+    if is_flaky {
+        notes.push("the tests are flaky: two runs of the same code differ, so a patch will take more runs to verify".into());
+    }
+    notes
+}
+
+pub(super) fn cores() -> u32 {
     std::thread::available_parallelism().map_or(1, usize::from) as u32
 }
 
@@ -263,7 +237,7 @@ pub fn candidate_cpu(suite: &Suite, elapsed: Duration) -> Duration {
 
 /// The failing tests that `only` selects, or all of them if it is empty. A complete id or name
 /// selects just that test, even if other ids contain it.
-fn wanted(run: &TestRun, only: &[String]) -> Result<BTreeSet<String>> {
+pub(super) fn wanted(run: &TestRun, only: &[String]) -> Result<BTreeSet<String>> {
     let failed = run.results.failed();
     let mut wanted = BTreeSet::new();
     if only.is_empty() || run.is_green() {

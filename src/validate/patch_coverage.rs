@@ -11,8 +11,10 @@ use crate::error::Result;
 use crate::localize::coverage::count_lines;
 use crate::patch::Patch;
 use crate::source::{Language, statement_ranges};
+use crate::testing::probe::Trace;
 use crate::testing::results::TestResult;
-use crate::testing::suite::TestRun;
+use crate::testing::run::TestRun;
+use crate::testing::suite::Invocation;
 
 /// After this long, the probe traces only the tests that failed before.
 const TRACED_FOR: Duration = Duration::from_secs(20);
@@ -37,46 +39,81 @@ struct ChangedLine<'a> {
     is_written: bool,
 }
 
+/// The written lines among `changed` that are not run.
+fn untested(
+    changed: &[ChangedLine<'_>],
+    is_run: impl Fn(&ChangedLine<'_>) -> bool,
+) -> Vec<(PathBuf, usize)> {
+    let lines = changed.iter().filter(|it| it.is_written && !is_run(it));
+    lines.map(|it| (it.path.to_owned(), it.line)).collect()
+}
+
+fn traced_coverage(changed: &[ChangedLine<'_>], run: &TestRun) -> PatchCoverage {
+    let tests = &run.results.tests;
+    if tests.iter().all(|it| it.lines.is_empty()) {
+        return PatchCoverage::default();
+    }
+    let runs = |test: &TestResult, it: &ChangedLine<'_>| {
+        let lines = test.lines.get(it.path);
+        lines.is_some_and(|lines| lines.iter().any(|line| it.statement.contains(line)))
+    };
+    let running = tests.iter().filter(|test| changed.iter().any(|it| runs(test, it)));
+    PatchCoverage {
+        tests: Some(running.map(|it| it.id.clone()).collect()),
+        untested_lines: (run.elapsed < TRACED_FOR)
+            .then(|| untested(changed, |it| tests.iter().any(|test| runs(test, it)))),
+    }
+}
+
 impl Validator {
-    /// `run` is a traced run of the whole command on `patch`.
+    /// Whether the last run of the whole command on a patch is traced. Nobody reviews the patches of
+    /// a benchmark, and a slow suite has no other run that is free of tracing.
+    pub(super) fn traces_last_run(&self) -> bool {
+        self.suite.task_setup.is_none()
+            && !self.oracle.is_slow
+            && self.localizer.coverage.as_ref().is_some_and(|it| it.is_per_test())
+    }
+
+    /// `last_run` is the last run of the whole command on `patch`.
     pub(super) fn patch_coverage(
         &self,
         patch: &Patch,
-        run: &TestRun,
+        last_run: &TestRun,
         cancel: &Cancel,
     ) -> Result<PatchCoverage> {
         let changed = self.changed_lines(patch);
-        let untested = |is_run: &dyn Fn(&ChangedLine<'_>) -> bool| {
-            let lines = changed.iter().filter(|it| it.is_written && !is_run(it));
-            Vec::from_iter(lines.map(|it| (it.path.to_owned(), it.line)))
-        };
-        let tests = &run.results.tests;
-        if changed.is_empty() {
+        let is_reviewed = self.suite.task_setup.is_none() && !changed.is_empty();
+        // A way of measuring is used only if it worked on the code as given.
+        let Some(given) = self.localizer.coverage.as_ref().filter(|_| is_reviewed) else {
             return Ok(PatchCoverage::default());
-        } else if tests.iter().any(|it| !it.lines.is_empty()) {
-            let runs = |test: &TestResult, it: &ChangedLine<'_>| {
-                test.lines
-                    .get(it.path)
-                    .is_some_and(|lines| lines.iter().any(|line| it.statement.contains(line)))
-            };
-            let running = tests.iter().filter(|test| changed.iter().any(|it| runs(test, it)));
-            return Ok(PatchCoverage {
-                tests: Some(running.map(|it| it.id.clone()).collect()),
-                untested_lines: (run.elapsed < TRACED_FOR)
-                    .then(|| untested(&|it| tests.iter().any(|test| runs(test, it)))),
-            });
-        }
-        // Counters do not tell tests apart. They are used only if they worked on the code as given.
-        let has_counters = self.localizer.coverage.as_ref().is_some_and(|it| !it.is_per_test());
-        let tool = self.suite.command.runner.and_then(|it| it.coverage).filter(|_| has_counters);
-        let Some(tool) = tool else { return Ok(PatchCoverage::default()) };
-        let program = (self.suite.command.words.clone(), &patch.files());
-        let counts =
-            count_lines(&self.suite, &self.localizer.index, tool, program, self.cpu(), cancel)?;
-        let is_run = |it: &ChangedLine<'_>| counts.get(&(it.path.into(), it.line)) != Some(&0);
-        Ok(PatchCoverage {
-            tests: None,
-            untested_lines: (!counts.is_empty()).then(|| untested(&is_run)),
+        };
+        let (files, is_slow) = (&patch.files(), self.oracle.is_slow);
+        let words = self.oracle.focused.as_ref().filter(|_| is_slow);
+        let words = words.unwrap_or(&self.suite.command.words);
+        let coverage = match self.suite.command.runner.and_then(|it| it.coverage) {
+            _ if given.is_per_test() && is_slow => {
+                let trace = Some(Trace::Failing(&self.oracle.wanted));
+                let invocation = Invocation { trace, ..Invocation::new(words, files, self.cpu()) };
+                traced_coverage(&changed, &self.suite.run_with(&invocation, cancel)?)
+            }
+            _ if given.is_per_test() => traced_coverage(&changed, last_run),
+            Some(tool) => {
+                let (index, cpu) = (&self.localizer.index, self.cpu());
+                let counts = count_lines(&self.suite, index, tool, (words, files), cpu, cancel)?;
+                let is_run =
+                    |it: &ChangedLine<'_>| counts.get(&(it.path.into(), it.line)) != Some(&0);
+                let untested_lines = (!counts.is_empty()).then(|| untested(&changed, is_run));
+                PatchCoverage { tests: None, untested_lines }
+            }
+            None => PatchCoverage::default(),
+        };
+        // Only a slow suite's failing tests are measured, and other tests may run what they do not.
+        Ok(match is_slow {
+            true => PatchCoverage {
+                tests: None,
+                untested_lines: coverage.untested_lines.filter(Vec::is_empty),
+            },
+            false => coverage,
         })
     }
 

@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::Validator;
 use super::flakiness::RepeatOutcome;
 use super::oracle::candidate_cpu;
+use super::{PatchEvidence, Validator};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::patch::Patch;
@@ -17,7 +17,9 @@ use crate::problem::{Outcome, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::sync::lock;
-use crate::testing::suite::{Invocation, TestRun};
+use crate::testing::probe::Trace;
+use crate::testing::run::TestRun;
+use crate::testing::suite::Invocation;
 use crate::workspace::view::Files;
 
 /// A focused run, which has only the failing tests, may take this many times as long as earlier
@@ -28,7 +30,7 @@ const LEAST_CPU: Duration = Duration::from_secs(5);
 const PATIENT_CPU: Duration = Duration::from_secs(30);
 
 impl Validator {
-    /// Runs the failing tests first, and the whole suite only if `program` fixes one of them.
+    /// Runs the failing tests first, and others only if `program` fixes one of them.
     pub fn test(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
         match self.silencing(program).or_else(|| self.rejection(program)) {
             Some(why) => Ok(Verdict::fail(Outcome::NoCode, why)),
@@ -43,8 +45,14 @@ impl Validator {
     }
 
     fn run_tests(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        if let Some(verdict) = self.reject_quickly(program, cancel)? {
-            return Ok(verdict);
+        if let Some((run, tried)) = self.run_few(&program.files(), cancel)? {
+            if let Some(verdict) = self.quick_rejection(program, &run, tried) {
+                return Ok(verdict);
+            } else if self.oracle.is_slow
+                && let Some(verdict) = self.test_nearby(program, &run, cancel)?
+            {
+                return Ok(verdict);
+            }
         }
         let verdict = self.test_whole(program, cancel)?;
         if let (Some(warm), Some(progress)) = (&self.warm, &verdict.progress) {
@@ -56,7 +64,7 @@ impl Validator {
     /// Runs the whole suite on a program that a shortcut or the time limit has rejected.
     pub fn retest(&self, program: &Patch, is_patient: bool, cancel: &Cancel) -> Result<Verdict> {
         let cpu = if is_patient { PATIENT_CPU.max(self.cpu()) } else { self.cpu() };
-        let run = self.suite.run(&self.suite.command.words, &program.files(), cpu, None, cancel)?;
+        let run = self.suite.run(&self.suite.command.words, &program.files(), cpu, cancel)?;
         let verdict = self.judge(&run, program);
         if verdict.passed() || verdict.progress.is_some() && verdict.improves_on(&self.failure) {
             self.shortcuts_mislead.store(true, Ordering::Relaxed);
@@ -79,7 +87,7 @@ impl Validator {
     }
 
     pub fn run_whole(&self, program: &Files, cancel: &Cancel) -> Result<TestRun> {
-        self.suite.run(&self.suite.command.words, program, self.cpu(), None, cancel)
+        self.suite.run(&self.suite.command.words, program, self.cpu(), cancel)
     }
 
     pub fn test_whole(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
@@ -88,65 +96,74 @@ impl Validator {
         Ok(Verdict { is_provisional, ..self.judge(&run, program) })
     }
 
-    /// Runs a few tests, and returns a verdict if they show that `program` is no better. The
-    /// verdict may be provisional, because those tests may depend on others that run first.
-    fn reject_quickly(&self, patch: &Patch, cancel: &Cancel) -> Result<Option<Verdict>> {
+    /// Runs a few tests, if there is a quick way to do that. Returns the run, and the ids of the
+    /// failing tests that it tried.
+    fn run_few(
+        &self,
+        program: &Files,
+        cancel: &Cancel,
+    ) -> Result<Option<(TestRun, &BTreeSet<String>)>> {
         if self.shortcuts_mislead.load(Ordering::Relaxed) {
             return Ok(None);
+        } else if let Some(warm) = &self.warm
+            && let Some(run) = warm.run(&self.suite, program, cancel)?
+        {
+            return Ok(Some((run, &warm.failing)));
         }
-        let program = &patch.files();
-        let warm = self.warm.as_ref().map(|warm| warm.run(&self.suite, program, cancel));
-        let (run, tried) =
-            match (warm.transpose()?.flatten().zip(self.warm.as_ref()), &self.oracle.focused) {
-                (Some((run, warm)), _) => (run, &warm.failing),
-                (None, Some(words)) => {
-                    (self.run_focused(words, program, cancel)?, &self.oracle.wanted)
-                }
-                (None, None) => return Ok(None),
-            };
+        Ok(self.run_focused(program, cancel)?.map(|run| (run, &self.oracle.wanted)))
+    }
+
+    /// The share of the tests that pass if `broken` more of them fail than in the baseline.
+    pub(super) fn share_without(&self, broken: usize) -> f64 {
+        let lost = broken as f64 / self.oracle.before.required.len().max(1) as f64;
+        (self.failure.share - lost).max(0.0)
+    }
+
+    /// Returns a verdict if a run of a few tests shows that `patch` is no better. The verdict may be
+    /// provisional, because those tests may depend on others that run first.
+    fn quick_rejection(
+        &self,
+        patch: &Patch,
+        run: &TestRun,
+        tried: &BTreeSet<String>,
+    ) -> Option<Verdict> {
         let failed = run.results.failed();
         let broken: BTreeSet<_> = &failed - &self.baseline.results.failed();
         let is_lost = run.end == End::Timeout || run.has_compile_error();
         if run.is_green() || !(is_lost || failed.is_superset(tried) || !broken.is_empty()) {
-            return Ok(None);
+            return None;
         }
-        // The tests that were left out are assumed to have the same results as in the baseline.
-        let lost = broken.len() as f64 / self.oracle.before.required.len().max(1) as f64;
-        let share = if is_lost { 0.0 } else { (self.failure.share - lost).max(0.0) };
+        let share = if is_lost { 0.0 } else { self.share_without(broken.len()) };
         let is_provisional = match run.end {
-            End::Timeout => self.may_need_more_time(&run),
+            End::Timeout => self.may_need_more_time(run),
             _ => {
                 !run.has_compile_error()
                     && run.results.tests.len() < self.baseline.results.tests.len()
             }
         };
-        let verdict = self.localizer.locate(self.oracle.judge_part(&run), patch);
+        let verdict = self.localizer.locate(self.oracle.judge_part(run), patch);
         // A test that gets past one error and fails at the next shows progress.
         let is_rejected = !broken.is_empty() || !verdict.mends_errors_of(&self.failure);
-        Ok(is_rejected.then_some(Verdict { share, is_provisional, ..verdict }))
+        is_rejected.then_some(Verdict { share, is_provisional, ..verdict })
     }
 
-    /// Runs only the failing tests. The first such run shows how long a candidate takes to build,
-    /// and later runs get a tighter time limit.
-    fn run_focused(
-        &self,
-        words: &[std::ffi::OsString],
-        program: &Files,
-        cancel: &Cancel,
-    ) -> Result<TestRun> {
+    /// Runs only the failing tests, if they can be selected. The first such run shows how long a
+    /// candidate takes to build, and later runs get a tighter time limit.
+    pub(super) fn run_focused(&self, program: &Files, cancel: &Cancel) -> Result<Option<TestRun>> {
+        let Some(words) = &self.oracle.focused else { return Ok(None) };
         let usual = *lock(&self.focused_time);
         let cpu = usual
             .map_or(self.oracle.cpu, |usual| LEAST_CPU.max(SLOWER * usual).min(self.oracle.cpu));
-        let run = self.suite.run(words, program, cpu, None, cancel)?;
+        let run = self.suite.run(words, program, cpu, cancel)?;
         if run.results.has_runner && !run.results.is_unfinished {
             *lock(&self.focused_time) = usual.max(Some(run.elapsed));
         }
-        Ok(run)
+        Ok(Some(run))
     }
 
     pub(super) fn passes_check(&self, program: &Files, cancel: &Cancel) -> Result<bool> {
         let Some(check) = &self.check else { return Ok(true) };
-        match self.suite.run(check, program, 20 * self.cpu(), None, cancel)? {
+        match self.suite.run(check, program, 20 * self.cpu(), cancel)? {
             TestRun { end: End::Exited(126 | 127), output, .. } => {
                 Err(Error::Environment(format!(
                     "--check cannot run; check its spelling and PATH. It said:\n{}",
@@ -173,14 +190,23 @@ impl Validator {
                 && self.passes_check(files, cancel)?)
         })?;
         let verdict = self.accept(patch, &minimised, cancel)?;
-        // With flaky tests, minimising may have removed a line that is needed.
-        if verdict.outcome == Outcome::WrongAnswer
-            && self.flakiness.is_flaky()
-            && minimised != *patch
-        {
-            return self.accept(patch, patch, cancel);
+        let has_new_tests = self.oracle.is_slow && self.remember_broken(&verdict);
+        if verdict.passed() || !verdict.doubts.is_empty() || minimised == *patch {
+            return Ok(verdict);
         }
-        Ok(verdict)
+        // Minimising may have removed a line that is needed, by a test that is flaky or was left out.
+        match verdict.outcome {
+            _ if has_new_tests && !self.run_tests(&minimised, cancel)?.passed() => {
+                match self.run_tests(patch, cancel)? {
+                    whole if whole.passed() => self.verify(patch, cancel),
+                    whole => Ok(whole),
+                }
+            }
+            Outcome::NoCode => Ok(verdict),
+            _ if self.oracle.is_slow => self.accept(patch, patch, cancel),
+            Outcome::WrongAnswer if self.flakiness.is_flaky() => self.accept(patch, patch, cancel),
+            _ => Ok(verdict),
+        }
     }
 
     /// As [`verify`](Self::verify), for a patch that someone else wrote. It is not minimised.
@@ -207,38 +233,33 @@ impl Validator {
         if let Some(doubt) = self.doubt(files, cancel)? {
             return Ok(Verdict::doubtful(vec![doubt]));
         }
-        match self.repeat(files, cancel)? {
-            RepeatOutcome::Convincing => {}
-            RepeatOutcome::Flaky => {
-                let message = "The tests passed only by luck: they are flaky, and still fail some of the time.";
-                return Ok(Verdict {
-                    message: message.into(),
-                    outcome: Outcome::WrongAnswer,
-                    progress: None,
-                    ..self.failure.clone()
-                });
-            }
-            RepeatOutcome::Inconclusive => {
-                return Ok(Verdict::doubtful(vec![
-                    "The tests seldom fail without it, so they may pass by luck.".into(),
-                ]));
-            }
+        // A slow suite's last run starts at once, and is stopped if the patch passed by luck.
+        let last_run = cancel.child();
+        let other_checks = || {
+            let luck = self.verdict_if_lucky(files, cancel).inspect_err(|_| last_run.cancel())?;
+            luck.iter().for_each(|_| last_run.cancel());
+            Ok(luck)
+        };
+        let run_last = || self.run_clean(files, self.traces_last_run(), &last_run);
+        let (luck, run): (Result<_>, _) = match self.oracle.is_slow {
+            true => self.suite.run_both(other_checks, run_last),
+            false => (other_checks(), run_last()),
+        };
+        if let Some(verdict) = luck? {
+            return Ok(verdict);
         }
-        // Nobody reviews the patches of a benchmark, so their coverage is not measured.
-        let is_reviewed = self.suite.task_setup.is_none();
-        let run =
-            self.run_clean(files, is_reviewed && self.localizer.coverage.is_some(), cancel)?;
+        let run = run?;
         let verdict = self.judge(&run, patch);
         if !verdict.passed() {
-            return Ok(Verdict { progress: None, ..verdict });
+            let progress = verdict.progress.filter(|_| self.oracle.is_slow);
+            return Ok(Verdict { progress, ..verdict });
         } else if let Some(doubt) = self.doubtful_skip(files, &run) {
             return Ok(Verdict::doubtful(vec![doubt]));
         }
         self.has_counted.store(!run.results.tests.is_empty(), Ordering::Relaxed);
-        if is_reviewed {
-            let coverage = self.patch_coverage(patch, &run, cancel)?;
-            lock(&self.coverages).insert(patch.clone(), coverage);
-        }
+        let coverage = self.patch_coverage(patch, &run, cancel)?;
+        let evidence = PatchEvidence { tests: verdict.progress.clone(), coverage };
+        lock(&self.evidence).insert(patch.clone(), evidence);
         let mut patches = lock(&self.patches);
         if is_among(&patches) {
             return Ok(repeated());
@@ -247,13 +268,28 @@ impl Validator {
         Ok(verdict)
     }
 
+    /// Repeats the failing tests, and returns a verdict unless that rules out luck.
+    fn verdict_if_lucky(&self, program: &Files, cancel: &Cancel) -> Result<Option<Verdict>> {
+        Ok(match self.repeat(program, cancel)? {
+            RepeatOutcome::Convincing => None,
+            RepeatOutcome::Flaky => Some(Verdict {
+                message: "The tests passed only by luck: they are flaky, and still fail some of the time.".into(),
+                outcome: Outcome::WrongAnswer,
+                progress: None,
+                ..self.failure.clone()
+            }),
+            RepeatOutcome::Inconclusive => Some(Verdict::doubtful(vec![
+                "The tests seldom fail without it, so they may pass by luck.".into(),
+            ])),
+        })
+    }
+
     /// Runs the whole command with no cache. Tracing may upset a test that looks at the clock or the
     /// stack, so a traced run that fails is repeated without it.
-    fn run_clean(&self, program: &Files, may_trace: bool, cancel: &Cancel) -> Result<TestRun> {
-        let is_traced = may_trace && self.localizer.coverage.iter().all(|it| it.is_per_test());
-        let (words, trace) = (&self.suite.command.words, is_traced.then_some(&self.oracle.wanted));
-        let invocation = Invocation { words, program, cpu: self.cpu(), trace, is_clean: true };
-        match self.suite.run_with(&invocation, |_| {}, cancel)? {
+    fn run_clean(&self, program: &Files, is_traced: bool, cancel: &Cancel) -> Result<TestRun> {
+        let trace = is_traced.then_some(Trace::Failing(&self.oracle.wanted));
+        let plain = Invocation::new(&self.suite.command.words, program, self.cpu());
+        match self.suite.run_with(&Invocation { trace, is_clean: true, ..plain }, cancel)? {
             run if is_traced && !self.oracle.judge(&run).passed() => {
                 self.run_clean(program, false, cancel)
             }

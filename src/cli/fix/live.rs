@@ -2,16 +2,20 @@
 //! being read, written and tested now. `--verbose` adds every prompt, candidate and test output.
 
 use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use crate::cli::output::{counted, listed};
 use crate::cli::progress::ProgressDisplay;
 use crate::problem::{Outcome, Verdict};
-use crate::project::Project;
+use crate::project::{FirstFailure, Project, RunProgress};
 use crate::record::AttemptRecord;
 use crate::report::{RepairRenderer, outcome};
 use crate::run::Event;
 use crate::search::{Attempt, Author, BranchId, ProposerKind, Stage, TestMode};
 use crate::session::BaselineSummary;
+
+/// A run of the whole command gets the progress line once it has taken this long.
+const LONG_RUN: Duration = Duration::from_secs(3);
 
 pub struct Live<'a> {
     progress: &'a ProgressDisplay,
@@ -45,8 +49,13 @@ impl<'a> Live<'a> {
         }
     }
 
-    pub fn show(&mut self, event: &Event<'_>) {
+    pub fn show(&mut self, project: &Project, event: &Event<'_>) {
         match event {
+            Event::Tick { .. }
+                if let Some(run) = project.run_progress().filter(|it| it.elapsed > LONG_RUN) =>
+            {
+                self.progress.activity(run_status(&run))
+            }
             Event::Tick { model, .. } => {
                 self.progress.count("budget spent", model.generated_tokens as usize, self.budget);
                 self.progress.status(format!(
@@ -165,9 +174,22 @@ impl<'a> Live<'a> {
     }
 }
 
+pub fn run_status(RunProgress { passed, failed, elapsed, .. }: &RunProgress) -> String {
+    let counts = (passed + failed > 0).then(|| format!("{passed} passed, {failed} failed, "));
+    format!("running the tests: {}{} s", counts.unwrap_or_default(), elapsed.as_secs())
+}
+
+fn quoted(text: &str) -> impl Iterator<Item = String> {
+    text.lines().map(|line| format!("  | {line}"))
+}
+
+pub fn failure_notes(failure: &FirstFailure) -> impl Iterator<Item = String> {
+    [format!("first failure: {}", failure.test)].into_iter().chain(quoted(&failure.message))
+}
+
 /// Describes what the tests do on the code as given, so that the user can tell at once if it differs
-/// from what they see themselves.
-pub fn baseline_notes(baseline: &BaselineSummary) -> Vec<String> {
+/// from what they see themselves. An error that has been shown already is not repeated.
+pub fn baseline_notes(baseline: &BaselineSummary, shown_error: &str) -> Vec<String> {
     let failure = &baseline.verdict;
     let mut notes = baseline.notes.clone();
     if baseline.runs_in_subfolder {
@@ -184,7 +206,7 @@ pub fn baseline_notes(baseline: &BaselineSummary) -> Vec<String> {
     if !failure.passed() {
         let failed = &failure.trace.failed;
         notes.extend((!failed.is_empty()).then(|| format!("failing: {}", listed(failed))));
-        notes.extend(baseline.first_error.lines().map(|line| format!("  | {line}")));
+        notes.extend(quoted(&baseline.first_error).filter(|_| baseline.first_error != shown_error));
         notes.extend(baseline.resumed_lead.iter().map(|id| {
             format!("going on from the lead {id} of the last run; --start-over ignores it")
         }));

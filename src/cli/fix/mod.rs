@@ -155,22 +155,32 @@ fn fix_and_print(
 ) -> Result<FixReport> {
     let progress = ProgressDisplay::default();
     let choose_model = || loader::choose(&args.provider, &progress);
-    let mut live = None;
+    let (mut live, mut shown_error) = (None, String::new());
     let report = session.fix(
         request,
         ModelSupply::OnDemand { choose: &choose_model, kept },
         cancel,
         &mut |event| {
             match event {
+                FixEvent::BaselineProgress(run) => progress.activity(live::run_status(run)),
+                FixEvent::FirstFailure(failure) => {
+                    shown_error.clone_from(&failure.message);
+                    live::failure_notes(failure).for_each(|note| progress.note(note));
+                }
                 FixEvent::Baseline(baseline) => {
-                    live::baseline_notes(baseline).iter().for_each(|note| progress.note(note));
+                    progress.clear();
+                    live::baseline_notes(baseline, &shown_error)
+                        .iter()
+                        .for_each(|note| progress.note(note));
                 }
                 FixEvent::ModelReady(_) => {}
                 FixEvent::SearchStarted(project) => {
                     live =
                         Some(Live::new(&progress, project, request.budget(project), args.verbose));
                 }
-                FixEvent::Search(_, step) => live.iter_mut().for_each(|live| live.show(step)),
+                FixEvent::Search(project, step) => {
+                    live.iter_mut().for_each(|live| live.show(project, step))
+                }
                 FixEvent::Finished(report) => {
                     progress.clear();
                     return result::print(report, request, args.form());

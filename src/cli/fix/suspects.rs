@@ -9,7 +9,7 @@ use crate::session::{SuspectLocation, SuspectReport};
 const LEAST_WEIGHT: f64 = 0.005;
 
 pub fn print(report: &SuspectReport, as_json: bool) -> Result<()> {
-    baseline_notes(&report.baseline).iter().for_each(output::note);
+    baseline_notes(&report.baseline, "").iter().for_each(output::note);
     for suspect in &report.suspects {
         if as_json {
             output::sorted_json(suspect)?;

@@ -82,6 +82,10 @@ impl RepairService {
         let model = ModelSupply::OnDemand { choose, kept };
         let report = self.session.fix(&request, model, &job.cancel, &mut |event| {
             match event {
+                FixEvent::BaselineProgress(run) => job.report(format!(
+                    "running the tests: {} passed, {} failed",
+                    run.passed, run.failed
+                )),
                 FixEvent::Baseline(_) => job.report("loading the model"),
                 FixEvent::Search(_, Event::Testing { .. }) => tested += 1,
                 FixEvent::SearchStarted(project) => budget = request.budget(project),

@@ -17,10 +17,11 @@ use super::keeper::Ending;
 use super::wire;
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
-use crate::sandbox::{End, Finished, JobPlan, Limits, SUPERVISE};
+use crate::sandbox::{End, Finished, JobPlan, JobWatcher, Limits, SUPERVISE};
 
 /// The longest wait between two checks for cancellation.
 const PATIENCE: Duration = Duration::from_millis(20);
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Supervisor {
     socket: OwnedFd,
@@ -54,12 +55,14 @@ impl Supervisor {
         plan: &JobPlan,
         stdin: &[u8],
         channel: Option<&File>,
+        watch: &mut JobWatcher<'_>,
         cancel: &Cancel,
     ) -> Result<Finished> {
         cancel.check()?;
         let (mut output, fds) = Output::open(stdin, channel, plan.limits)?;
         let keeper = self.launch(plan, fds)?;
-        let breach = output.gather([Some(keeper.as_fd()), None], cancel)?;
+        let renew = &mut |bytes: &_| watch(bytes) && plan.limits.is_renewable && keeper.renew();
+        let breach = output.gather(keeper.as_fd(), renew, cancel)?;
         let end = keeper.stop()?;
         output.finish(breach.unwrap_or(end))
     }
@@ -99,6 +102,11 @@ fn gone() -> Error {
 pub(super) struct Keeper(UnixStream);
 
 impl Keeper {
+    /// Has the CPU time limit start again. Returns false if the job is over.
+    fn renew(&self) -> bool {
+        wire::send(&self.0, b"\n", &[]).is_ok()
+    }
+
     /// Ends the job if it still runs, and waits until none of its processes is left.
     pub fn stop(&self) -> Result<End> {
         let _ = self.0.shutdown(Shutdown::Write);
@@ -153,29 +161,35 @@ impl Output {
         Ok((Self { pipes, bytes: Default::default(), limits, started: Instant::now() }, fds))
     }
 
-    /// Collects output until one of `done` is readable or a limit is exceeded, and returns that
-    /// limit. It never waits for end of file on a pipe, which a leftover child may hold open.
+    /// Collects output until `done` is readable or a limit is exceeded, and returns that limit. It
+    /// never waits for end of file on a pipe, which a leftover child may hold open. The wall-clock
+    /// limit starts again whenever `renew` returns true.
     pub fn gather(
         &mut self,
-        done: [Option<BorrowedFd<'_>>; 2],
+        done: BorrowedFd<'_>,
+        renew: &mut JobWatcher<'_>,
         cancel: &Cancel,
     ) -> Result<Option<End>> {
+        let (mut renewed, mut watched) = (self.started, self.started);
         loop {
             cancel.check()?;
-            let (_, is_done) = self.read(done, PATIENCE)?;
+            let (_, is_done) = self.read(Some(done), PATIENCE)?;
             if self.is_full() {
                 return Ok(Some(End::OutputLimit));
             } else if is_done {
                 return Ok(None);
-            } else if self.started.elapsed() > self.limits.wall {
+            } else if renewed.elapsed() > self.limits.wall {
                 return Ok(Some(End::Timeout));
+            } else if watched.elapsed() > WATCH_INTERVAL {
+                watched = Instant::now();
+                renewed = if renew(&self.bytes) { watched } else { renewed };
             }
         }
     }
 
     /// Takes what is left in the pipes of a job that is over.
     pub fn finish(mut self, end: End) -> Result<Finished> {
-        while !self.is_full() && self.read([None, None], Duration::ZERO)?.0 {}
+        while !self.is_full() && self.read(None, Duration::ZERO)?.0 {}
         let end = if self.is_full() { End::OutputLimit } else { end };
         let [stdout, stderr] = self.bytes;
         Ok(Finished { end, stdout, stderr, elapsed: self.started.elapsed() })
@@ -186,16 +200,11 @@ impl Output {
     }
 
     /// Polls once, and reads once from each pipe that is ready. Returns whether any pipe was ready,
-    /// and whether any of `done` was.
-    fn read(
-        &mut self,
-        done: [Option<BorrowedFd<'_>>; 2],
-        timeout: Duration,
-    ) -> Result<(bool, bool)> {
+    /// and whether `done` was.
+    fn read(&mut self, done: Option<BorrowedFd<'_>>, timeout: Duration) -> Result<(bool, bool)> {
         let what = || "cannot read a job's output";
         let [stdout, stderr] = self.pipes.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd));
-        let events =
-            wire::wait([stdout, stderr, done[0], done[1]], timeout).or_environment(what)?;
+        let events = wire::wait([stdout, stderr, done], timeout).or_environment(what)?;
         let ready = events.map(|events| !events.is_empty());
         for ((slot, bytes), ready) in self.pipes.iter_mut().zip(&mut self.bytes).zip(ready) {
             if ready && let Some(pipe) = slot.as_mut() {
@@ -206,6 +215,6 @@ impl Output {
                 }
             }
         }
-        Ok((ready[0] || ready[1], ready[2] || ready[3]))
+        Ok((ready[0] || ready[1], ready[2]))
     }
 }

@@ -59,7 +59,9 @@ fn detach(plan: &JobPlan) -> io::Result<()> {
     limit(Resource::Fsize, plan.disk)?;
     // The keeper enforces the plan's exact limits by polling. These looser kernel limits stop a job
     // that grows too fast for the polling, or that survives its keeper.
-    limit(Resource::Cpu, plan.limits.cpu.as_secs().saturating_add(5))?;
+    if !plan.limits.is_renewable {
+        limit(Resource::Cpu, plan.limits.cpu.as_secs().saturating_add(5))?;
+    }
     if plan.profile == Profile::Strict {
         // Each new thread reserves a stack as large as the main thread's, and that counts towards
         // `RLIMIT_DATA` even if it is never used.

@@ -4,7 +4,7 @@
 //! subreaper, so that a process cannot escape it by forking twice.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -136,16 +136,21 @@ fn watch(
     program: Pid,
     mut meter: Meter<'_>,
     mut listener: Option<OwnedFd>,
-    line: &UnixStream,
+    mut line: &UnixStream,
 ) -> io::Result<End> {
     let exited = process::pidfd_open(program, PidfdFlags::empty())?;
     let server = plan.serves.then_some(program);
     let mut next_tick = Instant::now() + TICK;
     loop {
         let fds = [Some(line.as_fd()), Some(exited.as_fd()), listener.as_ref().map(AsFd::as_fd)];
-        let [stop, _, call] = wire::wait(fds, next_tick.saturating_duration_since(Instant::now()))?;
-        if !stop.is_empty() {
-            return Ok(End::Signalled(libc::SIGKILL));
+        let [caller, _, call] =
+            wire::wait(fds, next_tick.saturating_duration_since(Instant::now()))?;
+        // The caller writes to renew the time limit, and closes the socket to end the job.
+        if !caller.is_empty() {
+            match line.read(&mut [0; 64]) {
+                Ok(1..) => meter.renew(),
+                _ => return Ok(End::Signalled(libc::SIGKILL)),
+            }
         }
         if call.contains(PollFlags::IN)
             && let Some(listener) = listener.as_ref()

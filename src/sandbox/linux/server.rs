@@ -33,7 +33,7 @@ impl Server {
         let (mut output, mut fds) = Output::open(b"", None, limits)?;
         fds[0] = theirs;
         let keeper = supervisor.launch(plan, fds)?;
-        let breach = output.gather([Some(control.as_fd()), None], cancel)?;
+        let breach = output.gather(control.as_fd(), &mut |_| false, cancel)?;
         if breach.is_none() && wire::receive(&control).is_some() {
             return Ok(Self { keeper, control, runs_left: MOST_RUNS });
         }
@@ -57,7 +57,7 @@ impl Server {
             .or_environment(|| "the sandbox's Python has died; run the command again")?;
         drop(fds);
         let runs_left = std::mem::take(&mut self.runs_left);
-        if let Some(breach) = output.gather([Some(self.control.as_fd()), None], cancel)? {
+        if let Some(breach) = output.gather(self.control.as_fd(), &mut |_| false, cancel)? {
             self.keeper.stop()?;
             return output.finish(breach);
         }

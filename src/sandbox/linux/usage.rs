@@ -77,6 +77,9 @@ pub struct Meter<'a> {
     /// A Unix time in seconds. Files changed since then count towards the job's disk use.
     started: i64,
     next_walk: Instant,
+    /// The CPU time at the last poll, and at the last renewal of the limit.
+    cpu: Duration,
+    cpu_at_renewal: Duration,
     /// The upper folders of the job's overlays, which receive its changes.
     uppers: Vec<OwnedFd>,
 }
@@ -89,7 +92,13 @@ impl<'a> Meter<'a> {
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 - 1);
         // No disk writes more than 8 GiB a second, so with a large limit the first scan can wait.
         let grace = Duration::from_secs(plan.disk / (8 << 30));
-        Ok(Self { plan, started, next_walk: Instant::now() + grace, uppers })
+        let (next_walk, cpu) = (Instant::now() + grace, Duration::ZERO);
+        Ok(Self { plan, started, next_walk, cpu, cpu_at_renewal: cpu, uppers })
+    }
+
+    /// Counts CPU time towards the limit only from now on.
+    pub fn renew(&mut self) {
+        self.cpu_at_renewal = self.cpu;
     }
 
     /// Returns the limit, if any, that the job has exceeded. The resources of the fork `server`
@@ -113,7 +122,8 @@ impl<'a> Meter<'a> {
         // pages among them but is slow to read, so it is read only when the RSS sum is too high.
         let fair = || pids.iter().map(|pid| resident(*pid, "smaps_rollup", ["Pss:", "SwapPss:"]));
         let limits = self.plan.limits;
-        if cpu > limits.cpu {
+        self.cpu = cpu;
+        if cpu.saturating_sub(self.cpu_at_renewal) > limits.cpu {
             Some(End::Timeout)
         } else if memory > limits.memory && !(1..=limits.memory).contains(&fair().sum()) {
             Some(End::Memory)
@@ -125,7 +135,7 @@ impl<'a> Meter<'a> {
     /// Returns the limit, if any, that the job exceeded between the last poll and its exit.
     pub fn final_breach(&self) -> Option<End> {
         let (cpu, peak) = reaped();
-        self.plan.limits.breach(cpu, peak)
+        self.plan.limits.breach(cpu.saturating_sub(self.cpu_at_renewal), peak)
     }
 
     /// Whether the job has exceeded its disk limit. Scanning a build tree is slow, so scans are

@@ -57,7 +57,7 @@ pub fn write_json(mut line: &UnixStream, value: &impl Serialize) -> io::Result<(
     line.write_all(&bytes)
 }
 
-/// Reads one line of JSON. Each direction of the socket carries only one value, so nothing is lost
+/// Reads one line of JSON. Each direction of the socket carries only one value, so no other is lost
 /// when the buffered reader is dropped.
 pub fn read_json<T: DeserializeOwned>(line: &UnixStream) -> io::Result<T> {
     let mut text = String::new();

@@ -161,11 +161,9 @@ impl FixReport {
             FixStatus::Fixed
         };
         let lead = if patches.is_empty() { LeadPatch::find(project, findings) } else { None };
-        let verdict = match verified.first() {
-            Some((program, _)) => {
-                findings.attempts_at(program).next().and_then(|it| it.verdict.as_ref())
-            }
-            None => lead.as_ref().map(|lead| &lead.verdict),
+        let tests = match verified.first() {
+            Some((_, patch)) => project.evidence_for(patch).tests,
+            None => lead.as_ref().and_then(|lead| lead.verdict.progress.clone()),
         };
         let handed_in = verified.first().map(|(program, patch)| (program, patch));
         let handed_in = handed_in.or(lead.as_ref().map(|it| (&it.patch, &it.patch)));
@@ -175,7 +173,7 @@ impl FixReport {
         let leaves_folder = patches.iter().any(|it| it.patch.within(project.subfolder()).is_none());
         Self {
             status,
-            tests: verdict.and_then(|it| it.progress.clone()),
+            tests,
             also_passing: also_passing(project, findings, &patches),
             patches,
             lead,
@@ -216,7 +214,7 @@ impl VerifiedPatch {
     /// `patch` is what remained of `program` once it was minimised.
     fn new(project: &Project, findings: &Findings, program: &Patch, patch: &Patch) -> Self {
         let mut explanations = findings.attempts_at(program).map(|it| &it.explanation);
-        let mut review = Review::new(project.coverage_of(patch), project.subfolder());
+        let mut review = Review::new(project.evidence_for(patch).coverage, project.subfolder());
         let confidence = findings.attempts_at(program).find_map(|it| it.confidence);
         review.confidence = confidence.map(|it| it.chance());
         let rivals = findings.other_plausible().into_iter().filter(|it| *it != patch);
@@ -234,12 +232,16 @@ impl VerifiedPatch {
 impl LeadPatch {
     fn find(project: &Project, findings: &Findings) -> Option<Self> {
         let (attempt, program, verdict) = findings.lead(project.failure())?;
+        let mut verdict = verdict.clone();
+        if project.is_slow() && !verdict.doubts.is_empty() {
+            verdict.doubts.push("The suite is slow, so only the failing tests and some that reach its code have run on it.".into());
+        }
         Some(Self {
             warnings: project.warnings(program),
             patch: program.clone(),
             diff: project.show(program),
             explanation: attempt.explanation.clone(),
-            verdict: verdict.clone(),
+            verdict,
         })
     }
 }

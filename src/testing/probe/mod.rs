@@ -30,18 +30,33 @@ const SHIM: &str = include_str!("shim.sh");
 /// A report of more than this is not read at all.
 const LARGEST_REPORT: u64 = 256 << 20;
 
+/// Which tests of pytest, unittest, jest or vitest have their lines reported.
+#[derive(Debug, Clone, Copy)]
+pub enum Trace<'a> {
+    /// As many tests as can be traced without slowing the run much.
+    Sample,
+    /// The failing tests with these ids, in full, and the start of each other test.
+    Failing(&'a BTreeSet<String>),
+}
+
 /// Writes the probe into the new `folder`, and puts it in the job's way. `root` is the project as
-/// the job sees it. With `trace`, which holds the ids of the failing tests, the lines that each test
-/// of pytest, unittest, jest or vitest runs are reported too.
+/// the job sees it.
 pub fn attach(
     job: &mut Job,
     folder: &Path,
     root: &Path,
-    trace: Option<&BTreeSet<String>>,
+    trace: Option<Trace<'_>>,
     is_python: bool,
 ) -> io::Result<()> {
     std::fs::create_dir_all(folder.join("reports"))?;
-    let settings = json!({ "root": root.to_string_lossy(), "trace": trace }).to_string();
+    let failing = trace.map(|it| match it {
+        Trace::Sample => json!([]),
+        Trace::Failing(ids) => json!(ids),
+    });
+    let is_sample = matches!(trace, Some(Trace::Sample));
+    let settings =
+        json!({ "root": root.to_string_lossy(), "trace": failing, "is_sample": is_sample })
+            .to_string();
     let files = [
         ("sitecustomize.py", START),
         ("restitch_hook.py", HOOK),
@@ -95,15 +110,20 @@ pub fn hooks(layout: &Layout, folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     folders.map(|it| (it.join("restitch.pth"), line.clone().into())).collect()
 }
 
-/// The reports in the probe's `folder`, oldest first.
-pub fn reports(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+/// The paths of the reports in the probe's `folder`, oldest first.
+pub fn report_paths(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let files =
         walkdir::WalkDir::new(folder).follow_root_links(false).max_depth(2).into_iter().flatten();
     let mut files = Vec::from_iter(
         files.filter(|it| it.depth() == 2 && it.path().with_file_name("").ends_with("reports")),
     );
-    files.sort_by_key(|it| it.metadata().ok().and_then(|it| it.modified().ok()));
-    files.into_iter().filter_map(|it| Some((it.path().into(), read_report(it.path())?))).collect()
+    files.sort_by_cached_key(|it| it.metadata().ok().and_then(|it| it.modified().ok()));
+    files.into_iter().map(walkdir::DirEntry::into_path)
+}
+
+/// The path and contents of each report in the probe's `folder`, oldest first.
+pub fn reports(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    report_paths(folder).filter_map(|path| read_report(&path).map(|it| (path, it))).collect()
 }
 
 /// Reads a report only if it is a regular file. Sandboxed code wrote it, and this process is not

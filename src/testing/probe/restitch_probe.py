@@ -22,6 +22,10 @@ EVENTS_IF_PASSING = 50_000
 EVENTS_IF_FAILING = 5_000_000
 # After this many seconds, only the failing tests are traced.
 PATIENCE = 20
+# A sample of the tests may use this many events at once, and so many more in each second. That
+# slows a long run by about 3%.
+SAMPLE_EVENTS = 1_500_000
+SAMPLE_EVENTS_PER_SECOND = 100_000
 # Of a longer message, only both ends are kept.
 LONGEST = 40_000
 
@@ -65,6 +69,7 @@ def emit(kind: str, **fields: "Any") -> None:
 
 
 open_raw, write_raw, close_raw, clock = os.open, os.write, os.close, time.monotonic
+get_trace = sys.gettrace
 
 
 def own(path: str) -> "str | None":
@@ -91,7 +96,19 @@ class Tracer:
         self.lines: dict[str, set[int]] = {}
         self.by_file: dict[str, Any] = {}
         self.events_left = 0
+        self.events_granted = 0
         self.inspector: Any = None
+
+    def allowance(self, is_failing: bool) -> int:
+        """The number of events for which the next test is traced."""
+        elapsed = clock() - settings["started"]
+        if not settings["is_sample"]:
+            return EVENTS_IF_FAILING if is_failing else EVENTS_IF_PASSING * (elapsed < PATIENCE)
+        self.events_granted -= max(self.events_left, 0)
+        is_spent = self.events_granted > SAMPLE_EVENTS + SAMPLE_EVENTS_PER_SECOND * elapsed
+        events = 0 if is_spent else EVENTS_IF_PASSING
+        self.events_granted += events
+        return events
 
     def start(self, test: str) -> None:
         failing = settings.get("trace")
@@ -99,13 +116,17 @@ class Tracer:
             return
         import threading
 
-        is_late = clock() - settings["started"] > PATIENCE
-        is_failing = not test or test in failing
-        self.events_left = EVENTS_IF_FAILING if is_failing else 0 if is_late else EVENTS_IF_PASSING
+        self.events_left = self.allowance(not test or test in failing)
         hook = __import__("restitch_hook")
         self.inspector = hook.load("restitch_objects") if test in failing else None
+        # Some tests skip themselves if they see a tracer.
+        sys.gettrace = self.visible_trace
         sys.settrace(self.on_call)
         threading.settrace(self.on_call)
+
+    def visible_trace(self) -> "Any":
+        current = get_trace()
+        return None if current == self.on_call else current
 
     def on_call(self, frame: "Any", event: str, argument: "Any") -> "Any":
         self.events_left -= 1

@@ -15,6 +15,9 @@ const { parse, stringify } = JSON;
 
 /** After this many milliseconds, only the failing tests are traced. */
 const PATIENCE = 20000;
+/** Tracing a sample of the tests may take this many milliseconds, and this share of the run's time. */
+const SAMPLE_TIME = 500;
+const SAMPLE_SHARE = 0.03;
 
 const settings = parse(fs.readFileSync(path.join(__dirname, "settings.json"), "utf8"));
 const root = settings.root + path.sep;
@@ -74,19 +77,23 @@ class Tracer {
     this.ask("Profiler.enable");
     this.ask("Profiler.startPreciseCoverage", { callCount: true, detailed: true });
     this.words = new Map();
+    this.spent = 0;
     this.report = openSync(path.join(__dirname, "reports", `${process.pid}-${threadId}-trace.probe`), "a");
   }
 
   /** A session on the same thread answers before `post` returns. */
   ask(method, parameters) {
     let answer;
+    const start = now();
     this.session.post(method, parameters, (_, result) => (answer = result));
+    this.spent += now() - start;
     return answer;
   }
 
   start(id) {
     this.stop();
-    const isLate = now() - Number(process.env.RESTITCH_TRACE_STARTED) > PATIENCE;
+    const elapsed = now() - Number(process.env.RESTITCH_TRACE_STARTED);
+    const isLate = settings.is_sample ? this.spent > SAMPLE_TIME + SAMPLE_SHARE * elapsed : elapsed > PATIENCE;
     if (isLate && !failing.has(id.replace(root, ""))) return;
     // Taking the counts also sets them back to zero.
     this.ask("Profiler.takePreciseCoverage");

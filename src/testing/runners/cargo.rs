@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{CoverageTool, Runner, Selection};
+use regex::Regex;
+
+use super::{CoverageTool, Runner, SelectedTests, Selection};
 use crate::testing::line_counts::{Counts, Resolve, add};
 use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
@@ -16,6 +18,7 @@ pub const RUNNER: Runner = Runner {
     select: Some(select),
     read_console: Some(read),
     coverage: Some(CoverageTool { variable: "RESTITCH_COVERAGE", instrument, read: add_lcov }),
+    result_line: Some(|| regex!(r"^test (?<name>.+) \.\.\. (ok|(?<failed>FAILED))$")),
     ..Runner::DEFAULT
 };
 
@@ -70,9 +73,13 @@ fn order(name: &str) -> (&str, usize, &str) {
     (id, line.trim_end_matches(')').parse().unwrap_or(0), name)
 }
 
-fn select(words: &[OsString], names: &[&str]) -> Selection {
-    let separator = words.iter().all(|word| word != "--").then_some("--");
-    let added = separator.into_iter().chain(names.iter().copied());
+/// Looking for doctests is slow, so that is left out unless the command or the selection asks for them.
+fn select(words: &[OsString], SelectedTests { ids, names }: &SelectedTests<'_>) -> Selection {
+    let has = |flag: &Regex| words.iter().any(|it| flag.is_match(&it.to_string_lossy()));
+    let needs_targets = has(regex!(r"^--($|lib|doc|bin|test|bench|example|all-targets)"))
+        || ids.iter().any(|id| id.contains(" - "));
+    let flags = [("--tests", !needs_targets), ("--", !has(regex!("^--$")))];
+    let added = flags.into_iter().filter(|it| it.1).map(|it| it.0).chain(names.iter().copied());
     Selection { at: words.len(), words: added.map(Into::into).collect() }
 }
 

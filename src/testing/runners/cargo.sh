@@ -1,13 +1,20 @@
 # Runs a `cargo test` command with LLVM's counters, and leaves them in $RESTITCH_COVERAGE as LCOV.
-# The build has a folder of its own, so that the plain one stays as it is.
-set -u
+# Only the workspace's own crates get counters. Cargo keeps those builds apart from the plain ones,
+# and both use the same builds of the dependencies.
 tools=$(rustc --print target-libdir)/../bin
-[ -x "$tools/llvm-cov" ] || exit 0
-export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/coverage" RUSTFLAGS="${RUSTFLAGS-} -C instrument-coverage"
-export LLVM_PROFILE_FILE="$RESTITCH_COVERAGE/raw/%p.profraw"
-"$@" > "$RESTITCH_COVERAGE/log" 2>&1
-"$tools/llvm-profdata" merge -sparse "$RESTITCH_COVERAGE"/raw/* -o "$RESTITCH_COVERAGE/raw/merged" || exit 0
-sed -n 's/^ *Running .*(\(.*\))$/\1/p' "$RESTITCH_COVERAGE/log" | while read -r program; do
-    "$tools/llvm-cov" export -format=lcov -instr-profile="$RESTITCH_COVERAGE/raw/merged" "$program"
-done > "$RESTITCH_COVERAGE/lcov"
-rm "$RESTITCH_COVERAGE/log"
+[ -x "$tools/llvm-cov" ] && mkdir -p "$CARGO_TARGET_DIR" || exec "$@"
+wrapper=$CARGO_TARGET_DIR/rustc-with-counters raw=$RESTITCH_COVERAGE/raw
+[ -x "$wrapper" ] || {
+    printf '#!/bin/sh\nexec "$@" -C instrument-coverage\n' > "$wrapper" && chmod +x "$wrapper"
+}
+export RUSTC_WORKSPACE_WRAPPER="$wrapper" LLVM_PROFILE_FILE="$raw/%m.profraw"
+"$@"
+status=$?
+shift 2
+{
+    "$tools/llvm-profdata" merge -sparse "$raw"/* -o "$raw/merged" &&
+        cargo test --no-run "$@" 2>&1 | sed -n 's/^ *Executable .*(\(.*\))$/\1/p' | while read -r program; do
+            "$tools/llvm-cov" export -format=lcov -instr-profile="$raw/merged" "$program"
+        done
+} > "$RESTITCH_COVERAGE/lcov" 2> /dev/null
+exit $status

@@ -4,7 +4,11 @@ use super::Runner;
 use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
-pub const RUNNER: Runner = Runner { read_console: Some(read), ..Runner::DEFAULT };
+pub const RUNNER: Runner = Runner {
+    read_console: Some(read),
+    result_line: Some(|| regex!(r"Test +#\d+: (?<name>\S+) \.* *(Passed|(?<failed>\*\*\*[FET]))")),
+    ..Runner::DEFAULT
+};
 
 fn read(console: &str, results: &mut Results) {
     for line in regex!(r"(?m)^ *\d+/\d+ Test +#\d+: (.+?) \.* *(?:\*\*\*)?(Passed|Skipped|Not Run \(Disabled|[A-Z]).* sec$").captures_iter(console) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{CoverageTool, Runner, Selection, any_of};
+use super::{CoverageTool, Runner, SelectedTests, Selection, any_of};
 use crate::testing::line_counts::{Counts, Resolve, add};
 use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
@@ -15,6 +15,7 @@ pub const RUNNER: Runner = Runner {
     select: Some(select),
     read_console: Some(read),
     coverage: Some(CoverageTool { variable: "RESTITCH_COVERAGE", instrument, read: add_go }),
+    result_line: Some(|| regex!(r"^ *--- (PASS|(?<failed>FAIL)): (?<name>\S+)")),
     ..Runner::DEFAULT
 };
 
@@ -79,7 +80,7 @@ fn flags_at(words: &[OsString]) -> usize {
     }
 }
 
-fn select(words: &[OsString], names: &[&str]) -> Selection {
+fn select(words: &[OsString], SelectedTests { names, .. }: &SelectedTests<'_>) -> Selection {
     Selection { at: flags_at(words), words: vec![format!("-run=^({})$", any_of(names))] }
 }
 

@@ -3,8 +3,13 @@
 use std::path::Path;
 
 use super::{Runner, UsualCommand};
+use crate::text::regex;
 
-pub const RUNNER: Runner = Runner { usual_command, ..Runner::DEFAULT };
+pub const RUNNER: Runner = Runner {
+    usual_command,
+    result_line: Some(|| regex!(r"^(?<name>\S+ > .+) (PASSED|(?<failed>FAILED))$")),
+    ..Runner::DEFAULT
+};
 
 fn usual_command(root: &Path) -> Option<UsualCommand> {
     let known = [

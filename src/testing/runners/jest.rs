@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use serde::Deserialize;
 
-use super::{Runner, Selection, any_of};
+use super::{Runner, SelectedTests, Selection, any_of};
 use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
@@ -13,6 +13,8 @@ pub const RUNNER: Runner = Runner {
     is_command: |line| regex!(r"^(npx )?jest( |$)").is_match(line),
     select: Some(select),
     report: Some(("jest", read)),
+    result_line: Some(|| regex!(r"^ ?(PASS|(?<failed>FAIL)) +(?<name>\S+\.[cm]?[jt]sx?)\b")),
+    is_traced: true,
     ..Runner::DEFAULT
 };
 
@@ -67,6 +69,6 @@ fn read(report: &str, results: &mut Results) {
     }
 }
 
-fn select(words: &[OsString], names: &[&str]) -> Selection {
+fn select(words: &[OsString], SelectedTests { names, .. }: &SelectedTests<'_>) -> Selection {
     Selection { at: words.len(), words: vec![format!("--testNamePattern={}", any_of(names))] }
 }

@@ -7,8 +7,12 @@ use super::Runner;
 use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
-pub const RUNNER: Runner =
-    Runner { report: Some(("xml", read)), read_console: Some(read_console), ..Runner::DEFAULT };
+pub const RUNNER: Runner = Runner {
+    report: Some(("xml", read)),
+    read_console: Some(read_console), // This is nextest's line.
+    result_line: Some(|| regex!(r"^ +(PASS|(?<failed>FAIL)) \[ *[\d.]+s\] (?<name>.+)")),
+    ..Runner::DEFAULT
+};
 
 /// The test names under which a failure of a whole class is reported.
 const OF_A_CLASS: [&str; 4] = ["", "initializationError", "classMethod", "executionError"];

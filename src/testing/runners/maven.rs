@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::{Runner, Selection};
+use super::{Runner, SelectedTests, Selection};
+use crate::text::regex;
 
 pub const RUNNER: Runner = Runner {
     is_command: |line| line.starts_with("mvn "),
@@ -11,9 +12,10 @@ pub const RUNNER: Runner = Runner {
     },
     select: Some(select),
     runs_every_test: false,
+    result_line: Some(|| regex!(r"Tests run: .*? s(?<failed> <<< FAILURE!)? -+ in (?<name>\S+)")),
     ..Runner::DEFAULT
 };
 
-fn select(words: &[OsString], names: &[&str]) -> Selection {
+fn select(words: &[OsString], SelectedTests { names, .. }: &SelectedTests<'_>) -> Selection {
     Selection { at: words.len(), words: vec![format!("-Dtest=*#{}", names.join("+"))] }
 }

@@ -19,13 +19,15 @@ mod tap;
 pub mod tape;
 mod unittest;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use regex::Regex;
+
 use super::line_counts::{Counts, Resolve};
 use super::probe::report;
-use super::results::{Results, TestResult};
+use super::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
 /// Every runner. The order decides which is asked first about a command or a project, and the order
@@ -53,14 +55,19 @@ pub struct Runner {
     pub is_command: fn(&str) -> bool,
     /// The command to suggest, if the project at this root seems to use this runner.
     pub usual_command: fn(&Path) -> Option<UsualCommand>,
-    /// What to add to a command so that it runs only the tests with these names.
+    /// What to add to a command so that it runs only some tests.
     pub select: Option<SelectTests>,
     /// The extension of its report files, and the function that reads one.
     pub report: Option<(&'static str, ResultsReader)>,
     /// Reads its results from the console. This is tried on the output of every command.
     pub read_console: Option<ResultsReader>,
+    /// Matches a line that it prints as a test ends. The group `name` names the test, and the group
+    /// `failed` takes part in the match if the test failed.
+    pub result_line: Option<fn() -> &'static Regex>,
     pub coverage: Option<CoverageTool>,
-    /// It runs in Python, so the probe can trace it and a warm interpreter can repeat its tests.
+    /// The probe can report the lines that each of its tests runs.
+    pub is_traced: bool,
+    /// It runs in Python, so a warm interpreter can repeat its tests.
     pub is_python: bool,
     /// It goes on to the remaining tests after one has failed.
     pub runs_every_test: bool,
@@ -73,7 +80,9 @@ impl Runner {
         select: None,
         report: None,
         read_console: None,
+        result_line: None,
         coverage: None,
+        is_traced: false,
         is_python: false,
         runs_every_test: true,
     };
@@ -85,8 +94,14 @@ pub type UsualCommand = (&'static str, &'static str);
 /// Adds what one report, or the console, says to the results.
 pub type ResultsReader = fn(&str, &mut Results);
 
-/// Takes the words of a command and the names of some tests.
-pub type SelectTests = fn(&[OsString], &[&str]) -> Selection;
+/// Takes the words of a command, and the tests to select.
+pub type SelectTests = fn(&[OsString], &SelectedTests<'_>) -> Selection;
+
+pub struct SelectedTests<'a> {
+    pub ids: &'a BTreeSet<String>,
+    /// Their [bare names](super::results::bare_name), without repeats.
+    pub names: Vec<&'a str>,
+}
 
 /// Words to insert into a command, and the index at which they go.
 pub struct Selection {
@@ -115,6 +130,13 @@ fn any_of(names: &[&str]) -> String {
 pub fn file_contains(root: &Path, name: &str, wanted: &str) -> bool {
     crate::text::read(&root.join(name), crate::text::WRITTEN_MIB)
         .is_ok_and(|it| it.contains(wanted))
+}
+
+/// The result that one line of the console announces, if it announces one.
+pub fn result_of_line(line: &str) -> Option<TestResult> {
+    let found = RUNNERS.iter().find_map(|it| it.result_line?().captures(line))?;
+    let outcome = found.name("failed").map_or(TestOutcome::Passed, |_| TestOutcome::Failed);
+    Some(TestResult::new(&found["name"], outcome))
 }
 
 /// The results of every runner that a command started. `reports` are the names and texts of the

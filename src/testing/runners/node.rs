@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::{CoverageTool, Runner, Selection, UsualCommand, any_of, file_contains};
+use super::{CoverageTool, Runner, SelectedTests, Selection, UsualCommand, any_of, file_contains};
 use crate::testing::line_counts::{Counts, Resolve, add};
 use crate::text::regex;
 
@@ -21,7 +21,7 @@ pub const RUNNER: Runner = Runner {
 pub const COVERAGE: CoverageTool =
     CoverageTool { variable: "NODE_V8_COVERAGE", instrument: |_, _| {}, read: add_v8 };
 
-fn select(_: &[OsString], names: &[&str]) -> Selection {
+fn select(_: &[OsString], SelectedTests { names, .. }: &SelectedTests<'_>) -> Selection {
     Selection { at: 2, words: vec![format!("--test-name-pattern={}", any_of(names))] }
 }
 

@@ -1,9 +1,10 @@
 //! pytest. The probe reports its results and traces its lines, in `probe/restitch_probe.py`.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Runner, Selection, UsualCommand, file_contains};
+use super::{Runner, SelectedTests, Selection, UsualCommand, file_contains};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner {
@@ -14,12 +15,18 @@ pub const RUNNER: Runner = Runner {
     },
     usual_command,
     select: Some(select),
+    is_traced: true,
     is_python: true,
     ..Runner::DEFAULT
 };
 
-fn select(words: &[OsString], names: &[&str]) -> Selection {
-    Selection { at: words.len(), words: vec!["-k".into(), names.join(" or ")] }
+/// Collecting a large suite takes seconds, so only the files of the selected tests are collected.
+fn select(words: &[OsString], SelectedTests { ids, names }: &SelectedTests<'_>) -> Selection {
+    let file = |id| Some(regex!(r"^([^:]*/)?([\w.-]+\.py)::").captures(id)?.get(2)?.as_str());
+    let files = Option::<BTreeSet<_>>::from_iter(ids.iter().map(String::as_str).map(file));
+    let files = files.map(|it| format!("-opython_files={}", Vec::from_iter(it).join(" ")));
+    let added = files.into_iter().chain(["-k".into(), names.join(" or ")]);
+    Selection { at: words.len(), words: added.collect() }
 }
 
 fn usual_command(root: &Path) -> Option<UsualCommand> {

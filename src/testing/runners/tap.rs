@@ -4,7 +4,11 @@ use super::Runner;
 use crate::testing::results::{Results, TestOutcome, TestResult};
 use crate::text::regex;
 
-pub const RUNNER: Runner = Runner { report: Some(("tap", read)), ..Runner::DEFAULT };
+pub const RUNNER: Runner = Runner {
+    report: Some(("tap", read)),
+    result_line: Some(|| regex!(r"^ *(?<failed>not )?ok \d+( -)? ?(?<name>[^#]*)$")),
+    ..Runner::DEFAULT
+};
 
 /// One `ok` or `not ok`, with the comment that came last before it and the block below it.
 pub struct TapPoint<'a> {

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use super::{Runner, Selection};
+use super::{Runner, SelectedTests, Selection};
 use crate::text::regex;
 
 pub const RUNNER: Runner = Runner {
@@ -12,10 +12,11 @@ pub const RUNNER: Runner = Runner {
         regex!(r"^((uv|poetry|pdm) run )?\S+( -[^\WIES])* -m unittest( |$)").is_match(line)
     },
     select: Some(select),
+    is_traced: true,
     is_python: true,
     ..Runner::DEFAULT
 };
 
-fn select(words: &[OsString], names: &[&str]) -> Selection {
+fn select(words: &[OsString], SelectedTests { names, .. }: &SelectedTests<'_>) -> Selection {
     Selection { at: words.len(), words: names.iter().map(|name| format!("-k{name}")).collect() }
 }

@@ -25,6 +25,7 @@ mod review;
 mod right_patches;
 mod runners;
 mod search;
+mod slow_suites;
 mod small_models;
 mod test_code;
 mod verdicts;

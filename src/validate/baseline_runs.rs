@@ -1,0 +1,195 @@
+//! Runs the tests on the code as given. That shows what fails, whether it fails again, and which lines
+//! the tests run.
+//!
+//! A slow suite is run whole only once, so that first run also measures coverage. Measuring can change
+//! a test's result, so the failing tests are then repeated without it. If they do not fail again, or if
+//! the suite is quick, the whole command is repeated instead, and that run becomes the baseline.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use super::blame;
+use super::oracle::{baseline_cpu, cores, wanted};
+use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::localize::coverage::Coverage;
+use crate::sandbox::End;
+use crate::testing::probe::Trace;
+use crate::testing::progress::Renewal;
+use crate::testing::results::TestOutcome;
+use crate::testing::run::TestRun;
+use crate::testing::suite::{Invocation, Suite};
+use crate::workspace::view::Files;
+
+/// A suite is slow if its tests take longer than this, without any build.
+const SLOW_SUITE: Duration = Duration::from_secs(5);
+
+pub struct BaselineRuns {
+    /// The run with which candidates are compared.
+    pub run: TestRun,
+    pub coverage: Option<Coverage>,
+    pub repetition: Repetition,
+    /// How long the tests take when nothing has to be built.
+    pub elapsed: Duration,
+}
+
+/// What repeating the failure showed.
+pub enum Repetition {
+    /// The tests passed or ran out of time, so they were not repeated.
+    NotNeeded,
+    /// The suite is slow, and its failing tests failed again when they ran alone.
+    FailingTests,
+    /// The whole command was repeated. `ids` are those of its other run, if that one finished.
+    WholeCommand { is_flaky: bool, ids: Option<BTreeSet<String>> },
+}
+
+pub struct BaselineRunner<'a> {
+    pub suite: &'a Suite,
+    /// The user's `--only`.
+    pub only: &'a [String],
+    pub needs_coverage: bool,
+    pub cancel: &'a Cancel,
+}
+
+fn differ(first: &TestRun, second: &TestRun) -> bool {
+    (first.end, first.results.failed()) != (second.end, second.results.failed())
+}
+
+impl BaselineRunner<'_> {
+    pub fn run(&self) -> Result<BaselineRuns> {
+        let command = &self.suite.command;
+        // A benchmark's search must not depend on timing, so its suite never counts as slow.
+        let is_measured =
+            self.needs_coverage && command.can_select() && self.suite.task_setup.is_none();
+        let given = &Files::new();
+        let invocation = Invocation {
+            renewal: Renewal::NewOutput,
+            trace: is_measured.then_some(Trace::Sample),
+            counters: command.runner.and_then(|it| it.coverage).filter(|_| is_measured),
+            ..Invocation::new(&command.words, given, baseline_cpu())
+        };
+        let first = self.suite.run_with(&invocation, self.cancel)?;
+        if first.is_green() || first.end == End::Timeout {
+            return Ok(BaselineRuns::of_one(self.checked(first)?));
+        } else if !is_measured {
+            return self.repeat_plain_run(self.checked(first)?);
+        }
+        match self.repeat_failing_tests(&first)? {
+            Some(coverage) => Ok(BaselineRuns {
+                elapsed: first.elapsed - first.building,
+                run: self.checked(first)?,
+                coverage,
+                repetition: Repetition::FailingTests,
+            }),
+            None => self.repeat_measured_run(first),
+        }
+    }
+
+    /// Fails if `--only` matches nothing in the run, or if the sandbox has caused its failure.
+    fn checked(&self, run: TestRun) -> Result<TestRun> {
+        blame::check(self.suite, &run, &wanted(&run, self.only)?)?;
+        Ok(run)
+    }
+
+    /// Runs `words` after the `first` run. Most builds are not cached, so it may take as long.
+    fn again(
+        &self,
+        first: &TestRun,
+        words: &[OsString],
+        trace: Option<Trace<'_>>,
+    ) -> Result<TestRun> {
+        let (given, cpu) = (&Files::new(), baseline_cpu().max(2 * first.elapsed * cores()));
+        let invocation =
+            Invocation { renewal: Renewal::NewOutput, trace, ..Invocation::new(words, given, cpu) };
+        self.suite.run_with(&invocation, self.cancel)
+    }
+
+    /// Runs `words` once as they are, and once with the failing tests traced if the probe can do that.
+    fn plain_and_traced(
+        &self,
+        first: &TestRun,
+        words: &[OsString],
+    ) -> Result<(TestRun, Option<TestRun>)> {
+        let failed = &first.results.failed();
+        let can_trace = self.suite.command.runner.is_some_and(|it| it.is_traced);
+        let trace = || self.again(first, words, Some(Trace::Failing(failed)));
+        let (plain, traced) =
+            self.suite.run_both(|| self.again(first, words, None), || can_trace.then(trace));
+        Ok((plain?, traced.transpose()?))
+    }
+
+    /// Repeats only the failing tests of a slow suite, and returns any coverage. Returns `None` if
+    /// they cannot be selected, or do not fail as they did.
+    fn repeat_failing_tests(&self, first: &TestRun) -> Result<Option<Option<Coverage>>> {
+        let results = &first.results;
+        let failed = results.failed();
+        let is_eligible = first.elapsed - first.building > SLOW_SUITE
+            && !results.is_unfinished
+            && !results.passed().is_empty()
+            && results.tests.iter().all(|it| it.is_test || it.outcome != TestOutcome::Failed);
+        let Some(words) = self.suite.command.focused(&failed).filter(|_| is_eligible) else {
+            return Ok(None);
+        };
+        let (plain, traced) = self.plain_and_traced(first, &words)?;
+        let coverage = |mut traced: TestRun| {
+            let passing = results.tests.iter().filter(|it| it.outcome == TestOutcome::Passed);
+            traced.results.tests.retain(|it| it.outcome == TestOutcome::Failed);
+            traced.results.tests.extend(passing.cloned());
+            Coverage::of_tests(&traced.results)
+        };
+        Ok((plain.results.failed() == failed).then(|| traced.and_then(coverage)))
+    }
+
+    fn repeat_measured_run(&self, measured: TestRun) -> Result<BaselineRuns> {
+        let (plain, traced) = self.plain_and_traced(&measured, &self.suite.command.words)?;
+        let mut plain = self.checked(plain)?;
+        if plain.end == End::Timeout || plain.is_green() && measured.results.failed().is_empty() {
+            return Ok(BaselineRuns::of_one(plain));
+        }
+        plain.counters.clone_from(&measured.counters);
+        let coverage = traced.and_then(|it| Coverage::of_tests(&it.results));
+        if !plain.is_green() {
+            return self.compare(plain, measured, true, coverage);
+        }
+        // Either measuring made the tests fail, or they are flaky.
+        match self.again(&plain, &self.suite.command.words, None)? {
+            third if third.is_green() => Ok(BaselineRuns::of_one(plain)),
+            third => self.compare(self.checked(third)?, plain, false, coverage),
+        }
+    }
+
+    fn repeat_plain_run(&self, plain: TestRun) -> Result<BaselineRuns> {
+        let failed = plain.results.failed();
+        let trace = self.needs_coverage.then_some(Trace::Failing(&failed));
+        let second = self.again(&plain, &self.suite.command.words, trace)?;
+        let coverage = Coverage::of_tests(&second.results);
+        let is_measured = !second.results.sessions.is_empty() || coverage.is_some();
+        self.compare(plain, second, is_measured, coverage)
+    }
+
+    /// Finds out whether two runs of the whole command differ by chance. If the `other` one was
+    /// measured and differs, it is repeated without measuring. If fewer tests failed in it, though,
+    /// they are flaky, and a third run that happens to agree must not hide that.
+    fn compare(
+        &self,
+        run: TestRun,
+        mut other: TestRun,
+        is_measured: bool,
+        coverage: Option<Coverage>,
+    ) -> Result<BaselineRuns> {
+        let failures = |it: &TestRun| it.results.failed().len();
+        if differ(&run, &other) && is_measured && failures(&other) >= failures(&run) {
+            other = self.again(&run, &self.suite.command.words, None)?;
+        }
+        let ids = (!other.results.is_unfinished).then(|| other.results.ids(|_| true));
+        let repetition = Repetition::WholeCommand { is_flaky: differ(&run, &other), ids };
+        Ok(BaselineRuns { elapsed: run.elapsed.min(other.elapsed), run, coverage, repetition })
+    }
+}
+
+impl BaselineRuns {
+    fn of_one(run: TestRun) -> Self {
+        Self { elapsed: run.elapsed, run, coverage: None, repetition: Repetition::NotNeeded }
+    }
+}
