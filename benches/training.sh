@@ -2,9 +2,8 @@
 # The studies of docs/training.md and docs/ranker.md. Run a stage again to resume it.
 # Usage: benches/training.sh RESTITCH SHARED_DIR WORK_DIR STAGE [ARGUMENT...]
 #
-#   bugs                      plants bugs in the tuning packages, and makes tasks of the one-line real bugs
-#   edit                      trains an adapter on three quarters of the planted bugs
-#   search NAME [FLAG...]     runs `fix`'s search on the other quarter, and on the real bugs
+#   bugs                      has the model plant bugs in the tuning packages, and adds their real bugs
+#   edit [FLAG...]            trains an adapter, and compares it on the planted bugs of other functions
 #   rl METHOD                 trains by grpo or rl-plus on HumanEvalFix; rl_chart.py draws the two
 #   sat METHOD LEVEL          trains on the SAT curriculum, from that level
 #   levels NAME [FLAG...]     samples SAT tasks of rising difficulty
@@ -19,34 +18,28 @@ cd "$3"
 export RESTITCH_MODEL=${RESTITCH_MODEL:-smollm2-135m} RESTITCH_THREADS=1 RESTITCH_JOBS=1 RAYON_NUM_THREADS=1
 
 real_tasks() {
-    python3 "$benches/real_bugs.py" tasks "$restitch" "$benches/bugs/$1.jsonl" "$PWD/$1" --ids "${@:2}"
+    python3 "$benches/real_bugs.py" tasks "$restitch" "$benches/bugs/$1.jsonl" "$PWD/$1"
 }
 
 plant() {
-    "$restitch" plant -C "tune/releases/$1" "$2" --count 20 --out planted.jsonl -- \
-        python3 -m pytest -q -oaddopts= -ofilterwarnings= "-opythonpath=src ." "${@:3}"
+    "$restitch" plant -C "tune/releases/$1" "$2" --by model --count "$3" --out planted.jsonl -- \
+        python3 -m pytest -q -oaddopts= -ofilterwarnings= "-opythonpath=src ." "${@:4}"
 }
 
 bugs() {
-    local one_line
-    mapfile -t one_line < <(jq -r 'select(.changed_lines == 1).id' "$benches/bugs/report.jsonl")
-    real_tasks report "${one_line[@]}"
-    real_tasks tune 1.2.0-interpose 3.2.2-_comparator 9.2.1-_modern_slugify _afterpoint PHPFilter._process
-    plant toolz-1.2.0 toolz toolz/tests/test_{iter,dict,func}toolz.py
-    plant semver-3.2.2 src tests
-    plant python-slugify-9.2.1 slugify tests
-    plant tabulate-0.8.10 tabulate.py test
-    plant sqlparse-0.6.1 sqlparse tests/test_{format,grouping,parse,split}.py
+    [ -e tune/tasks.jsonl ] || real_tasks tune
+    plant toolz-1.2.0 toolz 50 toolz/tests/test_{iter,dict,func}toolz.py
+    plant tabulate-0.8.10 tabulate.py 25 test
+    plant sqlparse-0.6.1 sqlparse 45 tests/test_{format,grouping,parse,split}.py
     jq -sc 'group_by(.function) | to_entries[] | select(.key % 4 == 0).value[]' planted.jsonl > held.jsonl
+    # A real fix of a held-out function would show the model that function's right code.
+    jq -c --slurpfile held held.jsonl '.project |= "tune/" + .
+        | select(.task_id as $id | all($held[]; . as $it | $id | endswith($it.function | sub(".*[:.]"; "")) | not))' \
+        tune/tasks.jsonl > real.jsonl
 }
 
 edit() {
-    "$restitch" train adapter planted.jsonl --test held.jsonl --method edit --out edit --learning-rate 0.0005 --steps 150 --samples 4
-}
-
-search() {
-    "$restitch" eval held.jsonl --run "planted-$1.run" --budget 200 "${@:2}"
-    "$restitch" eval report/tasks.jsonl --run "real-$1.run" --budget 200 "${@:2}"
+    "$restitch" train adapter planted.jsonl real.jsonl --test held.jsonl --method edit --out edit --max-length 1100 "$@"
 }
 
 # A step costs as much as all its replies, so only short tasks are taken.
@@ -72,6 +65,7 @@ levels() {
 ranker() {
     local name library tests=()
     name=$(IFS=; echo "$*")
+    [ -e report/tasks.jsonl ] || real_tasks report
     library=$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
     for package in boltons cachetools mistune parse pathspec; do
         tests+=(--test "$(printf '%s\n' report/releases/"$package"-* | sort -V | tail -1)")

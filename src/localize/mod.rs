@@ -96,14 +96,13 @@ impl Localizer {
     }
 
     /// Measures which lines the `failing` tests run. The probe has traced some runners during the
-    /// baseline already, but the others need a run of their own. `counters` are the reports of
-    /// the baseline's counters.
+    /// baseline already, but the others need a run of their own.
     pub fn measure_coverage(
         &mut self,
         suite: &Suite,
         failure: &Verdict,
         failing: &BTreeSet<String>,
-        counters: &[String],
+        is_slow: bool,
         cpu: Duration,
         cancel: &Cancel,
     ) -> Result<()> {
@@ -116,7 +115,7 @@ impl Localizer {
                 .failing_test(&failure.trace)
                 .map(|(file, _)| self.index.0[file].path.as_path());
             self.coverage =
-                Coverage::measure(suite, &self.index, (failing, file), counters, cpu, cancel)?;
+                Coverage::measure(suite, &self.index, (failing, file), is_slow, cpu, cancel)?;
         }
         Ok(())
     }

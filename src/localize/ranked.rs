@@ -124,14 +124,14 @@ impl Localizer {
                     let mut locations =
                         locations::around_function(file, &file.outline.functions[at], weight);
                     let own = Vec::from_iter(own_lines(file, at));
+                    let ran = ran(spectrum.as_ref(), given, file);
+                    let scores = own.iter().skip(1).filter_map(|line| ran.as_ref()?.get(line));
+                    let failing_share = scores.map(|it| it.score.powi(2)).reduce(f64::max);
                     for location in
                         locations.iter_mut().filter(|location| location.function.is_some())
                     {
-                        location.lines = line_weights(
-                            location,
-                            &own,
-                            ran(spectrum.as_ref(), given, file).as_ref(),
-                        );
+                        location.lines = line_weights(location, &own, ran.as_ref());
+                        location.failing_share = failing_share;
                         location.related = constants(file, at);
                     }
                     locations

@@ -2,6 +2,7 @@
 //! failing tests had there.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::Localizer;
 use crate::problem::{Location, Scope};
@@ -24,11 +25,10 @@ impl Localizer {
         let mut scope = Scope::default();
 
         let functions = outline.functions.iter().filter(|it| outline.is_tested_code(it));
-        let functions = functions.map(|it| (&it.name, &it.class, it.range.start));
-        let definitions =
-            outline.definitions.iter().map(|it| (&it.name, &it.class, it.range.start));
+        let functions = functions.map(|it| (&it.name, &it.class, &it.range));
+        let definitions = outline.definitions.iter().map(|it| (&it.name, &it.class, &it.range));
         let mut unused = Vec::new();
-        for (name, owner, start) in functions.chain(definitions) {
+        for (name, owner, range) in functions.chain(definitions) {
             match owner {
                 None => _ = scope.values.insert(name.clone()),
                 Some(owner) => {
@@ -40,9 +40,9 @@ impl Localizer {
                 }
             }
             let is_reachable = owner.is_none() || owner.as_ref() == class;
-            let is_own = location.range.contains(&start) || name.ends_with("__");
-            if is_reachable && !is_own && self.is_only_defined(file, name) {
-                unused.push((name.as_str(), Some(start)));
+            let is_own = location.range.contains(&range.start) || name.ends_with("__");
+            if is_reachable && !is_own && self.is_only_defined(file, name, range) {
+                unused.push((name.as_str(), Some(range.start)));
             }
         }
 
@@ -100,10 +100,12 @@ impl Localizer {
         scope
     }
 
-    /// Whether nothing names a function or a constant, not even a test or a list of exports.
-    fn is_only_defined(&self, file: &SourceFile, name: &str) -> bool {
+    /// Whether nothing names a function or a constant, not even a test or a list of exports. The
+    /// examples in its own docstring do not count.
+    fn is_only_defined(&self, file: &SourceFile, name: &str, definition: &Range<usize>) -> bool {
         let is_function = file.outline.functions.iter().any(|it| it.name == name);
+        let outside = [&file.text()[..definition.start], &file.text()[definition.end..]];
         self.uses_of(name).is_some_and(|count| count <= isize::from(!is_function))
-            && words(&file.lossy_text()).filter(|it| *it == name).nth(1).is_none()
+            && outside.iter().all(|it| words(&String::from_utf8_lossy(it)).all(|it| it != name))
     }
 }

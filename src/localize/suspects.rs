@@ -195,12 +195,19 @@ impl Localizer {
         // A test's name is a guess at what it runs, so it counts only where that is unknown.
         let is_per_test =
             best.is_some() && self.coverage.as_ref().is_some_and(|it| it.is_per_test());
+        // The call graph also estimates how many passing tests run a function, if none was measured.
+        let has_passing_tests = self.coverage.as_ref().is_some_and(|it| it.has_passing_tests);
         let suspect = |node: Node| {
             let file = &index.0[node.0];
             let function = index.function(node);
             let mut it = Suspicion::default();
             let failing: f64 = reaches.iter().filter_map(|reach| reach.get(&node)).sum();
+            let exposure = self.exposure.get(&node).map_or(0.0, |all| *all);
             let score = match covered.get(&node) {
+                Some(ran) if !has_passing_tests => {
+                    it.because("run by the failing tests", None);
+                    ran.suspicion() / (exposure / count).max(1.0).sqrt()
+                }
                 Some(ran) => {
                     tracing::trace!(
                         ochiai = ran.score,
@@ -212,7 +219,7 @@ impl Localizer {
                 }
                 None if failing > 0.0 => {
                     it.because("a failing test may call it", None);
-                    let all = self.exposure.get(&node).map_or(0.0, |all| *all).max(failing);
+                    let all = exposure.max(failing);
                     call_graph_weight * failing / (count * all).sqrt()
                 }
                 None => 0.0,

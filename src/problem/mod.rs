@@ -167,6 +167,8 @@ pub struct Location {
     /// The suspiciousness of each line of the listing, relative to the others. If this is empty,
     /// all lines are equally suspicious.
     pub lines: Vec<f64>,
+    /// The share that fails of the tests which run its most suspicious line, if that was measured.
+    pub failing_share: Option<f64>,
     /// A ranker's edits of the listing. Each comes with the probability that it fixes the bug,
     /// given that the bug is in this location.
     pub guesses: Vec<(Edit, f64)>,

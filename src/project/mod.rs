@@ -25,6 +25,7 @@ use crate::sandbox::Options;
 use crate::source::clip;
 use crate::testing::warm::WarmTests;
 use crate::testing::{git, output};
+use crate::validate::oracle::Oracle;
 use crate::validate::{PatchEvidence, Validator, canary};
 use crate::workspace::source_file::SourceFile;
 
@@ -90,8 +91,8 @@ impl Project {
         let mut failure = Verdict::pass();
         if !run.is_green() {
             failure = localizer.locate(oracle.judge(&run), &Patch::default());
-            let (failing, counters) = (&oracle.wanted, &run.counters);
-            localizer.measure_coverage(&suite, &failure, failing, counters, oracle.cpu, cancel)?;
+            let Oracle { wanted, is_slow, cpu, .. } = &oracle;
+            localizer.measure_coverage(&suite, &failure, wanted, *is_slow, *cpu, cancel)?;
             localizer.read_commits(&suite, &oracle.wanted, cancel);
             // The commits may tell what a missing name has been renamed to.
             failure = localizer.locate(oracle.judge(&run), &Patch::default());
@@ -128,21 +129,13 @@ impl Project {
         let Some(stub) = stub else {
             self.brief.given =
                 vec![Given { verdict: Some(self.validator.failure.clone()), ..Given::default() }];
-            canary::check(
-                &self.validator.suite,
-                &self.validator.baseline,
-                &self.validator.oracle,
-                &files,
-                cancel,
-            )?;
-            if !self.validator.oracle.is_flaky {
-                self.validator.warm = WarmTests::start(
-                    &self.validator.suite,
-                    &self.validator.baseline,
-                    &self.validator.oracle.wanted,
-                    cancel,
-                )?;
-            }
+            let Validator { suite, baseline, oracle, .. } = &self.validator;
+            let start_warm = || WarmTests::start(suite, baseline, &oracle.wanted, cancel);
+            let (checked, warm) = suite.run_both(
+                || canary::check(suite, baseline, oracle, &files, cancel),
+                || if oracle.is_flaky { Ok(None) } else { start_warm() },
+            );
+            self.validator.warm = checked.and(warm)?;
             return Ok(());
         };
         let blank = locations::around_line(stub, 1, 1.0);

@@ -9,7 +9,7 @@ const TESTED_WEIGHT: f64 = -0.83;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Confidence {
-    /// The number of candidates that the search had tested, this one included.
+    /// The guess's number, which is usually the count of candidates tested, this one included.
     pub(super) tested: usize,
 }
 

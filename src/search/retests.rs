@@ -27,7 +27,7 @@ struct RetestLimits {
 }
 
 const FIRST: RetestLimits = RetestLimits { seconds: 2.0, counts: (1, 4), timeouts: 1 };
-const LAST: RetestLimits = RetestLimits { seconds: 16.0, counts: (2, 32), timeouts: 2 };
+const LAST: RetestLimits = RetestLimits { seconds: 6.0, counts: (2, 32), timeouts: 2 };
 
 pub struct Retests {
     /// The estimated seconds for one retest.

@@ -214,7 +214,14 @@ impl Suite {
             let shared = (invocation.words == self.command.words).then_some(&self.progress);
             let mut follower = RunFollower::new(&probe, invocation.renewal, shared);
             let finished = self.sandbox.run_watched(&job, &mut |it| follower.update(it), cancel)?;
-            let building = follower.first_result.unwrap_or(finished.elapsed);
+            let waiting = follower.first_result.unwrap_or(finished.elapsed).min(finished.elapsed);
+            let building = if self.command.builds() { waiting } else { Duration::ZERO };
+            tracing::debug!(
+                is_whole = shared.is_some(),
+                seconds = finished.elapsed.as_secs_f64(),
+                building_seconds = building.as_secs_f64(),
+                "tests ran"
+            );
 
             let mut reports = probe::reports(&probe);
             let mut built = Vec::new();
@@ -234,7 +241,7 @@ impl Suite {
             reports.extend(built);
             Ok(TestRun {
                 counters: read_counters(&counters),
-                building: if self.command.builds() { building } else { Duration::ZERO },
+                building,
                 copying,
                 tampered,
                 ..self.read_run(workspace, &scratch, finished, reports)

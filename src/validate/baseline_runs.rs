@@ -1,9 +1,10 @@
 //! Runs the tests on the code as given. That shows what fails, whether it fails again, and which lines
 //! the tests run.
 //!
-//! A slow suite is run whole only once, so that first run also measures coverage. Measuring can change
-//! a test's result, so the failing tests are then repeated without it. If they do not fail again, or if
-//! the suite is quick, the whole command is repeated instead, and that run becomes the baseline.
+//! A slow suite is run whole only once, and then only its failing tests are repeated. If the probe can
+//! trace the runner, it traces a sample of the tests in that first run. Tracing can change a result, so
+//! the tests are repeated without it. If the failing tests do not fail again, or if the suite is
+//! quick, the whole command is repeated instead, and that run becomes the baseline.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -60,30 +61,29 @@ impl BaselineRunner<'_> {
     pub fn run(&self) -> Result<BaselineRuns> {
         let command = &self.suite.command;
         // A benchmark's search must not depend on timing, so its suite never counts as slow.
-        let is_measured =
-            self.needs_coverage && command.can_select() && self.suite.task_setup.is_none();
+        let may_be_slow = command.can_select() && self.suite.task_setup.is_none();
+        let is_traced = may_be_slow && self.can_trace();
         let given = &Files::new();
         let invocation = Invocation {
             renewal: Renewal::NewOutput,
-            trace: is_measured.then_some(Trace::Sample),
-            counters: command.runner.and_then(|it| it.coverage).filter(|_| is_measured),
+            trace: is_traced.then_some(Trace::Sample),
             ..Invocation::new(&command.words, given, baseline_cpu())
         };
         let first = self.suite.run_with(&invocation, self.cancel)?;
         if first.is_green() || first.end == End::Timeout {
-            return Ok(BaselineRuns::of_one(self.checked(first)?));
-        } else if !is_measured {
-            return self.repeat_plain_run(self.checked(first)?);
+            Ok(BaselineRuns::of_one(self.checked(first)?))
+        } else if may_be_slow && let Some(coverage) = self.repeat_failing_tests(&first)? {
+            let (elapsed, repetition) = (first.elapsed - first.building, Repetition::FailingTests);
+            Ok(BaselineRuns { run: self.checked(first)?, coverage, repetition, elapsed })
+        } else if is_traced {
+            self.repeat_traced_run(first)
+        } else {
+            self.repeat_plain_run(self.checked(first)?)
         }
-        match self.repeat_failing_tests(&first)? {
-            Some(coverage) => Ok(BaselineRuns {
-                elapsed: first.elapsed - first.building,
-                run: self.checked(first)?,
-                coverage,
-                repetition: Repetition::FailingTests,
-            }),
-            None => self.repeat_measured_run(first),
-        }
+    }
+
+    fn can_trace(&self) -> bool {
+        self.needs_coverage && self.suite.command.runner.is_some_and(|it| it.is_traced)
     }
 
     /// Fails if `--only` matches nothing in the run, or if the sandbox has caused its failure.
@@ -112,10 +112,9 @@ impl BaselineRunner<'_> {
         words: &[OsString],
     ) -> Result<(TestRun, Option<TestRun>)> {
         let failed = &first.results.failed();
-        let can_trace = self.suite.command.runner.is_some_and(|it| it.is_traced);
         let trace = || self.again(first, words, Some(Trace::Failing(failed)));
         let (plain, traced) =
-            self.suite.run_both(|| self.again(first, words, None), || can_trace.then(trace));
+            self.suite.run_both(|| self.again(first, words, None), || self.can_trace().then(trace));
         Ok((plain?, traced.transpose()?))
     }
 
@@ -141,18 +140,17 @@ impl BaselineRunner<'_> {
         Ok((plain.results.failed() == failed).then(|| traced.and_then(coverage)))
     }
 
-    fn repeat_measured_run(&self, measured: TestRun) -> Result<BaselineRuns> {
-        let (plain, traced) = self.plain_and_traced(&measured, &self.suite.command.words)?;
-        let mut plain = self.checked(plain)?;
-        if plain.end == End::Timeout || plain.is_green() && measured.results.failed().is_empty() {
+    fn repeat_traced_run(&self, first: TestRun) -> Result<BaselineRuns> {
+        let (plain, traced) = self.plain_and_traced(&first, &self.suite.command.words)?;
+        let plain = self.checked(plain)?;
+        if plain.end == End::Timeout || plain.is_green() && first.results.failed().is_empty() {
             return Ok(BaselineRuns::of_one(plain));
         }
-        plain.counters.clone_from(&measured.counters);
         let coverage = traced.and_then(|it| Coverage::of_tests(&it.results));
         if !plain.is_green() {
-            return self.compare(plain, measured, true, coverage);
+            return self.compare(plain, first, true, coverage);
         }
-        // Either measuring made the tests fail, or they are flaky.
+        // Either tracing made the tests fail, or they are flaky.
         match self.again(&plain, &self.suite.command.words, None)? {
             third if third.is_green() => Ok(BaselineRuns::of_one(plain)),
             third => self.compare(self.checked(third)?, plain, false, coverage),
@@ -164,22 +162,22 @@ impl BaselineRunner<'_> {
         let trace = self.needs_coverage.then_some(Trace::Failing(&failed));
         let second = self.again(&plain, &self.suite.command.words, trace)?;
         let coverage = Coverage::of_tests(&second.results);
-        let is_measured = !second.results.sessions.is_empty() || coverage.is_some();
-        self.compare(plain, second, is_measured, coverage)
+        let is_traced = !second.results.sessions.is_empty() || coverage.is_some();
+        self.compare(plain, second, is_traced, coverage)
     }
 
     /// Finds out whether two runs of the whole command differ by chance. If the `other` one was
-    /// measured and differs, it is repeated without measuring. If fewer tests failed in it, though,
+    /// traced and differs, it is repeated without tracing. If fewer tests failed in it, though,
     /// they are flaky, and a third run that happens to agree must not hide that.
     fn compare(
         &self,
         run: TestRun,
         mut other: TestRun,
-        is_measured: bool,
+        is_traced: bool,
         coverage: Option<Coverage>,
     ) -> Result<BaselineRuns> {
         let failures = |it: &TestRun| it.results.failed().len();
-        if differ(&run, &other) && is_measured && failures(&other) >= failures(&run) {
+        if differ(&run, &other) && is_traced && failures(&other) >= failures(&run) {
             other = self.again(&run, &self.suite.command.words, None)?;
         }
         let ids = (!other.results.is_unfinished).then(|| other.results.ids(|_| true));

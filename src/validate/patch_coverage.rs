@@ -74,11 +74,11 @@ impl Validator {
             && self.localizer.coverage.as_ref().is_some_and(|it| it.is_per_test())
     }
 
-    /// `last_run` is the last run of the whole command on `patch`.
+    /// `last_run` is the last run of the whole command on `patch`. A slow suite does without it.
     pub(super) fn patch_coverage(
         &self,
         patch: &Patch,
-        last_run: &TestRun,
+        last_run: Option<&TestRun>,
         cancel: &Cancel,
     ) -> Result<PatchCoverage> {
         let changed = self.changed_lines(patch);
@@ -91,12 +91,15 @@ impl Validator {
         let words = self.oracle.focused.as_ref().filter(|_| is_slow);
         let words = words.unwrap_or(&self.suite.command.words);
         let coverage = match self.suite.command.runner.and_then(|it| it.coverage) {
-            _ if given.is_per_test() && is_slow => {
-                let trace = Some(Trace::Failing(&self.oracle.wanted));
-                let invocation = Invocation { trace, ..Invocation::new(words, files, self.cpu()) };
-                traced_coverage(&changed, &self.suite.run_with(&invocation, cancel)?)
-            }
-            _ if given.is_per_test() => traced_coverage(&changed, last_run),
+            _ if given.is_per_test() => match last_run {
+                Some(run) => traced_coverage(&changed, run),
+                None => {
+                    let trace = Some(Trace::Failing(&self.oracle.wanted));
+                    let plain = Invocation::new(words, files, self.cpu());
+                    let run = self.suite.run_with(&Invocation { trace, ..plain }, cancel)?;
+                    traced_coverage(&changed, &run)
+                }
+            },
             Some(tool) => {
                 let (index, cpu) = (&self.localizer.index, self.cpu());
                 let counts = count_lines(&self.suite, index, tool, (words, files), cpu, cancel)?;

@@ -4,11 +4,13 @@
 //! plausible patch and runs every further check on it.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::flakiness::RepeatOutcome;
 use super::oracle::candidate_cpu;
+use super::patch_coverage::PatchCoverage;
 use super::{PatchEvidence, Validator};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
@@ -233,22 +235,10 @@ impl Validator {
         if let Some(doubt) = self.doubt(files, cancel)? {
             return Ok(Verdict::doubtful(vec![doubt]));
         }
-        // A slow suite's last run starts at once, and is stopped if the patch passed by luck.
-        let last_run = cancel.child();
-        let other_checks = || {
-            let luck = self.verdict_if_lucky(files, cancel).inspect_err(|_| last_run.cancel())?;
-            luck.iter().for_each(|_| last_run.cancel());
-            Ok(luck)
+        let (run, coverage) = match self.run_last_checks(patch, cancel)? {
+            ControlFlow::Continue(found) => found,
+            ControlFlow::Break(lucky) => return Ok(lucky),
         };
-        let run_last = || self.run_clean(files, self.traces_last_run(), &last_run);
-        let (luck, run): (Result<_>, _) = match self.oracle.is_slow {
-            true => self.suite.run_both(other_checks, run_last),
-            false => (other_checks(), run_last()),
-        };
-        if let Some(verdict) = luck? {
-            return Ok(verdict);
-        }
-        let run = run?;
         let verdict = self.judge(&run, patch);
         if !verdict.passed() {
             let progress = verdict.progress.filter(|_| self.oracle.is_slow);
@@ -257,7 +247,8 @@ impl Validator {
             return Ok(Verdict::doubtful(vec![doubt]));
         }
         self.has_counted.store(!run.results.tests.is_empty(), Ordering::Relaxed);
-        let coverage = self.patch_coverage(patch, &run, cancel)?;
+        let coverage =
+            coverage.map_or_else(|| self.patch_coverage(patch, Some(&run), cancel), Ok)?;
         let evidence = PatchEvidence { tests: verdict.progress.clone(), coverage };
         lock(&self.evidence).insert(patch.clone(), evidence);
         let mut patches = lock(&self.patches);
@@ -266,6 +257,41 @@ impl Validator {
         }
         patches.push((program.clone(), patch.clone()));
         Ok(verdict)
+    }
+
+    /// Rules out luck, and runs the whole command from a clean start. A slow suite's run starts at
+    /// once, and the patch's coverage is measured meanwhile. Breaks with a verdict if it may be luck.
+    fn run_last_checks(
+        &self,
+        patch: &Patch,
+        cancel: &Cancel,
+    ) -> Result<ControlFlow<Verdict, (TestRun, Option<PatchCoverage>)>> {
+        let (files, is_slow, last_run) = (&patch.files(), self.oracle.is_slow, &cancel.child());
+        let check = || -> Result<_> {
+            Ok(match self.verdict_if_lucky(files, cancel)? {
+                Some(verdict) => ControlFlow::Break(verdict),
+                None => ControlFlow::Continue(
+                    is_slow.then(|| self.patch_coverage(patch, None, cancel)).transpose()?,
+                ),
+            })
+        };
+        let check_or_stop = || {
+            let checked = check();
+            if !matches!(checked, Ok(ControlFlow::Continue(_))) {
+                last_run.cancel();
+            }
+            checked
+        };
+        let run = || self.run_clean(files, self.traces_last_run(), last_run);
+        let (checked, run) = if is_slow {
+            self.suite.run_both(check_or_stop, run)
+        } else {
+            (check_or_stop(), run())
+        };
+        Ok(match checked? {
+            ControlFlow::Continue(coverage) => ControlFlow::Continue((run?, coverage)),
+            ControlFlow::Break(verdict) => ControlFlow::Break(verdict),
+        })
     }
 
     /// Repeats the failing tests, and returns a verdict unless that rules out luck.

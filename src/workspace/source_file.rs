@@ -38,6 +38,7 @@ pub struct SourceFile {
     pub is_editable: bool,
     pub marks: TestMarks,
     bare_code: OnceLock<String>,
+    line_starts: OnceLock<Vec<usize>>,
 }
 
 impl SourceFile {
@@ -67,8 +68,8 @@ impl SourceFile {
         let outline =
             Language::of(&path).zip(bytes.as_ref()).map(|(it, bytes)| Outline::of(it, bytes));
         let outline = outline.unwrap_or_default();
-        let bare_code = OnceLock::new();
-        let mut file = Self { path, bytes, outline, is_editable, marks, bare_code };
+        let (bare_code, line_starts) = Default::default();
+        let mut file = Self { path, bytes, outline, is_editable, marks, bare_code, line_starts };
         file.outline_tests();
         file
     }
@@ -243,9 +244,14 @@ impl SourceFile {
         self.bytes.as_deref().unwrap_or_default()
     }
 
+    fn line_starts(&self) -> &[usize] {
+        let after_breaks = self.text().find_iter("\n").map(|at| at + 1);
+        self.line_starts.get_or_init(|| [0].into_iter().chain(after_breaks).collect())
+    }
+
     /// The line, counted from 1, that holds a byte.
     pub fn line_at(&self, offset: usize) -> usize {
-        1 + self.text()[..offset].find_iter("\n").count()
+        self.line_starts().partition_point(|&start| start <= offset)
     }
 
     /// The lines, counted from 1, of a range of whole ones.
@@ -256,6 +262,6 @@ impl SourceFile {
 
     /// Where a line, counted from 1, starts.
     pub fn offset(&self, line: usize) -> usize {
-        self.text().lines_with_terminator().take(line.saturating_sub(1)).map(<[u8]>::len).sum()
+        self.line_starts().get(line.saturating_sub(1)).copied().unwrap_or(self.text().len())
     }
 }

@@ -19,6 +19,8 @@ pub struct Coverage {
     /// were measured together.
     failing: Vec<(Option<String>, CoveredLines)>,
     passing: HashMap<PathBuf, HashMap<usize, f64>>,
+    /// Whether any passing tests were measured.
+    pub has_passing_tests: bool,
     pub objects: LiveObjects,
 }
 
@@ -70,17 +72,24 @@ impl Coverage {
             }
         }
         let is_traced = failing.iter().any(|(_, lines)| !lines.is_empty());
-        is_traced.then(|| Self { failing, passing, objects: results.objects.clone() })
+        is_traced.then(|| Self {
+            failing,
+            passing,
+            has_passing_tests: true,
+            objects: results.objects.clone(),
+        })
     }
 
     /// Builds coverage from how often each line ran in the failing tests and in all tests. If the
     /// failing tests account for a tenth of a line's runs, nine passing tests are assumed to run
     /// it.
-    fn of_counts(failing: &Counts, all: &Counts) -> Option<Self> {
+    fn of_counts(failing: &Counts, all: Option<&Counts>) -> Option<Self> {
         let mut lines = CoveredLines::new();
         let mut passing = HashMap::<_, HashMap<_, _>>::new();
         for ((path, line), &count) in failing.iter().filter(|(_, count)| **count > 0) {
-            let total = all.get(&(path.clone(), *line)).map_or(count, |&all| all.max(count));
+            let total = all
+                .and_then(|it| it.get(&(path.clone(), *line)))
+                .map_or(count, |&all| all.max(count));
             lines.entry(path.clone()).or_default().push(*line);
             passing
                 .entry(path.clone())
@@ -90,6 +99,7 @@ impl Coverage {
         (!lines.is_empty()).then(|| Self {
             failing: vec![(None, lines)],
             passing,
+            has_passing_tests: all.is_some(),
             objects: LiveObjects::default(),
         })
     }

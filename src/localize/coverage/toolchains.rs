@@ -1,5 +1,6 @@
 //! Coverage by a toolchain's own counters. They do not tell tests apart, so the counts of the failing
-//! tests alone are compared with those of all the tests.
+//! tests alone are compared with those of all the tests. Counters can make a test three times as slow,
+//! so a slow suite has only its failing tests counted.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -16,14 +17,13 @@ use crate::testing::suite::{Invocation, Suite};
 use crate::workspace::view::Files;
 
 impl Coverage {
-    /// Measures the coverage of the `failed` tests, the first of which is in `test_file`. `counters`
-    /// are the reports of a run of all the tests, if one has been counted already. Returns `None` if
-    /// the toolchain has no counters, or if those tests cannot be run alone.
+    /// Measures the coverage of the `failed` tests, the first of which is in `test_file`. Returns
+    /// `None` if the toolchain has no counters, or if those tests cannot be run alone.
     pub fn measure(
         suite: &Suite,
         index: &SourceIndex,
         (failed, test_file): (&BTreeSet<String>, Option<&Path>),
-        counters: &[String],
+        is_slow: bool,
         cpu: Duration,
         cancel: &Cancel,
     ) -> Result<Option<Self>> {
@@ -32,14 +32,11 @@ impl Coverage {
         };
         let given = &Files::new();
         let failing = count_lines(suite, index, tool, (&alone, given), cpu, cancel)?;
-        if failing.is_empty() {
-            return Ok(None);
+        if failing.is_empty() || is_slow {
+            return Ok(Self::of_counts(&failing, None));
         }
-        let all = match counters {
-            [] => count_lines(suite, index, tool, (&suite.command.words, given), cpu, cancel)?,
-            _ => read_counts(index, tool, counters, given),
-        };
-        Ok(Self::of_counts(&failing, &all))
+        let all = count_lines(suite, index, tool, (&suite.command.words, given), cpu, cancel)?;
+        Ok(Self::of_counts(&failing, Some(&all)))
     }
 }
 
@@ -54,15 +51,7 @@ pub fn count_lines(
 ) -> Result<Counts> {
     let invocation =
         Invocation { counters: Some(tool), ..Invocation::new(words, program, 2 * cpu) };
-    Ok(read_counts(index, tool, &suite.run_with(&invocation, cancel)?.counters, program))
-}
-
-fn read_counts(
-    index: &SourceIndex,
-    tool: CoverageTool,
-    reports: &[String],
-    program: &Files,
-) -> Counts {
+    let reports = suite.run_with(&invocation, cancel)?.counters;
     // A report names a file by its URL, its absolute path or its module's path. The longest suffix
     // of that name which is in the index identifies the file.
     let resolve = |name: &str| {
@@ -78,5 +67,5 @@ fn read_counts(
     };
     let mut counts = Counts::new();
     reports.iter().for_each(|report| (tool.read)(&mut counts, report, &resolve));
-    counts
+    Ok(counts)
 }

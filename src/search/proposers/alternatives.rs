@@ -23,6 +23,7 @@ pub struct Alternative {
     pub token: Token,
     /// The line of the passage on which the existing token starts.
     pub line: usize,
+    pub is_in_string: bool,
     /// The token's log-probability, adjusted for how unlikely the existing token is, how suspect
     /// the line is, and whether the failure mentions the token.
     pub logprob: f64,
@@ -49,12 +50,12 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
         let weight =
             if is_prose || is_name { 0.0 } else { weight(line).max(weight(line + breaks)) };
         let end = start + given.text.len();
-        let is_data = strings.iter().any(|it| it.start < start && end < it.end);
+        let is_in_string = strings.iter().any(|it| it.start < start && end < it.end);
         let others = others.iter().filter(|other| {
             weight > 0.0
                 && line <= window.lines.len()
                 && is_whole(&other.text)
-                && (is_data
+                && (is_in_string
                     || is_change(&window.syntax, &given.text, &other.text)
                         && !window.names.is_unknown(reading.line_before(at), &other.text))
         });
@@ -65,7 +66,7 @@ pub fn alternatives(reading: &Reading, window: &Window) -> Vec<Alternative> {
                 if is_inside { window.names.failure_bonus(&token.text) } else { 0.0 };
             let logprob = logprob + failure_bonus + weight.ln();
             let token = token.clone();
-            let alternative = Alternative { at, token, line, logprob, prior: 0.0 };
+            let alternative = Alternative { at, token, line, is_in_string, logprob, prior: 0.0 };
             alternatives.push((logprob - SAME_TOKEN * rank as f64, alternative));
         }
         line += breaks;

@@ -60,7 +60,7 @@ impl ForkProposer {
             line: it.line,
             head: it.head(window),
             token: None,
-            prior: NAME_FORK_SHARE * it.prior,
+            prior: it.prior * if it.needs_fork { 1.0 } else { NAME_FORK_SHARE },
         };
         self.forks = alternatives.iter().filter(is_new).map(fork).collect();
         let heads = HashSet::<_>::from_iter(self.forks.iter().map(|it| (it.line, it.head.clone())));
@@ -68,7 +68,11 @@ impl ForkProposer {
         self.forks.extend(names.iter().map(name_fork).filter(is_other));
         self.forks.sort_by(|a, b| b.prior.total_cmp(&a.prior));
         let edits = swaps(window, reading, &alternatives).into_iter().chain(deletions(window));
-        Some(edits.chain(names.iter().map(|it| it.proposal(window))).collect())
+        Some(
+            edits
+                .chain(names.iter().filter(|it| !it.needs_fork).map(|it| it.proposal(window)))
+                .collect(),
+        )
     }
 }
 

@@ -59,6 +59,58 @@ impl KnownNames {
             + mention.max(PART_BONUS * shared.min(3) as f64)
     }
 
+    /// The share of a name's occurrences in the file that are calls.
+    pub fn share_called(&self, name: &str) -> f64 {
+        self.scope.called.get(name).copied().unwrap_or(0.5)
+    }
+
+    /// How badly a name fits before the text `rest` in `code`, from 0 to 1. It fits badly if it would
+    /// be called and never is, or the reverse. So it does if it is not known to have the member that
+    /// follows, or if a name from outside the code would be assigned to.
+    pub fn misfit(&self, name: &str, rest: &str, code: &str) -> f64 {
+        let member = rest.strip_prefix('.').and_then(|it| words(it).next());
+        let has = |member| self.scope.members.get(name).is_some_and(|it| it.contains(member));
+        let is_foreign = self.scope.values.contains(name) && words(code).all(|it| it != name);
+        if member.is_some_and(|it| !has(it) && self.scope.values.contains(name))
+            || is_foreign && regex!(r"^ *[-+*/|&]?=[^=]").is_match(rest)
+        {
+            return 1.0;
+        }
+        (self.share_called(name) - f64::from(rest.starts_with('('))).powi(2)
+    }
+
+    /// The names that a fix of `code` is likely to add: those that nothing uses yet or, for an
+    /// exception handler, the failure's exceptions.
+    pub fn likely_needed(&self, code: &str, is_handler: bool) -> Vec<String> {
+        if is_handler {
+            let is_exception = |it: &&String| regex!(r"^[A-Z]\w+(Error|Exception)$").is_match(it);
+            return self.failure_words.iter().filter(is_exception).cloned().collect();
+        }
+        let absent = self.absent_from(code).into_iter();
+        absent.filter(|it| self.scope.unused.contains_key(it.1)).map(|it| it.0).collect()
+    }
+
+    /// The names in scope that `code` does not have, each after the path by which it could use it.
+    fn absent_from(&self, code: &str) -> Vec<(String, &String)> {
+        let own = BTreeSet::from_iter(words(code));
+        let mut names = Vec::from_iter(self.scope.values.iter().map(|it| (it.clone(), it)));
+        for (receiver, members) in &self.scope.members {
+            let members = members.iter().filter(|_| code.contains(&format!("{receiver}.")));
+            names.extend(members.map(|it| (format!("{receiver}.{it}"), it)));
+        }
+        names.retain(|(_, name)| !own.contains(name.as_str()) && !name.ends_with("__"));
+        names
+    }
+
+    /// Whether `line` has a name that does not exist, and that is more than the one `token`. That
+    /// happens when a token is joined to part of an old name.
+    pub fn has_invented_name(&self, line: &str, token: &str) -> bool {
+        let is_invented = |it: &str| {
+            it.starts_with(char::is_alphabetic) && !self.all.contains(it) && !token.contains(it)
+        };
+        words(line).any(is_invented)
+    }
+
     /// The bonus for an alternative token, if it starts one of the failure's words.
     pub fn failure_bonus(&self, token: &str) -> f64 {
         let start = token.trim_start_matches(|c: char| !c.is_alphanumeric());
@@ -82,12 +134,7 @@ impl KnownNames {
     /// `code` does not have.
     pub fn listing(&self, code: &str) -> Option<Listing> {
         let own = BTreeSet::from_iter(words(code));
-        let mut names = Vec::from_iter(self.scope.values.iter().map(|it| (it.clone(), it)));
-        for (receiver, members) in &self.scope.members {
-            let members = members.iter().filter(|_| code.contains(&format!("{receiver}.")));
-            names.extend(members.map(|it| (format!("{receiver}.{it}"), it)));
-        }
-        names.retain(|(_, name)| !own.contains(name.as_str()) && !name.ends_with("__"));
+        let names = self.absent_from(code);
         let relevance = |name: &str| {
             let like = own.iter().filter(|it| it.len() > 3).map(|it| likeness(it, name));
             f64::from(like.fold(0.0, f32::max)) + self.bonus(name) / UNUSED_BONUS

@@ -41,6 +41,7 @@ use crate::patch::Patch;
 use crate::problem::SourceLine;
 use crate::search::journal::Journal;
 use crate::search::{Attempt, BranchId, ProposerKind, Stage};
+use crate::source::extract::words;
 use crate::source::{changed_words, indentation};
 
 /// A proposer's estimate for its next request.
@@ -145,6 +146,12 @@ pub struct LineEdit {
 }
 
 impl LineEdit {
+    /// Whether the new lines have a name that the file defines or imports, and that nothing used.
+    pub fn has_unused_name(&self) -> bool {
+        let mut names = self.lines.iter().flat_map(|line| words(line));
+        names.any(|name| self.window.names.scope.unused.contains_key(name))
+    }
+
     /// Builds a request that scores the new lines, with the passage's earlier lines as the reply prefix.
     /// It scores the following line too, which shows whether the edit fits its surroundings.
     pub fn reading(&self) -> Request {

@@ -49,6 +49,9 @@ pub fn mutate(
             let edits = forks.proposals(key, &Vec::new(), reply);
             if reply.reading.is_empty() {
                 proposals[*index].extend(edits);
+            } else {
+                // A fork from a name in scope is not the model's own choice.
+                forks.forks.retain(|it| it.token.is_some());
             }
         }
     }

@@ -14,6 +14,10 @@ const MAX_SWAPS: usize = 160;
 /// This is divided by a swap's rank, counted from 3, to give the prior of a swap between tokens of
 /// the same kind.
 const SAME_KIND_PRIOR: f64 = 0.25;
+/// Swaps keep their whole prior if this share of the tests that run the code fails, and they always
+/// keep `LEAST_PRIOR_SHARE` of it.
+const USUAL_FAILING_SHARE: f64 = 0.25;
+const LEAST_PRIOR_SHARE: f64 = 0.2;
 /// The lowest weight at which deleting a line is proposed, and the chance that a deletion fixes the
 /// bug.
 const MIN_DELETION_WEIGHT: f64 = 0.45;
@@ -56,6 +60,12 @@ pub fn swaps(
     reading: &Reading,
     alternatives: &[Alternative],
 ) -> Vec<Proposal> {
+    // One wrong token usually fails many of the tests that run it. A bug that few of them notice is
+    // more often a case that is missing.
+    let by_failures = window
+        .location
+        .failing_share
+        .map_or(1.0, |share| (share / USUAL_FAILING_SHARE).sqrt().clamp(LEAST_PRIOR_SHARE, 1.0));
     let is_skip = |it: &Alternative| it.token.text.trim() == reading.given(it.at + 1).trim();
     let swap = |alternative: &Alternative, is_before: bool, prior: f64| {
         let Alternative { at, token, line, .. } = alternative;
@@ -65,7 +75,10 @@ pub fn swaps(
         let other = if is_skip(alternative) && !is_before { "" } else { &token.text };
         let kept = if is_before { given } else { "" };
         let text = format!("{}{other}{kept}{rest}", reading.line_before(*at));
-        let source = (ProposerKind::Swap, prior);
+        if !alternative.is_in_string && window.names.has_invented_name(&text, other) {
+            return None;
+        }
+        let source = (ProposerKind::Swap, prior * by_failures);
         let lines = window.passage.lines_of(*line, &text);
         (end <= window.lines.len()).then(|| Proposal::of_lines(window, source, *line..end, &lines))
     };

@@ -8,6 +8,7 @@
 //! confidence is too low.
 
 mod fairness;
+mod guesses;
 mod progress;
 mod queue;
 mod requests;
@@ -16,6 +17,7 @@ mod selection;
 use std::collections::{HashMap, HashSet};
 
 use self::fairness::RequestCounts;
+use self::guesses::GuessCounts;
 use self::progress::SearchProgress;
 use self::queue::ProposalQueue;
 use self::requests::FIRST_BATCH_TOKENS;
@@ -55,8 +57,7 @@ pub struct Scheduler<'a> {
     progress: SearchProgress,
     plausible: Vec<PlausiblePatch>,
     seen_plausible: HashSet<Patch>,
-    /// The number of candidates that have been tested since the search last made progress.
-    tested: usize,
+    guesses: GuessCounts,
     /// Set once the requests that rank above the plausible patches have had their one batch, so
     /// that a patch can be selected.
     rivals_requested: bool,
@@ -183,7 +184,7 @@ impl<'a> Scheduler<'a> {
             progress: SearchProgress::default(),
             plausible: Vec::new(),
             seen_plausible: HashSet::new(),
-            tested: 0,
+            guesses: GuessCounts::default(),
             rivals_requested: false,
             batch_tokens: FIRST_BATCH_TOKENS,
             last_seconds: LAST_SECONDS,
@@ -306,7 +307,7 @@ impl<'a> Scheduler<'a> {
             }
         }
         if let Some((attempt, weight)) = self.progress.take_unopened(review.journal) {
-            self.tested = 0;
+            self.guesses = GuessCounts::default();
             self.open(&review.journal.attempts[attempt], weight, tokenizer)?;
         }
         review.has_requests = self.best_estimate(budget, 0.0).is_some();

@@ -40,9 +40,10 @@ impl Scheduler<'_> {
     }
 
     fn is_too_unlikely(&self, proposer: &dyn Proposer, estimate: Estimate) -> bool {
-        self.context.method.stop_early
-            && proposer.window().is_some()
-            && estimate.prior < LEAST_PRIOR_PER_TOKEN * estimate.cost
+        let is_unlikely = |window| {
+            self.is_out_of_guesses(window) || estimate.prior < LEAST_PRIOR_PER_TOKEN * estimate.cost
+        };
+        self.context.method.stop_early && proposer.window().is_some_and(is_unlikely)
     }
 
     pub(super) fn has_unlikely_requests(&self, budget: usize) -> bool {

@@ -6,12 +6,14 @@ use super::{Recipient, Scheduler};
 use crate::error::Result;
 use crate::generation::{Completion, Generator};
 use crate::search::journal::{Journal, TestMode};
-use crate::search::proposers::{LineEdit, Proposal, ProposedChange};
+use crate::search::proposers::{LineEdit, Proposal, ProposedChange, Window};
 use crate::search::{Attempt, Author, Confidence, Stage, best_attempt, ranking};
 
 /// The weight of every token but the least likely one in a patch's log-probability. It is below 1
 /// because the ranking already penalises length.
 const OTHER_TOKENS_WEIGHT: f64 = 0.5;
+/// The most plausible patches that the model scores at a time.
+const MOST_SCORED: usize = 8;
 
 /// An attempt that has passed its tests, and has not been confirmed yet.
 pub struct PlausiblePatch {
@@ -57,12 +59,19 @@ impl Scheduler<'_> {
             Vec::from_iter(batch.iter().filter_map(|it| self.testing.get_key_value(it)));
         tested.sort_by(|a, b| b.1.prior.total_cmp(&a.1.prior));
         for (&index, proposal) in tested {
-            self.tested += 1;
             let attempt = &mut journal.attempts[index];
-            if guess(proposal).is_some() && attempt.passed() {
-                attempt.confidence = Some(Confidence { tested: self.tested });
+            if let Some(tested) = self.guesses.add(guess(proposal)).filter(|_| attempt.passed()) {
+                attempt.confidence = Some(Confidence { tested });
             }
         }
+    }
+
+    /// Whether a further guess in `window` would have too low a confidence to be handed in. A
+    /// threshold that no guess can reach asks only for leads, so it ends nothing.
+    pub(super) fn is_out_of_guesses(&self, window: &Window) -> bool {
+        let is_enough =
+            |tested| Confidence { tested }.chance() >= self.context.method.min_confidence;
+        is_enough(1) && !is_enough(self.guesses.next_number(window))
     }
 
     /// Sets aside the guesses whose confidence is too low. Returns whether there were any.
@@ -99,7 +108,7 @@ impl Scheduler<'_> {
     }
 
     fn score_guesses(&mut self, journal: &mut Journal, tokenizer: &dyn Generator) -> Result<()> {
-        for index in 0..self.plausible.len() {
+        for index in 0..self.plausible.len().min(MOST_SCORED) {
             let Some(edit) = self.plausible[index].unscored.take() else { continue };
             let request = edit.reading();
             if tokenizer.prompt_tokens(&request)? < tokenizer.context() {

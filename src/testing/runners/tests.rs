@@ -98,3 +98,23 @@ fn each_format_gives_the_count_of_each_line() {
         assert_eq!(Vec::from_iter(counts.into_values()), [3, 0, 3], "{report}");
     }
 }
+
+#[test]
+fn a_line_of_the_console_may_announce_a_result() {
+    for (line, expected) in [
+        ("test a::b ... FAILED", Some(("a::b", false))),
+        ("test a::b ... printed", None),
+        ("    --- PASS: TestA/b (0.00s)", Some(("TestA/b", true))),
+        ("not ok 3 - adds", Some(("adds", false))),
+        ("not ok 3 - adds # TODO", None),
+        ("FAIL src/a.test.js (5.1 s)", Some(("src/a.test.js", false))),
+        ("2/3 Test #2: sum .....***Failed    0.01 sec", Some(("sum", false))),
+        ("[ERROR] Tests run: 2, Time elapsed: 0.1 s <<< FAILURE! - in a.B", Some(("a.B", false))),
+        ("        PASS [   0.004s] heck a::b", Some(("heck a::b", true))),
+        ("SumTest > adds() FAILED", Some(("SumTest > adds()", false))),
+    ] {
+        let found = result_of_line(line);
+        let found = found.as_ref().map(|it| (&*it.id, it.outcome == TestOutcome::Passed));
+        assert_eq!(found, expected, "{line}");
+    }
+}

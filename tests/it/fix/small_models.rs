@@ -17,6 +17,7 @@ from sides import Sides
 
 
 def _halved(size):
+    'As in _halved(4).'
     return size // 2
 
 
@@ -59,6 +60,22 @@ fn a_name_that_the_model_never_thinks_of_is_tried_because_it_is_in_scope() {
         assert!(changes(&project)[1].contains(right), "{:?}", changes(&project));
         assert_eq!(winner(&findings), Some(ProposerKind::Name));
     }
+}
+
+#[test]
+fn a_handler_gains_the_exception_that_the_failure_names() {
+    let body = "    try:\n        return 1 // (w - 3)\n    except (KeyError, OSError):\n        return w * h\n";
+    let folder = shapes(&SHAPES.replace("    return w + h\n", body));
+    let project = open(folder.path(), "shapes.py::area", &UNITTEST, &options());
+    let method = Method { min_confidence: 0.0, ..Method::for_project(Strategy::Forks) };
+    let mut diffs = Vec::new();
+    repair(&mut mock_model(&["???"]), method, &project, 32, &mut |event| {
+        if let Event::Testing { attempt, .. } = event {
+            diffs.extend(attempt.candidate.as_ref().map(|it| project.show(it)));
+        }
+        Ok(())
+    });
+    assert!(diffs.iter().any(|it| it.contains("(KeyError, OSError, ZeroDivisionError):")));
 }
 
 #[test]
