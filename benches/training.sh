@@ -30,7 +30,7 @@ bugs() {
     [ -e tune/tasks.jsonl ] || real_tasks tune
     plant toolz-1.2.0 toolz 50 toolz/tests/test_{iter,dict,func}toolz.py
     plant tabulate-0.8.10 tabulate.py 25 test
-    plant sqlparse-0.6.1 sqlparse 45 tests/test_{format,grouping,parse,split}.py
+    plant sqlparse-0.6.1 sqlparse 24 tests/test_{format,grouping,parse,split}.py
     jq -sc 'group_by(.function) | to_entries[] | select(.key % 4 == 0).value[]' planted.jsonl > held.jsonl
     # A real fix of a held-out function would show the model that function's right code.
     jq -c --slurpfile held held.jsonl '.project |= "tune/" + .

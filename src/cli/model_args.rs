@@ -52,7 +52,7 @@ pub struct ModelArgs {
     /// A Jinja file to prompt the model through, in place of its own template or for want of one
     #[arg(long, env = "RESTITCH_CHAT_TEMPLATE", value_name = "FILE")]
     chat_template: Option<PathBuf>,
-    /// The CPU's vector instructions: portable, avx2, avx512 or avx512-vnni [default: the fastest]
+    /// The CPU's vector instructions: portable, avx2, avx-vnni, avx512 or avx512-vnni [default: the fastest]
     #[arg(long, env = "RESTITCH_ISA")]
     isa: Option<String>,
     /// Fixes the random stream of every branch

@@ -16,15 +16,16 @@ use crate::project::ResolvedRequest;
 use crate::sandbox::{End, Options};
 use crate::source::{Function, Language, clip};
 use crate::testing::output;
-use crate::testing::probe::Trace;
+use crate::testing::probe::TracedTests;
 use crate::testing::progress::Renewal;
 use crate::testing::results::TestOutcome;
 use crate::testing::run::TestRun;
 use crate::testing::suite::Invocation;
 use crate::testing::suite::Suite;
 use crate::text::regex;
+use crate::validate::baseline_runs::baseline_cpu;
 use crate::validate::blame;
-use crate::validate::oracle::{baseline_cpu, candidate_cpu};
+use crate::validate::oracle::candidate_cpu;
 use crate::workspace::roles;
 use crate::workspace::source_file::SourceFile;
 use crate::workspace::view::Files;
@@ -65,7 +66,7 @@ impl Planter {
                 "the tests must pass before a bug is planted; mend these, or leave them out of the command:\n{told}"
             )));
         }
-        let again = run(Some(Trace::Failing(&none)))?;
+        let again = run(Some(TracedTests::Failing(&none)))?;
         let mut ran = BTreeSet::new();
         for (path, lines) in again.results.tests.iter().flat_map(|test| &test.lines) {
             ran.extend(lines.iter().map(|&line| (path.as_path(), line)));

@@ -7,6 +7,7 @@ mod baseline;
 mod event;
 mod library;
 mod model;
+mod opening;
 mod recording;
 mod report;
 mod request;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Session;
-use super::baseline::{BaselineSummary, open_observed};
+use super::baseline::BaselineSummary;
 use super::event::{FixEvent, Observe};
 use super::model::{CheckIdentity, KeptModel, ModelInfo, ModelLoader, ModelSupply};
+use super::opening::open_observed;
 use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::command::TestCommand;
-use super::probe::Trace;
+use super::probe::TracedTests;
 use super::progress::{Renewal, RunFollower, SharedProgress};
 use super::run::TestRun;
 use super::runners::{CoverageTool, junit, read_results};
@@ -88,7 +88,7 @@ pub struct Invocation<'a> {
     pub renewal: Renewal,
     /// If set, the run is stopped after this long, whatever progress it makes.
     pub wall: Option<Duration>,
-    pub trace: Option<Trace<'a>>,
+    pub trace: Option<TracedTests<'a>>,
     /// If set, the toolchain counts how often each line runs.
     pub counters: Option<CoverageTool>,
     /// If set, the run does not reuse the build cache of earlier runs.
@@ -316,7 +316,7 @@ impl Suite {
         limits: Limits,
         scratch: &Scratch,
         cache: &Path,
-        trace: Option<Trace<'_>>,
+        trace: Option<TracedTests<'_>>,
     ) -> Result<Job> {
         let layout = &self.view.layout;
         let moved = |text: &OsStr| self.view.moved(workspace, text);

@@ -11,18 +11,21 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use super::blame;
-use super::oracle::{baseline_cpu, cores, wanted};
 use crate::cancel::Cancel;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::localize::coverage::Coverage;
 use crate::sandbox::End;
-use crate::testing::probe::Trace;
+use crate::source::clip;
+use crate::testing::probe::TracedTests;
 use crate::testing::progress::Renewal;
-use crate::testing::results::TestOutcome;
+use crate::testing::results::{TestOutcome, bare_name};
 use crate::testing::run::TestRun;
 use crate::testing::suite::{Invocation, Suite};
 use crate::workspace::view::Files;
 
+/// The CPU time for which the first run may make no progress, for each core. It is generous, because
+/// nothing is known yet about how long the tests take.
+const BASELINE_CPU: Duration = Duration::from_secs(60);
 /// A suite is slow if its tests take longer than this, without any build.
 const SLOW_SUITE: Duration = Duration::from_secs(5);
 
@@ -66,7 +69,7 @@ impl BaselineRunner<'_> {
         let given = &Files::new();
         let invocation = Invocation {
             renewal: Renewal::NewOutput,
-            trace: is_traced.then_some(Trace::Sample),
+            trace: is_traced.then_some(TracedTests::Sample),
             ..Invocation::new(&command.words, given, baseline_cpu())
         };
         let first = self.suite.run_with(&invocation, self.cancel)?;
@@ -97,7 +100,7 @@ impl BaselineRunner<'_> {
         &self,
         first: &TestRun,
         words: &[OsString],
-        trace: Option<Trace<'_>>,
+        trace: Option<TracedTests<'_>>,
     ) -> Result<TestRun> {
         let (given, cpu) = (&Files::new(), baseline_cpu().max(2 * first.elapsed * cores()));
         let invocation =
@@ -112,7 +115,7 @@ impl BaselineRunner<'_> {
         words: &[OsString],
     ) -> Result<(TestRun, Option<TestRun>)> {
         let failed = &first.results.failed();
-        let trace = || self.again(first, words, Some(Trace::Failing(failed)));
+        let trace = || self.again(first, words, Some(TracedTests::Failing(failed)));
         let (plain, traced) =
             self.suite.run_both(|| self.again(first, words, None), || self.can_trace().then(trace));
         Ok((plain?, traced.transpose()?))
@@ -159,7 +162,7 @@ impl BaselineRunner<'_> {
 
     fn repeat_plain_run(&self, plain: TestRun) -> Result<BaselineRuns> {
         let failed = plain.results.failed();
-        let trace = self.needs_coverage.then_some(Trace::Failing(&failed));
+        let trace = self.needs_coverage.then_some(TracedTests::Failing(&failed));
         let second = self.again(&plain, &self.suite.command.words, trace)?;
         let coverage = Coverage::of_tests(&second.results);
         let is_traced = !second.results.sessions.is_empty() || coverage.is_some();
@@ -190,4 +193,38 @@ impl BaselineRuns {
     fn of_one(run: TestRun) -> Self {
         Self { elapsed: run.elapsed, run, coverage: None, repetition: Repetition::NotNeeded }
     }
+}
+
+pub(super) fn cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, usize::from) as u32
+}
+
+/// The CPU time for a first run of the tests.
+pub fn baseline_cpu() -> Duration {
+    BASELINE_CPU * cores()
+}
+
+/// The failing tests that `only` selects, or all of them if it is empty. A complete id or name
+/// selects just that test, even if other ids contain it.
+pub(super) fn wanted(run: &TestRun, only: &[String]) -> Result<BTreeSet<String>> {
+    let failed = run.results.failed();
+    let mut wanted = BTreeSet::new();
+    if only.is_empty() || run.is_green() {
+        return Ok(failed);
+    }
+    for part in only {
+        let is_whole = |id: &&String| *id == part || bare_name(id) == part;
+        let mut picked: Vec<_> = failed.iter().filter(is_whole).collect();
+        if picked.is_empty() {
+            picked = failed.iter().filter(|id| id.contains(part)).collect();
+        }
+        if picked.is_empty() {
+            return Err(Error::Input(match failed.is_empty() {
+                true => "--only needs a runner that names its failing tests; narrow the test command itself".into(),
+                false => format!("--only {part} matches no failing test; these fail:\n{}", clip(&Vec::from_iter(failed).join("\n"), 1200)),
+            }));
+        }
+        wanted.extend(picked.into_iter().cloned());
+    }
+    Ok(wanted)
 }

@@ -8,21 +8,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::baseline_runs::{BaselineRuns, Repetition};
+use super::baseline_runs::{BaselineRuns, Repetition, cores, wanted};
 use super::comparison::BaselineResults;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::problem::{FailureTrace, LineErrors, Outcome, Progress, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::testing::output;
-use crate::testing::results::bare_name;
 use crate::testing::run::TestRun;
 use crate::testing::suite::Suite;
 
 const LEAST_CPU: Duration = Duration::from_secs(5);
-/// The CPU time for which the first run may make no progress, for each core. It is generous, because
-/// nothing is known yet about how long the tests take.
-const BASELINE_CPU: Duration = Duration::from_secs(60);
 /// A suite that is quicker than this is always run whole.
 const WORTH_FOCUSING: Duration = Duration::from_secs(1);
 
@@ -219,43 +215,9 @@ fn notes(suite: &Suite, run: &TestRun, is_flaky: bool) -> Vec<String> {
     notes
 }
 
-pub(super) fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, usize::from) as u32
-}
-
-/// The CPU time for a first run of the tests.
-pub fn baseline_cpu() -> Duration {
-    BASELINE_CPU * cores()
-}
-
-/// The CPU time for a later one, given how long they took.
+/// The CPU time for a later run of the tests, given how long they took.
 pub fn candidate_cpu(suite: &Suite, elapsed: Duration) -> Duration {
     // A baseline that stopped at a compile error says nothing of how long a build takes.
     let least = if suite.command.builds() { 12 * LEAST_CPU } else { LEAST_CPU };
     least.max(elapsed * 4 * cores())
-}
-
-/// The failing tests that `only` selects, or all of them if it is empty. A complete id or name
-/// selects just that test, even if other ids contain it.
-pub(super) fn wanted(run: &TestRun, only: &[String]) -> Result<BTreeSet<String>> {
-    let failed = run.results.failed();
-    let mut wanted = BTreeSet::new();
-    if only.is_empty() || run.is_green() {
-        return Ok(failed);
-    }
-    for part in only {
-        let is_whole = |id: &&String| *id == part || bare_name(id) == part;
-        let mut picked: Vec<_> = failed.iter().filter(is_whole).collect();
-        if picked.is_empty() {
-            picked = failed.iter().filter(|id| id.contains(part)).collect();
-        }
-        if picked.is_empty() {
-            return Err(Error::Input(match failed.is_empty() {
-                true => "--only needs a runner that names its failing tests; narrow the test command itself".into(),
-                false => format!("--only {part} matches no failing test; these fail:\n{}", clip(&Vec::from_iter(failed).join("\n"), 1200)),
-            }));
-        }
-        wanted.extend(picked.into_iter().cloned());
-    }
-    Ok(wanted)
 }

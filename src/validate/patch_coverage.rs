@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::localize::coverage::count_lines;
 use crate::patch::Patch;
 use crate::source::{Language, statement_ranges};
-use crate::testing::probe::Trace;
+use crate::testing::probe::TracedTests;
 use crate::testing::results::TestResult;
 use crate::testing::run::TestRun;
 use crate::testing::suite::Invocation;
@@ -94,7 +94,7 @@ impl Validator {
             _ if given.is_per_test() => match last_run {
                 Some(run) => traced_coverage(&changed, run),
                 None => {
-                    let trace = Some(Trace::Failing(&self.oracle.wanted));
+                    let trace = Some(TracedTests::Failing(&self.oracle.wanted));
                     let plain = Invocation::new(words, files, self.cpu());
                     let run = self.suite.run_with(&Invocation { trace, ..plain }, cancel)?;
                     traced_coverage(&changed, &run)

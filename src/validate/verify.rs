@@ -19,7 +19,7 @@ use crate::problem::{Outcome, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::sync::lock;
-use crate::testing::probe::Trace;
+use crate::testing::probe::TracedTests;
 use crate::testing::run::TestRun;
 use crate::testing::suite::Invocation;
 use crate::workspace::view::Files;
@@ -313,7 +313,7 @@ impl Validator {
     /// Runs the whole command with no cache. Tracing may upset a test that looks at the clock or the
     /// stack, so a traced run that fails is repeated without it.
     fn run_clean(&self, program: &Files, is_traced: bool, cancel: &Cancel) -> Result<TestRun> {
-        let trace = is_traced.then_some(Trace::Failing(&self.oracle.wanted));
+        let trace = is_traced.then_some(TracedTests::Failing(&self.oracle.wanted));
         let plain = Invocation::new(&self.suite.command.words, program, self.cpu());
         match self.suite.run_with(&Invocation { trace, is_clean: true, ..plain }, cancel)? {
             run if is_traced && !self.oracle.judge(&run).passed() => {

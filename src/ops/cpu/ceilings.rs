@@ -40,6 +40,8 @@ pub fn measure(isa: Isa) -> Result<Ceilings> {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2(simd) => on_all_cores(|| products::<_, 2>(simd)),
         #[cfg(target_arch = "x86_64")]
+        Isa::AvxVnni(simd) => on_all_cores(|| products::<_, 2>(simd)),
+        #[cfg(target_arch = "x86_64")]
         Isa::Avx512(simd) => on_all_cores(|| products::<_, 6>(simd)),
         #[cfg(target_arch = "x86_64")]
         Isa::Vnni(simd) => on_all_cores(|| products::<_, 6>(simd)),

@@ -1,6 +1,6 @@
 //! Sixteen lanes as two 256-bit registers.
 //!
-//! Without VNNI, the fastest product is `maddubs`, which gives 16-bit sums. They stay 16 bits wide
+//! With AVX-VNNI, one instruction multiplies and adds four bytes in each lane. Without it, the fastest product is `maddubs`, which gives 16-bit sums. They stay 16 bits wide
 //! for as long as they fit, so each product costs only one multiply and one add.
 
 use std::arch::asm;
@@ -12,15 +12,17 @@ use half::{bf16, f16};
 
 use super::{Dot, Lanes, Simd};
 
-/// A value of this type exists only if the processor has AVX2, FMA and F16C.
+/// A value of this type exists only if the processor has AVX2, FMA and F16C, and also AVX-VNNI if that
+/// parameter is true.
 #[derive(Debug, Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
     }
 }
@@ -32,7 +34,8 @@ macro_rules! halves {
         halves!(| | $body)
     };
     (|$($vector:ident),*| $body:expr) => {
-        // SAFETY: used only in methods of `Avx2`, on intrinsics that touch no memory.
+        // SAFETY: used only in methods of `Avx2`, on intrinsics that touch no memory. VNNI
+        // instructions are always under `if VNNI`.
         unsafe {
             [{ $(let $vector = $vector[0];)* $body }, { $(let $vector = $vector[1];)* $body }]
         }
@@ -49,7 +52,36 @@ fn pinned(mut sum: __m256i) -> __m256i {
     sum
 }
 
-impl Avx2 {
+/// The `vpdpwssd` instruction. The compiler splits its intrinsic into two instructions to reduce
+/// latency, but these kernels are limited by throughput, so one is faster.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn add_word_products(mut total: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: the instruction needs only the features that are enabled, and touches only these registers.
+    unsafe {
+        asm!(
+            "{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) total, in(ymm_reg) a, in(ymm_reg) b,
+            options(pure, nomem, nostack, preserves_flags)
+        );
+    }
+    total
+}
+
+impl<const VNNI: bool> Avx2<VNNI> {
+    /// Does [`Dot::dot`] for one half of the lanes.
+    #[inline(always)]
+    fn dot_half(self, sum: __m256i, weights: __m256i, inputs: [i8; 4]) -> __m256i {
+        // SAFETY: `self` proves the features, and AVX-VNNI is used only under `if VNNI`.
+        unsafe {
+            let inputs = _mm256_set1_epi32(cast(inputs));
+            if VNNI {
+                _mm256_dpbusd_avx_epi32(sum, weights, inputs)
+            } else {
+                pinned(_mm256_add_epi16(sum, _mm256_maddubs_epi16(weights, inputs)))
+            }
+        }
+    }
+
     #[inline(always)]
     fn transpose_eight(self, rows: [__m256; 8]) -> [__m256; 8] {
         let mut pairs = rows;
@@ -74,7 +106,7 @@ impl Avx2 {
     }
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F32 = [__m256; 2];
 
     const REGISTERS: usize = 8;
@@ -82,11 +114,15 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
         #[target_feature(enable = "avx2,fma,f16c")]
-        fn enabled<R>(work: impl FnOnce() -> R) -> R {
+        fn plain<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(work: impl FnOnce() -> R) -> R {
             work()
         }
         // SAFETY: `self` proves the features.
-        unsafe { enabled(work) }
+        unsafe { if VNNI { with_vnni(work) } else { plain(work) } }
     }
 
     #[inline(always)]
@@ -178,14 +214,15 @@ impl Simd for Avx2 {
     }
 }
 
-impl Dot for Avx2 {
+impl<const VNNI: bool> Dot for Avx2<VNNI> {
     type Bytes = [__m256i; 2];
     type I32 = [__m256i; 2];
     type Partial = [__m256i; 2];
-    /// The scale in both halves of its lane.
+    /// The scale in both halves of its lane. With VNNI a sum is all in the low half, so the high
+    /// half is zero.
     type Scale = [__m256i; 2];
 
-    const SIGNED_BIAS: i32 = 0;
+    const SIGNED_BIAS: i32 = if VNNI { 128 } else { 0 };
 
     #[inline(always)]
     fn bytes(self, bytes: &Lanes<[u8; 4]>) -> Self::Bytes {
@@ -209,7 +246,7 @@ impl Dot for Avx2 {
 
     #[inline(always)]
     fn start(halves: [i16; 2]) -> i32 {
-        cast(halves)
+        if VNNI { i32::from(halves[0]) + i32::from(halves[1]) } else { cast(halves) }
     }
 
     #[inline(always)]
@@ -219,11 +256,7 @@ impl Dot for Avx2 {
 
     #[inline(always)]
     fn dot(self, sum: Self::Partial, weights: Self::Bytes, inputs: &[i8; 4]) -> Self::Partial {
-        let inputs = self.splat_i32(cast(*inputs));
-        halves!(|sum, weights, inputs| pinned(_mm256_add_epi16(
-            sum,
-            _mm256_maddubs_epi16(weights, inputs)
-        )))
+        [self.dot_half(sum[0], weights[0], *inputs), self.dot_half(sum[1], weights[1], *inputs)]
     }
 
     #[inline(always)]
@@ -235,12 +268,7 @@ impl Dot for Avx2 {
     ) {
         for (half, &weights) in weights.iter().enumerate() {
             for r in 0..R {
-                // SAFETY: `self` proves the features.
-                sums[r][half] = unsafe {
-                    let products =
-                        _mm256_maddubs_epi16(weights, _mm256_set1_epi32(cast(inputs[r])));
-                    pinned(_mm256_add_epi16(sums[r][half], products))
-                };
+                sums[r][half] = self.dot_half(sums[r][half], weights, inputs[r]);
             }
         }
     }
@@ -250,13 +278,17 @@ impl Dot for Avx2 {
         let v: [i64; 2] = cast(*scales);
         halves!(|v| {
             let v = _mm_cvtsi64_si128(v);
-            _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(v, v))
+            _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(v, if VNNI { _mm_setzero_si128() } else { v }))
         })
     }
 
     #[inline(always)]
     fn add_scaled(self, total: Self::I32, sum: Self::Partial, scale: Self::Scale) -> Self::I32 {
-        halves!(|total, sum, scale| _mm256_add_epi32(total, _mm256_madd_epi16(sum, scale)))
+        halves!(|total, sum, scale| if VNNI {
+            add_word_products(total, sum, scale)
+        } else {
+            _mm256_add_epi32(total, _mm256_madd_epi16(sum, scale))
+        })
     }
 
     #[inline(always)]
@@ -266,6 +298,10 @@ impl Dot for Avx2 {
 
     #[inline(always)]
     fn dot_signed(self, total: Self::I32, weights: Self::Bytes, inputs: &[i8; 4]) -> Self::I32 {
+        if VNNI {
+            let biased = halves!(|weights| _mm256_xor_si256(weights, _mm256_set1_epi8(i8::MIN)));
+            return self.dot(total, biased, inputs);
+        }
         let inputs = self.splat_i32(cast(*inputs));
         halves!(|total, weights, inputs| {
             let pairs =

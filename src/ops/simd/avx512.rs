@@ -13,7 +13,7 @@ use super::{Avx2, Dot, Lanes, Simd};
 /// A value of this type exists only if the processor has AVX-512 F, BW, DQ and VL, and also VNNI if
 /// that parameter is true.
 #[derive(Debug, Clone, Copy)]
-pub struct Avx512<const VNNI: bool>(Avx2);
+pub struct Avx512<const VNNI: bool>(Avx2<false>);
 
 impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {

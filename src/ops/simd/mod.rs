@@ -158,7 +158,9 @@ element!(bf16, load_bf16);
 pub enum Isa {
     Portable(Portable),
     #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
+    Avx2(Avx2<false>),
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni(Avx2<true>),
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512<false>),
     #[cfg(target_arch = "x86_64")]
@@ -173,6 +175,7 @@ impl Isa {
         let all = [
             portable,
             Avx2::detect().map(Self::Avx2),
+            Avx2::detect().map(Self::AvxVnni),
             Avx512::detect().map(Self::Avx512),
             Avx512::detect().map(Self::Vnni),
         ];
@@ -191,6 +194,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
+            Self::AvxVnni(_) => "avx-vnni",
+            #[cfg(target_arch = "x86_64")]
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Self::Vnni(_) => "avx512-vnni",
@@ -206,6 +211,8 @@ macro_rules! vectorised {
             Isa::Portable(set) => vectorised!(@ set, $simd, $body),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2(set) => vectorised!(@ set, $simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            Isa::AvxVnni(set) => vectorised!(@ set, $simd, $body),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512(set) => vectorised!(@ set, $simd, $body),
             #[cfg(target_arch = "x86_64")]

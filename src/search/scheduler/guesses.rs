@@ -28,6 +28,10 @@ fn key(window: &Window) -> (PathBuf, Range<usize>, Option<usize>) {
 }
 
 impl GuessCounts {
+    pub fn is_empty(&self) -> bool {
+        self.by_window.is_empty()
+    }
+
     /// The number that the next guess in `window` would get, if it had no unused name.
     pub fn next_number(&self, window: &Window) -> usize {
         let own = self.by_window.get(&key(window)).map_or(1, |count| count + 1);

@@ -43,7 +43,10 @@ impl Scheduler<'_> {
         let is_unlikely = |window| {
             self.is_out_of_guesses(window) || estimate.prior < LEAST_PRIOR_PER_TOKEN * estimate.cost
         };
-        self.context.method.stop_early && proposer.window().is_some_and(is_unlikely)
+        // With many suspects every prior is low, and the search must still try something.
+        self.context.method.stop_early
+            && !self.guesses.is_empty()
+            && proposer.window().is_some_and(is_unlikely)
     }
 
     pub(super) fn has_unlikely_requests(&self, budget: usize) -> bool {

@@ -32,7 +32,7 @@ const LARGEST_REPORT: u64 = 256 << 20;
 
 /// Which tests of pytest, unittest, jest or vitest have their lines reported.
 #[derive(Debug, Clone, Copy)]
-pub enum Trace<'a> {
+pub enum TracedTests<'a> {
     /// As many tests as can be traced without slowing the run much.
     Sample,
     /// The failing tests with these ids, in full, and the start of each other test.
@@ -45,15 +45,15 @@ pub fn attach(
     job: &mut Job,
     folder: &Path,
     root: &Path,
-    trace: Option<Trace<'_>>,
+    trace: Option<TracedTests<'_>>,
     is_python: bool,
 ) -> io::Result<()> {
     std::fs::create_dir_all(folder.join("reports"))?;
     let failing = trace.map(|it| match it {
-        Trace::Sample => json!([]),
-        Trace::Failing(ids) => json!(ids),
+        TracedTests::Sample => json!([]),
+        TracedTests::Failing(ids) => json!(ids),
     });
-    let is_sample = matches!(trace, Some(Trace::Sample));
+    let is_sample = matches!(trace, Some(TracedTests::Sample));
     let settings =
         json!({ "root": root.to_string_lossy(), "trace": failing, "is_sample": is_sample })
             .to_string();

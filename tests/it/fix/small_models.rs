@@ -6,7 +6,9 @@ use restitch::internals::search::{ConversationMode, Method, ProposerKind, Strate
 use restitch::internals::{Patch, Problem};
 
 use super::edits::winner;
-use super::{SHAPES, UNITTEST, changes, open, options, repair, search, shapes};
+use super::{
+    SHAPES, UNITTEST, changes, open, options, project_request, repair, search, shapes, try_open,
+};
 use crate::mock_model::{mock_model, mock_model_with};
 use crate::model::infill::infilling_chat;
 
@@ -120,4 +122,32 @@ fn a_hopeless_search_stops_early_unless_it_is_told_to_spend_its_budget() {
             "{spent}"
         );
     }
+}
+
+#[test]
+fn a_search_with_many_equal_suspects_does_not_stop_before_it_has_tried_one() {
+    let steps = Vec::from_iter((0..12).map(|at| format!("step{at}")));
+    let body = String::from_iter((0..50).map(|at| format!("    w = w + {at} - {at}\n")));
+    let functions = String::from_iter(
+        steps.iter().flat_map(|it| ["def ", it, "(w):\n", &body, "    return w\n\n"]),
+    );
+    let calls = format!("return {}(w) + h", steps.join("(0) + "));
+    let folder = shapes(
+        &(functions
+            + &SHAPES.replace("return w + h", "return whole(w, h)")
+            + &format!("\ndef whole(w, h):\n    {calls}\n")),
+    );
+    let steps = Vec::from_iter(steps.iter().map(|it| format!("shapes.py::{it}")));
+    let places = Vec::from_iter(steps.iter().map(String::as_str));
+    let project = try_open(project_request(folder.path(), &places, &UNITTEST), &options()).unwrap();
+    let conversation = ConversationMode::Off;
+    let method = Method { conversation, ..Method::for_project(Strategy::Forks) };
+    let mut windows_read = 0;
+    repair(&mut mock_model(&["???"]), method, &project, 16, &mut |event| {
+        let is_long = |it: &str| it.contains("step");
+        windows_read +=
+            usize::from(matches!(event, Event::Asked { location, .. } if is_long(location)));
+        Ok(())
+    });
+    assert!(windows_read > 0);
 }

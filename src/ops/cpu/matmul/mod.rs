@@ -62,6 +62,8 @@ fn product(isa: Isa, stored: &Stored, count: usize) -> Result<Box<dyn Product>> 
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2(simd) => fastest(simd, stored, count),
         #[cfg(target_arch = "x86_64")]
+        Isa::AvxVnni(simd) => fastest(simd, stored, count),
+        #[cfg(target_arch = "x86_64")]
         Isa::Avx512(simd) => fastest(simd, stored, count),
         #[cfg(target_arch = "x86_64")]
         Isa::Vnni(simd) => fastest(simd, stored, count),
