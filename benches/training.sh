@@ -4,6 +4,8 @@
 #
 #   bugs                      has the model plant bugs in the tuning packages, and adds their real bugs
 #   edit [FLAG...]            trains an adapter, and compares it on the planted bugs of other functions
+#   swaps                     plants one-token bugs, and makes tasks of the one-line real bugs
+#   search NAME [FLAG...]     runs `fix`'s search on a quarter of those planted bugs, and on those real ones
 #   rl METHOD                 trains by grpo or rl-plus on HumanEvalFix; rl_chart.py draws the two
 #   sat METHOD LEVEL          trains on the SAT curriculum, from that level
 #   levels NAME [FLAG...]     samples SAT tasks of rising difficulty
@@ -21,17 +23,40 @@ real_tasks() {
     python3 "$benches/real_bugs.py" tasks "$restitch" "$benches/bugs/$1.jsonl" "$PWD/$1"
 }
 
+# Takes the kind of bug, their number, a release, its source and its tests.
 plant() {
-    "$restitch" plant -C "tune/releases/$1" "$2" --by model --count "$3" --out planted.jsonl -- \
-        python3 -m pytest -q -oaddopts= -ofilterwarnings= "-opythonpath=src ." "${@:4}"
+    "$restitch" plant -C "tune/releases/$3" "$4" --by "$1" --count "$2" --out "$1.jsonl" -- \
+        python3 -m pytest -q -oaddopts= -ofilterwarnings= "-opythonpath=src ." "${@:5}"
+}
+
+quarter_of_functions() {
+    jq -sc 'group_by(.function) | to_entries[] | select(.key % 4 == 0).value[]' "$1"
+}
+
+swaps() {
+    [ -e tune/tasks.jsonl ] || real_tasks tune
+    [ -e report/tasks.jsonl ] || real_tasks report
+    jq -c --slurpfile bugs "$benches/bugs/report.jsonl" \
+        'select(.task_id | IN($bugs[] | select(.changed_lines == 1).id))' report/tasks.jsonl > report/one-line.jsonl
+    plant swaps 20 toolz-1.2.0 toolz toolz/tests/test_{iter,dict,func}toolz.py
+    plant swaps 20 semver-3.2.2 src tests
+    plant swaps 20 python-slugify-9.2.1 slugify tests
+    plant swaps 20 tabulate-0.8.10 tabulate.py test
+    plant swaps 20 sqlparse-0.6.1 sqlparse tests/test_{format,grouping,parse,split}.py
+    quarter_of_functions swaps.jsonl > held-swaps.jsonl
+}
+
+search() {
+    "$restitch" eval held-swaps.jsonl --run "planted-$1.run" --budget 200 "${@:2}"
+    "$restitch" eval report/one-line.jsonl --run "real-$1.run" --budget 200 "${@:2}"
 }
 
 bugs() {
     [ -e tune/tasks.jsonl ] || real_tasks tune
-    plant toolz-1.2.0 toolz 50 toolz/tests/test_{iter,dict,func}toolz.py
-    plant tabulate-0.8.10 tabulate.py 25 test
-    plant sqlparse-0.6.1 sqlparse 24 tests/test_{format,grouping,parse,split}.py
-    jq -sc 'group_by(.function) | to_entries[] | select(.key % 4 == 0).value[]' planted.jsonl > held.jsonl
+    plant model 50 toolz-1.2.0 toolz toolz/tests/test_{iter,dict,func}toolz.py
+    plant model 25 tabulate-0.8.10 tabulate.py test
+    plant model 24 sqlparse-0.6.1 sqlparse tests/test_{format,grouping,parse,split}.py
+    quarter_of_functions model.jsonl > held.jsonl
     # A real fix of a held-out function would show the model that function's right code.
     jq -c --slurpfile held held.jsonl '.project |= "tune/" + .
         | select(.task_id as $id | all($held[]; . as $it | $id | endswith($it.function | sub(".*[:.]"; "")) | not))' \
@@ -39,7 +64,7 @@ bugs() {
 }
 
 edit() {
-    "$restitch" train adapter planted.jsonl real.jsonl --test held.jsonl --method edit --out edit --max-length 1100 "$@"
+    "$restitch" train adapter model.jsonl real.jsonl --test held.jsonl --method edit --out edit --max-length 1100 "$@"
 }
 
 # A step costs as much as all its replies, so only short tasks are taken.

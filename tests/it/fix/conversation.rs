@@ -304,8 +304,8 @@ fn a_likely_function_is_asked_about_before_cheap_constants() {
     );
     let (project, _folder) =
         open_files(&[("shapes.py", &source), ("test_shapes.py", SHAPE_TESTS)], LINE, &[]);
-    let method =
-        Method { conversation: ConversationMode::Off, ..Method::for_project(Strategy::Forks) };
+    let conversation = ConversationMode::Off;
+    let method = Method { conversation, stop_early: false, ..Method::for_project(Strategy::Forks) };
     let mut asked = Vec::new();
     repair(&mut Chat::new(&[]), method, &project, 150, &mut |event| {
         if let Event::Asked { location, .. } = event {
