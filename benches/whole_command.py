@@ -94,7 +94,9 @@ def main() -> None:
     sys.path.append(str(args.shared / "tools"))
     serve = importlib.import_module("fix_cases").serve
     args.work.mkdir(parents=True, exist_ok=True)
-    print("| Case | By hand, s | `fix`, s | Ratio | Its builds, s | First failure, s | By hand, s |")
+    print(
+        "| Case | By hand, s | `fix`, s | Ratio | Its builds, s | First failure, s | By hand, s |"
+    )
     print("|---|---|---|---|---|---|---|")
     for name in args.cases:
         case, folder = CASES[name], args.work.resolve() / name
@@ -110,7 +112,9 @@ def main() -> None:
         files = {case.file: (folder / case.file).read_text()}
         with serve({"files": files, "right": [[case.file, case.wrong, case.right]]}) as url:
             flags = ["--apply", "--server", url, "--"]
-            fix = timed([str(args.restitch.resolve()), "fix", *flags, *words], folder, "^first fail")
+            fix = timed(
+                [str(args.restitch.resolve()), "fix", *flags, *words], folder, "^first fail"
+            )
         folder.with_suffix(".log").write_text(fix.output)
         if case.right not in (folder / case.file).read_text():
             sys.exit(f"{name} was not fixed; see {folder}.log")
