@@ -2,10 +2,12 @@
 """Time llama.cpp on a recorded workload, as `restitch export --format replay` writes it.
 
 Each prompt is read once. Its branches, or its forks, then share as much of its KV cache as they
-can, and decode as one batch. Nothing is spent on sampling or on log-probabilities.
+can, and decode as one batch. A later turn of a conversation keeps the KV cache of the reply that it
+follows. Nothing is spent on sampling or on log-probabilities.
 
 Install llama-cpp-python with pip, which compiles it for this processor. The build of conda-forge
 does not use AVX2, and decodes batches three times more slowly.
+LLAMA_FLASH_ATTENTION may be 0 or 1, to override its choice of attention.
 Usage: llama_replay.py MODEL.gguf WORKLOAD
 """
 
@@ -13,6 +15,7 @@ import json
 import os
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +31,16 @@ def replies(task: dict[str, Any]) -> list[tuple[int, list[int]]]:
     return branches + [(it["at"], [it["token"], *it["ids"]]) for it in task.get("forks", [])]
 
 
-def steps(task: dict[str, Any]) -> list[list[Row]]:
+def reusable(task: dict[str, Any], earlier: dict[str, Any]) -> tuple[int, int]:
+    """How many of a prompt's ids the `earlier` task left in the cache, and in which sequence."""
+    found = [(0, 0)]
+    for sequence, (shared, ids) in enumerate(replies(earlier) if task.get("continues") else [], 1):
+        pairs = zip(task["prompt"][:-1], earlier["prompt"][:shared] + ids[:-1])
+        found.append((len(list(takewhile(lambda it: it[0] == it[1], pairs))), sequence))
+    return max(found)
+
+
+def steps(task: dict[str, Any], cached: int) -> list[list[Row]]:
     """The batch that reads the prompt, and then one for each step of the replies.
 
     A reply's last id needs no row, since nothing follows it. Nor does the prompt's, unless a branch
@@ -36,7 +48,7 @@ def steps(task: dict[str, Any]) -> list[list[Row]]:
     """
     prompt = task["prompt"] if task.get("branches") else task["prompt"][:-1]
     first_logits = len(task["prompt"]) - task.get("read", 0) - 1
-    batches = [[(token, at, 0, at >= first_logits) for at, token in enumerate(prompt)]]
+    batches = [[(token, at, 0, at >= first_logits) for at, token in enumerate(prompt)][cached:]]
     for sequence, (shared, ids) in enumerate(replies(task), 1):
         for step, token in enumerate(ids[:-1], 1):
             if step == len(batches):
@@ -48,13 +60,17 @@ def steps(task: dict[str, Any]) -> list[list[Row]]:
 def main() -> None:
     gguf, workload = sys.argv[1:]
     tasks = [json.loads(line) for line in Path(workload).read_text().splitlines()]
-    plans = [steps(task) for task in tasks]
+    reuses = [reusable(task, earlier) for task, earlier in zip(tasks, [{}, *tasks])]
+    plans = [steps(task, cached) for task, (cached, _) in zip(tasks, reuses)]
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(gguf.encode(), llama.llama_model_default_params())
     settings = llama.llama_context_default_params()
-    settings.n_ctx = settings.n_batch = max(sum(map(len, plan)) for plan in plans)
+    settings.n_ctx = settings.n_batch = max(
+        cached + sum(map(len, plan)) for plan, (cached, _) in zip(plans, reuses)
+    )
     settings.n_seq_max = 1 + max(len(replies(task)) for task in tasks)
     settings.kv_unified = True
+    settings.flash_attn_type = int(os.environ.get("LLAMA_FLASH_ATTENTION", -1))
     settings.n_threads = settings.n_threads_batch = os.cpu_count()
     context = llama.llama_init_from_model(model, settings)
     batch, memory = llama.llama_batch_init(settings.n_batch, 0, 1), llama.llama_get_memory(context)
@@ -69,8 +85,13 @@ def main() -> None:
         llama.llama_synchronize(context)
 
     start = time.perf_counter()
-    for task, (reading, *rest) in zip(tasks, plans):
-        llama.llama_memory_clear(memory, False)
+    for task, (reading, *rest), (cached, kept) in zip(tasks, plans, reuses):
+        if cached:
+            llama.llama_memory_seq_keep(memory, kept)
+            llama.llama_memory_seq_cp(memory, kept, 0, 0, cached)
+            llama.llama_memory_seq_keep(memory, 0)
+        else:
+            llama.llama_memory_clear(memory, False)
         decode(reading)
         for sequence, (shared, _) in enumerate(replies(task), 1):
             llama.llama_memory_seq_cp(memory, 0, sequence, 0, shared)

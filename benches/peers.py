@@ -4,11 +4,13 @@
 Work is cut into pieces and the contestants take turns on each, so that a machine whose speed drifts
 slows them all alike. Loading is never timed. Needs llama-cpp-python, compiled for this processor.
 
-  batch       16 unrelated branches of 32 tokens on one prompt of 256, all three
-  single      a prompt of 512, and one branch of 128 with nothing to copy; speed and peak memory
-  replay      repair branches from record_replay.sh, against llama.cpp
-  forks       readings and their forks from record_forks.sh, against llama.cpp
-  techniques  the workload of replay, with each of Restitch's savings turned off in turn
+  batch          16 unrelated branches of 32 tokens on one prompt of 256, all three
+  single         a prompt of 512, and one branch of 128 with nothing to copy; speed and peak memory
+  prompt         a prompt of 4,096, against llama.cpp
+  replay         repair branches from record_replay.sh, against llama.cpp
+  forks          readings and their forks from record_forks.sh, against llama.cpp
+  conversations  whole-patch conversations from record_conversations.rs, against llama.cpp
+  techniques     the workload of replay, with each of Restitch's savings turned off in turn
 """
 
 import argparse
@@ -24,6 +26,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SWITCHES = ["--no-drafts", "--no-twins", "--no-twins --no-drafts", "--no-prefix-sharing"]
+# The races that need a workload, and what records it.
+RECORDERS = {
+    "replay": "record_replay.sh",
+    "forks": "record_forks.sh",
+    "conversations": "record_conversations.rs",
+    "techniques": "record_replay.sh",
+}
 
 Contestants = dict[str, list[str]]
 
@@ -81,21 +90,31 @@ def unrelated(prompt: int, branches: int, length: int, repeats: int) -> list[str
     return tasks
 
 
+def recorded(workload: Path) -> list[str]:
+    """The lines of a workload, with the turns of each conversation joined into one piece."""
+    pieces: list[str] = []
+    for line in workload.read_text().splitlines():
+        earlier = pieces.pop() + "\n" if json.loads(line).get("continues") else ""
+        pieces.append(earlier + line)
+    return pieces
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("race", choices=["batch", "single", "replay", "forks", "techniques"])
+    parser.add_argument("race", choices=["batch", "single", "prompt", *RECORDERS])
     parser.add_argument("gguf")
     parser.add_argument("--restitch", default=str(ROOT / "target/release/restitch"))
     parser.add_argument("--earlier", help="another build of Restitch, to run beside this one")
     parser.add_argument("--candle", help="a built candle_replay, instead of `cargo bench`")
-    parser.add_argument("--workload", type=Path, help="the recording for the last three races")
+    parser.add_argument("--workload", type=Path, help="the recording for the last four races")
     parser.add_argument("--limit", type=int, help="tasks of the workload, or repeats")
     args = parser.parse_args()
-    if args.race not in ["batch", "single"] and not args.workload:
-        recorder = "record_forks.sh" if args.race == "forks" else "record_replay.sh"
-        parser.error(f"`{args.race}` needs a --workload; benches/{recorder} records one")
+    if args.race in RECORDERS and not args.workload:
+        parser.error(
+            f"`{args.race}` needs a --workload; benches/{RECORDERS[args.race]} records one"
+        )
 
     def restitch(switches: str = "") -> list[str]:
         model = ["--model", args.gguf, "--device", "cpu"]
@@ -113,8 +132,10 @@ def main() -> None:
     elif args.race == "single":
         race("a prompt of 512", pair, unrelated(512, 1, 1, args.limit or 3))
         race("one branch of 128", pair, unrelated(1, 1, 128, args.limit or 3))
+    elif args.race == "prompt":
+        race("a prompt of 4,096", pair, unrelated(4096, 1, 1, args.limit or 1))
     else:
-        tasks = args.workload.read_text().splitlines()[: args.limit]
+        tasks = recorded(args.workload)[: args.limit]
         switched = {"restitch": restitch()} | {words: restitch(words) for words in SWITCHES}
         race(f"{len(tasks)} recorded tasks", switched if args.race == "techniques" else pair, tasks)
 

@@ -91,6 +91,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.path.append(str(args.shared / "tools"))
     serve = importlib.import_module("fix_cases").serve
     args.work.mkdir(parents=True, exist_ok=True)

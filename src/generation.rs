@@ -100,6 +100,11 @@ pub trait Generator {
     fn parameters(&self) -> Option<u64> {
         None
     }
+    /// Returns how many tokens the generator writes in a second, over four replies at once,
+    /// or `None` if it cannot tell. It is called while no request is running, and may take a moment.
+    fn tokens_per_second(&mut self) -> Result<Option<f64>> {
+        Ok(None)
+    }
     /// Returns the total cost so far, of both finished and running requests.
     fn cost(&self) -> Cost;
 }

@@ -117,7 +117,7 @@ pub mod internals {
     }
     pub mod run {
         pub use crate::eval::*;
-        pub use crate::judge::{Judge, Setup, Visible};
+        pub use crate::judge::{Exercise, Judge, Setup, Visible};
         pub use crate::record::{Recorder, Run, RunOrigin, Settings};
         pub use crate::run::*;
         pub use crate::task::{Answer, Bug, Task, Tasks, read_samples, read_tasks};

@@ -30,6 +30,9 @@ pub struct Recording {
     pub branches: Vec<Vec<u32>>,
     #[serde(default)]
     pub forks: Vec<Fork>,
+    /// Whether this is a later turn of a conversation, which keeps the KV cache of the earlier turns.
+    #[serde(default)]
+    pub continues: bool,
 }
 
 /// A branch that starts inside the prompt. It has `token` at position `at`, and then generates
@@ -92,8 +95,8 @@ impl Workload {
     }
 }
 
-/// Replays the workload and returns its cost. Each task starts with an empty cache, as a `fix`
-/// does. After each task, `done` is called with the number that have finished.
+/// Replays the workload and returns its cost. A task that continues no conversation starts with an
+/// empty cache, as a `fix` does. After each task, `done` is called with the number that have finished.
 pub fn replay(
     model: Box<dyn Forward>,
     workload: &Workload,
@@ -116,7 +119,9 @@ pub fn replay(
 
     let start = Instant::now();
     for (task, recording) in workload.0.iter().enumerate() {
-        scheduler.clear_cache();
+        if !recording.continues {
+            scheduler.clear_cache();
+        }
         let job = |branch, prompt: &[u32], length| DecodeJob {
             read: 0,
             prompt: prompt.iter().map(|id| id % vocabulary).collect(),

@@ -12,7 +12,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::learn::ranker::Ranker;
 use crate::problem::Rank;
-use crate::search::{ConversationMode, Feedback, Method, Prompts, Strategy};
+use crate::search::{ConversationMode, Feedback, Method, Pace, Prompts, Strategy};
 use crate::session::Session;
 
 /// The most replies in one task's tree.
@@ -57,6 +57,9 @@ pub struct MethodArgs {
     /// Go on until the budget is spent, however unlikely a fix has become [default for `eval`]
     #[arg(long, env = "RESTITCH_WHOLE_BUDGET", value_parser = FalseyValueParser::new())]
     whole_budget: bool,
+    /// Plan for this many tokens a second and tests at once, as in 400x16, to repeat a search [default: measured for `fix`, else 50x1]
+    #[arg(long, env = "RESTITCH_PACE", value_name = "RATExTESTERS")]
+    pace: Option<Pace>,
     /// Let a model that thinks do so for this many tokens before it writes or reads code; they come out of the budget
     #[arg(long, env = "RESTITCH_THINK", value_name = "TOKENS")]
     think: Option<u32>,
@@ -120,6 +123,7 @@ impl MethodArgs {
         for (flag, given, strategies) in [
             ("conversation", self.conversation.is_some(), &[Forks][..]),
             ("stop-early", self.stop_early, &[Forks]),
+            ("pace", self.pace.is_some(), &[Forks]),
             ("min-confidence", self.min_confidence.is_some_and(|it| it > 0.0), &[Forks]),
             ("programs", self.programs.is_some(), &[Tree, Chain, Edit, Resample]),
             ("feedbacks", self.feedbacks.is_some(), &[Tree]),
@@ -146,6 +150,7 @@ impl MethodArgs {
             conversation: self.conversation.unwrap_or(usual.conversation),
             stop_early: self.stop_early || usual.stop_early && !self.whole_budget,
             min_confidence: self.min_confidence.unwrap_or(usual.min_confidence),
+            pace: self.pace,
             budget: self.budget.or(usual.budget),
             max_tokens: model.max_tokens.map(Into::into),
             think: self.think.filter(|&tokens| tokens > 0).map(|tokens| tokens as usize),

@@ -14,6 +14,7 @@ mod reading;
 mod recurrent;
 mod scheduler;
 mod thought;
+mod timing;
 mod tree;
 
 use std::collections::{HashMap, HashSet};
@@ -41,6 +42,8 @@ pub struct Engine {
     vocabulary: Option<Arc<Vocabulary>>,
     requests: HashMap<Ticket, Pending>,
     load_seconds: f64,
+    /// This is measured when it is first asked for.
+    tokens_per_second: Option<f64>,
 }
 
 struct Pending {
@@ -88,6 +91,7 @@ impl Engine {
             vocabulary: None,
             requests: HashMap::new(),
             load_seconds: 0.0,
+            tokens_per_second: None,
         }
     }
 
@@ -327,6 +331,13 @@ impl Generator for Engine {
 
     fn parameters(&self) -> Option<u64> {
         Some(self.scheduler.limits().parameters)
+    }
+
+    fn tokens_per_second(&mut self) -> Result<Option<f64>> {
+        if self.tokens_per_second.is_none() && self.scheduler.is_idle() {
+            self.tokens_per_second = Some(timing::tokens_per_second(&mut self.scheduler)?);
+        }
+        Ok(self.tokens_per_second)
     }
 
     fn cost(&self) -> Cost {

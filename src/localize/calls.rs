@@ -5,6 +5,8 @@
 
 use std::collections::HashMap;
 
+use rayon::prelude::*;
+
 use super::index::SourceIndex;
 use crate::source::Function;
 
@@ -17,6 +19,11 @@ const IMPLICIT: f64 = 0.6;
 const NEGLIGIBLE: f64 = 0.03;
 /// A name with more definitions than this is too ambiguous to follow.
 const MOST_NAMESAKES: usize = 64;
+/// If there are more tests than this, only a sample of them is followed through the graph.
+const MOST_TESTS: usize = 3000;
+/// The tests that one thread follows at a time. The number is fixed, so that sums are added in the same
+/// order on any machine.
+const TESTS_PER_TASK: usize = 64;
 /// The names of constructors, in the languages that do not name one after its class.
 const CONSTRUCTORS: [&str; 4] = ["__init__", "__new__", "__post_init__", "constructor"];
 
@@ -127,9 +134,10 @@ impl CallGraph {
         let mut reach: Reach = starts.into_iter().map(|node| (node, 1.0)).collect();
         let mut front: std::collections::VecDeque<_> = reach.keys().copied().collect();
         while let Some(caller) = front.pop_front() {
+            let so_far = reach[&caller];
             for &(callee, likelihood) in self.callees(caller) {
-                let through = reach[&caller] * likelihood * HOP;
-                if through > reach.get(&callee).copied().unwrap_or(NEGLIGIBLE) {
+                let through = so_far * likelihood * HOP;
+                if through > NEGLIGIBLE && reach.get(&callee).is_none_or(|&known| through > known) {
                     reach.insert(callee, through);
                     front.push_back(callee);
                 }
@@ -137,4 +145,21 @@ impl CallGraph {
         }
         reach
     }
+
+    /// For each function, the likelihood that a test reaches it, summed over all tests.
+    pub fn exposure(&self, index: &SourceIndex) -> Reach {
+        let tests = Vec::from_iter(index.nodes().filter(|&node| index.function(node).is_test));
+        let stride = tests.len().div_ceil(MOST_TESTS).max(1);
+        let sample = Vec::from_iter(tests.into_iter().step_by(stride));
+        let parts = sample.par_chunks(TESTS_PER_TASK);
+        let parts = parts.map(|tests| summed(tests.iter().flat_map(|&test| self.reach([test]))));
+        let parts = parts.collect::<Vec<_>>().into_iter().flatten();
+        summed(parts.map(|(node, likelihood)| (node, likelihood * stride as f64)))
+    }
+}
+
+fn summed(likelihoods: impl Iterator<Item = (Node, f64)>) -> Reach {
+    let mut sums = Reach::new();
+    likelihoods.for_each(|(node, likelihood)| *sums.entry(node).or_default() += likelihood);
+    sums
 }

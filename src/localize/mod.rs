@@ -41,9 +41,6 @@ use crate::problem::{Outcome, Verdict};
 use crate::testing::git::History;
 use crate::testing::suite::Suite;
 
-/// If there are more tests than this, only a sample of them is followed through the call graph.
-const MOST_TESTS: usize = 3000;
-
 /// The evidence for fault localization that stays the same from one failure to the next.
 pub struct Localizer {
     pub index: Arc<SourceIndex>,
@@ -71,14 +68,7 @@ impl Localizer {
         hint: String,
     ) -> Self {
         let calls = CallGraph::new(&index);
-        let mut exposure = Reach::new();
-        let tests: Vec<_> = index.nodes().filter(|&node| index.function(node).is_test).collect();
-        let stride = tests.len().div_ceil(MOST_TESTS).max(1);
-        for (node, likelihood) in
-            tests.into_iter().step_by(stride).flat_map(|test| calls.reach([test]))
-        {
-            *exposure.entry(node).or_default() += likelihood * stride as f64;
-        }
+        let exposure = calls.exposure(&index);
         let localizer = Self {
             index,
             coverage: None,

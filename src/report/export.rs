@@ -117,7 +117,8 @@ fn self_repair(task: &RecordedTask, attempts: Attempts<'_>) -> Value {
     json!({ "task_id": task.id, "completions": Vec::from_iter(families.filter_map(completion)) })
 }
 
-/// Returns a line for each distinct prompt, with the replies that were generated from it.
+/// Returns a line for each distinct prompt, with the replies that were generated from it. A prompt
+/// continues the one before if it starts with that one.
 fn branches(task: &RecordedTask, attempts: Attempts<'_>) -> Vec<Value> {
     let mut prompts: Vec<(&[u32], Vec<&[u32]>)> = Vec::new();
     let written = attempts.iter().filter(|(row, text)| {
@@ -129,12 +130,12 @@ fn branches(task: &RecordedTask, attempts: Attempts<'_>) -> Vec<Value> {
             None => prompts.push((&text.prompt_ids, vec![&text.ids])),
         }
     }
-    prompts
-        .iter()
-        .map(
-            |(prompt, branches)| json!({ "task": task.id, "prompt": prompt, "branches": branches }),
-        )
-        .collect()
+    let mut previous: Option<&[u32]> = None;
+    let line = |(prompt, branches)| {
+        let continues = previous.replace(prompt).is_some_and(|it| prompt.starts_with(it));
+        json!({ "task": task.id, "prompt": prompt, "branches": branches, "continues": continues })
+    };
+    prompts.into_iter().map(line).collect()
 }
 
 /// Returns a line for each scored text, with the forks that branched off it.

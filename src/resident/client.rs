@@ -165,6 +165,10 @@ impl Generator for Client {
         self.greeting.loaded_model.parameters
     }
 
+    fn tokens_per_second(&mut self) -> Result<Option<f64>> {
+        Ok(self.greeting.loaded_model.tokens_per_second)
+    }
+
     fn cost(&self) -> Cost {
         self.cost
     }

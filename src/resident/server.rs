@@ -45,19 +45,21 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Serves clients until one of them stops the server, `cancel` is set, or there has been no client
 /// for the duration `keep`.
 pub fn serve(
-    engine: Engine,
+    mut engine: Engine,
     loaded_model: LoadedModel,
     listener: &Listener,
     keep: Duration,
     cancel: &Cancel,
 ) -> Result<()> {
-    let context = engine.context();
-    let concurrency = engine.appetite();
-    let cache_tokens = engine.cache_tokens();
-    let parameters = engine.parameters();
-    let can_infill = engine.can_infill();
-    let loaded_model =
-        LoadedModel { context, concurrency, cache_tokens, parameters, can_infill, ..loaded_model };
+    let loaded_model = LoadedModel {
+        context: engine.context(),
+        concurrency: engine.appetite(),
+        cache_tokens: engine.cache_tokens(),
+        parameters: engine.parameters(),
+        can_infill: engine.can_infill(),
+        tokens_per_second: engine.tokens_per_second()?,
+        ..loaded_model
+    };
     let greeting = Greeting {
         build: build(),
         pid: std::process::id(),

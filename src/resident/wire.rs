@@ -43,6 +43,7 @@ pub struct LoadedModel {
     pub concurrency: usize,
     pub cache_tokens: usize,
     pub parameters: Option<u64>,
+    pub tokens_per_second: Option<f64>,
     #[serde(default)]
     pub can_infill: bool,
     /// The options that the model was loaded with.

@@ -4,6 +4,7 @@
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::Pace;
 use crate::generation::Sampling;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -107,6 +108,10 @@ pub struct Method {
     /// made with 0.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub min_confidence: f64,
+    /// The machine that the edit search plans for. If it is `None`, `fix` measures its own machine, and
+    /// any other search uses the reference pace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Pace>,
     #[serde(flatten)]
     pub sampling: Sampling,
 }
@@ -147,6 +152,7 @@ impl Method {
             },
             stop_early: false,
             min_confidence: 0.0,
+            pace: None,
             sampling: if strategy == Chain { greedy } else { Sampling::default() },
         }
     }

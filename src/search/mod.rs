@@ -12,6 +12,7 @@ mod choice;
 mod confidence;
 mod journal;
 mod method;
+mod pace;
 mod planner;
 mod prompts;
 mod proposers;
@@ -25,6 +26,7 @@ pub use choice::choose;
 pub use confidence::Confidence;
 pub use journal::{TestMode, Want};
 pub use method::{ConversationMode, Feedback, Method, Strategy};
+pub use pace::Pace;
 pub use prompts::Prompts;
 #[cfg(feature = "internals")]
 pub use proposers::survey::survey;

@@ -106,6 +106,7 @@ impl Session {
         };
         let report = FixReport {
             cost,
+            pace: searched.pace,
             is_model_resident: searched.is_model_resident,
             ..FixReport::new(project, &searched.findings, request, stopped_by)
         };

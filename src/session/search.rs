@@ -16,11 +16,15 @@ use crate::generation::Generator;
 use crate::project::{Project, ResolvedRequest};
 use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
 use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
-use crate::search::{Method, Strategy};
+use crate::search::{Method, Pace, Strategy};
 use crate::workspace::store::Store;
 
 /// The tokens that the search leaves for explaining its patch, unless the budget is very small.
 const EXPLANATION_TOKENS: usize = 100;
+/// The most tests that run at once by default. A test outside a warm interpreter may need a build,
+/// which uses several cores and much memory.
+const MOST_WARM_JOBS: usize = 16;
+const MOST_COLD_JOBS: usize = 4;
 
 /// One call of [`Session::fix`].
 pub struct FixRun<'a> {
@@ -37,6 +41,7 @@ pub struct Searched {
     pub project: Arc<Project>,
     pub findings: Findings,
     pub is_model_resident: bool,
+    pub pace: Option<Pace>,
 }
 
 /// What the loading thread returns.
@@ -69,6 +74,7 @@ impl FixRun<'_> {
                 project,
                 findings: Findings::default(),
                 is_model_resident: false,
+                pace: None,
             });
         }
         let (mut run_file, mut load_seconds) = (None, 0.0);
@@ -86,9 +92,11 @@ impl FixRun<'_> {
         if run_file.is_none() {
             run_file = self.open_run_file(identity)?;
         }
-        let mut findings = self.search(&project, generator, &info, run_file, observe)?;
+        observe(FixEvent::ModelReady(&info))?;
+        let pace = self.pace(&project, generator)?;
+        let mut findings = self.search(&project, (generator, &info, pace), run_file, observe)?;
         findings.cost.load_seconds = load_seconds;
-        Ok(Searched { project, findings, is_model_resident: info.is_resident })
+        Ok(Searched { project, findings, is_model_resident: info.is_resident, pace })
     }
 
     fn run_baseline(
@@ -167,12 +175,10 @@ impl FixRun<'_> {
     fn search(
         &self,
         project: &Arc<Project>,
-        model: &mut dyn Generator,
-        info: &ModelInfo,
+        (model, info, pace): (&mut dyn Generator, &ModelInfo, Option<Pace>),
         run_file: Option<Recorder>,
         observe: &mut Observe<'_>,
     ) -> Result<Findings> {
-        observe(FixEvent::ModelReady(info))?;
         // A run file holds each `fix` as one more task.
         let position = match &run_file {
             Some(recorder) => recorder.run().tasks()?.len(),
@@ -183,7 +189,8 @@ impl FixRun<'_> {
         let task = PlannedTask { id: &id, position, statement, ..PlannedTask::default() };
         let origin = RunOrigin {
             model: info.name.clone(),
-            device: info.device.clone(),
+            // One run file holds many searches, whose paces may differ, so the pace is not a setting.
+            device: pace.iter().fold(info.device.clone(), |it, pace| format!("{it}, pace {pace}")),
             command: self.session.command_line.clone(),
             task_file: None,
         };
@@ -199,7 +206,7 @@ impl FixRun<'_> {
         let context = RunContext {
             model: &mut *model,
             second_model: None,
-            method: &Method { budget: Some(budget - reserve), ..self.method.clone() },
+            method: &Method { budget: Some(budget - reserve), pace, ..self.method.clone() },
             prompts: &self.session.prompts,
             jobs: self.test_jobs(project),
             eager: true,
@@ -215,12 +222,23 @@ impl FixRun<'_> {
         Ok(findings)
     }
 
+    /// The pace that the request gives, or else that of this machine. Only the edit search has one.
+    fn pace(&self, project: &Project, model: &mut dyn Generator) -> Result<Option<Pace>> {
+        if self.method.strategy != Strategy::Forks || self.method.pace.is_some() {
+            return Ok(self.method.pace);
+        }
+        Ok(Some(Pace::measured(model.tokens_per_second()?, self.test_jobs(project))))
+    }
+
     /// How many candidates are tested at once.
     fn test_jobs(&self, project: &Project) -> usize {
         // Tests in a warm interpreter are so quick that they run between the model's steps, and can
         // use every core. Other tests run beside the model, and leave it half of them.
-        let available = if project.is_warm() { cores() } else { cores() / 2 };
-        self.session.sandbox.jobs.unwrap_or(available.clamp(1, 4))
+        let available = match project.is_warm() {
+            true => cores().min(MOST_WARM_JOBS),
+            false => (cores() / 2).min(MOST_COLD_JOBS),
+        };
+        self.session.sandbox.jobs.unwrap_or(available.max(1))
     }
 
     fn explain_patches(

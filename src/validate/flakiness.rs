@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::Validator;
+use super::baseline_runs::cores;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::workspace::view::Files;
@@ -35,6 +36,8 @@ const FLAKY_TIME: u32 = 3;
 /// or after `LONGEST`.
 const MOST_ROUNDS: u32 = 300;
 const LONGEST: Duration = Duration::from_secs(600);
+/// The most runs at the same time, which is all that tests usually need.
+const MOST_AT_ONCE: u32 = 2 * (ROUNDS - 1);
 
 /// What is known so far about whether the tests are flaky.
 #[derive(Default)]
@@ -91,7 +94,17 @@ struct FailureCounts {
     failures: BTreeMap<String, u32>,
 }
 
+/// For each test that must be fixed, whether it failed in one run.
+type RunFailures = BTreeMap<String, bool>;
+
 impl FailureCounts {
+    fn add(&mut self, runs: &[RunFailures]) {
+        self.runs += runs.len() as u32;
+        for (id, &has_failed) in runs.iter().flatten() {
+            *self.failures.entry(id.clone()).or_default() += u32::from(has_failed);
+        }
+    }
+
     fn fewest_failures(&self) -> u32 {
         self.failures.values().copied().min().unwrap_or(0)
     }
@@ -127,6 +140,7 @@ impl Validator {
         let flakiness = &self.flakiness;
         let start = Instant::now();
         let is_whole = words == self.suite.command.words;
+        let given = &Files::new();
         let mut with = FailureCounts::default();
         let mut without = FailureCounts::default();
         // The second run of the code as given and the patch's last run make up one more round.
@@ -145,18 +159,24 @@ impl Validator {
             {
                 return Ok(Some(RepeatOutcome::Inconclusive));
             }
+            let runs_at_once = self.runs_at_once(without.runs == 0);
             // Switching between the two versions costs a build, so several rounds are run together.
             let count = if self.suite.command.builds() {
                 if has < fewest { fewest - has } else { enough - has }
             } else {
-                1
+                (runs_at_once / 2).clamp(1, enough - has)
             };
-            self.run_rounds(words, program, count, [&mut with, &mut without], cancel)?;
+            let mut runs = vec![program; count as usize];
+            runs.resize(2 * count as usize, given);
+            let failing = self.run_each(words, &runs, runs_at_once, cancel)?;
+            let (patched, unpatched) = failing.split_at(count as usize);
+            with.add(patched);
+            without.add(unpatched);
 
             if with.most_failures() > 0 {
                 // A test that needs the others to run first fails alone every time.
                 while !is_whole && with.most_failures() == with.runs && with.runs < ROUNDS {
-                    self.run_and_count(words, program, 1, &mut with, cancel)?;
+                    with.add(&[self.failing_tests(words, program, cancel)?]);
                 }
                 return Ok((is_whole || with.most_failures() < with.runs)
                     .then(|| flakiness.note_flaky_pass()));
@@ -171,47 +191,55 @@ impl Validator {
         }
     }
 
-    /// Runs `count` rounds. The two versions run at the same time, unless a slow suite's last run
-    /// is going on beside them.
-    fn run_rounds(
-        &self,
-        words: &[OsString],
-        program: &Files,
-        count: u32,
-        [with, without]: [&mut FailureCounts; 2],
-        cancel: &Cancel,
-    ) -> Result<()> {
-        let mut patched = || self.run_and_count(words, program, count, with, cancel);
-        let mut given = || self.run_and_count(words, &Files::new(), count, without, cancel);
-        let (patched, given) = if self.oracle.is_slow {
-            (patched(), given())
-        } else {
-            self.suite.run_both(patched, given)
-        };
-        patched.and(given)
+    /// How many repeats may run at the same time. A slow suite's last run starts beside the first of
+    /// them, and keeps a core for as long as it goes on.
+    fn runs_at_once(&self, is_first: bool) -> u32 {
+        if !self.suite.can_overlap_runs() {
+            return 1;
+        }
+        let jobs = self.suite.options.jobs.map_or(cores().max(2), |jobs| jobs as u32);
+        let is_shared = self.oracle.is_slow && (is_first || self.suite.progress.get().is_some());
+        jobs.saturating_sub(is_shared.into()).clamp(1, MOST_AT_ONCE)
     }
 
-    fn run_and_count(
+    /// Runs `words` on each of the `programs`, `at_once` at a time.
+    fn run_each(
+        &self,
+        words: &[OsString],
+        programs: &[&Files],
+        at_once: u32,
+        cancel: &Cancel,
+    ) -> Result<Vec<RunFailures>> {
+        let mut failures = Vec::new();
+        for programs in programs.chunks(at_once as usize) {
+            for run in at_the_same_time(programs, |it| self.failing_tests(words, it, cancel)) {
+                failures.push(run?);
+            }
+        }
+        Ok(failures)
+    }
+
+    fn failing_tests(
         &self,
         words: &[OsString],
         program: &Files,
-        count: u32,
-        counts: &mut FailureCounts,
         cancel: &Cancel,
-    ) -> Result<()> {
+    ) -> Result<RunFailures> {
         // Where no test is named, the command as a whole is the test.
         let unnamed = BTreeSet::from([String::new()]);
         let wanted = Some(&self.oracle.wanted).filter(|it| !it.is_empty()).unwrap_or(&unnamed);
-        for _ in 0..count {
-            let run = self.suite.run(words, program, self.cpu(), cancel)?;
-            let verdict = self.oracle.judge(&run);
-            let fixed = verdict.progress.as_ref().map(|it| &it.fixed);
-            for id in wanted {
-                let is_fixed = verdict.passed() || fixed.is_some_and(|it| it.contains(id));
-                *counts.failures.entry(id.clone()).or_default() += u32::from(!is_fixed);
-            }
-            counts.runs += 1;
-        }
-        Ok(())
+        let verdict = self.oracle.judge(&self.suite.run(words, program, self.cpu(), cancel)?);
+        let fixed = verdict.progress.as_ref().map(|it| &it.fixed);
+        let fails = |id| !verdict.passed() && fixed.is_none_or(|it| !it.contains(id));
+        Ok(wanted.iter().map(|id| (id.clone(), fails(id))).collect())
     }
+}
+
+/// Calls `work` for each item on a thread of its own, and returns the results in order.
+fn at_the_same_time<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
+        let results = threads.into_iter().map(|it| it.join());
+        results.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
 }

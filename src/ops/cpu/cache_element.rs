@@ -8,12 +8,17 @@ use crate::ops::simd::{LANES, Lanes, Simd, larger, reduce};
 
 /// Sixteen cached values, which fill one SIMD vector when loaded.
 pub trait CacheElement: Pod + Send + Sync {
+    /// Whether the type has 16 bits or fewer, so that rounding to 16-bit integers loses little more.
+    const IS_NARROW: bool = true;
+
     /// Rounds `values` into `out`, sixteen to each element.
     fn store(out: &mut [Self], values: &[f32]);
     fn load<S: Simd>(&self, simd: S) -> S::F32;
 }
 
 impl CacheElement for Lanes<f32> {
+    const IS_NARROW: bool = false;
+
     fn store(out: &mut [Self], values: &[f32]) {
         out.as_flattened_mut().copy_from_slice(values);
     }

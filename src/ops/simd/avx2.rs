@@ -110,6 +110,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F32 = [__m256; 2];
 
     const REGISTERS: usize = 8;
+    const PREFERS_PAIRS: bool = VNNI;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -211,6 +212,24 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         }
+    }
+
+    #[inline(always)]
+    fn round_to_pairs(self, low: Self::F32, high: Self::F32) -> Self::F32 {
+        cast(halves!(|low, high| {
+            let high = _mm256_slli_epi32::<16>(_mm256_cvtps_epi32(high));
+            _mm256_blend_epi16::<0b1010_1010>(_mm256_cvtps_epi32(low), high)
+        }))
+    }
+
+    #[inline(always)]
+    fn add_pair_products(self, a: Self::F32, b: Self::F32, total: Self::F32) -> Self::F32 {
+        cast(self.add_scaled(cast(total), cast(a), cast(b)))
+    }
+
+    #[inline(always)]
+    fn pair_total(self, total: Self::F32) -> Self::F32 {
+        self.to_f32(cast(total))
     }
 }
 

@@ -68,6 +68,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = __m512;
 
     const REGISTERS: usize = 32;
+    const PREFERS_PAIRS: bool = VNNI;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -151,6 +152,22 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn largest(self, vector: __m512) -> f32 {
         self.0.largest(same_bits(vector))
+    }
+
+    #[inline(always)]
+    fn round_to_pairs(self, low: __m512, high: __m512) -> __m512 {
+        let high = proven!(_mm512_slli_epi32::<16>(_mm512_cvtps_epi32(high)));
+        same_bits(proven!(_mm512_mask_blend_epi16(0xaaaa_aaaa, _mm512_cvtps_epi32(low), high)))
+    }
+
+    #[inline(always)]
+    fn add_pair_products(self, a: __m512, b: __m512, total: __m512) -> __m512 {
+        same_bits(self.add_scaled(same_bits(total), same_bits(a), same_bits(b)))
+    }
+
+    #[inline(always)]
+    fn pair_total(self, total: __m512) -> __m512 {
+        self.to_f32(same_bits(total))
     }
 }
 

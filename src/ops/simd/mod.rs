@@ -23,6 +23,9 @@ pub trait Simd: Copy + Send + Sync {
 
     /// How many vectors the registers hold: 8 or 32.
     const REGISTERS: usize;
+    /// Whether [`add_pair_products`](Self::add_pair_products) is faster than two of
+    /// [`mul_add`](Self::mul_add).
+    const PREFERS_PAIRS: bool;
 
     /// Calls `work` with this instruction set enabled. Only code inlined into it benefits, so the
     /// closure and all that it calls are marked `#[inline(always)]`.
@@ -43,6 +46,14 @@ pub trait Simd: Copy + Send + Sync {
     fn sums(self, vectors: [Self::F32; 4]) -> [f32; 4];
     /// The largest of its lanes.
     fn largest(self, vector: Self::F32) -> f32;
+
+    /// Rounds both vectors to 16-bit integers, which they must fit, and returns a pair in each lane. The
+    /// result has the type of floats only so that it can be loaded, stored and broadcast as they are.
+    fn round_to_pairs(self, low: Self::F32, high: Self::F32) -> Self::F32;
+    /// Adds the dot product of each lane's two pairs to `total`, whose lanes hold 32-bit integers.
+    fn add_pair_products(self, a: Self::F32, b: Self::F32, total: Self::F32) -> Self::F32;
+    /// Converts such a total to floats.
+    fn pair_total(self, total: Self::F32) -> Self::F32;
 
     /// `a * b + c` for one value, as one instruction where there is one.
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 
+use bytemuck::cast;
 use half::{bf16, f16};
 
 use super::{Lanes, Simd, larger, reduce};
@@ -16,6 +17,7 @@ impl Simd for Portable {
 
     /// This is the number that ARM's NEON registers hold.
     const REGISTERS: usize = 8;
+    const PREFERS_PAIRS: bool = false;
 
     #[inline(always)]
     fn enter<R>(self, work: impl FnOnce() -> R) -> R {
@@ -75,6 +77,24 @@ impl Simd for Portable {
     #[inline(always)]
     fn sums(self, vectors: [Self::F32; 4]) -> [f32; 4] {
         vectors.map(|vector| vector.iter().sum())
+    }
+
+    #[inline(always)]
+    fn round_to_pairs(self, low: Self::F32, high: Self::F32) -> Self::F32 {
+        from_fn(|i| cast([low[i], high[i]].map(|it| it.round_ties_even() as i16)))
+    }
+
+    #[inline(always)]
+    fn add_pair_products(self, a: Self::F32, b: Self::F32, total: Self::F32) -> Self::F32 {
+        from_fn(|i| {
+            let [a, b] = [a[i], b[i]].map(|it| cast::<_, [i16; 2]>(it).map(i32::from));
+            cast(cast::<_, i32>(total[i]) + a[0] * b[0] + a[1] * b[1])
+        })
+    }
+
+    #[inline(always)]
+    fn pair_total(self, total: Self::F32) -> Self::F32 {
+        total.map(|it| cast::<_, i32>(it) as f32)
     }
 
     /// On a processor without FMA, `mul_add` would be a slow library call.

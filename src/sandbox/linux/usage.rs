@@ -90,9 +90,7 @@ impl<'a> Meter<'a> {
             || "the sandbox needs /proc, and a kernel built with CONFIG_PROC_CHILDREN",
         )?;
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 - 1);
-        // No disk writes more than 8 GiB a second, so with a large limit the first scan can wait.
-        let grace = Duration::from_secs(plan.disk / (8 << 30));
-        let (next_walk, cpu) = (Instant::now() + grace, Duration::ZERO);
+        let (next_walk, cpu) = (Instant::now() + time_to_write(plan.disk), Duration::ZERO);
         Ok(Self { plan, started, next_walk, cpu, cpu_at_renewal: cpu, uppers })
     }
 
@@ -139,7 +137,7 @@ impl<'a> Meter<'a> {
     }
 
     /// Whether the job has exceeded its disk limit. Scanning a build tree is slow, so scans are
-    /// spaced to take at most a twentieth of the time.
+    /// spaced to take at most a twentieth of the time, and wait until the limit could have been reached.
     fn overfills_disk(&mut self, pids: &[Pid]) -> bool {
         let began = Instant::now();
         if began < self.next_walk {
@@ -162,9 +160,16 @@ impl<'a> Meter<'a> {
                 }
             }
         }
-        self.next_walk = began + began.elapsed() * 20;
+        let room = self.plan.disk.saturating_sub(bytes);
+        self.next_walk = began + time_to_write(room).max(began.elapsed() * 20);
         bytes > self.plan.disk
     }
+}
+
+/// The whole seconds that it takes to write so many bytes, at the least. No disk writes more than 8 GiB
+/// a second.
+fn time_to_write(bytes: u64) -> Duration {
+    Duration::from_secs(bytes / (8 << 30))
 }
 
 /// The CPU time of the children that we have reaped, and the peak memory of the largest.

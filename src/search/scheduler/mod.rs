@@ -29,7 +29,7 @@ use super::proposers::{
     ProgramProposer, Proposal, ProposedChange, Proposer, RewriteProposer, Window, mode_for, swaps,
 };
 use super::ranking;
-use super::{Attempt, Author, BranchId, ConversationMode, ProposerKind, Stage, Written};
+use super::{Attempt, Author, BranchId, ConversationMode, Pace, ProposerKind, Stage, Written};
 use crate::error::Result;
 use crate::generation::{Completion, Finish, Generator};
 use crate::patch::Patch;
@@ -46,6 +46,7 @@ enum Recipient {
 
 pub struct Scheduler<'a> {
     context: SearchContext<'a>,
+    pace: Pace,
     /// A proposer becomes `None` if its request does not fit the model's context.
     proposers: Vec<Option<Box<dyn Proposer + 'a>>>,
     queue: ProposalQueue,
@@ -95,13 +96,12 @@ impl Planner for Scheduler<'_> {
         self.review(journal, budget, tokenizer)?;
         // Opening a program adds edits to the queue, so it is sorted again.
         self.queue.end_batch();
-        let cost = self.context.problem.test_price();
         Ok(match self.best_estimate(budget, 0.0) {
             Some((index, _)) if self.goes_first(index) => {
                 self.write(journal, budget, 0.0, tokenizer)?
             }
             Some((_, estimate)) => {
-                self.test(journal, self.rate(estimate) * cost)
+                self.test(journal, self.rate(estimate) * self.test_seconds())
                     || self.write(journal, budget, 0.0, tokenizer)?
             }
             None => {
@@ -174,6 +174,7 @@ impl Planner for Scheduler<'_> {
 impl<'a> Scheduler<'a> {
     pub fn new(context: SearchContext<'a>) -> Self {
         Self {
+            pace: context.method.pace.unwrap_or_default(),
             context,
             proposers: Vec::new(),
             queue: ProposalQueue::default(),
@@ -354,12 +355,23 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
+    /// The tests of one batch, if a single tester runs them.
+    fn tests_per_batch(&self) -> usize {
+        ((BATCH_SECONDS / self.context.problem.test_price()) as usize).clamp(2, 32)
+    }
+
+    /// The time that one test adds to a batch. Slow tests seldom come in batches that would keep many
+    /// testers busy, so further testers do not make them cheaper.
+    fn test_seconds(&self) -> f64 {
+        self.context.problem.test_price() / self.pace.testers().min(self.tests_per_batch()) as f64
+    }
+
     /// Starts a batch of tests of the waiting edits whose prior is above `floor`. Returns whether
     /// there were any.
     fn test(&mut self, journal: &mut Journal, floor: f64) -> bool {
         let problem = self.context.problem.clone();
         let before = journal.attempts.len();
-        let count = ((BATCH_SECONDS / problem.test_price()) as usize).clamp(2, 32);
+        let count = self.tests_per_batch().next_multiple_of(self.pace.testers());
         while journal.attempts.len() < before + count
             && let Some((queued, candidate)) = self.queue.pop(floor, &*problem)
         {

@@ -8,10 +8,7 @@ use crate::search::prompts::too_long;
 use crate::search::proposers::{Estimate, Proposer, ProposerRequest};
 use crate::search::{Attempt, Author, BranchId};
 
-/// The assumed time to generate a token. It is a constant, so that a search is the same on any
-/// machine.
-const TOKEN_SECONDS: f64 = 0.02;
-/// The estimated tokens in the first batch of requests, and in the largest.
+/// The estimated tokens in the first batch of requests and in the largest, at the reference pace.
 pub const FIRST_BATCH_TOKENS: f64 = 140.0;
 const MAX_BATCH_TOKENS: f64 = 440.0;
 const MIN_THINKING_TOKENS: usize = 64;
@@ -23,7 +20,7 @@ impl Scheduler<'_> {
     /// lead to.
     pub(super) fn rate(&self, estimate: Estimate) -> f64 {
         let tests = if estimate.is_exclusive { 8.0 } else { 1.0 };
-        estimate.prior / (estimate.cost * TOKEN_SECONDS + tests * self.context.problem.test_price())
+        estimate.prior / (estimate.cost * self.pace.token_seconds() + tests * self.test_seconds())
     }
 
     /// Returns how many tokens the model may think for before a proposer's next reply. Half of the
@@ -93,7 +90,8 @@ impl Scheduler<'_> {
         floor: f64,
         tokenizer: &dyn Generator,
     ) -> Result<bool> {
-        let mut room = if floor > 0.0 { FIRST_BATCH_TOKENS } else { self.batch_tokens };
+        let mut room =
+            if floor > 0.0 { FIRST_BATCH_TOKENS } else { self.batch_tokens * self.pace.width() };
         let mut is_started = false;
         while room > 0.0
             && let Some((index, estimate)) =

@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use super::{FixReport, FixStatus, Review, Verification};
 use crate::generation::Cost;
 use crate::problem::{Outcome, Verdict};
+use crate::search::Pace;
 
 #[derive(Serialize)]
 struct ReportJson<'a> {
@@ -24,6 +25,7 @@ struct ReportJson<'a> {
     warnings: &'a [String],
     verified_by: Option<&'static str>,
     resident: bool,
+    pace: Option<Pace>,
     changed_lines: usize,
     free_lines: usize,
     attempts: usize,
@@ -89,6 +91,7 @@ impl Serialize for FixReport {
                 Verification::ExitStatus => "exit_status",
             }),
             resident: self.is_model_resident,
+            pace: self.pace,
             changed_lines: self.changed_lines,
             free_lines: self.free_lines,
             attempts: self.attempts,

@@ -12,6 +12,7 @@ use crate::patch::Patch;
 use crate::problem::{Problem, Progress, Verdict};
 use crate::project::Project;
 use crate::run::Findings;
+use crate::search::Pace;
 
 /// What one `fix` found. Serialising it gives the object that `fix --json` prints.
 #[derive(Debug, Clone)]
@@ -34,6 +35,8 @@ pub struct FixReport {
     /// The project's root, if the paths of some patch start there and not where the tests run.
     pub diff_root: Option<PathBuf>,
     pub is_model_resident: bool,
+    /// The pace that the edit search planned for, if there was such a search.
+    pub pace: Option<Pace>,
     /// The verdict on the code as given. It is `None` if time ran out before the search.
     pub baseline: Option<Verdict>,
     /// The most tokens that the search could generate.
@@ -127,6 +130,7 @@ impl FixReport {
             root: PathBuf::new(),
             diff_root: None,
             is_model_resident: false,
+            pace: None,
             baseline: None,
             budget: 0,
             changed_lines: 0,
@@ -182,6 +186,7 @@ impl FixReport {
             root: project.root().into(),
             diff_root: leaves_folder.then(|| project.root().into()),
             is_model_resident: false,
+            pace: None,
             baseline: Some(project.failure().clone()),
             budget: request.budget(project),
             changed_lines: changed.len(),

@@ -37,6 +37,17 @@ fn forks_leave_a_prompt_that_was_read_once() {
 }
 
 #[test]
+fn a_later_turn_computes_only_what_it_adds_to_the_conversation() {
+    let rows = |continues: bool| {
+        let first = r#"{"prompt": [0, 1, 2], "branches": [[3, 4], [5, 6, 7]]}"#;
+        let second = r#""prompt": [0, 1, 2, 5, 6, 7, 8], "branches": [[9]]"#;
+        cost(&format!(r#"{first} {{{second}, "continues": {continues}}}"#), NO_DRAFTS)
+            .computed_tokens
+    };
+    assert_eq!((rows(true), rows(false)), (6 + 2, 6 + 7));
+}
+
+#[test]
 fn a_task_that_cannot_be_replayed_is_named() {
     for (task, fault) in [
         (r#"{"prompt": [0], "forks": [{"at": 2, "token": 1, "ids": [1]}]}"#, "beyond the end"),

@@ -17,6 +17,7 @@ mod line_model;
 mod many;
 #[cfg(feature = "hub")]
 mod mcp;
+mod pace;
 mod places;
 mod progress;
 mod ranked;

@@ -162,6 +162,8 @@ fn a_second_fix_finds_the_model_and_its_prompts_there() {
     };
     let [cold, first, second] = ["--model .", "--model . --keep 5m", "--seed 0"].map(fix);
     assert_eq!([&cold, &first, &second].map(|it| it["resident"] == true), [false, true, true]);
+    assert!(first["pace"].is_string() && first["pace"] == second["pace"], "{first} {second}");
+    assert_eq!(fix("--pace 3x2")["pace"], "3x2");
     let fresh = |it: &Value| {
         it["cost"]["prompt_tokens"].as_u64().unwrap()
             - it["cost"]["cached_tokens"].as_u64().unwrap()

@@ -2,6 +2,7 @@
 //! threads.
 
 mod product;
+mod queries;
 mod task;
 mod tile;
 

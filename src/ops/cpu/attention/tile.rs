@@ -106,29 +106,26 @@ impl<T: CacheElement> Tile<'_, T> {
     }
 }
 
-/// A tile that has been converted to f32.
+/// A tile as two matrices, of floats or of pairs.
 pub struct Widened<S: Simd> {
     /// A row for each dimension.
-    keys: Squares<S>,
+    pub keys: Squares<S>,
     /// A row for each key.
-    values: Squares<S>,
-    n: usize,
+    pub values: Squares<S>,
 }
 
 impl<S: Simd> Widened<S> {
-    pub fn new(n: usize) -> Self {
-        let empty = || Squares { squares: Vec::new(), depth: n };
-        Self { keys: empty(), values: empty(), n }
+    pub fn new() -> Self {
+        Self { keys: Squares::new(), values: Squares::new() }
     }
 
     #[inline(always)]
     pub fn set<T: CacheElement>(&mut self, simd: S, tile: &Tile<'_, T>) {
-        let n = self.n;
+        let n = tile.n;
         let vectors = tile.slots.len().div_ceil(LANES);
         let mut square = [simd.splat(0.0); LANES];
-        self.keys.squares.resize(vectors * n, square);
-        self.values.squares.resize(vectors * n, square);
-        self.values.depth = vectors;
+        self.keys.resize(simd, n, vectors);
+        self.values.resize(simd, vectors, n);
         for (vector, slots) in tile.slots.chunks(LANES).enumerate() {
             let entries: Lanes<_> = tile.entries(slots);
             for part in 0..n {
@@ -140,20 +137,5 @@ impl<S: Simd> Widened<S> {
                 self.keys.squares[vector * n + part] = simd.transpose(square);
             }
         }
-    }
-
-    #[inline(always)]
-    pub fn score(&self, simd: S, queries: &[Lanes<f32>], scores: &mut [[S::F32; VECTORS]]) {
-        scores.fill([simd.splat(0.0); VECTORS]);
-        self.keys.multiply(simd, (queries, self.n), (scores.as_flattened_mut(), VECTORS));
-    }
-
-    #[inline(always)]
-    pub fn mix(&self, simd: S, weights: &[[f32; KEYS]], mixes: &mut [S::F32]) {
-        self.values.multiply(
-            simd,
-            (weights.as_flattened().as_chunks().0, VECTORS),
-            (mixes, self.n),
-        );
     }
 }
