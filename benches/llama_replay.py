@@ -60,7 +60,7 @@ def steps(task: dict[str, Any], cached: int) -> list[list[Row]]:
 def main() -> None:
     gguf, workload = sys.argv[1:]
     tasks = [json.loads(line) for line in Path(workload).read_text().splitlines()]
-    reuses = [reusable(task, earlier) for task, earlier in zip(tasks, [{}, *tasks])]
+    reuses = [(0, 0), *map(reusable, tasks[1:], tasks)]
     plans = [steps(task, cached) for task, (cached, _) in zip(tasks, reuses)]
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(gguf.encode(), llama.llama_model_default_params())

@@ -101,9 +101,9 @@ pub fn undoes(edit: &Edit, earlier: &[u8], now: &[u8]) -> bool {
     differing_lines(&edited) < differing_lines(&now) || kept_tokens(&edited) > kept_tokens(&now)
 }
 
-/// How alike two names are, from 0 to 1.
+/// How alike two names are, from 0 to 1: the share of their characters that they have in common, in order.
 pub fn likeness(one: &str, other: &str) -> f32 {
-    similar::TextDiff::from_chars(one, other).ratio()
+    rapidfuzz::fuzz::ratio(one.chars(), other.chars()) as f32
 }
 
 #[cfg(test)]
