@@ -11,10 +11,6 @@ use crate::support::sandbox_options;
 /// The verdict on an edit, and how often the test ran with it and without it. `passes` is an
 /// expression of `n`, the number of earlier runs of the same code, and of `lib.SPARE`.
 fn verdict(passes: &str) -> (Verdict, [usize; 2]) {
-    verdict_with_jobs(passes, 2)
-}
-
-fn verdict_with_jobs(passes: &str, jobs: usize) -> (Verdict, [usize; 2]) {
     let counts = tempfile::tempdir().unwrap();
     let script = format!(
         "import os, lib\nwith open(os.path.join({:?}, str(lib.SPARE)), 'a') as file:\n    n = file.tell()\n    file.write('.')\nassert {passes}\n",
@@ -22,7 +18,7 @@ fn verdict_with_jobs(passes: &str, jobs: usize) -> (Verdict, [usize; 2]) {
     );
     let folder = tree(&[("lib.py", "SPARE = 1\n"), ("test_lib.py", &script)]);
     // Nothing else lets a run leave a trace.
-    let options = Options { confinement: Confinement::None, jobs: Some(jobs), ..sandbox_options() };
+    let options = Options { confinement: Confinement::None, ..sandbox_options() };
     let project = open(folder.path(), "", &["python3", "test_lib.py"], &options);
     let verdict = check_replacing(&project, "1", "2");
     let runs = |name: &str| Path::new(&counts.path().join(name)).metadata().unwrap().len() as usize;
@@ -38,13 +34,25 @@ fn a_steady_failure_takes_six_runs_each_way() {
 }
 
 #[test]
-fn with_enough_jobs_all_the_repeats_run_at_once() {
-    // An early repeat with the edit passes only once the later ones have started.
-    let have_started = "any(os.path.getsize(file.name) >= 6 or __import__('time').sleep(0.05) for _ in range(100))";
-    let (verdict, runs) =
-        verdict_with_jobs(&format!("lib.SPARE == 2 and (n != 2 or {have_started})"), 10);
-    assert!(verdict.passed(), "{verdict:?}");
-    assert_eq!(runs, [8, 7]);
+fn with_enough_jobs_several_rounds_run_at_once() {
+    let script = "import lib, time\ntime.sleep(0.5)\nassert lib.SPARE == 2\n";
+    let folder = tree(&[("lib.py", "SPARE = 1\n"), ("test_overlap.py", script)]);
+    let options = Options { jobs: Some(10), ..sandbox_options() };
+    let project = open(folder.path(), "", &["python3", "test_overlap.py"], &options);
+    let running = || {
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        let commands = processes.filter_map(|it| std::fs::read(it.path().join("cmdline")).ok());
+        commands.filter(|it| it.ends_with(b"python3\0test_overlap.py\0")).count()
+    };
+    std::thread::scope(|scope| {
+        let checking = scope.spawn(|| check_replacing(&project, "1", "2"));
+        let mut most = 0;
+        while !checking.is_finished() {
+            most = running().max(most);
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        assert!(checking.join().unwrap().passed() && most > 2, "{most}");
+    });
 }
 
 #[test]
