@@ -177,8 +177,8 @@ impl<S: Simd> Squares<S> {
         for at in 0..self.depth {
             let mut rows = [&left.vectors[0]; R];
             let mut squares = [&self.squares[0]; C];
-            for r in 0..R {
-                rows[r] = &left.vectors[(row + r) * left.stride + at];
+            for (r, vector) in rows.iter_mut().enumerate() {
+                *vector = &left.vectors[(row + r) * left.stride + at];
             }
             for (c, square) in squares.iter_mut().enumerate() {
                 *square = &self.squares[(column + c) * self.depth + at];
