@@ -6,7 +6,7 @@ use super::{BatchScheduler, DecodeJob, RandomStream};
 use crate::error::Result;
 use crate::generation::Sampling;
 
-/// A search starts about a dozen replies at once. Most end early, so a step has about this many.
+/// The assumed number of replies in a step. A search starts about a dozen, and most end early.
 const BRANCHES: usize = 4;
 /// The first step also loads kernels and touches new memory, so the faster of two steps counts.
 const STEPS: usize = 2;

@@ -14,6 +14,7 @@ const RATE_FACTOR: f64 = 2.0;
 /// The most by which a fast machine widens a batch of requests.
 const MOST_WIDTH: f64 = 4.0;
 
+/// How fast the model writes, and how many tests run at once.
 /// It is written as `RATExTESTERS`, such as `400x16`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]

@@ -189,7 +189,7 @@ impl FixRun<'_> {
         let task = PlannedTask { id: &id, position, statement, ..PlannedTask::default() };
         let origin = RunOrigin {
             model: info.name.clone(),
-            // One run file holds many searches, whose paces may differ, so the pace is not a setting.
+            // One run file holds many searches, so a measured pace cannot be one of its settings.
             device: pace.iter().fold(info.device.clone(), |it, pace| format!("{it}, pace {pace}")),
             command: self.session.command_line.clone(),
             task_file: None,

@@ -36,7 +36,7 @@ const FLAKY_TIME: u32 = 3;
 /// or after `LONGEST`.
 const MOST_ROUNDS: u32 = 300;
 const LONGEST: Duration = Duration::from_secs(600);
-/// The most runs at the same time, which is all that tests usually need.
+/// The most runs at the same time. It is all the repeats that a test needs if it is not flaky.
 const MOST_AT_ONCE: u32 = 2 * (ROUNDS - 1);
 
 /// What is known so far about whether the tests are flaky.

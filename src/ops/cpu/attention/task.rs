@@ -12,9 +12,9 @@ use crate::ops::cpu::cache_element::CacheElement;
 use crate::ops::cpu::rows::{Rows, Strip};
 use crate::ops::simd::Simd;
 
-/// With at least this many queries, it is faster to convert a tile to f32 first, and to round that to
-/// pairs of integers.
+/// With at least this many queries, it is faster to convert a tile to f32 first.
 const WORTH_WIDENING: usize = 5;
+/// With at least this many, it pays to round those floats to pairs of 16-bit integers too.
 const WORTH_ROUNDING: usize = 16;
 
 pub struct AttentionTask<'a, T> {

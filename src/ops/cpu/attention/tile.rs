@@ -1,8 +1,9 @@
 //! A tile of cached keys and values, and the two ways to compute attention over it.
 //!
 //! A few queries read a [`Tile`] directly from the cache. For more queries it is converted once to
-//! a [`Widened`], which holds f32 values and transposed keys. The scores and the weighted sum are
-//! then both plain matrix products, which need no slow sums across SIMD lanes.
+//! a [`Widened`], which holds the values and the transposed keys, as floats or as pairs of 16-bit
+//! integers. The scores and the weighted sum are then both plain matrix products, which need no
+//! slow sums across SIMD lanes.
 
 use super::product::Squares;
 use crate::ops::cpu::cache_element::CacheElement;
