@@ -67,14 +67,16 @@ impl RemoteServer {
 
     /// Streams a reply into `partial` until it ends or is cancelled. An attempt after the first has
     /// only the tokens that remain of the request's limit.
+    ///
+    /// `is_held_back` says that the request has already waited for room in the server's cache. If
+    /// the cache is full even so, waiting for more room would not help.
     pub fn exchange(
         &self,
         request: &Request,
+        is_held_back: bool,
         partial: &Mutex<PartialReply>,
         cancel: Cancel,
     ) -> Result<ExchangeEnd> {
-        // Once requests are held back to fit the cache, holding back more would not help.
-        let is_held_back = self.has(Habit::FillsItsCache);
         let watcher = Watcher { cancel, ..self.watcher.clone() };
         let end = self.api.retry(&watcher, || {
             self.attempt(request, partial, &watcher.cancel).or_else(|refusal| {

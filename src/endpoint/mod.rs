@@ -112,8 +112,10 @@ impl Endpoint {
         let partial = open.partial.clone();
         let cancel = open.cancel.clone();
         let ended = self.ended.0.clone();
+        // This is read here, because another request may fill the cache before the thread starts.
+        let is_held_back = server.has(Habit::FillsItsCache);
         std::thread::spawn(move || {
-            ended.send((ticket, server.exchange(&request, &partial, cancel)))
+            ended.send((ticket, server.exchange(&request, is_held_back, &partial, cancel)))
         });
         open.start.get_or_insert_with(Instant::now);
         self.busy_since.get_or_insert_with(Instant::now);
