@@ -46,12 +46,35 @@ pub struct Baseline {
 impl Baseline {
     pub fn run(resolved: ResolvedRequest, options: &Options, cancel: &Cancel) -> Result<Self> {
         let start = Instant::now();
-        let mut suite = Suite::new(resolved.suite_config(), options, cancel)?;
+        let suite = Suite::new(resolved.suite_config(), options, cancel)?;
+        let runs = runner(&suite, &resolved.request, cancel)
+            .run(resolved.request.unfinished_run.as_ref())?;
+        Self::from_runs(resolved, (suite, runs), start, cancel)
+    }
+
+    /// A baseline of only the tests that have ended in an unfinished `run`. Returns `None` unless
+    /// those that failed also fail alone.
+    pub(super) fn of_unfinished_run(
+        resolved: ResolvedRequest,
+        run: TestRun,
+        options: &Options,
+        cancel: &Cancel,
+    ) -> Result<Option<Self>> {
+        let start = Instant::now();
+        let suite = Suite::new(resolved.suite_config(), options, cancel)?;
+        let runs = runner(&suite, &resolved.request, cancel).after_unfinished_run(run)?;
+        runs.map(|runs| Self::from_runs(resolved, (suite, runs), start, cancel)).transpose()
+    }
+
+    fn from_runs(
+        resolved: ResolvedRequest,
+        (mut suite, runs): (Suite, BaselineRuns),
+        start: Instant,
+        cancel: &Cancel,
+    ) -> Result<Self> {
         let ResolvedRequest { request, places: EditTargets { files, folders, points }, .. } =
             resolved;
-        let (only, needs_coverage) = (&request.only, !request.is_fault_known);
-        let runs = BaselineRunner { suite: &suite, only, needs_coverage, cancel }.run()?;
-        let oracle = Oracle::learn(&suite, &runs, only)?;
+        let oracle = Oracle::learn(&suite, &runs, &request.only)?;
         let BaselineRuns { run: baseline, coverage, .. } = runs;
 
         let root = suite.view.layout.root.clone();
@@ -111,4 +134,12 @@ impl Baseline {
             None => SourceFile::new(path.into(), self.suite.read(path), true),
         }
     }
+}
+
+fn runner<'a>(
+    suite: &'a Suite,
+    request: &'a ProjectRequest,
+    cancel: &'a Cancel,
+) -> BaselineRunner<'a> {
+    BaselineRunner { suite, only: &request.only, needs_coverage: !request.is_fault_known, cancel }
 }

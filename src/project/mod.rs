@@ -4,6 +4,7 @@
 //! has `patch` turn replies into candidates, and gives the candidates to `validate`.
 
 mod baseline;
+mod early;
 mod request;
 mod verification;
 
@@ -17,7 +18,7 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::localize::ranking::Ranking;
 use crate::localize::{Localizer, locations};
-use crate::patch::{Patch, Snapshot, rewrite};
+use crate::patch::{Patch, Snapshot, guard, rewrite};
 use crate::problem::{
     Brief, Given, LineError, Listing, Location, Problem, RepairContext, Rewrite, Scope, Verdict,
 };
@@ -30,6 +31,7 @@ use crate::validate::{PatchEvidence, Validator, canary};
 use crate::workspace::source_file::SourceFile;
 
 pub use self::baseline::Baseline;
+pub use self::early::EarlyProject;
 pub use self::request::{ProjectRequest, ResolvedRequest};
 pub use self::verification::{PatchSource, VerifyStatus, verify};
 pub use crate::testing::progress::{FirstFailure, RunProgress, SharedProgress};
@@ -158,18 +160,27 @@ impl Project {
         Ok(())
     }
 
-    /// Lets the search start from `lead` too, which an earlier run left. Returns false if any of its
-    /// files has changed since, or may not be edited now.
-    pub fn resume_from(&mut self, lead: Patch) -> bool {
-        let snapshot = self.snapshot();
-        let fits = lead.changes().all(|(path, change)| match snapshot.given(path) {
-            Some(file) => file.is_editable && file.bytes == change.before,
-            None => change.before.is_none() && snapshot.may_create(path),
-        });
+    /// Lets the search start from `lead` too, which an earlier search left. It is tested again unless
+    /// it has a `verdict`. Returns false if it is not [allowed](Self::allows) now.
+    pub fn resume_from(&mut self, lead: Patch, verdict: Option<Verdict>) -> bool {
         let is_rejected = self.validator.rejections.iter().any(|it| it.covers(&lead));
-        let is_resumed = fits && !is_rejected && !self.brief.given.is_empty();
-        self.brief.given.extend(is_resumed.then(|| Given { candidate: lead, ..Given::default() }));
+        let is_resumed = self.allows(&lead) && !is_rejected && !self.brief.given.is_empty();
+        let given = Given { candidate: lead, verdict, ..Given::default() };
+        self.brief.given.extend(is_resumed.then_some(given));
         is_resumed
+    }
+
+    /// Whether a patch from another search was made for the files as they are, and changes only what
+    /// this search may change.
+    fn allows(&self, patch: &Patch) -> bool {
+        patch.changes().all(|(path, change)| match self.snapshot().given(path) {
+            Some(file) => {
+                file.is_editable
+                    && file.bytes == change.before
+                    && !guard::changes_tests(file, &change.after())
+            }
+            None => change.before.is_none() && self.snapshot().may_create(path),
+        })
     }
 
     /// The verdict on the code as given.

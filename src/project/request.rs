@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 
 use crate::error::{Blame, Error, Result};
 use crate::localize::targets::EditTargets;
 use crate::patch::Rejection;
 use crate::problem::Rank;
 use crate::testing::progress::SharedProgress;
+use crate::testing::run::TestRun;
 use crate::testing::suite::{SuiteConfig, TaskSetup};
 use crate::workspace::discovery::{folder, project_of};
 use crate::workspace::view::Files;
@@ -45,6 +47,8 @@ pub struct ProjectRequest {
     /// The patches that must not be offered.
     pub rejections: Vec<Rejection>,
     pub progress: SharedProgress,
+    /// If set, and the suite is slow, this is sent the baseline as it stands once a test has failed.
+    pub unfinished_run: Option<Sender<TestRun>>,
 }
 
 /// A [`ProjectRequest`] whose root has been found and whose files have been read.

@@ -17,7 +17,8 @@ use crate::record::AttemptRecord;
 use crate::run::Event;
 use crate::search::{Attempt, Author, ProposerKind, Stage, TestMode};
 
-/// The stages of one `fix`, in the order that they happen.
+/// The stages of one `fix`, in the order that they happen. An early search is the exception: its
+/// events may come before [`Baseline`](Self::Baseline), and a second search may follow it.
 #[derive(Clone, Copy)]
 pub enum FixEvent<'a> {
     /// The whole command is running on the code as given. This is sent several times a second.
@@ -28,6 +29,8 @@ pub enum FixEvent<'a> {
     Baseline(&'a BaselineSummary),
     /// The model is needed, and is ready.
     ModelReady(&'a ModelInfo),
+    /// The next search starts while the baseline is still running.
+    EarlySearch,
     /// The run files are open, and the search is about to make its first request.
     SearchStarted(&'a Project),
     /// The search has taken a step.
@@ -145,7 +148,7 @@ impl<'a> FixEvent<'a> {
                 failed: &baseline.verdict.trace.failed,
             }),
             Self::ModelReady(info) => Some(EventRecord::Model(info)),
-            Self::BaselineProgress(_) | Self::SearchStarted(_) => None,
+            Self::BaselineProgress(_) | Self::EarlySearch | Self::SearchStarted(_) => None,
             Self::Search(project, event) => search_record(project, event),
             Self::Finished(report) => Some(EventRecord::Result(report)),
         }

@@ -1,22 +1,27 @@
-//! The work of one `fix`: it runs the baseline while the model loads, and then runs the search.
+//! The work of one `fix`: it runs the baseline while the model loads, and then runs the search. On a
+//! slow suite, an early search starts before the baseline has ended.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::thread::ScopedJoinHandle;
+use std::time::Instant;
 
 use super::Session;
-use super::baseline::BaselineSummary;
 use super::event::{FixEvent, Observe};
 use super::model::{CheckIdentity, KeptModel, ModelInfo, ModelLoader, ModelSupply};
-use super::opening::open_observed;
+use super::opening::Opening;
 use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::generation::Generator;
-use crate::project::{Project, ResolvedRequest};
+use crate::generation::{Cost, Generator};
+use crate::patch::Patch;
+use crate::problem::Problem;
+use crate::project::{EarlyProject, Project, ResolvedRequest};
 use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
-use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
+use crate::run::{Event, Findings, RunContext, cores, method_settings, repair_one};
 use crate::search::{Method, Pace, Strategy};
+use crate::sync::join;
 use crate::workspace::store::Store;
 
 /// The tokens that the search leaves for explaining its patch, unless the budget is very small.
@@ -34,6 +39,8 @@ pub struct FixRun<'a> {
     pub method: Method,
     pub store: Option<&'a Store>,
     pub cancel: &'a Cancel,
+    /// What an early search has spent. It is reported even if the baseline never ends.
+    pub early_cost: Cost,
 }
 
 /// A project after its search. The findings are empty if its tests passed already.
@@ -53,32 +60,161 @@ struct Loaded {
     seconds: f64,
 }
 
+/// A model that is ready, and the run files that record its searches.
+struct Searcher<'a> {
+    generator: &'a mut dyn Generator,
+    info: ModelInfo,
+    recorders: Vec<Recorder>,
+    load_seconds: f64,
+    /// The pace of the latest search.
+    pace: Option<Pace>,
+}
+
 impl FixRun<'_> {
-    /// Runs the baseline, and searches for a patch if it fails.
+    /// Runs the baseline, and searches for a patch if it fails. If the tests pass, no model is needed.
+    /// Loading is then cancelled, and its errors are ignored.
     pub fn test_and_search(
-        &self,
+        &mut self,
         resolved: ResolvedRequest,
-        (mut supply, loader): (ModelSupply<'_>, Option<Box<dyn ModelLoader>>),
+        (supply, loader): (ModelSupply<'_>, Option<Box<dyn ModelLoader>>),
         observe: &mut Observe<'_>,
     ) -> Result<Searched> {
-        let cwd = resolved.cwd.clone();
-        let (project, loaded) = match loader {
-            None => (self.run_baseline(resolved, observe)?, None),
-            Some(loader) => self.run_baseline_while_loading(resolved, &*loader, observe)?,
-        };
-        if let Some(store) = self.store {
-            store.keep_command(&cwd, &self.request.command);
-        }
-        if project.failure().passed() {
-            return Ok(Searched {
-                project,
-                findings: Findings::default(),
-                is_model_resident: false,
-                pace: None,
+        let (background, mut early_cost) = (&self.cancel.child(), Cost::default());
+        let (run, cwd) = (&*self, resolved.cwd.clone());
+        let searched = std::thread::scope(|scope| {
+            let loading = loader.as_deref().map(|it| scope.spawn(|| run.load(it, background)));
+            let options = &run.session.sandbox;
+            let mut opening =
+                Opening::start(scope, resolved, run.allows_early_search(), options, background);
+            let is_loaded = || loading.as_ref().is_none_or(ScopedJoinHandle::is_finished);
+            let searched = opening.early_project(is_loaded, observe).and_then(|early| {
+                let searcher = |observe: &mut Observe<'_>| run.searcher(supply, loading, observe);
+                match early {
+                    None => run.search_after(opening, &cwd, searcher, observe),
+                    Some(early) => {
+                        run.keep_command(&cwd);
+                        run.search_early(
+                            (early, opening),
+                            searcher(observe)?,
+                            &mut early_cost,
+                            observe,
+                        )
+                    }
+                }
             });
+            background.cancel();
+            searched
+        });
+        self.early_cost = early_cost;
+        searched
+    }
+
+    /// An early search depends on timing, and a second search may follow it. So there is none if the
+    /// user limits the tokens, or wants a search that can be repeated. It also knows too little to
+    /// select tests, to write new code, or to go on from a lead.
+    fn allows_early_search(&self) -> bool {
+        let FixRequest { is_budget_default, run_file, only, spec, candidates, .. } = self.request;
+        let is_repeatable = run_file.is_some() || self.method.pace.is_some();
+        let is_plain = only.is_empty() && spec.is_empty() && *candidates == 1;
+        self.method.strategy == Strategy::Forks
+            && *is_budget_default
+            && !is_repeatable
+            && is_plain
+            && self.saved_lead().is_none()
+    }
+
+    /// The lead that the same request left last time, if the search is to go on from it.
+    fn saved_lead(&self) -> Option<Patch> {
+        let resumes = !self.request.starts_over && self.method.strategy == Strategy::Forks;
+        self.store.filter(|_| resumes)?.unfinished_lead(&self.request.task_digest())
+    }
+
+    fn keep_command(&self, cwd: &Path) {
+        self.store.iter().for_each(|it| it.keep_command(cwd, &self.request.command));
+    }
+
+    /// Searches once the baseline has ended, unless its tests pass.
+    fn search_after<'m>(
+        &self,
+        opening: Opening<'_>,
+        cwd: &Path,
+        searcher: impl FnOnce(&mut Observe<'_>) -> Result<Searcher<'m>>,
+        observe: &mut Observe<'_>,
+    ) -> Result<Searched> {
+        let resume = |project: &mut Project| {
+            let lead = self.saved_lead()?;
+            let id = lead.id();
+            project.resume_from(lead, None).then_some(id)
+        };
+        let project = Arc::new(opening.finish(resume, observe)?);
+        self.keep_command(cwd);
+        if project.failure().passed() {
+            let findings = Findings::default();
+            return Ok(Searched { project, findings, is_model_resident: false, pace: None });
         }
+        let mut searcher = searcher(observe)?;
+        let findings = self.search_whole(&project, &mut searcher, observe)?;
+        Ok(self.explained(project, findings, searcher))
+    }
+
+    /// Searches while the baseline goes on. If that finds no patch, and the baseline ends with other
+    /// failures too, a second search starts from any lead of the first.
+    fn search_early(
+        &self,
+        (early, mut opening): (EarlyProject, Opening<'_>),
+        mut searcher: Searcher<'_>,
+        early_cost: &mut Cost,
+        observe: &mut Observe<'_>,
+    ) -> Result<Searched> {
+        let (early, stop) = (Arc::new(early), &self.cancel.child());
+        observe(FixEvent::EarlySearch)?;
+        let verifier = || early.whole().unwrap_or(&early.partial);
+        let problem = (early.clone() as _, &early.partial);
+        let findings = self.search(problem, &verifier, &mut searcher, stop, &mut |event| {
+            if let FixEvent::Search(_, Event::Tick { .. }) = event {
+                if early.is_outdated() {
+                    stop.cancel();
+                }
+                // The baseline's progress is shown in place of the search's.
+                if opening.report(observe)? {
+                    return Ok(());
+                }
+            }
+            observe(event)
+        })?;
+        *early_cost = findings.cost;
+        opening.wait(observe)?;
+        let is_complete = early.knows_every_failure();
+        // A candidate that seems to pass, or is only in doubt, has not met all the tests.
+        let lead = findings.lead(early.partial.failure());
+        let lead = lead.filter(|(.., verdict)| !verdict.passed() && verdict.doubts.is_empty());
+        let lead = lead.map(|(_, patch, verdict)| (patch.clone(), verdict.clone()));
+        drop(early);
+        let mut project = opening.finish(|_| None, observe)?;
+        if is_complete || !project.patches().is_empty() || project.failure().passed() {
+            return Ok(self.explained(project.into(), findings, searcher));
+        }
+        if let Some((patch, verdict)) = lead {
+            project.resume_from(patch, Some(verdict));
+        }
+        let project = Arc::new(project);
+        let findings = self.search_whole(&project, &mut searcher, observe)?;
+        let mut searched = self.explained(project, findings, searcher);
+        searched.findings.cost += *early_cost;
+        Ok(searched)
+    }
+
+    /// Waits for the model, and opens the run files.
+    fn searcher<'m>(
+        &self,
+        mut supply: ModelSupply<'m>,
+        loading: Option<ScopedJoinHandle<'_, Result<Loaded>>>,
+        observe: &mut Observe<'_>,
+    ) -> Result<Searcher<'m>> {
         let (mut run_file, mut load_seconds) = (None, 0.0);
-        if let (Some(loaded), ModelSupply::OnDemand { kept, .. }) = (loaded, &mut supply) {
+        if let (Some(loaded), ModelSupply::OnDemand { kept, .. }) =
+            (loading.map(join).transpose()?, &mut supply)
+        {
             (**kept, run_file, load_seconds) =
                 (Some(loaded.model), loaded.run_file, loaded.seconds);
         }
@@ -93,49 +229,11 @@ impl FixRun<'_> {
             run_file = self.open_run_file(identity)?;
         }
         observe(FixEvent::ModelReady(&info))?;
-        let pace = self.pace(&project, generator)?;
-        let mut findings = self.search(&project, (generator, &info, pace), run_file, observe)?;
-        findings.cost.load_seconds = load_seconds;
-        Ok(Searched { project, findings, is_model_resident: info.is_resident, pace })
-    }
-
-    fn run_baseline(
-        &self,
-        resolved: ResolvedRequest,
-        observe: &mut Observe<'_>,
-    ) -> Result<Arc<Project>> {
-        let mut project = open_observed(resolved, &self.session.sandbox, self.cancel, observe)?;
-        let resumes = !self.request.starts_over && self.method.strategy == Strategy::Forks;
-        let store = self.store.filter(|_| resumes);
-        let lead = store.and_then(|it| it.unfinished_lead(&self.request.task_digest()));
-        let resumed_lead =
-            lead.map(|it| (it.id(), it)).and_then(|(id, it)| project.resume_from(it).then_some(id));
-        observe(FixEvent::Baseline(&BaselineSummary {
-            resumed_lead,
-            ..BaselineSummary::new(&project)
-        }))?;
-        Ok(Arc::new(project))
-    }
-
-    /// If the tests pass, no model is needed. Loading is then cancelled, and its errors are ignored.
-    fn run_baseline_while_loading(
-        &self,
-        resolved: ResolvedRequest,
-        loader: &dyn ModelLoader,
-        observe: &mut Observe<'_>,
-    ) -> Result<(Arc<Project>, Option<Loaded>)> {
-        let cancel_loading = Cancel::default();
-        std::thread::scope(|scope| {
-            let loading = scope.spawn(|| self.load(loader, &cancel_loading));
-            let project = self.run_baseline(resolved, observe);
-            let is_needed = project.as_ref().is_ok_and(|project| !project.failure().passed());
-            while is_needed && self.cancel.check().is_ok() && !loading.is_finished() {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            cancel_loading.cancel();
-            let loaded = loading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            Ok((project?, is_needed.then_some(loaded).transpose()?))
-        })
+        let mut recorders = Vec::from_iter(run_file);
+        if let Some(store) = self.store {
+            recorders.push(replace_last_run(store, &self.settings())?);
+        }
+        Ok(Searcher { generator, info, recorders, load_seconds, pace: None })
     }
 
     fn load(&self, loader: &dyn ModelLoader, cancel: &Cancel) -> Result<Loaded> {
@@ -172,15 +270,30 @@ impl FixRun<'_> {
         settings
     }
 
-    fn search(
+    fn search_whole(
         &self,
         project: &Arc<Project>,
-        (model, info, pace): (&mut dyn Generator, &ModelInfo, Option<Pace>),
-        run_file: Option<Recorder>,
+        searcher: &mut Searcher<'_>,
         observe: &mut Observe<'_>,
     ) -> Result<Findings> {
-        // A run file holds each `fix` as one more task.
-        let position = match &run_file {
+        self.search((project.clone(), project), &|| project, searcher, self.cancel, observe)
+    }
+
+    /// Searches `problem`, whose failure is that of `project`. `verifier` returns the project that
+    /// holds the verified patches.
+    fn search<'p>(
+        &self,
+        (problem, project): (Arc<dyn Problem + '_>, &Project),
+        verifier: &dyn Fn() -> &'p Project,
+        searcher: &mut Searcher<'_>,
+        cancel: &Cancel,
+        observe: &mut Observe<'_>,
+    ) -> Result<Findings> {
+        let pace = self.pace(project, searcher.generator)?;
+        searcher.pace = pace;
+        let Searcher { generator, info, recorders, .. } = searcher;
+        // A run file holds each search as one more task.
+        let position = match recorders.first() {
             Some(recorder) => recorder.run().tasks()?.len(),
             None => 0,
         };
@@ -194,32 +307,25 @@ impl FixRun<'_> {
             command: self.session.command_line.clone(),
             task_file: None,
         };
-        let mut recorders = Vec::from_iter(run_file);
-        if let Some(store) = self.store {
-            recorders.push(replace_last_run(store, &self.settings())?);
-        }
-        let mut recording = RunFiles::start(&mut recorders, &task, &origin)?;
+        let mut recording = RunFiles::start(recorders, &task, &origin)?;
 
         observe(FixEvent::SearchStarted(project))?;
         let budget = self.request.budget(project);
         let reserve = if budget >= 10 * EXPLANATION_TOKENS { EXPLANATION_TOKENS } else { 0 };
         let context = RunContext {
-            model: &mut *model,
+            model: *generator,
             second_model: None,
             method: &Method { budget: Some(budget - reserve), pace, ..self.method.clone() },
             prompts: &self.session.prompts,
             jobs: self.test_jobs(project),
             eager: true,
         };
-        let searched = repair_one(context, &id, project.clone(), self.cancel, &mut |event| {
+        let searched = repair_one(context, &id, problem, cancel, &mut |event| {
             observe(FixEvent::Search(project, event))?;
-            recording.record(project, event)
+            recording.record(verifier(), event)
         });
         let closed = recording.close();
-        let mut findings = searched?;
-        closed?;
-        self.explain_patches(project, &mut findings, model);
-        Ok(findings)
+        searched.and_then(|findings| closed.map(|()| findings))
     }
 
     /// The pace that the request gives, or else that of this machine. Only the edit search has one.
@@ -241,22 +347,26 @@ impl FixRun<'_> {
         self.session.sandbox.jobs.unwrap_or(available.max(1))
     }
 
-    fn explain_patches(
+    /// Has the model explain each verified patch.
+    fn explained(
         &self,
-        project: &Project,
-        findings: &mut Findings,
-        model: &mut dyn Generator,
-    ) {
+        project: Arc<Project>,
+        mut findings: Findings,
+        searcher: Searcher<'_>,
+    ) -> Searched {
         for (program, patch) in project.patches() {
             let diff = String::from_utf8_lossy(&patch.diff()).into_owned();
             // An error is ignored, so that a model that fails now does not cost the user their patch.
             _ = findings.explain(
                 &program,
                 (&project.first_error(), &diff),
-                model,
-                self.request.budget(project),
+                searcher.generator,
+                self.request.budget(&project),
                 self.cancel,
             );
         }
+        findings.cost.load_seconds = searcher.load_seconds;
+        let is_model_resident = searcher.info.is_resident;
+        Searched { project, findings, is_model_resident, pace: searcher.pace }
     }
 }

@@ -1,7 +1,7 @@
 //! Follows a run of the tests while it goes on.
 //!
-//! The results so far come from the probe's reports and from the console. They are only shown to the
-//! user, and used to renew the run's time limit. A verdict never rests on them.
+//! The results so far come from the probe's reports and from the console. They are shown to the
+//! user, renew the run's time limit, and say when a search can start. A verdict never rests on them.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::OpenOptions;
@@ -20,6 +20,7 @@ use crate::sync::lock;
 
 /// The most bytes of one report that are read at a time.
 const MOST_READ: u64 = 16 << 20;
+const PAUSE_IN_FAILURES: Duration = Duration::from_secs(1);
 
 /// How far a run of the whole command has come.
 #[derive(Debug, Clone, Default)]
@@ -66,6 +67,8 @@ pub(super) struct RunFollower<'a> {
     progress: RunProgress,
     /// How long it took until the first test ended.
     pub first_result: Option<Duration>,
+    /// How long it took until the latest failure.
+    latest_failure: Duration,
     /// The bytes that have been read of stdout and stderr, and of each report.
     console_read: [usize; 2],
     reports_read: HashMap<PathBuf, u64>,
@@ -86,6 +89,7 @@ impl<'a> RunFollower<'a> {
             start: Instant::now(),
             progress: RunProgress::default(),
             first_result: None,
+            latest_failure: Duration::ZERO,
             console_read: [0; 2],
             reports_read: HashMap::new(),
             printed: HashSet::new(),
@@ -114,6 +118,13 @@ impl<'a> RunFollower<'a> {
         has_new_line || !new.tests.is_empty()
     }
 
+    /// Whether the run has taken longer than `time`, some tests have passed, and some have failed.
+    /// Tests with the same cause often follow each other, so no failure may be very recent.
+    pub fn has_failed_after(&self, time: Duration) -> bool {
+        let RunProgress { passed, failed, elapsed, .. } = self.progress;
+        elapsed > time.max(self.latest_failure + PAUSE_IN_FAILURES) && passed > 0 && failed > 0
+    }
+
     fn count(&mut self, tests: &[TestResult]) {
         let progress = &mut self.progress;
         progress.elapsed = self.start.elapsed();
@@ -122,6 +133,7 @@ impl<'a> RunFollower<'a> {
             progress.passed += usize::from(test.outcome == TestOutcome::Passed);
             if test.outcome == TestOutcome::Failed {
                 progress.failed += 1;
+                self.latest_failure = progress.elapsed;
                 progress.first_failure.get_or_insert_with(|| FirstFailure {
                     test: test.id.clone(),
                     message: output::excerpt(&[&output::plain(&test.message)]),

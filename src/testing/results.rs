@@ -99,6 +99,20 @@ impl Results {
         self.ids(|it| it.outcome == TestOutcome::Failed)
     }
 
+    /// Makes the results of a run that is still going on look like those of a run that has ended.
+    pub fn end_here(&mut self) {
+        self.is_unfinished = false;
+        // A test that has not ended is marked as failed, and has no message.
+        self.tests.retain(|it| it.outcome != TestOutcome::Failed || !it.message.is_empty());
+    }
+
+    /// Takes from `other` the modules that Python's runners imported, which they report at their end.
+    pub fn copy_modules(&mut self, other: &Self) {
+        for (session, other) in self.sessions.iter_mut().zip(&other.sessions) {
+            session.modules.clone_from(&other.modules);
+        }
+    }
+
     /// Adds tests with made-up names, for a runner that only counts the tests that pass.
     pub(super) fn add_unnamed(&mut self, passed: usize) {
         // The tests control this count, so it is capped to keep them from exhausting memory.

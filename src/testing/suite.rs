@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::command::TestCommand;
@@ -19,8 +20,8 @@ use super::{output, probe};
 use crate::cancel::Cancel;
 use crate::error::{Blame, Error, Result};
 use crate::patch::Patch;
-use crate::sandbox::{Finished, Job, Limits, Options, Sandbox};
-use crate::sync::lock;
+use crate::sandbox::{End, Finished, Job, Limits, Options, Sandbox};
+use crate::sync::{join, lock};
 use crate::workspace::layout::Layout;
 use crate::workspace::store::Store;
 use crate::workspace::variables::Variables;
@@ -93,6 +94,10 @@ pub struct Invocation<'a> {
     pub counters: Option<CoverageTool>,
     /// If set, the run does not reuse the build cache of earlier runs.
     pub is_clean: bool,
+    /// If set, a change to any of the project's files is recorded, and not only one to its tests.
+    pub guards_every_file: bool,
+    /// If set, this is sent the run so far, once it has gone on for that long and a test has failed.
+    pub unfinished_run: Option<(&'a Sender<TestRun>, Duration)>,
 }
 
 impl<'a> Invocation<'a> {
@@ -108,6 +113,8 @@ impl<'a> Invocation<'a> {
             trace: None,
             counters: None,
             is_clean: false,
+            guards_every_file: false,
+            unfinished_run: None,
         }
     }
 
@@ -213,7 +220,24 @@ impl Suite {
             }
             let shared = (invocation.words == self.command.words).then_some(&self.progress);
             let mut follower = RunFollower::new(&probe, invocation.renewal, shared);
-            let finished = self.sandbox.run_watched(&job, &mut |it| follower.update(it), cancel)?;
+            let (mut listener, launch) = (invocation.unfinished_run, Instant::now());
+            let mut watch = |console: &[Vec<u8>; 2]| {
+                let has_progress = follower.update(console);
+                if let Some((sender, _)) = listener.take_if(|it| follower.has_failed_after(it.1)) {
+                    let [stdout, stderr] = console.clone();
+                    let so_far =
+                        Finished { end: End::Exited(1), stdout, stderr, elapsed: launch.elapsed() };
+                    // The receiver is dropped if it has no use for the run any more.
+                    _ = sender.send(self.read_run(
+                        workspace,
+                        &scratch,
+                        so_far,
+                        probe::reports(&probe),
+                    ));
+                }
+                has_progress
+            };
+            let finished = self.sandbox.run_watched(&job, &mut watch, cancel)?;
             let waiting = follower.first_result.unwrap_or(finished.elapsed).min(finished.elapsed);
             let building = if self.command.builds() { waiting } else { Duration::ZERO };
             tracing::debug!(
@@ -231,7 +255,9 @@ impl Suite {
                 let own = path.strip_prefix(&self.view.layout.root).unwrap_or(path);
                 let placed =
                     || invocation.program.get(own).cloned().unwrap_or_else(|| self.read(own));
-                if self.guarded.contains(path) && contents() != placed() {
+                let is_guarded = self.guarded.contains(path)
+                    || invocation.guards_every_file && placed().is_some();
+                if is_guarded && contents() != placed() {
                     tampered.insert(own.into());
                 } else if junit::is_report(path) {
                     built.extend(contents().map(|it| (path.to_owned(), it)));
@@ -280,7 +306,7 @@ impl Suite {
         }
         std::thread::scope(|scope| {
             let second = scope.spawn(second);
-            (first(), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            (first(), join(second))
         })
     }
 

@@ -8,6 +8,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use super::blame;
@@ -61,7 +62,9 @@ fn differ(first: &TestRun, second: &TestRun) -> bool {
 }
 
 impl BaselineRunner<'_> {
-    pub fn run(&self) -> Result<BaselineRuns> {
+    /// If the suite is slow and other runs can go on beside it, `unfinished_run` is sent the first run
+    /// as it stands soon after a test has failed.
+    pub fn run(&self, unfinished_run: Option<&Sender<TestRun>>) -> Result<BaselineRuns> {
         let command = &self.suite.command;
         // A benchmark's search must not depend on timing, so its suite never counts as slow.
         let may_be_slow = command.can_select() && self.suite.task_setup.is_none();
@@ -70,19 +73,30 @@ impl BaselineRunner<'_> {
         let invocation = Invocation {
             renewal: Renewal::NewOutput,
             trace: is_traced.then_some(TracedTests::Sample),
+            unfinished_run: unfinished_run
+                .filter(|_| may_be_slow && self.suite.can_overlap_runs())
+                .zip(Some(SLOW_SUITE)),
             ..Invocation::new(&command.words, given, baseline_cpu())
         };
         let first = self.suite.run_with(&invocation, self.cancel)?;
         if first.is_green() || first.end == End::Timeout {
             Ok(BaselineRuns::of_one(self.checked(first)?))
-        } else if may_be_slow && let Some(coverage) = self.repeat_failing_tests(&first)? {
-            let (elapsed, repetition) = (first.elapsed - first.building, Repetition::FailingTests);
-            Ok(BaselineRuns { run: self.checked(first)?, coverage, repetition, elapsed })
+        } else if may_be_slow && let Some((_, coverage)) = self.repeat_failing_tests(&first)? {
+            Ok(BaselineRuns::of_slow_suite(self.checked(first)?, coverage))
         } else if is_traced {
             self.repeat_traced_run(first)
         } else {
             self.repeat_plain_run(self.checked(first)?)
         }
+    }
+
+    /// Takes the tests that have ended in an unfinished `run` for the whole suite. Returns `None`
+    /// unless those that failed also fail alone.
+    pub fn after_unfinished_run(&self, mut run: TestRun) -> Result<Option<BaselineRuns>> {
+        run.results.end_here();
+        let Some((plain, coverage)) = self.repeat_failing_tests(&run)? else { return Ok(None) };
+        run.results.copy_modules(&plain.results);
+        Ok(Some(BaselineRuns::of_slow_suite(self.checked(run)?, coverage)))
     }
 
     fn can_trace(&self) -> bool {
@@ -121,9 +135,9 @@ impl BaselineRunner<'_> {
         Ok((plain?, traced.transpose()?))
     }
 
-    /// Repeats only the failing tests of a slow suite, and returns any coverage. Returns `None` if
-    /// they cannot be selected, or do not fail as they did.
-    fn repeat_failing_tests(&self, first: &TestRun) -> Result<Option<Option<Coverage>>> {
+    /// Repeats only the failing tests of a slow suite, and returns that run and any coverage.
+    /// Returns `None` if they cannot be selected, or do not fail as they did.
+    fn repeat_failing_tests(&self, first: &TestRun) -> Result<Option<(TestRun, Option<Coverage>)>> {
         let results = &first.results;
         let failed = results.failed();
         let is_eligible = first.elapsed - first.building > SLOW_SUITE
@@ -140,7 +154,7 @@ impl BaselineRunner<'_> {
             traced.results.tests.extend(passing.cloned());
             Coverage::of_tests(&traced.results)
         };
-        Ok((plain.results.failed() == failed).then(|| traced.and_then(coverage)))
+        Ok((plain.results.failed() == failed).then(|| (plain, traced.and_then(coverage))))
     }
 
     fn repeat_traced_run(&self, first: TestRun) -> Result<BaselineRuns> {
@@ -190,6 +204,11 @@ impl BaselineRunner<'_> {
 }
 
 impl BaselineRuns {
+    fn of_slow_suite(run: TestRun, coverage: Option<Coverage>) -> Self {
+        let elapsed = run.elapsed - run.building;
+        Self { run, coverage, repetition: Repetition::FailingTests, elapsed }
+    }
+
     fn of_one(run: TestRun) -> Self {
         Self { elapsed: run.elapsed, run, coverage: None, repetition: Repetition::NotNeeded }
     }

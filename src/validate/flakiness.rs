@@ -22,6 +22,7 @@ use super::Validator;
 use super::baseline_runs::cores;
 use crate::cancel::Cancel;
 use crate::error::Result;
+use crate::sync::join;
 use crate::workspace::view::Files;
 
 /// The usual number of rounds for tests that always fail without the patch, and the number for slow
@@ -239,7 +240,6 @@ impl Validator {
 fn at_the_same_time<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| work(item))));
-        let results = threads.into_iter().map(|it| it.join());
-        results.map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        threads.into_iter().map(join).collect()
     })
 }

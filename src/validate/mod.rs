@@ -13,6 +13,7 @@ pub mod flakiness;
 mod nearby;
 pub mod oracle;
 pub mod patch_coverage;
+mod runs_ahead;
 mod silencing;
 pub mod verify;
 
@@ -26,6 +27,7 @@ use self::flakiness::Flakiness;
 use self::nearby::NearbyTests;
 use self::oracle::Oracle;
 use self::patch_coverage::PatchCoverage;
+use self::runs_ahead::RunsAhead;
 use self::silencing::DiagnosedLines;
 use crate::localize::Localizer;
 use crate::patch::{Patch, Rejection, Snapshot};
@@ -75,6 +77,7 @@ pub struct Validator {
     /// What the last checks showed of each of those patches.
     evidence: Mutex<HashMap<Patch, PatchEvidence>>,
     nearby: Mutex<NearbyTests>,
+    runs_ahead: RunsAhead,
     /// The patches that must not be offered.
     pub rejections: Vec<Rejection>,
 }
@@ -110,6 +113,7 @@ impl Validator {
             patches: Mutex::default(),
             evidence: Mutex::default(),
             nearby: Mutex::default(),
+            runs_ahead: RunsAhead::default(),
             rejections: Vec::new(),
         }
     }

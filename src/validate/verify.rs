@@ -34,10 +34,18 @@ const PATIENT_CPU: Duration = Duration::from_secs(30);
 impl Validator {
     /// Runs the failing tests first, and others only if `program` fixes one of them.
     pub fn test(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        match self.silencing(program).or_else(|| self.rejection(program)) {
-            Some(why) => Ok(Verdict::fail(Outcome::NoCode, why)),
-            None => self.run_tests(program, cancel),
-        }
+        self.refusal(program).map_or_else(|| self.run_tests(program, cancel), Ok)
+    }
+
+    /// As [`test`](Self::test), but returns `None` where that would run the whole command.
+    pub fn test_in_part(&self, program: &Patch, cancel: &Cancel) -> Result<Option<Verdict>> {
+        self.refusal(program).map_or_else(|| self.judge_by_few(program, cancel), |it| Ok(Some(it)))
+    }
+
+    /// The verdict on a program that is refused without being tested.
+    fn refusal(&self, program: &Patch) -> Option<Verdict> {
+        let why = self.silencing(program).or_else(|| self.rejection(program))?;
+        Some(Verdict::fail(Outcome::NoCode, why))
     }
 
     /// Says why `patch` is refused, if the user has turned it down.
@@ -46,15 +54,18 @@ impl Validator {
         Some(format!("The user has rejected this patch. {}", rejection.reason).trim_end().into())
     }
 
+    /// Returns the verdict on `program`, if some of the tests are enough for one.
+    fn judge_by_few(&self, program: &Patch, cancel: &Cancel) -> Result<Option<Verdict>> {
+        let Some((run, tried)) = self.run_few(&program.files(), cancel)? else { return Ok(None) };
+        match self.quick_rejection(program, &run, tried) {
+            None if self.oracle.is_slow => self.test_nearby(program, &run, cancel),
+            rejection => Ok(rejection),
+        }
+    }
+
     fn run_tests(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        if let Some((run, tried)) = self.run_few(&program.files(), cancel)? {
-            if let Some(verdict) = self.quick_rejection(program, &run, tried) {
-                return Ok(verdict);
-            } else if self.oracle.is_slow
-                && let Some(verdict) = self.test_nearby(program, &run, cancel)?
-            {
-                return Ok(verdict);
-            }
+        if let Some(verdict) = self.judge_by_few(program, cancel)? {
+            return Ok(verdict);
         }
         let verdict = self.test_whole(program, cancel)?;
         if let (Some(warm), Some(progress)) = (&self.warm, &verdict.progress) {
@@ -93,7 +104,10 @@ impl Validator {
     }
 
     pub fn test_whole(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        let run = self.run_whole(&program.files(), cancel)?;
+        let run = match self.take_run_ahead(program, cancel)? {
+            Some(run) => run,
+            None => self.run_whole(&program.files(), cancel)?,
+        };
         let is_provisional = self.may_need_more_time(&run) && self.cpu() < PATIENT_CPU;
         Ok(Verdict { is_provisional, ..self.judge(&run, program) })
     }
@@ -182,15 +196,8 @@ impl Validator {
         if !self.passes_check(&patch.files(), cancel)? {
             return Ok(fails_check());
         }
-        let removed = self.removed_statements(&patch.files());
-        let minimised = patch.minimise(|smaller| {
-            let files = &smaller.files();
-            // Leaving out a new line must not turn a replacement into a removal.
-            Ok(self.removed_statements(files).is_subset(&removed)
-                && self.silencing(smaller).is_none()
-                && self.run_tests(smaller, cancel)?.passed()
-                && self.passes_check(files, cancel)?)
-        })?;
+        let minimised =
+            self.minimise(patch, |it| Ok(self.run_tests(it, cancel)?.passed()), cancel)?;
         let verdict = self.accept(patch, &minimised, cancel)?;
         let has_new_tests = self.oracle.is_slow && self.remember_broken(&verdict);
         if verdict.passed() || !verdict.doubts.is_empty() || minimised == *patch {
@@ -209,6 +216,29 @@ impl Validator {
             Outcome::WrongAnswer if self.flakiness.is_flaky() => self.accept(patch, patch, cancel),
             _ => Ok(verdict),
         }
+    }
+
+    /// The patch that [`verify`](Self::verify) is likely to run the whole command on.
+    pub fn minimise_in_part(&self, patch: &Patch, cancel: &Cancel) -> Result<Patch> {
+        let passes = |it: &Patch| Ok(self.judge_by_few(it, cancel)?.is_some_and(|it| it.passed()));
+        self.minimise(patch, passes, cancel)
+    }
+
+    fn minimise(
+        &self,
+        patch: &Patch,
+        passes: impl Fn(&Patch) -> Result<bool>,
+        cancel: &Cancel,
+    ) -> Result<Patch> {
+        let removed = self.removed_statements(&patch.files());
+        patch.minimise(|smaller| {
+            let files = &smaller.files();
+            // Leaving out a new line must not turn a replacement into a removal.
+            Ok(self.removed_statements(files).is_subset(&removed)
+                && self.silencing(smaller).is_none()
+                && passes(smaller)?
+                && self.passes_check(files, cancel)?)
+        })
     }
 
     /// As [`verify`](Self::verify), for a patch that someone else wrote. It is not minimised.
@@ -282,7 +312,10 @@ impl Validator {
             }
             checked
         };
-        let run = || self.run_clean(files, self.traces_last_run(), last_run);
+        let run = || match self.take_run_ahead(patch, last_run)? {
+            Some(run) => Ok(run),
+            None => self.run_clean(files, self.traces_last_run(), last_run),
+        };
         let (checked, run) = if is_slow {
             self.suite.run_both(check_or_stop, run)
         } else {

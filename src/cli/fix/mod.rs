@@ -1,5 +1,6 @@
 //! `restitch fix`: turns the flags into a request to a [`Session`], and prints what it reports.
 
+mod events;
 mod live;
 mod question;
 mod result;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use self::events::EventPrinter;
 use self::live::Live;
 use self::result::Form;
 use super::method_args::MethodArgs;
@@ -156,6 +158,7 @@ fn fix_and_print(
     let progress = ProgressDisplay::default();
     let choose_model = || loader::choose(&args.provider, &progress);
     let (mut live, mut shown_error) = (None, String::new());
+    let mut events = args.events.then(|| EventPrinter::new(&progress));
     let report = session.fix(
         request,
         ModelSupply::OnDemand { choose: &choose_model, kept },
@@ -174,6 +177,7 @@ fn fix_and_print(
                         .for_each(|note| progress.note(note));
                 }
                 FixEvent::ModelReady(_) => {}
+                FixEvent::EarlySearch => progress.note("searching while the other tests run"),
                 FixEvent::SearchStarted(project) => {
                     live =
                         Some(Live::new(&progress, project, request.budget(project), args.verbose));
@@ -186,12 +190,7 @@ fn fix_and_print(
                     return result::print(report, request, args.form());
                 }
             }
-            if args.events
-                && let Some(record) = event.record()
-            {
-                progress.suspend(|| output::sorted_json(&record))?;
-            }
-            Ok(())
+            events.as_mut().map_or(Ok(()), |it| it.print(event))
         },
     );
     progress.clear();

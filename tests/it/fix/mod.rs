@@ -7,6 +7,7 @@ mod conversation;
 mod daily;
 mod debug_log;
 mod doubts;
+mod early_search;
 mod edits;
 mod fail_fast;
 mod flaky;

@@ -95,7 +95,7 @@ fn the_first_failure_is_shown_while_the_tests_go_on() {
     let endless = "import time, unittest\n\nclass Test(unittest.TestCase):\n    def test_waits(self):\n        time.sleep(600)\n";
     std::fs::write(folder.path().join("test_then.py"), endless).unwrap();
     let mut command = tiny::command(home.path());
-    let flags = "fix --events --time-limit 6 --model absent --offline --".split(' ');
+    let flags = "fix --events --time-limit 4 --model absent --offline --".split(' ');
     let output = exits(1, command.current_dir(folder.path()).args(flags).args(UNITTEST));
     let first = output.out.lines().next().unwrap();
     assert!(first.contains(r#""kind":"first_failure""#) && first.contains("7 != 12"), "{first}");

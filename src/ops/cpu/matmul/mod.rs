@@ -11,7 +11,7 @@ use candle_core::quantized::QMatMul;
 use candle_core::{Device, Module, Tensor};
 use half::{bf16, f16};
 
-use self::blocks::{Block, IQ4NL, IQ4XS, Q4K, Q5K, Q6K, Q8};
+use self::blocks::{Block, BlockOrder, IQ4NL, IQ4XS, Q4K, Q5K, Q6K, Q8};
 use self::panels::Panels;
 use super::rows::{Rows, Strip};
 use crate::error::{Blame, Result};
@@ -76,7 +76,7 @@ fn fastest<S: Dot + 'static>(simd: S, stored: &Stored, count: usize) -> Result<B
         stored: &Stored,
         count: usize,
     ) -> Result<Box<dyn Product>> {
-        Ok(Box::new(Panels::<S, B>::new(simd, stored, count)?))
+        Ok(Box::new(Panels::<S, B>::new(simd, stored, count, BlockOrder::for_this_processor())?))
     }
     let make = match stored.dtype {
         _ if !stored.columns.is_multiple_of(32) => return Candle::boxed(stored, count),

@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::Product;
-use super::blocks::{Block, PANELS_AT_ONCE};
+use super::blocks::{Block, BlockOrder, PANELS_AT_ONCE};
 use super::inputs::InputBlock;
 use crate::error::{Blame, Result};
 use crate::ops::Stored;
@@ -26,16 +26,17 @@ const TASKS_PER_THREAD: usize = 6;
 
 pub struct Panels<S, B> {
     simd: S,
-    /// The blocks, laid out as `[matrix][panel][block]`. Lanes past a matrix's last output are
-    /// zero.
+    /// The blocks, laid out as `[matrix][set]`, and in `order` within a set. A matrix's last set
+    /// may have fewer panels. Lanes past its last output are zero.
     memory: MmapMut,
+    order: BlockOrder,
     blocks_per_panel: usize,
     outputs: usize,
     format: PhantomData<B>,
 }
 
 impl<S: Dot, B: Block> Panels<S, B> {
-    pub fn new(simd: S, stored: &Stored, count: usize) -> Result<Self> {
+    pub fn new(simd: S, stored: &Stored, count: usize, order: BlockOrder) -> Result<Self> {
         let outputs = stored.rows / count;
         let panels = outputs.div_ceil(LANES);
         let blocks_per_panel = stored.columns / B::Input::WIDTH;
@@ -44,20 +45,23 @@ impl<S: Dot, B: Block> Panels<S, B> {
         let mut memory = huge_pages(bytes).or_environment(
             || "not enough memory for the weights; choose a smaller --quant or --model",
         )?;
-        memory[..bytes].par_chunks_mut(panel_bytes).enumerate().for_each(|(panel, bytes)| {
-            let blocks: &mut [B] = bytemuck::cast_slice_mut(bytes);
-            let matrix = panel / panels;
-            let first = panel % panels * LANES;
-            for lane in 0..LANES.min(outputs - first) {
-                let row = stored.row(matrix * outputs + first + lane);
-                for (block, bytes) in
-                    blocks.iter_mut().zip(row.chunks(row.len() / blocks_per_panel))
-                {
-                    block.set(lane, bytes);
-                }
-            }
+        let matrices = memory[..bytes].par_chunks_mut(panels * panel_bytes);
+        matrices.enumerate().for_each(|(matrix, bytes)| {
+            bytes.par_chunks_mut(PANELS_AT_ONCE * panel_bytes).enumerate().for_each(
+                |(set, bytes)| {
+                    let places = order.places(bytes.len() / panel_bytes, blocks_per_panel);
+                    let blocks: &mut [B] = bytemuck::cast_slice_mut(bytes);
+                    let first = set * PANELS_AT_ONCE * LANES;
+                    for output in 0..(PANELS_AT_ONCE * LANES).min(outputs - first) {
+                        let row = stored.row(matrix * outputs + first + output);
+                        for (at, bytes) in row.chunks(row.len() / blocks_per_panel).enumerate() {
+                            blocks[places.of(output / LANES, at)].set(output % LANES, bytes);
+                        }
+                    }
+                },
+            );
         });
-        Ok(Self { simd, memory, blocks_per_panel, outputs, format: PhantomData })
+        Ok(Self { simd, memory, order, blocks_per_panel, outputs, format: PhantomData })
     }
 
     fn panels(&self, first: usize, count: usize) -> &[B] {
@@ -103,9 +107,10 @@ impl<S: Dot, B: Block> Product for Panels<S, B> {
             let mut sums = vec![self.simd.splat(0.0); count * rows];
             let panel_sets = panels.chunks(PANELS_AT_ONCE * self.blocks_per_panel);
             for (panels, sums) in panel_sets.zip(sums.chunks_mut(PANELS_AT_ONCE * rows)) {
+                let places = self.order.places(sums.len() / rows, self.blocks_per_panel);
                 self.simd.enter(
                     #[inline(always)]
-                    || B::sweep(self.simd, panels, &inputs, rows, sums),
+                    || B::sweep(self.simd, panels, places, &inputs, rows, sums),
                 );
             }
             self.simd.enter(
@@ -130,5 +135,41 @@ fn store<S: Dot>(simd: S, sums: &[S::F32], rows: usize, mut out: Strip<'_>) {
             *out = simd.store(sums[panel * rows + row]);
         }
         rest.copy_from_slice(&simd.store(sums[sums.len() - rows + row])[..rest.len()]);
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::super::blocks::Q4K;
+    use super::*;
+    use crate::ops::Dtype;
+    use crate::ops::simd::Isa;
+
+    /// Other tests check only the order that suits the processor which runs them.
+    #[test]
+    fn both_orders_of_blocks_give_the_same_products() {
+        let Some(Isa::Avx2(simd)) =
+            Isa::available().into_iter().find(|it| matches!(it, Isa::Avx2(_)))
+        else {
+            return;
+        };
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut values = |count| Vec::from_iter((0..count).map(|_| random.f32() - 0.5));
+        // Each of the two matrices has a whole set, and then a set of two panels with spare lanes.
+        let (outputs, columns) = (70, 768);
+        let weights = Stored::from_f32(&values(2 * outputs * columns), columns);
+        let weights = weights.convert(Dtype::Q4K).unwrap();
+        for rows in [1, 12] {
+            let input = Rows::new(values(rows * columns), columns);
+            let product = |order| {
+                let panels = Panels::<_, Q4K>::new(simd, &weights, 2, order).unwrap();
+                let mut out = Rows::new(vec![0.0; rows * outputs], outputs);
+                panels.multiply(1, &input, out.strip()).unwrap();
+                out.values().to_vec()
+            };
+            let by_panel = product(BlockOrder::ByPanel);
+            assert!(by_panel.iter().all(|&it| it != 0.0));
+            assert_eq!(by_panel, product(BlockOrder::Interleaved));
+        }
     }
 }

@@ -2,7 +2,7 @@
 //! When there are enough rows, it passes the work to the kernel in `many_rows`.
 
 use super::grouped::{Grouped, each_below, finish, start};
-use super::{Block, PANELS_AT_ONCE, Prefetcher, by_tiles, many_rows};
+use super::{Block, BlockPlaces, PANELS_AT_ONCE, Prefetcher, by_tiles, many_rows};
 use crate::ops::cpu::matmul::inputs::Input256;
 use crate::ops::simd::Dot;
 
@@ -53,6 +53,7 @@ impl<B: Grouped> Block for B {
     fn sweep<S: Dot>(
         simd: S,
         panels: &[Self],
+        places: BlockPlaces,
         inputs: &[Input256],
         rows: usize,
         sums: &mut [S::F32],
@@ -60,9 +61,9 @@ impl<B: Grouped> Block for B {
         if rows < many_rows::fewest_rows::<S>()
             || panels.len() * rows < PANELS_AT_ONCE * inputs.len()
         {
-            by_tiles(simd, panels, inputs, rows, sums);
+            by_tiles(simd, panels, places, inputs, rows, sums);
         } else {
-            many_rows::sweep(simd, panels, inputs, rows, sums);
+            many_rows::sweep(simd, panels, places, inputs, rows, sums);
         }
     }
 }

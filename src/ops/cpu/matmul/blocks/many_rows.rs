@@ -3,7 +3,7 @@
 
 use std::hint::black_box;
 
-use super::block_to_prefetch;
+use super::BlockPlaces;
 use super::grouped::{Factors, Grouped, each_below, finish, start};
 use crate::ops::cpu::matmul::inputs::Input256;
 use crate::ops::simd::{Dot, prefetch};
@@ -25,20 +25,24 @@ pub const fn fewest_rows<S: Dot>() -> usize {
 pub fn sweep<S: Dot, B: Grouped>(
     simd: S,
     panels: &[B],
+    places: BlockPlaces,
     inputs: &[Input256],
     rows: usize,
     sums: &mut [S::F32],
 ) {
-    let length = inputs.len() / rows;
     let height = S::TILE / 2;
     let stride = size_of::<B>().div_ceil(rows.min(PREFETCHING_ROWS) * 64 / B::QUADS);
+    let (stride, gap) = match places.is_one_stream() {
+        true => (PANELS_AT_ONCE * stride, 64),
+        false => (stride, places.of(1, 0) * size_of::<B>()),
+    };
     let mut unpacked = Unpacked::new(simd, &panels[0]);
     for (at, inputs) in inputs.chunks_exact(rows).enumerate() {
         for panel in 0..PANELS_AT_ONCE {
-            unpacked.set(simd, panel, &panels[panel * length + at]);
+            unpacked.set(simd, panel, &panels[places.of(panel, at)]);
         }
-        let line = panels.as_ptr().wrapping_add(block_to_prefetch::<B>(at, length)).cast();
-        let mut prefetcher = PanelPrefetcher { line, stride, panel_bytes: length * size_of::<B>() };
+        let line = panels.as_ptr().wrapping_add(places.to_prefetch::<B>(0, at)).cast();
+        let mut prefetcher = PanelPrefetcher { line, stride, gap };
         for (tile, inputs) in inputs.chunks(height).enumerate() {
             let sums = (&mut sums[tile * height..], rows);
             macro_rules! tile {
@@ -64,8 +68,8 @@ struct PanelPrefetcher {
     line: *const u8,
     /// The bytes to advance for each group of each row.
     stride: usize,
-    /// The bytes from one panel to the next.
-    panel_bytes: usize,
+    /// The bytes between the lines that are fetched together, one for each panel.
+    gap: usize,
 }
 
 impl PanelPrefetcher {
@@ -75,7 +79,7 @@ impl PanelPrefetcher {
         let lines = (R * B::QUADS).div_ceil(16);
         for _ in 0..lines {
             for panel in 0..PANELS_AT_ONCE {
-                prefetch(self.line.wrapping_add(panel * self.panel_bytes));
+                prefetch(self.line.wrapping_add(panel * self.gap));
             }
             self.line = self.line.wrapping_add(self.stride * R / lines);
         }

@@ -13,6 +13,7 @@ mod few_rows;
 mod grouped;
 mod k_quants;
 mod many_rows;
+mod order;
 
 use bytemuck::{Pod, Zeroable};
 use half::f16;
@@ -20,6 +21,7 @@ use half::f16;
 pub use self::codebooks::{IQ4NL, IQ4XS};
 pub use self::k_quants::{Q4K, Q5K, Q6K};
 pub use self::many_rows::PANELS_AT_ONCE;
+pub use self::order::{BlockOrder, BlockPlaces};
 use super::inputs::{Input32, InputBlock};
 use crate::ops::simd::{Dot, Element, Lanes, prefetch};
 
@@ -45,31 +47,30 @@ pub trait Block: Pod + Send + Sync {
     fn sweep<S: Dot>(
         simd: S,
         panels: &[Self],
+        places: BlockPlaces,
         inputs: &[Self::Input],
         rows: usize,
         sums: &mut [S::F32],
     ) {
-        by_tiles(simd, panels, inputs, rows, sums);
+        by_tiles(simd, panels, places, inputs, rows, sums);
     }
 }
 
-/// Multiplies block by block, and within a block tile by tile. The panels are interleaved, because
-/// reading one stream does not keep a core's memory queue full.
+/// Multiplies block by block, and within a block tile by tile. The panels take turns.
 #[inline(always)]
 fn by_tiles<S: Dot, B: Block>(
     simd: S,
     panels: &[B],
+    places: BlockPlaces,
     inputs: &[B::Input],
     rows: usize,
     sums: &mut [S::F32],
 ) {
     let stride = 32usize.div_ceil(rows.div_ceil(S::TILE));
-    let length = inputs.len() / rows;
     for (at, inputs) in inputs.chunks_exact(rows).enumerate() {
-        let later = block_to_prefetch::<B>(at, length);
-        for (panel, sums) in panels.chunks_exact(length).zip(sums.chunks_exact_mut(rows)) {
-            let block = &panel[at];
-            let address = panel.as_ptr().wrapping_add(later).cast::<u8>();
+        for (panel, sums) in sums.chunks_exact_mut(rows).enumerate() {
+            let block = &panels[places.of(panel, at)];
+            let address = panels.as_ptr().wrapping_add(places.to_prefetch::<B>(panel, at)).cast();
             let mut prefetcher = Prefetcher { address, stride };
             for (inputs, sums) in inputs.chunks(S::TILE).zip(sums.chunks_mut(S::TILE)) {
                 macro_rules! tile {
@@ -89,16 +90,6 @@ fn by_tiles<S: Dot, B: Block>(
             }
         }
     }
-}
-
-/// Returns the index of the block to prefetch while block `at` of a panel of `length` blocks is
-/// multiplied. Near the end of a panel, that block is in the panel that will replace this one.
-#[inline(always)]
-fn block_to_prefetch<B>(at: usize, length: usize) -> usize {
-    /// The least distance to prefetch ahead, in bytes.
-    const DISTANCE: usize = 2560;
-    let later = at + DISTANCE.div_ceil(size_of::<B>()).max(2);
-    if later < length { later } else { later + (PANELS_AT_ONCE - 1) * length }
 }
 
 /// Prefetches weights before they are needed. It spreads the prefetches evenly, because a burst

@@ -1,0 +1,34 @@
+//! Prints the lines of `fix --events`.
+
+use serde_json::Value;
+
+use crate::cli::output;
+use crate::cli::progress::ProgressDisplay;
+use crate::error::{Blame, Result};
+use crate::session::FixEvent;
+
+pub struct EventPrinter<'a> {
+    progress: &'a ProgressDisplay,
+    /// The events of an early search, until the baseline has ended. A reader needs the root, which
+    /// is in the baseline's event, to find the files that they name.
+    held_back: Option<Vec<Value>>,
+}
+
+impl<'a> EventPrinter<'a> {
+    pub fn new(progress: &'a ProgressDisplay) -> Self {
+        Self { progress, held_back: Some(Vec::new()) }
+    }
+
+    pub fn print(&mut self, event: FixEvent<'_>) -> Result<()> {
+        let Some(record) = event.record() else { return Ok(()) };
+        let mut lines = vec![serde_json::to_value(record).or_environment(|| "cannot write JSON")?];
+        match (event, &mut self.held_back) {
+            (FixEvent::Baseline(_), held_back) => {
+                lines.extend(held_back.take().unwrap_or_default())
+            }
+            (FixEvent::FirstFailure(_), _) | (_, None) => {}
+            (_, Some(held_back)) => held_back.append(&mut lines),
+        }
+        lines.iter().try_for_each(|line| self.progress.suspend(|| output::json(line)))
+    }
+}
