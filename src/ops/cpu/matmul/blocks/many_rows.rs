@@ -3,14 +3,11 @@
 
 use std::hint::black_box;
 
-use super::BlockPlaces;
 use super::grouped::{Factors, Grouped, each_below, finish, start};
+use super::{BlockPlaces, PANELS_AT_ONCE};
 use crate::ops::cpu::matmul::inputs::Input256;
 use crate::ops::simd::{Dot, prefetch};
 
-/// The number of panels that are multiplied together. With three, the partial sums fill twelve
-/// registers, and each broadcast of inputs is used three times.
-pub const PANELS_AT_ONCE: usize = 3;
 /// Only the tiles of the first this many rows prefetch weights. Prefetching costs instructions, so
 /// later tiles skip it.
 const PREFETCHING_ROWS: usize = 24;

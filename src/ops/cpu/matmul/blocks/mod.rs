@@ -20,8 +20,7 @@ use half::f16;
 
 pub use self::codebooks::{IQ4NL, IQ4XS};
 pub use self::k_quants::{Q4K, Q5K, Q6K};
-pub use self::many_rows::PANELS_AT_ONCE;
-pub use self::order::{BlockOrder, BlockPlaces};
+pub use self::order::{BlockOrder, BlockPlaces, PANELS_AT_ONCE};
 use super::inputs::{Input32, InputBlock};
 use crate::ops::simd::{Dot, Element, Lanes, prefetch};
 

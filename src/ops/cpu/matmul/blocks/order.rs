@@ -1,6 +1,8 @@
 //! The order in memory of the blocks of a *set*, which is the panels that are multiplied together.
 
-use super::PANELS_AT_ONCE;
+/// The number of panels that are multiplied together. With three, the partial sums fill twelve
+/// registers, and each broadcast of inputs is used three times.
+pub const PANELS_AT_ONCE: usize = 3;
 
 /// Kernels take one block from each panel of a set in turn, so the order decides how many streams of
 /// addresses a core reads. The results are the same with either.
