@@ -52,8 +52,7 @@ pub struct Progress {
     pub still_failing: BTreeSet<String>,
     /// The tests that passed before, and now fail or do not run.
     pub broken: BTreeSet<String>,
-    /// Whether a failure kept some tests from running, now or before, so that `broken` may be
-    /// incomplete.
+    /// Whether some tests did not run, now or before, so that `broken` may be incomplete.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_hide_breaks: bool,
 }

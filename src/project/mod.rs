@@ -160,12 +160,12 @@ impl Project {
         Ok(())
     }
 
-    /// Lets the search start from `lead` too, which an earlier search left. It is tested again unless
-    /// it has a `verdict`. Returns false if it is not [allowed](Self::allows) now.
-    pub fn resume_from(&mut self, lead: Patch, verdict: Option<Verdict>) -> bool {
+    /// Lets the search start from `lead` too, which an earlier search left. Returns false if it is not
+    /// [allowed](Self::allows) now.
+    pub fn resume_from(&mut self, lead: Patch) -> bool {
         let is_rejected = self.validator.rejections.iter().any(|it| it.covers(&lead));
         let is_resumed = self.allows(&lead) && !is_rejected && !self.brief.given.is_empty();
-        let given = Given { candidate: lead, verdict, ..Given::default() };
+        let given = Given { candidate: lead, ..Given::default() };
         self.brief.given.extend(is_resumed.then_some(given));
         is_resumed
     }

@@ -5,6 +5,7 @@
 //! so retests happen only when a search is not succeeding. A few candidates are retested once part
 //! of the budget is spent, and more before the search gives up.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::journal::{Journal, TestMode};
@@ -72,8 +73,9 @@ impl Retests {
     }
 }
 
-/// Returns the index of one attempt for each program whose failure is provisional. Rewrites and
-/// hunks come before smaller edits, and a new failure message comes before a repeated one.
+/// Returns the index of one attempt for each program whose failure is provisional. Those that fix
+/// more tests come first, and then rewrites and hunks before smaller edits. A new failure message comes
+/// before a repeated one.
 fn likeliest_first(journal: &Journal) -> Vec<usize> {
     let is_open = |it: &(usize, &Attempt)| {
         it.1.candidate
@@ -87,7 +89,8 @@ fn likeliest_first(journal: &Journal) -> Vec<usize> {
         Some(ProposerKind::Deletion) => 2,
         _ => 0,
     };
-    open.sort_by_key(|(_, attempt)| (rank(attempt), &attempt.path));
+    let fixed = |attempt: &Attempt| Some(attempt.verdict.as_ref()?.progress.as_ref()?.fixed.len());
+    open.sort_by_key(|(_, attempt)| (Reverse(fixed(attempt)), rank(attempt), &attempt.path));
     let mut programs = HashSet::<&Patch>::new();
     let mut messages = HashSet::new();
     open.retain(|(_, attempt)| attempt.candidate.as_ref().is_some_and(|it| programs.insert(it)));

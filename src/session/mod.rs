@@ -12,6 +12,7 @@ mod recording;
 mod report;
 mod request;
 mod search;
+mod stages;
 mod suspects;
 mod verify;
 

@@ -1,7 +1,5 @@
-//! The work of one `fix`: it runs the baseline while the model loads, and then runs the search. On a
-//! slow suite, an early search starts before the baseline has ended.
+//! Loads the model for one `fix`, and runs and records a search with it.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::thread::ScopedJoinHandle;
 use std::time::Instant;
@@ -9,17 +7,15 @@ use std::time::Instant;
 use super::Session;
 use super::event::{FixEvent, Observe};
 use super::model::{CheckIdentity, KeptModel, ModelInfo, ModelLoader, ModelSupply};
-use super::opening::Opening;
 use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::generation::{Cost, Generator};
-use crate::patch::Patch;
 use crate::problem::Problem;
-use crate::project::{EarlyProject, Project, ResolvedRequest};
+use crate::project::Project;
 use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
-use crate::run::{Event, Findings, RunContext, cores, method_settings, repair_one};
+use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
 use crate::search::{Method, Pace, Strategy};
 use crate::sync::join;
 use crate::workspace::store::Store;
@@ -52,7 +48,7 @@ pub struct Searched {
 }
 
 /// What the loading thread returns.
-struct Loaded {
+pub struct Loaded {
     model: KeptModel,
     /// The request's run file, which has accepted this model.
     run_file: Option<Recorder>,
@@ -61,7 +57,7 @@ struct Loaded {
 }
 
 /// A model that is ready, and the run files that record its searches.
-struct Searcher<'a> {
+pub struct Searcher<'a> {
     generator: &'a mut dyn Generator,
     info: ModelInfo,
     recorders: Vec<Recorder>,
@@ -71,141 +67,8 @@ struct Searcher<'a> {
 }
 
 impl FixRun<'_> {
-    /// Runs the baseline, and searches for a patch if it fails. If the tests pass, no model is needed.
-    /// Loading is then cancelled, and its errors are ignored.
-    pub fn test_and_search(
-        &mut self,
-        resolved: ResolvedRequest,
-        (supply, loader): (ModelSupply<'_>, Option<Box<dyn ModelLoader>>),
-        observe: &mut Observe<'_>,
-    ) -> Result<Searched> {
-        let (background, mut early_cost) = (&self.cancel.child(), Cost::default());
-        let (run, cwd) = (&*self, resolved.cwd.clone());
-        let searched = std::thread::scope(|scope| {
-            let loading = loader.as_deref().map(|it| scope.spawn(|| run.load(it, background)));
-            let options = &run.session.sandbox;
-            let mut opening =
-                Opening::start(scope, resolved, run.allows_early_search(), options, background);
-            let is_loaded = || loading.as_ref().is_none_or(ScopedJoinHandle::is_finished);
-            let searched = opening.early_project(is_loaded, observe).and_then(|early| {
-                let searcher = |observe: &mut Observe<'_>| run.searcher(supply, loading, observe);
-                match early {
-                    None => run.search_after(opening, &cwd, searcher, observe),
-                    Some(early) => {
-                        run.keep_command(&cwd);
-                        run.search_early(
-                            (early, opening),
-                            searcher(observe)?,
-                            &mut early_cost,
-                            observe,
-                        )
-                    }
-                }
-            });
-            background.cancel();
-            searched
-        });
-        self.early_cost = early_cost;
-        searched
-    }
-
-    /// An early search depends on timing, and a second search may follow it. So there is none if the
-    /// user limits the tokens, or wants a search that can be repeated. It also knows too little to
-    /// select tests, to write new code, or to go on from a lead.
-    fn allows_early_search(&self) -> bool {
-        let FixRequest { is_budget_default, run_file, only, spec, candidates, .. } = self.request;
-        let is_repeatable = run_file.is_some() || self.method.pace.is_some();
-        let is_plain = only.is_empty() && spec.is_empty() && *candidates == 1;
-        self.method.strategy == Strategy::Forks
-            && *is_budget_default
-            && !is_repeatable
-            && is_plain
-            && self.saved_lead().is_none()
-    }
-
-    /// The lead that the same request left last time, if the search is to go on from it.
-    fn saved_lead(&self) -> Option<Patch> {
-        let resumes = !self.request.starts_over && self.method.strategy == Strategy::Forks;
-        self.store.filter(|_| resumes)?.unfinished_lead(&self.request.task_digest())
-    }
-
-    fn keep_command(&self, cwd: &Path) {
-        self.store.iter().for_each(|it| it.keep_command(cwd, &self.request.command));
-    }
-
-    /// Searches once the baseline has ended, unless its tests pass.
-    fn search_after<'m>(
-        &self,
-        opening: Opening<'_>,
-        cwd: &Path,
-        searcher: impl FnOnce(&mut Observe<'_>) -> Result<Searcher<'m>>,
-        observe: &mut Observe<'_>,
-    ) -> Result<Searched> {
-        let resume = |project: &mut Project| {
-            let lead = self.saved_lead()?;
-            let id = lead.id();
-            project.resume_from(lead, None).then_some(id)
-        };
-        let project = Arc::new(opening.finish(resume, observe)?);
-        self.keep_command(cwd);
-        if project.failure().passed() {
-            let findings = Findings::default();
-            return Ok(Searched { project, findings, is_model_resident: false, pace: None });
-        }
-        let mut searcher = searcher(observe)?;
-        let findings = self.search_whole(&project, &mut searcher, observe)?;
-        Ok(self.explained(project, findings, searcher))
-    }
-
-    /// Searches while the baseline goes on. If that finds no patch, and the baseline ends with other
-    /// failures too, a second search starts from any lead of the first.
-    fn search_early(
-        &self,
-        (early, mut opening): (EarlyProject, Opening<'_>),
-        mut searcher: Searcher<'_>,
-        early_cost: &mut Cost,
-        observe: &mut Observe<'_>,
-    ) -> Result<Searched> {
-        let (early, stop) = (Arc::new(early), &self.cancel.child());
-        observe(FixEvent::EarlySearch)?;
-        let verifier = || early.whole().unwrap_or(&early.partial);
-        let problem = (early.clone() as _, &early.partial);
-        let findings = self.search(problem, &verifier, &mut searcher, stop, &mut |event| {
-            if let FixEvent::Search(_, Event::Tick { .. }) = event {
-                if early.is_outdated() {
-                    stop.cancel();
-                }
-                // The baseline's progress is shown in place of the search's.
-                if opening.report(observe)? {
-                    return Ok(());
-                }
-            }
-            observe(event)
-        })?;
-        *early_cost = findings.cost;
-        opening.wait(observe)?;
-        let is_complete = early.knows_every_failure();
-        // A candidate that seems to pass, or is only in doubt, has not met all the tests.
-        let lead = findings.lead(early.partial.failure());
-        let lead = lead.filter(|(.., verdict)| !verdict.passed() && verdict.doubts.is_empty());
-        let lead = lead.map(|(_, patch, verdict)| (patch.clone(), verdict.clone()));
-        drop(early);
-        let mut project = opening.finish(|_| None, observe)?;
-        if is_complete || !project.patches().is_empty() || project.failure().passed() {
-            return Ok(self.explained(project.into(), findings, searcher));
-        }
-        if let Some((patch, verdict)) = lead {
-            project.resume_from(patch, Some(verdict));
-        }
-        let project = Arc::new(project);
-        let findings = self.search_whole(&project, &mut searcher, observe)?;
-        let mut searched = self.explained(project, findings, searcher);
-        searched.findings.cost += *early_cost;
-        Ok(searched)
-    }
-
     /// Waits for the model, and opens the run files.
-    fn searcher<'m>(
+    pub fn searcher<'m>(
         &self,
         mut supply: ModelSupply<'m>,
         loading: Option<ScopedJoinHandle<'_, Result<Loaded>>>,
@@ -236,7 +99,7 @@ impl FixRun<'_> {
         Ok(Searcher { generator, info, recorders, load_seconds, pace: None })
     }
 
-    fn load(&self, loader: &dyn ModelLoader, cancel: &Cancel) -> Result<Loaded> {
+    pub fn load(&self, loader: &dyn ModelLoader, cancel: &Cancel) -> Result<Loaded> {
         let start = Instant::now();
         let (mut run_file, mut identity) = (None, Settings::new());
         let check: CheckIdentity<'_> = &mut |found| {
@@ -270,7 +133,7 @@ impl FixRun<'_> {
         settings
     }
 
-    fn search_whole(
+    pub fn search_whole(
         &self,
         project: &Arc<Project>,
         searcher: &mut Searcher<'_>,
@@ -281,7 +144,7 @@ impl FixRun<'_> {
 
     /// Searches `problem`, whose failure is that of `project`. `verifier` returns the project that
     /// holds the verified patches.
-    fn search<'p>(
+    pub fn search<'p>(
         &self,
         (problem, project): (Arc<dyn Problem + '_>, &Project),
         verifier: &dyn Fn() -> &'p Project,
@@ -348,7 +211,7 @@ impl FixRun<'_> {
     }
 
     /// Has the model explain each verified patch.
-    fn explained(
+    pub fn explained(
         &self,
         project: Arc<Project>,
         mut findings: Findings,

@@ -6,6 +6,7 @@
 
 pub mod command;
 pub mod git;
+pub mod invocation;
 pub mod line_counts;
 pub mod objects;
 pub mod output;

@@ -7,14 +7,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use super::command::TestCommand;
+use super::invocation::Invocation;
 use super::probe::TracedTests;
-use super::progress::{Renewal, RunFollower, SharedProgress};
+use super::progress::{RunFollower, SharedProgress};
 use super::run::TestRun;
-use super::runners::{CoverageTool, junit, read_results};
+use super::runners::{junit, read_results};
 use super::worker::Worker;
 use super::{output, probe};
 use crate::cancel::Cancel;
@@ -78,52 +78,6 @@ pub struct Suite {
     /// The files in which the code as given differs from the folder.
     pub base: Files,
     pub progress: SharedProgress,
-}
-
-/// One command to run, and the version of the code to run it on.
-pub struct Invocation<'a> {
-    pub words: &'a [OsString],
-    pub program: &'a Files,
-    /// The CPU time limit, unless the user gave `--timeout`. It starts again at each `renewal`.
-    pub cpu: Duration,
-    pub renewal: Renewal,
-    /// If set, the run is stopped after this long, whatever progress it makes.
-    pub wall: Option<Duration>,
-    pub trace: Option<TracedTests<'a>>,
-    /// If set, the toolchain counts how often each line runs.
-    pub counters: Option<CoverageTool>,
-    /// If set, the run does not reuse the build cache of earlier runs.
-    pub is_clean: bool,
-    /// If set, a change to any of the project's files is recorded, and not only one to its tests.
-    pub guards_every_file: bool,
-    /// If set, this is sent the run so far, once it has gone on for that long and a test has failed.
-    pub unfinished_run: Option<(&'a Sender<TestRun>, Duration)>,
-}
-
-impl<'a> Invocation<'a> {
-    /// A run that measures nothing, and reuses the build cache.
-    pub fn new(words: &'a [OsString], program: &'a Files, cpu: Duration) -> Self {
-        let renewal = Renewal::EachTest;
-        Self {
-            words,
-            program,
-            cpu,
-            renewal,
-            wall: None,
-            trace: None,
-            counters: None,
-            is_clean: false,
-            guards_every_file: false,
-            unfinished_run: None,
-        }
-    }
-
-    /// The words, changed so that any counters are written to `folder`.
-    fn instrumented_words(&self, folder: &Path) -> Vec<OsString> {
-        let mut words = self.words.to_vec();
-        self.counters.iter().for_each(|tool| (tool.instrument)(&mut words, folder));
-        words
-    }
 }
 
 impl Suite {

@@ -17,11 +17,12 @@ use crate::error::{Error, Result};
 use crate::localize::coverage::Coverage;
 use crate::sandbox::End;
 use crate::source::clip;
+use crate::testing::invocation::Invocation;
 use crate::testing::probe::TracedTests;
 use crate::testing::progress::Renewal;
 use crate::testing::results::{TestOutcome, bare_name};
 use crate::testing::run::TestRun;
-use crate::testing::suite::{Invocation, Suite};
+use crate::testing::suite::Suite;
 use crate::workspace::view::Files;
 
 /// The CPU time for which the first run may make no progress, for each core. It is generous, because

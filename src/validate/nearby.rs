@@ -1,7 +1,8 @@
 //! Tests a candidate for a slow suite, without running the whole command.
 //!
-//! Once a candidate has fixed the failing tests, it gets some of the passing tests that reach its
-//! code. If those pass too, it is plausible, and the whole command is left for its verification.
+//! A candidate that does better on the failing tests gets some of the passing tests that reach its
+//! code. If it fixes all the failing tests and breaks none of those, it is plausible. The whole command
+//! is left for its verification.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,9 +14,9 @@ use crate::patch::Patch;
 use crate::problem::{Progress, Verdict};
 use crate::sandbox::End;
 use crate::sync::lock;
+use crate::testing::invocation::Invocation;
 use crate::testing::results::TestOutcome;
 use crate::testing::run::TestRun;
-use crate::testing::suite::Invocation;
 use crate::workspace::view::Files;
 
 /// The nearby tests may take this share of the suite's time, but they get at least `LEAST_TIME`.
@@ -67,8 +68,8 @@ impl Validator {
         broken.filter(|id| known.insert((*id).clone())).count() > 0
     }
 
-    /// Judges a patch that no test of the `quick` run has rejected. Returns `None` if it does not fix
-    /// all the failing tests, since only the whole command can measure its progress then.
+    /// Judges a patch that no test of the `quick` run has rejected. Returns `None` if some failing test
+    /// gives no result, since only the whole command can measure its progress then.
     pub(super) fn test_nearby(
         &self,
         patch: &Patch,
@@ -76,13 +77,12 @@ impl Validator {
         cancel: &Cancel,
     ) -> Result<Option<Verdict>> {
         let (files, wanted) = (&patch.files(), &self.oracle.wanted);
-        let fixes_all = |run: &TestRun| run.results.passed().is_superset(wanted);
-        let is_fixed = fixes_all(quick)
-            || quick.is_green()
-                && self.run_focused(files, cancel)?.is_some_and(|it| fixes_all(&it));
-        if !is_fixed {
-            return Ok(None);
-        }
+        let has_all = |run: &&TestRun| {
+            !run.results.is_unfinished
+                && run.results.ids(|it| it.outcome != TestOutcome::Skipped).is_superset(wanted)
+        };
+        let focused = if has_all(&quick) { None } else { self.run_focused(files, cancel)? };
+        let Some(of_failing) = focused.iter().chain([quick]).find(has_all) else { return Ok(None) };
         if let Some(words) = self.suite.command.focused(&self.nearby_tests(patch)) {
             let wall = Some(self.nearby_limit(quick));
             let invocation = Invocation { wall, ..Invocation::new(&words, files, self.cpu()) };
@@ -93,9 +93,25 @@ impl Validator {
                 return Ok(Some(Verdict { share: self.share_without(broken), ..verdict }));
             }
         }
-        let still_failing = &self.oracle.before.failed - wanted;
-        let progress = Progress { fixed: wanted.clone(), still_failing, ..Progress::default() };
-        Ok(Some(Verdict { progress: Some(progress), ..Verdict::pass() }))
+        let fixed = wanted & &of_failing.results.passed();
+        let still_failing = &self.oracle.before.failed - &fixed;
+        let progress = Progress { fixed, still_failing, ..Progress::default() };
+        Ok(Some(match progress.fixed == *wanted {
+            true => Verdict { progress: Some(progress), ..Verdict::pass() },
+            false => self.partial_fix(patch, of_failing, progress),
+        }))
+    }
+
+    /// The verdict on a patch that has fixed only some of the failing tests in `run`. It is provisional,
+    /// because the others may pass once the whole suite runs.
+    fn partial_fix(&self, patch: &Patch, run: &TestRun, progress: Progress) -> Verdict {
+        let gained = progress.fixed.len() as f64 / self.oracle.before.required.len() as f64;
+        Verdict {
+            share: self.failure.share + gained,
+            progress: Some(Progress { may_hide_breaks: true, ..progress }),
+            is_provisional: true,
+            ..self.localizer.locate(self.oracle.judge_part(run), patch)
+        }
     }
 
     /// Counts the tests that a run of a few tests has found broken. A test may fail only because

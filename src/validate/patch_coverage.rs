@@ -11,10 +11,10 @@ use crate::error::Result;
 use crate::localize::coverage::count_lines;
 use crate::patch::Patch;
 use crate::source::{Language, statement_ranges};
+use crate::testing::invocation::Invocation;
 use crate::testing::probe::TracedTests;
 use crate::testing::results::TestResult;
 use crate::testing::run::TestRun;
-use crate::testing::suite::Invocation;
 
 /// After this long, the probe traces only the tests that failed before.
 const TRACED_FOR: Duration = Duration::from_secs(20);

@@ -13,8 +13,8 @@ use crate::error::Result;
 use crate::patch::Patch;
 use crate::sandbox::End;
 use crate::sync::lock;
+use crate::testing::invocation::Invocation;
 use crate::testing::run::TestRun;
-use crate::testing::suite::Invocation;
 
 /// The runs that another validator is making, by their patches.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Validator {
             .run_with(&Invocation { is_clean: true, guards_every_file: true, ..plain }, cancel)
     }
 
-    /// Has the next run of the whole command on `patch` taken from `run`.
+    /// Has the last run of `patch` taken from `run`.
     pub fn expect_run(&self, patch: Patch, run: Receiver<TestRun>) {
         lock(&self.runs_ahead.0).insert(patch, run);
     }

@@ -19,9 +19,9 @@ use crate::problem::{Outcome, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
 use crate::sync::lock;
+use crate::testing::invocation::Invocation;
 use crate::testing::probe::TracedTests;
 use crate::testing::run::TestRun;
-use crate::testing::suite::Invocation;
 use crate::workspace::view::Files;
 
 /// A focused run, which has only the failing tests, may take this many times as long as earlier
@@ -79,7 +79,9 @@ impl Validator {
         let cpu = if is_patient { PATIENT_CPU.max(self.cpu()) } else { self.cpu() };
         let run = self.suite.run(&self.suite.command.words, &program.files(), cpu, cancel)?;
         let verdict = self.judge(&run, program);
-        if verdict.passed() || verdict.progress.is_some() && verdict.improves_on(&self.failure) {
+        // On a slow suite a partial fix is retested too, although no shortcut has rejected it.
+        let is_better = verdict.progress.is_some() && verdict.improves_on(&self.failure);
+        if verdict.passed() || is_better && !self.oracle.is_slow {
             self.shortcuts_mislead.store(true, Ordering::Relaxed);
             let mut cpu = lock(&self.cpu);
             *cpu = candidate_cpu(&self.suite, run.elapsed).max(*cpu);
@@ -104,10 +106,7 @@ impl Validator {
     }
 
     pub fn test_whole(&self, program: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        let run = match self.take_run_ahead(program, cancel)? {
-            Some(run) => run,
-            None => self.run_whole(&program.files(), cancel)?,
-        };
+        let run = self.run_whole(&program.files(), cancel)?;
         let is_provisional = self.may_need_more_time(&run) && self.cpu() < PATIENT_CPU;
         Ok(Verdict { is_provisional, ..self.judge(&run, program) })
     }

@@ -213,7 +213,7 @@ fn describe_lead(LeadPatch { verdict, .. }: &LeadPatch, report: &FixReport) -> S
             format!("progress: this mends {} and breaks nothing, {counts}", listed(&tests.fixed))
         }
         Some(tests) => format!(
-            "progress: this mends {}, but it may break tests that a failure kept from running",
+            "progress: this mends {}, but it may break tests that did not run",
             listed(&tests.fixed)
         ),
         None => format!("the best lead, which still fails ({})", outcome(verdict)),

@@ -11,9 +11,10 @@ use super::Coverage;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::localize::index::SourceIndex;
+use crate::testing::invocation::Invocation;
 use crate::testing::line_counts::Counts;
 use crate::testing::runners::CoverageTool;
-use crate::testing::suite::{Invocation, Suite};
+use crate::testing::suite::Suite;
 use crate::workspace::view::Files;
 
 impl Coverage {

@@ -75,6 +75,19 @@ fn a_break_that_only_the_whole_command_finds_is_not_verified_and_is_found_sooner
 }
 
 #[test]
+fn a_partial_fix_is_measured_without_the_whole_command() {
+    let more = "\n    def test_line(self):\n        self.assertEqual(area(1, 1), 1)\n";
+    let slow = SlowProject::new(SHAPES, more);
+    let candidate = replacing(&slow.project, "w + h", "4 * w").unwrap();
+    let verdict = slow.project.test(&candidate, &Default::default()).unwrap();
+    assert!(verdict.improves_on(slow.project.failure()) && !verdict.passed());
+    assert!(verdict.trace.failed.iter().eq(["test_shapes.Test.test_line"]));
+    let progress = verdict.progress.unwrap();
+    assert!(progress.fixed.iter().eq(["test_shapes.Test.test_area"]) && !progress.breaks_nothing());
+    assert_eq!(slow.whole_runs(), 1);
+}
+
+#[test]
 fn a_test_that_needs_an_earlier_one_rejects_no_patch() {
     let more = "\n    def test_before(self):\n        Test.side = 2\n\n    def test_square(self):\n        self.assertEqual(area(2, 2), self.side * 2)\n";
     let slow = SlowProject::new(SHAPES, more);
