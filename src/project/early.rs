@@ -4,9 +4,9 @@
 //! reject a candidate, but it verifies nothing. Whatever needs the whole command is left to the
 //! *whole* project, which is opened on the finished baseline as usual.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::collections::HashSet;
 use std::sync::mpsc::channel;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::{Baseline, Project, ResolvedRequest};
@@ -18,6 +18,7 @@ use crate::problem::{
     Verdict,
 };
 use crate::sandbox::Options;
+use crate::sync::lock;
 use crate::testing::run::TestRun;
 
 /// The price of a run of the whole command, whose time is not known yet.
@@ -28,8 +29,8 @@ pub struct EarlyProject {
     pub partial: Project,
     /// Another thread sets this once it has opened the whole project, or has failed to.
     whole: Arc<OnceLock<Result<Project>>>,
-    /// Whether a candidate has passed its tests, and none has failed verification since.
-    has_plausible_patch: AtomicBool,
+    /// The candidates that have passed their tests and that the search may still choose.
+    plausible: Mutex<HashSet<Patch>>,
 }
 
 impl EarlyProject {
@@ -51,7 +52,12 @@ impl EarlyProject {
         partial.validator.failure.progress =
             Some(Progress { still_failing, ..Progress::default() });
         partial.prepare(cancel)?;
-        Ok(Some(Self { partial, whole, has_plausible_patch: AtomicBool::new(false) }))
+        Ok(Some(Self { partial, whole, plausible: Mutex::default() }))
+    }
+
+    /// Lets go of the whole project, so that its owner can take it.
+    pub fn into_partial(self) -> Project {
+        self.partial
     }
 
     /// The whole project, once it is open.
@@ -70,7 +76,12 @@ impl EarlyProject {
     pub fn is_outdated(&self) -> bool {
         self.whole.get().is_some()
             && !self.knows_every_failure()
-            && !(self.has_plausible_patch.load(Relaxed) && self.failing_whole().is_some())
+            && (lock(&self.plausible).is_empty() || self.failing_whole().is_none())
+    }
+
+    /// Notes that the search will not choose `candidate`, even if it has passed its tests.
+    pub fn set_aside(&self, candidate: &Patch) {
+        lock(&self.plausible).remove(candidate);
     }
 
     fn failing_whole(&self) -> Option<&Project> {
@@ -163,7 +174,7 @@ impl Problem for EarlyProject {
         };
         let ask_whole = || self.ask_whole(candidate, cancel, |it| it.test(candidate, cancel));
         let verdict = verdict.map_or_else(ask_whole, Ok)?;
-        self.has_plausible_patch.fetch_or(verdict.passed(), Relaxed);
+        lock(&self.plausible).extend(verdict.passed().then(|| candidate.clone()));
         Ok(verdict)
     }
 
@@ -172,7 +183,9 @@ impl Problem for EarlyProject {
             None => self.verify_beside_baseline(candidate, cancel)?,
             Some(_) => self.ask_whole(candidate, cancel, |it| it.check(candidate, cancel))?,
         };
-        self.has_plausible_patch.store(verdict.passed(), Relaxed);
+        if !verdict.passed() {
+            self.set_aside(candidate);
+        }
         Ok(verdict)
     }
 

@@ -84,16 +84,10 @@ impl Session {
         let is_late = || request.time_limit.is_some_and(|limit| start.elapsed() >= limit);
 
         let method = Method { stop_at_pass: Some(request.candidates), ..request.method.clone() };
-        let early_cost = Cost::default();
-        let mut run =
-            FixRun { session: self, request, method, store: store.as_ref(), cancel, early_cost };
+        let run = FixRun { session: self, request, method, store: store.as_ref(), cancel };
         let searched = match run.test_and_search(resolved, (model, loader), observe) {
             Err(Error::Interrupted) if is_late() => {
-                let report = FixReport {
-                    cost: run.early_cost,
-                    search_cost: run.early_cost,
-                    ..FixReport::without_search(NotFixed::TimeLimitBeforeSearch)
-                };
+                let report = FixReport::without_search(NotFixed::TimeLimitBeforeSearch);
                 observe(FixEvent::Finished(&report))?;
                 return Ok(report);
             }

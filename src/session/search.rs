@@ -11,7 +11,7 @@ use super::recording::{RunFiles, replace_last_run};
 use super::request::FixRequest;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::generation::{Cost, Generator};
+use crate::generation::Generator;
 use crate::problem::Problem;
 use crate::project::Project;
 use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
@@ -35,8 +35,6 @@ pub struct FixRun<'a> {
     pub method: Method,
     pub store: Option<&'a Store>,
     pub cancel: &'a Cancel,
-    /// What an early search has spent. It is reported even if the baseline never ends.
-    pub early_cost: Cost,
 }
 
 /// A project after its search. The findings are empty if its tests passed already.

@@ -11,8 +11,8 @@ use super::opening::Opening;
 use super::request::FixRequest;
 use super::search::{FixRun, Searched, Searcher};
 use crate::error::Result;
-use crate::generation::Cost;
 use crate::patch::Patch;
+use crate::problem::Problem;
 use crate::project::{EarlyProject, Project, ResolvedRequest};
 use crate::run::{Event, Findings};
 use crate::search::Strategy;
@@ -21,35 +21,31 @@ impl FixRun<'_> {
     /// Runs the baseline, and searches for a patch if it fails. If the tests pass, no model is needed.
     /// Loading is then cancelled, and its errors are ignored.
     pub fn test_and_search(
-        &mut self,
+        &self,
         resolved: ResolvedRequest,
         (supply, loader): (ModelSupply<'_>, Option<Box<dyn ModelLoader>>),
         observe: &mut Observe<'_>,
     ) -> Result<Searched> {
-        let (background, mut early_cost) = (&self.cancel.child(), Cost::default());
-        let (run, cwd) = (&*self, resolved.cwd.clone());
-        let searched = std::thread::scope(|scope| {
-            let loading = loader.as_deref().map(|it| scope.spawn(|| run.load(it, background)));
-            let options = &run.session.sandbox;
+        let (background, cwd) = (&self.cancel.child(), resolved.cwd.clone());
+        std::thread::scope(|scope| {
+            let loading = loader.as_deref().map(|it| scope.spawn(|| self.load(it, background)));
+            let options = &self.session.sandbox;
             let mut opening =
-                Opening::start(scope, resolved, run.allows_early_search(), options, background);
+                Opening::start(scope, resolved, self.allows_early_search(), options, background);
             let is_loaded = || loading.as_ref().is_none_or(ScopedJoinHandle::is_finished);
             let searched = opening.early_project(is_loaded, observe).and_then(|early| {
-                let searcher = |observe: &mut Observe<'_>| run.searcher(supply, loading, observe);
+                let searcher = |observe: &mut Observe<'_>| self.searcher(supply, loading, observe);
                 match early {
-                    None => run.search_after(opening, &cwd, searcher, observe),
+                    None => self.search_after(opening, &cwd, searcher, observe),
                     Some(early) => {
-                        run.keep_command(&cwd);
-                        let searcher = searcher(observe)?;
-                        run.search_early(early, opening, searcher, &mut early_cost, observe)
+                        self.keep_command(&cwd);
+                        self.search_twice(early, opening, searcher(observe)?, observe)
                     }
                 }
             });
             background.cancel();
             searched
-        });
-        self.early_cost = early_cost;
-        searched
+        })
     }
 
     /// An early search depends on timing, and a second search may follow it. So there is none if the
@@ -101,48 +97,83 @@ impl FixRun<'_> {
     }
 
     /// Searches while the baseline goes on. If that finds no patch, and the baseline ends with other
-    /// failures too, a second search starts from any lead of the first.
-    fn search_early(
+    /// failures too, a second search follows.
+    fn search_twice(
         &self,
         early: EarlyProject,
         mut opening: Opening<'_>,
         mut searcher: Searcher<'_>,
-        early_cost: &mut Cost,
         observe: &mut Observe<'_>,
     ) -> Result<Searched> {
-        let (early, stop) = (Arc::new(early), &self.cancel.child());
-        observe(FixEvent::EarlySearch)?;
-        let verifier = || early.whole().unwrap_or(&early.partial);
-        let problem = (early.clone() as _, &early.partial);
-        let findings = self.search(problem, &verifier, &mut searcher, stop, &mut |event| {
-            if let FixEvent::Search(_, Event::Tick { .. }) = event {
-                if early.is_outdated() {
-                    stop.cancel();
-                }
-                // The baseline's progress is shown in place of the search's.
-                if opening.report(observe)? {
-                    return Ok(());
-                }
-            }
-            observe(event)
-        })?;
-        *early_cost = findings.cost;
+        let early = Arc::new(early);
+        let mut findings = self.search_early(&early, &mut opening, &mut searcher, observe)?;
         opening.wait(observe)?;
         let is_complete = early.knows_every_failure();
-        let lead = findings.lead(early.partial.failure()).filter(|it| it.2.doubts.is_empty());
-        let lead = lead.filter(|it| !it.2.passed()).map(|it| it.1.clone());
-        drop(early);
-        let mut project = opening.finish(|_| None, observe)?;
-        if is_complete || !project.patches().is_empty() || project.failure().passed() {
-            return Ok(self.explained(project.into(), findings, searcher));
+        let partial = Arc::into_inner(early).expect("the search has ended").into_partial();
+        let project = opening.finish(|_| None, observe);
+        let is_fixed = project.as_ref().is_ok_and(|it| !it.patches().is_empty());
+        if !is_fixed && !is_complete && self.cancel.check().is_err() {
+            // The partial project has verified nothing, and it can still describe a lead.
+            return Ok(self.explained(partial.into(), findings, searcher));
         }
-        if let Some(lead) = lead {
-            project.resume_from(lead);
+        let project = project?;
+        if project.failure().passed() {
+            findings = Findings { cost: findings.cost, ..Findings::default() };
+        } else if is_fixed && !is_complete {
+            self.retest_rivals(&project, &mut findings);
+        } else if !is_complete {
+            // A patch for the early failures alone may be wrong, so the search does not go on from one.
+            drop(partial);
+            let project = Arc::new(project);
+            let second = self.search_whole(&project, &mut searcher, observe)?;
+            let mut searched = self.explained(project, second, searcher);
+            searched.findings.cost += findings.cost;
+            return Ok(searched);
         }
-        let project = Arc::new(project);
-        let findings = self.search_whole(&project, &mut searcher, observe)?;
-        let mut searched = self.explained(project, findings, searcher);
-        searched.findings.cost += *early_cost;
-        Ok(searched)
+        Ok(self.explained(project.into(), findings, searcher))
+    }
+
+    /// Searches until the search ends by itself, or the baseline shows that it knows too little.
+    fn search_early(
+        &self,
+        early: &Arc<EarlyProject>,
+        opening: &mut Opening<'_>,
+        searcher: &mut Searcher<'_>,
+        observe: &mut Observe<'_>,
+    ) -> Result<Findings> {
+        observe(FixEvent::EarlySearch)?;
+        let stop = &self.cancel.child();
+        let verifier = || early.whole().unwrap_or(&early.partial);
+        let problem = (early.clone() as _, &early.partial);
+        self.search(problem, &verifier, searcher, stop, &mut |event| {
+            match event {
+                FixEvent::Search(_, Event::Settled { entry, .. }) if !entry.attempt.passed() => {
+                    entry.attempt.candidate.iter().for_each(|it| early.set_aside(it));
+                }
+                FixEvent::Search(_, Event::Tick { .. }) => {
+                    if early.is_outdated() {
+                        stop.cancel();
+                    }
+                    // The baseline's progress is shown in place of the search's.
+                    if opening.report(observe)? {
+                        return Ok(());
+                    }
+                }
+                _ => {}
+            }
+            observe(event)
+        })
+    }
+
+    /// Tests the other plausible patches on the failures that the early search did not know. One that
+    /// cannot be tested is no longer said to pass.
+    fn retest_rivals(&self, project: &Project, findings: &mut Findings) {
+        let rivals = Vec::from_iter(findings.other_plausible().into_iter().cloned());
+        for rival in rivals {
+            let verdict = project.test(&rival, self.cancel).ok();
+            let attempts = findings.attempts.iter_mut();
+            let of_rival = attempts.filter(|it| it.candidate.as_ref() == Some(&rival));
+            of_rival.for_each(|it| it.verdict.clone_from(&verdict));
+        }
     }
 }

@@ -26,6 +26,8 @@ impl<'a> EventPrinter<'a> {
             (FixEvent::Baseline(_), held_back) => {
                 lines.extend(held_back.take().unwrap_or_default())
             }
+            // The result is printed elsewhere. It may come without a baseline, if that was stopped.
+            (FixEvent::Finished(_), held_back) => lines = held_back.take().unwrap_or_default(),
             (FixEvent::FirstFailure(_), _) | (_, None) => {}
             (_, Some(held_back)) => held_back.append(&mut lines),
         }

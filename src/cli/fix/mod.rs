@@ -187,6 +187,7 @@ fn fix_and_print(
                 }
                 FixEvent::Finished(report) => {
                     progress.clear();
+                    events.iter_mut().try_for_each(|it| it.print(event))?;
                     return result::print(report, request, args.form());
                 }
             }

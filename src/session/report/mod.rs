@@ -241,8 +241,12 @@ impl LeadPatch {
         if project.is_slow() && !verdict.doubts.is_empty() {
             verdict.doubts.push("The suite is slow, so only the failing tests and some that reach its code have run on it.".into());
         }
+        let mut warnings = project.warnings(program);
+        if project.is_slow() && verdict.passed() {
+            warnings.push("the suite is slow, so this has passed the failing tests and some others, but not the whole suite".into());
+        }
         Some(Self {
-            warnings: project.warnings(program),
+            warnings,
             patch: program.clone(),
             diff: project.show(program),
             explanation: attempt.explanation.clone(),

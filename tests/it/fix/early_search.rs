@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use super::line_model::MockedProject;
@@ -20,12 +21,17 @@ impl Repair {
     /// The baseline fails `test_area`, and then waits until the whole command has run on a patch. Only
     /// then does it run a last test, whose body is `later`.
     fn of(source: &str, later: &str) -> Self {
+        Self::unless_interrupted(source, later, false)
+    }
+
+    /// If `is_interrupted`, `fix` gets Ctrl-C in place of the signal to go on.
+    fn unless_interrupted(source: &str, later: &str, is_interrupted: bool) -> Self {
         let signals = tempfile::tempdir().unwrap();
         let signal = signals.path().join("go-on");
         let tests = format!(
             "import os, time\n{SHAPE_TESTS}
     def test_waits(self):
-        while area(3, 4) == 7 and not os.path.exists({signal:?}):
+        while area(3, 4) != 12 and not os.path.exists({signal:?}):
             time.sleep(0.1)
 
     def test_written_last(self):
@@ -33,10 +39,13 @@ impl Repair {
 "
         );
         let files = [("shapes.py", source), ("test_shapes.py", &tests), ("log.txt", "")];
-        let project =
-            MockedProject::new(&files).answering(&[("w + h", "w * h"), ("n + 2", "n * 2")]);
+        let project = MockedProject::new(&files).answering(&[
+            ("w + h", "w * h"),
+            ("n + 2", "n * 2"),
+            ("extra = 0", "extra = 5"),
+        ]);
         let flags =
-            format!("--apply --events --jobs 2 --time-limit 200 --allow-read {:?}", signals.path());
+            format!("--apply --events --jobs 2 --time-limit 120 --allow-read {:?}", signals.path());
         let mut command = project.run(&format!("fix {flags} -- python3 -m unittest"));
         let events = tempfile::NamedTempFile::new().unwrap();
         command.env("RESTITCH_LOG", "restitch::testing=debug");
@@ -44,7 +53,9 @@ impl Repair {
             command.stdout(events.reopen().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
         let mut notes = String::new();
         for line in BufReader::new(fix.stderr.take().unwrap()).lines().map(Result::unwrap) {
-            if line.contains(WHOLE_RUN) {
+            if line.contains(WHOLE_RUN) && is_interrupted {
+                kill_process(Pid::from_child(&fix), Signal::INT).unwrap();
+            } else if line.contains(WHOLE_RUN) {
                 std::fs::write(&signal, "").unwrap();
             }
             notes += &(line + "\n");
@@ -91,4 +102,29 @@ fn a_later_failure_gets_a_second_search_and_the_tokens_of_both_are_counted() {
     let of_replies: u64 = repair.of_kind("reply").into_iter().map(tokens).sum();
     let of_explanation = 10;
     assert_eq!(tokens(repair.of_kind("result")[0]), of_replies + of_explanation);
+}
+
+#[test]
+fn a_rival_must_pass_the_later_failures_too() {
+    let source = SHAPES.replacen("return w + h", "extra = 0\n    return w + h + extra", 1);
+    // The early search cannot tell these two apart, so it chooses the right one in one of the cases.
+    for (square, right, wrong) in [(25, "w * h", "extra = 5"), (15, "extra = 5", "w * h")] {
+        let later = format!("self.assertEqual(area(5, 5), {square})");
+        let repair = Repair::of(&source, &later);
+        assert!(repair.source.contains(right), "{}", repair.notes);
+        let has_passed =
+            |it: &&Value| it["outcome"] == "passed" && it["diff"].to_string().contains(wrong);
+        assert!(repair.of_kind("verdict").iter().any(has_passed), "{}", repair.notes);
+        assert!(!repair.of_kind("result")[0]["also_passing"].to_string().contains(wrong));
+    }
+}
+
+#[test]
+fn a_patch_whose_baseline_never_ends_is_only_a_lead() {
+    let repair = Repair::unless_interrupted(SHAPES, "pass", true);
+    assert_eq!(repair.source, SHAPES);
+    let result = repair.events.last().unwrap();
+    assert!(result["lead"].to_string().contains("w * h"), "{result}");
+    assert!(repair.notes.contains("not the whole suite"), "{}", repair.notes);
+    assert!(repair.of_kind("baseline").is_empty() && !repair.of_kind("verdict").is_empty());
 }
