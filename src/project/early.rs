@@ -114,9 +114,8 @@ impl EarlyProject {
         let (sender, run) = channel();
         std::thread::scope(|scope| {
             // If this fails, the whole project makes its own run, and reports any error.
-            scope.spawn(move || {
-                validator.run_ahead(patch, run_ahead).map(|it| sender.send(it)).is_ok()
-            });
+            scope
+                .spawn(move || validator.run_ahead(patch, run_ahead).map(|it| _ = sender.send(it)));
             let verdict = self.ask_whole(candidate, cancel, |whole| {
                 match whole.is_slow() {
                     true => whole.validator.expect_run(patch.clone(), run),
