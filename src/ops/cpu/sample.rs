@@ -67,14 +67,19 @@ fn least_weight(weights: &[f32], top_p: f32) -> f32 {
     }
     let total = reduce(weights, 0.0, |weight| weight, |a, b| a + b);
     // The ids below this weight add up to less than top-p excludes, so they cannot be in the
-    // nucleus and need not be sorted.
+    // nucleus and need not be compared.
     let floor = (1.0 - top_p) * total / weights.len() as f32;
     let mut heavy: Vec<f32> = weights.iter().copied().filter(|&weight| weight >= floor).collect();
-    heavy.sort_unstable_by(|a, b| b.total_cmp(a));
-    let mut missing = f64::from(top_p * total);
-    let last = heavy.into_iter().find(|&weight| {
-        missing -= f64::from(weight);
-        missing <= 0.0
-    });
-    last.unwrap_or(floor)
+    // Halve the weights that may be the least, which is quicker than sorting them all. `missing` is
+    // the part of the nucleus that the heavier weights before them have not filled.
+    let (mut open, mut missing) = (&mut heavy[..], f64::from(top_p * total));
+    while open.len() > 1 {
+        let middle = open.len() / 2;
+        open.select_nth_unstable_by(middle, |a, b| b.total_cmp(a));
+        let (heavier, lighter) = open.split_at_mut(middle);
+        let sum: f64 = heavier.iter().copied().map(f64::from).sum();
+        (open, missing) =
+            if sum >= missing { (heavier, missing) } else { (lighter, missing - sum) };
+    }
+    open.first().copied().filter(|&weight| f64::from(weight) >= missing).unwrap_or(floor)
 }
