@@ -26,6 +26,7 @@ const WHOLE_RUN_SECONDS: f64 = 64.0;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct EarlyProject {
+    /// The project that knows only the tests which had ended when it was opened.
     pub partial: Project,
     /// Another thread sets this once it has opened the whole project, or has failed to.
     whole: Arc<OnceLock<Result<Project>>>,

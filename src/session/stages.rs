@@ -39,7 +39,7 @@ impl FixRun<'_> {
                     None => self.search_after(opening, &cwd, searcher, observe),
                     Some(early) => {
                         self.keep_command(&cwd);
-                        self.search_twice(early, opening, searcher(observe)?, observe)
+                        self.search_beside_baseline(early, opening, searcher(observe)?, observe)
                     }
                 }
             });
@@ -98,7 +98,7 @@ impl FixRun<'_> {
 
     /// Searches while the baseline goes on. If that finds no patch, and the baseline ends with other
     /// failures too, a second search follows.
-    fn search_twice(
+    fn search_beside_baseline(
         &self,
         early: EarlyProject,
         mut opening: Opening<'_>,
@@ -120,7 +120,7 @@ impl FixRun<'_> {
         if project.failure().passed() {
             findings = Findings { cost: findings.cost, ..Findings::default() };
         } else if is_fixed && !is_complete {
-            self.retest_rivals(&project, &mut findings);
+            self.test_rivals_again(&project, &mut findings);
         } else if !is_complete {
             // A patch for the early failures alone may be wrong, so the search does not go on from one.
             drop(partial);
@@ -167,7 +167,7 @@ impl FixRun<'_> {
 
     /// Tests the other plausible patches on the failures that the early search did not know. One that
     /// cannot be tested is no longer said to pass.
-    fn retest_rivals(&self, project: &Project, findings: &mut Findings) {
+    fn test_rivals_again(&self, project: &Project, findings: &mut Findings) {
         let rivals = Vec::from_iter(findings.other_plausible().into_iter().cloned());
         for rival in rivals {
             let verdict = project.test(&rival, self.cancel).ok();

@@ -20,6 +20,7 @@ use crate::sync::lock;
 
 /// The most bytes of one report that are read at a time.
 const MOST_READ: u64 = 16 << 20;
+/// The time without a new failure after which the failures so far are worth a search.
 const PAUSE_IN_FAILURES: Duration = Duration::from_secs(1);
 
 /// How far a run of the whole command has come.

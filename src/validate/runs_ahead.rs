@@ -30,7 +30,7 @@ impl Validator {
             .run_with(&Invocation { is_clean: true, guards_every_file: true, ..plain }, cancel)
     }
 
-    /// Has the last run of `patch` taken from `run`.
+    /// Says that the last run of `patch` will arrive on `run`, so this validator need not make one.
     pub fn expect_run(&self, patch: Patch, run: Receiver<TestRun>) {
         lock(&self.runs_ahead.0).insert(patch, run);
     }

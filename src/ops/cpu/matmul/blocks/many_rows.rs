@@ -29,6 +29,7 @@ pub fn sweep<S: Dot, B: Grouped>(
 ) {
     let height = S::TILE / 2;
     let stride = size_of::<B>().div_ceil(rows.min(PREFETCHING_ROWS) * 64 / B::QUADS);
+    // One stream is prefetched three cache lines at a time, and three streams one line each.
     let (stride, gap) = match places.is_one_stream() {
         true => (PANELS_AT_ONCE * stride, 64),
         false => (stride, places.of(1, 0) * size_of::<B>()),
