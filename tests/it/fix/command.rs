@@ -6,8 +6,9 @@ use std::process::Stdio;
 
 use candle_core::DType;
 use serde_json::Value;
+use tempfile::TempDir;
 
-use super::{SHAPES, UNITTEST, shapes};
+use super::{ENDLESS, SHAPES, UNITTEST, shapes, unfixable_shapes};
 use crate::model::tiny;
 use crate::support::{exits, refuses};
 
@@ -23,18 +24,20 @@ fn command(model: &Path, project: &Path, flags: &str, tests: &[&str]) -> std::pr
 }
 
 /// Expects the exit code, and returns the JSON (or null) and stderr.
-fn fix(source: &str, flags: &str, tests: &[&str], code: i32) -> (Value, String) {
-    let (model, project) = (tiny::write(&tiny::config(), DType::F16), shapes(source));
+fn fix(project: TempDir, flags: &str, tests: &[&str], code: i32) -> (Value, String) {
+    let model = tiny::write(&tiny::config(), DType::F16);
+    let source = || std::fs::read_to_string(project.path().join("shapes.py")).unwrap();
+    let before = source();
     let output = command(model.path(), project.path(), flags, tests).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
     assert_eq!(output.status.code(), Some(code), "{stderr}");
-    assert_eq!(std::fs::read_to_string(project.path().join("shapes.py")).unwrap(), source);
+    assert_eq!(source(), before);
     (serde_json::from_slice(&output.stdout).unwrap_or_default(), stderr)
 }
 
 #[test]
 fn passing_tests_are_exit_0_and_cost_no_tokens() {
-    let (json, _) = fix(&SHAPES.replace("w + h\n", "w * h\n"), "shapes.py", &UNITTEST, 0);
+    let (json, _) = fix(shapes(&SHAPES.replace("w + h\n", "w * h\n")), "shapes.py", &UNITTEST, 0);
     assert_eq!(
         (&json["status"], &json["verified_by"]),
         (&"already_passing".into(), &"tests".into())
@@ -44,7 +47,7 @@ fn passing_tests_are_exit_0_and_cost_no_tokens() {
 
 #[test]
 fn a_spent_budget_is_exit_1_and_applies_nothing() {
-    let (json, stderr) = fix(SHAPES, "shapes.py --budget 150 --apply", &UNITTEST, 1);
+    let (json, stderr) = fix(unfixable_shapes(), "shapes.py --budget 150 --apply", &UNITTEST, 1);
     assert_eq!((&json["status"], &json["diff"]), (&"not_fixed".into(), &Value::Null));
     assert!((1..=150).contains(&json["cost"]["generated_tokens"].as_u64().unwrap()));
     assert!(stderr.contains("--budget"));
@@ -58,7 +61,7 @@ fn a_test_command_that_cannot_test_is_exit_3() {
         (&["python3", "-m", "no_such_runner"], "install it"),
         (&["python3", "-m", "unittest", "-k", "nothing"], "ran no tests"),
     ] {
-        let (_, stderr) = fix(SHAPES, "shapes.py", tests, 3);
+        let (_, stderr) = fix(unfixable_shapes(), "shapes.py", tests, 3);
         assert!(stderr.contains(named), "{stderr}");
     }
 }
@@ -70,17 +73,20 @@ fn files_that_cannot_be_edited_are_exit_2() {
         ("test_shapes.py", "part of the tests"),
         ("/bin/sh", "outside"),
     ] {
-        let (_, stderr) = fix(SHAPES, file, &UNITTEST, 2);
+        let (_, stderr) = fix(unfixable_shapes(), file, &UNITTEST, 2);
         assert!(stderr.contains(named), "{stderr}");
     }
 }
 
 #[test]
 fn ctrl_c_is_exit_130_with_the_cost_so_far_and_nothing_left_behind() {
-    let (model, project, work) =
-        (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES), tempfile::tempdir().unwrap());
+    let (model, project, work) = (
+        tiny::write(&tiny::config(), DType::F16),
+        unfixable_shapes(),
+        tempfile::tempdir().unwrap(),
+    );
     let mut command =
-        command(model.path(), project.path(), "shapes.py --budget 9999999", &UNITTEST);
+        command(model.path(), project.path(), &format!("shapes.py {ENDLESS}"), &UNITTEST);
     let mut child = command
         .env("RESTITCH_WORK_DIR", work.path())
         .stdout(Stdio::piped())
@@ -107,13 +113,14 @@ fn ctrl_c_is_exit_130_with_the_cost_so_far_and_nothing_left_behind() {
 
 #[test]
 fn a_time_limit_is_exit_1() {
-    let (json, stderr) = fix(SHAPES, "--budget 9999999 --time-limit 2s", &UNITTEST, 1);
+    let (json, stderr) =
+        fix(unfixable_shapes(), &format!("{ENDLESS} --time-limit 2s"), &UNITTEST, 1);
     assert!(json["status"] == "not_fixed" && stderr.contains("--time-limit"), "{stderr}");
 }
 
 #[test]
 fn each_fix_is_a_task_of_its_private_run_file() {
-    let (model, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    let (model, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
     (0..2).for_each(|_| {
         _ = exits(
             1,
@@ -156,7 +163,7 @@ fn apply_writes_the_chosen_patch_once() {
 
 #[test]
 fn a_projects_settings_count_but_cannot_loosen_its_sandbox() {
-    let (model, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    let (model, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
     for (settings, code, why) in [
         ("budget = 3", 1, "raise --budget from 3"),
         ("no-sandbox = true", 2, "loosens the sandbox"),

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use candle_core::DType;
 
-use super::{SHAPE_TESTS, SHAPES, shapes};
+use super::{ENDLESS, SHAPE_TESTS, SHAPES, unfixable_shapes};
 use crate::model::tiny;
 use crate::support::{exits, refuses, tree};
 
@@ -19,7 +19,7 @@ fn run(home: &Path, folder: &Path, line: &str) -> Command {
 
 #[test]
 fn the_last_run_is_kept_and_told_as_verbose_tells_it() {
-    let (home, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    let (home, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
     let run = |line| run(home.path(), project.path(), line);
     refuses(2, &mut run("report"), "no `restitch fix` has searched");
     let quiet = exits(1, &mut run("fix --budget 20 -- python3 -m unittest")).err;
@@ -44,11 +44,11 @@ fn the_last_run_is_kept_and_told_as_verbose_tells_it() {
 
 #[test]
 fn a_run_that_was_cut_short_reports_what_it_did() {
-    let (home, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    let (home, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
     let mut fix = run(
         home.path(),
         project.path(),
-        "fix --events --budget 9999999 --run run -- python3 -m unittest",
+        &format!("fix --events {ENDLESS} --run run -- python3 -m unittest"),
     );
     let mut child = fix
         .stdout(std::process::Stdio::piped())
@@ -76,7 +76,7 @@ fn a_run_that_was_cut_short_reports_what_it_did() {
 
 #[test]
 fn events_are_those_of_the_manual_and_end_with_the_result_or_the_error() {
-    let (home, project) = (tiny::write(&tiny::config(), DType::F16), shapes(SHAPES));
+    let (home, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
     let events = |code, line| exits(code, &mut run(home.path(), project.path(), line)).json();
     let (searched, failed) = (
         events(1, "fix --events --budget 60 -- python3 -m unittest"),

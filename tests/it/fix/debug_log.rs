@@ -2,14 +2,14 @@
 
 use candle_core::DType;
 
-use super::{SHAPES, shapes};
+use super::unfixable_shapes;
 use crate::model::tiny;
 use crate::support::{exits, refuses};
 
 #[test]
 fn the_log_is_written_only_when_asked_for_and_a_bad_value_is_refused() {
     let home = tiny::write(&tiny::config(), DType::F16);
-    let project = shapes(SHAPES);
+    let project = unfixable_shapes();
     let fix = || {
         let mut command = tiny::command(home.path());
         command

@@ -128,7 +128,7 @@ fn a_kept_build_is_never_taken_for_the_users_code() {
 fn killed_at_any_moment_it_leaves_the_tree_as_it_was() {
     let (model, folder, mut random) = (
         crate::model::tiny::write(&crate::model::tiny::config(), candle_core::DType::F16),
-        super::shapes(super::SHAPES),
+        super::unfixable_shapes(),
         Rng::with_seed(2),
     );
     let state = || {
@@ -139,10 +139,10 @@ fn killed_at_any_moment_it_leaves_the_tree_as_it_was() {
         )
     };
     let before = state();
-    let command = |budget: &str| {
+    let command = |flags: &str| {
         let mut command = crate::model::tiny::command(model.path());
         command
-            .args(["fix", "--apply", "--model", ".", "--budget", budget, "-C"])
+            .args(format!("fix --apply --model . {flags} -C").split(' '))
             .arg(folder.path())
             .arg("--")
             .args(super::UNITTEST)
@@ -150,10 +150,11 @@ fn killed_at_any_moment_it_leaves_the_tree_as_it_was() {
         command
     };
     for _ in 0..10 {
-        let mut child = command("999999").stderr(std::process::Stdio::null()).spawn().unwrap();
+        let mut child =
+            command(super::ENDLESS).stderr(std::process::Stdio::null()).spawn().unwrap();
         std::thread::sleep(std::time::Duration::from_millis(random.u64(..1500)));
         child.kill().and_then(|()| child.wait()).unwrap();
     }
-    exits(1, &mut command("200"));
+    exits(1, &mut command("--budget 200"));
     assert_eq!(state(), before);
 }

@@ -90,6 +90,16 @@ pub fn shapes(source: &str) -> TempDir {
     tree(&[("shapes.py", source.as_bytes()), ("test_shapes.py", SHAPE_TESTS.as_bytes())])
 }
 
+/// A project that no patch can fix. What a search tries depends on the machine's pace, so a model that
+/// writes noise could come upon a right patch on one machine and not on another.
+pub fn unfixable_shapes() -> TempDir {
+    let tests = SHAPE_TESTS.replace("result, 12", "result, object()");
+    tree(&[("shapes.py", SHAPES), ("test_shapes.py", &tests)])
+}
+
+/// With these flags, a search of [`unfixable_shapes`] goes on until it is stopped.
+pub const ENDLESS: &str = "--whole-budget --budget 9999999";
+
 fn options() -> Options {
     Options { timeout: Some(Duration::from_secs(2)), ..sandbox_options() }
 }

@@ -1,10 +1,13 @@
 //! A slow suite is run whole only twice, and its patches are held to the same rules.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 use std::time::Duration;
 
 use restitch::internals::project::ProjectRequest;
 use restitch::internals::sandbox::{Confinement, End, Job, Limits, Options, Sandbox};
 use restitch::internals::{Outcome, Patch, Problem};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use super::{
@@ -12,7 +15,7 @@ use super::{
     tree, try_open,
 };
 use crate::model::tiny;
-use crate::support::{exits, sandbox_options};
+use crate::support::sandbox_options;
 
 /// A project with a test that sleeps, and that adds a byte to a file each time that it runs.
 struct SlowProject {
@@ -108,11 +111,17 @@ fn the_first_failure_is_shown_while_the_tests_go_on() {
     let endless = "import time, unittest\n\nclass Test(unittest.TestCase):\n    def test_waits(self):\n        time.sleep(600)\n";
     std::fs::write(folder.path().join("test_then.py"), endless).unwrap();
     let mut command = tiny::command(home.path());
-    let flags = "fix --events --time-limit 4 --model absent --offline --".split(' ');
-    let output = exits(1, command.current_dir(folder.path()).args(flags).args(UNITTEST));
-    let first = output.out.lines().next().unwrap();
+    let flags = "fix --events --time-limit 120 --model absent --offline --".split(' ');
+    command.current_dir(folder.path()).args(flags).args(UNITTEST);
+    let mut fix = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut first = String::new();
+    BufReader::new(fix.stdout.as_mut().unwrap()).read_line(&mut first).unwrap();
+    kill_process(Pid::from_child(&fix), Signal::INT).unwrap();
+    let output = fix.wait_with_output().unwrap();
     assert!(first.contains(r#""kind":"first_failure""#) && first.contains("7 != 12"), "{first}");
-    assert!(output.err.contains("first failure: test_shapes.Test.test_area"));
+    let notes = String::from_utf8_lossy(&output.stderr);
+    assert!(notes.contains("first failure: test_shapes.Test.test_area"), "{notes}");
+    assert_eq!(output.status.code(), Some(130), "the tests were still running");
 }
 
 #[test]

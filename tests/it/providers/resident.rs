@@ -13,7 +13,7 @@ use restitch::{Cancel, Completion, Cost, EditableFile, Generator, Prompt, Reques
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::fix::{SHAPES, UNITTEST, shapes};
+use crate::fix::{ENDLESS, UNITTEST, unfixable_shapes};
 use crate::mock_model::mock_model;
 use crate::model::tiny;
 use crate::support::{exits, refuses};
@@ -156,7 +156,7 @@ impl Drop for Host {
 #[test]
 fn a_second_fix_finds_the_model_and_its_prompts_there() {
     let host = Host::new();
-    let project = shapes(SHAPES);
+    let project = unfixable_shapes();
     let fix = |flags| {
         exits(1, &mut host.fix(project.path(), &format!("--budget 60 {flags}"))).json().remove(0)
     };
@@ -188,9 +188,9 @@ fn a_second_fix_finds_the_model_and_its_prompts_there() {
 #[test]
 fn a_killed_client_frees_its_place_and_a_killed_server_is_a_message_and_then_a_fresh_load() {
     let host = Host::new();
-    let project = shapes(SHAPES);
+    let project = unfixable_shapes();
     let start = || {
-        let mut fix = host.fix(project.path(), "--model . --keep 5m --budget 9999999");
+        let mut fix = host.fix(project.path(), &format!("--model . --keep 5m {ENDLESS}"));
         let child = fix.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         eventually(|| host.status()["clients"] == 1);
         child
