@@ -10,7 +10,6 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
-use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{self, DumpableBehavior, Pid, PidfdFlags, Signal, WaitOptions};
@@ -22,9 +21,6 @@ use crate::sandbox::{End, JobPlan};
 
 /// A keeper's one message: how the job ended, or why it could not start.
 pub type Ending = Result<End, String>;
-
-/// How often a job's use of the machine is measured.
-const TICK: Duration = Duration::from_millis(20);
 
 /// The supervisor's main loop. It forks a keeper for each packet on stdin until the caller closes
 /// the socket, and then removes the caller's `scratch` folder.
@@ -140,11 +136,9 @@ fn watch(
 ) -> io::Result<End> {
     let exited = process::pidfd_open(program, PidfdFlags::empty())?;
     let server = plan.serves.then_some(program);
-    let mut next_tick = Instant::now() + TICK;
     loop {
         let fds = [Some(line.as_fd()), Some(exited.as_fd()), listener.as_ref().map(AsFd::as_fd)];
-        let [caller, _, call] =
-            wire::wait(fds, next_tick.saturating_duration_since(Instant::now()))?;
+        let [caller, _, call] = wire::wait(fds, meter.time_to_poll())?;
         // The caller writes to renew the time limit, and closes the socket to end the job.
         if !caller.is_empty() {
             match line.read(&mut [0; 64]) {
@@ -165,11 +159,10 @@ fn watch(
                 return Ok(breach.unwrap_or(end_of(status.as_raw())));
             }
         }
-        if Instant::now() >= next_tick {
-            if let Some(breach) = meter.breach(server) {
-                return Ok(breach);
-            }
-            next_tick = Instant::now() + TICK;
+        if meter.time_to_poll().is_zero()
+            && let Some(breach) = meter.breach(server)
+        {
+            return Ok(breach);
         }
     }
 }

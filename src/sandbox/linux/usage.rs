@@ -15,6 +15,14 @@ use super::caller::link_to;
 use crate::error::{Blame, Result};
 use crate::sandbox::{End, JobPlan};
 
+/// A job is polled again before it could reach its limit on memory or processes, but within these bounds.
+/// A poll can take a millisecond, which the tests would lose if they keep every core busy.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Generous estimates of how fast a job can take memory, and start threads or processes.
+const BYTES_PER_SECOND: f64 = (64u64 << 30) as f64;
+const THREADS_PER_SECOND: f64 = 40_000.0;
+
 /// The fields of `/proc/PID/stat` that we use.
 pub struct Stat {
     pub parent: Option<Pid>,
@@ -76,6 +84,7 @@ pub struct Meter<'a> {
     plan: &'a JobPlan,
     /// A Unix time in seconds. Files changed since then count towards the job's disk use.
     started: i64,
+    next_poll: Instant,
     next_walk: Instant,
     /// The CPU time at the last poll, and at the last renewal of the limit.
     cpu: Duration,
@@ -91,7 +100,13 @@ impl<'a> Meter<'a> {
         )?;
         let started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 - 1);
         let (next_walk, cpu) = (Instant::now() + time_to_write(plan.disk), Duration::ZERO);
-        Ok(Self { plan, started, next_walk, cpu, cpu_at_renewal: cpu, uppers })
+        let next_poll = Instant::now() + SHORTEST_PAUSE;
+        Ok(Self { plan, started, next_poll, next_walk, cpu, cpu_at_renewal: cpu, uppers })
+    }
+
+    /// The time until [`breach`](Self::breach) should be called.
+    pub fn time_to_poll(&self) -> Duration {
+        self.next_poll.saturating_duration_since(Instant::now())
     }
 
     /// Counts CPU time towards the limit only from now on.
@@ -121,6 +136,8 @@ impl<'a> Meter<'a> {
         let fair = || pids.iter().map(|pid| resident(*pid, "smaps_rollup", ["Pss:", "SwapPss:"]));
         let limits = self.plan.limits;
         self.cpu = cpu;
+        self.next_poll = Instant::now()
+            + pause(limits.memory.saturating_sub(memory), self.plan.processes - threads);
         if cpu.saturating_sub(self.cpu_at_renewal) > limits.cpu {
             Some(End::Timeout)
         } else if memory > limits.memory && !(1..=limits.memory).contains(&fair().sum()) {
@@ -164,6 +181,13 @@ impl<'a> Meter<'a> {
         self.next_walk = began + time_to_write(room).max(began.elapsed() * 20);
         bytes > self.plan.disk
     }
+}
+
+/// The time between two polls of a job that may take so many more bytes of memory, and more threads.
+fn pause(spare_bytes: u64, spare_threads: u64) -> Duration {
+    let seconds =
+        (spare_bytes as f64 / BYTES_PER_SECOND).min(spare_threads as f64 / THREADS_PER_SECOND);
+    Duration::from_secs_f64(seconds).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 /// The whole seconds that it takes to write so many bytes, at the least. No disk writes more than 8 GiB
@@ -210,4 +234,16 @@ pub fn open_files(pid: Pid) -> impl Iterator<Item = PathBuf> {
 /// they are being listed.
 fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(dir).into_iter().flatten().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_is_polled_more_often_as_it_nears_either_limit() {
+        assert_eq!([pause(8 << 30, 4096), pause(u64::MAX, u64::MAX)], [LONGEST_PAUSE; 2]);
+        assert_eq!([pause(4 << 30, 4096), pause(8 << 30, 2500)].map(|it| it.as_millis()), [62; 2]);
+        assert_eq!([pause(1 << 30, 4096), pause(8 << 30, 256), pause(0, 0)], [SHORTEST_PAUSE; 3]);
+    }
 }
