@@ -1,6 +1,11 @@
-//! Locking a mutex that threads share, and waiting for a thread.
+//! Helpers for threads: counting the cores, locking a mutex, and waiting for a thread.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The number of cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
 
 /// Locks `mutex`, even if another thread has panicked while it held the lock.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

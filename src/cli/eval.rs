@@ -20,9 +20,10 @@ use crate::judge::{Judge, Setup, Visible};
 use crate::model::{ModelOptions, ModelSource};
 use crate::record::{Recorder, RunOrigin};
 use crate::report::{self, Shard, Study};
-use crate::run::{Event, RunContext, RunWriter, cores, method_settings};
+use crate::run::{Event, RunContext, RunWriter, method_settings};
 use crate::sandbox::{Options, Sandbox};
 use crate::search::{Feedback, Method, Prompts, Strategy};
+use crate::sync::cores;
 use crate::task::{Bug, Task, Tasks};
 
 /// Run a repair method on a benchmark, or on the bugs that `plant` wrote; the same command resumes it

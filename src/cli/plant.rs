@@ -15,7 +15,7 @@ use crate::eval::Planter;
 use crate::eval::{Mutator, TaskFile};
 use crate::generation::{Cost, Generator};
 use crate::project::ProjectRequest;
-use crate::run::cores;
+use crate::sync::cores;
 use crate::task::Bug;
 
 /// Plant bugs in a project whose tests pass, as tasks for `eval`; its files are never written

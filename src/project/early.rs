@@ -179,14 +179,10 @@ impl Problem for EarlyProject {
     }
 
     fn confirm(&self, candidate: &Patch, cancel: &Cancel) -> Result<Verdict> {
-        let verdict = match self.whole.get() {
-            None => self.verify_beside_baseline(candidate, cancel)?,
-            Some(_) => self.ask_whole(candidate, cancel, |it| it.check(candidate, cancel))?,
-        };
-        if !verdict.passed() {
-            self.set_aside(candidate);
+        match self.whole.get() {
+            None => self.verify_beside_baseline(candidate, cancel),
+            Some(_) => self.ask_whole(candidate, cancel, |it| it.check(candidate, cancel)),
         }
-        Ok(verdict)
     }
 
     fn test_price(&self) -> f64 {

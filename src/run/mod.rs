@@ -26,8 +26,3 @@ pub fn method_settings(method: &Method, prompts: &Prompts) -> Settings {
     }
     settings
 }
-
-/// The number of cores that this process may use.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}

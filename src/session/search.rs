@@ -15,9 +15,9 @@ use crate::generation::Generator;
 use crate::problem::Problem;
 use crate::project::Project;
 use crate::record::{PlannedTask, Recorder, RunOrigin, Settings};
-use crate::run::{Findings, RunContext, cores, method_settings, repair_one};
+use crate::run::{Findings, RunContext, method_settings, repair_one};
 use crate::search::{Method, Pace, Strategy};
-use crate::sync::join;
+use crate::sync::{cores, join};
 use crate::workspace::store::Store;
 
 /// The tokens that the search leaves for explaining its patch, unless the budget is very small.

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::localize::coverage::Coverage;
 use crate::sandbox::End;
 use crate::source::clip;
+use crate::sync::cores;
 use crate::testing::invocation::Invocation;
 use crate::testing::probe::TracedTests;
 use crate::testing::progress::Renewal;
@@ -117,7 +118,7 @@ impl BaselineRunner<'_> {
         words: &[OsString],
         trace: Option<TracedTests<'_>>,
     ) -> Result<TestRun> {
-        let (given, cpu) = (&Files::new(), baseline_cpu().max(2 * first.elapsed * cores()));
+        let (given, cpu) = (&Files::new(), baseline_cpu().max(2 * first.elapsed * cores() as u32));
         let invocation =
             Invocation { renewal: Renewal::NewOutput, trace, ..Invocation::new(words, given, cpu) };
         self.suite.run_with(&invocation, self.cancel)
@@ -215,13 +216,9 @@ impl BaselineRuns {
     }
 }
 
-pub(super) fn cores() -> u32 {
-    std::thread::available_parallelism().map_or(1, usize::from) as u32
-}
-
 /// The CPU time for a first run of the tests.
 pub fn baseline_cpu() -> Duration {
-    BASELINE_CPU * cores()
+    BASELINE_CPU * cores() as u32
 }
 
 /// The failing tests that `only` selects, or all of them if it is empty. A complete id or name

@@ -19,10 +19,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
 use super::Validator;
-use super::baseline_runs::cores;
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::sync::join;
+use crate::sync::{cores, join};
 use crate::workspace::view::Files;
 
 /// The usual number of rounds for tests that always fail without the patch, and the number for slow
@@ -198,7 +197,7 @@ impl Validator {
         if !self.suite.can_overlap_runs() {
             return 1;
         }
-        let jobs = self.suite.options.jobs.map_or(cores().max(2), |jobs| jobs as u32);
+        let jobs = self.suite.options.jobs.unwrap_or(cores().max(2)) as u32;
         let is_shared = self.oracle.is_slow && (is_first || self.suite.progress.get().is_some());
         jobs.saturating_sub(is_shared.into()).clamp(1, MOST_AT_ONCE)
     }

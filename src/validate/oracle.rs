@@ -8,12 +8,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::baseline_runs::{BaselineRuns, Repetition, cores, wanted};
+use super::baseline_runs::{BaselineRuns, Repetition, wanted};
 use super::comparison::BaselineResults;
 use crate::error::Result;
 use crate::problem::{FailureTrace, LineErrors, Outcome, Progress, Verdict};
 use crate::sandbox::End;
 use crate::source::clip;
+use crate::sync::cores;
 use crate::testing::output;
 use crate::testing::run::TestRun;
 use crate::testing::suite::Suite;
@@ -219,5 +220,5 @@ fn notes(suite: &Suite, run: &TestRun, is_flaky: bool) -> Vec<String> {
 pub fn candidate_cpu(suite: &Suite, elapsed: Duration) -> Duration {
     // A baseline that stopped at a compile error says nothing of how long a build takes.
     let least = if suite.command.builds() { 12 * LEAST_CPU } else { LEAST_CPU };
-    least.max(elapsed * 4 * cores())
+    least.max(elapsed * 4 * cores() as u32)
 }

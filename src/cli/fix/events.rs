@@ -21,16 +21,16 @@ impl<'a> EventPrinter<'a> {
 
     pub fn print(&mut self, event: FixEvent<'_>) -> Result<()> {
         let Some(record) = event.record() else { return Ok(()) };
-        let mut lines = vec![serde_json::to_value(record).or_environment(|| "cannot write JSON")?];
-        match (event, &mut self.held_back) {
+        let line = || serde_json::to_value(record).or_environment(|| "cannot write JSON");
+        let lines = match (event, &mut self.held_back) {
             (FixEvent::Baseline(_), held_back) => {
-                lines.extend(held_back.take().unwrap_or_default())
+                [vec![line()?], held_back.take().unwrap_or_default()].concat()
             }
             // The result is printed elsewhere. It may come without a baseline, if that was stopped.
-            (FixEvent::Finished(_), held_back) => lines = held_back.take().unwrap_or_default(),
-            (FixEvent::FirstFailure(_), _) | (_, None) => {}
-            (_, Some(held_back)) => held_back.append(&mut lines),
-        }
+            (FixEvent::Finished(_), held_back) => held_back.take().unwrap_or_default(),
+            (FixEvent::FirstFailure(_), _) | (_, None) => vec![line()?],
+            (_, Some(held_back)) => return line().map(|it| held_back.push(it)),
+        };
         lines.iter().try_for_each(|line| self.progress.suspend(|| output::json(line)))
     }
 }

@@ -15,8 +15,8 @@ use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::judge::{Judge, Program};
 use crate::record::{self, Run};
-use crate::run::cores;
 use crate::sandbox::{Options, Sandbox};
+use crate::sync::cores;
 use crate::task::{Answer, Sample, Task, Tasks, read_samples};
 
 #[derive(clap::Args)]
