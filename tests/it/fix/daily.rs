@@ -6,7 +6,7 @@ use std::process::Command;
 
 use candle_core::DType;
 
-use super::{ENDLESS, SHAPE_TESTS, SHAPES, unfixable_shapes};
+use super::{ENDLESS, FEW_EDITS, SHAPE_TESTS, SHAPES, unfixable_shapes};
 use crate::model::tiny;
 use crate::support::{exits, refuses, tree};
 
@@ -20,16 +20,16 @@ fn run(home: &Path, folder: &Path, line: &str) -> Command {
 #[test]
 fn the_last_run_is_kept_and_told_as_verbose_tells_it() {
     let (home, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
-    let run = |line| run(home.path(), project.path(), line);
+    let run = |line: &str| run(home.path(), project.path(), line);
     refuses(2, &mut run("report"), "no `restitch fix` has searched");
-    let quiet = exits(1, &mut run("fix --budget 20 -- python3 -m unittest")).err;
+    let quiet = exits(1, &mut run(&format!("fix {FEW_EDITS} -- python3 -m unittest"))).err;
     assert!(
         quiet.contains("baseline: 1 test failed, 1 passed")
             && quiet.contains("reading the function `area` (shapes.py:1)"),
         "{quiet}"
     );
     let (log, story) = (
-        exits(1, &mut run("fix --budget 60 --verbose")).err,
+        exits(1, &mut run(&format!("fix {FEW_EDITS} --verbose"))).err,
         exits(0, &mut run("report --all")).out,
     );
     for words in
@@ -77,9 +77,9 @@ fn a_run_that_was_cut_short_reports_what_it_did() {
 #[test]
 fn events_are_those_of_the_manual_and_end_with_the_result_or_the_error() {
     let (home, project) = (tiny::write(&tiny::config(), DType::F16), unfixable_shapes());
-    let events = |code, line| exits(code, &mut run(home.path(), project.path(), line)).json();
+    let events = |code, line: &str| exits(code, &mut run(home.path(), project.path(), line)).json();
     let (searched, failed) = (
-        events(1, "fix --events --budget 60 -- python3 -m unittest"),
+        events(1, &format!("fix --events {FEW_EDITS} -- python3 -m unittest")),
         events(3, "fix --events -- no-such-runner"),
     );
     assert_eq!(

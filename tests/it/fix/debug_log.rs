@@ -2,7 +2,7 @@
 
 use candle_core::DType;
 
-use super::unfixable_shapes;
+use super::{FEW_EDITS, unfixable_shapes};
 use crate::model::tiny;
 use crate::support::{exits, refuses};
 
@@ -17,7 +17,7 @@ fn the_log_is_written_only_when_asked_for_and_a_bad_value_is_refused() {
             .env("RESTITCH_MODEL", home.path())
             .env("PASSED_ON", "a-private-value")
             .env_remove("RESTITCH_LOG")
-            .args("fix --budget 60 --env PASSED_ON -- python3 -m unittest".split(' '));
+            .args(format!("fix {FEW_EDITS} --env PASSED_ON -- python3 -m unittest").split(' '));
         command
     };
 

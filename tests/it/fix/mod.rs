@@ -93,9 +93,13 @@ pub fn shapes(source: &str) -> TempDir {
 /// A project that no patch can fix. What a search tries depends on the machine's pace, so a model that
 /// writes noise could come upon a right patch on one machine and not on another.
 pub fn unfixable_shapes() -> TempDir {
-    let tests = SHAPE_TESTS.replace("result, 12", "result, object()");
+    let tests = SHAPE_TESTS.replace("result, 12", "result, float('nan')");
     tree(&[("shapes.py", SHAPES), ("test_shapes.py", &tests)])
 }
+
+/// With these flags, a model that writes noise has a candidate tested within a small budget. A turn of
+/// the conversation would go first, and noise can spend the whole budget on it.
+const FEW_EDITS: &str = "--conversation off --pace 50x1 --budget 60";
 
 /// With these flags, a search of [`unfixable_shapes`] goes on until it is stopped.
 pub const ENDLESS: &str = "--whole-budget --budget 9999999";
