@@ -53,7 +53,7 @@ def chrono(folder: Path) -> None:
 CASES = {
     "networkx": Case(
         partial(from_pypi, "networkx==3.4.2"),
-        "python3 -m pytest -v networkx/algorithms/tests networkx/classes networkx/generators",
+        "python3 -m pytest -v networkx",
         "networkx/algorithms/dominating.py",
         "return len(set(G) - testset - nbrs) == 0",
         "return len(set(G) - testset - nbrs) != 0",
